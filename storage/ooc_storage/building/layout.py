@@ -1,0 +1,102 @@
+"""Which columns of a source become features, and of what kind."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..arrays import ceil_div, even_ranges
+from ..errors import InputError, listing, suggestion
+from ..format.manifest import FeatureKind
+from ..sources.base import Source
+from ..sources.convert import ColumnType
+from ..sources.targets import TargetColumns
+
+log = logging.getLogger("ooc_boost")
+
+# Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
+GROUP_COLUMNS = 32
+_KINDS = {ColumnType.TEXT: FeatureKind.CATEGORY, ColumnType.TIMESTAMP: FeatureKind.TIMESTAMP}
+
+
+@dataclass(frozen=True)
+class Layout:
+    features: dict[str, FeatureKind]
+    targets: TargetColumns
+
+    @cached_property
+    def groups(self) -> list[range]:
+        return even_ranges(len(self.features), ceil_div(len(self.features), GROUP_COLUMNS))
+
+    @cached_property
+    def group_names(self) -> list[list[str]]:
+        names = list(self.features)
+        return [names[group.start : group.stop] for group in self.groups]
+
+
+def choose_features(
+    source: Source,
+    targets: TargetColumns,
+    features: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    categorical: Iterable[str] | None = None,
+) -> dict[str, FeatureKind]:
+    chosen, excluded, as_category = _names(features), _names(exclude), _names(categorical)
+    for name in excluded:
+        if name not in source.columns:
+            raise InputError(
+                f"The excluded column {name!r} is not in {source.description}."
+                + suggestion(name, source.columns)
+            )
+    for name in (*chosen, *as_category):
+        source.usable(name, "feature")
+        if name in targets.names:
+            raise InputError(f"Column {name!r} is the label or weight, so it cannot be a feature.")
+        if name in excluded:
+            raise InputError(f"Column {name!r} is both named as a feature and excluded.")
+    if features is None:
+        chosen = _by_default(source, {*excluded, *targets.names}, as_category)
+    if left_out := [name for name in as_category if name not in chosen]:
+        raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
+    if not chosen:
+        raise InputError(f"No column of {source.description} is left to be a feature.")
+    source.announce_gaps(list(chosen))
+    return {
+        name: FeatureKind.CATEGORY
+        if name in as_category
+        else _KINDS.get(source.columns[name].type, FeatureKind.NUMBER)
+        for name in chosen
+    }
+
+
+def match_features(source: Source, features: dict[str, FeatureKind]) -> None:
+    """Refuse a source in which a known feature is absent or means something else."""
+    for name, kind in features.items():
+        found = source.usable(name, "feature").type
+        fits = kind is FeatureKind.CATEGORY or kind is _KINDS.get(found, FeatureKind.NUMBER)
+        if not fits and found is not ColumnType.NULL:
+            raise InputError(
+                f"The feature {name!r} was a {kind} in training, "
+                f"but is {found} in {source.description}. Convert the column."
+            )
+    source.announce_gaps(list(features))
+
+
+def _names(names: Iterable[str] | None) -> dict[str, None]:
+    return dict.fromkeys([names] if isinstance(names, str) else () if names is None else names)
+
+
+def _by_default(source: Source, taken: set[str], asked_for: dict[str, None]) -> dict[str, None]:
+    chosen: dict[str, None] = {}
+    for name, column in source.columns.items():
+        if name in taken:
+            continue
+        if column.conflicting:
+            raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
+        if column.problem:
+            log.warning("Column %r is left out: %s.", name, column.problem)
+        elif column.is_index and name not in asked_for:
+            log.warning("Column %r is left out: it is a pandas index.", name)
+        else:
+            chosen[name] = None
+    return chosen

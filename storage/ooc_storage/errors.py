@@ -1,0 +1,47 @@
+"""Expected failures. Each message names the cause and what to do about it."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class OocBoostError(Exception):
+    """The base of every expected failure."""
+
+
+class InputError(OocBoostError, ValueError):
+    """Data, a column or a path that cannot be used as asked."""
+
+
+class ParameterError(InputError):
+    """A parameter or option that is unknown, unsupported or out of range."""
+
+
+class MemoryLimitError(OocBoostError, ValueError):
+    """The memory limit cannot hold the job."""
+
+
+class StorageError(OocBoostError):
+    """A store or model is damaged, or a disk refused to read or write."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(names: Iterable[object], limit: int = 8) -> str:
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more
+
+
+@contextmanager
+def os_errors(action: str) -> Iterator[None]:
+    """Report a refusal by the operating system as the failure of `action`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot {action}: {error.strerror or error}.") from error

@@ -1,0 +1,1 @@
+"""The bytes on disk: chunks, parts, sorted tiles and the manifest."""

@@ -1,0 +1,105 @@
+"""A reader thread that fetches ahead of the consumers, within a byte budget."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
+from typing import Generic, Self, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+
+class Prefetcher(Generic[Key, Value]):
+    """Fetches the keys of a pass in order, then runs on into the same keys for the next pass.
+
+    A consumer that asks for a key which the reader has not reached fetches it itself, so no
+    order of requests can deadlock. One item larger than the budget is never fetched ahead.
+    """
+
+    def __init__(
+        self, fetch: Callable[[Key], Value], size_of: Callable[[Key], int], max_bytes: int
+    ) -> None:
+        self._fetch = fetch
+        self._size_of = size_of
+        self._max_bytes = max_bytes
+        self._changed = threading.Condition()
+        self._upcoming: OrderedDict[Key, None] = OrderedDict()
+        self._started: dict[Key, Future[Value]] = {}
+        self._held_bytes = 0
+        self._closed = False
+        self._reader: threading.Thread | None = None
+        self.seconds_waited = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def schedule(self, keys: Iterable[Key]) -> None:
+        """Announce a pass. What was fetched ahead is kept if the pass starts with it."""
+        upcoming = OrderedDict.fromkeys(k for k in keys if self._size_of(k) <= self._max_bytes)
+        with self._changed:
+            kept = {}
+            while upcoming and (first := next(iter(upcoming))) in self._started:
+                kept[first] = self._started[first]
+                del upcoming[first]
+            self._upcoming, self._started = upcoming, kept
+            self._held_bytes = sum(map(self._size_of, kept))
+            if upcoming and self._reader is None and not self._closed:
+                self._reader = threading.Thread(target=self._read, name="ooc-reader", daemon=True)
+                self._reader.start()
+            self._changed.notify()
+
+    def get(self, key: Key) -> Value:
+        """The value of `key`. An error in the reader is raised here."""
+        with self._changed:
+            started = self._started.pop(key, None)
+            if started is not None:
+                self._held_bytes -= self._size_of(key)
+            if started is not None or key in self._upcoming:
+                self._upcoming[key] = None
+                self._upcoming.move_to_end(key)
+                self._changed.notify()
+        if started is not None and started.done():
+            return started.result()
+        began = time.perf_counter()
+        value = self._fetch(key) if started is None else started.result()
+        with self._changed:
+            self.seconds_waited += time.perf_counter() - began
+        return value
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._upcoming.clear()
+            self._started.clear()
+            self._changed.notify()
+        if self._reader is not None:
+            self._reader.join()
+
+    def _read(self) -> None:
+        while claimed := self._claim_next():
+            key, result = claimed
+            try:
+                result.set_result(self._fetch(key))
+            except BaseException as error:
+                result.set_exception(error)
+            del claimed, result  # Only the consumer may keep the value alive.
+
+    def _claim_next(self) -> tuple[Key, Future[Value]] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._next_fits())
+            if self._closed:
+                return None
+            key, _ = self._upcoming.popitem(last=False)
+            self._held_bytes += self._size_of(key)
+            self._started[key] = Future()
+            return key, self._started[key]
+
+    def _next_fits(self) -> bool:
+        if not self._upcoming:
+            return False
+        return self._held_bytes + self._size_of(next(iter(self._upcoming))) <= self._max_bytes

@@ -1,0 +1,117 @@
+"""What one call may use of the machine: memory, threads and scratch space."""
+
+import ctypes
+import numbers
+import os
+import resource
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+
+from .errors import InputError, MemoryLimitError, ParameterError, os_errors
+from .progress import Progress
+from .sizes import MIB, format_size, parse_size
+
+PathLike = str | os.PathLike[str]
+
+# The limit and the usage of a container, under control groups v2 and v1.
+_CONTAINER_FILES = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "rss"),
+)
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory_limit: int
+    ceiling: int  # The resident size that the process must stay under.
+    threads: int
+    scratch: Path
+    progress: Progress
+
+    @classmethod
+    def resolve(
+        cls,
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+        scratch: PathLike | None = None,
+        *,
+        whole_process: bool = False,
+        progress: Progress | None = None,
+    ) -> "Resources":
+        """Fill in defaults. The limit covers the whole process, or what is added from now on."""
+        limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
+        if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
+            raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
+        folder = Path(tempfile.gettempdir() if scratch is None else scratch).expanduser()
+        if not folder.is_dir():
+            raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
+        return cls(
+            memory_limit=limit,
+            ceiling=limit if whole_process else limit + _resident_after_release(),
+            threads=int(threads) if threads and threads > 0 else _usable_cores(),
+            scratch=folder,
+            progress=progress or Progress(),
+        )
+
+    def free_memory(self) -> int:
+        return self.ceiling - _resident_after_release()
+
+    def require(self, needed: int, purpose: str, advice: str = "") -> int:
+        """Refuse unless `needed` bytes fit, and return what is left beside them."""
+        spare = self.free_memory() - needed
+        if spare < 0:
+            # Rounded up generously, since the process starts at a slightly different size each time.
+            enough = (self.memory_limit - spare + 24 * MIB) // (16 * MIB) * (16 * MIB)
+            raise MemoryLimitError(
+                f"{purpose} needs a memory limit of {format_size(enough)}, "
+                f"but the limit is {format_size(self.memory_limit)}. Raise it{advice}."
+            )
+        return spare
+
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        with os_errors(f"write to the scratch folder {str(self.scratch)!r}"):
+            folder = tempfile.TemporaryDirectory(prefix="ooc-boost-", dir=self.scratch)
+        with folder as path:
+            yield Path(path)
+
+
+def available_memory() -> int:
+    available = int(psutil.virtual_memory().available)
+    for limit_file, usage_file, usage_key in _CONTAINER_FILES:
+        try:
+            limit = int(Path(limit_file).read_text())
+            usage = dict(line.split() for line in Path(usage_file).read_text().splitlines())
+            available = min(available, limit - int(usage[usage_key]))
+        except (OSError, ValueError, KeyError):
+            continue  # No container of this kind, or one without a limit.
+    return available
+
+
+def peak_memory() -> int:
+    """The operating system's figure for the most that this process has had resident."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        # Linux's getrusage would include the peak of the process that started this one.
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _resident_after_release() -> int:
+    """The resident size, once the allocators have handed back what earlier phases freed."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return int(psutil.Process().memory_info().rss)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""Where rows come from: Parquet files, Arrow streams and matrices, as Arrow batches."""

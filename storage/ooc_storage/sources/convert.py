@@ -1,0 +1,106 @@
+"""Arrow columns as the two things that a store holds: float32 numbers and text."""
+
+from enum import StrEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import FLOAT32_MAX, Array
+from ..errors import InputError
+
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_PER_DAY = 86_400.0
+
+
+class ColumnType(StrEnum):
+    BOOLEAN = "boolean"
+    INTEGER = "integer"
+    FLOAT = "float"
+    TIMESTAMP = "timestamp"
+    TEXT = "text"
+    NULL = "null"  # No values, and so no type.
+
+
+NUMERIC_TYPES = frozenset({ColumnType.BOOLEAN, ColumnType.INTEGER, ColumnType.FLOAT})
+
+
+def column_type(data_type: pa.DataType) -> ColumnType | None:
+    """None if the type is not supported."""
+    types = pa.types
+    if types.is_dictionary(data_type):
+        return column_type(data_type.value_type)
+    tests = {
+        ColumnType.BOOLEAN: (types.is_boolean,),
+        ColumnType.INTEGER: (types.is_integer,),
+        ColumnType.FLOAT: (types.is_floating, types.is_decimal, types.is_duration, types.is_time),
+        ColumnType.TIMESTAMP: (types.is_timestamp, types.is_date),
+        ColumnType.TEXT: (
+            *(types.is_string, types.is_large_string, types.is_string_view),
+            *(types.is_binary, types.is_large_binary, types.is_binary_view),
+        ),
+        ColumnType.NULL: (types.is_null,),
+    }
+    return next(
+        (kind for kind, some in tests.items() if any(is_a(data_type) for is_a in some)), None
+    )
+
+
+def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = None) -> Array:
+    """float32, with NaN for null. `clip` makes infinities the extreme finite values."""
+    out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
+    start = 0
+    for piece in pieces:
+        with np.errstate(over="ignore", invalid="ignore"):
+            out[start : start + len(piece)] = _floats(piece)
+        start += len(piece)
+    return np.clip(out, -FLOAT32_MAX, FLOAT32_MAX, out=out) if clip else out
+
+
+def to_text(pieces: list[pa.Array], name: str) -> pa.Array:
+    """Large strings. Numbers are spelled so that equal values match across types: 1 is 1.0."""
+    try:
+        texts = [_strings(piece) for piece in pieces]
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"Column {name!r} holds bytes that are not UTF-8 text. Decode it, or exclude it."
+        ) from error
+    return texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
+
+
+def _floats(array: pa.Array) -> Array:
+    data_type = array.type
+    if pa.types.is_dictionary(data_type):
+        return _floats(array.dictionary_decode())
+    if pa.types.is_temporal(data_type):
+        counts = _floats(array.view(pa.int32() if data_type.bit_width == 32 else pa.int64()))
+        if pa.types.is_date32(data_type):
+            return counts * _SECONDS_PER_DAY
+        return counts / _PER_SECOND["ms" if pa.types.is_date64(data_type) else data_type.unit]
+    if not pa.types.is_float32(data_type):
+        array = array.cast(pa.float64(), safe=False)
+    return np.asarray(array.to_numpy(zero_copy_only=False))
+
+
+def _strings(array: pa.Array) -> pa.Array:
+    data_type = array.type
+    if pa.types.is_dictionary(data_type):
+        if pa.types.is_string_view(data_type.value_type):
+            return _strings(array.dictionary).take(array.indices)  # Views have no `take`.
+        return _strings(array.dictionary_decode())
+    if pa.types.is_timestamp(data_type):
+        array = array.cast(pa.timestamp("us"), safe=False)
+    elif column_type(data_type) is ColumnType.FLOAT:
+        return _spell_fractions(array)
+    return array.cast(pa.large_string())
+
+
+def _spell_fractions(array: pa.Array) -> pa.Array:
+    if pa.types.is_decimal(array.type):
+        text = array.cast(pa.large_string())
+        return pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    values = _floats(array)
+    whole = (np.abs(values) < 2.0**63) & (values == np.trunc(values))
+    integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.large_string())
+    fractions = pa.array(values, mask=np.isnan(values)).cast(pa.large_string())
+    return pc.if_else(pa.array(whole), integers, fractions)

@@ -1,0 +1,98 @@
+"""Sources that the calling program hands over: Arrow streams and NumPy matrices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..arrays import Array
+from ..errors import InputError
+from ..format.text import wrap_numbers
+from .base import Column, Source, describe_columns
+from .convert import ColumnType
+
+_TRANSPOSE_ROWS = 1024
+
+
+class StreamSource(Source):
+    """Anything with the Arrow stream protocol. It is read once, from start to end."""
+
+    def __init__(self, stream: Any) -> None:
+        self.description = f"the {type(stream).__name__}"
+        try:
+            self._reader = pa.RecordBatchReader.from_stream(stream)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot read {self.description} as an Arrow table: {error}"
+            ) from error
+        self.columns = describe_columns(self._reader.schema)
+
+    def batches(
+        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in self._reader:
+                yield batch.select(list(dict.fromkeys(names)))
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"Reading {self.description} failed: {error}") from error
+
+
+class MatrixSource(Source):
+    """A matrix whose columns are `f0`, `f1`, ..., with named arrays beside it."""
+
+    seekable = True
+    description = "the matrix"
+
+    def __init__(self, matrix: Array, beside: Mapping[str, Any]) -> None:
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise InputError(
+                "A matrix must have two dimensions and hold numbers, "
+                f"but this one has shape {matrix.shape} and dtype {matrix.dtype}."
+            )
+        self._matrix = matrix
+        self.rows, self.width = matrix.shape
+        self._positions = {f"f{position}": position for position in range(self.width)}
+        self._beside = {name: self._checked(name, values) for name, values in beside.items()}
+        self._dtype = matrix.dtype.newbyteorder("=") if matrix.dtype != bool else np.dtype(np.uint8)
+        if np.ma.isMaskedArray(matrix) or matrix.itemsize > 8:
+            self._dtype = np.dtype(np.float64)
+        kind = ColumnType.FLOAT if self._dtype.kind == "f" else ColumnType.INTEGER
+        self.columns = dict.fromkeys(
+            self._positions, Column(kind, pa.from_numpy_dtype(self._dtype))
+        )
+        self.columns |= describe_columns(pa.schema({n: a.type for n, a in self._beside.items()}))
+
+    def _checked(self, name: str, values: Any) -> pa.Array:
+        if np.shape(values) != (self.rows,):
+            raise InputError(
+                f"With a matrix, {name} is an array of one value for each of the {self.rows:,} "
+                f"rows, but this one has shape {np.shape(values)}."
+            )
+        try:
+            return pa.chunked_array([pa.array(values, from_pandas=True)]).combine_chunks()
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(f"Cannot read the {name} array: {error}") from error
+
+    def batches(
+        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        wanted = range(len(self._matrix)) if rows is None else rows
+        inside = [name for name in dict.fromkeys(names) if name in self._positions]
+        beside = [name for name in dict.fromkeys(names) if name in self._beside]
+        for start in wanted[::batch_rows]:
+            stop = min(start + batch_rows, wanted.stop)
+            columns = self._transposed(start, stop, [self._positions[name] for name in inside])
+            arrays = [*map(wrap_numbers, columns), *(self._beside[n][start:stop] for n in beside)]
+            yield pa.RecordBatch.from_arrays(arrays, names=inside + beside)
+
+    def _transposed(self, start: int, stop: int, positions: list[int]) -> Array:
+        masked = np.ma.isMaskedArray(self._matrix)
+        columns = np.empty((len(positions), stop - start), self._dtype)
+        # In strips that fit the cache, since one column of a row-major matrix touches every line.
+        for first in range(start, stop if positions else start, _TRANSPOSE_ROWS):
+            strip = np.take(self._matrix[first : min(first + _TRANSPOSE_ROWS, stop)], positions, 1)
+            if masked:
+                strip = np.ma.filled(strip.astype(np.float64), np.nan)
+            columns[:, first - start : first - start + len(strip)] = strip.T
+        return columns

@@ -1,0 +1,42 @@
+"""From whatever the user passed to a `Source`."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..store import is_store
+from .base import Source
+from .memory import MatrixSource, StreamSource
+from .parquet import ParquetSource
+
+
+def open_source(data: Any, label: Any = None, weight: Any = None) -> tuple[Source, Any, Any]:
+    """The source, and the names that its label and weight go by (None where none was given)."""
+    given = {"label": label, "weight": weight}
+    if isinstance(data, np.ndarray):
+        arrays = {role: values for role, values in given.items() if values is not None}
+        source = MatrixSource(data.view(np.ndarray) if type(data) is np.matrix else data, arrays)
+        label, weight = (role if role in arrays else None for role in given)
+        return source, label, weight
+    for role, name in given.items():
+        if name is not None and not isinstance(name, str):
+            raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
+    return _open_table(data), label, weight
+
+
+def _open_table(data: Any) -> Source:
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+        if not paths:
+            raise InputError("The list of paths is empty.")
+        if store := next(filter(is_store, paths), None):
+            raise InputError(f"{os.fspath(store)!r} is a store, where Parquet files are expected.")
+        return ParquetSource(paths)
+    if hasattr(data, "__arrow_c_stream__"):
+        return StreamSource(data)
+    raise InputError(
+        f"Cannot read rows from a {type(data).__name__}. Pass a path, a list of paths, "
+        "a NumPy matrix, or a table with the Arrow stream protocol."
+    )

@@ -1,0 +1,145 @@
+"""Parquet files as one table: footers first, columns matched by name, read in small buffers."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..arrays import Array, offsets_of
+from ..errors import InputError, listing
+from ..resources import PathLike
+from ..sizes import MIB
+from .base import Column, Source, describe_columns
+from .convert import NUMERIC_TYPES, ColumnType
+from .listing import list_files
+
+log = logging.getLogger("ooc_boost")
+
+_READ_BUFFER = 1 << 16
+# An open column holds a page as stored, the page decoded, and its dictionary.
+_OPEN_COLUMN_BYTES = 3 * MIB
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    group_starts: Array  # The row of the whole table at which each row group starts, and the end.
+    columns: dict[str, Column]
+
+
+class ParquetSource(Source):
+    seekable = True
+
+    def __init__(self, paths: Sequence[PathLike]) -> None:
+        self.files = list_files(paths)
+        self.description = listing(map(str, paths), 3)
+        self.columns = {}
+        self.rows = 0
+        self._files: list[_File] = []
+        self._first_typed_in: dict[str, Path] = {}
+        schema, columns = None, {}
+        for path in self.files:
+            with _opened(path) as file:
+                footer = file.metadata
+                sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
+                if schema is None or not file.schema_arrow.equals(schema, check_metadata=True):
+                    schema = file.schema_arrow
+                    described = describe_columns(schema)
+                    columns = columns if described == columns else described
+            if sum(sizes):
+                if not self._files or columns is not self._files[-1].columns:
+                    self._unify(path, columns)
+                self._files.append(_File(path, self.rows + offsets_of(sizes), columns))
+                self.rows += sum(sizes)
+        # A file without rows has no say in the schema, unless there is nothing else.
+        self.columns = self.columns or columns
+
+    def _unify(self, path: Path, columns: dict[str, Column]) -> None:
+        for name, new in columns.items():
+            known = self.columns.get(name)
+            if known is not None and known.problem:
+                continue
+            if known is None or new.problem or known.type is ColumnType.NULL:
+                self.columns[name] = new
+                self._first_typed_in[name] = path
+            elif new.type in (known.type, ColumnType.NULL):
+                continue
+            elif {known.type, new.type} <= NUMERIC_TYPES:
+                self.columns[name] = replace(known, type=ColumnType.FLOAT)
+            else:
+                first = str(self._first_typed_in[name])
+                clash = f"it is {known.type} in {first!r} but {new.type} in {str(path)!r}"
+                self.columns[name] = replace(known, problem=clash, conflicting=True)
+
+    def batches(
+        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        wanted = range(self.rows or 0) if rows is None else rows
+        for file in self._files:
+            starts = file.group_starts
+            groups = np.flatnonzero((starts[1:] > wanted.start) & (starts[:-1] < wanted.stop))
+            if not len(groups):
+                continue
+            row = int(starts[groups[0]])
+            present = [name for name in dict.fromkeys(names) if name in file.columns]
+            with _opened(file.path) as opened:
+                for batch in opened.iter_batches(
+                    batch_rows, groups.tolist(), present, use_threads=False
+                ):
+                    first, last = max(wanted.start, row), min(wanted.stop, row + batch.num_rows)
+                    if first < last:
+                        yield batch.slice(first - row, last - first)
+                    row += batch.num_rows
+                    if row >= wanted.stop:
+                        return
+            if row != starts[groups[-1] + 1]:
+                raise InputError(
+                    f"{str(file.path)!r} does not hold the rows that its footer lists."
+                )
+
+    def common_type(self, name: str) -> pa.DataType:
+        first = super().common_type(name)
+        types = {file.columns[name].arrow_type for file in self._files if name in file.columns}
+        if len(types) <= 1:
+            return first
+        if self.columns[name].type is ColumnType.TEXT:
+            return pa.large_string()
+        try:
+            schemas = [pa.schema({name: data_type}) for data_type in types]
+            return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        except pa.ArrowException as error:
+            raise InputError(f"Column {name!r} cannot be kept: {error}") from error
+
+    def rows_skipped_to_reach(self, row: int) -> int:
+        starts = next(file for file in self._files if row < file.group_starts[-1]).group_starts
+        return row - int(starts[starts <= row][-1])
+
+    def reader_bytes(self, names: Sequence[str]) -> int:
+        longest = max((int(np.diff(file.group_starts).max()) for file in self._files), default=0)
+        return sum(
+            min(_OPEN_COLUMN_BYTES, _READ_BUFFER + 3 * longest * self.row_bytes([name]))
+            for name in names
+        )
+
+    def announce_gaps(self, names: Sequence[str]) -> None:
+        schemas = {id(file.columns): file.columns for file in self._files}.values()
+        if gaps := [name for name in names if any(name not in columns for columns in schemas)]:
+            log.warning("Some files lack %s: the values count as missing there.", listing(gaps))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
+        with pq.ParquetFile(
+            path, buffer_size=_READ_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"Cannot read {str(path)!r} as Parquet: {reason}.") from error

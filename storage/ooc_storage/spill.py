@@ -1,0 +1,70 @@
+"""Arrays that change during a run, kept in memory as far as they fit and in scratch beyond."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .arrays import Array, offsets_of
+from .errors import StorageError, os_errors
+from .feed import choose_resident
+
+
+class SpillArrays:
+    """Numbered arrays of known shapes. Threads may work on different ones at the same time."""
+
+    def __init__(
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        dtype: DTypeLike,
+        resident_bytes: int,
+        scratch: Path,
+    ) -> None:
+        self._shapes = shapes
+        self._dtype = np.dtype(dtype)
+        sizes = np.array([math.prod(shape) for shape in shapes], np.int64) * self._dtype.itemsize
+        pinned = choose_resident(sizes, resident_bytes)
+        self._offsets = offsets_of(np.where(pinned, 0, sizes)).tolist()
+        self._resident = {
+            index: np.empty(shapes[index], dtype) for index in np.flatnonzero(pinned).tolist()
+        }
+        self._action = f"use the scratch folder {str(scratch)!r}"
+        with os_errors(self._action):
+            # The file has no name, so it disappears however the process ends.
+            self._file = None if pinned.all() else tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resident.clear()
+        if self._file:
+            self._file.close()
+
+    def blank(self, index: int) -> Array:
+        """An array to fill completely and then `save`."""
+        array = self._resident.get(index)
+        return np.empty(self._shapes[index], self._dtype) if array is None else array
+
+    def load(self, index: int) -> Array:
+        array = self.blank(index)
+        if self._file and index not in self._resident and array.size:
+            with os_errors(self._action):
+                count = os.preadv(self._file.fileno(), [array.data], self._offsets[index])
+            if count != array.nbytes:
+                raise StorageError(f"Cannot {self._action}: a file there was cut short.")
+        return array
+
+    def save(self, index: int, array: Array) -> None:
+        """Keep the changes to an array that came from `blank` or `load`."""
+        if self._file and index not in self._resident and array.size:
+            data, written = array.data.cast("B"), 0
+            with os_errors(self._action):
+                while written < len(data):
+                    position = self._offsets[index] + written
+                    written += os.pwrite(self._file.fileno(), data[written:], position)
