@@ -1,0 +1,51 @@
+"""The text of `ooc-boost info`."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.cells import cell_len
+
+from ooc_storage.errors import InputError, listing
+from ooc_storage.sizes import format_size
+
+from .display import printable
+
+
+def facts_about(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise InputError(f"There is no store or model {str(path)!r}.")
+    if path.is_dir():
+        from ..store import open_store
+
+        return open_store(path).info()
+    from ..api import load_model
+
+    return load_model(path).info()
+
+
+def describe(facts: dict[str, Any]) -> str:
+    features = facts["features"]
+    summary = [
+        [key.replace("_", " "), _spell(key, value)]
+        for key, value in (facts | {"features": len(features)}).items()
+        if value is not None
+    ]
+    keys = list(dict.fromkeys(key for feature in features for key in feature))
+    rows = [[_spell(key, feature.get(key, "")) for key in keys] for feature in features]
+    return f"{_table(summary)}\n\n{_table([keys, *rows])}"
+
+
+def _spell(key: str, value: Any) -> str:
+    if key.endswith("bytes"):
+        return format_size(value)
+    if isinstance(value, list):
+        return listing(value, 30)
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        [c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)] for row in rows
+    )
+    return "\n".join("  ".join(cells).rstrip() for cells in padded)

@@ -1,0 +1,240 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import math
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ooc_storage.errors import OocBoostError, ParameterError
+
+from .. import __version__
+from . import options
+from .display import printable, say, start_display
+
+if TYPE_CHECKING:
+    from ooc_storage.resources import Resources
+
+app = typer.Typer(
+    name="ooc-boost",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    # A polite kill then unwinds like Ctrl-C, and removes temporary files on the way.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="ooc-boost")
+    except (OocBoostError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, ParameterError) else 1)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ooc-boost {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Gradient-boosted trees for tables larger than RAM."""
+
+
+def _resources(
+    memory_limit: str | None, threads: int | None, scratch: Path | None, quiet: bool
+) -> "Resources":
+    from ooc_storage.resources import Resources
+
+    progress = start_display(quiet)
+    return Resources.resolve(memory_limit, threads, scratch, whole_process=True, progress=progress)
+
+
+def _output(metavar: str, text: str) -> Any:
+    return typer.Option("-o", "--output", metavar=metavar, help=text)
+
+
+@app.command()
+def build(
+    sources: options.Sources,
+    output: Annotated[Path, _output("STORE", "The folder to write the store to.")],
+    label: options.Label,
+    weight: options.Weight = None,
+    feature: options.Features = None,
+    exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    drop_missing_labels: options.DropMissingLabels = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a store.")] = False,
+    memory_limit: options.MemoryLimit = None,
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Turn Parquet files into a store, which any number of trainings can read."""
+    from ooc_storage.sizes import format_size
+
+    from ..store import ColumnOptions, build_with
+
+    resources = _resources(memory_limit, threads, scratch, quiet)
+    columns = ColumnOptions(
+        label, weight, feature or None, exclude, categorical, drop_missing_labels
+    )
+    store = build_with(sources, output, columns, resources, overwrite)
+    size = f"{len(store.feature_names):,} features, {format_size(store.info()['bytes'])}"
+    print(printable(f"Wrote {output}: {store.rows:,} rows, {size}."))
+
+
+@app.command()
+def train(
+    data: options.StoreOrSources,
+    output: Annotated[Path, _output("MODEL.json", "The model file to write.")],
+    rounds: Annotated[int, typer.Option(metavar="N", min=0, help="Boosting rounds.")] = 100,
+    objective: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="reg:squarederror, binary:logistic, multi:softprob or multi:softmax. "
+            "Default: chosen from the label.",
+        ),
+    ] = None,
+    tree_method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="hist (default), approx or exact.")
+    ] = None,
+    max_depth: Annotated[int | None, typer.Option(metavar="N", help="Default: 6.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(metavar="X", help="Default: 0.3.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0.")] = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option("-p", "--param", metavar="NAME=VALUE", help="Any parameter. Repeatable."),
+    ] = None,
+    valid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STORE|SOURCE", help="A validation set. Repeatable."),
+    ] = None,
+    metric: options.Metrics = None,
+    early_stopping_rounds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="Stop when the last metric on the last --valid has not improved for N rounds.",
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="RUN.json", help="Write times, reads and scores here.")
+    ] = None,
+    label: options.OptionalLabel = None,
+    weight: options.Weight = None,
+    feature: options.Features = None,
+    exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    drop_missing_labels: options.DropMissingLabels = False,
+    memory_limit: options.MemoryLimit = None,
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Train a model on a store, or straight from Parquet through a temporary one."""
+    from ..params import parse_params
+    from ..store import ColumnOptions
+    from ..training.trainer import TrainingJob
+    from .training import parse_assignment, run_training
+
+    flags = {
+        "objective": objective,
+        "tree_method": tree_method,
+        "max_depth": max_depth,
+        "learning_rate": learning_rate,
+        "seed": seed,
+        "nthread": threads,
+        "eval_metric": metric,
+    }
+    params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
+    resources = _resources(memory_limit, params.nthread, scratch, quiet or not params.verbosity)
+    columns = ColumnOptions(
+        label, weight, feature or None, exclude, categorical, drop_missing_labels
+    )
+    job = TrainingJob(params, rounds, early_stopping_rounds)
+    print(printable(run_training(job, data, columns, valid or [], output, report, resources)))
+
+
+@app.command()
+def predict(
+    model: options.ModelFile,
+    sources: options.Sources,
+    output: Annotated[Path, _output("OUT.parquet", "The file to write the predictions to.")],
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Copy a column over. Repeatable.")
+    ] = None,
+    memory_limit: options.MemoryLimit = None,
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Write one prediction for each input row, in input order."""
+    from ooc_storage.files import check_output
+
+    from ..model.batches import open_data
+    from ..model.prediction_file import write_predictions
+    from ..model.scoring import Scorer
+    from ..model.xgboost_json import read_model
+
+    resources = _resources(memory_limit, threads, scratch, quiet)
+    check_output(output, [model])
+    rows = write_predictions(
+        Scorer(read_model(model)), open_data(sources)[0], output, keep, resources
+    )
+    print(printable(f"Wrote {output}: {rows:,} rows."))
+
+
+@app.command()
+def evaluate(
+    model: options.ModelFile,
+    data: options.StoreOrSources,
+    metric: options.Metrics = None,
+    as_json: options.AsJson = False,
+    label: options.OptionalLabel = None,
+    weight: options.Weight = None,
+    drop_missing_labels: options.DropMissingLabels = False,
+    memory_limit: options.MemoryLimit = None,
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Measure a model. The label and weight default to the columns it was trained with."""
+    from ..model import scoring
+    from ..model.xgboost_json import read_model
+
+    resources = _resources(memory_limit, threads, scratch, quiet)
+    content = read_model(model)
+    scores = scoring.evaluate(content, data, metric, resources, label, weight, drop_missing_labels)
+    if as_json:
+        print(json.dumps({name: s if math.isfinite(s) else None for name, s in scores.items()}))
+    else:
+        print("\n".join(f"{name}: {score:.6g}" for name, score in scores.items()))
+
+
+@app.command()
+def info(
+    path: Annotated[Path, typer.Argument(metavar="STORE|MODEL.json", help="What to describe.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Describe a store or a model."""
+    from .info import describe, facts_about
+
+    facts = facts_about(path)
+    print(json.dumps(facts, indent=2) if as_json else describe(facts))

@@ -1,0 +1,72 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _column(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="COL", help=text, rich_help_panel="Columns")
+
+
+def _machine(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Resources", **more)
+
+
+Sources = Annotated[
+    list[str], typer.Argument(metavar="SOURCE...", help="Parquet files, folders or globs.")
+]
+StoreOrSources = Annotated[
+    list[str],
+    typer.Argument(metavar="STORE|SOURCE...", help="A store, or Parquet files, folders or globs."),
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
+
+_LABEL = _column("--label", "The column to predict.")
+Label = Annotated[str, _LABEL]
+OptionalLabel = Annotated[str | None, _LABEL]
+Weight = Annotated[str | None, _column("--weight", "A column of row weights.")]
+Features = Annotated[
+    list[str] | None, _column("--feature", "Use only these features. Repeat for each.")
+]
+Exclude = Annotated[list[str] | None, _column("--exclude", "Leave a column out. Repeatable.")]
+Categorical = Annotated[
+    list[str] | None,
+    _column("--categorical", "Treat a column's numbers as categories. Repeatable."),
+]
+DropMissingLabels = Annotated[
+    bool,
+    typer.Option(
+        "--drop-missing-labels",
+        help="Leave out rows whose label is null or not finite.",
+        rich_help_panel="Columns",
+    ),
+]
+
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric",
+        metavar="NAME",
+        help="rmse, mae, logloss, error, auc, mlogloss or merror. Repeatable.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+MemoryLimit = Annotated[
+    str | None,
+    _machine(
+        "--memory-limit",
+        "SIZE",
+        "Peak memory of the whole process, such as 512MiB or 2GB. Default: half of what is free.",
+    ),
+]
+Threads = Annotated[int | None, _machine("--threads", "N", "Default: every core.", min=1)]
+Scratch = Annotated[
+    Path | None,
+    _machine("--scratch", "DIR", "Where to spill. Default: the system's temporary folder."),
+]
+Quiet = Annotated[
+    bool, typer.Option("--quiet", help="Show no progress.", rich_help_panel="Resources")
+]

@@ -1,0 +1,157 @@
+"""`ooc-boost train`: everything is checked first, then sources are built, then the model."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ooc_storage.building.build import build
+from ooc_storage.building.layout import Layout, match_features
+from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.files import check_output, replacing
+from ooc_storage.format.chunks import METADATA_FILE
+from ooc_storage.format.manifest import FeatureKind, LabelSummary
+from ooc_storage.resources import Resources, peak_memory
+from ooc_storage.sources.base import Source
+from ooc_storage.sources.opening import open_source
+from ooc_storage.sources.targets import TargetColumns
+from ooc_storage.store import BlockStore, is_store
+
+from ..data.features import find_columns
+from ..model.model import Model
+from ..store import ColumnOptions
+from ..training.callbacks import latest_scores
+from ..training.trainer import RunRecord, TrainingJob, train_model
+
+
+@dataclass(frozen=True)
+class _Unbuilt:
+    source: Source
+    layout: Layout
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ParameterError(f"-p takes NAME=VALUE, not {text!r}.")
+    try:
+        return name.strip(), json.loads(value) if value.startswith(("{", "[")) else value
+    except ValueError as error:
+        raise ParameterError(f"The value of {name!r} is not valid JSON: {error}.") from error
+
+
+def run_training(
+    job: TrainingJob,
+    paths: list[str],
+    columns: ColumnOptions,
+    valid_paths: list[str],
+    output: Path,
+    report: Path | None,
+    resources: Resources,
+) -> str:
+    """Write the model, and return a line about it."""
+    job.check(bool(valid_paths))
+    data = _training_data(paths, columns)
+    names = [
+        f"valid{at + 1}" if len(valid_paths) > 1 else "valid" for at in range(len(valid_paths))
+    ]
+    others = [_validation_data(path, data, columns.drop_missing_labels) for path in valid_paths]
+    inputs = [file for entry in (data, *others) for file in _files(entry)]
+    check_output(output, inputs)
+    if report is not None:
+        check_output(report, [*inputs, output])
+
+    record, began = RunRecord(), time.perf_counter()
+    with ExitStack() as stack:
+
+        def built(
+            entry: BlockStore | _Unbuilt, check: Callable[[LabelSummary], object]
+        ) -> BlockStore:
+            if isinstance(entry, BlockStore):
+                check(entry.manifest.label)
+                return entry
+            folder = stack.enter_context(resources.scratch_folder())
+            return build(entry.source, entry.layout, folder, resources, check_label=check)
+
+        store = built(data, job.check_label)
+        validation = {
+            name: built(entry, lambda label: job.check_validation_label(store, label))
+            for name, entry in zip(names, others, strict=True)
+        }
+        if job.params.eval_metric and not validation:
+            validation = {"train": store}
+        record.seconds["build"] = time.perf_counter() - began
+        model = train_model(job, store, validation, resources, record)
+    model.save_model(output)
+    if report is not None:
+        _write_report(report, record, model)
+    rounds = model.num_boosted_rounds()
+    kept = {n: {m: s[:rounds] for m, s in scores.items()} for n, scores in record.history.items()}
+    best = "" if rounds == record.rounds else f", the best of {record.rounds:,}"
+    return f"Wrote {output}: {rounds:,} rounds{best}. {latest_scores(kept)}".rstrip()
+
+
+def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Unbuilt:
+    if len(paths) > 1 or not is_store(paths[0]):
+        if columns.label is None:
+            open_source(paths)  # A wrong path is the likelier mistake, so it is reported first.
+            raise ParameterError("Training from Parquet needs --label.")
+        return _Unbuilt(*columns.apply(paths))
+    store = BlockStore(paths[0])
+    repeats = columns.label in (None, store.manifest.label.name)
+    repeats &= columns.weight in (None, store.manifest.weight)
+    if not repeats or columns.features or columns.exclude or columns.categorical:
+        raise ParameterError(
+            f"{paths[0]!r} is a store, whose columns were chosen when it was built. "
+            "Leave the column options out, or build another."
+        )
+    return store
+
+
+def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> BlockStore | _Unbuilt:
+    """A source gets the training data's features, label and weight."""
+    features: dict[str, FeatureKind]
+    if isinstance(data, BlockStore):
+        features = {feature.name: feature.kind for feature in data.manifest.features}
+        label, weight = data.manifest.label.name, data.manifest.weight
+    else:
+        features, targets = data.layout.features, data.layout.targets
+        label, weight = targets.label, targets.weight
+    if is_store(path):
+        store = BlockStore(path)
+        find_columns(store, features)
+        return store
+    source = open_source(path)[0]
+    if not source.rows:
+        raise InputError(f"There are no rows in {source.description}.")
+    match_features(source, features)
+    targets = TargetColumns.choose(source, label, source.optional_weight(weight), drop)
+    return _Unbuilt(source, Layout(features, targets))
+
+
+def _files(entry: BlockStore | _Unbuilt) -> list[Path]:
+    return [entry.path / METADATA_FILE] if isinstance(entry, BlockStore) else [*entry.source.files]
+
+
+def _write_report(path: Path, record: RunRecord, model: Model) -> None:
+    history = {
+        name: {
+            metric: [s if math.isfinite(s) else None for s in all_] for metric, all_ in by.items()
+        }
+        for name, by in record.history.items()
+    }
+    facts = {
+        "seconds": record.seconds,
+        "rounds": record.rounds,
+        "best_iteration": model.best_iteration,
+        "passes": record.passes,
+        "bytes_read": record.bytes_read,
+        "peak_memory_bytes": peak_memory(),
+        "history": history,
+    }
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(facts, indent=2) + "\n")

@@ -1,0 +1,1 @@
+"""The views of a store that training reads: vocabularies, bins, merged and dense columns."""

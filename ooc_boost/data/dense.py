@@ -1,0 +1,84 @@
+"""A store's values in row order, for sending rows down trees."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.feed import choose_resident
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.sizes import MIB
+from ooc_storage.store import BlockStore
+
+from ..kernels.tiles import densify
+from .features import Feature, find_columns, place_of, sorted_tiles
+
+WINDOW_BYTES = 16 * MIB
+
+
+class Window(NamedTuple):
+    """Some rows of a block. The i-th wanted feature is `matrix[lines[i]]`."""
+
+    first_row: int
+    matrix: Array
+    lines: Array
+
+
+class DenseBlocks:
+    """A pinned block keeps all its features. Of any other, only the wanted ones are decoded."""
+
+    def __init__(
+        self,
+        store: BlockStore,
+        features: Sequence[Feature],
+        meter: ReadMeter,
+        prefetch_bytes: int,
+        resident_bytes: int = 0,
+    ) -> None:
+        self._store = store
+        self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
+        places = np.array([place_of(store, column) for column in self.columns])
+        self._groups, self._positions = places[:, 0], places[:, 1]
+        self._all = np.arange(len(features))
+        self._pinned = choose_resident(
+            np.array(store.block_rows) * 4 * len(features), resident_bytes
+        )
+        self._resident: dict[int, Array] = {}
+        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._tiles.__exit__()
+        self._resident.clear()
+
+    def schedule(self, wanted: Array) -> None:
+        groups = [np.unique(self._groups[features]).tolist() for features in (wanted, self._all)]
+        self._tiles.schedule(
+            (block, group)
+            for block in self._store.blocks
+            if block not in self._resident
+            for group in groups[int(self._pinned[block])]
+        )
+
+    def windows(self, block: int, wanted: Array) -> Iterator[Window]:
+        rows = self._store.block_rows[block]
+        if self._pinned[block]:
+            if block not in self._resident:
+                self._resident[block] = self._matrix(block, self._all, range(rows))
+            yield Window(0, self._resident[block], wanted)
+            return
+        size = max(1, WINDOW_BYTES // (4 * max(1, len(wanted))))
+        for first in range(0, rows, size):
+            matrix = self._matrix(block, wanted, range(first, min(first + size, rows)))
+            yield Window(first, matrix, np.arange(len(wanted)))
+
+    def _matrix(self, block: int, wanted: Array, rows: range) -> Array:
+        matrix = np.empty((len(wanted), len(rows)), np.float32)
+        for group in np.unique(self._groups[wanted]).tolist():
+            lines = np.flatnonzero(self._groups[wanted] == group)
+            tile = self._tiles.get((block, group))
+            densify(tile, self._positions[wanted[lines]], lines, rows.start, matrix)
+        return matrix

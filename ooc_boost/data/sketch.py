@@ -1,0 +1,93 @@
+"""Merging the blocks' quantile summaries, with a result that does not depend on their timing."""
+
+import math
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ooc_storage.arrays import Array, offsets_of
+from ooc_storage.format.tiles import SortedTile, sort_keys, split_keys
+
+from ..kernels import sketch as kernels
+from ..kernels.sketch import Summaries
+
+ENTRY_BYTES = 12
+
+
+def merge_levels(blocks: int) -> int:
+    """How often a value's summary is pruned: in its block, and at each level of the merge."""
+    return 1 + math.ceil(math.log2(max(blocks, 1)))
+
+
+def summary_size(blocks: int, rank_error: float) -> int:
+    """The size that keeps the rank error within `rank_error` of the total weight."""
+    return math.ceil(merge_levels(blocks) / rank_error)
+
+
+class Sketch:
+    """Merges in a binary tree over block numbers, each pair as soon as both halves are there."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._waiting: dict[tuple[int, int], Summaries] = {}
+        self._lock = threading.Lock()
+
+    def add_tile(self, block: int, tile: SortedTile, columns: Array, row_weights: Array) -> None:
+        out = _room(tile.present_ends[columns] - tile.starts[columns] + 1, self.size)
+        kernels.summarise_tile(tile, columns, row_weights, self.size, out)
+        self.add(block, out)
+
+    def add(self, block: int, summaries: Summaries) -> None:
+        """Blocks are numbered from 0 without gaps. No summary may be longer than `size`."""
+        level, index = 0, block
+        while True:
+            with self._lock:
+                other = self._waiting.pop((level, index ^ 1), None)
+                if other is None:
+                    self._waiting[level, index] = summaries
+                    return
+            summaries = self._merge(summaries, other)
+            level, index = level + 1, index // 2
+
+    def result(self) -> Summaries:
+        merged, *larger = (self._waiting[key] for key in sorted(self._waiting))
+        for summaries in larger:
+            merged = self._merge(summaries, merged)
+        return merged
+
+    def _merge(self, first: Summaries, second: Summaries) -> Summaries:
+        out = _room(np.diff(first.bounds) + np.diff(second.bounds), self.size)
+        kernels.merge_summaries(first, second, self.size, out)
+        return out
+
+
+def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
+    """Lossless summaries of unsorted values, one for each way of weighting them."""
+    keys = sort_keys(values, np.arange(len(values), dtype=np.uint32))
+    keys.sort()
+    ordered, order = np.empty(len(values), np.float32), np.empty(len(values), np.intp)
+    split_keys(keys, ordered, order)
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))[: len(values)]
+    sums = [np.add.reduceat(weights[order], starts) for weights in weightings]
+    return Summaries(
+        np.concatenate([ordered[starts[weights > 0]] for weights in sums]),
+        np.concatenate([weights[weights > 0] for weights in sums]),
+        offsets_of([np.count_nonzero(weights > 0) for weights in sums]),
+    )
+
+
+def candidates(summaries: Summaries, column: int, count: int) -> Array:
+    """At most `count` of a column's values, the lowest among them, at even weighted ranks."""
+    start, end = summaries.bounds[column : column + 2]
+    values = summaries.values[start:end]
+    if len(values) <= count:
+        return values
+    out = np.empty_like(values)
+    return out[: kernels.choose_candidates(values, summaries.weights[start:end], count, out)]
+
+
+def _room(lengths: Array, size: int) -> Summaries:
+    total = int(np.minimum(lengths, size).sum())
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    return Summaries(np.empty(total, np.float32), np.empty(total, np.float64), bounds)

@@ -1,0 +1,47 @@
+"""The training store, as every split search reads it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.feed import Feed
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.format.tiles import SortedTile
+from ooc_storage.progress import Progress
+from ooc_storage.store import BlockStore, DerivedCaches, Targets
+from ooc_storage.workers import Workers
+
+from .features import Feature, sorted_tiles
+
+
+@dataclass
+class TrainingSet:
+    store: BlockStore
+    features: list[Feature]
+    missing: Array  # How many rows lack each feature, or have a category that it leaves out.
+    caches: DerivedCaches
+    meter: ReadMeter
+    workers: Workers
+    progress: Progress
+    prefetch_bytes: int
+    passes: int = 0  # Over the features, while boosting.
+
+    def __post_init__(self) -> None:
+        self.is_category = np.array([feature.is_category for feature in self.features])
+        self.category_counts = [len(feature.categories) for feature in self.features]
+
+    def sorted_tiles(self, resident_bytes: int = 0) -> Feed[SortedTile]:
+        return sorted_tiles(
+            self.store, self.features, self.meter, self.prefetch_bytes, resident_bytes
+        )
+
+
+def targets_feed(
+    store: BlockStore, meter: ReadMeter, prefetch_bytes: int, resident_bytes: int
+) -> Feed[Targets]:
+    """Labels and weights, keyed by block and 0."""
+    parts = store.targets(meter)
+    return Feed(
+        parts, lambda _, arrays: store.unpack_targets(arrays), prefetch_bytes, resident_bytes
+    )

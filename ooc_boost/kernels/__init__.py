@@ -1,0 +1,1 @@
+"""Compiled loops. Python validates, allocates and decides; these only loop."""

@@ -1,0 +1,61 @@
+"""Putting gradients on an integer grid, so that their sums do not depend on order."""
+
+import math
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+
+from .jit import kernel
+
+
+@kernel
+def magnitude_bound(values: Array) -> float:
+    """A tight upper bound of the sum of magnitudes. Integer steps keep it free of order."""
+    bits = values.view(np.int32)
+    largest = np.int32(0)
+    for index in range(len(bits)):
+        largest = max(largest, np.int32(bits[index] & 0x7FFFFFFF))
+    if largest == 0:
+        return 0.0
+    if largest >= 0x7F800000:
+        return math.inf
+    scale = math.ldexp(1.0, 156 - (int(largest) >> 23))  # Every value is then below 2^30.
+    total = len(values)
+    for index in range(len(values)):
+        total += int(np.int32(abs(values[index]) * scale))
+    return total / scale
+
+
+@kernel
+def share_below(values: Array, limit: np.float32) -> float:
+    """The share of the non-zero values whose magnitude is below `limit`."""
+    small = zero = 0
+    for index in range(len(values)):
+        small += abs(values[index]) < limit
+        zero += values[index] == 0
+    return max(small - zero, 0) / max(len(values) - zero, 1)
+
+
+@kernel
+def pair_up(gradients: Array, hessians: Array, pairs: Array) -> None:
+    for row in range(len(gradients)):
+        pairs[2 * row] = gradients[row]
+        pairs[2 * row + 1] = hessians[row]
+
+
+@kernel
+def pair_up_rounded(
+    gradients: Array, hessians: Array, scales: tuple[float, float], key: int, pairs: Array
+) -> None:
+    """Round to multiples of 1 / scale without bias, by a dither that the key and row decide."""
+    gradient_unit, hessian_unit = 1 / scales[0], 1 / scales[1]
+    for row in range(len(gradients)):
+        noise = np.uint32((row + key) * 0x9E3779B1)
+        noise = np.uint32((noise ^ (noise >> 15)) * 0x85EBCA6B)
+        noise = np.uint32((noise ^ (noise >> 13)) * 0xC2B2AE35)
+        noise = np.uint32(noise ^ (noise >> 16))
+        gradient_dither = np.int32(noise & 0xFFFF) * (1 / 65536)
+        hessian_dither = np.int32(noise >> 16) * (1 / 65536)
+        pairs[2 * row] = np.floor(gradients[row] * scales[0] + gradient_dither) * gradient_unit
+        pairs[2 * row + 1] = np.floor(hessians[row] * scales[1] + hessian_dither) * hessian_unit

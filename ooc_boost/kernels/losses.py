@@ -1,0 +1,71 @@
+"""Link functions and derivatives, in float32 as XGBoost computes them."""
+
+import math
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+
+from .jit import kernel
+
+_ONE = np.float32(1)
+_MIN_HESSIAN = np.float32(1e-16)
+_LN2 = math.log(2)
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
+
+
+@kernel
+def _exp(exponent: np.float32) -> np.float32:
+    """Unlike the C library's, this vectorises, and gives the same bits on every machine."""
+    x = min(max(np.float64(exponent), -104.0), 88.7)
+    doublings = np.floor(x * (1 / _LN2) + 0.5)
+    rest = x - doublings * _LN2
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    return np.float32(series * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64))
+
+
+@kernel
+def sigmoid(margins: Array, out: Array) -> None:
+    for row in range(len(margins)):
+        out[row] = _ONE / (_exp(-margins[row]) + _ONE)
+
+
+@kernel
+def logistic_derivatives(margins: Array, labels: Array, gradients: Array, hessians: Array) -> None:
+    sigmoid(margins, gradients)
+    for row in range(len(margins)):
+        probability = gradients[row]
+        gradients[row] = probability - labels[row]
+        hessians[row] = max(probability * (_ONE - probability), _MIN_HESSIAN)
+
+
+@kernel
+def softmax(margins: Array, out: Array) -> None:
+    """Both arrays are classes by rows."""
+    classes, rows = margins.shape
+    largest = margins[0].copy()
+    total = np.zeros(rows)
+    for index in range(1, classes):
+        for row in range(rows):
+            largest[row] = max(largest[row], margins[index, row])
+    for index in range(classes):
+        for row in range(rows):
+            out[index, row] = _exp(margins[index, row] - largest[row])
+            total[row] += out[index, row]
+    for index in range(classes):
+        for row in range(rows):
+            out[index, row] /= np.float32(total[row])
+
+
+@kernel
+def softmax_derivatives(margins: Array, labels: Array, gradients: Array, hessians: Array) -> None:
+    softmax(margins, gradients)
+    classes, rows = margins.shape
+    for index in range(classes):
+        for row in range(rows):
+            probability = gradients[index, row]
+            gradients[index, row] = probability - np.float32(labels[row] == np.float32(index))
+            hessian = np.float32(2) * probability * (_ONE - probability)
+            hessians[index, row] = max(hessian, _MIN_HESSIAN)

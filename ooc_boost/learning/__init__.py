@@ -1,0 +1,1 @@
+"""What is optimised and what is reported: objectives and metrics."""

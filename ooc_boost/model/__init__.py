@@ -1,0 +1,1 @@
+"""The trained model: its trees, its file, and prediction."""

@@ -1,0 +1,147 @@
+"""Any source or store as batches of a model's features, worked on in parallel and in order."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.building.layout import match_features
+from ooc_storage.errors import InputError
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.format.text import look_up
+from ooc_storage.resources import Resources
+from ooc_storage.sizes import MIB
+from ooc_storage.sources.base import Rows, Source
+from ooc_storage.sources.convert import to_numbers, to_text
+from ooc_storage.sources.memory import MatrixSource
+from ooc_storage.sources.opening import open_source
+from ooc_storage.store import BlockStore, is_store
+from ooc_storage.workers import Workers
+
+from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
+from ..data.features import Feature, announce_unknown
+from ..data.vocabulary import count_unknown
+from ..kernels.jit import compile_reserve
+from ..store import Store
+
+Result = TypeVar("Result")
+Data = Source | BlockStore
+
+_BATCH_CELLS = 1 << 21
+_PREFETCH_BYTES = 8 * MIB
+
+
+class Batch(NamedTuple):
+    number: int
+    rows: int
+    windows: Iterable[Window]
+    origin: Rows | int  # The source's rows, or the store's block.
+
+
+class Reading(NamedTuple):
+    """What to read, and how much a row's result takes."""
+
+    title: str
+    features: Sequence[Feature]
+    wanted: Array
+    result_bytes: int
+    other_columns: Sequence[str] = ()
+
+
+def open_data(data: Any, label: Any = None, weight: Any = None) -> tuple[Data, Any, Any]:
+    """As `open_source`, but a store is welcome too."""
+    if isinstance(data, list | tuple) and len(data) == 1 and is_store(data[0]):
+        data = data[0]
+    if isinstance(data, Store):
+        return data._blocks, label, weight
+    if is_store(data):
+        return BlockStore(data), label, weight
+    return open_source(data, label, weight)
+
+
+def map_batches(
+    data: Data, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    if isinstance(data, BlockStore):
+        return _map_store(data, reading, resources, work)
+    names = [feature.name for feature in reading.features]
+    is_numbered = names == [f"f{position}" for position in range(len(names))]
+    if isinstance(data, MatrixSource) and is_numbered and data.width != len(names):
+        raise InputError(f"The matrix has {data.width} columns, but the model has {len(names)}.")
+    match_features(data, {feature.name: feature.kind for feature in reading.features})
+    return _map_source(data, reading, resources, work)
+
+
+def _threads_that_fit(resources: Resources, fixed: int, per_thread: int, title: str) -> int:
+    # Beside each thread's batch, one is being read and one is being handed on.
+    spare = resources.require(compile_reserve() + fixed + 3 * per_thread, title)
+    return 1 + min(resources.threads - 1, spare // per_thread)
+
+
+def _map_store(
+    store: BlockStore, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    meter, rows = ReadMeter(), max(store.block_rows)
+    tile = 2 * int(store.tiles(meter).decoded_bytes.max())
+    window = min(WINDOW_BYTES, 4 * rows * len(reading.wanted))
+    per_thread = tile + window + rows * reading.result_bytes
+    threads = _threads_that_fit(resources, _PREFETCH_BYTES, per_thread, reading.title)
+
+    def run(number: int) -> Result:
+        block = store.blocks[number]
+        rows = store.block_rows[block]
+        result = work(Batch(number, rows, dense.windows(block, reading.wanted), block))
+        task.advance(rows)
+        return result
+
+    with DenseBlocks(store, reading.features, meter, _PREFETCH_BYTES) as dense:
+        unknown = count_unknown(store, reading.features, dense.columns, meter)
+        announce_unknown(unknown, store.rows, f"the store {str(store.path)!r}")
+        dense.schedule(reading.wanted)
+        with resources.progress.task(reading.title, store.rows, "rows") as task:
+            yield from Workers(threads).ordered(run, range(len(store.blocks)))
+
+
+def _map_source(
+    source: Source, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    features = [reading.features[index] for index in reading.wanted]
+    # Without any column there would be no rows to count.
+    names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
+    size = int(np.clip(_BATCH_CELLS // (len(names) + reading.result_bytes // 4), 256, BLOCK_ROWS))
+    row_bytes = source.row_bytes(names) + 4 * len(features) + reading.result_bytes
+    per_thread = min(size, source.rows or size) * row_bytes
+    threads = _threads_that_fit(resources, source.reader_bytes(names), per_thread, reading.title)
+    unknown: Counter[str] = Counter()
+    seen, lock = 0, threading.Lock()
+
+    def run(numbered: tuple[int, Rows]) -> Result:
+        nonlocal seen
+        number, rows = numbered
+        matrix, unknown_here = _matrix(rows, features)
+        with lock:
+            seen += rows.count
+            unknown.update(unknown_here)
+        result = work(Batch(number, rows.count, [Window(0, matrix, np.arange(len(matrix)))], rows))
+        task.advance(rows.count)
+        return result
+
+    with resources.progress.task(reading.title, source.rows, "rows") as task:
+        yield from Workers(threads).ordered(run, enumerate(source.cut(names, size)))
+    announce_unknown(unknown, seen, source.description)
+
+
+def _matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
+    matrix = np.empty((len(features), rows.count), np.float32)
+    unknown = {}
+    for line, feature in zip(matrix, features, strict=True):
+        if feature.is_category:
+            text = to_text(rows.column(feature.name), feature.name)
+            line[:] = look_up(text, feature.categories)
+            unknown[feature.name] = np.count_nonzero(np.isnan(line)) - text.null_count
+        else:
+            to_numbers(rows.column(feature.name), out=line)
+    return matrix, unknown

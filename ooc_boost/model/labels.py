@@ -1,0 +1,76 @@
+"""What a model knows of its label, and how other data's labels map onto that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.errors import InputError, listing
+from ooc_storage.format.manifest import LabelKind, LabelSummary, Manifest
+from ooc_storage.format.text import text_array, wrap_numbers
+from ooc_storage.store import Targets
+
+from ..learning.metrics import Metric
+from ..learning.objectives import Objective
+
+_ARROW_TYPES = {
+    LabelKind.BOOLEAN: pa.bool_(),
+    LabelKind.INTEGER: pa.int64(),
+    LabelKind.FLOAT: pa.float64(),
+}
+
+
+@dataclass(frozen=True)
+class LabelSpec:
+    name: str
+    kind: LabelKind
+    classes: tuple[str, ...]  # Of a text label.
+    weight: str | None
+
+    @classmethod
+    def of(cls, manifest: Manifest, objective: Objective) -> Self:
+        label = manifest.label
+        kind = label.kind if objective.is_classifier else LabelKind.FLOAT
+        if kind is LabelKind.BOOLEAN and objective.outputs > 2:
+            kind = LabelKind.INTEGER
+        return cls(label.name, kind, label.classes, manifest.weight)
+
+    def class_values(self, objective: Objective) -> pa.Array:
+        """A classifier's classes, spelled as in the label column."""
+        if self.kind is LabelKind.TEXT:
+            return text_array(self.classes).cast(pa.string())
+        return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
+
+    def check(self, other: LabelSummary, objective: Objective, metrics: Sequence[Metric]) -> None:
+        """Refuse labels that the model cannot be measured on."""
+        self.check_kind(other.name, other.kind)
+        self._check_classes(other.classes)
+        objective.check_labels(replace(other, classes=self.classes))
+        for metric in metrics:
+            if metric.needs_binary_labels and not 0 <= other.minimum <= other.maximum <= 1:
+                raise InputError(
+                    f"The metric {metric.name!r} needs labels from 0 to 1, but the label "
+                    f"{other.name!r} runs from {other.minimum:g} to {other.maximum:g}."
+                )
+
+    def check_kind(self, name: str, kind: LabelKind) -> None:
+        if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):
+            raise InputError(f"The label {name!r} is {kind} here, but {self.kind} in training.")
+
+    def recode(self, targets: Targets, classes: Sequence[str]) -> Targets:
+        """Turn codes into `classes` into the model's class numbers."""
+        if tuple(classes) == self.classes:
+            return targets
+        self._check_classes(classes)
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        recoded = np.array([numbers[name] for name in classes], np.float32)
+        return Targets(recoded[targets.labels.astype(np.intp)], targets.weights)
+
+    def _check_classes(self, classes: Sequence[str]) -> None:
+        if unseen := sorted(set(classes) - set(self.classes)):
+            raise InputError(
+                f"The label has classes that training did not see: {listing(unseen)}. "
+                f"The model's classes are {listing(self.classes)}."
+            )

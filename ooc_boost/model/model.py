@@ -1,0 +1,145 @@
+"""The public face of a trained model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import ParameterError
+from ooc_storage.resources import PathLike, Resources
+
+from ..data.features import Feature
+from ..learning.objectives import Objective
+from . import scoring
+from .batches import open_data
+from .labels import LabelSpec
+from .prediction_file import write_predictions
+from .tree import Tree
+from .xgboost_json import FORMAT_VERSION, ModelContent, write_model
+
+
+class Model:
+    """Boosted trees, from `train` or `load_model`.
+
+    `data` is a store or any source. `memory_limit` covers the work, but not an array or table
+    that a method returns.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        label: LabelSpec,
+        objective: Objective,
+        base_score: Array,
+        trees: list[Tree],
+    ) -> None:
+        self._trees = trees
+        self._content = ModelContent(features, label, objective, base_score, trees)
+        # Set by early stopping, and not saved: the model ends at the best round anyway.
+        self.best_iteration: int | None = None
+        self.best_score: float | None = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self._content.features]
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """A classifier's classes, in the order of its probabilities."""
+        label, objective = self._content.label, self._content.objective
+        return list(label.class_values(objective).to_pylist()) if objective.is_classifier else None
+
+    def num_boosted_rounds(self) -> int:
+        return len(self._trees) // self._content.objective.outputs
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        output_margin: bool = False,
+        pred_leaf: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+    ) -> Array:
+        """One prediction for each row, as from XGBoost's `Booster.predict`."""
+        resources = Resources.resolve(memory_limit, threads)
+        scorer, opened = self._scorer(iteration_range), open_data(data)[0]
+        if pred_leaf:
+            return scorer.leaves(opened, resources)
+        return scorer.predict(opened, resources, output_margin)
+
+    def predict_to_parquet(
+        self,
+        data: Any,
+        path: PathLike,
+        *,
+        keep: Iterable[str] | None = None,
+        iteration_range: tuple[int, int] = (0, 0),
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+    ) -> int:
+        """Stream the `keep` columns and the predictions to a file; return the number of rows."""
+        resources = Resources.resolve(memory_limit, threads)
+        scorer = self._scorer(iteration_range)
+        return write_predictions(scorer, open_data(data)[0], path, keep, resources)
+
+    def evaluate(
+        self,
+        data: Any,
+        metrics: Iterable[str] | None = None,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        drop_missing_labels: bool = False,
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+    ) -> dict[str, float]:
+        """Metrics by name. A source's label and weight default to the columns used in training."""
+        resources = Resources.resolve(memory_limit, threads)
+        return scoring.evaluate(
+            self._content, data, metrics, resources, label, weight, drop_missing_labels
+        )
+
+    def transform(
+        self, data: Any, *, memory_limit: int | str | None = None, threads: int | None = None
+    ) -> pa.Table:
+        """The features as the saved model expects them, for `xgboost.Booster.inplace_predict`."""
+        resources = Resources.resolve(memory_limit, threads)
+        return scoring.transform(self._content, open_data(data)[0], resources)
+
+    def save_model(self, path: PathLike) -> None:
+        """Write XGBoost's JSON format. An existing file is replaced atomically."""
+        write_model(self._content, path)
+
+    def info(self) -> dict[str, Any]:
+        """What `ooc-boost info --json` prints."""
+        features = [
+            {"name": feature.name, "kind": str(feature.kind)}
+            | ({"categories": len(feature.categories)} if feature.is_category else {})
+            for feature in self._content.features
+        ]
+        return {
+            "format_version": FORMAT_VERSION,
+            "objective": self._content.objective.name,
+            "rounds": self.num_boosted_rounds(),
+            "trees": len(self._trees),
+            "label": self._content.label.name,
+            "weight": self._content.label.weight,
+            "classes": self.classes,
+            "features": features,
+        }
+
+    def __repr__(self) -> str:
+        size = f"{self.num_boosted_rounds()} rounds, {len(self._content.features)} features"
+        return f"<ooc_boost.Model {self._content.objective.name}: {size}>"
+
+    def _scorer(self, iteration_range: tuple[int, int]) -> scoring.Scorer:
+        first, end = iteration_range or (0, 0)
+        rounds = self.num_boosted_rounds()
+        if not 0 <= first <= (end or rounds) <= rounds:
+            raise ParameterError(
+                f"iteration_range {iteration_range!r} is not within the model's {rounds} rounds."
+            )
+        return scoring.Scorer(self._content, range(first, end or rounds))

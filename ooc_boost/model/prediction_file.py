@@ -1,0 +1,79 @@
+"""Predictions streamed to a Parquet file, beside the columns that the user keeps."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError
+from ooc_storage.files import check_output, replacing
+from ooc_storage.format.text import wrap_numbers
+from ooc_storage.resources import PathLike, Resources
+from ooc_storage.sources.base import Rows
+from ooc_storage.store import BlockStore
+
+from .batches import Batch, Data
+from .scoring import Scorer
+from .xgboost_json import ModelContent
+
+
+def write_predictions(
+    scorer: Scorer, data: Data, path: PathLike, keep: Iterable[str] | None, resources: Resources
+) -> int:
+    """Write one row for each input row, in order, and return how many there are."""
+    names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
+    if isinstance(data, BlockStore):
+        if names:
+            raise InputError("A store has no columns to keep. Predict from the Parquet files.")
+        check_output(path, [data.path / "zarr.json"])
+        kept = []
+    else:
+        check_output(path, data.files)
+        kept = [pa.field(name, data.common_type(name)) for name in names]
+    content = scorer.content
+    own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
+    if clash := next((name for name in names if name in own), None):
+        raise InputError(f"Column {clash!r} cannot be kept: the predictions take that name.")
+    schema = pa.schema([*kept, *(pa.field(name, column.type) for name, column in own.items())])
+
+    def to_table(batch: Batch, margins: Array) -> pa.Table:
+        copied = [_kept(batch.origin, field) for field in kept if isinstance(batch.origin, Rows)]
+        columns = _prediction_columns(content, margins).values()
+        return pa.Table.from_arrays([*copied, *columns], schema=schema)
+
+    rows = 0
+    tables = scorer.map_margins(data, resources, to_table, names)
+    # Scores seldom repeat, so trying a dictionary on them only costs time.
+    coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with (
+        replacing(path) as temporary,
+        pq.ParquetWriter(temporary, schema, use_dictionary=coded) as writer,
+    ):
+        for table in tables:
+            writer.write_table(table)
+            rows += table.num_rows
+    return rows
+
+
+def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
+    try:
+        return pa.chunked_array([p.cast(field.type) for p in rows.column(field.name)], field.type)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {field.name!r} cannot be kept: {error}") from error
+
+
+def _prediction_columns(content: ModelContent, margins: Array) -> dict[str, pa.Array]:
+    objective = content.objective
+    scores = objective.inverse_link(margins)
+    if not objective.is_classifier:
+        return {"prediction": wrap_numbers(scores[0])}
+    classes = content.label.class_values(objective)
+    if len(classes) == 2:
+        columns = {"prediction": wrap_numbers(scores[-1])}
+    else:
+        names = content.label.classes or range(len(classes))
+        columns = {f"probability_{n}": wrap_numbers(s) for n, s in zip(names, scores, strict=True)}
+    chosen = scores.argmax(axis=0) if objective.is_multiclass else (scores[0] > 0.5).astype(np.int8)
+    return columns | {"predicted_class": classes.take(wrap_numbers(chosen))}

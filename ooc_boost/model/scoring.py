@@ -1,0 +1,176 @@
+"""Streaming a model over data: predictions, features for XGBoost, and metrics."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.format.text import wrap_numbers
+from ooc_storage.resources import Resources
+from ooc_storage.sources.base import Rows, Source
+from ooc_storage.sources.memory import MatrixSource
+from ooc_storage.sources.targets import TargetColumns, TargetTally
+from ooc_storage.store import BlockStore, Targets
+
+from ..data.features import Feature
+from ..learning.metrics import Metric, Tally, choose_metrics
+from .batches import Batch, Data, Reading, Result, map_batches, open_data
+from .predictor import Predictor
+from .xgboost_json import ModelContent, xgboost_names
+
+
+class Scorer:
+    """Some rounds of a model, ready to run."""
+
+    def __init__(self, content: ModelContent, rounds: range | None = None) -> None:
+        self.content, outputs = content, content.objective.outputs
+        trees = content.trees
+        self._trees = (
+            trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
+        )
+        self._predictor = Predictor(self._trees, outputs)
+        self._start = content.objective.start_margins(content.base_score)
+
+    def map_margins(
+        self,
+        data: Data,
+        resources: Resources,
+        work: Callable[[Batch, Array], Result],
+        other_columns: Iterable[str] = (),
+        title: str = "Predicting",
+    ) -> Iterator[Result]:
+        def run(batch: Batch) -> Result:
+            margins = np.repeat(self._start[:, None], batch.rows, axis=1)
+            return work(batch, self._predictor.add_to(margins, batch.windows))
+
+        row_bytes = 16 * len(self._start) + 64
+        features, wanted = self.content.features, self._predictor.features
+        reading = Reading(title, features, wanted, row_bytes, list(other_columns))
+        return map_batches(data, reading, resources, run)
+
+    def predict(self, data: Data, resources: Resources, output_margin: bool) -> Array:
+        objective = self.content.objective
+
+        def finish(margins: Array) -> Array:
+            if output_margin:
+                return margins.T if objective.is_multiclass else margins[0]
+            return objective.predictions(margins)
+
+        parts = list(self.map_margins(data, resources, lambda _, margins: finish(margins)))
+        nothing = finish(np.empty((objective.outputs, 0), np.float32))
+        return np.ascontiguousarray(np.concatenate([nothing, *parts]))
+
+    def leaves(self, data: Data, resources: Resources) -> Array:
+        count, predictor = len(self._trees), self._predictor
+        reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
+        parts = map_batches(
+            data, reading, resources, lambda b: predictor.leaves(b.rows, b.windows).T
+        )
+        return np.concatenate([np.empty((0, count), np.float32), *parts], dtype=np.float32)
+
+
+def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
+    features, names = content.features, xgboost_names(content.features)
+    reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
+    parts = map_batches(data, reading, resources, lambda batch: [w.matrix for w in batch.windows])
+    nothing = np.empty((len(features), 0), np.float32)
+    matrix = np.concatenate([nothing, *(window for part in parts for window in part)], axis=1)
+    return pa.Table.from_arrays(list(map(_xgboost_column, features, matrix)), names)
+
+
+def _xgboost_column(feature: Feature, values: Array) -> pa.Array:
+    if not len(feature.categories):
+        return wrap_numbers(values)
+    missing = np.isnan(values)
+    codes = pa.array(np.where(missing, 0, values).astype(np.int32), mask=missing)
+    return pa.DictionaryArray.from_arrays(codes, feature.categories.cast(pa.string()))
+
+
+def evaluate(
+    content: ModelContent,
+    data: Any,
+    metric_names: Iterable[str] | None,
+    resources: Resources,
+    label: Any = None,
+    weight: Any = None,
+    drop_missing_labels: bool = False,
+) -> dict[str, float]:
+    metrics = choose_metrics(metric_names, content.objective)
+    tallies = [metric.start() for metric in metrics]
+    opened, label, weight = open_data(data, label, weight)
+    if isinstance(opened, BlockStore):
+        if label is not None or weight is not None:
+            raise InputError("A store has its own label and weight. Leave those options out.")
+        _evaluate_store(content, opened, metrics, tallies, resources)
+    else:
+        columns = _target_columns(content, opened, label, weight, drop_missing_labels)
+        _evaluate_source(content, opened, columns, metrics, tallies, resources)
+    return {metric.name: tally.result() for metric, tally in zip(metrics, tallies, strict=True)}
+
+
+def _evaluate_store(
+    content: ModelContent,
+    store: BlockStore,
+    metrics: list[Metric],
+    tallies: list[Tally],
+    resources: Resources,
+) -> None:
+    content.label.check(store.manifest.label, content.objective, metrics)
+    parts = store.targets(ReadMeter())
+
+    def add(batch: Batch, margins: Array) -> None:
+        targets = store.unpack_targets(parts.read((store.blocks[batch.number], 0)))
+        targets = content.label.recode(targets, store.manifest.label.classes)
+        predictions = content.objective.inverse_link(margins)
+        for tally in tallies:
+            tally.add(batch.number, predictions, targets)
+
+    list(Scorer(content).map_margins(store, resources, add, title="Evaluating"))
+
+
+def _target_columns(
+    content: ModelContent, source: Source, label: str | None, weight: str | None, drop: bool
+) -> TargetColumns:
+    if label is None and isinstance(source, MatrixSource):
+        raise InputError("To evaluate on a matrix, pass its labels as label=.")
+    if weight is None:
+        weight = source.optional_weight(content.label.weight)
+    columns = TargetColumns.choose(
+        source, content.label.name if label is None else label, weight, drop
+    )
+    content.label.check_kind(columns.label, columns.kind)
+    return columns
+
+
+def _evaluate_source(
+    content: ModelContent,
+    source: Source,
+    columns: TargetColumns,
+    metrics: list[Metric],
+    tallies: list[Tally],
+    resources: Resources,
+) -> None:
+    checks = TargetTally(columns, source)
+
+    def add(batch: Batch, margins: Array) -> None:
+        assert isinstance(batch.origin, Rows)
+        read = columns.read(batch.origin)
+        checks.add(read, batch.rows)
+        if checks.failed:
+            return
+        if checks.rows:
+            content.label.check(checks.summary_so_far(), content.objective, metrics)
+        classes = () if read.classes is None else read.classes.to_pylist()
+        targets = content.label.recode(Targets(read.labels, read.weights), classes)
+        predictions = content.objective.inverse_link(margins)
+        for tally in tallies:
+            kept = predictions if read.kept is None else predictions[:, read.kept]
+            tally.add(batch.number, kept, targets)
+
+    list(Scorer(content).map_margins(source, resources, add, columns.names, "Evaluating"))
+    checks.summary()
+    checks.announce_dropped()

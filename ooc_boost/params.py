@@ -1,0 +1,196 @@
+"""Training parameters, under XGBoost's names, aliases and defaults."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ooc_storage.errors import ParameterError, listing, suggestion
+
+MAX_DEPTH = 30
+MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
+DEFAULT_MAX_CATEGORIES = 4096
+_FLOAT32_MAX = 3.4e38
+
+Check = Callable[[str, Any], Any]
+
+
+def _number(low: float, high: float = _FLOAT32_MAX, *, above: bool = False) -> Check:
+    def check(name: str, value: Any) -> float:
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not low <= number <= high or (above and number == low):
+            lower = (
+                "" if low == -_FLOAT32_MAX else f" {'above' if above else 'of at least'} {low:g}"
+            )
+            upper = "" if high == _FLOAT32_MAX else f" and at most {high:g}"
+            raise ParameterError(f"{name} must be a finite number{lower}{upper}, not {value!r}.")
+        return number
+
+    return check
+
+
+def whole_number(low: int, high: int | None = None) -> Check:
+    def check(name: str, value: Any) -> int:
+        try:
+            number = int(value)
+            fits = (isinstance(value, str) or number == value) and number >= low
+        except (TypeError, ValueError, OverflowError):
+            fits = False
+        if not fits or (high is not None and number > high):
+            span = f"of at least {low}" if high is None else f"from {low:,} to {high:,}"
+            raise ParameterError(f"{name} must be a whole number {span}, not {value!r}.")
+        return number
+
+    return check
+
+
+def _tree_method(name: str, value: Any) -> str:
+    methods = ("hist", "approx", "exact")
+    if value not in (*methods, "auto"):
+        raise ParameterError(f"{name} must be one of {listing(methods)}, not {value!r}.")
+    return "hist" if value == "auto" else str(value)
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ParameterError(f"{name} must be a name, not {value!r}.")
+    return value
+
+
+def _several(check: Check) -> Check:
+    def check_all(name: str, value: Any) -> tuple[Any, ...]:
+        is_single = isinstance(value, str) or not isinstance(value, Iterable)
+        return tuple(check(name, item) for item in ([value] if is_single else value))
+
+    return check_all
+
+
+def _category_limits(name: str, value: Any) -> int | dict[str, int]:
+    check = whole_number(1, MAX_BINS)
+    if isinstance(value, Mapping):
+        return {column: check(f"{name} of {column!r}", limit) for column, limit in value.items()}
+    return int(check(name, value))
+
+
+def _param(default: Any, check: Check, *aliases: str) -> Any:
+    return field(default=default, metadata={"check": check, "aliases": aliases})
+
+
+_SHARE = _number(0, 1, above=True)
+
+
+@dataclass(frozen=True)
+class Params:
+    objective: str | None = _param(None, _text)
+    num_class: int | None = _param(None, whole_number(0))
+    eval_metric: tuple[str, ...] = _param((), _several(_text))
+    base_score: tuple[float, ...] | None = _param(None, _several(_number(-_FLOAT32_MAX)))
+    scale_pos_weight: float = _param(1.0, _number(0, above=True))
+    tree_method: str = _param("hist", _tree_method)
+    learning_rate: float = _param(0.3, _number(0), "eta")
+    max_depth: int = _param(6, whole_number(1, MAX_DEPTH))
+    reg_lambda: float = _param(1.0, _number(0), "lambda")
+    reg_alpha: float = _param(0.0, _number(0), "alpha")
+    gamma: float = _param(0.0, _number(0), "min_split_loss")
+    min_child_weight: float = _param(1.0, _number(0))
+    max_delta_step: float = _param(0.0, _number(0))
+    max_bin: int = _param(256, whole_number(2, MAX_BINS))
+    sketch_eps: float | None = _param(None, _number(1 / MAX_BINS, 0.5))
+    subsample: float = _param(1.0, _SHARE)
+    colsample_bytree: float = _param(1.0, _SHARE)
+    colsample_bylevel: float = _param(1.0, _SHARE)
+    colsample_bynode: float = _param(1.0, _SHARE)
+    max_cat_to_onehot: int = _param(4, whole_number(1))
+    max_cat_threshold: int = _param(64, whole_number(2))
+    max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, _category_limits)
+    seed: int = _param(0, whole_number(-(2**63), 2**64 - 1), "random_state")
+    nthread: int | None = _param(None, whole_number(-1), "n_jobs")
+    verbosity: int = _param(1, whole_number(0, 3))
+
+    @property
+    def bins(self) -> int:
+        """How many bins a numeric feature may have."""
+        return self.max_bin if self.sketch_eps is None else math.ceil(1 / self.sketch_eps - 1e-9)
+
+    def category_limit(self, column: str) -> int:
+        if isinstance(self.max_categories, dict):
+            return self.max_categories.get(column, DEFAULT_MAX_CATEGORIES)
+        return self.max_categories
+
+
+_FIELDS = {name: spec for spec in fields(Params) for name in (spec.name, *spec.metadata["aliases"])}
+# XGBoost's parameters of which only the listed values, those that describe ooc-boost, are built.
+_ONLY = {
+    "booster": ("gbtree",),
+    "device": ("cpu",),
+    "disable_default_eval_metric": ("false", "0"),
+    "enable_categorical": ("true", "1"),
+    "grow_policy": ("depthwise",),
+    "max_leaves": ("0",),
+    "multi_strategy": ("one_output_per_tree",),
+    "num_parallel_tree": ("1",),
+    "process_type": ("default",),
+    "proposal": ("global",),
+    "sampling_method": ("uniform",),
+    "validate_parameters": ("true", "1"),
+}
+_NOT_BUILT = frozenset(
+    """aft_loss_distribution aft_loss_distribution_scale enable_bundle expectile_alpha
+    extmem_single_page feature_selector gpu_id huber_slope interaction_constraints
+    lambdarank_bias_norm lambdarank_normalization lambdarank_num_pair_per_sample
+    lambdarank_pair_method lambdarank_score_normalization lambdarank_unbiased max_cached_hist_node
+    max_conflict_rate missing monotone_constraints ndcg_exp_gain normalize_type num_target one_drop
+    other_rate predictor quantile_alpha rate_drop refresh_leaf sample_type seed_per_iteration
+    skip_drop sparse_threshold top_k top_rate tweedie_variance_power updater use_rmm""".split()  # noqa: SIM905
+)
+_ARGUMENTS = {
+    "n_estimators": "num_boost_round (--rounds)",
+    "num_round": "num_boost_round (--rounds)",
+    "num_boost_round": "num_boost_round (--rounds)",
+    "early_stopping_rounds": "early_stopping_rounds (--early-stopping-rounds)",
+    "memory_limit": "memory_limit (--memory-limit)",
+}
+
+
+def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> Params:
+    """Check a mapping, or pairs in which `eval_metric` may repeat. None stands for the default."""
+    try:
+        items = given.items() if isinstance(given, Mapping) else given or ()
+        pairs = [(name, value) for name, value in items]
+    except (TypeError, ValueError):
+        raise ParameterError(f"The parameters must be a dict, not {given!r}.") from None
+    values: dict[str, Any] = {}
+    spelled: dict[str, str] = {}
+    for name, value in pairs:
+        if name not in _FIELDS:
+            _check_unbuilt(name, value)
+        elif value is not None:
+            spec = _FIELDS[name]
+            checked = spec.metadata["check"](name, value)
+            if spec.name == "eval_metric":
+                checked = tuple(dict.fromkeys(values.get(spec.name, ()) + checked))
+            elif values.get(spec.name, checked) != checked:
+                raise ParameterError(
+                    f"{spelled[spec.name]}={values[spec.name]!r} and {name}={checked!r} "
+                    "set the same parameter. Give only one."
+                )
+            values[spec.name], spelled[spec.name] = checked, name
+    return Params(**values)
+
+
+def _check_unbuilt(name: str, value: Any) -> None:
+    if name in _ONLY:
+        if value is not None and str(value).lower() not in _ONLY[name]:
+            raise ParameterError(
+                f"{name}={value!r} is not supported by ooc-boost; only {_ONLY[name][0]} is."
+            )
+    elif name in _NOT_BUILT:
+        if value is not None:
+            raise ParameterError(f"The parameter {name!r} is not supported by ooc-boost.")
+    elif name in _ARGUMENTS:
+        raise ParameterError(f"{name!r} is not a parameter. Use the argument {_ARGUMENTS[name]}.")
+    else:
+        raise ParameterError(f"Unknown parameter {name!r}.{suggestion(name, [*_FIELDS, *_ONLY])}")

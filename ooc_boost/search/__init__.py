@@ -1,0 +1,1 @@
+"""Finding the best split of every open node of a level."""

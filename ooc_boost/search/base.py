@@ -1,0 +1,76 @@
+"""What the grower asks of a split search, and what the searches share."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+
+from ..data.training_set import TrainingSet
+from ..kernels.splits import MIN_GAIN, SPLIT, Best, Scoring, scan_categories
+from ..params import Params
+from .forest import Forest, Level
+
+
+class SplitSearch(Protocol):
+    # As in XGBoost, exact search applies gamma after growing, and the others while growing.
+    prunes_afterwards: ClassVar[bool]
+
+    def begin_round(self, number: int, tree_features: Array) -> None:
+        """`tree_features` marks the features that each of the round's trees may use."""
+
+    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+        """Each open node's best split, and its sums of gradients and hessians."""
+
+    def end_round(self, forest: Forest) -> None:
+        """The forest is final, and its leaves have their values."""
+
+
+def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:
+    """For sums that are scaled by two to the `exponents`. XGBoost's parameters are float32."""
+    settings = (params.reg_lambda, params.reg_alpha, params.max_delta_step, params.min_child_weight)
+    units = (2.0**-exponent for exponent in exponents)
+    return Scoring(*(float(np.float32(value)) for value in settings), *units)
+
+
+def in_real_units(totals: Array, scoring: Scoring) -> Array:
+    return np.asarray(totals[:, :2] * [scoring.gradient_unit, scoring.hessian_unit])
+
+
+def no_splits(nodes: int, data: TrainingSet, params: Params) -> Best:
+    splits = np.zeros(nodes, SPLIT)
+    splits["gain"], splits["feature"] = MIN_GAIN, -1
+    width = min(params.max_cat_threshold - 1, max(data.category_counts))
+    return Best(splits, np.zeros((nodes, width), np.int32))
+
+
+def part_of(best: Best, positions: slice | Array) -> Best:
+    return Best(best.splits[positions], best.categories[positions])
+
+
+def best_of(candidates: Sequence[Best]) -> Best:
+    """Combine searches over different features. The lower feature wins a tie."""
+    best, *others = candidates
+    for other in others:
+        gain, other_gain = best.splits["gain"], other.splits["gain"]
+        is_lower = other.splits["feature"] < best.splits["feature"]
+        wins = (other_gain > gain) | ((other_gain == gain) & is_lower)
+        best.splits[wins], best.categories[wins] = other.splits[wins], other.categories[wins]
+    return best
+
+
+def search_categories(
+    histograms: Array,
+    feature: int,
+    bins: tuple[int, int],
+    allowed: Array,
+    params: Params,
+    scoring: Scoring,
+    best: Best,
+    totals: Array,
+) -> None:
+    """Search one feature, which has a bin for each category and then one for missing values."""
+    one_hot = bins[1] - bins[0] - 1 < params.max_cat_to_onehot
+    allowed = np.ascontiguousarray(allowed)
+    scan_categories(histograms, feature, bins, allowed, one_hot, scoring, best, totals)

@@ -1,0 +1,88 @@
+"""The trees of one round while they grow. They share their passes, and so their node numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import FLOAT32_MAX, Array
+
+from ..kernels.splits import Best
+from ..model.tree import NO_CHILD, NODE, Tree
+
+
+class Level(NamedTuple):
+    """The open nodes. They are ordered by tree, and below the roots they are sibling pairs."""
+
+    depth: int
+    nodes: Array
+    feature_masks: Array
+    mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
+
+    def allowed(self, positions: slice, features: range) -> Array:
+        return self.feature_masks[self.mask_of_node[positions], features.start : features.stop]
+
+
+class Forest:
+    """Nodes are numbered level by level, and the first are the roots."""
+
+    def __init__(self, trees: int) -> None:
+        self.tree_count = trees
+        self.nodes = _leaves(trees)
+        self.tree_of = np.arange(trees)
+        self.parent_of = np.full(trees, -1)
+        self.sums = np.zeros((trees, 2))
+        self.categories: dict[int, Array] = {}
+
+    def split(self, parents: Array, best: Best) -> Array:
+        """Give each of `parents` two children, and return those."""
+        splits, first = best.splits, len(self.nodes)
+        self.nodes["left"][parents] = first + 2 * np.arange(len(parents))
+        self.nodes["gain"][parents] = np.minimum(splits["gain"], FLOAT32_MAX)
+        for field in ("feature", "threshold", "default_left"):
+            self.nodes[field][parents] = splits[field]
+        for at in np.flatnonzero(splits["category_count"]):
+            codes = best.categories[at, : splits["category_count"][at]]
+            self.categories[int(parents[at])] = np.sort(codes)
+        sums = np.column_stack([splits[f] for f in ("left_g", "left_h", "right_g", "right_h")])
+        self.nodes = np.concatenate([self.nodes, _leaves(2 * len(parents))])
+        self.tree_of = np.concatenate([self.tree_of, np.repeat(self.tree_of[parents], 2)])
+        self.parent_of = np.concatenate([self.parent_of, np.repeat(parents, 2)])
+        self.sums = np.concatenate([self.sums, sums.reshape(-1, 2)])
+        return np.arange(first, len(self.nodes))
+
+    def prune(self, parents: Array, min_gain: float) -> None:
+        """Undo those splits of `parents` that gain too little and have only leaves below."""
+        left = self.nodes["left"]
+        ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
+        weak = parents[ends & (self.nodes["gain"][parents] < min_gain)]
+        self.tree_of[left[weak]] = self.tree_of[left[weak] + 1] = -1
+        self.nodes[weak] = _leaves(len(weak))
+        for node in weak.tolist():
+            self.categories.pop(node, None)
+
+    def members(self, tree: int) -> Array:
+        """The forest's numbers for a tree's nodes."""
+        return np.flatnonzero(self.tree_of == tree)
+
+    def tree_bounds(self, nodes: Array) -> list[int]:
+        """Where each tree's share of `nodes`, which are ordered by tree, starts and ends."""
+        return list(np.searchsorted(self.tree_of[nodes], np.arange(self.tree_count + 1)).tolist())
+
+    def trees(self) -> list[Tree]:
+        own_number = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.
+        trees = []
+        for tree in range(self.tree_count):
+            members = self.members(tree)
+            own_number[members] = np.arange(len(members))
+            nodes = self.nodes[members]
+            nodes["left"] = own_number[nodes["left"]]
+            trees.append(Tree(nodes, {}))
+        for node, codes in self.categories.items():
+            trees[self.tree_of[node]].categories[int(own_number[node])] = codes
+        return trees
+
+
+def _leaves(count: int) -> Array:
+    nodes = np.zeros(count, NODE)
+    nodes["left"] = NO_CHILD
+    return nodes

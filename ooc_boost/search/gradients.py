@@ -1,0 +1,133 @@
+"""Each training row's margin and gradients, and the fixed-point scales that they are summed at.
+
+All sums are int64 at one common scale, so they are exact in any order. For speed, a block's
+gradients are also rounded to a coarser grid of its own, on which a gradient and a hessian sum
+together in one int64. A block that would lose accuracy that way is left as it is.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.errors import InputError
+from ooc_storage.feed import Feed
+from ooc_storage.spill import SpillArrays
+from ooc_storage.store import BlockStore, Targets
+
+from ..kernels import fixed_point
+from ..learning.objectives import Objective
+from ..params import Params
+from .sampling import sampled_rows
+
+Exponents = tuple[int, int]  # Of the scales of gradients and of hessians.
+
+# Rounding adds up to one unit a row, and the sum must still fit an int32.
+_BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
+_COMMON_BITS = 61
+# The common scale moves in steps of this many bits, so that it seldom changes between rounds.
+_SCALE_STEP = 4
+# A short block takes little time at full precision.
+_MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
+# A block is rounded only if at most this share of its rows would get fewer than this many units.
+_COARSE_SHARE, _COARSE_UNITS = 1 / 64, 4
+
+
+class RowArrays(NamedTuple):
+    margins: SpillArrays  # Outputs by rows, float32.
+    pairs: SpillArrays  # Outputs by rows, a float32 gradient and hessian in each uint64.
+
+
+class Gradients:
+    def __init__(
+        self,
+        store: BlockStore,
+        targets: Feed[Targets],
+        arrays: RowArrays,
+        objective: Objective,
+        start_margins: Array,
+        params: Params,
+    ) -> None:
+        self._store, self._targets = store, targets
+        self._margins, self.pairs = arrays
+        self._objective, self._start_margins, self._params = objective, start_margins, params
+        self._bounds = np.zeros((len(store.block_rows), 2))
+        # For each block and output, the grid that it was rounded to, or None.
+        self.grids: dict[int, list[Exponents | None]] = {}
+
+    def schedule(self) -> None:
+        self._targets.schedule((block, 0) for block in self._store.blocks)
+
+    def margins(self, block: int) -> Array:
+        """The margins as they were at the last `refresh`, to add the newest trees to."""
+        if block in self.grids:
+            return self._margins.load(block)
+        margins = self._margins.blank(block)
+        margins[:] = self._start_margins[:, None]
+        return margins
+
+    def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
+        """Keep the margins, and compute the block's gradient pairs for a round."""
+        self._margins.save(block, margins)
+        derivatives = self._derivatives(block, margins, round_number)
+        pairs = self.pairs.blank(block)
+        totals, grids = [0.0, 0.0], []
+        for output in range(len(margins)):
+            both = gradients, hessians = derivatives[0, output], derivatives[1, output]
+            bounds = [fixed_point.magnitude_bound(values) for values in both]
+            totals = [totals[0] + bounds[0], totals[1] + bounds[1]]
+            grid = _block_grid(both, bounds) if may_round else None
+            out = pairs[output].view(np.float32)
+            if grid is None:
+                fixed_point.pair_up(gradients, hessians, out)
+            else:
+                key = ((round_number * len(margins) + output) * 40_503 + block) * BLOCK_ROWS
+                fixed_point.pair_up_rounded(gradients, hessians, scales(grid), key % 2**32, out)
+            grids.append(grid)
+        self._bounds[block], self.grids[block] = totals, grids
+        self.pairs.save(block, pairs)
+        return pairs
+
+    def common_exponents(self) -> Exponents:
+        """The scale at which no sum of the current gradients overflows."""
+        totals = [math.fsum(column) for column in self._bounds.T]
+        if not all(map(math.isfinite, totals)):
+            raise InputError(
+                "The gradients overflowed float32. Scale the labels or weights down, "
+                "or lower learning_rate."
+            )
+        gradient, hessian = (_COMMON_BITS - math.frexp(total)[1] for total in totals)
+        return gradient // _SCALE_STEP * _SCALE_STEP, hessian // _SCALE_STEP * _SCALE_STEP
+
+    def hessians(self, block: int) -> Array:
+        """Each row's hessian, summed over the outputs."""
+        return np.asarray(self.pairs.load(block).view(np.float32)[:, 1::2].sum(axis=0))
+
+    def _derivatives(self, block: int, margins: Array, round_number: int) -> Array:
+        targets = self._targets.get((block, 0))
+        derivatives = np.empty((2, *margins.shape), np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
+            self._objective.derivatives(margins, targets.labels, derivatives[0], derivatives[1])
+            if (weights := self._objective.row_weights(targets)) is not None:
+                derivatives *= weights
+            if self._params.subsample < 1:
+                derivatives *= sampled_rows(self._params, round_number, block, margins.shape)
+            if weights is not None or self._params.subsample < 1:
+                derivatives += np.float32(0)  # Turns -0.0 into the zero that passes skip.
+        return derivatives
+
+
+def scales(exponents: Exponents) -> tuple[float, float]:
+    return 2.0 ** exponents[0], 2.0 ** exponents[1]
+
+
+def _block_grid(both: tuple[Array, Array], bounds: list[float]) -> Exponents | None:
+    if len(both[0]) < _MIN_ROUNDED_ROWS or not all(0 < bound < math.inf for bound in bounds):
+        return None
+    gradient, hessian = (math.frexp(_BLOCK_UNITS / bound)[1] - 1 for bound in bounds)
+    for values, exponent in zip(both, (gradient, hessian), strict=True):
+        limit = np.float32(math.ldexp(_COARSE_UNITS, -exponent))
+        if fixed_point.share_below(values, limit) > _COARSE_SHARE:
+            return None
+    return gradient, hessian

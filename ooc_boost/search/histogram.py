@@ -1,0 +1,241 @@
+"""Split search over histograms, for `hist` and `approx`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from ooc_storage.arrays import Array, ceil_div, even_ranges
+from ooc_storage.feed import interleave
+from ooc_storage.spill import SpillArrays
+from ooc_storage.workers import Workers
+
+from ..data.bins import BinnedTiles, GroupBins, RoundBins
+from ..data.training_set import TrainingSet
+from ..kernels.histogram import add_siblings
+from ..kernels.splits import Best, scan_histograms
+from ..params import Params
+from .base import best_of, in_real_units, no_splits, part_of, scoring_for, search_categories
+from .forest import Forest, Level
+from .gradients import Exponents, Gradients
+from .passes import BinnedRows, Request, RowStep
+from .routes import plan_routes
+
+BIN_BYTES = 16
+# The column groups that one visit to a block covers.
+BAND_GROUPS = 4
+# Scanning fewer bins than this is quicker than handing them to another thread.
+_SHARED_SCAN_BINS = 50_000
+
+
+def working_copies(threads: int) -> float:
+    """Each thread sums one child of every pair, and then both children are laid out."""
+    return 1.5 * threads
+
+
+@dataclass(frozen=True)
+class _Band:
+    """Column groups whose histograms are built together, for one batch of nodes at a time."""
+
+    groups: list[int]
+    batches: list[slice]
+
+
+@dataclass
+class _LevelSearch:
+    forest: Forest
+    level: Level
+    totals: Array
+    parents: dict[int, Array]  # The histograms that the level above kept, by group.
+    first_parent: int
+    keeps: set[int]
+
+
+class HistogramSearch:
+    prunes_afterwards: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        data: TrainingSet,
+        tiles: BinnedTiles,
+        gradients: Gradients,
+        positions: SpillArrays,
+        params: Params,
+        histogram_bytes: int,
+    ) -> None:
+        self._data, self._tiles, self._gradients, self._params = data, tiles, gradients, params
+        self._rows = BinnedRows(data, tiles, gradients, positions)
+        self._one_thread = Workers(1)
+        # A third each for the parents' histograms, for those kept, and for those being built.
+        self._share = histogram_bytes // 3
+        self._step: RowStep | None = None
+        self._exponents: Exponents = (0, 0)
+        self._kept: dict[int, Array] = {}
+        self._last_nodes = np.empty(0, np.intp)
+
+    def begin_round(self, number: int, tree_features: Array) -> None:
+        self._tree_features = tree_features
+        is_first = self._step is None
+        self._step = replace(self._step or RowStep(), new_round=number)
+        if is_first or isinstance(self._tiles, RoundBins):
+            self._advance()
+        if isinstance(self._tiles, RoundBins):
+            self._tiles.refresh(self._gradients.hessians)
+
+    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+        if level.depth:
+            self._step = self._routing(forest)
+        used = self._tree_features.any(axis=0)
+        groups = [at for at, bins in enumerate(self._tiles.groups) if used[bins.features].any()]
+        search = _LevelSearch(
+            forest,
+            level,
+            totals=np.zeros((len(level.nodes), 2), np.int64),
+            parents=self._kept if level.depth else {},
+            first_parent=int(self._last_nodes[0]) if level.depth else 0,
+            keeps=self._groups_to_keep(groups, level),
+        )
+        self._kept, self._last_nodes = {}, level.nodes
+        bands, workers = self._bands(groups, len(level.nodes)), self._data.workers
+        if len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._data.store.blocks)):
+            # Wide data: each thread takes whole bands, and so needs no second copy of them.
+            self._advance()
+            runs = [self._rows.keys(band.groups) for band in bands]
+            self._tiles.schedule(interleave(runs, workers.count))
+            best = best_of(workers.share(bands, lambda drawn: self._search(search, drawn, True)))
+        else:
+            best = self._search(search, iter(bands), False)
+        self._data.passes += max(len(band.batches) for band in bands)
+        return best, in_real_units(search.totals, scoring_for(self._params, self._exponents))
+
+    def end_round(self, forest: Forest) -> None:
+        self._kept = {}
+        self._step = replace(self._routing(forest), leaf_values=forest.nodes["value"].copy())
+
+    def _routing(self, forest: Forest) -> RowStep:
+        parents = self._last_nodes[forest.nodes["left"][self._last_nodes] >= 0]
+        return RowStep(plan_routes(forest, parents, self._tiles.groups))
+
+    def _advance(self) -> None:
+        if self._step is not None:
+            self._rows.advance(self._step)
+            self._step, self._exponents = None, self._gradients.common_exponents()
+
+    def _node_bytes(self, group: int) -> int:
+        return len(self._tiles.groups[group].edges) * BIN_BYTES
+
+    def _groups_to_keep(self, groups: list[int], level: Level) -> set[int]:
+        """Those whose histograms stay, so that the next level builds only the smaller children."""
+        if level.depth + 1 == self._params.max_depth:
+            return set()
+        sizes = np.cumsum([self._node_bytes(group) * len(level.nodes) for group in groups])
+        return set(groups[: np.count_nonzero(sizes <= self._share)])
+
+    def _bands(self, groups: list[int], nodes: int) -> list[_Band]:
+        """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
+        threads = self._data.workers.count
+        room = int(self._share / working_copies(threads))
+        width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
+        if len(self._data.store.blocks) < threads:
+            width = min(width, ceil_div(len(groups), threads))
+        bands = []
+        for run in even_ranges(len(groups), ceil_div(len(groups), width)):
+            members = groups[run.start : run.stop]
+            size = max(2, room // sum(map(self._node_bytes, members)) // 2 * 2)
+            batches = [slice(start, min(start + size, nodes)) for start in range(0, nodes, size)]
+            bands.append(_Band(members, batches))
+        return bands
+
+    def _search(self, search: _LevelSearch, bands: Iterator[_Band], is_one_of_many: bool) -> Best:
+        workers = self._one_thread if is_one_of_many else self._data.workers
+        best = no_splits(len(search.level.nodes), self._data, self._params)
+        for band in bands:
+            parents = [search.parents.pop(group, None) for group in band.groups]
+            subtracts = all(parent is not None for parent in parents)
+            for batch in band.batches:
+                nodes = search.level.nodes[batch]
+                if subtracts:
+                    hessians = search.forest.sums[nodes, 1]
+                    sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
+                    nodes = nodes[0::2] + sides
+                if not is_one_of_many:
+                    self._rows.schedule(band.groups, self._step)
+                built = self._build(search.forest, nodes, band.groups, workers)
+                for group, parent in zip(band.groups, parents, strict=True):
+                    histograms = built.pop(0)
+                    if subtracts and parent is not None:
+                        rows = search.forest.parent_of[nodes] - search.first_parent
+                        histograms = _with_siblings(histograms, sides, parent, rows)
+                    self._keep(search, group, batch, histograms)
+                    self._scan(search, self._tiles.groups[group], batch, histograms, best, workers)
+        return best
+
+    def _build(
+        self, forest: Forest, nodes: Array, groups: list[int], workers: Workers
+    ) -> list[Array]:
+        bins = {group: self._tiles.groups[group] for group in groups}
+        request = Request(forest, nodes, bins, self._tree_features)
+        step, self._step = self._step, None
+        built = self._rows.histograms(request, self._exponents, workers, step)
+        # New gradients were summed at the last round's scale, which nearly always still holds.
+        is_new_round = step is not None and step.new_round is not None
+        if is_new_round and (exponents := self._gradients.common_exponents()) != self._exponents:
+            del built
+            self._exponents = exponents
+            self._data.passes += 1
+            return self._rows.histograms(request, exponents, workers)
+        return built
+
+    def _keep(self, search: _LevelSearch, group: int, batch: slice, histograms: Array) -> None:
+        nodes = len(search.level.nodes)
+        if group not in search.keeps:
+            return
+        if len(histograms) == nodes:
+            self._kept[group] = histograms
+            return
+        if batch.start == 0:
+            self._kept[group] = np.empty((nodes, *histograms.shape[1:]), np.int64)
+        self._kept[group][batch] = histograms
+
+    def _scan(
+        self,
+        search: _LevelSearch,
+        bins: GroupBins,
+        batch: slice,
+        histograms: Array,
+        best: Best,
+        workers: Workers,
+    ) -> None:
+        scoring, first = scoring_for(self._params, self._exponents), bins.features.start
+        is_category = self._data.is_category[bins.features]
+
+        def scan(run: range) -> None:
+            nodes = slice(batch.start + run.start, batch.start + run.stop)
+            sums, totals = histograms[run.start : run.stop], search.totals[nodes]
+            allowed, found = search.level.allowed(nodes, bins.features), part_of(best, nodes)
+            numeric = np.ascontiguousarray(allowed & ~is_category)
+            scan_histograms(
+                sums, first, bins.edges, bins.starts, numeric, scoring, found.splits, totals
+            )
+            for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
+                span = int(bins.starts[column]), int(bins.starts[column + 1])
+                search_categories(
+                    sums,
+                    first + column,
+                    span,
+                    allowed[:, column],
+                    self._params,
+                    scoring,
+                    found,
+                    totals,
+                )
+
+        threads = min(workers.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
+        workers.map(scan, even_ranges(len(histograms), threads))
+
+
+def _with_siblings(built: Array, sides: Array, parents: Array, parent_rows: Array) -> Array:
+    both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
+    add_siblings(built, sides, parents, parent_rows, both)
+    return both

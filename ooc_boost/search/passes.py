@@ -1,0 +1,204 @@
+"""Passes over the binned blocks. Routing and gradients ride along with the histograms."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.format.parts import PartKey
+from ooc_storage.spill import SpillArrays
+from ooc_storage.workers import Workers
+
+from ..data.bins import BinnedTiles, GroupBins
+from ..data.training_set import TrainingSet
+from ..kernels import histogram as kernels
+from ..kernels.histogram import LANE_BINS, LANES, NO_SLOT, Columns, Selection
+from .forest import Forest
+from .gradients import Exponents, Gradients, scales
+from .routes import Route
+
+# With more nodes than this, emptying the packed sums after each block costs more than it saves.
+_MAX_PACKED_SLOTS = 128
+WORKSPACE_BYTES = BLOCK_ROWS * 38 + _MAX_PACKED_SLOTS * LANES * LANE_BINS * 8
+
+
+@dataclass(frozen=True)
+class RowStep:
+    """What the rows have yet to do: follow the last splits, and perhaps start a new round."""
+
+    routes: dict[int, list[Route]] = field(default_factory=dict)
+    leaf_values: Array | None = None
+    new_round: int | None = None
+
+
+class _TreeRequest(NamedTuple):
+    tree: int
+    slots: slice
+    panels: list[tuple[int, int, Columns]]  # A group's place in the request, a panel, its columns.
+
+
+class Request:
+    """The histograms of some nodes, which are ordered by tree, over some column groups."""
+
+    def __init__(
+        self, forest: Forest, nodes: Array, groups: dict[int, GroupBins], tree_features: Array
+    ) -> None:
+        self.groups, self.slots = groups, len(nodes)
+        self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
+        self.trees: list[_TreeRequest] = []
+        bounds = forest.tree_bounds(nodes)
+        for tree, features in enumerate(tree_features):
+            start, end = bounds[tree : tree + 2]
+            if start < end and (panels := list(self._panels(features))):
+                self.slot_of_node[nodes[start:end]] = np.arange(end - start)
+                self.trees.append(_TreeRequest(tree, slice(start, end), panels))
+
+    def _panels(self, features: Array) -> Iterator[tuple[int, int, Columns]]:
+        for place, bins in enumerate(self.groups.values()):
+            for index, panel in enumerate(bins.panels):
+                lines = np.flatnonzero(features[bins.features.start + panel.columns])
+                starts, ends = (bins.starts[panel.columns[lines] + step] for step in (0, 1))
+                if len(lines):
+                    columns = (
+                        values.astype(np.uint64) for values in (lines, starts, ends - starts)
+                    )
+                    yield place, index, Columns(*columns)
+
+    def zeros(self) -> list[Array]:
+        return [np.zeros((self.slots, len(b.edges), 2), np.int64) for b in self.groups.values()]
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.selection = Selection(*(np.empty(BLOCK_ROWS, kind) for kind in ("u2", "u4", "u8")))
+        self.packed = np.empty(BLOCK_ROWS, np.int64)
+        self.wide = np.empty(2 * BLOCK_ROWS, np.int64)
+        self.scratch = np.zeros(_MAX_PACKED_SLOTS * LANES * LANE_BINS, np.int64)
+
+
+class BinnedRows:
+    def __init__(
+        self, data: TrainingSet, tiles: BinnedTiles, gradients: Gradients, positions: SpillArrays
+    ) -> None:
+        self._data, self._tiles = data, tiles
+        self._gradients, self._positions = gradients, positions
+        self._workspace = _Workspace()
+
+    def schedule(self, groups: Sequence[int], step: RowStep | None) -> None:
+        self._tiles.schedule(self.keys(groups, step))
+        if step and step.new_round is not None:
+            self._gradients.schedule()
+
+    def keys(self, groups: Sequence[int], step: RowStep | None = None) -> list[PartKey]:
+        visited = dict.fromkeys([*(step.routes if step else ()), *groups])
+        return [(block, group) for block in self._data.store.blocks for group in visited]
+
+    def advance(self, step: RowStep) -> None:
+        """Take the step in a pass of its own."""
+        self.schedule([], step)
+
+        def take(block: int) -> None:
+            self._step(block, step, {})
+
+        self._data.workers.map(take, self._blocks)
+        self._data.passes += bool(step.routes)
+
+    def histograms(
+        self, request: Request, exponents: Exponents, workers: Workers, step: RowStep | None = None
+    ) -> list[Array]:
+        """One array of nodes by bins for each requested group, after taking `step`."""
+
+        def add_blocks(blocks: Iterator[int]) -> list[Array]:
+            sums = request.zeros()
+            for block in blocks:
+                self._visit(block, request, exponents, step, sums)
+            return sums
+
+        totals, *others = workers.share(self._blocks, add_blocks)
+        for other in others:
+            for total, part in zip(totals, other, strict=True):
+                total += part
+        return totals
+
+    @property
+    def _blocks(self) -> list[int]:
+        return self._data.store.blocks
+
+    def _visit(
+        self,
+        block: int,
+        request: Request,
+        exponents: Exponents,
+        step: RowStep | None,
+        sums: list[Array],
+    ) -> None:
+        tiles: dict[int, list[Array]] = dict.fromkeys(request.groups, [])  # noqa: RUF024
+        positions, pairs = self._step(block, step, tiles)
+        if pairs is None:
+            pairs = self._gradients.pairs.load(block)
+        panels = [tile or self._tiles.get((block, group)) for group, tile in tiles.items()]
+        selection = self._workspace.selection
+        for wanted in request.trees:
+            tree = wanted.tree
+            count = kernels.select_rows(
+                positions[tree], request.slot_of_node, pairs[tree], selection
+            )
+            if count:
+                grid = self._gradients.grids[block][tree]
+                self._add(wanted, panels, count, grid, exponents, sums)
+
+    def _step(
+        self, block: int, step: RowStep | None, keep: dict[int, list[Array]]
+    ) -> tuple[Array, Array | None]:
+        """The rows' nodes, and their gradient pairs if new. Tiles that `keep` names go into it."""
+        is_first = step is not None and step.new_round is not None and step.leaf_values is None
+        positions = self._positions.blank(block) if is_first else self._positions.load(block)
+        if step is None:
+            return positions, None
+        for group, routes in step.routes.items():
+            tile = self._tiles.get((block, group))
+            if group in keep:
+                keep[group] = tile
+            for panel, trees, rules, goes_right in routes:
+                for tree in trees:
+                    kernels.route_rows(tile[panel], rules, goes_right, positions[tree])
+        pairs = None
+        if step.new_round is not None:
+            margins = self._gradients.margins(block)
+            for tree in range(len(positions)):
+                if step.leaf_values is not None:
+                    kernels.add_leaves(positions[tree], step.leaf_values, margins[tree])
+                positions[tree] = tree
+            pairs = self._gradients.refresh(block, margins, step.new_round, may_round=True)
+        self._positions.save(block, positions)
+        return positions, pairs
+
+    def _add(
+        self,
+        wanted: _TreeRequest,
+        panels: list[list[Array]],
+        count: int,
+        grid: Exponents | None,
+        exponents: Exponents,
+        sums: list[Array],
+    ) -> None:
+        """Add the selected rows, packed where that is both exact and quicker."""
+        space, slots = self._workspace, wanted.slots.stop - wanted.slots.start
+        selection, packed, wide = space.selection, None, None
+        shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
+        may_pack = min(shifts) >= 0 and slots <= min(_MAX_PACKED_SLOTS, count // LANE_BINS)
+        for place, panel, columns in wanted.panels:
+            bins, target = panels[place][panel], sums[place][wanted.slots]
+            if grid and may_pack and bins.itemsize == 1:
+                if packed is None:
+                    packed = space.packed[:count]
+                    kernels.pack_pairs(selection, count, scales(grid), packed)
+                kernels.add_packed(bins, columns, selection, packed, shifts, space.scratch, target)
+            else:
+                if wide is None:
+                    wide = space.wide[: 2 * count]
+                    kernels.widen_pairs(selection, count, scales(exponents), wide)
+                kernels.add_wide(bins, columns, selection, wide, target)

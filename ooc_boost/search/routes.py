@@ -1,0 +1,59 @@
+"""A level's splits as look-up tables over bins, by which rows move to the children."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import Array, offsets_of
+
+from ..data.bins import GroupBins
+from ..kernels.histogram import RULE
+from .forest import Forest
+
+
+class Route(NamedTuple):
+    """The splits on the features of one panel."""
+
+    panel: int
+    trees: list[int]
+    rules: Array
+    goes_right: Array
+
+
+def plan_routes(forest: Forest, parents: Array, groups: list[GroupBins]) -> dict[int, list[Route]]:
+    """The routes of each column group that one of `parents` splits on."""
+    features = forest.nodes["feature"][parents]
+    group_of = np.searchsorted([bins.features.stop for bins in groups], features, side="right")
+    routes: dict[int, list[Route]] = {}
+    for group in np.unique(group_of).tolist():
+        bins = groups[group]
+        for index, panel in enumerate(bins.panels):
+            is_here = np.zeros(len(bins.features), bool)
+            is_here[panel.columns] = True
+            nodes = parents[group_of == group]
+            nodes = nodes[is_here[features[group_of == group] - bins.features.start]]
+            if len(nodes):
+                routes.setdefault(group, []).append(_route(forest, nodes, bins, index))
+    return routes
+
+
+def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
+    splits = forest.nodes[nodes]
+    columns = splits["feature"] - bins.features.start
+    # The first table is for the nodes that stay as they are, whatever bin they look at.
+    tables = [np.zeros(np.diff(bins.starts).max(), bool)]
+    for node, column, threshold in zip(nodes.tolist(), columns, splits["threshold"], strict=True):
+        edges = bins.edges[bins.starts[column] : bins.starts[column + 1]]
+        if node in forest.categories:
+            tables.append(np.zeros(len(edges), bool))
+            tables[-1][forest.categories[node]] = True
+        else:
+            tables.append(edges >= threshold)
+    bounds = offsets_of([len(table) for table in tables])
+    goes_right = np.concatenate(tables).view(np.uint8)
+    goes_right[bounds[2:] - 1] = ~splits["default_left"]
+    rules = np.zeros(len(forest.nodes), RULE)
+    rules["left"] = np.arange(len(rules))
+    rules["left"][nodes], rules["table_start"][nodes] = splits["left"], bounds[1:-1]
+    rules["column"][nodes] = np.searchsorted(bins.panels[panel].columns, columns)
+    return Route(panel, np.unique(forest.tree_of[nodes]).tolist(), rules, goes_right)

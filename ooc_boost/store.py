@@ -1,0 +1,114 @@
+"""The public face of a store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ooc_storage.building.build import build
+from ooc_storage.building.destination import check_destination
+from ooc_storage.building.layout import Layout, choose_features
+from ooc_storage.errors import InputError
+from ooc_storage.format.manifest import FORMAT_VERSION
+from ooc_storage.resources import PathLike, Resources
+from ooc_storage.sources.base import Source
+from ooc_storage.sources.opening import open_source
+from ooc_storage.sources.targets import TargetColumns
+from ooc_storage.store import BlockStore
+
+
+class Store:
+    """Training data on disk, from `build_store` or `open_store`."""
+
+    def __init__(self, blocks: BlockStore) -> None:
+        self._blocks = blocks
+
+    @property
+    def path(self) -> Path:
+        return self._blocks.path
+
+    @property
+    def rows(self) -> int:
+        return self._blocks.rows
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self._blocks.manifest.features]
+
+    def info(self) -> dict[str, Any]:
+        """What `ooc-boost info --json` prints."""
+        blocks, manifest = self._blocks, self._blocks.manifest
+        cached = (file for file in blocks.cache_folder.rglob("*") if file.is_file())
+        return {
+            "format_version": FORMAT_VERSION,
+            "rows": blocks.rows,
+            "blocks": len(blocks.block_rows),
+            "bytes": blocks.stored_bytes(),
+            "cache_bytes": sum(file.stat().st_size for file in cached),
+            "label": manifest.label.name,
+            "weight": manifest.weight,
+            "classes": list(manifest.label.classes) or None,
+            "features": [
+                {"name": feature.name, "kind": str(feature.kind), "missing": feature.missing}
+                for feature in manifest.features
+            ],
+        }
+
+    def __repr__(self) -> str:
+        size = f"{self.rows:,} rows, {len(self.feature_names):,} features"
+        return f"<ooc_boost.Store {str(self.path)!r}: {size}>"
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    label: Any
+    weight: Any = None
+    features: Iterable[str] | None = None
+    exclude: Iterable[str] | None = None
+    categorical: Iterable[str] | None = None
+    drop_missing_labels: bool = False
+
+    def apply(self, data: Any) -> tuple[Source, Layout]:
+        if self.label is None:
+            raise InputError("Name the label column: --label, or label= in Python.")
+        source, label, weight = open_source(data, self.label, self.weight)
+        targets = TargetColumns.choose(source, label, weight, self.drop_missing_labels)
+        features = choose_features(source, targets, self.features, self.exclude, self.categorical)
+        return source, Layout(features, targets)
+
+
+def build_with(
+    data: Any, path: PathLike, columns: ColumnOptions, resources: Resources, overwrite: bool
+) -> Store:
+    root = Path(path).expanduser()
+    check_destination(root, overwrite)
+    return Store(build(*columns.apply(data), root, resources, overwrite))
+
+
+def build_store(
+    source: Any,
+    path: PathLike,
+    *,
+    label: Any,
+    weight: Any = None,
+    features: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    categorical: Iterable[str] | None = None,
+    drop_missing_labels: bool = False,
+    overwrite: bool = False,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+) -> Store:
+    """Stream `source` into a store at `path`.
+
+    A source is a Parquet file, folder or glob, a list of those, a table with the Arrow stream
+    protocol, or a NumPy matrix. `label` and `weight` name columns; with a matrix they are arrays.
+    """
+    resources = Resources.resolve(memory_limit, threads, scratch)
+    columns = ColumnOptions(label, weight, features, exclude, categorical, drop_missing_labels)
+    return build_with(source, path, columns, resources, overwrite)
+
+
+def open_store(path: PathLike) -> Store:
+    return Store(BlockStore(path))

@@ -1,0 +1,1 @@
+"""The boosting loop, the grower and the memory plan."""

@@ -1,0 +1,73 @@
+"""Hooks into the boosting loop, with the same form as XGBoost's."""
+
+import math
+import sys
+from typing import TYPE_CHECKING
+
+from ooc_storage.errors import InputError
+
+if TYPE_CHECKING:
+    from ..model.model import Model
+
+History = dict[str, dict[str, list[float]]]  # By validation set, metric and round.
+
+
+class TrainingCallback:
+    """Override any of the hooks. `epoch` counts rounds from 0; returning True stops training."""
+
+    def before_training(self, model: "Model") -> "Model":
+        return model
+
+    def before_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        return False
+
+    def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        return False
+
+    def after_training(self, model: "Model") -> "Model":
+        return model
+
+
+class EarlyStopping(TrainingCallback):
+    def __init__(self, patience: int, data: str, metric: str, higher_is_better: bool) -> None:
+        self._patience, self._data, self._metric = patience, data, metric
+        self._sign = 1 if higher_is_better else -1
+        self.best_round: int | None = None
+        self.best_score = -self._sign * math.inf
+
+    def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        score = evals_log[self._data][self._metric][-1]
+        if math.isnan(score):
+            raise InputError(
+                f"Early stopping cannot follow {self._metric} on {self._data!r}: "
+                "it is undefined, as that set has only one class."
+            )
+        if self.best_round is None or self._sign * score > self._sign * self.best_score:
+            self.best_round, self.best_score = epoch, score
+        return epoch - self.best_round >= self._patience
+
+
+class PrintScores(TrainingCallback):
+    def __init__(self, period: int) -> None:
+        self._period = period
+        self._unprinted = ""
+
+    def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        self._unprinted = f"[{epoch}] {latest_scores(evals_log)}" if evals_log else ""
+        if epoch % self._period == 0:
+            self.after_training(model)
+        return False
+
+    def after_training(self, model: "Model") -> "Model":
+        if self._unprinted:
+            print(self._unprinted, file=sys.stderr)
+        self._unprinted = ""
+        return model
+
+
+def latest_scores(history: History) -> str:
+    return "  ".join(
+        f"{data}-{metric}: {scores[-1]:.6g}"
+        for data, metrics in history.items()
+        for metric, scores in metrics.items()
+    )

@@ -1,0 +1,63 @@
+"""The one grower: it decides which nodes split, and knows nothing of how splits are found."""
+
+import numpy as np
+
+from ooc_storage.arrays import FLOAT32_MAX, Array
+from ooc_storage.errors import InputError
+
+from ..kernels.splits import leaf_weights
+from ..model.tree import Tree
+from ..params import Params
+from ..search.base import SplitSearch, part_of, scoring_for
+from ..search.forest import Forest
+from ..search.sampling import ColumnSampler
+
+
+def grow_round(
+    search: SplitSearch, params: Params, number: int, outputs: int, has_missing: Array
+) -> list[Tree]:
+    """Grow one tree for each output, level by level."""
+    sampler = ColumnSampler(params, number, outputs, len(has_missing))
+    search.begin_round(number, sampler.tree_features)
+    forest, nodes = Forest(outputs), np.arange(outputs)
+    gamma = float(np.float32(params.gamma))
+    split_levels = []
+    for depth in range(params.max_depth):
+        best, sums = search.best_splits(forest, sampler.level(forest, nodes, depth))
+        forest.sums[nodes] = sums
+        expands = best.splits["feature"] >= 0
+        if not search.prunes_afterwards:
+            expands &= best.splits["gain"] >= gamma
+        if not expands.any():
+            break
+        best = part_of(best, expands)
+        _direct_unseen_missing(best.splits, has_missing)
+        split_levels.append(nodes[expands])
+        nodes = forest.split(nodes[expands], best)
+    if search.prunes_afterwards:
+        for parents in reversed(split_levels):
+            forest.prune(parents, gamma)
+    _set_weights(forest, params)
+    search.end_round(forest)
+    return forest.trees()
+
+
+def _direct_unseen_missing(splits: Array, has_missing: Array) -> None:
+    """Where training saw no missing value, one goes the way of zero, or of most of the weight."""
+    usual_way = np.where(
+        splits["category_count"] > 0,
+        splits["left_h"] >= splits["right_h"],
+        splits["threshold"] > 0,
+    )
+    learned = has_missing[splits["feature"]]
+    splits["default_left"] = np.where(learned, splits["default_left"], usual_way)
+
+
+def _set_weights(forest: Forest, params: Params) -> None:
+    weights = np.empty(len(forest.nodes))
+    leaf_weights(forest.sums, scoring_for(params), weights)
+    if np.abs(weights).max() * max(1, params.learning_rate) > FLOAT32_MAX:
+        raise InputError("A leaf's value overflowed float32. Raise lambda or set max_delta_step.")
+    forest.nodes["weight"] = weights
+    forest.nodes["value"] = forest.nodes["weight"] * np.float32(params.learning_rate)
+    forest.nodes["cover"] = np.minimum(forest.sums[:, 1], FLOAT32_MAX)

@@ -1,0 +1,220 @@
+"""The one memory plan: what training must have, and what the rest of the limit keeps resident."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError, StorageError
+from ooc_storage.format.manifest import FeatureKind
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.resources import Resources
+from ooc_storage.sizes import MIB, format_size
+from ooc_storage.store import BlockStore
+
+from ..data import merged, sketch
+from ..data.bins import sketch_size
+from ..data.dense import WINDOW_BYTES
+from ..kernels.jit import compile_reserve
+from ..kernels.splits import ROW
+from ..learning.metrics import AUC_SUMMARY_SIZE
+from ..learning.objectives import Objective
+from ..model.tree import NODE
+from ..params import Params
+from ..search.histogram import BAND_GROUPS, BIN_BYTES, working_copies
+from ..search.passes import WORKSPACE_BYTES
+
+_PREFETCH_BYTES = 16 * MIB
+# What growing keeps for each node: its split, sums and routing rule, with their copies.
+_GROWING_NODE_BYTES = 400
+
+
+class Demand(NamedTuple):
+    name: str
+    size: int
+    spills: bool = False  # What is not resident goes to scratch, rather than staying in the store.
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    threads: int
+    prefetch_bytes: int  # For each reader.
+    histogram_bytes: int
+    merge_bytes: int
+    demands: list[Demand]
+    resident: dict[str, int]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(size - self.resident[name] for name, size, spills in self.demands if spills)
+
+    def describe(self) -> str:
+        total, held = sum(demand.size for demand in self.demands), sum(self.resident.values())
+        streamed = [name for name, size, _ in self.demands if self.resident[name] < size]
+        if not streamed:
+            return f"All {format_size(total)} of working data stays in memory."
+        return (
+            f"{format_size(held)} of {format_size(total)} of working data stays in memory. "
+            f"Streamed: {', '.join(streamed)}. Scratch: {format_size(self.scratch_bytes)}."
+        )
+
+
+def resketches(params: Params, objective: Objective) -> bool:
+    """With a constant hessian, `approx` would propose the same candidates for every tree."""
+    return params.tree_method == "approx" and not objective.constant_hessian
+
+
+def position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
+    return np.uint16 if outputs << (params.max_depth + 1) <= 1 << 16 else np.uint32
+
+
+@dataclass(frozen=True)
+class Workload:
+    store: BlockStore
+    validation: Sequence[BlockStore]
+    params: Params
+    objective: Objective
+    rounds: int
+    category_counts: Sequence[int]
+
+    @property
+    def is_exact(self) -> bool:
+        return self.params.tree_method == "exact"
+
+    @property
+    def bins(self) -> Array:
+        """An upper bound for each feature, with the bin for missing values."""
+        is_text = [feature.kind is FeatureKind.CATEGORY for feature in self.store.manifest.features]
+        return np.where(is_text, self.category_counts, min(self.params.bins, self.store.rows)) + 1
+
+    @property
+    def widest_level(self) -> int:
+        return self.objective.outputs * min(2 ** (self.params.max_depth - 1), self.store.rows)
+
+    def by_group(self, per_feature: Array) -> Array:
+        return np.add.reduceat(per_feature, self.store.manifest.group_starts)
+
+
+def plan_memory(work: Workload, resources: Resources) -> MemoryPlan:
+    """Refuse a job that cannot fit. Threads that do not fit are left unused."""
+    if work.is_exact and work.store.rows > merged.MAX_ROWS:
+        raise InputError(f"exact takes up to {merged.MAX_ROWS:,} rows. Use approx or hist.")
+    table = work.is_exact * work.objective.outputs * work.store.rows * ROW.itemsize
+    per_thread = _thread_bytes(work)
+    purpose, advice = "Training", ""
+    if work.is_exact:
+        purpose = f"exact keeps {format_size(table)} of row state in memory, and so"
+        advice = ", or use the tree method approx"
+    spare = resources.require(_fixed_bytes(work) + table + per_thread, purpose, advice)
+    threads = 1 + min(resources.threads - 1, spare // per_thread)
+    spare -= (threads - 1) * per_thread
+
+    readers = 2 * (1 + len(work.validation))
+    prefetch = min(_PREFETCH_BYTES, spare // 8 // readers)
+    model = work.rounds * 4 * work.widest_level * NODE.itemsize
+    spare -= readers * prefetch + min(model, spare // 8)
+    merge_bytes = table + spare
+    histograms = min(_useful_histogram_bytes(work, threads), spare * 2 // 3)
+    spare -= histograms
+
+    demands, resident = _demands(work), {}
+    for name, size, _ in demands:
+        resident[name] = min(size, spare)
+        spare -= resident[name]
+    plan = MemoryPlan(threads, prefetch, histograms, merge_bytes, demands, resident)
+    if plan.scratch_bytes > (free := shutil.disk_usage(resources.scratch).free):
+        raise StorageError(
+            f"Training needs {format_size(plan.scratch_bytes)} of scratch space, but "
+            f"{str(resources.scratch)!r} has {format_size(free)} free. Choose another with --scratch."
+        )
+    return plan
+
+
+def _bin_bytes(work: Workload) -> Array:
+    return np.where(work.bins > 257, 2, 1)
+
+
+def _demands(work: Workload) -> list[Demand]:
+    """What is worth keeping in memory, the most valuable first."""
+    store, outputs, meter = work.store, work.objective.outputs, ReadMeter()
+    cells, width = store.rows * outputs, len(store.manifest.features)
+    pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
+    labels = Demand("labels", int(store.targets(meter).decoded_bytes.sum()))
+    if work.is_exact:
+        listed = sum(
+            store.rows - (f.zeros if 2 * f.zeros > store.rows else f.missing)
+            for f in store.manifest.features
+        )
+        values = Demand("values", store.rows * width * 4)
+        demands = [pairs, margins, labels, values, Demand("columns", listed * merged.ENTRY_BYTES)]
+    else:
+        is_redone = resketches(work.params, work.objective)
+        positions = cells * np.dtype(position_type(work.params, outputs)).itemsize
+        bins = Demand("bins", store.rows * int(_bin_bytes(work).sum()), is_redone)
+        demands = [Demand("positions", positions, True), pairs, bins, margins, labels]
+        if is_redone:
+            demands.append(Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum())))
+    rows = sum(other.rows for other in work.validation)
+    return [
+        *demands,
+        Demand("validation margins", rows * outputs * 4, True),
+        Demand("validation labels", rows * 8),
+        Demand("validation values", rows * width * 4),
+    ]
+
+
+def _sorted_tile_bytes(store: BlockStore) -> int:
+    parts = store.tiles(ReadMeter())
+    return int((parts.decoded_bytes + parts.stored_bytes).max())
+
+
+def _summary_bytes(work: Workload) -> int:
+    """One column group's quantile summaries."""
+    size = min(sketch_size(len(work.store.blocks), work.params.bins), work.store.rows)
+    return 0 if work.is_exact else size * sketch.ENTRY_BYTES * max(map(len, work.store.groups))
+
+
+def _fixed_bytes(work: Workload) -> int:
+    sketches = _summary_bytes(work) * sketch.merge_levels(len(work.store.blocks))
+    growing = 4 * work.widest_level * _GROWING_NODE_BYTES
+    if work.params.colsample_bynode < 1:
+        growing += 2 * work.widest_level * len(work.bins)
+    auc = 0
+    if "auc" in work.params.eval_metric:
+        for other in work.validation:
+            size = min(2 * AUC_SUMMARY_SIZE, other.rows) * sketch.ENTRY_BYTES
+            auc = max(auc, size * (sketch.merge_levels(len(other.blocks)) + 2))
+    return compile_reserve() + growing + max(sketches, auc) + int(work.bins.sum()) * 4
+
+
+def _thread_bytes(work: Workload) -> int:
+    """The most that one thread holds in any phase."""
+    store, outputs = work.store, work.objective.outputs
+    rows, width = max(store.block_rows), len(store.manifest.features)
+    row_state = rows * (outputs * 24 + 16)
+
+    def dense(other: BlockStore) -> int:
+        return _sorted_tile_bytes(other) + min(WINDOW_BYTES, max(other.block_rows) * width * 4)
+
+    phases = [dense(v) + max(v.block_rows) * (outputs * 12 + 80) for v in work.validation]
+    two_nodes = 2 * int(work.by_group(work.bins).max()) * BIN_BYTES
+    if work.is_exact:
+        chunk = 3 * min(merged.CHUNK_ENTRIES, store.rows) * merged.ENTRY_BYTES
+        merging = 4 * _sorted_tile_bytes(store)
+        return max(*phases, merging, dense(store) + row_state, chunk + outputs * two_nodes)
+    tile = rows * int(work.by_group(_bin_bytes(work)).max())
+    preparing = _sorted_tile_bytes(store) + 3 * max(_summary_bytes(work), tile)
+    boosting = row_state + tile * (min(BAND_GROUPS, len(store.groups)) + 1) + 2 * two_nodes
+    return WORKSPACE_BYTES + max(*phases, preparing, boosting)
+
+
+def _useful_histogram_bytes(work: Workload, threads: int) -> int:
+    """Enough that no level is batched and every parent is kept."""
+    if work.is_exact:
+        return threads * work.widest_level * (max(work.category_counts) + 1) * BIN_BYTES
+    groups = work.by_group(work.bins) * BIN_BYTES
+    building = int(groups.max()) * min(BAND_GROUPS, len(groups)) * working_copies(threads)
+    return 3 * (work.widest_level + 2) * int(max(building, groups.sum() / 2))

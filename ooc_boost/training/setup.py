@@ -1,0 +1,156 @@
+"""Putting a run's parts together under its memory plan."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.feed import Feed
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.resources import Resources
+from ooc_storage.spill import SpillArrays
+from ooc_storage.store import BlockStore, DerivedCaches, Targets
+from ooc_storage.workers import Workers
+
+from ..data.bins import BinnedTiles, CachedBins, RoundBins
+from ..data.dense import DenseBlocks
+from ..data.features import announce_unknown
+from ..data.merged import MergedColumns
+from ..data.training_set import TrainingSet, targets_feed
+from ..data.vocabulary import training_features
+from ..learning.objectives import Objective, exact_total
+from ..model.labels import LabelSpec
+from ..params import Params
+from ..search.base import SplitSearch
+from ..search.exact import ExactSearch
+from ..search.gradients import Gradients, RowArrays
+from ..search.histogram import HistogramSearch
+from .plan import MemoryPlan, Workload, plan_memory, position_type, resketches
+from .validation import ValidationSet
+
+log = logging.getLogger("ooc_boost")
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: TrainingSet
+    base_score: Array
+    search: SplitSearch
+    validation: list[ValidationSet]
+
+
+def set_up(
+    stack: ExitStack,
+    store: BlockStore,
+    validation: dict[str, BlockStore],
+    params: Params,
+    rounds: int,
+    objective: Objective,
+    label: LabelSpec,
+    resources: Resources,
+) -> Setup:
+    """Everything that needs closing goes on `stack`."""
+
+    def plan_for(category_counts: list[int]) -> MemoryPlan:
+        others = list(validation.values())
+        work = Workload(store, others, params, objective, int(rounds), category_counts)
+        return plan_memory(work, resources)
+
+    # A first plan refuses a hopeless job at once; the real one needs the categories.
+    first_plan = plan_for([0] * len(store.manifest.features))
+    meter = ReadMeter()
+    caches = stack.enter_context(DerivedCaches(store, resources, meter))
+    with Workers(first_plan.threads) as workers:
+        features, unknown = training_features(store, params, caches, workers, meter)
+    announce_unknown(unknown, store.rows, "the training set")
+    plan = plan_for([len(feature.categories) for feature in features]) if unknown else first_plan
+    log.info("Threads: %d. %s", plan.threads, plan.describe())
+
+    missing = np.array([f.missing + unknown.get(f.name, 0) for f in store.manifest.features])
+    workers = stack.enter_context(Workers(plan.threads))
+    data = TrainingSet(
+        store, features, missing, caches, meter, workers, resources.progress, plan.prefetch_bytes
+    )
+    targets = stack.enter_context(
+        targets_feed(store, meter, plan.prefetch_bytes, plan.resident["labels"])
+    )
+    base_score = _base_score(data, targets, objective, params)
+    start = objective.start_margins(base_score)
+    search = _search(stack, data, targets, params, objective, start, plan, resources.scratch)
+    rows = sum(other.rows for other in validation.values())
+    sets = [
+        stack.enter_context(
+            ValidationSet(
+                other,
+                name,
+                data,
+                label,
+                objective,
+                start,
+                plan,
+                other.rows / rows,
+                resources.scratch,
+            )
+        )
+        for name, other in validation.items()
+    ]
+    return Setup(data, base_score, search, sets)
+
+
+def _base_score(
+    data: TrainingSet, targets: Feed[Targets], objective: Objective, params: Params
+) -> Array:
+    if params.base_score is not None:
+        return np.resize(np.array(params.base_score, np.float32), objective.outputs)
+    keys = [(block, 0) for block in data.store.blocks]
+    targets.schedule(keys)
+    sums = data.workers.map(lambda key: objective.intercept_sums(targets.get(key)), keys)
+    return objective.intercept(exact_total(sums))
+
+
+def _search(
+    stack: ExitStack,
+    data: TrainingSet,
+    targets: Feed[Targets],
+    params: Params,
+    objective: Objective,
+    start_margins: Array,
+    plan: MemoryPlan,
+    scratch: Path,
+) -> SplitSearch:
+    store, outputs, resident = data.store, objective.outputs, plan.resident
+
+    def row_arrays(name: str, dtype: type) -> SpillArrays:
+        shapes = [(outputs, rows) for rows in store.block_rows]
+        return stack.enter_context(SpillArrays(shapes, dtype, resident[name], scratch))
+
+    def gradients() -> Gradients:
+        arrays = RowArrays(row_arrays("margins", np.float32), row_arrays("gradients", np.uint64))
+        return Gradients(store, targets, arrays, objective, start_margins, params)
+
+    def row_weights(block: int) -> Array:
+        if (
+            store.manifest.weight is not None
+            and (weights := targets.get((block, 0)).weights) is not None
+        ):
+            return weights
+        return np.ones(store.block_rows[block], np.float32)
+
+    if params.tree_method == "exact":
+        merged = stack.enter_context(MergedColumns(data, plan.merge_bytes, resident["columns"]))
+        dense = stack.enter_context(
+            DenseBlocks(store, data.features, data.meter, plan.prefetch_bytes, resident["values"])
+        )
+        return ExactSearch(data, merged, dense, gradients(), outputs, params, plan.histogram_bytes)
+    tiles: BinnedTiles
+    if resketches(params, objective):
+        tiles = stack.enter_context(
+            RoundBins(data, params.bins, resident["sorted blocks"], resident["bins"], scratch)
+        )
+    else:
+        tiles = stack.enter_context(CachedBins(data, row_weights, params.bins, resident["bins"]))
+    positions = row_arrays("positions", position_type(params, outputs))
+    return HistogramSearch(data, tiles, gradients(), positions, params, plan.histogram_bytes)
