@@ -23,7 +23,7 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `--help` and building a store do without numba.
+# Imported on first use, so that `--help` and opening a store do without numba.
 _HOMES = {
     "Model": ".model.model",
     "Store": ".store",

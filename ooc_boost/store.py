@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ooc_storage.building.build import build
 from ooc_storage.building.destination import check_destination
 from ooc_storage.building.layout import Layout, choose_features
 from ooc_storage.errors import InputError
@@ -80,6 +79,8 @@ class ColumnOptions:
 def build_with(
     data: Any, path: PathLike, columns: ColumnOptions, resources: Resources, overwrite: bool
 ) -> Store:
+    from ooc_storage.building.build import build  # Imports numba, which opening does without.
+
     root = Path(path).expanduser()
     check_destination(root, overwrite)
     return Store(build(*columns.apply(data), root, resources, overwrite))

@@ -10,9 +10,10 @@ import numpy as np
 from ooc_storage.arrays import Array, ceil_div, offsets_of
 from ooc_storage.feed import Feed, interleave
 from ooc_storage.format.parts import PartKey, PartWriter
-from ooc_storage.format.tiles import SortedTile, sort_keys, split_keys
+from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 
+from .sort_keys import sort_keys, split_keys
 from .training_set import TrainingSet
 
 CHUNK_ENTRIES = 1 << 18

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
-from ooc_storage.format.tiles import SortedTile, sort_keys, split_keys
+from ooc_storage.format.tiles import SortedTile
 
 from ..kernels import sketch as kernels
 from ..kernels.sketch import Summaries
+from .sort_keys import sort_keys, split_keys
 
 ENTRY_BYTES = 12
 

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from ooc_storage.arrays import Array
-
-from .jit import kernel
+from ooc_storage.jit import kernel
 
 
 @kernel

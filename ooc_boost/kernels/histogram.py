@@ -11,8 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
-
-from .jit import kernel
+from ooc_storage.jit import kernel
 
 NO_SLOT = np.uint32(0xFFFFFFFF)
 # Columns are visited four at a time: that shares each row's loads, and still fits the L1 cache.
@@ -60,13 +59,11 @@ def select_rows(positions: Array, slot_of_node: Array, pairs: Array, out: Select
     rows, slots, picked = out
     count = _u(0)
     for row in range(_u(len(positions))):
-        slot = slot_of_node[positions[row]]
-        pair = pairs[row]
         # Written whether wanted or not, because a branch here would be unpredictable.
         rows[count] = row
-        slots[count] = slot
-        picked[count] = pair
-        count += _u((slot != NO_SLOT) & (pair != 0))
+        count += _u((slot_of_node[positions[row]] != NO_SLOT) & (pairs[row] != 0))
+    for at in range(count):
+        slots[at], picked[at] = slot_of_node[positions[rows[at]]], pairs[rows[at]]
     return int(count)
 
 
@@ -99,18 +96,19 @@ def add_packed(
 ) -> None:
     """Sum one-byte bins in `scratch`, which is zero before and after, and then in `histograms`."""
     rows, slots, lines = selection.rows, selection.slots, columns.lines
+    is_whole_block = len(histograms) == 1 and len(packed) == bins.shape[1]
     for first in range(0, len(lines), LANES):
         lanes = min(LANES, len(lines) - first)
         if lanes == LANES:
             a, b = bins[lines[first]], bins[lines[first + 1]]
             c, d = bins[lines[first + 2]], bins[lines[first + 3]]
-            for at in range(_u(len(packed))):
-                row, pair = rows[at], packed[at]
-                base = _u(slots[at]) * _u(LANES * LANE_BINS)
-                scratch[base + a[row]] += pair
-                scratch[base + b[row] + _u(LANE_BINS)] += pair
-                scratch[base + c[row] + _u(2 * LANE_BINS)] += pair
-                scratch[base + d[row] + _u(3 * LANE_BINS)] += pair
+            if is_whole_block:
+                for row in range(_u(len(packed))):
+                    _add_lanes(scratch, _u(0), (a[row], b[row], c[row], d[row]), packed[row])
+            else:
+                for at in range(_u(len(packed))):
+                    row, base = rows[at], _u(slots[at]) * _u(LANES * LANE_BINS)
+                    _add_lanes(scratch, base, (a[row], b[row], c[row], d[row]), packed[at])
         else:
             for lane in range(lanes):
                 a = bins[lines[first + lane]]
@@ -121,9 +119,17 @@ def add_packed(
             sums = histograms[slot].reshape(-1)
             for lane in range(lanes):
                 start = (slot * LANES + lane) * LANE_BINS
-                size = min(np.int64(columns.sizes[first + lane]), LANE_BINS)
+                size = min(int(np.int64(columns.sizes[first + lane])), LANE_BINS)
                 target = sums[2 * np.int64(columns.starts[first + lane]) :]
                 _flush(scratch[start : start + size], shifts, target)
+
+
+@kernel
+def _add_lanes(scratch: Array, base: np.uint64, codes: tuple[int, ...], pair: int) -> None:
+    scratch[base + codes[0]] += pair
+    scratch[base + codes[1] + _u(LANE_BINS)] += pair
+    scratch[base + codes[2] + _u(2 * LANE_BINS)] += pair
+    scratch[base + codes[3] + _u(3 * LANE_BINS)] += pair
 
 
 @kernel

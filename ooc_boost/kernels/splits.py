@@ -6,18 +6,20 @@ Sums are int64 multiples of a unit, one for gradients and one for hessians.
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
-
-from .jit import kernel
+from ooc_storage.jit import kernel
 
 Record = Any
 _u = np.uint64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # A split must gain more than this, as in XGBoost.
 MIN_GAIN = float(np.float32(1e-6))
-# Few enough that the gathered rows stay in the L1 cache until they are scanned.
-_GATHER_ROWS = 512
+# Few enough that a batch of gathered rows, and the next, stay in the L1 cache.
+_BATCH_ROWS = 256
 
 SPLIT = np.dtype(
     [
@@ -30,13 +32,13 @@ SPLIT = np.dtype(
     ],
     align=True,
 )
-# What exact search keeps of each training row, and of each node while it scans a column.
+# What exact search keeps of each training row. The gradient and hessian are in units.
 ROW = np.dtype([("g", "f4"), ("h", "f4"), ("slot", "u4")])
+# A node while one feature is scanned for it.
 SCAN = np.dtype(
     [
         *((f"{kind}_{part}", "i8") for kind in ("seen", "total", "missing") for part in "gh"),
-        ("bar", "f8"),
-        ("last_value", "f8"),
+        *((name, "f8") for name in ("last_value", "padding", "mass", "slope", "reach")),
     ]
 )
 
@@ -93,28 +95,42 @@ def _gain(left_g: int, left_h: int, total_g: int, total_h: int, scoring: Scoring
 
 
 @kernel
-def _bar(best: Record, total_g: int, total_h: int, scoring: Scoring) -> float:
-    """Children that score less than this cannot match the best split, however gains round."""
-    return float((_score(total_g, total_h, scoring) + best.gain * (1 - 1e-6)) * (1 - 1e-12))
+def _aim(scan: Record, best: Record, scoring: Scoring) -> None:
+    """Set up `_may_win` for the best split so far.
+
+    With masses a = left H + lambda and b = right H + lambda, two children score
+    G^2 / (a + b) + (left G - a G / (a + b))^2 (a + b) / (a b), or less with alpha or clipping.
+    """
+    parent = _score(scan.total_g, scan.total_h, scoring)
+    # A little low, so that no rounding hides a candidate that ties.
+    bar = (parent + best.gain * (1 - 1e-6)) * (1 - 1e-12)
+    scan.padding = scoring.reg_lambda / scoring.hessian_unit
+    scan.mass = scan.total_h + 2 * scan.padding
+    scan.slope = scan.total_g / scan.mass
+    scaled_bar = bar * scoring.hessian_unit / scoring.gradient_unit / scoring.gradient_unit
+    scan.reach = (scaled_bar - scan.total_g * scan.slope) / scan.mass
 
 
 @kernel
-def _may_reach(
-    bar: float, left_g: int, left_h: int, total_g: int, total_h: int, scoring: Scoring
-) -> bool:
-    """A test without division that spares most candidates the gain. Alpha and clipping can only
-    lower a score, so it leaves them out."""
-    left, right = left_g * scoring.gradient_unit, (total_g - left_g) * scoring.gradient_unit
-    left_mass = left_h * scoring.hessian_unit + scoring.reg_lambda
-    right_mass = (total_h - left_h) * scoring.hessian_unit + scoring.reg_lambda
-    return left * left * right_mass + right * right * left_mass >= bar * left_mass * right_mass
+def _may_win(scan: Record, left_g: int, left_h: int) -> bool:
+    """A test without division that spares most candidates the gain."""
+    left_mass = left_h + scan.padding
+    deviation = left_g - scan.slope * left_mass
+    return deviation * deviation >= scan.reach * left_mass * (scan.mass - left_mass)
+
+
+@kernel
+def _boundary_may_win(scan: Record, g: int, h: int) -> bool:
+    if _may_win(scan, g, h):
+        return True
+    return scan.missing_h != 0 and _may_win(scan, g + scan.missing_g, h + scan.missing_h)
 
 
 @kernel
 def _offer(
     best: Record,
     feature: int,
-    threshold: float,
+    threshold: np.float32,
     default_left: bool,
     left: tuple[int, int],
     total: tuple[int, int],
@@ -138,6 +154,19 @@ def _offer(
 
 
 @kernel
+def _offer_sides(
+    scan: Record, best: Record, feature: int, threshold: np.float32, right: bool, scoring: Scoring
+) -> None:
+    """Try what the scan has seen as the left child: without the missing values if `right`, and
+    with them."""
+    total, g, h = (scan.total_g, scan.total_h), scan.seen_g, scan.seen_h
+    if right:
+        _offer(best, feature, threshold, False, (g, h), total, scoring)
+    _offer(best, feature, threshold, True, (g + scan.missing_g, h + scan.missing_h), total, scoring)
+    _aim(scan, best, scoring)
+
+
+@kernel
 def _sum_bins(histogram: Array, start: int, end: int) -> tuple[int, int]:
     g = h = 0
     for at in range(_u(start), _u(end)):
@@ -158,25 +187,22 @@ def scan_histograms(
     totals: Array,
 ) -> None:
     """Try the lower edge of every bin. Each feature's last bin holds its missing values."""
+    scans = np.empty(1, SCAN)
     for node in range(len(histograms)):
-        histogram, best = histograms[node], splits[node]
+        histogram, best, scan = histograms[node], splits[node], scans[0]
         for column in range(allowed.shape[1]):
             if not allowed[node, column]:
                 continue
-            feature, missing = first_feature + column, starts[column + 1] - 1
-            total = total_g, total_h = _sum_bins(histogram, starts[column], missing + 1)
-            totals[node, 0], totals[node, 1] = total
-            missing_g, missing_h = histogram[missing, 0], histogram[missing, 1]
-            bar = _bar(best, total_g, total_h, scoring)
+            missing = starts[column + 1] - 1
+            scan.total_g, scan.total_h = _sum_bins(histogram, starts[column], missing + 1)
+            scan.missing_g, scan.missing_h = histogram[missing, 0], histogram[missing, 1]
+            totals[node, 0], totals[node, 1] = scan.total_g, scan.total_h
+            _aim(scan, best, scoring)
             g = h = 0
             for at in range(_u(starts[column]), _u(missing)):
-                if h and _may_reach(bar, g, h, total_g, total_h, scoring):
-                    _offer(best, feature, edges[at], False, (g, h), total, scoring)
-                    bar = _bar(best, total_g, total_h, scoring)
-                left = g + missing_g, h + missing_h
-                if missing_h and _may_reach(bar, left[0], left[1], total_g, total_h, scoring):
-                    _offer(best, feature, edges[at], True, left, total, scoring)
-                    bar = _bar(best, total_g, total_h, scoring)
+                if _boundary_may_win(scan, g, h):
+                    scan.seen_g, scan.seen_h = g, h
+                    _offer_sides(scan, best, first_feature + column, edges[at], True, scoring)
                 g += histogram[at, 0]
                 h += histogram[at, 1]
 
@@ -273,39 +299,61 @@ def scan_categories(
                 best.categories[node, at] = orders[end, at]
 
 
+@intrinsic
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        for_reading, every_level, as_data = word(0), word(3), word(1)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, for_reading, every_level, as_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.uint64), generate
+
+
 @kernel
-def _gather(
-    values: Array, rows: Array, table: Array, slots: int, out_values: Array, out_rows: Array
-) -> int:
-    """Fetch the rows that are in open nodes. No load here waits for another, so the cache
-    misses overlap, which they could not between the scan's dependent steps."""
-    count = _u(0)
-    for at in range(_u(len(rows))):
-        row = table[rows[at]]
-        out_values[count], out_rows[count] = values[at], row
-        count += _u(row.slot < slots)
+def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
+    """Copy a batch of rows out of the table, which a sorted column visits at random.
+
+    No load here waits for another, so the cache misses overlap.
+    """
+    count = min(_BATCH_ROWS, len(rows) - start)
+    for at in range(_u(count)):
+        batch[at] = table[rows[_u(start) + at]]
     return int(count)
 
 
 @kernel
-def add_rows(
-    values: Array, rows: Array, table: Array, first_slot: int, scoring: Scoring, sums: Array
-) -> None:
+def _fetch_ahead(table: Array, rows: Array, position: np.uint64) -> None:
+    """Ask for a row of the next batch while this one is being worked on."""
+    prefetch: Any = _prefetch
+    prefetch(table, rows[_u(min(int(np.int64(position)) + _BATCH_ROWS, len(rows) - 1))])
+
+
+@kernel
+def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Array) -> None:
     """Add each row's gradient, hessian and 1 at `sums[slot - first_slot, value]`.
 
     A single column of `sums` takes every value.
     """
-    gradient_scale, hessian_scale = 1 / scoring.gradient_unit, 1 / scoring.hessian_unit
     by_value, counts = sums.shape[1] > 1, sums.shape[2] > 2
-    for at in range(_u(len(rows))):
-        row = table[rows[at]]
-        slot = _u(row.slot) - _u(first_slot)
-        if slot < _u(len(sums)):
-            column = np.uint32(values[at]) if by_value else np.uint32(0)
-            sums[slot, column, 0] += np.int64(row.g * gradient_scale)
-            sums[slot, column, 1] += np.int64(row.h * hessian_scale)
-            if counts:
-                sums[slot, column, 2] += 1
+    batch = np.empty(_BATCH_ROWS, ROW)
+    for start in range(0, len(rows), _BATCH_ROWS):
+        for at in range(_u(_gather(table, rows, start, batch))):
+            _fetch_ahead(table, rows, _u(start) + at)
+            row = batch[at]
+            slot = _u(row.slot) - _u(first_slot)
+            if slot < _u(len(sums)):
+                column = np.uint32(values[_u(start) + at]) if by_value else np.uint32(0)
+                sums[slot, column, 0] += np.int64(row.g)
+                sums[slot, column, 1] += np.int64(row.h)
+                if counts:
+                    sums[slot, column, 2] += 1
 
 
 @kernel
@@ -317,17 +365,8 @@ def begin_column(
         scan.seen_g = scan.seen_h = 0
         scan.total_g, scan.total_h = totals[slot, 0], totals[slot, 1]
         scan.missing_g, scan.missing_h = missing[slot, 0], missing[slot, 1]
-        scan.bar = _bar(splits[slot], scan.total_g, scan.total_h, scoring)
         scan.last_value = -np.inf
-
-
-@kernel
-def _boundary_may_win(scan: Record, scoring: Scoring) -> bool:
-    g, h, total_g, total_h = scan.seen_g, scan.seen_h, scan.total_g, scan.total_h
-    return _may_reach(scan.bar, g, h, total_g, total_h, scoring) or (
-        scan.missing_h != 0
-        and _may_reach(scan.bar, g + scan.missing_g, h + scan.missing_h, total_g, total_h, scoring)
-    )
+        _aim(scan, splits[slot], scoring)
 
 
 @kernel
@@ -340,12 +379,7 @@ def _offer_boundary(
     threshold = np.float32((scan.last_value + value) / 2)
     if threshold <= scan.last_value:
         threshold = np.float32(value)
-    total = scan.total_g, scan.total_h
-    if has_missing:
-        _offer(best, feature, threshold, False, (scan.seen_g, scan.seen_h), total, scoring)
-    left = scan.seen_g + scan.missing_g, scan.seen_h + scan.missing_h
-    _offer(best, feature, threshold, True, left, total, scoring)
-    scan.bar = _bar(best, scan.total_g, scan.total_h, scoring)
+    _offer_sides(scan, best, feature, threshold, has_missing, scoring)
 
 
 @kernel
@@ -360,22 +394,19 @@ def scan_sorted(
     splits: Array,
 ) -> None:
     """Carry the scan of every open node on through the next stretch of a sorted column."""
-    gradient_scale, hessian_scale = 1 / scoring.gradient_unit, 1 / scoring.hessian_unit
-    near_values, near_rows = np.empty(_GATHER_ROWS, np.float32), np.empty(_GATHER_ROWS, ROW)
-    for start in range(0, len(rows), _GATHER_ROWS):
-        end = start + _GATHER_ROWS
-        count = _gather(
-            values[start:end], rows[start:end], table, len(scans), near_values, near_rows
-        )
-        for at in range(_u(count)):
-            value, row = np.float64(near_values[at]), near_rows[at]
-            scan = scans[row.slot]
-            # The rare condition first: whether values repeat is unpredictable.
-            if _boundary_may_win(scan, scoring) and value != scan.last_value:
-                _offer_boundary(scan, splits[row.slot], feature, value, has_missing, scoring)
-            scan.seen_g += np.int64(row.g * gradient_scale)
-            scan.seen_h += np.int64(row.h * hessian_scale)
-            scan.last_value = value
+    batch = np.empty(_BATCH_ROWS, ROW)
+    for start in range(0, len(rows), _BATCH_ROWS):
+        for at in range(_u(_gather(table, rows, start, batch))):
+            _fetch_ahead(table, rows, _u(start) + at)
+            row = batch[at]
+            if row.slot < len(scans):
+                scan, value = scans[row.slot], np.float64(values[_u(start) + at])
+                g, h = scan.seen_g, scan.seen_h
+                # The rare condition first: whether values repeat is unpredictable.
+                if _boundary_may_win(scan, g, h) and value != scan.last_value:
+                    _offer_boundary(scan, splits[row.slot], feature, value, has_missing, scoring)
+                scan.seen_g, scan.seen_h = g + np.int64(row.g), h + np.int64(row.h)
+                scan.last_value = value
 
 
 @kernel

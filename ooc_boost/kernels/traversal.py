@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-
-from .jit import kernel
+from ooc_storage.jit import kernel
 
 BATCH_ROWS = 128
 _u = np.uint64

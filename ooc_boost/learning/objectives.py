@@ -227,5 +227,5 @@ def _out_of_range(objective: str, wanted: str, label: LabelSummary) -> InputErro
     fractions = "" if label.whole else ", with fractions"
     return InputError(
         f"{objective} needs labels {wanted}, but the label {label.name!r} runs from "
-        f"{label.minimum:g} to {label.maximum:g}{fractions}. Recode it, or choose another objective."
+        f"{label.minimum:g} to {label.maximum:g}{fractions}. Recode it or change the objective."
     )

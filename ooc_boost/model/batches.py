@@ -12,6 +12,7 @@ from ooc_storage.building.layout import match_features
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
+from ooc_storage.jit import compile_reserve
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows, Source
@@ -24,7 +25,6 @@ from ooc_storage.workers import Workers
 from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
 from ..data.features import Feature, announce_unknown
 from ..data.vocabulary import count_unknown
-from ..kernels.jit import compile_reserve
 from ..store import Store
 
 Result = TypeVar("Result")

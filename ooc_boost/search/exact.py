@@ -17,7 +17,7 @@ from ..model.predictor import Predictor
 from ..params import Params
 from .base import best_of, in_real_units, no_splits, part_of, scoring_for, search_categories
 from .forest import Forest, Level
-from .gradients import Gradients
+from .gradients import Gradients, scales
 from .histogram import BIN_BYTES
 
 _CLOSED = np.uint32(0xFFFFFFFF)
@@ -66,15 +66,21 @@ class ExactSearch:
         def refresh(block: int) -> None:
             margins = gradients.margins(block)
             trees.add_to(margins, self._dense.windows(block, trees.features))
-            pairs = gradients.refresh(block, margins, number, may_round=False).view(np.float32)
+            gradients.refresh(block, margins, number, may_round=False)
+
+        def fill_tables(block: int) -> None:
+            pairs = gradients.pairs.load(block).view(np.float32)
             rows = self._tables[:, self._rows_of(block)]
-            rows["g"], rows["h"] = pairs[:, 0::2], pairs[:, 1::2]
+            for part, field in enumerate("gh"):
+                rows[field] = pairs[:, part::2] * np.float64(scales(exponents)[part])
 
         gradients.schedule()
         self._dense.schedule(trees.features)
         self._data.workers.map(refresh, self._data.store.blocks)
         self._data.passes += bool(len(trees.features))
-        self._scoring = scoring_for(self._params, gradients.common_exponents())
+        exponents = gradients.common_exponents()
+        self._data.workers.map(fill_tables, self._data.store.blocks)
+        self._scoring = scoring_for(self._params, exponents)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         bounds = forest.tree_bounds(level.nodes)
@@ -108,16 +114,11 @@ class ExactSearch:
                 leaves = trees.leaves(len(rows), self._dense.windows(block, trees.features))
                 for tree, table in enumerate(self._tables):
                     table["slot"][span] = slots[tree].take(leaves[tree])
-                    self._add_rows(rows.view(np.float32), rows, table, totals[spans[tree]])
+                    kernels.add_rows(rows.view(np.float32), rows, table, 0, totals[spans[tree]])
             return totals[:, 0]
 
         self._dense.schedule(trees.features)
         return np.asarray(sum(self._data.workers.share(self._data.store.blocks, place)))
-
-    def _add_rows(
-        self, values: Array, rows: Array, table: Array, sums: Array, first_slot: int = 0
-    ) -> None:
-        kernels.add_rows(values, rows, table, first_slot, self._scoring, sums)
 
     def _search(self, search: _LevelSearch, features: Iterator[int]) -> Best:
         best = no_splits(len(search.level.nodes), self._data, self._params)
@@ -151,7 +152,7 @@ class ExactSearch:
                 if stretch is None:
                     kernels.scan_zeros(zeros[at], *rest)
                 else:
-                    kernels.scan_sorted(*stretch, tree.table, *rest)
+                    kernels.scan_sorted(stretch[0], stretch[1], tree.table, *rest)
         if has_missing and extremes:
             is_constant = bool(extremes[0] == extremes[-1])
             for tree, scan in zip(trees, scans, strict=True):
@@ -183,8 +184,8 @@ class ExactSearch:
         for values, rows in self._merged.chunks(feature):
             end = _count_below(values, np.nan)
             for at, tree in enumerate(trees):
-                self._add_rows(values[:end], rows[:end], tree.table, present[at])
-                self._add_rows(values[end:], rows[end:], tree.table, missing[at])
+                kernels.add_rows(values[:end], rows[:end], tree.table, 0, present[at])
+                kernels.add_rows(values[end:], rows[end:], tree.table, 0, missing[at])
         rest = [tree.totals - (present[at] + missing[at])[:, 0] for at, tree in enumerate(trees)]
         return ([sums[:, 0] for sums in missing], rest) if column.zero_filled else (rest, [])
 
@@ -196,7 +197,7 @@ class ExactSearch:
             sums = [np.zeros((len(tree.totals[nodes]), bins, 2), np.int64) for tree in trees]
             for values, rows in self._merged.chunks(feature):
                 for tree, histograms in zip(trees, sums, strict=True):
-                    self._add_rows(values, rows, tree.table, histograms, first)
+                    kernels.add_rows(values, rows, tree.table, first, histograms)
             for tree, histograms in zip(trees, sums, strict=True):
                 totals = tree.totals[nodes, :2].copy()
                 histograms[:, -1] = totals - histograms.sum(axis=1)

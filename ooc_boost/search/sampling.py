@@ -49,7 +49,7 @@ class ColumnSampler:
     def _thin(self, masks: Array, share: float, purpose: _Purpose, depth: int) -> Array:
         if share == 1:
             return masks
-        available = np.count_nonzero(masks[0])
+        available = int(masks[0].sum())
         # XGBoost's count, including its float32 product.
         kept = max(1, int(np.float32(share) * np.float32(available)))
         thinned = np.zeros_like(masks)

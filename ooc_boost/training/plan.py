@@ -11,6 +11,7 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, StorageError
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import ReadMeter
+from ooc_storage.jit import compile_reserve
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.store import BlockStore
@@ -18,7 +19,6 @@ from ooc_storage.store import BlockStore
 from ..data import merged, sketch
 from ..data.bins import sketch_size
 from ..data.dense import WINDOW_BYTES
-from ..kernels.jit import compile_reserve
 from ..kernels.splits import ROW
 from ..learning.metrics import AUC_SUMMARY_SIZE
 from ..learning.objectives import Objective
@@ -128,7 +128,7 @@ def plan_memory(work: Workload, resources: Resources) -> MemoryPlan:
     if plan.scratch_bytes > (free := shutil.disk_usage(resources.scratch).free):
         raise StorageError(
             f"Training needs {format_size(plan.scratch_bytes)} of scratch space, but "
-            f"{str(resources.scratch)!r} has {format_size(free)} free. Choose another with --scratch."
+            f"{str(resources.scratch)!r} has {format_size(free)} free. Set another with --scratch."
         )
     return plan
 

@@ -66,7 +66,7 @@ class Resources:
         """Refuse unless `needed` bytes fit, and return what is left beside them."""
         spare = self.free_memory() - needed
         if spare < 0:
-            # Rounded up generously, since the process starts at a slightly different size each time.
+            # Rounded well up, since the process starts at a slightly different size each time.
             enough = (self.memory_limit - spare + 24 * MIB) // (16 * MIB) * (16 * MIB)
             raise MemoryLimitError(
                 f"{purpose} needs a memory limit of {format_size(enough)}, "

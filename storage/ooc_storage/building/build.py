@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelSummary, Manifest, StoredFeature
 from ..format.parts import Arrays, PartWriter
 from ..format.text import CodedText, encode_text, pack_text, wrap_numbers
-from ..format.tiles import TILE_FIELDS, encode_tile
+from ..format.tiles import TILE_FIELDS
 from ..progress import Task
 from ..resources import Resources
 from ..sources.base import Rows, Source
@@ -22,6 +22,7 @@ from ..workers import Workers
 from . import jobs
 from .destination import check_destination, new_data_folder
 from .layout import Layout
+from .sorting import encode_tile, load_kernels
 
 
 def build(
@@ -34,6 +35,7 @@ def build(
 ) -> BlockStore:
     """Write a store at `root`. `check_label` may refuse the labels as soon as they are known."""
     check_destination(root, overwrite)
+    load_kernels()
     plan = jobs.plan_build(source, layout, resources)
     with ExitStack() as stack:
         folder = stack.enter_context(new_data_folder(root, overwrite))

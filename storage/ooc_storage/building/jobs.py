@@ -76,20 +76,22 @@ def spilling_stream_lane(source: Source, layout: Layout, scratch: Path) -> Itera
     batches = source.batches([*layout.features, *layout.targets.names], BLOCK_ROWS)
     for block, pieces in groupby(numbered_pieces(batches, BLOCK_ROWS), key=lambda piece: piece[0]):
         spans: list[list[tuple[int, int]]] = [[] for _ in groups]
-        with os_errors(f"use the scratch folder {str(scratch)!r}"):
-            with (scratch / "block").open("w+b") as file:
-                for _, batch in pieces:
-                    for names, group_spans in zip(groups, spans, strict=True):
-                        part, start = batch.select(names), file.tell()
-                        with pa.ipc.new_stream(file, part.schema) as writer:
-                            writer.write_batch(part)
-                        group_spans.append((start, file.tell() - start))
-                for group, group_spans in enumerate(spans):
-                    parts = []
-                    for start, size in group_spans:
-                        file.seek(start)
-                        parts.append(pa.ipc.open_stream(file.read(size)).read_next_batch())
-                    yield Job(block, Rows(parts), group, with_targets=group == 0)
+        with (
+            os_errors(f"use the scratch folder {str(scratch)!r}"),
+            (scratch / "block").open("w+b") as file,
+        ):
+            for _, batch in pieces:
+                for names, group_spans in zip(groups, spans, strict=True):
+                    part, start = batch.select(names), file.tell()
+                    with pa.ipc.new_stream(file, part.schema) as writer:
+                        writer.write_batch(part)
+                    group_spans.append((start, file.tell() - start))
+            for group, group_spans in enumerate(spans):
+                parts = []
+                for start, size in group_spans:
+                    file.seek(start)
+                    parts.append(pa.ipc.open_stream(file.read(size)).read_next_batch())
+                yield Job(block, Rows(parts), group, with_targets=group == 0)
 
 
 def _runs(source: Source, count: int) -> list[range]:

@@ -87,7 +87,8 @@ class Manifest:
             StoredFeature(**feature | {"kind": FeatureKind(feature["kind"])})
             for feature in content["features"]
         ]
-        return cls(**content | {"label": LabelSummary(**label), "features": features})
+        content.update(label=LabelSummary(**label), features=features)
+        return cls(**content)
 
 
 def data_folders(root: Path) -> list[Path]:

@@ -69,7 +69,8 @@ def _hidden(name: str) -> bool:
 
 
 def _data_files(candidates: Iterator[Path]) -> Iterator[Path]:
-    skipped, partition_keys = [], {}
+    skipped = []
+    partition_keys: dict[str, None] = {}
     for file in candidates:
         if file.suffix.lower() in _SUFFIXES or _starts_like_parquet(file):
             partition_keys |= {p.partition("=")[0]: None for p in file.parent.parts if "=" in p}

@@ -20,7 +20,7 @@ from .listing import list_files
 
 log = logging.getLogger("ooc_boost")
 
-_READ_BUFFER = 1 << 16
+_READ_BUFFER = 1 << 18
 # An open column holds a page as stored, the page decoded, and its dictionary.
 _OPEN_COLUMN_BYTES = 3 * MIB
 
@@ -42,7 +42,8 @@ class ParquetSource(Source):
         self.rows = 0
         self._files: list[_File] = []
         self._first_typed_in: dict[str, Path] = {}
-        schema, columns = None, {}
+        schema = None
+        columns: dict[str, Column] = {}
         for path in self.files:
             with _opened(path) as file:
                 footer = file.metadata

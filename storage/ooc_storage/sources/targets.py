@@ -87,8 +87,8 @@ class TargetTally:
             self._maximum = max(self._maximum, float(labels.max(initial=-np.inf)))
             self._whole = self._whole and bool((labels == np.trunc(labels)).all())
             if weights is not None:
-                self._bad_weights += np.count_nonzero(~(np.isfinite(weights) & (weights >= 0)))
-                self._positive_weights += np.count_nonzero(weights > 0)
+                self._bad_weights += int((~(np.isfinite(weights) & (weights >= 0))).sum())
+                self._positive_weights += int((weights > 0).sum())
             if targets.classes is not None:
                 self._classes.update(targets.classes[: MAX_CLASSES + 1].to_pylist())
             if len(self._classes) > MAX_CLASSES:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from ooc_storage.sizes import MIB
+from .sizes import MIB
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

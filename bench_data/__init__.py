@@ -1,0 +1,1 @@
+"""Seeded tables, the demo, and the benchmark that runs ooc-boost beside its peers."""

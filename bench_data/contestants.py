@@ -1,0 +1,137 @@
+"""One contestant's run, in a process of its own: `python -m bench_data.contestants SPEC`.
+
+Each reads the same Parquet file and notes the time at the end of every round.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ooc_storage.arrays import Array
+from ooc_storage.resources import peak_memory
+
+Scores = Callable[[str], Array]
+Tick = Callable[[], None]
+
+_LEARNING_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class Spec:
+    library: str
+    train: str
+    held_out: str
+    scratch: str
+    rounds: int
+    depth: int
+    threads: int
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def xgboost_params(self) -> dict[str, Any]:
+        return {
+            "objective": "binary:logistic",
+            "tree_method": self.options.get("method", "hist"),
+            "max_depth": self.depth,
+            "learning_rate": _LEARNING_RATE,
+            "nthread": self.threads,
+        }
+
+
+def ooc_boost(spec: Spec, tick: Tick) -> Scores:
+    import ooc_boost as ob
+
+    class Clock(ob.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            tick()
+            return False
+
+    limits: dict[str, Any] = {"threads": spec.threads, "scratch": spec.scratch}
+    store = ob.build_store(spec.train, f"{spec.scratch}/store", label="label", **limits)
+    model = ob.train(spec.xgboost_params(), store, spec.rounds, callbacks=[Clock()], **limits)
+    return model.predict
+
+
+def _read(path: str) -> tuple[Any, Array]:
+    """Features as the peers take them quickest: a matrix, or a data frame if there is text."""
+    table = pq.read_table(path)
+    labels, table = table["label"].to_numpy(), table.drop_columns("label")
+    if not any(pa.types.is_string(kind) for kind in table.schema.types):
+        return _matrix(table), labels
+    frame = table.to_pandas(strings_to_categorical=True)
+    for name, kind in zip(table.column_names, table.schema.types, strict=True):
+        if not pa.types.is_string(kind):
+            column = table[name].cast(pa.int64()) if pa.types.is_timestamp(kind) else table[name]
+            frame[name] = column.cast(pa.float32(), safe=False).to_numpy()
+    return frame, labels
+
+
+def _matrix(table: pa.Table) -> Array:
+    matrix = np.empty((table.num_rows, table.num_columns), np.float32)
+    start = 0
+    for batch in table.to_batches(4096):
+        matrix[start : start + len(batch)] = np.array([column.to_numpy() for column in batch]).T
+        start += len(batch)
+    return matrix
+
+
+def xgboost(spec: Spec, tick: Tick) -> Scores:
+    import xgboost as xgb
+
+    class Clock(xgb.callback.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            tick()
+            return False
+
+    params = spec.xgboost_params()
+    kind = xgb.QuantileDMatrix if params["tree_method"] == "hist" else xgb.DMatrix
+    data = kind(*_read(spec.train), nthread=spec.threads, enable_categorical=True)
+    booster = xgb.train(params, data, spec.rounds, callbacks=[Clock()])
+    return lambda path: np.asarray(booster.inplace_predict(_read(path)[0]))
+
+
+def lightgbm(spec: Spec, tick: Tick) -> Scores:
+    import lightgbm as lgb
+
+    params = {
+        "objective": "binary",
+        "max_depth": spec.depth,
+        "num_leaves": 2**spec.depth,
+        "learning_rate": _LEARNING_RATE,
+        "lambda_l2": 1,
+        "min_sum_hessian_in_leaf": 1,
+        "min_data_in_leaf": 1,
+        "num_threads": spec.threads,
+        "verbosity": -1,
+    }
+    data = lgb.Dataset(*_read(spec.train))
+    booster = lgb.train(params | spec.options, data, spec.rounds, callbacks=[lambda _: tick()])
+    return lambda path: np.asarray(booster.predict(_read(path)[0]))
+
+
+def run(spec: Spec) -> dict[str, float]:
+    """Whatever the first round takes beyond the others' mean counts as preparation."""
+    contestant = {"ooc-boost": ooc_boost, "XGBoost": xgboost, "LightGBM": lightgbm}[spec.library]
+    ends: list[float] = []
+    began = time.perf_counter()
+    scores = contestant(spec, lambda: ends.append(time.perf_counter()))
+    per_tree, peak = (ends[-1] - ends[0]) / (len(ends) - 1), peak_memory()
+
+    from sklearn.metrics import roc_auc_score
+
+    labels = pq.read_table(spec.held_out, columns=["label"])["label"].to_numpy()
+    auc = float(roc_auc_score(labels, scores(spec.held_out)))
+    return {"prepare": ends[0] - began - per_tree, "per_tree": per_tree, "peak": peak, "auc": auc}
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.argv[1])
+    with tempfile.TemporaryDirectory(dir=given["scratch"]) as own_scratch:
+        print(json.dumps(run(Spec(**given | {"scratch": own_scratch}))))

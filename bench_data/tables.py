@@ -1,0 +1,128 @@
+"""Seeded tables with a binary `label`, generated a batch at a time.
+
+Tables of one shape share their rule for the label, so another seed gives held-out rows.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ooc_storage.arrays import Array
+
+Columns = dict[str, Any]
+Generator = np.random.Generator
+
+_BATCH_CELLS = 1 << 24
+
+
+def _labelled(columns: Columns, log_odds: Array, random: Generator) -> Columns:
+    return columns | {"label": (log_odds + random.logistic(size=len(log_odds)) > 0).astype(np.int8)}
+
+
+def _effects(count: int) -> Array:
+    return np.random.default_rng(count).normal(size=count)
+
+
+def higgs(random: Generator, rows: int, width: int) -> Columns:
+    """Like the HIGGS table: skewed momenta, flat angles, normal values and three-valued tags."""
+    z = random.standard_normal((width, rows), np.float32)
+    columns: Columns = {}
+    for at, normal in enumerate(z):
+        if at in (8, 12, 16, 20):
+            values = ((normal > 0).astype(np.float32) + (normal > 0.5)) * np.float32(1.1)
+        elif at % 4 == 2 and at < 21:
+            values = np.tanh(np.float32(0.85) * normal) * np.float32(1.74)
+        elif at % 4 == 1 and at < 21:
+            values = normal
+        else:
+            values = np.exp(np.float32(0.5) * normal)
+        columns[f"x{at}"] = values
+    a, b, c, d, e, f = (z[at % width] for at in (0, 3, 5, 22, 25, 27))
+    linear = (_effects(width) / np.sqrt(width)).astype(np.float32) @ z
+    shape = 0.9 * np.exp(-2 * e**2) + 0.5 * a * b - 0.4 * np.abs(c - d) + 0.6 * np.sin(2 * f)
+    return _labelled(columns, 0.7 * linear + 1.3 * shape, random)
+
+
+def onehot(random: Generator, rows: int, width: int) -> Columns:
+    """Twenty categorical variables, spread over `width` columns of explicit zeros and ones."""
+    levels, effects = max(1, width // 20), _effects(width)
+    matrix, log_odds = np.zeros((width, rows), np.float32), np.zeros(rows)
+    for first in range(0, width - levels + 1, levels):
+        chosen = first + (levels * random.random(rows) ** 2).astype(int)
+        matrix[chosen, np.arange(rows)] = 1
+        log_odds += 0.4 * effects[chosen]
+    return _labelled({f"x{at}": column for at, column in enumerate(matrix)}, log_odds, random)
+
+
+def wide(random: Generator, rows: int, width: int) -> Columns:
+    """Normal columns, of which every twentieth matters."""
+    z = random.standard_normal((width, rows), np.float32)
+    useful = z[::20]
+    log_odds = 1.5 * _effects(len(useful)) @ useful / np.sqrt(len(useful)) + z[0] * z[-1]
+    return _labelled({f"x{at}": column for at, column in enumerate(z)}, log_odds, random)
+
+
+def mixed(random: Generator, rows: int, width: int) -> Columns:
+    """Floats, counts, booleans, timestamps and text in turn, each with a tenth of nulls."""
+    columns: Columns = {}
+    log_odds = np.zeros(rows)
+    for at in range(width):
+        z, is_null = random.standard_normal(rows), random.random(rows) < 0.1
+        effect = z
+        values: Any = [
+            z.astype(np.float32),
+            np.floor(np.exp(z)).astype(np.int64),
+            z > 0.5,
+            (1.7e9 + 1e7 * z).astype("datetime64[s]"),
+            None,
+        ][at % 5]
+        if values is None:
+            count = (3, 40, 2000)[at // 5 % 3]
+            codes = (count * random.random(rows) ** 3).astype(np.int32)
+            names = pa.array([f"kind {code}" for code in range(count)])
+            columns[f"x{at}"] = names.take(pa.array(codes, mask=is_null))
+            effect = _effects(count)[codes]
+        else:
+            columns[f"x{at}"] = pa.array(values, mask=is_null)
+        log_odds += _effects(width)[at] * np.where(is_null, 0.5, effect)
+    return _labelled(columns, 1.5 * log_odds / np.sqrt(width), random)
+
+
+SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
+    "higgs": (higgs, 28),
+    "onehot": (onehot, 1000),
+    "wide": (wide, 1000),
+    "mixed": (mixed, 20),
+}
+
+
+def batches(shape: str, rows: int, width: int = 0, seed: int = 0) -> Iterator[pa.RecordBatch]:
+    generate, usual_width = SHAPES[shape]
+    size = min(1 << 19, max(1, _BATCH_CELLS // (width or usual_width)))
+    for number, start in enumerate(range(0, rows, size)):
+        random = np.random.default_rng([seed, number])
+        yield pa.record_batch(generate(random, min(size, rows - start), width or usual_width))
+
+
+def write_table(path: Path, shape: str, rows: int, width: int = 0, seed: int = 0) -> Path:
+    """With pyarrow's default encodings, and one row group for each batch."""
+    schema = next(batches(shape, 1, width)).schema
+    with pq.ParquetWriter(path, schema) as writer:
+        for batch in batches(shape, rows, width, seed):
+            writer.write_batch(batch)
+    return path
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("rows", type=int)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--width", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0)
+    write_table(**vars(parser.parse_args()))
