@@ -1,0 +1,26 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from bench_data.tables import SHAPES, batches
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_tables_follow_their_seed(shape):
+    first, again, other = (pa.Table.from_batches(batches(shape, 500, 40, s)) for s in (1, 1, 2))
+    assert first.shape == (500, 41)
+    assert first.equals(again)
+    assert not first.equals(other)
+    assert 0.05 < first["label"].to_numpy().mean() < 0.95
+
+
+def test_the_demo_runs_under_its_limit():
+    command = [sys.executable, "-m", "bench_data.demo", "--rows=400000", "--rounds=10"]
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split("Held-out AUC ")[1].split(",")[0]) > 0.65

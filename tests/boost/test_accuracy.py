@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+import xgboost as xgb
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+import ooc_boost as ob
+from tests.support import METHODS, as_xgboost_table
+
+REAL = {
+    "flights": ("arr_delay", "reg:squarederror", 20),
+    "adult": ("income", "binary:logistic", 30),
+    "higgs": ("signal", "binary:logistic", 20),
+    "letter": ("letter", "multi:softprob", 10),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
+    name, shared_data, cli, tmp_path
+):
+    label, objective, rounds = REAL[name]
+    table = pq.read_table(shared_data / "real" / f"{name}.parquet")
+    table = table.filter(pc.is_valid(table[label]))
+    features, labels = as_xgboost_table(table.drop_columns(label)), table[label].to_numpy()
+    params, loss = {"objective": objective}, root_mean_squared_error
+    if objective != "reg:squarederror":
+        classes, labels = np.unique(labels, return_inverse=True)
+        params, loss = params | {"num_class": len(classes) * (len(classes) > 2)}, log_loss
+    train, test, model, scores = (tmp_path / file for file in ("a.pq", "b.pq", "m.json", "s.pq"))
+    losses = {method: [] for method in ["xgboost", *METHODS]}
+    for split in range(10):
+        held_out = np.random.default_rng(split).random(len(labels)) < 0.2
+        data = xgb.DMatrix(features.filter(~held_out), labels[~held_out], enable_categorical=True)
+        theirs = xgb.train(params, data, rounds).inplace_predict(features.filter(held_out))
+        losses["xgboost"].append(loss(labels[held_out], theirs))
+        pq.write_table(table.filter(~held_out), train)
+        pq.write_table(table.filter(held_out), test)
+        for method in METHODS:
+            options = ["--label", label, "--rounds", rounds, "--tree-method", method]
+            assert cli("train", train, "-o", model, *options).status == 0
+            assert cli("predict", model, test, "-o", scores).status == 0
+            ours = pq.read_table(scores).to_pandas().filter(regex="prediction|probability")
+            losses[method].append(loss(labels[held_out], ours.to_numpy().squeeze()))
+    ratios = {method: np.mean(losses[method]) / np.mean(losses["xgboost"]) for method in METHODS}
+    print(json.dumps({name: ratios}))
+    assert max(ratios.values()) <= 1.02
+
+
+def hard_case(name, random, rows=150_000):
+    """Labels and weights that strain fixed-point sums, on features that both libraries bin alike."""
+    matrix = random.integers(0, 40, (rows, 8)).astype(np.float32)
+    signal = (
+        np.sin(matrix[:, 0] / 6) + (matrix[:, 1] > 25) * (matrix[:, 2] / 20 - 1) + matrix[:, 3] / 40
+    )
+    noise, weights = random.normal(size=rows), None
+    if name == "log-normal":
+        labels = np.exp(3 * (signal + noise) / np.std(signal + noise))
+    elif name == "near 1e9":
+        labels = 1e9 + 1000 * (signal + 0.3 * noise)
+    elif name == "one in 10,000":
+        labels = signal + 0.5 * noise > np.quantile(signal + 0.5 * noise, 1 - 1e-4)
+    else:
+        labels, weights = signal + noise > 0.5, 10 ** random.uniform(-3, 3, rows)
+    return matrix, labels.astype(np.float32), weights
+
+
+@pytest.mark.parametrize(
+    "name", ["log-normal", "near 1e9", "one in 10,000", "weights spanning 1e6"]
+)
+def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of):
+    losses = {method: [] for method in ["xgboost", *METHODS]}
+    for seed in range(5):
+        matrix, labels, weights = hard_case(name, np.random.default_rng(seed))
+        is_binary = labels.max() == 1
+        params = {"objective": "binary:logistic" if is_binary else "reg:squarederror"}
+        store = store_of(matrix, label=labels, weight=weights)
+        theirs = xgb.train(params, xgb.DMatrix(matrix, labels, weight=weights), 30)
+        predictions = {
+            m: ob.train(params | {"tree_method": m}, store, 30).predict(matrix) for m in METHODS
+        }
+        loss = log_loss if is_binary else root_mean_squared_error
+        for method, scores in (predictions | {"xgboost": theirs.inplace_predict(matrix)}).items():
+            losses[method].append(loss(labels, scores.astype(float), sample_weight=weights))
+    ratios = {
+        method: np.median(losses[method]) / np.median(losses["xgboost"]) for method in METHODS
+    }
+    print(json.dumps({name: ratios}))
+    assert max(ratios.values()) <= 1.01
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_huge_label_does_not_swamp_its_block(method, store_of):
+    values = np.arange(70_000) % 7
+    labels = values * 1e-2
+    values[5], labels[5] = 99, 1e9
+    params = {"tree_method": method, "eta": 1, "lambda": 0, "base_score": 0}
+    model = ob.train(params, store_of({"x": values, "y": labels}), 1)
+    np.testing.assert_allclose(model.predict(pa.table({"x": values})), labels, rtol=1e-5, atol=1e-7)

@@ -1,0 +1,121 @@
+"""The model file depends on the rows, the parameters and the seed, and on nothing else."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ooc_boost as ob
+from bench_data.tables import batches
+from ooc_boost.training import setup
+from ooc_storage import store as storage
+from tests.support import METHODS
+
+SAMPLING = {
+    "subsample": 0.7,
+    "colsample_bytree": 0.8,
+    "colsample_bylevel": 0.8,
+    "colsample_bynode": 0.8,
+}
+
+
+def mixed_table(rows, width, classes=2):
+    table = pa.Table.from_batches(batches("mixed", rows, width))
+    random = np.random.default_rng(0)
+    labels = table["label"].to_numpy() * random.integers(1, classes, rows)
+    return (
+        table.drop_columns("label")
+        .append_column("y", [labels])
+        .append_column("w", [random.random(rows)])
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_threads_and_files_do_not_matter(method, store_of, parquet_of, saved):
+    table = mixed_table(200_000, 15)
+    pieces = [table.slice(0, 9), table.slice(9, 70_000), table.slice(70_009)]
+    sources = [parquet_of(table), [parquet_of(p, row_group_size=11_111) for p in pieces], table]
+    files = set()
+    for threads, source in enumerate(sources, 1):
+        store = store_of(source, weight="w", threads=threads)
+        model = ob.train(SAMPLING | {"tree_method": method}, store, 4, threads=threads)
+        files.add(saved(model).read_bytes())
+    assert len(files) == 1
+    other_seed = ob.train(SAMPLING | {"tree_method": method, "seed": 1}, store, 4)
+    assert saved(other_seed).read_bytes() not in files
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("rows", "width", "classes"), [(140_000, 15, 3), (70_000, 70, 2), (3000, 300, 3)]
+)
+def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, monkeypatch):
+    store = store_of(mixed_table(rows, width, classes), weight="w")
+    params = {"tree_method": method, "max_depth": 5, "colsample_bytree": 0.5}
+    params |= {"num_class": classes} if classes > 2 else {}
+    plan_memory, outcomes = setup.plan_memory, []
+    for share, histogram_bytes, threads in [(0, 0, 2), (0.5, 20 << 20, 3), (1, 1 << 30, 1)]:
+
+        def squeezed(*arguments, share=share, histogram_bytes=histogram_bytes):
+            plan = plan_memory(*arguments)
+            resident = {name: int(size * share) for name, size in plan.resident.items()}
+            return dataclasses.replace(
+                plan, resident=resident, histogram_bytes=histogram_bytes, merge_bytes=0
+            )
+
+        monkeypatch.setattr(setup, "plan_memory", squeezed)
+        history = {}
+        model = ob.train(
+            params, store, 2, evals=[(store, "all")], evals_result=history, threads=threads
+        )
+        outcomes.append((saved(model).read_bytes(), history))
+    assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+def test_a_change_of_the_common_scale_between_rounds_does_not_matter(store_of, monkeypatch, saved):
+    values = np.arange(70_000) % 5
+    store = store_of({"x": values, "y": values * 1e6})
+    params = {"eta": 0.9, "lambda": 0}  # The gradients shrink tenfold each round.
+    model = ob.train(params, store, 5)
+    np.testing.assert_allclose(
+        model.predict(store), 2e6 + (values - 2) * 1e6 * (1 - 0.1**5), atol=0.5
+    )
+    diverging = ob.train({"eta": 11, "lambda": 0}, store, 5).predict(store)
+    np.testing.assert_allclose(diverging, 2e6 + (values - 2) * 1e6 * (1 + 1e5), rtol=1e-4, atol=1e5)
+
+
+@pytest.mark.parametrize("method", ["hist", "exact"])
+def test_caches_are_reused_shared_and_optional(method, store_of, saved, monkeypatch, tmp_path):
+    table, params = mixed_table(20_000, 15), {"tree_method": method}
+    store = store_of(table)
+    with ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(lambda _: ob.train(params, store, 2), range(3)))
+    cached = {path: path.stat().st_mtime_ns for path in store.path.glob("data-*/cache/*/*/*/c.0")}
+    models.append(ob.train(params, store, 2))
+    assert cached
+    assert all(path.stat().st_mtime_ns == time for path, time in cached.items())
+
+    read_only, create_group = store_of(table), storage.create_group
+
+    def refuse(folder, *arguments):
+        if folder.is_relative_to(read_only.path):
+            raise PermissionError
+        create_group(folder, *arguments)
+
+    monkeypatch.setattr(storage, "create_group", refuse)
+    (tmp_path / "scratch").mkdir()
+    models.append(ob.train(params, read_only, 2, scratch=tmp_path / "scratch"))
+    assert len({saved(model).read_bytes() for model in models}) == 1
+    assert not [*read_only.path.glob("data-*/cache"), *(tmp_path / "scratch").iterdir()]
+
+
+def test_integers_and_booleans_give_the_model_of_their_floats(store_of, parquet_of, saved):
+    typed = {"a": [0, None, 7] * 9, "b": [True, None, False] * 9, "y": [1.5, 7, 3] * 9}
+    floats = typed | {"a": [0, np.nan, 7] * 9, "b": [1, np.nan, 0] * 9}
+    first, second = (
+        ob.train({}, store_of(pq.read_table(parquet_of(t))), 2) for t in (typed, floats)
+    )
+    assert saved(first).read_bytes() == saved(second).read_bytes()

@@ -1,0 +1,244 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn import metrics
+
+import ooc_boost as ob
+from ooc_boost.data import vocabulary
+from ooc_boost.learning.metrics import AUC_SUMMARY_SIZE, metric_named
+from ooc_boost.learning.objectives import Logistic, SoftProb, SquaredError
+from ooc_storage.store import Targets
+from tests.support import METHODS, awkward_matrix, labels_for, nested, trees_in
+
+
+@pytest.mark.parametrize("objective", [SquaredError(), Logistic(), SoftProb(4)])
+def test_derivatives_match_numerical_ones(objective):
+    random = np.random.default_rng(0)
+    margins = np.float32(random.normal(0, 3, (objective.outputs, 200)))
+    labels = np.float32(random.integers(0, max(2, objective.outputs), 200))
+    loss = {
+        SquaredError: lambda m: (m[0] - labels) ** 2 / 2,
+        Logistic: lambda m: np.logaddexp(0, m[0]) - labels * m[0],
+        SoftProb: lambda m: np.logaddexp.reduce(m) - m[labels.astype(int), np.arange(200)],
+    }[type(objective)]
+    gradients, hessians = np.empty((2, *margins.shape), np.float32)
+    objective.derivatives(margins, labels, gradients, hessians)
+    for output, step in enumerate(np.eye(objective.outputs)[:, :, None] * 1e-3):
+        above, here, below = (loss(margins + sign * step) for sign in (1, 0, -1))
+        np.testing.assert_allclose(gradients[output], (above - below) / 2e-3, atol=1e-5)
+        # XGBoost doubles the softmax hessian.
+        curvature = (above - 2 * here + below) / 1e-6 * (1 + objective.is_multiclass)
+        np.testing.assert_allclose(hessians[output], curvature, atol=1e-5)
+
+
+ORACLES = {
+    "reg:squarederror": {
+        "rmse": metrics.root_mean_squared_error,
+        "mae": metrics.mean_absolute_error,
+    },
+    "binary:logistic": {
+        "logloss": metrics.log_loss,
+        "auc": metrics.roc_auc_score,
+        "error": lambda y, p, **w: 1 - metrics.accuracy_score(y, p > 0.5, **w),
+        "error@0.7": lambda y, p, **w: 1 - metrics.accuracy_score(y, p > 0.7, **w),
+    },
+    "multi:softprob": {
+        "mlogloss": metrics.log_loss,
+        "merror": lambda y, p, **w: 1 - metrics.accuracy_score(y, p.argmax(axis=1), **w),
+    },
+}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("objective", ORACLES)
+def test_metrics_match_scikit_learn(objective, weighted, store_of):
+    random = np.random.default_rng(1)
+    matrix, signal = awkward_matrix(random, 145_000)
+    labels = np.float32(labels_for(objective, signal))
+    weights = np.float32(random.random(140_000)) if weighted else None
+    train = store_of(matrix[:5000], label=labels[:5000])
+    matrix, labels, names, history = matrix[5000:], labels[5000:], list(ORACLES[objective]), {}
+    valid = store_of(matrix, label=labels, weight=weights)
+    params = {"objective": objective, "eval_metric": names}
+    model = ob.train(params, train, 3, evals=[(valid, "v")], evals_result=history)
+    for rounds in (1, 3):
+        scores = model.predict(matrix, iteration_range=(0, rounds))
+        expected = {n: ORACLES[objective][n](labels, scores, sample_weight=weights) for n in names}
+        assert {n: history["v"][n][rounds - 1] for n in names} == pytest.approx(expected, rel=1e-5)
+    assert model.evaluate(valid, names) == pytest.approx(expected, rel=1e-5)
+    assert model.evaluate(matrix, names, label=labels, weight=weights) == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_auc_of_many_distinct_scores_is_within_its_stated_error(is_sorted):
+    random = np.random.default_rng(2)
+    scores = np.float32(random.random(1 << 20))
+    scores = np.sort(scores) if is_sorted else scores
+    labels, tally = np.float32(random.random(1 << 20) < scores), metric_named("auc").start()
+    for block, (some, their) in enumerate(
+        zip(scores.reshape(16, -1), labels.reshape(16, -1), strict=True)
+    ):
+        tally.add(block, some[None], Targets(their, None))
+    assert tally.result() == pytest.approx(
+        metrics.roc_auc_score(labels, scores), abs=4 / AUC_SUMMARY_SIZE
+    )
+
+
+@pytest.mark.parametrize(("metric", "best"), [("logloss", np.argmin), ("auc", np.argmax)])
+def test_early_stopping_keeps_the_best_round(metric, best, store_of, saved):
+    matrix, signal = awkward_matrix(np.random.default_rng(3), 1200)
+    train, valid = (store_of(matrix[at::2], label=signal[at::2] > 1) for at in (0, 1))
+    params, history = {"eval_metric": ["error", metric], "eta": 0.6}, {}
+    evals = [(train, "train"), (valid, "valid")]
+    model = ob.train(params, train, 500, evals=evals, early_stopping_rounds=4, evals_result=history)
+    scores = history["valid"][metric]
+    assert model.best_iteration == best(scores) == len(scores) - 5
+    assert model.best_score == scores[model.best_iteration]
+    assert (
+        saved(model).read_bytes() == saved(ob.train(params, train, best(scores) + 1)).read_bytes()
+    )
+
+
+def test_callbacks_see_every_round_even_the_one_that_stops(store_of):
+    events = []
+
+    class Recorder(ob.TrainingCallback):
+        def before_training(self, model):
+            events.append("start")
+
+        def after_iteration(self, model, epoch, evals_log):
+            events.append((epoch, model.num_boosted_rounds(), len(evals_log["t"]["rmse"])))
+
+        def after_training(self, model):
+            events.append("end")
+
+    class Stopper(ob.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            return epoch == 1
+
+    store = store_of({"x": [1, 2, 3], "y": [1, 5, 9]})
+    ob.train({}, store, 9, evals=[(store, "t")], callbacks=[Stopper(), Recorder()])
+    assert events == ["start", (0, 1, 1), (1, 2, 2), "end"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_row_sampling_draws_its_share_anew_for_each_tree(method, store_of, saved):
+    matrix, signal = awkward_matrix(np.random.default_rng(4), 70_000)
+    model = ob.train(
+        {"tree_method": method, "subsample": 0.3, "max_depth": 1}, store_of(matrix, label=signal), 4
+    )
+    covers = [tree["sum_hessian"][0] for tree in trees_in(saved(model))]
+    assert len(set(covers)) == 4
+    assert covers == pytest.approx([21_000] * 4, abs=500)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_column_sampling_limits_trees_levels_and_nodes(method, store_of, saved):
+    matrix = np.random.default_rng(5).normal(size=(3000, 40))
+    store = store_of(matrix, label=matrix @ 2.0 ** -np.arange(40))
+
+    def levels_of(tree):
+        nodes = [nested(tree)]
+        while splits := [node for node in nodes if isinstance(node, tuple)]:
+            yield {split[0] for split in splits}
+            nodes = [child for split in splits for child in split[4:]]
+
+    def features_by_level(**params):
+        model = ob.train(params | {"tree_method": method, "max_depth": 4}, store, 6)
+        return [list(levels_of(tree)) for tree in trees_in(saved(model))]
+
+    by_tree = [set().union(*levels) for levels in features_by_level(colsample_bytree=0.05)]
+    assert max(map(len, by_tree)) == 2 < len(set().union(*by_tree))
+    for levels in features_by_level(colsample_bylevel=0.01):
+        assert max(map(len, levels)) == 1 < len(set().union(*levels))
+    assert all(len(levels[3]) > 3 for levels in features_by_level(colsample_bynode=0.01))
+
+
+def test_only_the_most_frequent_categories_are_used(store_of, caplog):
+    words = ["c"] * 5 + ["b"] * 2 + ["a"] * 2 + ["d"]
+    store = store_of({"t": words, "y": [ord(word) for word in words]})
+    model = ob.train({"max_categories": {"t": 2}, "eta": 1, "lambda": 0}, store, 1)
+    assert model.transform(pa.table({"t": list("abcd")}))["t"].to_pylist() == ["a", None, "c", None]
+    assert model.predict(pa.table({"t": list("abcd")})) == pytest.approx(
+        [97, 98 + 2 / 3, 99, 98 + 2 / 3]
+    )
+    assert "3 of the 10 rows of the training set (30%)" in caplog.text
+
+
+def test_frequent_categories_are_found_among_unique_ones(store_of, monkeypatch, caplog):
+    monkeypatch.setattr(vocabulary, "SUMMARY_SIZE", 1000)
+    words = np.arange(200_000).astype(str)
+    words[150_000::50], words[::100] = "late", "even"
+    model = ob.train({"max_categories": 2}, store_of({"t": words, "y": words == "late"}), 1)
+    assert model.transform(pa.table({"t": ["late", "even", "1"]}))["t"].to_pylist() == [
+        "late",
+        "even",
+        None,
+    ]
+    assert "197,500 of the 200,000 rows" in caplog.text
+
+
+def test_validation_stores_are_matched_by_name_and_value(store_of):
+    train = store_of({"x": [0, 0, 0] * 9, "t": ["a", "b", "c"] * 9, "y": ["A", "B", "C"] * 9})
+    valid, history = store_of({"extra": [1, 2], "t": ["c", "b"], "x": [0, 0], "y": ["C", "B"]}), {}
+    ob.train({"eval_metric": "merror"}, train, 2, evals=[(valid, "v")], evals_result=history)
+    assert history["v"]["merror"] == [0, 0]
+    for table, message in [
+        ({"t": ["a"], "y": ["A"]}, "feature 'x' is not in the store"),
+        ({"x": [0], "t": [1], "y": ["A"]}, "'t' is a category in training, but a number"),
+        ({"x": [0], "t": ["a"], "y": ["Z"]}, "did not see: 'Z'"),
+        ({"x": [0], "t": ["a"], "y": [1]}, "integer here, but text in training"),
+    ]:
+        with pytest.raises(ob.OocBoostError, match=message):
+            ob.train({}, train, 2, evals=[(store_of(table), "v")])
+
+
+@pytest.mark.parametrize(
+    ("labels", "objective", "classes"),
+    [
+        ([0.5, 1, 0], "reg:squarederror", None),
+        ([0, 1, 2], "reg:squarederror", None),
+        ([0, 1, 1], "binary:logistic", [0, 1]),
+        ([True, False, True], "binary:logistic", [False, True]),
+        (["yes", "no", "yes"], "binary:logistic", ["no", "yes"]),
+        (["é", "z", "A"], "multi:softprob", ["A", "z", "é"]),
+    ],
+)
+def test_the_label_decides_the_objective(labels, objective, classes, store_of, caplog):
+    model = ob.train({}, store_of({"x": [1, 2, 3], "y": labels}), 1)
+    assert (model.info()["objective"], model.classes) == (objective, classes)
+    assert objective in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "message"),
+    [
+        ({"max_dept": 3}, {}, "Unknown parameter 'max_dept'. Did you mean 'max_depth'"),
+        ({"monotone_constraints": "(1)"}, {}, "not supported"),
+        ({"booster": "dart"}, {}, "only gbtree"),
+        ({"n_estimators": 5}, {}, "num_boost_round"),
+        ({"eta": 0.1, "learning_rate": 0.2}, {}, "same parameter"),
+        ({"subsample": 0}, {}, "above 0 and at most 1"),
+        ({"lambda": float("nan")}, {}, "finite number"),
+        ({"max_depth": 2.5}, {}, "whole number"),
+        ({"objective": "binary:logistc"}, {}, "Did you mean 'binary:logistic'"),
+        ({"objective": "binary:logistic"}, {}, "labels from 0 to 1.*runs from 0 to 2"),
+        ({"objective": "multi:softprob", "num_class": 2}, {}, "whole, from 0 to 1"),
+        ({"objective": "multi:softprob", "scale_pos_weight": 2}, {}, "no scale_pos_weight"),
+        ({"eval_metric": "mlogloss"}, {}, "does not go with reg:squarederror"),
+        ({"max_categories": {"x": 3}}, {}, "not a categorical feature"),
+        ({}, {"early_stopping_rounds": 3}, "needs a validation set"),
+        (
+            {"tree_method": "exact"},
+            {"memory_limit": "1MiB"},
+            "of row state.*limit is 1 MiB.*approx",
+        ),
+        ({"eta": 1e30}, {}, "overflowed"),
+    ],
+)
+def test_bad_requests_are_explained(params, options, message, store_of):
+    with pytest.raises(ob.OocBoostError, match=message) as raised:
+        ob.train(params, store_of({"x": [1, 2, 3], "y": [0, 1, 2]}), 5, **options)
+    assert isinstance(raised.value, ValueError)

@@ -1,0 +1,161 @@
+import datetime as dt
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bench_data.tables import batches
+from ooc_storage.building import jobs
+from tests.support import read_with_zarr
+
+LARGEST = np.finfo(np.float32).max
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(np.array(found[name]), np.array(values), err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_tables_come_back_whatever_their_files(seed, store_of, parquet_of):
+    random = np.random.default_rng(seed)
+    rows, width = [(1, 3), (700, 70), (65_536, 4), (140_000, 5)][seed]
+    columns = {}
+    for at in range(width):
+        values = random.normal(size=rows) * 10.0 ** random.integers(-40, 37)
+        values[random.random(rows) < random.choice([0, 0.2, 0.9, 1])] = random.choice([0.0, -0.0])
+        values[random.random(rows) < random.choice([0, 0.2, 0.9])] = np.nan
+        columns[f"x{at}"] = values.astype(np.float32)
+    columns["text"] = [[None, "", "a", "é", "b\0c"][code] for code in random.integers(0, 5, rows)]
+    table = pa.table(columns | {"y": np.arange(rows)}, schema=None)
+    table = table.set_column(width, "text", table["text"].cast(pa.string()))
+    cuts = [0, *sorted(random.integers(0, rows, 3)), rows]
+    files = [
+        parquet_of(table.slice(start, end - start), row_group_size=30_000)
+        for start, end in zip(cuts, cuts[1:], strict=False)  # noqa: RUF007
+    ]
+    assert_same(read_with_zarr(store_of(files, threads=3)), columns)
+
+
+def test_each_type_becomes_its_number(store_of, parquet_of):
+    noon = dt.datetime(2001, 9, 9, 1, 46, 40)  # 1e9 seconds after 1970.
+    table = {
+        "int": pa.array([0, None, 7]),
+        "big": pa.array([2**64 - 1, 0, None], pa.uint64()),
+        "bool": [True, None, False],
+        "edge": [-np.inf, 1e300, np.nan],
+        "half": pa.array(np.array([1.5, 0, -2], np.float16)),
+        "decimal": [Decimal("19.99"), None, Decimal("-0.01")],
+        "ms": pa.array([noon, None, noon], pa.timestamp("ms")),
+        "ns": pa.array([noon, None, noon], pa.timestamp("ns", "Asia/Tokyo")),
+        "date": [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)],
+        "wait": [dt.timedelta(minutes=1), None, dt.timedelta(0)],
+        "nothing": pa.nulls(3),
+        "coded": pa.array([5, 5, None]).dictionary_encode(),
+    }
+    nan = np.nan
+    expected = {
+        "int": [0, nan, 7],
+        "big": [2.0**64, 0, nan],
+        "bool": [1, nan, 0],
+        "edge": [-LARGEST, LARGEST, nan],
+        "half": [1.5, 0, -2],
+        "decimal": [19.99, nan, -0.01],
+        "ms": [1e9, nan, 1e9],
+        "ns": [1e9, nan, 1e9],
+        "date": [86400, nan, -86400],
+        "wait": [60, nan, 0],
+        "nothing": [nan] * 3,
+        "coded": [5, 5, nan],
+    }
+    table["y"] = [0, 1, 2]
+    for source in (table, parquet_of(table)):
+        found = read_with_zarr(store_of(source))
+        assert_same(found, {name: np.float32(values) for name, values in expected.items()})
+
+
+def test_files_are_matched_by_name_and_widened(store_of, parquet_of, caplog):
+    first = {"a": pa.array([1], pa.int32()), "b": pa.nulls(1), "pet": ["cat"], "y": [0]}
+    pets = pa.DictionaryArray.from_arrays([0], ["dog", "cat"])
+    second = {"y": [1], "c": [9], "pet": pets, "b": [0.5], "a": [2.5]}
+    empty = pa.table({"a": pa.array([], pa.string())})
+    found = read_with_zarr(store_of([parquet_of(empty), parquet_of(first), parquet_of(second)]))
+    assert_same(found, {"a": [1, 2.5], "b": [np.nan, 0.5], "pet": ["cat", "dog"], "c": [np.nan, 9]})
+    assert "Some files lack 'c'" in caplog.text
+
+
+def test_a_file_with_none_of_a_groups_columns_still_counts_its_rows(store_of, parquet_of):
+    store = store_of([parquet_of({"y": [0, 1]}), parquet_of({"x": [5], "y": [1]})])
+    assert_same(read_with_zarr(store), {"x": [np.nan, np.nan, 5]})
+
+
+def test_numbers_as_categories_match_across_types(store_of, parquet_of):
+    columns = [[1, 2**53 + 1], [1.0, 2.5], [Decimal("1.00"), Decimal("2.50")], [np.nan, -0.0]]
+    store = store_of([parquet_of({"k": k, "y": [0, 1]}) for k in columns], categorical=["k"])
+    assert read_with_zarr(store)["k"] == ["1", str(2**53 + 1), "1", "2.5", "1", "2.5", None, "0"]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda table: table.to_reader(max_chunksize=2),
+        lambda table: table.to_pandas().set_axis([7, 3, 5]),
+        lambda table: table.to_pandas().astype({"t": "category"}),
+        lambda table: pl.from_arrow(table),
+        lambda table: pl.from_arrow(table).cast({"t": pl.Categorical}),
+        lambda table: duckdb.from_arrow(table),
+    ],
+)
+def test_arrow_streams(convert, store_of):
+    table = pa.table({"x": [1.5, None, 0], "t": ["b", "a", None], "y": [0, 1, 0]})
+    assert_same(
+        read_with_zarr(store_of(convert(table))), {"x": [1.5, np.nan, 0], "t": ["b", "a", None]}
+    )
+
+
+def test_matrices_of_any_layout(store_of):
+    matrix = np.arange(12).reshape(4, 3)
+    expected = {f"f{at}": matrix[:, at] for at in range(3)}
+    for variant in (matrix, np.asfortranarray(matrix), matrix.astype(">f8"), matrix.astype("f2")):
+        assert_same(read_with_zarr(store_of(variant, label=pd.Series(list("abab")))), expected)
+    masked = read_with_zarr(store_of(np.ma.masked_equal(matrix, 3), label=[0, 1, 0, 1]))
+    np.testing.assert_array_equal(masked["f0"], [0, np.nan, 6, 9])
+
+
+def test_a_wide_stream_that_spills_gives_the_same_store(store_of, monkeypatch):
+    table = pa.Table.from_batches(batches("mixed", 70_000, 34))
+    expected = read_with_zarr(store_of(table, label="label"))
+    monkeypatch.setattr(jobs, "plan_build", lambda *_: jobs.BuildPlan(2, 1, spills=True))
+    assert_same(read_with_zarr(store_of(table.to_reader(9_000), label="label")), expected)
+
+
+def test_rows_without_a_label_are_dropped_from_every_column(store_of, parquet_of):
+    rows = 140_000
+    labels = np.where((np.arange(rows) < 65_536) | (np.arange(rows) % 3 == 0), np.nan, 1)
+    table = {"x": np.arange(rows), "t": np.arange(rows).astype(str), "y": labels}
+    for source in (table, parquet_of(table)):
+        found = read_with_zarr(store_of(source, drop_missing_labels=True))
+        assert_same(found, {name: table[name][labels == 1] for name in "xt"})
+
+
+def test_folders_and_globs_skip_what_is_not_data(store_of, tmp_path, caplog):
+    folder = tmp_path / "table [1]"
+    for at, name in enumerate(["b.parquet", "a/000000_0", "_temporary/c.parquet", ".d.parquet"]):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"x": [at], "y": [0]}), folder / name)
+    (folder / "_SUCCESS").touch()
+    (folder / "notes.txt").write_text("hello")
+    for source in (folder, str(tmp_path / "table*" / "**")):
+        assert read_with_zarr(store_of(source))["x"] == [1, 0]
+    assert "notes.txt" in caplog.text
+
+
+def test_an_unsupported_column_is_named_and_left_out(store_of, caplog):
+    assert store_of({"x": [1], "tags": [[1, 2]], "y": [0]}).feature_names == ["x"]
+    assert "'tags' is left out" in caplog.text

@@ -1,0 +1,103 @@
+import queue
+import threading
+
+import numpy as np
+import pytest
+
+from ooc_storage.feed import choose_resident
+from ooc_storage.prefetch import Prefetcher
+from ooc_storage.spill import SpillArrays
+from ooc_storage.workers import Workers
+
+
+class Disk:
+    """Tells the test what the reader thread fetches, and when."""
+
+    def __init__(self):
+        self.ahead = queue.Queue()
+
+    def fetch(self, key):
+        if threading.current_thread().name == "ooc-reader":
+            self.ahead.put(key)
+        if key == "bad":
+            raise OSError("unreadable")
+        return key * 2
+
+    def next_fetched(self, count):
+        return [self.ahead.get(timeout=30) for _ in range(count)]
+
+
+def test_the_reader_stays_within_its_bytes_and_runs_on_into_the_next_pass():
+    disk = Disk()
+    with Prefetcher(disk.fetch, lambda key: 10, max_bytes=25) as reader:
+        reader.schedule(range(4))
+        assert disk.next_fetched(2) == [0, 1]
+        for key, then_fetched in zip(range(4), [2, 3, 0, 1], strict=True):
+            assert disk.ahead.empty()
+            assert reader.get(key) == key * 2
+            assert disk.next_fetched(1) == [then_fetched]
+        reader.schedule(range(4))
+        assert reader.get(0) == 0
+        assert disk.next_fetched(1) == [2]  # What it had read ahead was not read again.
+    assert disk.ahead.empty()
+
+
+def test_a_readers_error_reaches_the_consumer_at_its_key():
+    disk = Disk()
+    with Prefetcher(disk.fetch, len, max_bytes=99) as reader:
+        reader.schedule(["a", "bad", "c"])
+        assert disk.next_fetched(3) == ["a", "bad", "c"]
+        assert reader.get("a") == "aa"
+        with pytest.raises(OSError, match="unreadable"):
+            reader.get("bad")
+
+
+def test_leaving_in_the_middle_of_a_pass_stops_the_reader():
+    with Prefetcher(Disk().fetch, lambda key: 1, max_bytes=3) as reader:
+        reader.schedule(range(1000))
+        reader.get(0)
+        assert "ooc-reader" in [thread.name for thread in threading.enumerate()]
+    assert "ooc-reader" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize("max_bytes", [0, 5, 1000])
+def test_any_order_of_requests_from_any_threads_is_served(max_bytes):
+    random = np.random.default_rng(max_bytes)
+    with Prefetcher(Disk().fetch, lambda key: key % 7, max_bytes) as reader, Workers(3) as workers:
+        for _ in range(20):
+            reader.schedule(random.permutation(50)[:30].tolist())
+            keys = random.integers(0, 50, 100).tolist()
+            assert workers.map(reader.get, keys) == [2 * key for key in keys]
+
+
+def test_a_failing_item_stops_the_other_workers():
+    done, failed = [], threading.Event()
+
+    def work(item):
+        if item == 0:
+            failed.set()
+            raise KeyError(item)
+        failed.wait()
+        done.append(np.sort(np.random.default_rng(item).random(20_000)))
+
+    with Workers(3) as workers, pytest.raises(KeyError):
+        workers.map(work, range(5_000))
+    assert len(done) < 4_999
+
+
+def test_pinned_items_fit_their_budget_and_are_spread_out():
+    assert choose_resident(np.full(8, 10), 25).tolist() == [0, 0, 0, 1, 0, 0, 1, 0]
+    assert choose_resident(np.full(8, 10), 80).all()
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 100, 10**6])
+def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
+    shapes = [(2, rows) for rows in (5, 0, 9, 1, 7)]
+    with SpillArrays(shapes, np.int32, resident_bytes, tmp_path) as arrays:
+        for index in range(5):
+            array = arrays.blank(index)
+            array[:] = index
+            arrays.save(index, array)
+        for index, shape in enumerate(shapes):
+            np.testing.assert_array_equal(arrays.load(index), np.full(shape, index))
+    assert not list(tmp_path.iterdir())

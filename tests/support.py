@@ -1,0 +1,172 @@
+"""Oracles that share no code with the product."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import xgboost as xgb
+import zarr
+
+METHODS = ["hist", "approx", "exact"]
+XGBOOST_VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
+
+
+def read_with_zarr(store):
+    """A store's features by name, decoded from the documented format with zarr alone."""
+    root = zarr.open(store.path, mode="r")
+    manifest = root.attrs["ooc_boost_store"]
+    tiles = root[manifest["data_folder"]]["tiles"]
+    columns = {feature["name"]: [] for feature in manifest["features"]}
+    for block, rows in enumerate(manifest["block_rows"]):
+        for group, first in enumerate(manifest["group_starts"]):
+            part = {name: array[:] for name, array in tiles[f"{block}-{group}"].arrays()}
+            text, words = bytes(part.get("text", b"")), []
+            for length in part.get("text_lengths", []):
+                words, text = [*words, text[:length].decode()], text[length:]
+            start = 0
+            for at, (present, missing, zero_filled, count) in enumerate(
+                part["layout"].reshape(-1, 4)
+            ):
+                feature, end = manifest["features"][first + at], start + present + missing
+                values = np.full(rows, 0 if zero_filled else np.nan, np.float32)
+                if start < end:
+                    assert np.all(
+                        part["values"][start : start + present][:-1]
+                        <= part["values"][start : start + present][1:]
+                    )
+                    values[part["rows"][start:end]] = part["values"][start:end]
+                if feature["kind"] == "category":
+                    values = [None if np.isnan(code) else words[int(code)] for code in values]
+                columns[feature["name"]].extend(values)
+                start, words = end, words[count:]
+    return columns
+
+
+def trees_in(path_or_booster):
+    is_booster = isinstance(path_or_booster, xgb.Booster)
+    text = path_or_booster.save_raw("json") if is_booster else path_or_booster.read_bytes()
+    return json.loads(text)["learner"]["gradient_booster"]["model"]["trees"]
+
+
+def nested(tree, node=0):
+    """A saved tree as a leaf value, or as (feature, threshold, default_left, gain, left, right)."""
+    if tree["left_children"][node] == -1:
+        return tree["split_conditions"][node]
+    keys = ("split_indices", "split_conditions", "default_left", "loss_changes")
+    children = (nested(tree, tree[side][node]) for side in ("left_children", "right_children"))
+    return (*(tree[key][node] for key in keys), *children)
+
+
+def goes_left(matrix, split):
+    values = matrix[:, split[0]]
+    return np.where(np.isnan(values), bool(split[2]), values < np.float32(split[1]))
+
+
+def compare_trees(ours, theirs, matrix, has_missing=None):
+    """Require the same nodes down to any tie, and return how many splits agree and how many tie."""
+    has_missing = np.isnan(matrix).any(axis=0) if has_missing is None else has_missing
+    if not isinstance(ours, tuple) or not isinstance(theirs, tuple):
+        if isinstance(ours, tuple) or isinstance(theirs, tuple):
+            # Only a gain that is rounding noise may make one a split and the other a leaf.
+            assert (ours if isinstance(ours, tuple) else theirs)[3] < 1e-3
+            return np.array([0, 1])
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+        return np.array([0, 0])
+    np.testing.assert_allclose(ours[3], theirs[3], rtol=1e-4, atol=1e-3)
+    same_place = ours[0] == theirs[0] and np.float32(ours[1]) == np.float32(theirs[1])
+    if not same_place or (has_missing[ours[0]] and bool(ours[2]) != bool(theirs[2])):
+        return np.array([0, 1])
+    left = goes_left(matrix, ours)
+    below = (
+        compare_trees(ours[at], theirs[at], matrix[rows], has_missing)
+        for at, rows in ((4, left), (5, ~left))
+    )
+    return sum(below, np.array([1, 0]))
+
+
+def brute_force_tree(matrix, gradients, hessians, params):
+    """Every threshold and direction is tried by masking the rows, and gamma prunes afterwards."""
+    l2, l1 = params.get("lambda", 1), params.get("alpha", 0)
+    step, lightest = params.get("max_delta_step", 0) or np.inf, params.get("min_child_weight", 1)
+    has_missing = np.isnan(matrix).any(axis=0)
+
+    def weight(rows):
+        g, h = gradients[rows].sum(), hessians[rows].sum()
+        return np.clip(-np.sign(g) * max(abs(g) - l1, 0) / (h + l2), -step, step)
+
+    def score(rows):
+        g, h, w = gradients[rows].sum(), hessians[rows].sum(), weight(rows)
+        return -(2 * g * w + (h + l2) * w * w + 2 * l1 * abs(w))
+
+    def candidates(rows):
+        for feature, column in enumerate(matrix[rows].T):
+            values = np.unique(column[~np.isnan(column)])
+            middles = (values[:-1] + values[1:]) * np.float32(0.5)
+            if has_missing[feature] and len(values):
+                beyond = values[-1] + (abs(values[-1]) + np.float32(1e-6))
+                yield from ((feature, threshold, False) for threshold in [*middles, beyond])
+            yield from ((feature, threshold, True) for threshold in middles[::-1])
+
+    def grow(rows, depth):
+        best, best_gain = None, 1e-6
+        for split in candidates(rows) if depth < params["max_depth"] else ():
+            left = goes_left(matrix[rows], split)
+            sides = rows[left], rows[~left]
+            if min(hessians[side].sum() for side in sides) >= max(lightest, 1e-300):
+                gain = score(sides[0]) + score(sides[1]) - score(rows)
+                if gain > best_gain * (1 + 1e-9):
+                    best, best_gain = (split, sides), gain
+        leaf = params.get("eta", 0.3) * weight(rows)
+        if best is None:
+            return leaf
+        children = [grow(side, depth + 1) for side in best[1]]
+        is_last = not any(isinstance(child, tuple) for child in children)
+        return (
+            leaf
+            if is_last and best_gain < params.get("gamma", 0)
+            else (*best[0], best_gain, *children)
+        )
+
+    return grow(np.arange(len(matrix)), 0)
+
+
+def awkward_matrix(random, rows, few_values=False):
+    """Complete, gappy, mostly zero and heavily tied columns, and a signal that uses them all."""
+    matrix = random.normal(size=(rows, 6))
+    matrix = np.round(matrix * 3) if few_values else matrix
+    matrix[random.random(rows) < 0.3, 1] = np.nan
+    matrix[random.random(rows) < 0.7, 2:4] = 0
+    matrix[random.random(rows) < 0.1, 3] = np.nan
+    matrix[:, 4] = np.round(matrix[:, 4])
+    matrix[random.random(rows) < 0.8, 5] = np.nan
+    filled = np.nan_to_num(matrix / (3 if few_values else 1), nan=0.7)
+    signal = filled @ [1, -1, 2, 1.5, 0.5, 1] + filled[:, 0] * filled[:, 1]
+    return matrix.astype(np.float32), signal + random.normal(size=rows)
+
+
+def labels_for(objective, signal):
+    if objective.startswith("multi"):
+        return np.digitize(signal, np.quantile(signal, [0.3, 0.6]))
+    return (signal > np.median(signal)).astype(int) if objective.startswith("binary") else signal
+
+
+def xgboost_predictions(path, model, data, **options):
+    return xgb.Booster(model_file=path).inplace_predict(model.transform(data), **options)
+
+
+def as_xgboost_table(table):
+    """Float32 and dictionary columns, prepared without the product's help."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            values = column.to_pylist()
+            words = sorted({value for value in values if value is not None})
+            codes = pa.array(
+                [*map({word: at for at, word in enumerate(words)}.get, values)], pa.int32()
+            )
+            columns[name] = pa.DictionaryArray.from_arrays(codes, words)
+        else:
+            if pa.types.is_timestamp(column.type):
+                column = column.cast(pa.timestamp("s")).cast(pa.int64())
+            columns[name] = column.cast(pa.float32(), safe=False).to_numpy()
+    return pa.table(columns)
