@@ -39,7 +39,7 @@ def main() -> None:
     print(f"Generating {options.rows:,} rows of {_COLUMNS} columns: {size:.2f} GB as float32.")
     steps = {
         "build": "train.parquet -o store --label label",
-        "train": f"store -o model.json --rounds {options.rounds} --valid valid.parquet --metric auc",
+        "train": f"store -o model.json --rounds {options.rounds} --valid valid.parquet",
         "predict": "model.json test.parquet -o scores.parquet --keep label",
         "evaluate": "model.json test.parquet --metric auc --metric logloss --json",
     }

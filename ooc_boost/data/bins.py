@@ -13,6 +13,7 @@ from ooc_storage.feed import Feed
 from ooc_storage.format.parts import PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
+from ooc_storage.residency import Allowance
 from ooc_storage.spill import SpillArrays
 
 from ..kernels.sketch import Summaries
@@ -129,7 +130,7 @@ class CachedBins:
     """Bins that are proposed once and kept in the store."""
 
     def __init__(
-        self, data: TrainingSet, weights: RowWeights, bins: int, resident_bytes: int
+        self, data: TrainingSet, weights: RowWeights, bins: int, allowance: Allowance
     ) -> None:
         self._data = data
         settings = {"bins": bins, "categories": data.category_counts}
@@ -143,7 +144,7 @@ class CachedBins:
             data.caches.get("bins", settings, {"bins": "uint8"}, self._bin),
             lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"]),
             data.prefetch_bytes,
-            resident_bytes,
+            allowance,
         )
 
     def __enter__(self) -> Self:
@@ -188,12 +189,17 @@ class RoundBins:
     """Bins that are proposed again for every round, and spill to scratch."""
 
     def __init__(
-        self, data: TrainingSet, bins: int, sorted_bytes: int, resident_bytes: int, scratch: Path
+        self,
+        data: TrainingSet,
+        bins: int,
+        sorted_allowance: Allowance,
+        allowance: Allowance,
+        scratch: Path,
     ) -> None:
         self.groups: list[GroupBins] = []
         self._data, self._bins = data, bins
-        self._resident_bytes, self._scratch = resident_bytes, scratch
-        self._sorted = data.sorted_tiles(sorted_bytes)
+        self._allowance, self._scratch = allowance, scratch
+        self._sorted = data.sorted_tiles(sorted_allowance)
         self._cleanup = ExitStack()
         self._shapes: Sequence[tuple[int]] = ()
 
@@ -210,7 +216,7 @@ class RoundBins:
         shapes = [(rows * g.row_bytes,) for rows in data.store.block_rows for g in self.groups]
         if shapes != self._shapes:
             self._cleanup.close()
-            tiles = SpillArrays(shapes, np.uint8, self._resident_bytes, self._scratch)
+            tiles = SpillArrays(shapes, np.uint8, self._allowance, self._scratch)
             self._shapes, self._tiles = shapes, self._cleanup.enter_context(tiles)
         self._sorted.schedule(keys)
         data.workers.map(self._rebin, keys)

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.feed import choose_resident
 from ooc_storage.format.parts import ReadMeter
+from ooc_storage.residency import Allowance, Resident
 from ooc_storage.sizes import MIB
 from ooc_storage.store import BlockStore
 
@@ -34,17 +34,15 @@ class DenseBlocks:
         features: Sequence[Feature],
         meter: ReadMeter,
         prefetch_bytes: int,
-        resident_bytes: int = 0,
+        allowance: Allowance | None = None,
     ) -> None:
         self._store = store
         self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
         places = np.array([place_of(store, column) for column in self.columns])
         self._groups, self._positions = places[:, 0], places[:, 1]
         self._all = np.arange(len(features))
-        self._pinned = choose_resident(
-            np.array(store.block_rows) * 4 * len(features), resident_bytes
-        )
-        self._resident: dict[int, Array] = {}
+        sizes = np.array(store.block_rows) * 4 * len(features)
+        self._resident: Resident[Array] = Resident(sizes, allowance)
         self._tiles = sorted_tiles(store, features, meter, prefetch_bytes)
 
     def __enter__(self) -> Self:
@@ -60,15 +58,17 @@ class DenseBlocks:
             (block, group)
             for block in self._store.blocks
             if block not in self._resident
-            for group in groups[int(self._pinned[block])]
+            for group in groups[self._resident.is_pinned(block)]
         )
 
     def windows(self, block: int, wanted: Array) -> Iterator[Window]:
         rows = self._store.block_rows[block]
-        if self._pinned[block]:
-            if block not in self._resident:
-                self._resident[block] = self._matrix(block, self._all, range(rows))
-            yield Window(0, self._resident[block], wanted)
+        whole = self._resident.get(block)
+        if whole is None and self._resident.is_pinned(block):
+            whole = self._matrix(block, self._all, range(rows))
+        if whole is not None:
+            self._resident.offer(block, whole)
+            yield Window(0, whole, wanted)
             return
         size = max(1, WINDOW_BYTES // (4 * max(1, len(wanted))))
         for first in range(0, rows, size):

@@ -13,6 +13,7 @@ from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
 from ooc_storage.format.text import look_up, text_array
 from ooc_storage.format.tiles import SortedTile, decode_tile, tile_dictionary
+from ooc_storage.residency import Allowance
 from ooc_storage.store import BlockStore
 
 from ..kernels.tiles import recode_column
@@ -60,7 +61,7 @@ def sorted_tiles(
     features: Sequence[Feature],
     meter: ReadMeter,
     prefetch_bytes: int,
-    resident_bytes: int = 0,
+    allowance: Allowance | None = None,
 ) -> Feed[SortedTile]:
     """The store's tiles, with each block's own category codes replaced by the features'."""
     vocabularies: list[dict[int, pa.Array]] = [{} for _ in store.groups]
@@ -77,7 +78,7 @@ def sorted_tiles(
             recode_column(tile, position, look_up(dictionary, vocabulary).copy())
         return tile
 
-    return Feed(store.tiles(meter), unpack, prefetch_bytes, resident_bytes)
+    return Feed(store.tiles(meter), unpack, prefetch_bytes, allowance)
 
 
 def announce_unknown(unknown_rows: Mapping[str, int], rows: int, where: str) -> None:

@@ -12,6 +12,7 @@ from ooc_storage.feed import Feed, interleave
 from ooc_storage.format.parts import PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
+from ooc_storage.residency import Allowance
 
 from .sort_keys import sort_keys, split_keys
 from .training_set import TrainingSet
@@ -46,14 +47,14 @@ def describe_columns(data: TrainingSet) -> list[MergedColumn]:
 
 
 class MergedColumns:
-    def __init__(self, data: TrainingSet, merge_bytes: int, resident_bytes: int) -> None:
+    def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
         self.columns = describe_columns(data)
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}
         settings = {"categories": data.category_counts, "chunk": CHUNK_ENTRIES}
         parts = data.caches.get("merged", settings, fields, partial(self._merge, merge_bytes))
-        self._feed = Feed(parts, lambda _, a: Chunk(**a), data.prefetch_bytes, resident_bytes)
+        self._feed = Feed(parts, lambda _, a: Chunk(**a), data.prefetch_bytes, allowance)
 
     def __enter__(self) -> Self:
         return self

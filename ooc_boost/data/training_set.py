@@ -9,6 +9,7 @@ from ooc_storage.feed import Feed
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Progress
+from ooc_storage.residency import Allowance
 from ooc_storage.store import BlockStore, DerivedCaches, Targets
 from ooc_storage.workers import Workers
 
@@ -31,17 +32,13 @@ class TrainingSet:
         self.is_category = np.array([feature.is_category for feature in self.features])
         self.category_counts = [len(feature.categories) for feature in self.features]
 
-    def sorted_tiles(self, resident_bytes: int = 0) -> Feed[SortedTile]:
-        return sorted_tiles(
-            self.store, self.features, self.meter, self.prefetch_bytes, resident_bytes
-        )
+    def sorted_tiles(self, allowance: Allowance | None = None) -> Feed[SortedTile]:
+        return sorted_tiles(self.store, self.features, self.meter, self.prefetch_bytes, allowance)
 
 
 def targets_feed(
-    store: BlockStore, meter: ReadMeter, prefetch_bytes: int, resident_bytes: int
+    store: BlockStore, meter: ReadMeter, prefetch_bytes: int, allowance: Allowance
 ) -> Feed[Targets]:
     """Labels and weights, keyed by block and 0."""
     parts = store.targets(meter)
-    return Feed(
-        parts, lambda _, arrays: store.unpack_targets(arrays), prefetch_bytes, resident_bytes
-    )
+    return Feed(parts, lambda _, arrays: store.unpack_targets(arrays), prefetch_bytes, allowance)

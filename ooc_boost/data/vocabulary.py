@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.arrays import BLOCK_ROWS, Array, unwrap_numbers, wrap_numbers
 from ooc_storage.errors import ParameterError, suggestion
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import PartReader, PartWriter, ReadMeter
-from ooc_storage.format.text import look_up, pack_text, text_array, unpack_text, wrap_numbers
+from ooc_storage.format.text import look_up, pack_text, text_array, unpack_text
 from ooc_storage.format.tiles import DICTIONARY_FIELDS, tile_dictionary
 from ooc_storage.store import BlockStore, DerivedCaches
 from ooc_storage.workers import Workers
@@ -101,7 +101,7 @@ def _most_frequent(
         merged = pa.concat_arrays([values, dictionary]).dictionary_encode()
         weights = np.concatenate([counts, block_counts])
         values = merged.dictionary
-        counts = np.bincount(merged.indices.to_numpy(), weights).astype(np.int64)
+        counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
         if len(values) > SUMMARY_SIZE:
             values, counts = _ranked(values, counts, SUMMARY_SIZE + 1)
             values, counts, is_exact = values[:-1], counts[:-1] - counts[-1], False
@@ -116,4 +116,4 @@ def _ranked(values: pa.Array, counts: Array, limit: int) -> tuple[pa.Array, Arra
     """The most frequent first, and ties by their UTF-8 bytes."""
     table = pa.RecordBatch.from_arrays([wrap_numbers(counts), values], ["count", "value"])
     order = pc.sort_indices(table, [("count", "descending"), ("value", "ascending")])[:limit]
-    return values.take(order), counts[order.to_numpy()]
+    return values.take(order), counts[unwrap_numbers(order)]

@@ -12,7 +12,7 @@ from ooc_storage.building.layout import match_features
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
-from ooc_storage.jit import compile_reserve
+from ooc_storage.jit import start_compiler
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows, Source
@@ -32,6 +32,8 @@ Data = Source | BlockStore
 
 _BATCH_CELLS = 1 << 21
 _PREFETCH_BYTES = 8 * MIB
+# What compiling the kernels that prediction uses may add.
+_COMPILER_BYTES = 32 * MIB
 
 
 class Batch(NamedTuple):
@@ -76,8 +78,9 @@ def map_batches(
 
 
 def _threads_that_fit(resources: Resources, fixed: int, per_thread: int, title: str) -> int:
+    start_compiler()
     # Beside each thread's batch, one is being read and one is being handed on.
-    spare = resources.require(compile_reserve() + fixed + 3 * per_thread, title)
+    spare = resources.require(_COMPILER_BYTES + fixed + 3 * per_thread, title)
     return 1 + min(resources.threads - 1, spare // per_thread)
 
 

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage.arrays import wrap_numbers
 from ooc_storage.errors import InputError, listing
 from ooc_storage.format.manifest import LabelKind, LabelSummary, Manifest
-from ooc_storage.format.text import text_array, wrap_numbers
+from ooc_storage.format.text import text_array
 from ooc_storage.store import Targets
 
 from ..learning.metrics import Metric

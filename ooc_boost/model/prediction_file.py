@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
-from ooc_storage.format.text import wrap_numbers
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.sources.base import Rows
 from ooc_storage.store import BlockStore

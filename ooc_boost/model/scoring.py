@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.format.text import wrap_numbers
 from ooc_storage.resources import Resources
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.memory import MatrixSource

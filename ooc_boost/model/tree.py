@@ -25,6 +25,11 @@ class Tree(NamedTuple):
     nodes: Array
     categories: dict[int, Array]  # For each categorical split, the rising codes that go right.
 
+    @property
+    def nbytes(self) -> int:
+        """With Python's overhead for each array."""
+        return sum(array.nbytes + 256 for array in (self.nodes, *self.categories.values()))
+
     def depth(self) -> int:
         left = self.nodes["left"]
         level, depth = np.zeros(1, np.intp), 0

@@ -1,17 +1,18 @@
 """The one memory plan: what training must have, and what the rest of the limit keeps resident."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import Array, ceil_div
 from ooc_storage.errors import InputError, StorageError
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.jit import compile_reserve
+from ooc_storage.jit import start_compiler
+from ooc_storage.residency import Allowance
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.store import BlockStore
@@ -22,12 +23,14 @@ from ..data.dense import WINDOW_BYTES
 from ..kernels.splits import ROW
 from ..learning.metrics import AUC_SUMMARY_SIZE
 from ..learning.objectives import Objective
-from ..model.tree import NODE
 from ..params import Params
 from ..search.histogram import BAND_GROUPS, BIN_BYTES, working_copies
 from ..search.passes import WORKSPACE_BYTES
 
-_PREFETCH_BYTES = 16 * MIB
+_PREFETCH_BYTES = 8 * MIB
+# Compiling the training kernels adds this much; a few are first called in later rounds.
+_COMPILER_BYTES, _LATE_COMPILER_BYTES = 88 * MIB, 24 * MIB
+_MODEL_STEP_BYTES = 4 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
 
@@ -38,28 +41,56 @@ class Demand(NamedTuple):
     spills: bool = False  # What is not resident goes to scratch, rather than staying in the store.
 
 
-@dataclass(frozen=True)
+@dataclass
 class MemoryPlan:
+    resources: Resources
     threads: int
     prefetch_bytes: int  # For each reader.
     histogram_bytes: int
     merge_bytes: int
+    passing_bytes: int  # What comes and goes within a round.
     demands: list[Demand]
-    resident: dict[str, int]
+
+    def __post_init__(self) -> None:
+        self.allowances = {demand.name: Allowance() for demand in self.demands}
+        self._model_bytes = self._measured_at = 0
+
+    def share_out(self, spare: int) -> None:
+        for name, size, _ in self.demands:
+            self.allowances[name].granted = max(0, min(size, spare))
+            spare -= size
+
+    def after_round(self, number: int, tree_bytes: int) -> None:
+        """Share the memory out again by measurement, once compiled and as the model grows."""
+        self._model_bytes += tree_bytes
+        if number > 1 and self._model_bytes < self._measured_at + _MODEL_STEP_BYTES:
+            return
+        self._measured_at = self._model_bytes
+        held = sum(allowance.held for allowance in self.allowances.values())
+        needed = self.passing_bytes + tree_bytes - held
+        if self._model_bytes > _LATE_COMPILER_BYTES:
+            purpose = f"The model has grown to {format_size(self._model_bytes)}, so going on"
+            self.resources.require(needed, purpose, ", or grow fewer or smaller trees")
+        self.share_out(self.resources.free_memory() - needed - _LATE_COMPILER_BYTES)
 
     @property
     def scratch_bytes(self) -> int:
-        return sum(size - self.resident[name] for name, size, spills in self.demands if spills)
+        return sum(d.size - self.allowances[d.name].granted for d in self.demands if d.spills)
 
     def describe(self) -> str:
-        total, held = sum(demand.size for demand in self.demands), sum(self.resident.values())
-        streamed = [name for name, size, _ in self.demands if self.resident[name] < size]
+        total = sum(demand.size for demand in self.demands)
+        held = sum(allowance.granted for allowance in self.allowances.values())
+        streamed = [d.name for d in self.demands if self.allowances[d.name].granted < d.size]
         if not streamed:
-            return f"All {format_size(total)} of working data stays in memory."
+            return f"All {format_size(total)} of working data is resident."
         return (
-            f"{format_size(held)} of {format_size(total)} of working data stays in memory. "
+            f"At least {format_size(held)} of {format_size(total)} of working data is resident. "
             f"Streamed: {', '.join(streamed)}. Scratch: {format_size(self.scratch_bytes)}."
         )
+
+
+def validation_demands(name: str) -> list[str]:
+    return [f"{kind} of {name!r}" for kind in ("margins", "labels", "values")]
 
 
 def resketches(params: Params, objective: Objective) -> bool:
@@ -74,10 +105,9 @@ def position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
 @dataclass(frozen=True)
 class Workload:
     store: BlockStore
-    validation: Sequence[BlockStore]
+    validation: Mapping[str, BlockStore]
     params: Params
     objective: Objective
-    rounds: int
     category_counts: Sequence[int]
 
     @property
@@ -108,23 +138,22 @@ def plan_memory(work: Workload, resources: Resources) -> MemoryPlan:
     if work.is_exact:
         purpose = f"exact keeps {format_size(table)} of row state in memory, and so"
         advice = ", or use the tree method approx"
-    spare = resources.require(_fixed_bytes(work) + table + per_thread, purpose, advice)
+    start_compiler()
+    spare = resources.require(
+        _COMPILER_BYTES + _fixed_bytes(work) + table + per_thread, purpose, advice
+    )
     threads = 1 + min(resources.threads - 1, spare // per_thread)
     spare -= (threads - 1) * per_thread
 
     readers = 2 * (1 + len(work.validation))
-    prefetch = min(_PREFETCH_BYTES, spare // 8 // readers)
-    model = work.rounds * 4 * work.widest_level * NODE.itemsize
-    spare -= readers * prefetch + min(model, spare // 8)
-    merge_bytes = table + spare
-    histograms = min(_useful_histogram_bytes(work, threads), spare * 2 // 3)
-    spare -= histograms
-
-    demands, resident = _demands(work), {}
-    for name, size, _ in demands:
-        resident[name] = min(size, spare)
-        spare -= resident[name]
-    plan = MemoryPlan(threads, prefetch, histograms, merge_bytes, demands, resident)
+    prefetch = min(_PREFETCH_BYTES * ceil_div(threads, 2), spare // 8 // readers)
+    spare -= readers * prefetch
+    histograms = min(_useful_histogram_bytes(work, threads), spare * 3 // 4)
+    passing = _fixed_bytes(work) + threads * per_thread + readers * prefetch + histograms
+    plan = MemoryPlan(
+        resources, threads, prefetch, histograms, table + spare, passing, _demands(work)
+    )
+    plan.share_out(spare - histograms)
     if plan.scratch_bytes > (free := shutil.disk_usage(resources.scratch).free):
         raise StorageError(
             f"Training needs {format_size(plan.scratch_bytes)} of scratch space, but "
@@ -157,13 +186,10 @@ def _demands(work: Workload) -> list[Demand]:
         demands = [Demand("positions", positions, True), pairs, bins, margins, labels]
         if is_redone:
             demands.append(Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum())))
-    rows = sum(other.rows for other in work.validation)
-    return [
-        *demands,
-        Demand("validation margins", rows * outputs * 4, True),
-        Demand("validation labels", rows * 8),
-        Demand("validation values", rows * width * 4),
-    ]
+    for name, other in work.validation.items():
+        sizes = (other.rows * size for size in (outputs * 4, 8, width * 4))
+        demands += map(Demand, validation_demands(name), sizes, (True, False, False))
+    return demands
 
 
 def _sorted_tile_bytes(store: BlockStore) -> int:
@@ -184,10 +210,10 @@ def _fixed_bytes(work: Workload) -> int:
         growing += 2 * work.widest_level * len(work.bins)
     auc = 0
     if "auc" in work.params.eval_metric:
-        for other in work.validation:
+        for other in work.validation.values():
             size = min(2 * AUC_SUMMARY_SIZE, other.rows) * sketch.ENTRY_BYTES
             auc = max(auc, size * (sketch.merge_levels(len(other.blocks)) + 2))
-    return compile_reserve() + growing + max(sketches, auc) + int(work.bins.sum()) * 4
+    return growing + max(sketches, auc) + int(work.bins.sum()) * 4
 
 
 def _thread_bytes(work: Workload) -> int:
@@ -199,7 +225,7 @@ def _thread_bytes(work: Workload) -> int:
     def dense(other: BlockStore) -> int:
         return _sorted_tile_bytes(other) + min(WINDOW_BYTES, max(other.block_rows) * width * 4)
 
-    phases = [dense(v) + max(v.block_rows) * (outputs * 12 + 80) for v in work.validation]
+    phases = [dense(v) + max(v.block_rows) * (outputs * 12 + 80) for v in work.validation.values()]
     two_nodes = 2 * int(work.by_group(work.bins).max()) * BIN_BYTES
     if work.is_exact:
         chunk = 3 * min(merged.CHUNK_ENTRIES, store.rows) * merged.ENTRY_BYTES

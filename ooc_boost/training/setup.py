@@ -40,6 +40,7 @@ class Setup:
     base_score: Array
     search: SplitSearch
     validation: list[ValidationSet]
+    plan: MemoryPlan
 
 
 def set_up(
@@ -47,7 +48,6 @@ def set_up(
     store: BlockStore,
     validation: dict[str, BlockStore],
     params: Params,
-    rounds: int,
     objective: Objective,
     label: LabelSpec,
     resources: Resources,
@@ -55,8 +55,7 @@ def set_up(
     """Everything that needs closing goes on `stack`."""
 
     def plan_for(category_counts: list[int]) -> MemoryPlan:
-        others = list(validation.values())
-        work = Workload(store, others, params, objective, int(rounds), category_counts)
+        work = Workload(store, validation, params, objective, category_counts)
         return plan_memory(work, resources)
 
     # A first plan refuses a hopeless job at once; the real one needs the categories.
@@ -75,12 +74,11 @@ def set_up(
         store, features, missing, caches, meter, workers, resources.progress, plan.prefetch_bytes
     )
     targets = stack.enter_context(
-        targets_feed(store, meter, plan.prefetch_bytes, plan.resident["labels"])
+        targets_feed(store, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
     base_score = _base_score(data, targets, objective, params)
     start = objective.start_margins(base_score)
     search = _search(stack, data, targets, params, objective, start, plan, resources.scratch)
-    rows = sum(other.rows for other in validation.values())
     sets = [
         stack.enter_context(
             ValidationSet(
@@ -91,13 +89,12 @@ def set_up(
                 objective,
                 start,
                 plan,
-                other.rows / rows,
                 resources.scratch,
             )
         )
         for name, other in validation.items()
     ]
-    return Setup(data, base_score, search, sets)
+    return Setup(data, base_score, search, sets, plan)
 
 
 def _base_score(
@@ -121,11 +118,11 @@ def _search(
     plan: MemoryPlan,
     scratch: Path,
 ) -> SplitSearch:
-    store, outputs, resident = data.store, objective.outputs, plan.resident
+    store, outputs, allowances = data.store, objective.outputs, plan.allowances
 
     def row_arrays(name: str, dtype: type) -> SpillArrays:
         shapes = [(outputs, rows) for rows in store.block_rows]
-        return stack.enter_context(SpillArrays(shapes, dtype, resident[name], scratch))
+        return stack.enter_context(SpillArrays(shapes, dtype, allowances[name], scratch))
 
     def gradients() -> Gradients:
         arrays = RowArrays(row_arrays("margins", np.float32), row_arrays("gradients", np.uint64))
@@ -140,17 +137,17 @@ def _search(
         return np.ones(store.block_rows[block], np.float32)
 
     if params.tree_method == "exact":
-        merged = stack.enter_context(MergedColumns(data, plan.merge_bytes, resident["columns"]))
+        merged = stack.enter_context(MergedColumns(data, plan.merge_bytes, allowances["columns"]))
         dense = stack.enter_context(
-            DenseBlocks(store, data.features, data.meter, plan.prefetch_bytes, resident["values"])
+            DenseBlocks(store, data.features, data.meter, plan.prefetch_bytes, allowances["values"])
         )
         return ExactSearch(data, merged, dense, gradients(), outputs, params, plan.histogram_bytes)
     tiles: BinnedTiles
     if resketches(params, objective):
         tiles = stack.enter_context(
-            RoundBins(data, params.bins, resident["sorted blocks"], resident["bins"], scratch)
+            RoundBins(data, params.bins, allowances["sorted blocks"], allowances["bins"], scratch)
         )
     else:
-        tiles = stack.enter_context(CachedBins(data, row_weights, params.bins, resident["bins"]))
+        tiles = stack.enter_context(CachedBins(data, row_weights, params.bins, allowances["bins"]))
     positions = row_arrays("positions", position_type(params, outputs))
     return HistogramSearch(data, tiles, gradients(), positions, params, plan.histogram_bytes)

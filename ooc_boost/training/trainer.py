@@ -84,9 +84,7 @@ def train_model(
         log.warning("Chose the objective %s for the label %r.", objective.name, label.name)
 
     with ExitStack() as stack:
-        setup = set_up(
-            stack, store, validation, job.params, job.rounds, objective, label, resources
-        )
+        setup = set_up(stack, store, validation, job.params, objective, label, resources)
         model = Model(setup.data.features, label, objective, setup.base_score, [])
         record.seconds["prepare"] = time.perf_counter() - began
         _boost(job, setup, model, metrics, record)
@@ -120,6 +118,7 @@ def _boost(
             for other in setup.validation:
                 for name, score in other.add_round(Predictor(trees, outputs), metrics).items():
                     history.setdefault(other.name, {}).setdefault(name, []).append(score)
+            setup.plan.after_round(number, sum(tree.nbytes for tree in trees))
             task.advance(1, latest_scores(history))
             if any([callback.after_iteration(model, number, history) for callback in callbacks]):  # noqa: C419
                 break

@@ -18,7 +18,7 @@ from ..learning.metrics import Metric
 from ..learning.objectives import Objective
 from ..model.labels import LabelSpec
 from ..model.predictor import Predictor
-from .plan import MemoryPlan
+from .plan import MemoryPlan, validation_demands
 
 
 class ValidationSet:
@@ -31,18 +31,13 @@ class ValidationSet:
         objective: Objective,
         start_margins: Array,
         plan: MemoryPlan,
-        share: float,
         scratch: Path,
     ) -> None:
-        """`share` is this set's part of the memory that the plan gives to validation."""
         self.name = name
         self._store, self._workers, self._label = store, data.workers, label
         self._objective = objective
         self._start_margins: Array | None = start_margins
-        margins, labels, values = (
-            int(plan.resident[f"validation {kind}"] * share) + 1
-            for kind in ("margins", "labels", "values")
-        )
+        margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
             self._margins = stack.enter_context(SpillArrays(shapes, np.float32, margins, scratch))

@@ -1,8 +1,9 @@
-"""The array types and numeric limits that both packages share."""
+"""The array types, numeric limits and small array helpers that both packages share."""
 
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -25,3 +26,33 @@ def even_ranges(count: int, parts: int) -> list[range]:
 def offsets_of(sizes: Any) -> Array:
     """Where each of consecutive runs starts, followed by the end of the last."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+# pyarrow's own conversions import pandas wherever it is installed, which takes 30 MiB of the limit.
+def wrap_numbers(values: Array) -> pa.Array:
+    values = np.ascontiguousarray(values)
+    data_type = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(data_type, len(values), [None, pa.py_buffer(values)])
+
+
+def unwrap_numbers(array: pa.Array) -> Array:
+    """A view, or for floats with nulls a copy that has NaN in their place."""
+    kind = (
+        "f"
+        if pa.types.is_floating(array.type)
+        else "i"
+        if pa.types.is_signed_integer(array.type)
+        else "u"
+    )
+    validity, data = array.buffers()
+    values = np.frombuffer(
+        data or b"", f"{kind}{array.type.byte_width}", array.offset + len(array)
+    )[array.offset :]
+    if not array.null_count:
+        return values
+    bits = np.unpackbits(
+        np.frombuffer(validity, np.uint8)[array.offset // 8 :],
+        count=array.offset % 8 + len(array),
+        bitorder="little",
+    )
+    return np.where(bits[array.offset % 8 :].view(bool), values, np.nan)

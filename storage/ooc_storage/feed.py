@@ -4,32 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Generic, Self, TypeVar
 
-import numpy as np
-
-from .arrays import Array
 from .format.parts import Arrays, PartKey, PartReader
 from .prefetch import Prefetcher
+from .residency import Allowance, Resident
 
 Value = TypeVar("Value")
-
-
-def choose_resident(sizes: Array, budget: int) -> Array:
-    """Which items to pin within `budget` bytes.
-
-    A fixed share beats LRU, which misses every time on a cyclic scan. It is spread evenly so
-    that the reader works while pinned items are being processed.
-    """
-    total = int(sizes.sum())
-    if total <= budget:
-        return np.ones(sizes.shape, bool)
-    pinned = np.zeros(sizes.size, bool)
-    seen = held = 0
-    for index, size in enumerate(sizes.ravel().tolist()):
-        seen += size
-        if (held + size) * total <= seen * budget:
-            pinned[index] = True
-            held += size
-    return pinned.reshape(sizes.shape)
 
 
 def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]:
@@ -46,12 +25,11 @@ class Feed(Generic[Value]):
         parts: PartReader,
         unpack: Callable[[PartKey, Arrays], Value],
         prefetch_bytes: int,
-        resident_bytes: int = 0,
+        allowance: Allowance | None = None,
     ) -> None:
         self._parts = parts
         self._unpack = unpack
-        self._pinned = choose_resident(parts.decoded_bytes, resident_bytes)
-        self._resident: dict[PartKey, Value] = {}
+        self._resident: Resident[Value] = Resident(parts.decoded_bytes, allowance)
         self._prefetcher = Prefetcher(parts.fetch, parts.stored_bytes.item, prefetch_bytes)
 
     def __enter__(self) -> Self:
@@ -69,6 +47,5 @@ class Feed(Generic[Value]):
         value = self._resident.get(key)
         if value is None:
             value = self._unpack(key, self._parts.decode(key, self._prefetcher.get(key)))
-            if self._pinned[key]:
-                self._resident[key] = value
+        self._resident.offer(key, value)
         return value

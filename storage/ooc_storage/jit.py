@@ -9,11 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from .sizes import MIB
-
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_kernels: list[Any] = []
 
 
 def kernel(function: Function) -> Function:
@@ -23,11 +19,14 @@ def kernel(function: Function) -> Function:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No cache folder is writable.
         compiled = numba.njit(**options)(function)
-    _kernels.append(compiled)
     return cast(Function, compiled)
 
 
-def compile_reserve() -> int:
-    """The memory to set aside for compiling. Most of it goes on the first kernel call."""
-    is_loaded = any(compiled.signatures for compiled in _kernels)
-    return (48 if is_loaded else 136) * MIB
+@kernel
+def _nothing() -> None:
+    pass
+
+
+def start_compiler() -> None:
+    """The first kernel call loads most of numba. Once it has, a memory plan can measure that."""
+    _nothing()

@@ -1,4 +1,4 @@
-"""Arrays that change during a run, kept in memory as far as they fit and in scratch beyond."""
+"""Arrays that change during a run, kept in memory as far as allowed and in scratch beyond."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from .arrays import Array, offsets_of
 from .errors import StorageError, os_errors
-from .feed import choose_resident
+from .residency import Allowance, Resident
 
 
 class SpillArrays:
@@ -22,29 +22,25 @@ class SpillArrays:
         self,
         shapes: Sequence[tuple[int, ...]],
         dtype: DTypeLike,
-        resident_bytes: int,
+        allowance: Allowance,
         scratch: Path,
     ) -> None:
         self._shapes = shapes
         self._dtype = np.dtype(dtype)
         sizes = np.array([math.prod(shape) for shape in shapes], np.int64) * self._dtype.itemsize
-        pinned = choose_resident(sizes, resident_bytes)
-        self._offsets = offsets_of(np.where(pinned, 0, sizes)).tolist()
-        self._resident = {
-            index: np.empty(shapes[index], dtype) for index in np.flatnonzero(pinned).tolist()
-        }
+        self._offsets = offsets_of(sizes)
+        self._resident: Resident[Array] = Resident(sizes, allowance)
         self._action = f"use the scratch folder {str(scratch)!r}"
         with os_errors(self._action):
             # The file has no name, so it disappears however the process ends.
-            self._file = None if pinned.all() else tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._resident.clear()
-        if self._file:
-            self._file.close()
+        self._file.close()
 
     def blank(self, index: int) -> Array:
         """An array to fill completely and then `save`."""
@@ -53,18 +49,18 @@ class SpillArrays:
 
     def load(self, index: int) -> Array:
         array = self.blank(index)
-        if self._file and index not in self._resident and array.size:
+        if index not in self._resident and array.size:
             with os_errors(self._action):
-                count = os.preadv(self._file.fileno(), [array.data], self._offsets[index])
+                count = os.preadv(self._file.fileno(), [array.data], self._offsets.item(index))
             if count != array.nbytes:
                 raise StorageError(f"Cannot {self._action}: a file there was cut short.")
         return array
 
     def save(self, index: int, array: Array) -> None:
         """Keep the changes to an array that came from `blank` or `load`."""
-        if self._file and index not in self._resident and array.size:
+        if not self._resident.offer(index, array) and array.size:
             data, written = array.data.cast("B"), 0
             with os_errors(self._action):
                 while written < len(data):
-                    position = self._offsets[index] + written
+                    position = self._offsets.item(index) + written
                     written += os.pwrite(self._file.fileno(), data[written:], position)

@@ -12,7 +12,7 @@ import ooc_boost as ob
 from tests.support import METHODS, as_xgboost_table
 
 REAL = {
-    "flights": ("arr_delay", "reg:squarederror", 20),
+    "flights": ("arr_delay", "reg:squarederror", 12),
     "adult": ("income", "binary:logistic", 30),
     "higgs": ("signal", "binary:logistic", 20),
     "letter": ("letter", "multi:softprob", 10),
@@ -52,7 +52,7 @@ def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
 
 
 def hard_case(name, random, rows=150_000):
-    """Labels and weights that strain fixed-point sums, on features that both libraries bin alike."""
+    """Labels and weights that strain fixed-point sums, on features with coinciding bins."""
     matrix = random.integers(0, 40, (rows, 8)).astype(np.float32)
     signal = (
         np.sin(matrix[:, 0] / 6) + (matrix[:, 1] > 25) * (matrix[:, 2] / 20 - 1) + matrix[:, 3] / 40

@@ -61,15 +61,20 @@ def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, m
 
         def squeezed(*arguments, share=share, histogram_bytes=histogram_bytes):
             plan = plan_memory(*arguments)
-            resident = {name: int(size * share) for name, size in plan.resident.items()}
-            return dataclasses.replace(
-                plan, resident=resident, histogram_bytes=histogram_bytes, merge_bytes=0
-            )
+            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, merge_bytes=0)
+
+            def grant(number):
+                for name, size, _ in plan.demands:
+                    plan.allowances[name].granted = int(size * share * (0.7, 1, 0.3)[number + 1])
+
+            grant(-1)
+            plan.after_round = lambda number, _: grant(number % 2)
+            return plan
 
         monkeypatch.setattr(setup, "plan_memory", squeezed)
         history = {}
         model = ob.train(
-            params, store, 2, evals=[(store, "all")], evals_result=history, threads=threads
+            params, store, 3, evals=[(store, "all")], evals_result=history, threads=threads
         )
         outcomes.append((saved(model).read_bytes(), history))
     assert outcomes[0] == outcomes[1] == outcomes[2]

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from ooc_storage.feed import choose_resident
 from ooc_storage.prefetch import Prefetcher
+from ooc_storage.residency import Allowance, Resident
 from ooc_storage.spill import SpillArrays
 from ooc_storage.workers import Workers
 
@@ -85,19 +85,30 @@ def test_a_failing_item_stops_the_other_workers():
     assert len(done) < 4_999
 
 
-def test_pinned_items_fit_their_budget_and_are_spread_out():
-    assert choose_resident(np.full(8, 10), 25).tolist() == [0, 0, 0, 1, 0, 0, 1, 0]
-    assert choose_resident(np.full(8, 10), 80).all()
+@pytest.mark.parametrize("granted", [0, 105, 500, 1000])
+def test_pinned_items_fit_their_allowance_and_are_spread_out(granted):
+    allowance = Allowance(1000)
+    resident = Resident(np.full(100, 10), allowance)
+    assert all(resident.offer(key, "item") for key in range(100))
+    allowance.granted = granted
+    kept = np.array([resident.offer(key, "item") for key in range(100)])
+    assert allowance.held == 10 * kept.sum() == granted // 10 * 10
+    assert np.ptp(kept.reshape(4, 25).sum(axis=1)) <= 3
 
 
 @pytest.mark.parametrize("resident_bytes", [0, 100, 10**6])
 def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
     shapes = [(2, rows) for rows in (5, 0, 9, 1, 7)]
-    with SpillArrays(shapes, np.int32, resident_bytes, tmp_path) as arrays:
+    allowance = Allowance(resident_bytes)
+    with SpillArrays(shapes, np.int32, allowance, tmp_path) as arrays:
         for index in range(5):
             array = arrays.blank(index)
             array[:] = index
             arrays.save(index, array)
-        for index, shape in enumerate(shapes):
-            np.testing.assert_array_equal(arrays.load(index), np.full(shape, index))
+        for step, allowance.granted in enumerate([50, 10**6, 0, 0]):
+            for index, shape in enumerate(shapes):
+                array = arrays.load(index)
+                np.testing.assert_array_equal(array, np.full(shape, index + step))
+                array += 1
+                arrays.save(index, array)
     assert not list(tmp_path.iterdir())

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, wrap_numbers
 from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelSummary, Manifest, StoredFeature
 from ..format.parts import Arrays, PartWriter
-from ..format.text import CodedText, encode_text, pack_text, wrap_numbers
+from ..format.text import CodedText, encode_text, pack_text
 from ..format.tiles import TILE_FIELDS
 from ..progress import Task
 from ..resources import Resources

@@ -18,7 +18,7 @@ from .layout import Layout
 # Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
 _SORT_BYTES_PER_ENTRY = 14
 # Importing zarr, and Arrow's own arenas.
-_FIXED_BYTES = 56 * MIB
+_FIXED_BYTES = 40 * MIB
 
 
 class Job(NamedTuple):

@@ -37,6 +37,7 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
     end = 0
     for index, column in enumerate(columns):
         numbers = column.codes if isinstance(column, CodedText) else column
+        numbers = np.require(numbers, requirements="W")  # A read-only array would compile anew.
         missing, zeros = _count_missing_and_zeros(numbers)
         if isinstance(column, CodedText):
             dictionaries.append(column.dictionary)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Array, offsets_of
+from ..arrays import Array, offsets_of, unwrap_numbers, wrap_numbers
 
 
 class CodedText(NamedTuple):
@@ -17,26 +17,13 @@ class CodedText(NamedTuple):
 def encode_text(text: pa.Array) -> CodedText:
     encoded = text.dictionary_encode()
     dictionary = encoded.dictionary.take(pc.sort_indices(encoded.dictionary))
-    return CodedText(
-        take_codes(look_up(encoded.dictionary, dictionary), encoded.indices), dictionary
-    )
+    codes = wrap_numbers(look_up(encoded.dictionary, dictionary)).take(encoded.indices)
+    return CodedText(unwrap_numbers(codes), dictionary)
 
 
 def look_up(text: pa.Array, dictionary: pa.Array) -> Array:
     """Each value's position in `dictionary` as float32, or NaN if it is null or not there."""
-    positions = pc.index_in(text, value_set=dictionary).cast(pa.float32())
-    return np.asarray(positions.to_numpy(zero_copy_only=False))
-
-
-def take_codes(codes: Array, indices: pa.Array) -> Array:
-    return np.asarray(wrap_numbers(codes).take(indices).to_numpy(zero_copy_only=False))
-
-
-def wrap_numbers(values: Array) -> pa.Array:
-    """As `pa.array`, which would import pandas wherever it is installed."""
-    values = np.ascontiguousarray(values)
-    data_type = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(data_type, len(values), [None, pa.py_buffer(values)])
+    return unwrap_numbers(pc.index_in(text, value_set=dictionary).cast(pa.float32()))
 
 
 def pack_text(text: pa.Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import FLOAT32_MAX, Array
+from ..arrays import FLOAT32_MAX, Array, unwrap_numbers
 from ..errors import InputError
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -79,7 +79,7 @@ def _floats(array: pa.Array) -> Array:
         return counts / _PER_SECOND["ms" if pa.types.is_date64(data_type) else data_type.unit]
     if not pa.types.is_float32(data_type):
         array = array.cast(pa.float64(), safe=False)
-    return np.asarray(array.to_numpy(zero_copy_only=False))
+    return unwrap_numbers(array)
 
 
 def _strings(array: pa.Array) -> pa.Array:

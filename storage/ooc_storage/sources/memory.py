@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array
+from ..arrays import Array, wrap_numbers
 from ..errors import InputError
-from ..format.text import wrap_numbers
 from .base import Column, Source, describe_columns
 from .convert import ColumnType
 
