@@ -4,6 +4,7 @@ Tables of one shape share their rule for the label, so another seed gives held-o
 """
 
 import argparse
+import string
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -93,11 +94,30 @@ def mixed(random: Generator, rows: int, width: int) -> Columns:
     return _labelled(columns, 1.5 * log_odds / np.sqrt(width), random)
 
 
+def letters(random: Generator, rows: int, width: int) -> Columns:
+    """The exception: its label is text, with 26 classes."""
+    z = random.standard_normal((width, rows), np.float32)
+    place = z[0] + 0.5 * z[-1] + 0.2 * random.standard_normal(rows)
+    classes = pa.array(list(string.ascii_uppercase)).take(
+        np.clip(5 * place + 13, 0, 25).astype(int)
+    )
+    return {f"x{at}": column for at, column in enumerate(z)} | {"label": classes}
+
+
+def unique(random: Generator, rows: int, width: int) -> Columns:
+    """Higgs-shaped, with a text column whose values are all different."""
+    digits = pa.py_buffer(random.bytes(20 * rows).hex().encode())
+    ids = pa.Array.from_buffers(pa.binary(40), rows, [None, digits]).cast(pa.string())
+    return {"id": ids} | higgs(random, rows, width - 1)
+
+
 SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
     "onehot": (onehot, 1000),
     "wide": (wide, 1000),
     "mixed": (mixed, 20),
+    "letters": (letters, 28),
+    "unique": (unique, 28),
 }
 
 
@@ -109,12 +129,20 @@ def batches(shape: str, rows: int, width: int = 0, seed: int = 0) -> Iterator[pa
         yield pa.record_batch(generate(random, min(size, rows - start), width or usual_width))
 
 
-def write_table(path: Path, shape: str, rows: int, width: int = 0, seed: int = 0) -> Path:
-    """With pyarrow's default encodings, and one row group for each batch."""
-    schema = next(batches(shape, 1, width)).schema
-    with pq.ParquetWriter(path, schema) as writer:
+def write_table(
+    path: Path, shape: str, rows: int, width: int = 0, seed: int = 0, group_rows: int = 1 << 20
+) -> Path:
+    """With pyarrow's default encodings and, unless told otherwise, its size of row group."""
+    first = next(batches(shape, 1, width))
+    held = first.schema.empty_table()
+    with pq.ParquetWriter(path, first.schema) as writer:
         for batch in batches(shape, rows, width, seed):
-            writer.write_batch(batch)
+            held = pa.concat_tables([held, pa.table(batch)])
+            while len(held) >= group_rows:
+                writer.write_table(held[:group_rows], group_rows)
+                held = held[group_rows:]
+        if len(held):
+            writer.write_table(held, group_rows)
     return path
 
 
@@ -125,4 +153,5 @@ if __name__ == "__main__":
     parser.add_argument("path", type=Path)
     parser.add_argument("--width", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--group-rows", type=int, default=1 << 20)
     write_table(**vars(parser.parse_args()))

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
-from ooc_storage.building.destination import check_destination
+from ooc_storage.building.destination import Destination
 from ooc_storage.building.layout import Layout, choose_features
 from ooc_storage.errors import InputError
 from ooc_storage.format.manifest import FORMAT_VERSION
@@ -37,13 +37,16 @@ class Store:
     def info(self) -> dict[str, Any]:
         """What `ooc-boost info --json` prints."""
         blocks, manifest = self._blocks, self._blocks.manifest
-        cached = (file for file in blocks.cache_folder.rglob("*") if file.is_file())
+        cached = (
+            file for home in blocks.cache_folders for file in home.rglob("*") if file.is_file()
+        )
         return {
             "format_version": FORMAT_VERSION,
             "rows": blocks.rows,
             "blocks": len(blocks.block_rows),
             "bytes": blocks.stored_bytes(),
             "cache_bytes": sum(file.stat().st_size for file in cached),
+            "shard_dirs": manifest.shard_dirs or None,
             "label": manifest.label.name,
             "weight": manifest.weight,
             "classes": list(manifest.label.classes) or None,
@@ -77,16 +80,25 @@ class ColumnOptions:
 
 
 def build_with(
-    data: Any, path: PathLike, columns: ColumnOptions, resources: Resources, overwrite: bool
-) -> Store:
-    from ooc_storage.building.build import build  # Imports numba, which opening does without.
+    data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
+) -> Store | dict[str, int]:
+    from ooc_storage.building import build  # Imports numba, which opening a store does without.
 
-    root = Path(path).expanduser()
-    check_destination(root, overwrite)
-    return Store(build(*columns.apply(data), root, resources, overwrite))
+    destination.check()
+    if dry_run:
+        return build.estimate(*columns.apply(data), destination, resources)
+    return Store(build.build(*columns.apply(data), destination, resources))
 
 
+@overload
 def build_store(
+    source: Any, path: PathLike, *, dry_run: Literal[True], **options: Any
+) -> dict[str, int]: ...
+@overload
+def build_store(
+    source: Any, path: PathLike, *, dry_run: Literal[False] = False, **options: Any
+) -> Store: ...
+def build_store(  # type: ignore[misc]
     source: Any,
     path: PathLike,
     *,
@@ -96,19 +108,24 @@ def build_store(
     exclude: Iterable[str] | None = None,
     categorical: Iterable[str] | None = None,
     drop_missing_labels: bool = False,
+    shard_dirs: Iterable[PathLike] | None = None,
     overwrite: bool = False,
+    dry_run: bool = False,
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
-) -> Store:
+) -> Store | dict[str, int]:
     """Stream `source` into a store at `path`.
 
     A source is a Parquet file, folder or glob, a list of those, a table with the Arrow stream
     protocol, or a NumPy matrix. `label` and `weight` name columns; with a matrix they are arrays.
+    With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     """
     resources = Resources.resolve(memory_limit, threads, scratch)
     columns = ColumnOptions(label, weight, features, exclude, categorical, drop_missing_labels)
-    return build_with(source, path, columns, resources, overwrite)
+    return build_with(
+        source, Destination.resolve(path, overwrite, shard_dirs), columns, resources, dry_run
+    )
 
 
 def open_store(path: PathLike) -> Store:

@@ -35,6 +35,19 @@ def describe(facts: dict[str, Any]) -> str:
     return f"{_table(summary)}\n\n{_table([keys, *rows])}"
 
 
+def describe_estimate(estimate: dict[str, int]) -> str:
+    titles = {
+        "rows": "rows",
+        "features": "features",
+        "store_bytes": "disk for the store, about",
+        "hist_cache_bytes": "disk for hist's bins, up to",
+        "threads": "threads",
+        "memory_bytes": "memory, up to",
+        "least_memory_bytes": "lowest memory limit, about",
+    }
+    return _table([[title, _spell(key, estimate[key])] for key, title in titles.items()])
+
+
 def _spell(key: str, value: Any) -> str:
     if key.endswith("bytes"):
         return format_size(value)

@@ -79,21 +79,34 @@ def build(
     categorical: options.Categorical = None,
     drop_missing_labels: options.DropMissingLabels = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a store.")] = False,
+    shard_dir: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Spread the blocks over disks. Repeat for each."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate disk and memory, and write nothing.")
+    ] = False,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Turn Parquet files into a store, which any number of trainings can read."""
+    from ooc_storage.building.destination import Destination
     from ooc_storage.sizes import format_size
 
     from ..store import ColumnOptions, build_with
+    from .info import describe_estimate
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     columns = ColumnOptions(
         label, weight, feature or None, exclude, categorical, drop_missing_labels
     )
-    store = build_with(sources, output, columns, resources, overwrite)
+    destination = Destination.resolve(output, overwrite, shard_dir)
+    store = build_with(sources, destination, columns, resources, dry_run)
+    if isinstance(store, dict):
+        print(describe_estimate(store))
+        return
     size = f"{len(store.feature_names):,} features, {format_size(store.info()['bytes'])}"
     print(printable(f"Wrote {output}: {store.rows:,} rows, {size}."))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ooc_storage.building.build import build
+from ooc_storage.building.destination import Destination
 from ooc_storage.building.layout import Layout, match_features
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.files import check_output, replacing
@@ -75,7 +76,7 @@ def run_training(
                 check(entry.manifest.label)
                 return entry
             folder = stack.enter_context(resources.scratch_folder())
-            return build(entry.source, entry.layout, folder, resources, check_label=check)
+            return build(entry.source, entry.layout, Destination(folder), resources, check)
 
         store = built(data, job.check_label)
         validation = {
@@ -147,9 +148,11 @@ def _write_report(path: Path, record: RunRecord, model: Model) -> None:
     facts = {
         "seconds": record.seconds,
         "rounds": record.rounds,
+        "round_seconds": record.round_seconds,
         "best_iteration": model.best_iteration,
         "passes": record.passes,
         "bytes_read": record.bytes_read,
+        "scratch_bytes_read": record.scratch_bytes_read,
         "peak_memory_bytes": peak_memory(),
         "history": history,
     }

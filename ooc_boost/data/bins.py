@@ -10,7 +10,8 @@ import numpy as np
 
 from ooc_storage.arrays import FLOAT32_MAX, Array, offsets_of
 from ooc_storage.feed import Feed
-from ooc_storage.format.parts import PartKey, PartWriter
+from ooc_storage.format.chunks import line_table
+from ooc_storage.format.parts import LINES, PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 from ooc_storage.residency import Allowance
@@ -22,6 +23,8 @@ from .sketch import Sketch, candidates, summary_size
 from .training_set import TrainingSet
 
 _BYTE_CODES = 256
+# With a larger share of its columns wanted, a tile is quicker to read whole.
+_WORTH_SKIPPING = 0.8
 RowWeights = Callable[[int], Array]  # The float32 weights of a block's rows.
 
 
@@ -47,7 +50,10 @@ class GroupBins:
             Panel(np.flatnonzero(~is_broad), np.dtype(np.uint8)),
         )
         self.panels = [panel for panel in panels if len(panel.columns)]
-        self.row_bytes = sum(len(columns) * dtype.itemsize for columns, dtype in self.panels)
+        # A tile holds one line for each column, panel after panel.
+        self.line_features = features.start + np.concatenate([p.columns for p in self.panels])
+        self.line_widths = [dtype.itemsize for columns, dtype in self.panels for _ in columns]
+        self.row_bytes = sum(self.line_widths)
 
     def split_tile(self, tile: Array) -> list[Array]:
         """A tile's bytes as one array of columns by rows for each panel."""
@@ -66,9 +72,14 @@ class GroupBins:
 class BinnedTiles(Protocol):
     groups: list[GroupBins]
 
-    def schedule(self, keys: Iterable[PartKey]) -> None: ...
+    def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
+        """Announce a pass, which will look only at the features that the mask marks."""
 
     def get(self, key: PartKey) -> list[Array]: ...
+
+
+def cache_settings(bins: int, category_counts: Sequence[int]) -> object:
+    return {"bins": bins, "categories": category_counts}
 
 
 def sketch_size(blocks: int, bins: int) -> int:
@@ -133,7 +144,7 @@ class CachedBins:
         self, data: TrainingSet, weights: RowWeights, bins: int, allowance: Allowance
     ) -> None:
         self._data = data
-        settings = {"bins": bins, "categories": data.category_counts}
+        settings = cache_settings(bins, data.category_counts)
         fields = {"edges": "float32", "starts": "int64"}
         cuts = data.caches.get("cuts", settings, fields, lambda w: self._sketch(w, weights, bins))
         self.groups = [
@@ -141,7 +152,7 @@ class CachedBins:
             for group, features in enumerate(data.store.groups)
         ]
         self._feed = Feed(
-            data.caches.get("bins", settings, {"bins": "uint8"}, self._bin),
+            data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin),
             lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"]),
             data.prefetch_bytes,
             allowance,
@@ -153,8 +164,13 @@ class CachedBins:
     def __exit__(self, *_: object) -> None:
         self._feed.__exit__()
 
-    def schedule(self, keys: Iterable[PartKey]) -> None:
-        self._feed.schedule(keys)
+    def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
+        lines = {}
+        for group, bins in enumerate(self.groups):
+            wanted = features[bins.line_features]
+            if wanted.mean() <= _WORTH_SKIPPING:
+                lines[group] = tuple(np.flatnonzero(wanted).tolist())
+        self._feed.schedule(keys, lines)
 
     def get(self, key: PartKey) -> list[Array]:
         return self._feed.get(key)
@@ -174,7 +190,9 @@ class CachedBins:
         def write(key: PartKey) -> None:
             group, source = self.groups[key[1]], tiles.get(key)
             tile = np.empty(group.row_bytes * source.row_count, np.uint8)
-            writer.write(key, {"bins": group.fill_tile(source, tile)})
+            group.fill_tile(source, tile)
+            lines = line_table(tile, (width * source.row_count for width in group.line_widths))
+            writer.write(key, {"bins": tile, LINES: lines})
             task.advance(source.row_count / len(self.groups))
 
         with (
@@ -216,13 +234,13 @@ class RoundBins:
         shapes = [(rows * g.row_bytes,) for rows in data.store.block_rows for g in self.groups]
         if shapes != self._shapes:
             self._cleanup.close()
-            tiles = SpillArrays(shapes, np.uint8, self._allowance, self._scratch)
+            tiles = SpillArrays(shapes, np.uint8, self._allowance, self._scratch, data.meter)
             self._shapes, self._tiles = shapes, self._cleanup.enter_context(tiles)
         self._sorted.schedule(keys)
         data.workers.map(self._rebin, keys)
         data.passes += 2
 
-    def schedule(self, keys: Iterable[PartKey]) -> None:
+    def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         """The operating system reads ahead in the scratch file."""
 
     def get(self, key: PartKey) -> list[Array]:

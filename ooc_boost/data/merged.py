@@ -1,6 +1,6 @@
 """Each column in one global order, for exact search. It is made once and streamed from disk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
@@ -13,6 +13,7 @@ from ooc_storage.format.parts import PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 from ooc_storage.residency import Allowance
+from ooc_storage.store import BlockStore
 
 from .sort_keys import sort_keys, split_keys
 from .training_set import TrainingSet
@@ -35,24 +36,28 @@ class MergedColumn:
     listed: int
 
 
-def describe_columns(data: TrainingSet) -> list[MergedColumn]:
-    rows = data.store.rows
+def cache_settings(category_counts: Sequence[int]) -> object:
+    return {"categories": category_counts, "chunk": CHUNK_ENTRIES}
+
+
+def describe_columns(store: BlockStore, missing_counts: Iterable[int]) -> list[MergedColumn]:
+    rows = store.rows
     # Unlisted zeros cost the search a second sweep, which pays only if they are most of the rows.
     return [
         MergedColumn(True, rows - stored.zeros)
         if 2 * stored.zeros > rows
         else MergedColumn(False, rows - int(missing))
-        for stored, missing in zip(data.store.manifest.features, data.missing, strict=True)
+        for stored, missing in zip(store.manifest.features, missing_counts, strict=True)
     ]
 
 
 class MergedColumns:
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
-        self.columns = describe_columns(data)
+        self.columns = describe_columns(data.store, data.missing)
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}
-        settings = {"categories": data.category_counts, "chunk": CHUNK_ENTRIES}
+        settings = cache_settings(data.category_counts)
         parts = data.caches.get("merged", settings, fields, partial(self._merge, merge_bytes))
         self._feed = Feed(parts, lambda _, a: Chunk(**a), data.prefetch_bytes, allowance)
 

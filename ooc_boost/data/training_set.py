@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ooc_storage.arrays import Array
+from ooc_storage.caches import DerivedCaches
 from ooc_storage.feed import Feed
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Progress
 from ooc_storage.residency import Allowance
-from ooc_storage.store import BlockStore, DerivedCaches, Targets
+from ooc_storage.store import BlockStore, Targets
 from ooc_storage.workers import Workers
 
 from .features import Feature, sorted_tiles

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ooc_storage.arrays import BLOCK_ROWS, Array, unwrap_numbers, wrap_numbers
+from ooc_storage.caches import DerivedCaches
 from ooc_storage.errors import ParameterError, suggestion
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import PartReader, PartWriter, ReadMeter
 from ooc_storage.format.text import look_up, pack_text, text_array, unpack_text
 from ooc_storage.format.tiles import DICTIONARY_FIELDS, tile_dictionary
-from ooc_storage.store import BlockStore, DerivedCaches
+from ooc_storage.store import BlockStore
 from ooc_storage.workers import Workers
 
 from ..params import Params
@@ -32,6 +33,15 @@ def check_category_limits(store: BlockStore, params: Params) -> None:
                 f"max_categories names {name!r}, which is not a categorical feature."
                 + suggestion(name, names)
             )
+
+
+def thread_bytes(store: BlockStore) -> int:
+    """What choosing one column's categories may take: copies of the summary and of a block's."""
+    meter = ReadMeter()
+    text = store.tiles(meter, ["text"]).decoded_bytes
+    values = store.tiles(meter, ["text_counts"]).decoded_bytes // 4
+    held = min(int(values.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
+    return int(held * (160 + 4 * text.sum() / max(values.sum(), 1)) + 2 * text.max())
 
 
 def training_features(

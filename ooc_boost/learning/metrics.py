@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
 from ooc_storage.errors import ParameterError, listing, suggestion
 from ooc_storage.store import Targets
 
-from ..data.sketch import Sketch, summarise_values
+from ..data.sketch import ENTRY_BYTES, Sketch, merge_levels, summarise_values
 from .objectives import Objective, exact_total, weighted_sum
 
 _MIN_PROBABILITY = 1e-16
@@ -39,6 +39,7 @@ class Metric:
     multiclass: bool = False
     higher_is_better: bool = False
     needs_binary_labels: bool = False
+    summary_bytes: Callable[[int], int] = lambda rows: 0
 
 
 class _Mean(Tally):
@@ -82,6 +83,11 @@ class _Auc(Tally):
         return float((wins * weights[middle:end]).sum() / pairs)
 
 
+def _auc_bytes(rows: int) -> int:
+    summaries = merge_levels(ceil_div(rows, BLOCK_ROWS)) + 2
+    return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
+
+
 def _residuals(predictions: Array, labels: Array) -> Array:
     return np.subtract(predictions[0], labels, dtype=np.float64)
 
@@ -114,7 +120,9 @@ _METRICS = {
         Metric("mae", partial(_Mean, lambda p, y: np.abs(_residuals(p, y)))),
         Metric("logloss", partial(_Mean, _log_loss), needs_binary_labels=True),
         _error_metric("error", 0.5),
-        Metric("auc", _Auc, higher_is_better=True, needs_binary_labels=True),
+        Metric(
+            "auc", _Auc, higher_is_better=True, needs_binary_labels=True, summary_bytes=_auc_bytes
+        ),
         Metric("mlogloss", partial(_Mean, _class_log_loss), multiclass=True),
         Metric("merror", partial(_Mean, lambda p, y: p.argmax(axis=0) != y), multiclass=True),
     )

@@ -1,5 +1,6 @@
 """Any source or store as batches of a model's features, worked on in parallel and in order."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,11 +15,12 @@ from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
 from ooc_storage.jit import start_compiler
 from ooc_storage.resources import Resources
-from ooc_storage.sizes import MIB
+from ooc_storage.sizes import MIB, format_size
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.convert import to_numbers, to_text
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.opening import open_source
+from ooc_storage.sources.spilling import cut_within, narrowest_reader
 from ooc_storage.store import BlockStore, is_store
 from ooc_storage.workers import Workers
 
@@ -26,6 +28,8 @@ from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
 from ..data.features import Feature, announce_unknown
 from ..data.vocabulary import count_unknown
 from ..store import Store
+
+log = logging.getLogger("ooc_boost")
 
 Result = TypeVar("Result")
 Data = Source | BlockStore
@@ -51,6 +55,7 @@ class Reading(NamedTuple):
     wanted: Array
     result_bytes: int
     other_columns: Sequence[str] = ()
+    summary_bytes: int = 0
 
 
 def open_data(data: Any, label: Any = None, weight: Any = None) -> tuple[Data, Any, Any]:
@@ -77,11 +82,21 @@ def map_batches(
     return _map_source(data, reading, resources, work)
 
 
-def _threads_that_fit(resources: Resources, fixed: int, per_thread: int, title: str) -> int:
+def _plan(
+    reading: Reading, resources: Resources, per_thread: int, reader: range
+) -> tuple[int, int]:
+    """The threads that fit, and how much the reader gets of what it could use."""
     start_compiler()
     # Beside each thread's batch, one is being read and one is being handed on.
-    spare = resources.require(_COMPILER_BYTES + fixed + 3 * per_thread, title)
-    return 1 + min(resources.threads - 1, spare // per_thread)
+    needed = _COMPILER_BYTES + reading.summary_bytes + reader.start + 3 * per_thread
+    spare = resources.require(needed, reading.title)
+    extra = min(len(reader), spare if len(reader) <= spare else spare // 2)
+    threads = 1 + min(resources.threads - 1, (spare - extra) // per_thread)
+    used = resources.memory_limit - spare + extra + (threads - 1) * per_thread
+    log.info(
+        "Plan: %d threads and up to %s of memory; the rows stream.", threads, format_size(used)
+    )
+    return threads, reader.start + extra
 
 
 def _map_store(
@@ -91,7 +106,7 @@ def _map_store(
     tile = 2 * int(store.tiles(meter).decoded_bytes.max())
     window = min(WINDOW_BYTES, 4 * rows * len(reading.wanted))
     per_thread = tile + window + rows * reading.result_bytes
-    threads = _threads_that_fit(resources, _PREFETCH_BYTES, per_thread, reading.title)
+    threads, prefetch_bytes = _plan(reading, resources, per_thread, range(_PREFETCH_BYTES))
 
     def run(number: int) -> Result:
         block = store.blocks[number]
@@ -100,7 +115,7 @@ def _map_store(
         task.advance(rows)
         return result
 
-    with DenseBlocks(store, reading.features, meter, _PREFETCH_BYTES) as dense:
+    with DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
         unknown = count_unknown(store, reading.features, dense.columns, meter)
         announce_unknown(unknown, store.rows, f"the store {str(store.path)!r}")
         dense.schedule(reading.wanted)
@@ -115,9 +130,10 @@ def _map_source(
     # Without any column there would be no rows to count.
     names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
     size = int(np.clip(_BATCH_CELLS // (len(names) + reading.result_bytes // 4), 256, BLOCK_ROWS))
-    row_bytes = source.row_bytes(names) + 4 * len(features) + reading.result_bytes
+    row_bytes = 2 * source.row_bytes(names) + 4 * len(features) + reading.result_bytes
     per_thread = min(size, source.rows or size) * row_bytes
-    threads = _threads_that_fit(resources, source.reader_bytes(names), per_thread, reading.title)
+    reader = range(narrowest_reader(source, names), source.reader_bytes(names))
+    threads, reader_bytes = _plan(reading, resources, per_thread, reader)
     unknown: Counter[str] = Counter()
     seen, lock = 0, threading.Lock()
 
@@ -133,7 +149,8 @@ def _map_source(
         return result
 
     with resources.progress.task(reading.title, source.rows, "rows") as task:
-        yield from Workers(threads).ordered(run, enumerate(source.cut(names, size)))
+        pieces = cut_within(source, names, size, None, reader_bytes, resources.scratch)
+        yield from Workers(threads).ordered(run, enumerate(pieces))
     announce_unknown(unknown, seen, source.description)
 
 

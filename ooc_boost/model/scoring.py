@@ -21,6 +21,8 @@ from .batches import Batch, Data, Reading, Result, map_batches, open_data
 from .predictor import Predictor
 from .xgboost_json import ModelContent, xgboost_names
 
+_MANY_ROWS = 1 << 32  # Assumed of a stream, whose length is unknown.
+
 
 class Scorer:
     """Some rounds of a model, ready to run."""
@@ -40,7 +42,7 @@ class Scorer:
         resources: Resources,
         work: Callable[[Batch, Array], Result],
         other_columns: Iterable[str] = (),
-        title: str = "Predicting",
+        metrics: Iterable[Metric] | None = None,
     ) -> Iterator[Result]:
         def run(batch: Batch) -> Result:
             margins = np.repeat(self._start[:, None], batch.rows, axis=1)
@@ -48,7 +50,9 @@ class Scorer:
 
         row_bytes = 16 * len(self._start) + 64
         features, wanted = self.content.features, self._predictor.features
-        reading = Reading(title, features, wanted, row_bytes, list(other_columns))
+        summaries = sum(metric.summary_bytes(data.rows or _MANY_ROWS) for metric in metrics or ())
+        title = "Predicting" if metrics is None else "Evaluating"
+        reading = Reading(title, features, wanted, row_bytes, list(other_columns), summaries)
         return map_batches(data, reading, resources, run)
 
     def predict(self, data: Data, resources: Resources, output_margin: bool) -> Array:
@@ -128,7 +132,7 @@ def _evaluate_store(
         for tally in tallies:
             tally.add(batch.number, predictions, targets)
 
-    list(Scorer(content).map_margins(store, resources, add, title="Evaluating"))
+    list(Scorer(content).map_margins(store, resources, add, metrics=metrics))
 
 
 def _target_columns(
@@ -170,6 +174,6 @@ def _evaluate_source(
             kept = predictions if read.kept is None else predictions[:, read.kept]
             tally.add(batch.number, kept, targets)
 
-    list(Scorer(content).map_margins(source, resources, add, columns.names, "Evaluating"))
+    list(Scorer(content).map_margins(source, resources, add, columns.names, metrics))
     checks.summary()
     checks.announce_dropped()

@@ -15,6 +15,7 @@ class Level(NamedTuple):
 
     depth: int
     nodes: Array
+    tree_masks: Array  # The features that each tree may use at this level.
     feature_masks: Array
     mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
 

@@ -25,9 +25,9 @@ Exponents = tuple[int, int]  # Of the scales of gradients and of hessians.
 
 # Rounding adds up to one unit a row, and the sum must still fit an int32.
 _BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
-_COMMON_BITS = 61
-# The common scale moves in steps of this many bits, so that it seldom changes between rounds.
-_SCALE_STEP = 4
+# The sum of all magnitudes starts at 59 bits. The scale then stays for as long as that sum is in
+# this range, since a change costs a pass.
+_COMMON_BITS, _COMMON_RANGE = 59, range(51, 63)
 # A short block takes little time at full precision.
 _MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
 # A block is rounded only if at most this share of its rows would get fewer than this many units.
@@ -53,6 +53,7 @@ class Gradients:
         self._margins, self.pairs = arrays
         self._objective, self._start_margins, self._params = objective, start_margins, params
         self._bounds = np.zeros((len(store.block_rows), 2))
+        self._exponents: dict[int, int] = {}
         # For each block and output, the grid that it was rounded to, or None.
         self.grids: dict[int, list[Exponents | None]] = {}
 
@@ -97,8 +98,11 @@ class Gradients:
                 "The gradients overflowed float32. Scale the labels or weights down, "
                 "or lower learning_rate."
             )
-        gradient, hessian = (_COMMON_BITS - math.frexp(total)[1] for total in totals)
-        return gradient // _SCALE_STEP * _SCALE_STEP, hessian // _SCALE_STEP * _SCALE_STEP
+        for part, total in enumerate(totals):
+            bits, exponent = math.frexp(total)[1], self._exponents.get(part)
+            if exponent is None or (total and bits + exponent not in _COMMON_RANGE):
+                self._exponents[part] = _COMMON_BITS - bits
+        return self._exponents[0], self._exponents[1]
 
     def hessians(self, block: int) -> Array:
         """Each row's hessian, summed over the outputs."""

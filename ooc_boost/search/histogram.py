@@ -69,6 +69,8 @@ class HistogramSearch:
         self._one_thread = Workers(1)
         # A third each for the parents' histograms, for those kept, and for those being built.
         self._share = histogram_bytes // 3
+        # Subtraction needs a tree's features at every level, which pays only if most are used.
+        self._follows_levels = params.colsample_bylevel <= 0.5
         self._step: RowStep | None = None
         self._exponents: Exponents = (0, 0)
         self._kept: dict[int, Array] = {}
@@ -86,6 +88,8 @@ class HistogramSearch:
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         if level.depth:
             self._step = self._routing(forest)
+        if self._follows_levels:
+            self._tree_features = level.tree_masks
         used = self._tree_features.any(axis=0)
         groups = [at for at, bins in enumerate(self._tiles.groups) if used[bins.features].any()]
         search = _LevelSearch(
@@ -102,7 +106,7 @@ class HistogramSearch:
             # Wide data: each thread takes whole bands, and so needs no second copy of them.
             self._advance()
             runs = [self._rows.keys(band.groups) for band in bands]
-            self._tiles.schedule(interleave(runs, workers.count))
+            self._tiles.schedule(interleave(runs, workers.count), used)
             best = best_of(workers.share(bands, lambda drawn: self._search(search, drawn, True)))
         else:
             best = self._search(search, iter(bands), False)
@@ -127,7 +131,7 @@ class HistogramSearch:
 
     def _groups_to_keep(self, groups: list[int], level: Level) -> set[int]:
         """Those whose histograms stay, so that the next level builds only the smaller children."""
-        if level.depth + 1 == self._params.max_depth:
+        if level.depth + 1 == self._params.max_depth or self._follows_levels:
             return set()
         sizes = np.cumsum([self._node_bytes(group) * len(level.nodes) for group in groups])
         return set(groups[: np.count_nonzero(sizes <= self._share)])
@@ -160,7 +164,7 @@ class HistogramSearch:
                     sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
                     nodes = nodes[0::2] + sides
                 if not is_one_of_many:
-                    self._rows.schedule(band.groups, self._step)
+                    self._rows.schedule(band.groups, self._tree_features.any(axis=0), self._step)
                 built = self._build(search.forest, nodes, band.groups, workers)
                 for group, parent in zip(band.groups, parents, strict=True):
                     histograms = built.pop(0)
@@ -175,10 +179,10 @@ class HistogramSearch:
         self, forest: Forest, nodes: Array, groups: list[int], workers: Workers
     ) -> list[Array]:
         bins = {group: self._tiles.groups[group] for group in groups}
-        request = Request(forest, nodes, bins, self._tree_features)
+        request = Request(forest, nodes, bins, self._tree_features, self._params.subsample < 1)
         step, self._step = self._step, None
         built = self._rows.histograms(request, self._exponents, workers, step)
-        # New gradients were summed at the last round's scale, which nearly always still holds.
+        # New gradients were summed at the last round's scale, which nearly always stays.
         is_new_round = step is not None and step.new_round is not None
         if is_new_round and (exponents := self._gradients.common_exponents()) != self._exponents:
             del built

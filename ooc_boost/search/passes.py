@@ -23,6 +23,7 @@ from .routes import Route
 # With more nodes than this, emptying the packed sums after each block costs more than it saves.
 _MAX_PACKED_SLOTS = 128
 WORKSPACE_BYTES = BLOCK_ROWS * 38 + _MAX_PACKED_SLOTS * LANES * LANE_BINS * 8
+_EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16), np.zeros(BLOCK_ROWS, np.uint32)
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,15 @@ class Request:
     """The histograms of some nodes, which are ordered by tree, over some column groups."""
 
     def __init__(
-        self, forest: Forest, nodes: Array, groups: dict[int, GroupBins], tree_features: Array
+        self,
+        forest: Forest,
+        nodes: Array,
+        groups: dict[int, GroupBins],
+        tree_features: Array,
+        is_sampled: bool,
     ) -> None:
         self.groups, self.slots = groups, len(nodes)
+        self.takes_every_row = len(forest.nodes) == forest.tree_count and not is_sampled
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[_TreeRequest] = []
         bounds = forest.tree_bounds(nodes)
@@ -87,8 +94,12 @@ class BinnedRows:
         self._gradients, self._positions = gradients, positions
         self._workspace = _Workspace()
 
-    def schedule(self, groups: Sequence[int], step: RowStep | None) -> None:
-        self._tiles.schedule(self.keys(groups, step))
+    def schedule(self, groups: Sequence[int], features: Array, step: RowStep | None) -> None:
+        features = features.copy()
+        for routes in step.routes.values() if step else ():
+            for route in routes:
+                features[route.features] = True
+        self._tiles.schedule(self.keys(groups, step), features)
         if step and step.new_round is not None:
             self._gradients.schedule()
 
@@ -98,7 +109,7 @@ class BinnedRows:
 
     def advance(self, step: RowStep) -> None:
         """Take the step in a pass of its own."""
-        self.schedule([], step)
+        self.schedule([], np.zeros(len(self._data.features), bool), step)
 
         def take(block: int) -> None:
             self._step(block, step, {})
@@ -140,15 +151,17 @@ class BinnedRows:
         if pairs is None:
             pairs = self._gradients.pairs.load(block)
         panels = [tile or self._tiles.get((block, group)) for group, tile in tiles.items()]
-        selection = self._workspace.selection
         for wanted in request.trees:
-            tree = wanted.tree
-            count = kernels.select_rows(
-                positions[tree], request.slot_of_node, pairs[tree], selection
-            )
+            tree, selection = wanted.tree, self._workspace.selection
+            if request.takes_every_row:
+                selection, count = Selection(*_EVERY_ROW, pairs[tree]), pairs.shape[1]
+            else:
+                count = kernels.select_rows(
+                    positions[tree], request.slot_of_node, pairs[tree], selection
+                )
             if count:
                 grid = self._gradients.grids[block][tree]
-                self._add(wanted, panels, count, grid, exponents, sums)
+                self._add(wanted, panels, selection, count, grid, exponents, sums)
 
     def _step(
         self, block: int, step: RowStep | None, keep: dict[int, list[Array]]
@@ -162,7 +175,7 @@ class BinnedRows:
             tile = self._tiles.get((block, group))
             if group in keep:
                 keep[group] = tile
-            for panel, trees, rules, goes_right in routes:
+            for panel, trees, rules, goes_right, _ in routes:
                 for tree in trees:
                     kernels.route_rows(tile[panel], rules, goes_right, positions[tree])
         pairs = None
@@ -180,6 +193,7 @@ class BinnedRows:
         self,
         wanted: _TreeRequest,
         panels: list[list[Array]],
+        selection: Selection,
         count: int,
         grid: Exponents | None,
         exponents: Exponents,
@@ -187,7 +201,7 @@ class BinnedRows:
     ) -> None:
         """Add the selected rows, packed where that is both exact and quicker."""
         space, slots = self._workspace, wanted.slots.stop - wanted.slots.start
-        selection, packed, wide = space.selection, None, None
+        packed = wide = None
         shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
         may_pack = min(shifts) >= 0 and slots <= min(_MAX_PACKED_SLOTS, count // LANE_BINS)
         for place, panel, columns in wanted.panels:

@@ -18,6 +18,7 @@ class Route(NamedTuple):
     trees: list[int]
     rules: Array
     goes_right: Array
+    features: Array
 
 
 def plan_routes(forest: Forest, parents: Array, groups: list[GroupBins]) -> dict[int, list[Route]]:
@@ -55,5 +56,10 @@ def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
     rules = np.zeros(len(forest.nodes), RULE)
     rules["left"] = np.arange(len(rules))
     rules["left"][nodes], rules["table_start"][nodes] = splits["left"], bounds[1:-1]
-    rules["column"][nodes] = np.searchsorted(bins.panels[panel].columns, columns)
-    return Route(panel, np.unique(forest.tree_of[nodes]).tolist(), rules, goes_right)
+    lines = np.searchsorted(bins.panels[panel].columns, columns)
+    # Every rule looks at a column that is split on, since the others may not have been read.
+    rules["column"] = lines[0]
+    rules["column"][nodes] = lines
+    return Route(
+        panel, np.unique(forest.tree_of[nodes]).tolist(), rules, goes_right, splits["feature"]
+    )

@@ -42,9 +42,9 @@ class ColumnSampler:
         params, trees = self._params, forest.tree_of[nodes]
         masks = self._thin(self.tree_features, params.colsample_bylevel, _Purpose.LEVEL, depth)
         if params.colsample_bynode == 1:
-            return Level(depth, nodes, masks, trees)
-        masks = self._thin(masks[trees], params.colsample_bynode, _Purpose.NODE, depth)
-        return Level(depth, nodes, masks, np.arange(len(nodes)))
+            return Level(depth, nodes, masks, masks, trees)
+        by_node = self._thin(masks[trees], params.colsample_bynode, _Purpose.NODE, depth)
+        return Level(depth, nodes, masks, by_node, np.arange(len(nodes)))
 
     def _thin(self, masks: Array, share: float, purpose: _Purpose, depth: int) -> Array:
         if share == 1:

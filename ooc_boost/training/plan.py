@@ -1,6 +1,5 @@
 """The one memory plan: what training must have, and what the rest of the limit keeps resident."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array, ceil_div
-from ooc_storage.errors import InputError, StorageError
+from ooc_storage.errors import InputError
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.jit import start_compiler
@@ -17,11 +16,11 @@ from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.store import BlockStore
 
-from ..data import merged, sketch
-from ..data.bins import sketch_size
+from ..data import merged, sketch, vocabulary
+from ..data.bins import cache_settings, sketch_size
 from ..data.dense import WINDOW_BYTES
 from ..kernels.splits import ROW
-from ..learning.metrics import AUC_SUMMARY_SIZE
+from ..learning.metrics import metric_named
 from ..learning.objectives import Objective
 from ..params import Params
 from ..search.histogram import BAND_GROUPS, BIN_BYTES, working_copies
@@ -77,16 +76,17 @@ class MemoryPlan:
     def scratch_bytes(self) -> int:
         return sum(d.size - self.allowances[d.name].granted for d in self.demands if d.spills)
 
-    def describe(self) -> str:
+    def describe(self, cache_bytes: int) -> str:
         total = sum(demand.size for demand in self.demands)
         held = sum(allowance.granted for allowance in self.allowances.values())
         streamed = [d.name for d in self.demands if self.allowances[d.name].granted < d.size]
-        if not streamed:
-            return f"All {format_size(total)} of working data is resident."
-        return (
-            f"At least {format_size(held)} of {format_size(total)} of working data is resident. "
-            f"Streamed: {', '.join(streamed)}. Scratch: {format_size(self.scratch_bytes)}."
-        )
+        memory = f"all {format_size(total)} of working data is resident"
+        if streamed:
+            share = f"{format_size(held)} or more of {format_size(total)}"
+            memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
+        cache, scratch = format_size(cache_bytes), format_size(self.scratch_bytes)
+        disk = f"up to {cache} of new cache and {scratch} of scratch"
+        return f"Plan: {self.threads} threads; {memory}. Disk: {disk}."
 
 
 def validation_demands(name: str) -> list[str]:
@@ -119,6 +119,18 @@ class Workload:
         """An upper bound for each feature, with the bin for missing values."""
         is_text = [feature.kind is FeatureKind.CATEGORY for feature in self.store.manifest.features]
         return np.where(is_text, self.category_counts, min(self.params.bins, self.store.rows)) + 1
+
+    @property
+    def cache(self) -> tuple[str, object, int]:
+        """The kind, settings and size of the large cache that the search reads."""
+        if self.is_exact:
+            return "merged", merged.cache_settings(self.category_counts), _merged_bytes(self.store)
+        size = (
+            0
+            if resketches(self.params, self.objective)
+            else self.store.rows * int(_bin_bytes(self).sum())
+        )
+        return "bins", cache_settings(self.params.bins, self.category_counts), size
 
     @property
     def widest_level(self) -> int:
@@ -154,16 +166,19 @@ def plan_memory(work: Workload, resources: Resources) -> MemoryPlan:
         resources, threads, prefetch, histograms, table + spare, passing, _demands(work)
     )
     plan.share_out(spare - histograms)
-    if plan.scratch_bytes > (free := shutil.disk_usage(resources.scratch).free):
-        raise StorageError(
-            f"Training needs {format_size(plan.scratch_bytes)} of scratch space, but "
-            f"{str(resources.scratch)!r} has {format_size(free)} free. Set another with --scratch."
-        )
     return plan
 
 
 def _bin_bytes(work: Workload) -> Array:
     return np.where(work.bins > 257, 2, 1)
+
+
+def _merged_bytes(store: BlockStore) -> int:
+    missing = [feature.missing for feature in store.manifest.features]
+    return (
+        sum(column.listed for column in merged.describe_columns(store, missing))
+        * merged.ENTRY_BYTES
+    )
 
 
 def _demands(work: Workload) -> list[Demand]:
@@ -173,12 +188,8 @@ def _demands(work: Workload) -> list[Demand]:
     pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
     labels = Demand("labels", int(store.targets(meter).decoded_bytes.sum()))
     if work.is_exact:
-        listed = sum(
-            store.rows - (f.zeros if 2 * f.zeros > store.rows else f.missing)
-            for f in store.manifest.features
-        )
         values = Demand("values", store.rows * width * 4)
-        demands = [pairs, margins, labels, values, Demand("columns", listed * merged.ENTRY_BYTES)]
+        demands = [pairs, margins, labels, values, Demand("columns", _merged_bytes(store))]
     else:
         is_redone = resketches(work.params, work.objective)
         positions = cells * np.dtype(position_type(work.params, outputs)).itemsize
@@ -208,12 +219,10 @@ def _fixed_bytes(work: Workload) -> int:
     growing = 4 * work.widest_level * _GROWING_NODE_BYTES
     if work.params.colsample_bynode < 1:
         growing += 2 * work.widest_level * len(work.bins)
-    auc = 0
-    if "auc" in work.params.eval_metric:
-        for other in work.validation.values():
-            size = min(2 * AUC_SUMMARY_SIZE, other.rows) * sketch.ENTRY_BYTES
-            auc = max(auc, size * (sketch.merge_levels(len(other.blocks)) + 2))
-    return growing + max(sketches, auc) + int(work.bins.sum()) * 4
+    metrics = [metric_named(name) for name in work.params.eval_metric]
+    rows = max((other.rows for other in work.validation.values()), default=0)
+    scoring = sum(metric.summary_bytes(rows) for metric in metrics)
+    return growing + max(sketches, scoring) + int(work.bins.sum()) * 4
 
 
 def _thread_bytes(work: Workload) -> int:
@@ -226,6 +235,7 @@ def _thread_bytes(work: Workload) -> int:
         return _sorted_tile_bytes(other) + min(WINDOW_BYTES, max(other.block_rows) * width * 4)
 
     phases = [dense(v) + max(v.block_rows) * (outputs * 12 + 80) for v in work.validation.values()]
+    phases.append(vocabulary.thread_bytes(store))
     two_nodes = 2 * int(work.by_group(work.bins).max()) * BIN_BYTES
     if work.is_exact:
         chunk = 3 * min(merged.CHUNK_ENTRIES, store.rows) * merged.ENTRY_BYTES

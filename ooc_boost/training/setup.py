@@ -2,17 +2,19 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ooc_storage.arrays import Array
+from ooc_storage.caches import DerivedCaches
+from ooc_storage.disk import require_disk
 from ooc_storage.feed import Feed
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.resources import Resources
 from ooc_storage.spill import SpillArrays
-from ooc_storage.store import BlockStore, DerivedCaches, Targets
+from ooc_storage.store import BlockStore, Targets
 from ooc_storage.workers import Workers
 
 from ..data.bins import BinnedTiles, CachedBins, RoundBins
@@ -54,19 +56,21 @@ def set_up(
 ) -> Setup:
     """Everything that needs closing goes on `stack`."""
 
-    def plan_for(category_counts: list[int]) -> MemoryPlan:
-        work = Workload(store, validation, params, objective, category_counts)
-        return plan_memory(work, resources)
-
-    # A first plan refuses a hopeless job at once; the real one needs the categories.
-    first_plan = plan_for([0] * len(store.manifest.features))
     meter = ReadMeter()
     caches = stack.enter_context(DerivedCaches(store, resources, meter))
-    with Workers(first_plan.threads) as workers:
+    # A first plan refuses a hopeless job at once; the real one needs the categories.
+    work = Workload(store, validation, params, objective, [0] * len(store.manifest.features))
+    plan = plan_memory(work, resources)
+    with Workers(plan.threads) as workers:
         features, unknown = training_features(store, params, caches, workers, meter)
-    announce_unknown(unknown, store.rows, "the training set")
-    plan = plan_for([len(feature.categories) for feature in features]) if unknown else first_plan
-    log.info("Threads: %d. %s", plan.threads, plan.describe())
+    if unknown:
+        announce_unknown(unknown, store.rows, "the training set")
+        work = replace(work, category_counts=[len(feature.categories) for feature in features])
+        plan = plan_memory(work, resources)
+    cache_needs = caches.disk_needs(*work.cache)
+    needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
+    require_disk(needs, "Training", "name another --scratch")
+    log.info("%s", plan.describe(sum(size for _, size in cache_needs)))
 
     missing = np.array([f.missing + unknown.get(f.name, 0) for f in store.manifest.features])
     workers = stack.enter_context(Workers(plan.threads))
@@ -122,7 +126,9 @@ def _search(
 
     def row_arrays(name: str, dtype: type) -> SpillArrays:
         shapes = [(outputs, rows) for rows in store.block_rows]
-        return stack.enter_context(SpillArrays(shapes, dtype, allowances[name], scratch))
+        return stack.enter_context(
+            SpillArrays(shapes, dtype, allowances[name], scratch, data.meter)
+        )
 
     def gradients() -> Gradients:
         arrays = RowArrays(row_arrays("margins", np.float32), row_arrays("gradients", np.uint64))

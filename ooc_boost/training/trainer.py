@@ -60,9 +60,11 @@ class RunRecord:
 
     history: History = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    round_seconds: list[float] = field(default_factory=list)
     rounds: int = 0
     passes: int = 0
     bytes_read: int = 0
+    scratch_bytes_read: int = 0
 
 
 def train_model(
@@ -91,6 +93,7 @@ def train_model(
     record.seconds["boost"] = time.perf_counter() - began - record.seconds["prepare"]
     record.seconds["waiting_for_reads"] = setup.data.meter.seconds_waited
     record.passes, record.bytes_read = setup.data.passes, setup.data.meter.bytes_read
+    record.scratch_bytes_read = setup.data.meter.scratch_bytes_read
     for callback in job.callbacks:
         callback.after_training(model)
     return model
@@ -106,19 +109,24 @@ def _boost(
         callbacks.append(stopping)
     for callback in callbacks:
         callback.before_training(model)
+    record.seconds["validate"] = 0.0
     outputs, has_missing = len(setup.base_score), setup.data.missing > 0
     with setup.data.progress.task("Boosting", int(job.rounds), "rounds") as task:
         for number in range(int(job.rounds)):
             # Lists, so that a callback that stops training does not hide the round from the others.
             if any([callback.before_iteration(model, number, history) for callback in callbacks]):  # noqa: C419
                 break
+            began = time.perf_counter()
             trees = grow_round(setup.search, job.params, number, outputs, has_missing)
             model._trees += trees
             record.rounds += 1
+            grown = time.perf_counter()
             for other in setup.validation:
                 for name, score in other.add_round(Predictor(trees, outputs), metrics).items():
                     history.setdefault(other.name, {}).setdefault(name, []).append(score)
+            record.seconds["validate"] += time.perf_counter() - grown
             setup.plan.after_round(number, sum(tree.nbytes for tree in trees))
+            record.round_seconds.append(time.perf_counter() - began)
             task.advance(1, latest_scores(history))
             if any([callback.after_iteration(model, number, history) for callback in callbacks]):  # noqa: C419
                 break

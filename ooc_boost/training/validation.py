@@ -40,7 +40,9 @@ class ValidationSet:
         margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
-            self._margins = stack.enter_context(SpillArrays(shapes, np.float32, margins, scratch))
+            self._margins = stack.enter_context(
+                SpillArrays(shapes, np.float32, margins, scratch, data.meter)
+            )
             self._targets = stack.enter_context(
                 targets_feed(store, data.meter, plan.prefetch_bytes, labels)
             )

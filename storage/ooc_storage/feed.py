@@ -1,6 +1,6 @@
 """Decoded parts for the kernels: a pinned share stays in memory and the rest streams."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Generic, Self, TypeVar
 
@@ -9,6 +9,8 @@ from .prefetch import Prefetcher
 from .residency import Allowance, Resident
 
 Value = TypeVar("Value")
+Lines = tuple[int, ...]
+_Request = tuple[PartKey, Lines | None]
 
 
 def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]:
@@ -18,7 +20,7 @@ def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]
 
 
 class Feed(Generic[Value]):
-    """The reader thread only moves bytes. Consumers check and decode them, in parallel."""
+    """One reader thread for each disk only moves bytes. Consumers decode them, in parallel."""
 
     def __init__(
         self,
@@ -27,25 +29,44 @@ class Feed(Generic[Value]):
         prefetch_bytes: int,
         allowance: Allowance | None = None,
     ) -> None:
-        self._parts = parts
-        self._unpack = unpack
+        self._parts, self._unpack = parts, unpack
         self._resident: Resident[Value] = Resident(parts.decoded_bytes, allowance)
-        self._prefetcher = Prefetcher(parts.fetch, parts.stored_bytes.item, prefetch_bytes)
+        self._lines: Mapping[int, Lines] = {}
+        self._readers: list[Prefetcher[_Request, Callable[[], Arrays]]] = [
+            Prefetcher(
+                lambda request: parts.fetch(*request),
+                lambda request: parts.stored_bytes.item(request[0]),
+                prefetch_bytes // len(parts.homes),
+            )
+            for _ in parts.homes
+        ]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._prefetcher.close()
+        for reader in self._readers:
+            reader.close()
+            self._parts.meter.add(waited=reader.seconds_waited)
         self._resident.clear()
-        self._parts.meter.add(seconds_waited=self._prefetcher.seconds_waited)
 
-    def schedule(self, keys: Iterable[PartKey]) -> None:
-        self._prefetcher.schedule(key for key in keys if key not in self._resident)
+    def schedule(self, keys: Iterable[PartKey], lines: Mapping[int, Lines] | None = None) -> None:
+        """Announce a pass. Of a part whose `key[1]` is in `lines`, it needs only those lines."""
+        self._lines = lines or {}
+        requests: list[list[_Request]] = [[] for _ in self._readers]
+        for key in keys:
+            if key not in self._resident:
+                requests[self._parts.home_of(key)].append(self._request(key))
+        for reader, its_requests in zip(self._readers, requests, strict=True):
+            reader.schedule(its_requests)
 
     def get(self, key: PartKey) -> Value:
         value = self._resident.get(key)
         if value is None:
-            value = self._unpack(key, self._parts.decode(key, self._prefetcher.get(key)))
+            decode = self._readers[self._parts.home_of(key)].get(self._request(key))
+            value = self._unpack(key, decode())
         self._resident.offer(key, value)
         return value
+
+    def _request(self, key: PartKey) -> _Request:
+        return key, None if self._resident.is_pinned(key) else self._lines.get(key[1])

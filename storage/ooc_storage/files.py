@@ -1,5 +1,6 @@
 """Writing a file so that readers see the old one or the new one, never a part."""
 
+import fcntl
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -40,3 +41,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
             temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, wait: bool) -> Iterator[None]:
+    """Keep other writers out of a folder. The system lets go if the process dies."""
+    with os_errors(f"open {str(folder)!r}"):
+        handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise InputError(f"Another build is writing {str(folder)!r}. Wait for it.") from None
+        yield
+    finally:
+        os.close(handle)

@@ -12,7 +12,11 @@ from numpy.typing import DTypeLike
 
 from .arrays import Array, offsets_of
 from .errors import StorageError, os_errors
+from .format.parts import ReadMeter
 from .residency import Allowance, Resident
+
+# Arrays are loaded roughly in order, so the system is asked to start on the one this far ahead.
+_READ_AHEAD = 8
 
 
 class SpillArrays:
@@ -24,8 +28,9 @@ class SpillArrays:
         dtype: DTypeLike,
         allowance: Allowance,
         scratch: Path,
+        meter: ReadMeter,
     ) -> None:
-        self._shapes = shapes
+        self._shapes, self._meter = shapes, meter
         self._dtype = np.dtype(dtype)
         sizes = np.array([math.prod(shape) for shape in shapes], np.int64) * self._dtype.itemsize
         self._offsets = offsets_of(sizes)
@@ -51,7 +56,9 @@ class SpillArrays:
         array = self.blank(index)
         if index not in self._resident and array.size:
             with os_errors(self._action):
+                self._read_ahead((index + _READ_AHEAD) % len(self._shapes))
                 count = os.preadv(self._file.fileno(), [array.data], self._offsets.item(index))
+            self._meter.add(scratch_bytes_read=count)
             if count != array.nbytes:
                 raise StorageError(f"Cannot {self._action}: a file there was cut short.")
         return array
@@ -64,3 +71,8 @@ class SpillArrays:
                 while written < len(data):
                     position = self._offsets.item(index) + written
                     written += os.pwrite(self._file.fileno(), data[written:], position)
+
+    def _read_ahead(self, index: int) -> None:
+        start, end = self._offsets.item(index), self._offsets.item(index + 1)
+        if hasattr(os, "posix_fadvise") and index not in self._resident and start < end:
+            os.posix_fadvise(self._file.fileno(), start, end - start, os.POSIX_FADV_WILLNEED)

@@ -1,25 +1,19 @@
 """An open store: its manifest, its parts, and the caches derived from them."""
 
-import hashlib
-import json
 import os
-import secrets
-import shutil
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from .arrays import Array
-from .errors import InputError, os_errors
-from .format.chunks import create_group, read_attributes
+from .errors import InputError, StorageError
 from .format.manifest import LabelKind, Manifest, data_folders
-from .format.parts import Arrays, Fields, PartReader, PartWriter, ReadMeter
+from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
-from .resources import PathLike, Resources
+from .resources import PathLike
 
 _CACHE_FOLDER = "cache"
 
@@ -41,7 +35,11 @@ class BlockStore:
         self.path = Path(path).expanduser()
         self.manifest = Manifest.read(self.path)
         self.data_folder = self.path.absolute() / self.manifest.data_folder
-        self.cache_folder = self.data_folder / _CACHE_FOLDER
+        self.shards = [Path(shard, self.manifest.data_folder) for shard in self.manifest.shard_dirs]
+        if absent := next((shard for shard in self.shards if not shard.is_dir()), None):
+            raise StorageError(
+                f"The shard {str(absent)!r} of the store {str(self.path)!r} is gone. Is it mounted?"
+            )
         self.block_rows = self.manifest.block_rows
         self.rows = sum(self.block_rows)
         self.blocks = [block for block, rows in enumerate(self.block_rows) if rows]
@@ -50,11 +48,14 @@ class BlockStore:
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """The sorted tiles, keyed by block and column group."""
-        return self._parts("tiles", self.manifest.tiles, meter, only)
+        shards = [shard / "tiles" for shard in self.shards]
+        return PartReader(
+            self.data_folder / "tiles", self.manifest.tiles, meter, self._remedy, only, shards
+        )
 
     def targets(self, meter: ReadMeter) -> PartReader:
         """The labels and weights, keyed by block and 0."""
-        return self._parts("targets", self.manifest.targets, meter, None)
+        return PartReader(self.data_folder / "targets", self.manifest.targets, meter, self._remedy)
 
     def unpack_targets(self, arrays: Arrays) -> Targets:
         labels = arrays["label"]
@@ -68,66 +69,11 @@ class BlockStore:
         meter = ReadMeter()
         return int(self.tiles(meter).stored_bytes.sum() + self.targets(meter).stored_bytes.sum())
 
-    def _parts(
-        self, name: str, description: dict[str, Any], meter: ReadMeter, only: Iterable[str] | None
-    ) -> PartReader:
-        remedy = f"Build the store {str(self.path)!r} again."
-        return PartReader(self.data_folder / name, description, meter, remedy, only)
+    @property
+    def cache_folders(self) -> list[Path]:
+        """The store's own, and then each shard's."""
+        return [home / _CACHE_FOLDER for home in (self.data_folder, *self.shards)]
 
-
-class DerivedCaches:
-    """Parts computed from a store, kept in it for later runs, or in scratch if it is read-only."""
-
-    def __init__(self, store: BlockStore, resources: Resources, meter: ReadMeter) -> None:
-        self._store = store
-        self._resources = resources
-        self._meter = meter
-        self._cleanup = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
-
-    def get(
-        self, kind: str, settings: object, fields: Fields, fill: Callable[[PartWriter], None]
-    ) -> PartReader:
-        """Open the cache of this kind and these settings, calling `fill` if there is none."""
-        digest = hashlib.sha256(json.dumps([settings, fields]).encode()).hexdigest()
-        folder = self._store.cache_folder / f"{kind}-{digest[:16]}"
-        if "parts" not in read_attributes(folder):
-            folder = self._writable_home() / folder.name
-            self._build(folder, fields, fill)
-        remedy = f"Delete the cache {str(folder)!r}, and the next run will rebuild it."
-        return PartReader(folder, read_attributes(folder)["parts"], self._meter, remedy)
-
-    def _writable_home(self) -> Path:
-        home = self._store.cache_folder
-        try:
-            create_group(home)
-        except OSError:
-            return self._cleanup.enter_context(self._resources.scratch_folder())
-        return home
-
-    def _build(self, folder: Path, fields: Fields, fill: Callable[[PartWriter], None]) -> None:
-        unfinished = folder.with_name(f"unfinished-{secrets.token_hex(6)}")
-        try:
-            writer = PartWriter(unfinished, fields)
-            fill(writer)
-            with os_errors(f"write the cache {str(folder)!r}"):
-                create_group(unfinished, {"parts": writer.finish()})
-                # Another run may have finished the same cache meanwhile; its content is equal.
-                if "parts" not in read_attributes(folder):
-                    shutil.rmtree(folder, ignore_errors=True)
-                    _rename_unless_taken(unfinished, folder)
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
-
-
-def _rename_unless_taken(source: Path, target: Path) -> None:
-    try:
-        source.rename(target)
-    except OSError:
-        if "parts" not in read_attributes(target):
-            raise
+    @property
+    def _remedy(self) -> str:
+        return f"Build the store {str(self.path)!r} again."

@@ -14,7 +14,7 @@ def test_tables_follow_their_seed(shape):
     assert first.shape == (500, 41)
     assert first.equals(again)
     assert not first.equals(other)
-    assert 0.05 < first["label"].to_numpy().mean() < 0.95
+    assert len(first["label"].unique()) > 1
 
 
 def test_the_demo_runs_under_its_limit():

@@ -11,7 +11,7 @@ import pytest
 import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.training import setup
-from ooc_storage import store as storage
+from ooc_storage import caches as storage
 from tests.support import METHODS
 
 SAMPLING = {

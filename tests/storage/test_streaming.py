@@ -4,6 +4,7 @@ import threading
 import numpy as np
 import pytest
 
+from ooc_storage.format.parts import ReadMeter
 from ooc_storage.prefetch import Prefetcher
 from ooc_storage.residency import Allowance, Resident
 from ooc_storage.spill import SpillArrays
@@ -100,7 +101,7 @@ def test_pinned_items_fit_their_allowance_and_are_spread_out(granted):
 def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
     shapes = [(2, rows) for rows in (5, 0, 9, 1, 7)]
     allowance = Allowance(resident_bytes)
-    with SpillArrays(shapes, np.int32, allowance, tmp_path) as arrays:
+    with SpillArrays(shapes, np.int32, allowance, tmp_path, ReadMeter()) as arrays:
         for index in range(5):
             array = arrays.blank(index)
             array[:] = index

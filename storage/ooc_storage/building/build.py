@@ -1,72 +1,105 @@
 """Building a store: targets first where the source allows, then the sorted tiles."""
 
+import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Array, wrap_numbers
-from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelSummary, Manifest, StoredFeature
+from ..arrays import Array
+from ..disk import require_disk, shortage, spread
+from ..errors import InputError
+from ..format.manifest import TARGET_FIELDS, LabelSummary, Manifest, StoredFeature
 from ..format.parts import Arrays, PartWriter
-from ..format.text import CodedText, encode_text, pack_text
+from ..format.text import pack_text
 from ..format.tiles import TILE_FIELDS
 from ..progress import Task
 from ..resources import Resources
+from ..sizes import format_size
 from ..sources.base import Rows, Source
-from ..sources.convert import to_numbers, to_text
 from ..sources.targets import RowTargets, TargetTally
 from ..store import BlockStore
 from ..workers import Workers
 from . import jobs
-from .destination import check_destination, new_data_folder
+from .destination import Destination
 from .layout import Layout
-from .sorting import encode_tile, load_kernels
+from .plan import estimate_store_bytes, most_store_bytes, plan_build
+from .sorting import encode_rows
+
+log = logging.getLogger("ooc_boost")
 
 
 def build(
     source: Source,
     layout: Layout,
-    root: Path,
+    destination: Destination,
     resources: Resources,
-    overwrite: bool = False,
     check_label: Callable[[LabelSummary], object] = lambda label: None,
 ) -> BlockStore:
-    """Write a store at `root`. `check_label` may refuse the labels as soon as they are known."""
-    check_destination(root, overwrite)
-    load_kernels()
-    plan = jobs.plan_build(source, layout, resources)
-    with ExitStack() as stack:
-        folder = stack.enter_context(new_data_folder(root, overwrite))
-        workers = stack.enter_context(Workers(plan.threads))
-        writer = _BlockWriter(source, layout, folder)
+    """Write a store. `check_label` may refuse the labels as soon as they are known."""
+    destination.check()
+    plan, scratch = plan_build(source, layout, resources), resources.scratch
+    # Sampling takes a moment, so it is done only if the worst case would not fit.
+    if shortage(spread(most_store_bytes(source, layout), destination.homes)):
+        needs = spread(estimate_store_bytes(source, layout, plan, scratch), destination.homes)
+        require_disk(needs, "The store", "spread it with --shard-dir")
+    log.info(
+        "Plan: %d threads and up to %s of memory; the table streams.",
+        *(plan.threads, format_size(plan.memory_bytes)),
+    )
+    with destination.new_data_folder() as folder, Workers(plan.threads) as workers:
+        writer = _BlockWriter(source, layout, folder, destination.shard_dirs)
 
         def run(title: str, lanes: list[Iterator[jobs.Job]]) -> None:
             with resources.progress.task(title, source.rows, "rows") as task:
                 workers.drain(lanes, lambda job: writer.write(job, task))
 
         if source.seekable:
-            run("Checking labels", jobs.target_lanes(source, layout, plan))
+            run("Checking labels", jobs.target_lanes(source, layout, plan, scratch))
             check_label(writer.tally.summary())
-            run("Building", jobs.tile_lanes(source, layout, plan))
+            run("Building", jobs.tile_lanes(source, layout, plan, scratch))
         elif plan.spills:
-            scratch = stack.enter_context(resources.scratch_folder())
             run("Building", [jobs.spilling_stream_lane(source, layout, scratch)])
         else:
             run("Building", [jobs.stream_lane(source, layout)])
         check_label(writer.tally.summary())
         writer.tally.announce_dropped()
-        writer.finish().write(root)
-    return BlockStore(root)
+        writer.finish().write(destination.root)
+    return BlockStore(destination.root)
+
+
+def estimate(
+    source: Source, layout: Layout, destination: Destination, resources: Resources
+) -> dict[str, int]:
+    """What `build` would need, without writing anything."""
+    if source.rows is None:
+        raise InputError("A dry run would use up an Arrow stream. It takes files or a matrix.")
+    destination.check()
+    plan = plan_build(source, layout, resources)
+    size = estimate_store_bytes(source, layout, plan, resources.scratch)
+    require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
+    return {
+        "rows": source.rows,
+        "features": len(layout.features),
+        "store_bytes": size,
+        "hist_cache_bytes": source.rows * len(layout.features),
+        "threads": plan.threads,
+        "memory_bytes": plan.memory_bytes,
+        "least_memory_bytes": plan.least_memory_bytes,
+    }
 
 
 class _BlockWriter:
-    def __init__(self, source: Source, layout: Layout, folder: Path) -> None:
+    def __init__(
+        self, source: Source, layout: Layout, folder: Path, shards: Sequence[Path]
+    ) -> None:
         self.tally = TargetTally(layout.targets, source)
         self._layout = layout
-        self._folder = folder
-        self._tiles = PartWriter(folder / "tiles", TILE_FIELDS)
+        self._folder, self._shards = folder, shards
+        self._tiles = PartWriter(
+            folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards]
+        )
         self._targets = PartWriter(folder / "targets", TARGET_FIELDS)
         self._block_rows: dict[int, int] = {}
         self._missing = np.zeros(len(layout.features), np.int64)
@@ -96,24 +129,17 @@ class _BlockWriter:
 
     def _write_tile(self, block: int, group: int, rows: Rows, kept: Array | None) -> None:
         names = self._layout.group_names[group]
-        columns = (self._column(name, rows, kept) for name in names)
-        tile = encode_tile(columns, len(names), rows.count if kept is None else len(kept))
+        tile = encode_rows(rows, {name: self._layout.features[name] for name in names}, kept)
         self._tiles.write((block, group), tile.arrays)
         with self._lock:
             self._missing[self._layout.groups[group]] += tile.missing
             self._zeros[self._layout.groups[group]] += tile.zeros
 
-    def _column(self, name: str, rows: Rows, kept: Array | None) -> Array | CodedText:
-        if self._layout.features[name] is FeatureKind.CATEGORY:
-            text = to_text(rows.column(name), name)
-            return encode_text(text if kept is None else text.take(wrap_numbers(kept)))
-        numbers = to_numbers(rows.column(name))
-        return numbers if kept is None else numbers[kept]
-
     def finish(self) -> Manifest:
         counts = zip(self._missing.tolist(), self._zeros.tolist(), strict=True)
         return Manifest(
             data_folder=self._folder.name,
+            shard_dirs=[str(shard) for shard in self._shards],
             block_rows=[self._block_rows[block] for block in range(len(self._block_rows))],
             features=[
                 StoredFeature(name, kind, missing, zeros)

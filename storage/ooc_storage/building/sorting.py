@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array
+from ..arrays import Array, wrap_numbers
+from ..format.manifest import FeatureKind
 from ..format.parts import Arrays
-from ..format.text import CodedText, pack_text
+from ..format.text import CodedText, encode_text, pack_text
 from ..format.tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
 from ..jit import kernel
+from ..sources.base import Rows
+from ..sources.convert import to_numbers, to_text
 
 _u = np.uint64
 # Three digits cover a float32, and their counters fit the L1 cache.
@@ -57,6 +60,23 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
         arrays["text"], arrays["text_lengths"] = pack_text(pa.concat_arrays(dictionaries))
         arrays["text_counts"] = np.concatenate(text_counts)
     return EncodedTile(arrays, counts[:, 0], counts[:, 1])
+
+
+def encode_rows(
+    rows: Rows, features: dict[str, FeatureKind], kept: Array | None = None
+) -> EncodedTile:
+    """The tile of these features, with only the `kept` rows if those are given."""
+
+    def column(name: str) -> Array | CodedText:
+        if features[name] is FeatureKind.CATEGORY:
+            text = to_text(rows.column(name), name)
+            return encode_text(text if kept is None else text.take(wrap_numbers(kept)))
+        numbers = to_numbers(rows.column(name))
+        return numbers if kept is None else numbers[kept]
+
+    return encode_tile(
+        map(column, features), len(features), rows.count if kept is None else len(kept)
+    )
 
 
 def load_kernels() -> None:

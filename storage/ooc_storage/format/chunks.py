@@ -1,4 +1,4 @@
-"""One-dimensional, single-chunk zarr v3 arrays, compressed and checksummed.
+"""One-dimensional, single-chunk zarr v3 arrays, checksummed, and compressed where that pays.
 
 zarr authors the metadata. The chunk bytes are encoded and decoded here, because going through
 zarr's event loop costs more per chunk than the kernels spend on it.
@@ -6,6 +6,10 @@ zarr's event loop costs more per chunk than the kernels spend on it.
 
 import functools
 import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +24,8 @@ METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"
 _COMPRESSOR, _LEVEL = "lz4", 1
 _CHECKSUM_BYTES = 4
+# A chunk that shrinks less is stored raw, and is then used where it was read, without a copy.
+_WORTH_COMPRESSING = 0.75
 
 # As zarr does: Blosc's own threads would ignore the thread count and serialise on a global lock.
 blosc.use_threads = False
@@ -32,37 +38,93 @@ class ChunkRecord(NamedTuple):
     stored_bytes: int
     checksum: int
 
+    def is_raw(self, dtype: str) -> bool:
+        return bool(self.stored_bytes == self.items * np.dtype(dtype).itemsize + _CHECKSUM_BYTES)
 
-def write_array(folder: Path, array: Array) -> ChunkRecord:
+
+def encode_chunk(array: Array) -> tuple[Array, bool]:
+    """The bytes to store, and whether they are compressed."""
     flat = np.ascontiguousarray(array).reshape(-1)
     shuffle = blosc.SHUFFLE if flat.itemsize > 1 else blosc.NOSHUFFLE
-    payload = blosc.compress(flat, _COMPRESSOR.encode(), _LEVEL, shuffle)
+    compressed = blosc.compress(flat, _COMPRESSOR.encode(), _LEVEL, shuffle)
+    if len(compressed) > _WORTH_COMPRESSING * flat.nbytes:
+        return flat.view(np.uint8), False
+    return np.frombuffer(compressed, np.uint8), True
+
+
+def write_array(folder: Path, array: Array) -> ChunkRecord:
+    payload, is_compressed = encode_chunk(array)
     checksum = google_crc32c.value(payload)
-    grid = {"name": "regular", "configuration": {"chunk_shape": [flat.size]}}
-    metadata = _array_template(flat.dtype.name) | {"shape": [flat.size], "chunk_grid": grid}
+    grid = {"name": "regular", "configuration": {"chunk_shape": [array.size]}}
+    template = _array_template(array.dtype.name, is_compressed)
+    metadata = template | {"shape": [array.size], "chunk_grid": grid}
     folder.mkdir()
     (folder / METADATA_FILE).write_text(json.dumps(metadata))
     with (folder / CHUNK_FILE).open("wb") as file:
-        file.write(payload)
+        file.write(payload.data)
         file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
-    return ChunkRecord(flat.size, len(payload) + _CHECKSUM_BYTES, checksum)
+    return ChunkRecord(array.size, len(payload) + _CHECKSUM_BYTES, checksum)
 
 
-def fetch_chunk(path: str) -> bytes:
+def fetch_chunk(path: str, record: ChunkRecord) -> Array:
+    """Up to one byte more than the record says, so that a longer file is noticed too."""
+    stored = np.empty(record.stored_bytes + 1, np.uint8)
+    if not record.items:
+        return stored[:0]
+    with _opened(path) as handle:
+        return stored[: _read_into(handle, stored, 0, record.stored_bytes)]
+
+
+def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> Array:
+    if not record.items:
+        return np.empty(0, dtype)
+    payload = stored[:-_CHECKSUM_BYTES]
+    if len(stored) != record.stored_bytes or google_crc32c.value(payload) != record.checksum:
+        raise _damaged(path)
+    if record.is_raw(dtype):
+        return payload.view(dtype)
+    array = np.empty(record.items, dtype)
+    blosc.decompress(payload, array)
+    return array
+
+
+def line_table(data: Array, lengths: Iterable[int]) -> Array:
+    """The start, end and checksum of consecutive lines of bytes."""
+    spans = pairwise(accumulate(lengths, initial=0))
+    return np.array([(start, end, google_crc32c.value(data[start:end])) for start, end in spans])
+
+
+def read_lines(path: str, table: Array, out: Array) -> None:
+    """Read and check some lines of an uncompressed chunk, each into its own place in `out`."""
+    with _opened(path) as handle:
+        for start, end, checksum in table.tolist():
+            line = out.view(np.uint8)[start:end]
+            is_whole = _read_into(handle, line, start, len(line)) == len(line)
+            if not is_whole or google_crc32c.value(line) != checksum:
+                raise _damaged(path)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            yield handle
+        finally:
+            os.close(handle)
     except OSError as error:
         raise StorageError(f"Cannot read the chunk {path!r}: {error.strerror}.") from error
 
 
-def decode_chunk(path: str, stored: bytes, record: ChunkRecord, dtype: str) -> Array:
-    payload = np.frombuffer(stored, np.uint8)[:-_CHECKSUM_BYTES]
-    if len(stored) != record.stored_bytes or google_crc32c.value(payload) != record.checksum:
-        raise StorageError(f"The chunk {path!r} is damaged: it does not match its checksum.")
-    array = np.empty(record.items, dtype)
-    blosc.decompress(payload, array)
-    return array
+def _read_into(handle: int, out: Array, position: int, expected: int) -> int:
+    done = 0
+    while done < expected and (count := os.preadv(handle, [out[done:].data], position + done)):
+        done += count
+    return done
+
+
+def _damaged(path: str) -> StorageError:
+    return StorageError(f"The chunk {path!r} is damaged: it does not match its checksum.")
 
 
 def group_metadata(attributes: dict[str, Any] | None = None) -> str:
@@ -84,7 +146,7 @@ def read_attributes(folder: Path) -> dict[str, Any]:
 
 
 @functools.cache
-def _array_template(dtype: str) -> dict[str, Any]:
+def _array_template(dtype: str, is_compressed: bool) -> dict[str, Any]:
     import zarr  # Slow to import, and only writing needs it.
 
     size = np.dtype(dtype).itemsize
@@ -99,7 +161,7 @@ def _array_template(dtype: str) -> dict[str, Any]:
         files,
         shape=(1,),
         dtype=dtype,
-        compressors=codecs,
+        compressors=codecs if is_compressed else codecs[1:],
         chunk_key_encoding={"name": "default", "separator": "."},
     )
     return dict(json.loads(files[METADATA_FILE].to_bytes()))

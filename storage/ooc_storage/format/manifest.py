@@ -53,6 +53,7 @@ class LabelSummary:
 @dataclass(frozen=True)
 class Manifest:
     data_folder: str
+    shard_dirs: list[str]
     block_rows: list[int]
     features: list[StoredFeature]
     group_starts: list[int]

@@ -50,6 +50,7 @@ class Source(ABC):
     files: Sequence[Path] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
+    longest_row_group = 0
 
     @abstractmethod
     def batches(
@@ -67,7 +68,19 @@ class Source(ABC):
 
     def row_bytes(self, names: Sequence[str]) -> int:
         """An estimate of one decoded row."""
-        return sum(48 if self.columns[name].type is ColumnType.TEXT else 8 for name in names)
+        return sum(self._value_bytes(name) for name in names)
+
+    def text_length(self, name: str) -> float:
+        """An estimate of the mean bytes of a text column's values."""
+        return 32
+
+    def _value_bytes(self, name: str) -> int:
+        column = self.columns[name]
+        if column.type is ColumnType.TEXT:
+            return 24 + int(self.text_length(name))
+        is_flat = pa.types.is_primitive(column.arrow_type) or pa.types.is_decimal(column.arrow_type)
+        # Narrow values are widened as they are converted.
+        return max(column.arrow_type.bit_width // 8, 4) + 1 if is_flat else 64
 
     def announce_gaps(self, names: Sequence[str]) -> None:  # noqa: B027
         """Give notice of columns that only part of the source has."""
@@ -137,3 +150,8 @@ def describe_columns(schema: pa.Schema) -> dict[str, Column]:
             kind or ColumnType.NULL, field.type, problem, repeated, is_index
         )
     return columns
+
+
+def mean_length(text: pa.Array) -> float:
+    values = text.dictionary if pa.types.is_dictionary(text.type) else text
+    return float(values.nbytes / max(len(values), 1))

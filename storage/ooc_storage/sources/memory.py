@@ -1,6 +1,7 @@
 """Sources that the calling program hands over: Arrow streams and NumPy matrices."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
 from ..errors import InputError
-from .base import Column, Source, describe_columns
+from .base import Column, Source, describe_columns, mean_length
 from .convert import ColumnType
 
 _TRANSPOSE_ROWS = 1024
@@ -26,13 +27,25 @@ class StreamSource(Source):
                 f"Cannot read {self.description} as an Arrow table: {error}"
             ) from error
         self.columns = describe_columns(self._reader.schema)
+        self._peeked: list[pa.RecordBatch] = []
+
+    def text_length(self, name: str) -> float:
+        if not self._peeked:
+            self._peeked = list(islice(self._read(), 1))
+        return max((mean_length(batch.column(name)) for batch in self._peeked), default=0)
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
     ) -> Iterator[pa.RecordBatch]:
+        columns = list(dict.fromkeys(names))
+        if self._peeked:
+            yield self._peeked.pop().select(columns)
+        for batch in self._read():
+            yield batch.select(columns)
+
+    def _read(self) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in self._reader:
-                yield batch.select(list(dict.fromkeys(names)))
+            yield from filter(len, self._reader)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"Reading {self.description} failed: {error}") from error
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..arrays import Array, offsets_of
 from ..errors import InputError, listing
 from ..resources import PathLike
 from ..sizes import MIB
-from .base import Column, Source, describe_columns
+from .base import Column, Source, describe_columns, mean_length
 from .convert import NUMERIC_TYPES, ColumnType
 from .listing import list_files
 
@@ -23,6 +24,9 @@ log = logging.getLogger("ooc_boost")
 _READ_BUFFER = 1 << 18
 # An open column holds a page as stored, the page decoded, and its dictionary.
 _OPEN_COLUMN_BYTES = 3 * MIB
+# A parsed footer is this many times its size on disk.
+_FOOTER_GROWTH = 10
+_SAMPLE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,17 @@ class ParquetSource(Source):
         self.rows = 0
         self._files: list[_File] = []
         self._first_typed_in: dict[str, Path] = {}
+        self._footer: tuple[Path, pq.FileMetaData] | None = None
+        self._footer_bytes = 0
+        self._text_lengths: dict[str, float] = {}
         schema = None
         columns: dict[str, Column] = {}
         for path in self.files:
-            with _opened(path) as file:
+            with self._open(path) as file:
                 footer = file.metadata
+                self._footer_bytes = max(
+                    self._footer_bytes, _FOOTER_GROWTH * footer.serialized_size
+                )
                 sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
                 if schema is None or not file.schema_arrow.equals(schema, check_metadata=True):
                     schema = file.schema_arrow
@@ -57,6 +67,7 @@ class ParquetSource(Source):
                     self._unify(path, columns)
                 self._files.append(_File(path, self.rows + offsets_of(sizes), columns))
                 self.rows += sum(sizes)
+                self.longest_row_group = max(self.longest_row_group, *sizes)
         # A file without rows has no say in the schema, unless there is nothing else.
         self.columns = self.columns or columns
 
@@ -88,7 +99,7 @@ class ParquetSource(Source):
                 continue
             row = int(starts[groups[0]])
             present = [name for name in dict.fromkeys(names) if name in file.columns]
-            with _opened(file.path) as opened:
+            with self._open(file.path) as opened:
                 for batch in opened.iter_batches(
                     batch_rows, groups.tolist(), present, use_threads=False
                 ):
@@ -121,26 +132,68 @@ class ParquetSource(Source):
         return row - int(starts[starts <= row][-1])
 
     def reader_bytes(self, names: Sequence[str]) -> int:
-        longest = max((int(np.diff(file.group_starts).max()) for file in self._files), default=0)
-        return sum(
-            min(_OPEN_COLUMN_BYTES, _READ_BUFFER + 3 * longest * self.row_bytes([name]))
-            for name in names
-        )
+        # A single file's footer is kept, and so is part of the memory already in use.
+        footers = 2 * self._footer_bytes if len(self._files) > 1 else 0
+        whole = (3 * self.longest_row_group * self.row_bytes([name]) for name in names)
+        return footers + sum(_READ_BUFFER + min(self._open_column_bytes, size) for size in whole)
+
+    def text_length(self, name: str) -> float:
+        if not self._text_lengths:
+            self._text_lengths = self._measure_text()
+        return self._text_lengths.get(name, 0)
+
+    def _measure_text(self) -> dict[str, float]:
+        """Footers give the size of plainly stored values, and a sample that of the rest."""
+        lengths = {
+            n: 0.0 for n, c in self.columns.items() if c.type is ColumnType.TEXT and not c.problem
+        }
+        for file in self._files[:: max(1, len(self._files) // 4)]:
+            with self._open(file.path) as opened:
+                group = opened.metadata.row_group(int(np.diff(file.group_starts).argmax()))
+                for chunk in map(group.column, range(group.num_columns)):
+                    if (name := chunk.path_in_schema) in lengths:
+                        sample = opened.iter_batches(_SAMPLE_ROWS, None, [name], use_threads=False)
+                        stored = chunk.total_uncompressed_size / group.num_rows
+                        lengths[name] = max(lengths[name], stored, mean_length(next(sample)[name]))
+        return lengths
+
+    @cached_property
+    def _open_column_bytes(self) -> int:
+        """Some writers make one page of a whole row group, so the largest column is tried."""
+        if self.longest_row_group * 8 <= _OPEN_COLUMN_BYTES:
+            return _OPEN_COLUMN_BYTES
+        file = max(self._files, key=lambda file: np.diff(file.group_starts).max())
+        with self._open(file.path) as opened:
+            index = int(np.diff(file.group_starts).argmax())
+            group = opened.metadata.row_group(index)
+            largest = max(
+                map(group.column, range(group.num_columns)), key=lambda c: c.total_uncompressed_size
+            )
+            before = pa.total_allocated_bytes()
+            reader = opened.iter_batches(1, [index], [largest.path_in_schema], use_threads=False)
+            next(reader)
+            return max(_OPEN_COLUMN_BYTES, int(pa.total_allocated_bytes() - before))
 
     def announce_gaps(self, names: Sequence[str]) -> None:
         schemas = {id(file.columns): file.columns for file in self._files}.values()
         if gaps := [name for name in names if any(name not in columns for columns in schemas)]:
             log.warning("Some files lack %s: the values count as missing there.", listing(gaps))
 
-
-@contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
-        with pq.ParquetFile(
-            path, buffer_size=_READ_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
-        ) as file:
-            yield file
-    except (OSError, pa.ArrowException) as error:
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise InputError(f"Cannot read {str(path)!r} as Parquet: {reason}.") from error
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[pq.ParquetFile]:
+        """The last footer is kept, since a wide file is opened once for each column group."""
+        last = self._footer
+        try:
+            # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
+            with pq.ParquetFile(
+                path,
+                metadata=last[1] if last and last[0] == path else None,
+                buffer_size=_READ_BUFFER,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+            ) as file:
+                self._footer = last = path, file.metadata
+                yield file
+        except (OSError, pa.ArrowException) as error:
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise InputError(f"Cannot read {str(path)!r} as Parquet: {reason}.") from error

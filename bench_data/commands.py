@@ -1,0 +1,48 @@
+"""Running the command line as a user would, with its peak memory by the system's count."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+LIMIT_MIB = 512
+
+# Linux counts a parent's memory in its child's peak, so a tiny process stands in between.
+_LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.executable, sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Outcome(NamedTuple):
+    output: str
+    seconds: float
+    peak_mib: float
+
+
+def run_command(arguments: str, folder: Path, environment: dict[str, str] | None = None) -> Outcome:
+    command = [
+        sys.executable,
+        "-c",
+        _LAUNCHER,
+        sys.executable,
+        "-m",
+        "ooc_boost",
+        *arguments.split(),
+    ]
+    began = time.perf_counter()
+    done = subprocess.run(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    )
+    *output, peak = done.stdout.splitlines(keepends=True)
+    return Outcome("".join(output), time.perf_counter() - began, float(peak))
+
+
+def generate(arguments: str, folder: Path) -> None:
+    """Write a table with `bench_data.tables`, whose memory goes back to the system afterwards."""
+    shape, rows, name, *options = arguments.split()
+    command = [sys.executable, "-m", "bench_data.tables", shape, rows, str(folder / name), *options]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)

@@ -1,0 +1,78 @@
+"""Peak memory of every command under one limit, on tables that each strain something else."""
+
+import argparse
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from .commands import LIMIT_MIB, generate, run_command
+
+
+class Case(NamedTuple):
+    table: str  # The arguments of `bench_data.tables`, without the path.
+    training: str = ""
+    metric: str = "auc"
+
+
+CASES = {
+    "5M": Case("higgs 5000000"),
+    "20M": Case("higgs 20000000"),
+    "50M": Case("higgs 50000000"),
+    "100Mx4": Case("higgs 100000000 --width=4"),
+    "200Kx5000": Case("wide 200000 --width=5000"),
+    "depth-12": Case("higgs 5000000", "--max-depth 12"),
+    "26-classes": Case("letters 2000000", metric="mlogloss"),
+    "one-row-group": Case("higgs 19000000 --group-rows=19000000"),
+    "unique-text": Case("unique 5000000"),
+    "approx": Case("higgs 5000000", "--tree-method approx --valid store --metric auc"),
+}
+
+
+def run_case(case: Case, folder: Path, rounds: int, cold: bool) -> dict[str, float]:
+    """Each command's peak MiB, and the seconds for a round. `cold` makes the commands compile."""
+    shape, rows, *options = case.table.split()
+    generate(" ".join([shape, rows, "table.parquet", *options]), folder)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")} if cold else None
+    steps = {
+        "build": "table.parquet -o store --label label",
+        "train": f"store -o model.json --rounds {rounds} --report run.json {case.training}",
+        "predict": "model.json table.parquet -o scores.parquet",
+        "evaluate": f"model.json table.parquet --metric {case.metric}",
+    }
+    common = f"--memory-limit {LIMIT_MIB}MiB --threads 2 --scratch . --quiet"
+    peaks = {
+        step: run_command(f"{step} {rest} {common}", folder, environment).peak_mib
+        for step, rest in steps.items()
+    }
+    report = json.loads((folder / "run.json").read_text())
+    later_rounds = report["round_seconds"][1:]
+    return peaks | {
+        "round": sum(later_rounds) / len(later_rounds),
+        "passes": report["passes"] / rounds,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--cold", action="store_true", help="start with an empty kernel cache")
+    parser.add_argument("--scratch", type=Path, help="where the tables go; they are deleted after")
+    arguments = parser.parse_args()
+    print("| Case | build | train | predict | evaluate | s a round | Passes a round |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name in arguments.cases:
+        with tempfile.TemporaryDirectory(
+            prefix="ooc-boost-bench-", dir=arguments.scratch
+        ) as folder:
+            *peaks, seconds, passes = run_case(
+                CASES[name], Path(folder), arguments.rounds, arguments.cold
+            ).values()
+        cells = [name, *(f"{peak:.0f}" for peak in peaks), f"{seconds:.2f}", f"{passes:.0f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""What a build needs of memory and disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..arrays import BLOCK_ROWS, ceil_div
+from ..format.chunks import encode_chunk
+from ..resources import Resources
+from ..sizes import MIB
+from ..sources.base import Source
+from ..sources.convert import ColumnType
+from ..sources.spilling import cut_within, narrowest_reader
+from .layout import Layout
+from .sorting import encode_rows, load_kernels
+
+# Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
+_SORT_BYTES_PER_ENTRY = 14
+# Text is copied as it is joined, coded, sorted and compressed.
+_TEXT_COPIES = 4
+# Importing zarr, and Arrow's own arenas.
+_FIXED_BYTES = 40 * MIB
+# A part's record while the index is being gathered, and its folders and small files on disk.
+_PART_RECORD_BYTES, _PART_DISK_BYTES = 600, 48 << 10
+_SAMPLED_TILES = 4
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    threads: int
+    lanes: int
+    reader_bytes: int  # For each lane.
+    spills: bool  # Whether a stream's blocks go through scratch, one column group at a time.
+    memory_bytes: int
+    least_memory_bytes: int
+
+
+def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPlan:
+    """Memory goes first to opening a whole column group, then to threads, then to more lanes."""
+    block_rows = min(BLOCK_ROWS, source.rows or BLOCK_ROWS)
+    groups = [names + layout.targets.names for names in layout.group_names]
+    texts = [[n for n in names if source.columns[n].type is ColumnType.TEXT] for names in groups]
+    decoded = block_rows * max(map(source.row_bytes, groups))
+    sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
+    thread = decoded + block_rows * (sorting + _TEXT_COPIES * max(map(source.row_bytes, texts)))
+    narrowest = max(narrowest_reader(source, names) for names in groups)
+    widest = max(map(source.reader_bytes, groups))
+    least = _FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES
+    least += narrowest + decoded + thread
+
+    load_kernels()
+    spare = offered = resources.require(least, "Building this store")
+    reader = narrowest + min(widest - narrowest, spare)
+    spare -= reader - narrowest
+    threads = 1 + min(resources.threads - 1, spare // thread)
+    spare -= (threads - 1) * thread
+    lanes, spills = 1, False
+    if source.seekable:
+        lanes += min(threads - 1, spare // (reader + decoded))
+        spare -= (lanes - 1) * (reader + decoded)
+    else:
+        others = (threads + 1) * max(0, block_rows * source.row_bytes([*layout.features]) - decoded)
+        spills = others > spare
+        spare -= 0 if spills else others
+    limit = resources.memory_limit
+    return BuildPlan(threads, lanes, reader, spills, limit - spare, limit - offered)
+
+
+def most_store_bytes(source: Source, layout: Layout) -> int:
+    """If nothing compressed."""
+    names = [*layout.features, *layout.targets.names]
+    row = source.row_bytes(names) + 6 * len(names)
+    return (source.rows or 0) * row + _part_count(source, layout) * _PART_DISK_BYTES
+
+
+def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratch: Path) -> int:
+    """From a few tiles, spread over the rows and the column groups, and encoded in memory."""
+    rows, stored, entries = source.rows or 0, 0, 0
+    for sample in range(min(_SAMPLED_TILES, len(layout.groups) * ceil_div(rows, BLOCK_ROWS))):
+        names = layout.group_names[sample * len(layout.groups) // _SAMPLED_TILES]
+        start = sample * rows // _SAMPLED_TILES
+        start -= source.rows_skipped_to_reach(start)
+        run = range(start, min(start + BLOCK_ROWS, rows))
+        for block in cut_within(source, names, BLOCK_ROWS, run, plan.reader_bytes, scratch):
+            arrays = encode_rows(block, {name: layout.features[name] for name in names}).arrays
+            stored += sum(len(encode_chunk(array)[0]) for array in arrays.values() if array.size)
+            entries += block.count * len(names)
+    row = len(layout.features) * stored / max(entries, 1) + 4 * len(layout.targets.names)
+    return int(rows * row) + _part_count(source, layout) * _PART_DISK_BYTES
+
+
+def _part_count(source: Source, layout: Layout) -> int:
+    return ceil_div(source.rows or 0, BLOCK_ROWS) * (len(layout.groups) + 1)
