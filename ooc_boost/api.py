@@ -1,6 +1,7 @@
 """`train` and `load_model`."""
 
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +44,8 @@ def train(
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks)
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
+    if threads and parsed.nthread and threads != parsed.nthread:
+        raise ParameterError(f"threads={threads} and nthread={parsed.nthread} disagree. Give one.")
     resources = Resources.resolve(memory_limit, threads or parsed.nthread, scratch)
     with _notices(shown=parsed.verbosity > 0):
         return train_model(job, _blocks(store), _validation(evals), resources, record)
@@ -63,7 +66,7 @@ def _blocks(store: Store | PathLike) -> BlockStore:
 
 def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[str, BlockStore]:
     stores = {}
-    for entry in evals or ():
+    for entry in evals if isinstance(evals, Iterable) else [evals] if evals else []:
         if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):
             raise ParameterError('evals must be a list of pairs, such as [(store, "valid")].')
         if entry[1] in stores:
@@ -74,8 +77,10 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
 
 @contextmanager
 def _notices(shown: bool) -> Iterator[None]:
+    caller = threading.get_ident()
+
     def allow(record: logging.LogRecord) -> bool:
-        return shown
+        return shown or record.thread != caller
 
     log = logging.getLogger("ooc_boost")
     log.addFilter(allow)

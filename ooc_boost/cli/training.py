@@ -11,22 +11,29 @@ from typing import Any
 
 from ooc_storage.building.build import build
 from ooc_storage.building.destination import Destination
-from ooc_storage.building.layout import Layout, match_features
+from ooc_storage.building.layout import Layout
+from ooc_storage.building.sorting import load_kernels
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.files import check_output, replacing
-from ooc_storage.format.chunks import METADATA_FILE
 from ooc_storage.format.manifest import FeatureKind, LabelSummary
 from ooc_storage.resources import Resources, peak_memory
+from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Source
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.targets import TargetColumns
 from ooc_storage.store import BlockStore, is_store
 
-from ..data.features import find_columns
+from ..data.features import find_columns, match_features
+from ..data.vocabulary import check_category_limits
 from ..model.model import Model
+from ..model.xgboost_json import check_model_output
 from ..store import ColumnOptions
 from ..training.callbacks import latest_scores
+from ..training.needs import TableShape, Workload
 from ..training.trainer import RunRecord, TrainingJob, train_model
+
+# The modules and arenas that a build leaves in memory.
+_BUILD_RESIDUE = 24 * MIB
 
 
 @dataclass(frozen=True)
@@ -57,12 +64,13 @@ def run_training(
     """Write the model, and return a line about it."""
     job.check(bool(valid_paths))
     data = _training_data(paths, columns)
+    check_category_limits(_kinds(data), job.params)
     names = [
         f"valid{at + 1}" if len(valid_paths) > 1 else "valid" for at in range(len(valid_paths))
     ]
     others = [_validation_data(path, data, columns.drop_missing_labels) for path in valid_paths]
     inputs = [file for entry in (data, *others) for file in _files(entry)]
-    check_output(output, inputs)
+    check_model_output(output, inputs)
     if report is not None:
         check_output(report, [*inputs, output])
 
@@ -78,7 +86,11 @@ def run_training(
             folder = stack.enter_context(resources.scratch_folder())
             return build(entry.source, entry.layout, Destination(folder), resources, check)
 
-        store = built(data, job.check_label)
+        def check_before_building(label: LabelSummary) -> None:
+            _check_fit(job, data, others, job.check_label(label)[0].outputs, resources)
+
+        _check_fit(job, data, others, 1, resources)
+        store = built(data, check_before_building)
         validation = {
             name: built(entry, lambda label: job.check_validation_label(store, label))
             for name, entry in zip(names, others, strict=True)
@@ -94,6 +106,25 @@ def run_training(
     kept = {n: {m: s[:rounds] for m, s in scores.items()} for n, scores in record.history.items()}
     best = "" if rounds == record.rounds else f", the best of {record.rounds:,}"
     return f"Wrote {output}: {rounds:,} rounds{best}. {latest_scores(kept)}".rstrip()
+
+
+def _check_fit(
+    job: TrainingJob,
+    data: BlockStore | _Unbuilt,
+    others: list[BlockStore | _Unbuilt],
+    outputs: int,
+    resources: Resources,
+) -> None:
+    """Refuse before the builds what training would refuse after them."""
+    if any(isinstance(entry, _Unbuilt) for entry in (data, *others)):
+        table, *validation = (
+            TableShape.of(e)
+            if isinstance(e, BlockStore)
+            else TableShape.expected(e.source, e.layout)
+            for e in (data, *others)
+        )
+        load_kernels()
+        Workload(table, validation, job.params, outputs).require(resources, also=_BUILD_RESIDUE)
 
 
 def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Unbuilt:
@@ -115,13 +146,11 @@ def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Un
 
 def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> BlockStore | _Unbuilt:
     """A source gets the training data's features, label and weight."""
-    features: dict[str, FeatureKind]
+    features = _kinds(data)
     if isinstance(data, BlockStore):
-        features = {feature.name: feature.kind for feature in data.manifest.features}
         label, weight = data.manifest.label.name, data.manifest.weight
     else:
-        features, targets = data.layout.features, data.layout.targets
-        label, weight = targets.label, targets.weight
+        label, weight = data.layout.targets.label, data.layout.targets.weight
     if is_store(path):
         store = BlockStore(path)
         find_columns(store, features)
@@ -134,8 +163,12 @@ def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> Bloc
     return _Unbuilt(source, Layout(features, targets))
 
 
+def _kinds(entry: BlockStore | _Unbuilt) -> dict[str, FeatureKind]:
+    return entry.manifest.kinds if isinstance(entry, BlockStore) else entry.layout.features
+
+
 def _files(entry: BlockStore | _Unbuilt) -> list[Path]:
-    return [entry.path / METADATA_FILE] if isinstance(entry, BlockStore) else [*entry.source.files]
+    return entry.own_paths if isinstance(entry, BlockStore) else [*entry.source.files]
 
 
 def _write_report(path: Path, record: RunRecord, model: Model) -> None:

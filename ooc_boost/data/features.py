@@ -14,6 +14,8 @@ from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
 from ooc_storage.format.text import look_up, text_array
 from ooc_storage.format.tiles import SortedTile, decode_tile, tile_dictionary
 from ooc_storage.residency import Allowance
+from ooc_storage.sources.base import Source
+from ooc_storage.sources.convert import ColumnType, natural_kind
 from ooc_storage.store import BlockStore
 
 from ..kernels.tiles import recode_column
@@ -54,6 +56,19 @@ def find_columns(store: BlockStore, features: Mapping[str, FeatureKind]) -> list
                 "Build both with the same column types and --categorical options."
             )
     return [columns[name] for name in features]
+
+
+def match_features(source: Source, features: Mapping[str, FeatureKind]) -> None:
+    """Refuse a source in which a known feature is absent or means something else."""
+    for name, kind in features.items():
+        found = source.usable(name, "feature").type
+        fits = kind is FeatureKind.CATEGORY or kind is natural_kind(found)
+        if not fits and found is not ColumnType.NULL:
+            raise InputError(
+                f"The feature {name!r} was a {kind} in training, "
+                f"but is {found} in {source.description}. Convert the column."
+            )
+    source.announce_gaps(list(features))
 
 
 def sorted_tiles(

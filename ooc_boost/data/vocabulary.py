@@ -1,6 +1,6 @@
 """Choosing each text column's most frequent categories from the blocks' dictionaries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -25,8 +25,8 @@ _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
 SUMMARY_SIZE = 2 * BLOCK_ROWS
 
 
-def check_category_limits(store: BlockStore, params: Params) -> None:
-    names = [f.name for f in store.manifest.features if f.kind is FeatureKind.CATEGORY]
+def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -> None:
+    names = [name for name, kind in features.items() if kind is FeatureKind.CATEGORY]
     for name in params.max_categories if isinstance(params.max_categories, dict) else ():
         if name not in names:
             raise ParameterError(

@@ -7,6 +7,9 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.jit import kernel
 
+# Rounding never moves a value by more than one part in this many.
+_FEWEST_UNITS = 32
+
 
 @kernel
 def magnitude_bound(values: Array) -> float:
@@ -27,16 +30,6 @@ def magnitude_bound(values: Array) -> float:
 
 
 @kernel
-def share_below(values: Array, limit: np.float32) -> float:
-    """The share of the non-zero values whose magnitude is below `limit`."""
-    small = zero = 0
-    for index in range(len(values)):
-        small += abs(values[index]) < limit
-        zero += values[index] == 0
-    return max(small - zero, 0) / max(len(values) - zero, 1)
-
-
-@kernel
 def pair_up(gradients: Array, hessians: Array, pairs: Array) -> None:
     for row in range(len(gradients)):
         pairs[2 * row] = gradients[row]
@@ -46,15 +39,25 @@ def pair_up(gradients: Array, hessians: Array, pairs: Array) -> None:
 @kernel
 def pair_up_rounded(
     gradients: Array, hessians: Array, scales: tuple[float, float], key: int, pairs: Array
-) -> None:
-    """Round to multiples of 1 / scale without bias, by a dither that the key and row decide."""
+) -> int:
+    """Round to multiples of 1 / scale without bias, by a dither that the key and row decide.
+
+    A value that is too small for the grid is left as it is. The result counts those.
+    """
     gradient_unit, hessian_unit = 1 / scales[0], 1 / scales[1]
+    small = 0
     for row in range(len(gradients)):
         noise = np.uint32((row + key) * 0x9E3779B1)
         noise = np.uint32((noise ^ (noise >> 15)) * 0x85EBCA6B)
         noise = np.uint32((noise ^ (noise >> 13)) * 0xC2B2AE35)
         noise = np.uint32(noise ^ (noise >> 16))
-        gradient_dither = np.int32(noise & 0xFFFF) * (1 / 65536)
-        hessian_dither = np.int32(noise >> 16) * (1 / 65536)
-        pairs[2 * row] = np.floor(gradients[row] * scales[0] + gradient_dither) * gradient_unit
-        pairs[2 * row + 1] = np.floor(hessians[row] * scales[1] + hessian_dither) * hessian_unit
+        gradient = _round(gradients[row] * scales[0], np.int32(noise & 0xFFFF))
+        hessian = _round(hessians[row] * scales[1], np.int32(noise >> 16))
+        pairs[2 * row], pairs[2 * row + 1] = gradient * gradient_unit, hessian * hessian_unit
+        small += (gradient != np.floor(gradient)) | (hessian != np.floor(hessian))
+    return small
+
+
+@kernel
+def _round(units: float, dither: np.int32) -> float:
+    return units if abs(units) < _FEWEST_UNITS else np.floor(units + dither * (1 / 65536))

@@ -68,12 +68,27 @@ def select_rows(positions: Array, slot_of_node: Array, pairs: Array, out: Select
 
 
 @kernel
-def pack_pairs(selection: Selection, count: int, scales: tuple[float, float], out: Array) -> None:
-    """Gradient and hessian as the halves of one int64, so that one addition sums both."""
-    pairs = selection.pairs.view(np.float32)
-    for at in range(count):
-        gradient = np.int64(np.int32(pairs[2 * at] * scales[0]))
-        out[at] = (gradient << 32) + np.int32(pairs[2 * at + 1] * scales[1])
+def pack_pairs(
+    selection: Selection, scales: tuple[float, float], out: Array, rest: Selection
+) -> int:
+    """Gradient and hessian as the halves of one int64, so that one addition sums both.
+
+    A pair that is not on the grid packs as zero and goes to `rest`. The result counts those.
+    """
+    pairs, halves = selection.pairs.view(np.float32), out.view(np.int32)
+    gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
+    for at in range(len(out)):
+        gradient, hessian = pairs[2 * at] * gradient_scale, pairs[2 * at + 1] * hessian_scale
+        is_on_grid = (gradient == np.floor(gradient)) & (hessian == np.floor(hessian))
+        halves[2 * at] = np.int32(hessian) if is_on_grid else np.int32(0)
+        halves[2 * at + 1] = np.int32(gradient) if is_on_grid else np.int32(0)
+    count = 0
+    for at in range(_u(len(out))):
+        if out[at] == 0 and selection.pairs[at] != 0:
+            rest.rows[count], rest.slots[count] = selection.rows[at], selection.slots[at]
+            rest.pairs[count] = selection.pairs[at]
+            count += 1
+    return count
 
 
 @kernel

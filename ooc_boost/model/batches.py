@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array
-from ooc_storage.building.layout import match_features
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
@@ -25,7 +24,7 @@ from ooc_storage.store import BlockStore, is_store
 from ooc_storage.workers import Workers
 
 from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
-from ..data.features import Feature, announce_unknown
+from ..data.features import Feature, announce_unknown, match_features
 from ..data.vocabulary import count_unknown
 from ..store import Store
 
@@ -77,7 +76,10 @@ def map_batches(
     names = [feature.name for feature in reading.features]
     is_numbered = names == [f"f{position}" for position in range(len(names))]
     if isinstance(data, MatrixSource) and is_numbered and data.width != len(names):
-        raise InputError(f"The matrix has {data.width} columns, but the model has {len(names)}.")
+        raise InputError(
+            f"The matrix has {data.width} columns, but the model has {len(names)}. "
+            "Pass only the columns that it was trained on."
+        )
     match_features(data, {feature.name: feature.kind for feature in reading.features})
     return _map_source(data, reading, resources, work)
 

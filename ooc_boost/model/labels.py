@@ -1,5 +1,6 @@
 """What a model knows of its label, and how other data's labels map onto that."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,10 +12,12 @@ from ooc_storage.arrays import wrap_numbers
 from ooc_storage.errors import InputError, listing
 from ooc_storage.format.manifest import LabelKind, LabelSummary, Manifest
 from ooc_storage.format.text import text_array
-from ooc_storage.store import Targets
+from ooc_storage.store import BlockStore, Targets
 
 from ..learning.metrics import Metric
 from ..learning.objectives import Objective
+
+log = logging.getLogger("ooc_boost")
 
 _ARROW_TYPES = {
     LabelKind.BOOLEAN: pa.bool_(),
@@ -55,6 +58,11 @@ class LabelSpec:
                     f"The metric {metric.name!r} needs labels from 0 to 1, but the label "
                     f"{other.name!r} runs from {other.minimum:g} to {other.maximum:g}."
                 )
+
+    def announce_other_name(self, store: BlockStore) -> None:
+        if (name := store.manifest.label.name) != self.name:
+            message = "The store %r has the label %r, but the model learns %r."
+            log.warning(message, str(store.path), name, self.name)
 
     def check_kind(self, name: str, kind: LabelKind) -> None:
         if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):

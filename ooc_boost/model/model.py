@@ -1,5 +1,6 @@
 """The public face of a trained model."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -60,15 +61,23 @@ class Model:
         output_margin: bool = False,
         pred_leaf: bool = False,
         iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+        validate_features: bool = True,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> Array:
         """One prediction for each row, as from XGBoost's `Booster.predict`."""
+        if not validate_features:
+            raise ParameterError("Features are always matched by name, and so always validated.")
         resources = Resources.resolve(memory_limit, threads)
         scorer, opened = self._scorer(iteration_range), open_data(data)[0]
-        if pred_leaf:
-            return scorer.leaves(opened, resources)
-        return scorer.predict(opened, resources, output_margin)
+        if not pred_leaf:
+            scores = scorer.predict(opened, resources, output_margin)
+            return scores[:, None] if strict_shape and scores.ndim == 1 else scores
+        leaves, outputs = scorer.leaves(opened, resources), self._content.objective.outputs
+        if strict_shape:
+            return leaves.reshape(len(leaves), leaves.shape[1] // outputs, outputs, 1)
+        return leaves[:, 0] if leaves.shape[1] == 1 else leaves
 
     def predict_to_parquet(
         self,
@@ -136,7 +145,10 @@ class Model:
         return f"<ooc_boost.Model {self._content.objective.name}: {size}>"
 
     def _scorer(self, iteration_range: tuple[int, int]) -> scoring.Scorer:
-        first, end = iteration_range or (0, 0)
+        try:
+            first, end = map(operator.index, iteration_range or (0, 0))
+        except (TypeError, ValueError):
+            raise ParameterError("iteration_range must be two whole numbers.") from None
         rounds = self.num_boosted_rounds()
         if not 0 <= first <= (end or rounds) <= rounds:
             raise ParameterError(

@@ -1,5 +1,6 @@
 """Predictions streamed to a Parquet file, beside the columns that the user keeps."""
 
+import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,6 +18,8 @@ from .batches import Batch, Data
 from .scoring import Scorer
 from .xgboost_json import ModelContent
 
+log = logging.getLogger("ooc_boost")
+
 
 def write_predictions(
     scorer: Scorer, data: Data, path: PathLike, keep: Iterable[str] | None, resources: Resources
@@ -26,10 +29,12 @@ def write_predictions(
     if isinstance(data, BlockStore):
         if names:
             raise InputError("A store has no columns to keep. Predict from the Parquet files.")
-        check_output(path, [data.path / "zarr.json"])
+        check_output(path, data.own_paths)
         kept = []
     else:
-        check_output(path, data.files)
+        target = check_output(path, data.files)
+        if any(folder.resolve() in target.parents for folder in data.folders):
+            log.warning("The output is in a source folder, so the next run would read it as input.")
         kept = [pa.field(name, data.common_type(name)) for name in names]
     content = scorer.content
     own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))

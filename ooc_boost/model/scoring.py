@@ -123,6 +123,7 @@ def _evaluate_store(
     resources: Resources,
 ) -> None:
     content.label.check(store.manifest.label, content.objective, metrics)
+    content.label.announce_other_name(store)
     parts = store.targets(ReadMeter())
 
     def add(batch: Batch, margins: Array) -> None:

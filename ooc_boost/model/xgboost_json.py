@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.errors import InputError, OocBoostError, StorageError, os_errors
-from ooc_storage.files import replacing
+from ooc_storage.files import check_output, replacing
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.format.text import pack_text, unpack_text
-from ooc_storage.resources import PathLike
+from ooc_storage.resources import PathLike, user_path
+from ooc_storage.sources.listing import starts_like_parquet
 
 from ..data.features import Feature
 from ..learning.objectives import Objective, objective_named
@@ -49,8 +49,18 @@ def xgboost_names(features: Sequence[Feature]) -> list[str]:
     return names
 
 
+def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    target = check_output(path, inputs)
+    if target.suffix == ".ubj":
+        raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
+    with os_errors(f"read {str(path)!r}"):
+        if target.exists() and starts_like_parquet(target):
+            raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
+
+
 def write_model(content: ModelContent, path: PathLike) -> None:
     """The trees go one by one, so that the whole document is never in memory."""
+    check_model_output(path)
     head, tail = _dump(_document(content)).rsplit('"trees":[]', 1)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(f'{head}"trees":[')
@@ -61,10 +71,10 @@ def write_model(content: ModelContent, path: PathLike) -> None:
 
 def read_model(path: PathLike) -> ModelContent:
     shown = repr(str(path))
-    if not Path(path).expanduser().is_file():
+    if not user_path(path).is_file():
         raise InputError(f"There is no model file {shown}.")
     try:
-        with os_errors(f"read {shown}"), Path(path).expanduser().open("rb") as file:
+        with os_errors(f"read {shown}"), user_path(path).open("rb") as file:
             # Large data files given by mistake are refused without being read.
             _require(file.peek(1).lstrip()[:1] == b"{", "it is not JSON")
             learner = json.load(file, object_hook=_compact_tree)["learner"]

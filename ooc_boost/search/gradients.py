@@ -2,7 +2,7 @@
 
 All sums are int64 at one common scale, so they are exact in any order. For speed, a block's
 gradients are also rounded to a coarser grid of its own, on which a gradient and a hessian sum
-together in one int64. A block that would lose accuracy that way is left as it is.
+together in one int64. Rows too small for that grid stay as they are, and are summed apart.
 """
 
 import math
@@ -30,8 +30,8 @@ _BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
 _COMMON_BITS, _COMMON_RANGE = 59, range(51, 63)
 # A short block takes little time at full precision.
 _MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
-# A block is rounded only if at most this share of its rows would get fewer than this many units.
-_COARSE_SHARE, _COARSE_UNITS = 1 / 64, 4
+# With a larger share of rows that are too small for its grid, a block is not rounded at all.
+_MAX_SMALL_SHARE = 1 / 16
 
 
 class RowArrays(NamedTuple):
@@ -78,13 +78,14 @@ class Gradients:
             both = gradients, hessians = derivatives[0, output], derivatives[1, output]
             bounds = [fixed_point.magnitude_bound(values) for values in both]
             totals = [totals[0] + bounds[0], totals[1] + bounds[1]]
-            grid = _block_grid(both, bounds) if may_round else None
+            grid = _block_grid(len(gradients), bounds) if may_round else None
             out = pairs[output].view(np.float32)
+            if grid is not None:
+                key = ((round_number * len(margins) + output) * 40_503 + block) * BLOCK_ROWS % 2**32
+                small = fixed_point.pair_up_rounded(gradients, hessians, scales(grid), key, out)
+                grid = grid if small <= _MAX_SMALL_SHARE * len(gradients) else None
             if grid is None:
                 fixed_point.pair_up(gradients, hessians, out)
-            else:
-                key = ((round_number * len(margins) + output) * 40_503 + block) * BLOCK_ROWS
-                fixed_point.pair_up_rounded(gradients, hessians, scales(grid), key % 2**32, out)
             grids.append(grid)
         self._bounds[block], self.grids[block] = totals, grids
         self.pairs.save(block, pairs)
@@ -126,12 +127,9 @@ def scales(exponents: Exponents) -> tuple[float, float]:
     return 2.0 ** exponents[0], 2.0 ** exponents[1]
 
 
-def _block_grid(both: tuple[Array, Array], bounds: list[float]) -> Exponents | None:
-    if len(both[0]) < _MIN_ROUNDED_ROWS or not all(0 < bound < math.inf for bound in bounds):
+def _block_grid(rows: int, bounds: list[float]) -> Exponents | None:
+    if rows < _MIN_ROUNDED_ROWS or not all(0 < bound < math.inf for bound in bounds):
         return None
     gradient, hessian = (math.frexp(_BLOCK_UNITS / bound)[1] - 1 for bound in bounds)
-    for values, exponent in zip(both, (gradient, hessian), strict=True):
-        limit = np.float32(math.ldexp(_COARSE_UNITS, -exponent))
-        if fixed_point.share_below(values, limit) > _COARSE_SHARE:
-            return None
-    return gradient, hessian
+    # The scales must fit a float32.
+    return (gradient, hessian) if max(abs(gradient), abs(hessian)) < 120 else None

@@ -67,8 +67,7 @@ class HistogramSearch:
         self._data, self._tiles, self._gradients, self._params = data, tiles, gradients, params
         self._rows = BinnedRows(data, tiles, gradients, positions)
         self._one_thread = Workers(1)
-        # A third each for the parents' histograms, for those kept, and for those being built.
-        self._share = histogram_bytes // 3
+        self._histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
         self._step: RowStep | None = None
@@ -92,16 +91,15 @@ class HistogramSearch:
             self._tree_features = level.tree_masks
         used = self._tree_features.any(axis=0)
         groups = [at for at, bins in enumerate(self._tiles.groups) if used[bins.features].any()]
-        search = _LevelSearch(
-            forest,
-            level,
-            totals=np.zeros((len(level.nodes), 2), np.int64),
-            parents=self._kept if level.depth else {},
-            first_parent=int(self._last_nodes[0]) if level.depth else 0,
-            keeps=self._groups_to_keep(groups, level),
-        )
+        parents = self._kept if level.depth else {}
+        room = self._histogram_bytes - sum(parent.nbytes for parent in parents.values())
+        keeps = self._groups_to_keep(groups, level, room)
+        room -= sum(map(self._node_bytes, keeps)) * len(level.nodes)
+        first_parent = int(self._last_nodes[0]) if level.depth else 0
+        totals = np.zeros((len(level.nodes), 2), np.int64)
+        search = _LevelSearch(forest, level, totals, parents, first_parent, keeps)
         self._kept, self._last_nodes = {}, level.nodes
-        bands, workers = self._bands(groups, len(level.nodes)), self._data.workers
+        bands, workers = self._bands(groups, len(level.nodes), room), self._data.workers
         if len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._data.store.blocks)):
             # Wide data: each thread takes whole bands, and so needs no second copy of them.
             self._advance()
@@ -129,17 +127,19 @@ class HistogramSearch:
     def _node_bytes(self, group: int) -> int:
         return len(self._tiles.groups[group].edges) * BIN_BYTES
 
-    def _groups_to_keep(self, groups: list[int], level: Level) -> set[int]:
+    def _groups_to_keep(self, groups: list[int], level: Level, room: int) -> set[int]:
         """Those whose histograms stay, so that the next level builds only the smaller children."""
         if level.depth + 1 == self._params.max_depth or self._follows_levels:
             return set()
         sizes = np.cumsum([self._node_bytes(group) * len(level.nodes) for group in groups])
-        return set(groups[: np.count_nonzero(sizes <= self._share)])
+        # Building comes first, unless it would need more than half of the room.
+        building = sizes[0] * working_copies(self._data.workers.count)
+        return set(groups[: np.count_nonzero(sizes <= room - min(building, room / 2))])
 
-    def _bands(self, groups: list[int], nodes: int) -> list[_Band]:
+    def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
         threads = self._data.workers.count
-        room = int(self._share / working_copies(threads))
+        room = int(room / working_copies(threads))
         width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
         if len(self._data.store.blocks) < threads:
             width = min(width, ceil_div(len(groups), threads))
@@ -173,6 +173,7 @@ class HistogramSearch:
                         histograms = _with_siblings(histograms, sides, parent, rows)
                     self._keep(search, group, batch, histograms)
                     self._scan(search, self._tiles.groups[group], batch, histograms, best, workers)
+                    del histograms  # Freed before the next batch is built.
         return best
 
     def _build(

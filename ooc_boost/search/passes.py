@@ -22,7 +22,7 @@ from .routes import Route
 
 # With more nodes than this, emptying the packed sums after each block costs more than it saves.
 _MAX_PACKED_SLOTS = 128
-WORKSPACE_BYTES = BLOCK_ROWS * 38 + _MAX_PACKED_SLOTS * LANES * LANE_BINS * 8
+WORKSPACE_BYTES = BLOCK_ROWS * 52 + _MAX_PACKED_SLOTS * LANES * LANE_BINS * 8
 _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16), np.zeros(BLOCK_ROWS, np.uint32)
 
 
@@ -80,7 +80,10 @@ class Request:
 
 class _Workspace(threading.local):
     def __init__(self) -> None:
-        self.selection = Selection(*(np.empty(BLOCK_ROWS, kind) for kind in ("u2", "u4", "u8")))
+        self.selection, self.off_grid = (
+            Selection(*(np.empty(BLOCK_ROWS, kind) for kind in ("u2", "u4", "u8")))
+            for _ in range(2)
+        )
         self.packed = np.empty(BLOCK_ROWS, np.int64)
         self.wide = np.empty(2 * BLOCK_ROWS, np.int64)
         self.scratch = np.zeros(_MAX_PACKED_SLOTS * LANES * LANE_BINS, np.int64)
@@ -104,7 +107,7 @@ class BinnedRows:
             self._gradients.schedule()
 
     def keys(self, groups: Sequence[int], step: RowStep | None = None) -> list[PartKey]:
-        visited = dict.fromkeys([*(step.routes if step else ()), *groups])
+        visited = dict.fromkeys([*groups, *(step.routes if step else ())])
         return [(block, group) for block in self._data.store.blocks for group in visited]
 
     def advance(self, step: RowStep) -> None:
@@ -146,11 +149,10 @@ class BinnedRows:
         step: RowStep | None,
         sums: list[Array],
     ) -> None:
-        tiles: dict[int, list[Array]] = dict.fromkeys(request.groups, [])  # noqa: RUF024
+        tiles = {group: self._tiles.get((block, group)) for group in request.groups}
         positions, pairs = self._step(block, step, tiles)
         if pairs is None:
             pairs = self._gradients.pairs.load(block)
-        panels = [tile or self._tiles.get((block, group)) for group, tile in tiles.items()]
         for wanted in request.trees:
             tree, selection = wanted.tree, self._workspace.selection
             if request.takes_every_row:
@@ -161,20 +163,18 @@ class BinnedRows:
                 )
             if count:
                 grid = self._gradients.grids[block][tree]
-                self._add(wanted, panels, selection, count, grid, exponents, sums)
+                self._add(wanted, [*tiles.values()], selection, count, grid, exponents, sums)
 
     def _step(
-        self, block: int, step: RowStep | None, keep: dict[int, list[Array]]
+        self, block: int, step: RowStep | None, at_hand: dict[int, list[Array]]
     ) -> tuple[Array, Array | None]:
-        """The rows' nodes, and their gradient pairs if new. Tiles that `keep` names go into it."""
+        """The rows' nodes, and their gradient pairs if new."""
         is_first = step is not None and step.new_round is not None and step.leaf_values is None
         positions = self._positions.blank(block) if is_first else self._positions.load(block)
         if step is None:
             return positions, None
         for group, routes in step.routes.items():
-            tile = self._tiles.get((block, group))
-            if group in keep:
-                keep[group] = tile
+            tile = at_hand.get(group) or self._tiles.get((block, group))
             for panel, trees, rules, goes_right, _ in routes:
                 for tree in trees:
                     kernels.route_rows(tile[panel], rules, goes_right, positions[tree])
@@ -192,7 +192,7 @@ class BinnedRows:
     def _add(
         self,
         wanted: _TreeRequest,
-        panels: list[list[Array]],
+        tiles: list[list[Array]],
         selection: Selection,
         count: int,
         grid: Exponents | None,
@@ -201,18 +201,31 @@ class BinnedRows:
     ) -> None:
         """Add the selected rows, packed where that is both exact and quicker."""
         space, slots = self._workspace, wanted.slots.stop - wanted.slots.start
-        packed = wide = None
         shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
         may_pack = min(shifts) >= 0 and slots <= min(_MAX_PACKED_SLOTS, count // LANE_BINS)
-        for place, panel, columns in wanted.panels:
-            bins, target = panels[place][panel], sums[place][wanted.slots]
-            if grid and may_pack and bins.itemsize == 1:
-                if packed is None:
-                    packed = space.packed[:count]
-                    kernels.pack_pairs(selection, count, scales(grid), packed)
+        work = [
+            (tiles[at][panel], columns, sums[at][wanted.slots])
+            for at, panel, columns in wanted.panels
+        ]
+        packable = [item for item in work if may_pack and item[0].itemsize == 1]
+        if grid and packable:
+            packed = space.packed[:count]
+            small = kernels.pack_pairs(selection, scales(grid), packed, space.off_grid)
+            for bins, columns, target in packable:
                 kernels.add_packed(bins, columns, selection, packed, shifts, space.scratch, target)
-            else:
-                if wide is None:
-                    wide = space.wide[: 2 * count]
-                    kernels.widen_pairs(selection, count, scales(exponents), wide)
+            self._add_wide(packable, space.off_grid, small, exponents)
+            work = [item for item in work if item[0].itemsize != 1]
+        self._add_wide(work, selection, count, exponents)
+
+    def _add_wide(
+        self,
+        work: list[tuple[Array, Columns, Array]],
+        selection: Selection,
+        count: int,
+        exponents: Exponents,
+    ) -> None:
+        if work and count:
+            wide = self._workspace.wide[: 2 * count]
+            kernels.widen_pairs(selection, count, scales(exponents), wide)
+            for bins, columns, target in work:
                 kernels.add_wide(bins, columns, selection, wide, target)

@@ -30,7 +30,8 @@ from ..search.base import SplitSearch
 from ..search.exact import ExactSearch
 from ..search.gradients import Gradients, RowArrays
 from ..search.histogram import HistogramSearch
-from .plan import MemoryPlan, Workload, plan_memory, position_type, resketches
+from .needs import TableShape, Workload
+from .plan import MemoryPlan, list_demands, main_cache, plan_memory, position_type, resketches
 from .validation import ValidationSet
 
 log = logging.getLogger("ooc_boost")
@@ -59,15 +60,17 @@ def set_up(
     meter = ReadMeter()
     caches = stack.enter_context(DerivedCaches(store, resources, meter))
     # A first plan refuses a hopeless job at once; the real one needs the categories.
-    work = Workload(store, validation, params, objective, [0] * len(store.manifest.features))
-    plan = plan_memory(work, resources)
+    shapes = [TableShape.of(other) for other in validation.values()]
+    no_categories = [0] * len(store.manifest.features)
+    work = Workload(TableShape.of(store), shapes, params, objective.outputs, no_categories)
+    plan = plan_memory(work, list_demands(work, objective, store, validation), resources)
     with Workers(plan.threads) as workers:
         features, unknown = training_features(store, params, caches, workers, meter)
     if unknown:
         announce_unknown(unknown, store.rows, "the training set")
         work = replace(work, category_counts=[len(feature.categories) for feature in features])
-        plan = plan_memory(work, resources)
-    cache_needs = caches.disk_needs(*work.cache)
+        plan = plan_memory(work, list_demands(work, objective, store, validation), resources)
+    cache_needs = caches.disk_needs(*main_cache(work, objective, store))
     needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
     require_disk(needs, "Training", "name another --scratch")
     log.info("%s", plan.describe(sum(size for _, size in cache_needs)))

@@ -40,6 +40,11 @@ class TrainingJob:
             whole_number(1)("early_stopping_rounds", self.patience)
             if not has_validation:
                 raise ParameterError("Early stopping needs a validation set: --valid, or evals=.")
+        for callback in self.callbacks:
+            if not all(
+                hasattr(callback, hook) for hook in vars(TrainingCallback) if hook[0] != "_"
+            ):
+                raise ParameterError(f"A callback must be a TrainingCallback, not {callback!r}.")
         if self.params.objective is not None:
             objective_named(self.params.objective)
         for name in self.params.eval_metric:
@@ -78,12 +83,15 @@ def train_model(
     job.check(bool(validation))
     objective, metrics = job.check_label(store.manifest.label)
     label = LabelSpec.of(store.manifest, objective)
-    check_category_limits(store, job.params)
+    check_category_limits(store.manifest.kinds, job.params)
     for other in validation.values():
-        find_columns(other, {feature.name: feature.kind for feature in store.manifest.features})
+        find_columns(other, store.manifest.kinds)
         job.check_validation_label(store, other.manifest.label)
+        label.announce_other_name(other)
     if job.params.objective is None:
         log.warning("Chose the objective %s for the label %r.", objective.name, label.name)
+    if objective.is_multiclass and store.manifest.label.minimum > 0:
+        log.warning("Classes are numbered from 0, so class 0 of %r has no rows.", label.name)
 
     with ExitStack() as stack:
         setup = set_up(stack, store, validation, job.params, objective, label, resources)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from .resources import PathLike
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    target = Path(os.path.realpath(os.path.expanduser(path)))
     shown = repr(os.fspath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"The output {shown} is not a regular file. Give the path of a file.")
@@ -25,6 +26,8 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
         source = Path(os.path.realpath(given))
         if source == target or (source.exists() and target.exists() and source.samefile(target)):
             raise InputError(f"The output {shown} is also an input. Choose another path.")
+        if source in target.parents:
+            raise InputError(f"The output {shown} is among a store's data. Choose another path.")
     return target
 
 
@@ -38,6 +41,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
             yield temporary
             with temporary.open("rb") as written:
                 os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
             temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

@@ -48,7 +48,7 @@ class Resources:
         limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
         if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
             raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
-        folder = Path(tempfile.gettempdir() if scratch is None else scratch).expanduser()
+        folder = user_path(tempfile.gettempdir() if scratch is None else scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
         return cls(
@@ -80,6 +80,10 @@ class Resources:
             folder = tempfile.TemporaryDirectory(prefix="ooc-boost-", dir=self.scratch)
         with folder as path:
             yield Path(path)
+
+
+def user_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
 
 
 def available_memory() -> int:

@@ -10,10 +10,11 @@ import numpy as np
 
 from .arrays import Array
 from .errors import InputError, StorageError
+from .format.chunks import METADATA_FILE
 from .format.manifest import LabelKind, Manifest, data_folders
 from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
-from .resources import PathLike
+from .resources import PathLike, user_path
 
 _CACHE_FOLDER = "cache"
 
@@ -25,14 +26,14 @@ class Targets(NamedTuple):
 
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
-    return isinstance(path, str | os.PathLike) and bool(data_folders(Path(path).expanduser()))
+    return isinstance(path, str | os.PathLike) and bool(data_folders(user_path(path)))
 
 
 class BlockStore:
     def __init__(self, path: PathLike) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.manifest = Manifest.read(self.path)
         self.data_folder = self.path.absolute() / self.manifest.data_folder
         self.shards = [Path(shard, self.manifest.data_folder) for shard in self.manifest.shard_dirs]
@@ -70,10 +71,17 @@ class BlockStore:
         return int(self.tiles(meter).stored_bytes.sum() + self.targets(meter).stored_bytes.sum())
 
     @property
+    def own_paths(self) -> list[Path]:
+        """What no output may replace or go into."""
+        return [self.path / METADATA_FILE, self.data_folder, *self.shards]
+
+    @property
     def cache_folders(self) -> list[Path]:
         """The store's own, and then each shard's."""
         return [home / _CACHE_FOLDER for home in (self.data_folder, *self.shards)]
 
     @property
     def _remedy(self) -> str:
+        if not self.data_folder.exists():
+            return f"The store {str(self.path)!r} was replaced or moved. Open it again."
         return f"Build the store {str(self.path)!r} again."

@@ -15,7 +15,7 @@ REAL = {
     "flights": ("arr_delay", "reg:squarederror", 12),
     "adult": ("income", "binary:logistic", 30),
     "higgs": ("signal", "binary:logistic", 20),
-    "letter": ("letter", "multi:softprob", 10),
+    "letter": ("letter", "multi:softprob", 6),
 }
 
 
@@ -91,6 +91,20 @@ def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of):
     }
     print(json.dumps({name: ratios}))
     assert max(ratios.values()) <= 1.01
+
+
+@pytest.mark.parametrize("small", ["weights", "labels"])
+def test_a_small_segment_of_small_rows_is_fitted_as_by_exact(small, store_of):
+    random = np.random.default_rng(0)
+    values, is_small = random.integers(0, 3, 140_000), random.random(140_000) < 0.01
+    scale = np.where(is_small, 1, 1e6)
+    labels = values + ~is_small * random.normal(size=140_000) * (scale if small == "labels" else 1)
+    table = {"x": values, "small": is_small, "y": labels + 3 * scale * (small == "labels")}
+    store = store_of(table | {"w": scale if small == "weights" else scale**0}, weight="w")
+    hist, exact = (
+        ob.train({"tree_method": m}, store, 80).predict(store) for m in ("hist", "exact")
+    )
+    np.testing.assert_allclose(hist[is_small], exact[is_small], atol=1e-4)
 
 
 @pytest.mark.parametrize("method", METHODS)

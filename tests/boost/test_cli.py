@@ -95,6 +95,7 @@ def test_from_parquet_to_predictions(cli, folder):
             "from 0 to 1",
         ),
         ("train.parquet --label label -p max_dept=3", 2, "Did you mean 'max_depth'"),
+        ('train.parquet --label label -p max_categories={"typo":3}', 2, "'typo'"),
         ("train.parquet --label label -p eta", 2, "NAME=VALUE"),
         ("train.parquet --label label --valid absent", 1, "absent"),
         (

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -57,7 +58,13 @@ def test_xgboost_predicts_the_same_from_the_saved_model(method, objective, store
         xgb.Booster(model_file=path),
         xgb.DMatrix(model.transform(unseen), enable_categorical=True),
     )
-    for options in ({"output_margin": True}, {"pred_leaf": True}, {"iteration_range": (2, 4)}):
+    for options in (
+        {"output_margin": True},
+        {"pred_leaf": True},
+        {"iteration_range": (2, 4)},
+        {"strict_shape": True},
+        {"strict_shape": True, "pred_leaf": True},
+    ):
         np.testing.assert_allclose(
             model.predict(unseen, **options), booster.predict(matrix, **options), atol=1e-5
         )
@@ -153,6 +160,29 @@ def test_the_prediction_file(labels, columns, store_of, parquet_of, new_path):
     np.testing.assert_array_equal(scores, model.predict(table))
     if len(columns) > 1:
         assert written["predicted_class"].equals(table["y"])
+
+
+def test_outputs_cannot_harm_data(store_of, parquet_of, saved, caplog):
+    source = parquet_of({"x": [1, 2], "y": [0, 5]})
+    store = store_of(source)
+    model = ob.train({}, store, 1)
+    for target, message in [(source, "is a Parquet file"), (source.with_suffix(".ubj"), "as JSON")]:
+        with pytest.raises(ob.OocBoostError, match=message):
+            model.save_model(target)
+    with pytest.raises(ob.OocBoostError, match="among a store's data"):
+        model.predict_to_parquet(store, next(store.path.rglob("c.0")))
+    model.predict_to_parquet(source.parent, source.with_name("scores.parquet"))
+    assert "would read it as input" in caplog.text
+    private = saved(model)
+    private.chmod(0o600)
+    model.save_model(private)
+    assert private.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_polars_category_can_be_kept(store_of, new_path):
+    frame = pl.DataFrame({"c": ["b", "a"], "y": [0, 5]}).cast({"c": pl.Categorical})
+    ob.train({}, store_of(frame), 1).predict_to_parquet(frame, path := new_path(), keep=["c"])
+    assert pq.read_table(path)["c"].to_pylist() == ["b", "a"]
 
 
 def test_a_failed_prediction_keeps_the_old_file(store_of, parquet_of, tmp_path):

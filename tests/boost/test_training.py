@@ -235,6 +235,8 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
             {"memory_limit": "1MiB"},
             "of row state.*limit is 1 MiB.*approx",
         ),
+        ({}, {"callbacks": [print]}, "must be a TrainingCallback"),
+        ({"nthread": 1}, {"threads": 2}, "disagree"),
         ({"eta": 1e30}, {}, "overflowed"),
     ],
 )

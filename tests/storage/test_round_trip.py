@@ -58,7 +58,6 @@ def test_each_type_becomes_its_number(store_of, parquet_of):
         "date": [dt.date(1970, 1, 2), None, dt.date(1969, 12, 31)],
         "wait": [dt.timedelta(minutes=1), None, dt.timedelta(0)],
         "nothing": pa.nulls(3),
-        "coded": pa.array([5, 5, None]).dictionary_encode(),
     }
     nan = np.nan
     expected = {
@@ -73,7 +72,6 @@ def test_each_type_becomes_its_number(store_of, parquet_of):
         "date": [86400, nan, -86400],
         "wait": [60, nan, 0],
         "nothing": [nan] * 3,
-        "coded": [5, 5, nan],
     }
     table["y"] = [0, 1, 2]
     for source in (table, parquet_of(table)):
@@ -97,9 +95,26 @@ def test_a_file_with_none_of_a_groups_columns_still_counts_its_rows(store_of, pa
 
 
 def test_numbers_as_categories_match_across_types(store_of, parquet_of):
-    columns = [[1, 2**53 + 1], [1.0, 2.5], [Decimal("1.00"), Decimal("2.50")], [np.nan, -0.0]]
+    columns = [
+        [1, 2**53 + 1],
+        [1.0, 2.5],
+        [Decimal("1.00"), Decimal("2.50")],
+        [np.nan, -0.0],
+        [True, False],
+    ]
     store = store_of([parquet_of({"k": k, "y": [0, 1]}) for k in columns], categorical=["k"])
-    assert read_with_zarr(store)["k"] == ["1", str(2**53 + 1), "1", "2.5", "1", "2.5", None, "0"]
+    assert read_with_zarr(store)["k"] == [
+        "1",
+        str(2**53 + 1),
+        "1",
+        "2.5",
+        "1",
+        "2.5",
+        None,
+        "0",
+        "1",
+        "0",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +133,19 @@ def test_arrow_streams(convert, store_of):
     assert_same(
         read_with_zarr(store_of(convert(table))), {"x": [1.5, np.nan, 0], "t": ["b", "a", None]}
     )
+
+
+def test_declared_categories_of_numbers_stay_categories(store_of, parquet_of):
+    frame = pd.DataFrame({"k": pd.Categorical([30, 10]), "y": [0, 1]})
+    for source in (frame, pa.table(frame), parquet_of(frame)):
+        assert read_with_zarr(store_of(source))["k"] == ["30", "10"]
+
+
+def test_a_frames_unwanted_columns_are_not_converted(store_of):
+    frame = pd.DataFrame({"mixed": [1, "a"], 7: pd.array([None, 2]), "y": [0, 1]})
+    assert_same(read_with_zarr(store_of(frame, exclude=["mixed"])), {"7": [np.nan, 2]})
+    with pytest.raises(ValueError, match="'mixed'"):
+        store_of(frame, features=["mixed"])
 
 
 def test_matrices_of_any_layout(store_of):

@@ -12,7 +12,7 @@ from ..errors import InputError, os_errors
 from ..files import locked
 from ..format.chunks import METADATA_FILE, create_group, read_attributes
 from ..format.manifest import MANIFEST_KEY, data_folders
-from ..resources import PathLike
+from ..resources import PathLike, user_path
 
 _OWNER = "shard_of"
 
@@ -28,8 +28,8 @@ class Destination:
         cls, path: PathLike, overwrite: bool, shard_dirs: Iterable[PathLike] | None
     ) -> "Destination":
         given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
-        shards = dict.fromkeys(Path(shard).expanduser().resolve() for shard in given)
-        return cls(Path(path).expanduser(), overwrite, list(shards))
+        shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
+        return cls(user_path(path), overwrite, list(shards))
 
     @property
     def homes(self) -> Sequence[Path]:

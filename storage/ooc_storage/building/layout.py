@@ -9,14 +9,13 @@ from ..arrays import ceil_div, even_ranges
 from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
 from ..sources.base import Source
-from ..sources.convert import ColumnType
+from ..sources.convert import natural_kind
 from ..sources.targets import TargetColumns
 
 log = logging.getLogger("ooc_boost")
 
 # Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
 GROUP_COLUMNS = 32
-_KINDS = {ColumnType.TEXT: FeatureKind.CATEGORY, ColumnType.TIMESTAMP: FeatureKind.TIMESTAMP}
 
 
 @dataclass(frozen=True)
@@ -63,23 +62,10 @@ def choose_features(
     source.announce_gaps(list(chosen))
     return {
         name: FeatureKind.CATEGORY
-        if name in as_category
-        else _KINDS.get(source.columns[name].type, FeatureKind.NUMBER)
+        if name in as_category or source.columns[name].is_categorical
+        else natural_kind(source.columns[name].type)
         for name in chosen
     }
-
-
-def match_features(source: Source, features: dict[str, FeatureKind]) -> None:
-    """Refuse a source in which a known feature is absent or means something else."""
-    for name, kind in features.items():
-        found = source.usable(name, "feature").type
-        fits = kind is FeatureKind.CATEGORY or kind is _KINDS.get(found, FeatureKind.NUMBER)
-        if not fits and found is not ColumnType.NULL:
-            raise InputError(
-                f"The feature {name!r} was a {kind} in training, "
-                f"but is {found} in {source.description}. Convert the column."
-            )
-    source.announce_gaps(list(features))
 
 
 def _names(names: Iterable[str] | None) -> dict[str, None]:

@@ -62,6 +62,10 @@ class Manifest:
     tiles: dict[str, Any]
     targets: dict[str, Any]
 
+    @property
+    def kinds(self) -> dict[str, FeatureKind]:
+        return {feature.name: feature.kind for feature in self.features}
+
     def write(self, root: Path) -> None:
         content = asdict(self)
         entry = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)} | content

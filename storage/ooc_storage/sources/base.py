@@ -22,6 +22,7 @@ class Column:
     problem: str = ""  # Why the column cannot be used, if it cannot.
     conflicting: bool = False  # The problem is an ambiguity, which must not pass as a notice.
     is_index: bool = False  # A pandas index, which is no feature unless asked for.
+    is_categorical: bool = False  # Declared so by its writer, though it may hold numbers.
 
 
 class Rows:
@@ -48,6 +49,7 @@ class Source(ABC):
     columns: dict[str, Column]
     rows: int | None = None
     files: Sequence[Path] = ()
+    folders: Sequence[Path] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0
@@ -105,7 +107,10 @@ class Source(ABC):
 
     def common_type(self, name: str) -> pa.DataType:
         """An Arrow type that holds all of a column's values, for copying it to an output."""
-        return self.usable(name, "kept column", any_type=True).arrow_type
+        data_type = self.usable(name, "kept column", any_type=True).arrow_type
+        if pa.types.is_dictionary(data_type) and pa.types.is_string_view(data_type.value_type):
+            return pa.dictionary(data_type.index_type, pa.large_string())  # Parquet takes no views.
+        return data_type
 
     def cut(self, names: Sequence[str], size: int, rows: range | None = None) -> Iterator[Rows]:
         """Runs of exactly `size` rows, and a shorter last one, wherever files and batches end."""
@@ -136,7 +141,13 @@ def numbered_pieces(
 
 
 def describe_columns(schema: pa.Schema) -> dict[str, Column]:
-    index_names = (schema.pandas_metadata or {}).get("index_columns", [])
+    pandas = schema.pandas_metadata or {}
+    index_names = pandas.get("index_columns", [])
+    declared = {
+        c.get("field_name")
+        for c in pandas.get("columns", ())
+        if c.get("pandas_type") == "categorical"
+    }
     uses = Counter(schema.names)
     columns = {}
     for field in schema:
@@ -146,8 +157,9 @@ def describe_columns(schema: pa.Schema) -> dict[str, Column]:
             problem = f"{uses[field.name]} columns have that name"
         is_index = field.name in index_names or field.name.startswith("__index_level_")
         repeated = uses[field.name] > 1
+        is_categorical = field.name in declared or pa.types.is_dictionary(field.type)
         columns[field.name] = Column(
-            kind or ColumnType.NULL, field.type, problem, repeated, is_index
+            kind or ColumnType.NULL, field.type, problem, repeated, is_index, is_categorical
         )
     return columns
 

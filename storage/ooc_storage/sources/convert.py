@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ..arrays import FLOAT32_MAX, Array, unwrap_numbers
 from ..errors import InputError
+from ..format.manifest import FeatureKind
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400.0
@@ -44,6 +45,11 @@ def column_type(data_type: pa.DataType) -> ColumnType | None:
     return next(
         (kind for kind, some in tests.items() if any(is_a(data_type) for is_a in some)), None
     )
+
+
+def natural_kind(column: ColumnType) -> FeatureKind:
+    kinds = {ColumnType.TEXT: FeatureKind.CATEGORY, ColumnType.TIMESTAMP: FeatureKind.TIMESTAMP}
+    return kinds.get(column, FeatureKind.NUMBER)
 
 
 def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = None) -> Array:
@@ -90,6 +96,8 @@ def _strings(array: pa.Array) -> pa.Array:
         return _strings(array.dictionary_decode())
     if pa.types.is_timestamp(data_type):
         array = array.cast(pa.timestamp("us"), safe=False)
+    elif pa.types.is_boolean(data_type):
+        array = array.cast(pa.int8())
     elif column_type(data_type) is ColumnType.FLOAT:
         return _spell_fractions(array)
     return array.cast(pa.large_string())

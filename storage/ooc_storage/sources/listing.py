@@ -3,6 +3,7 @@
 import glob
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def list_files(paths: Sequence[PathLike]) -> list[Path]:
         if not found:
             raise InputError(f"There is no Parquet file in {text!r}.")
         files += found
+    if repeated := [
+        str(file) for file, count in Counter(map(Path.absolute, files)).items() if count > 1
+    ]:
+        log.warning(
+            "These files are given more than once, and read each time: %s.", listing(repeated, 3)
+        )
     return files
 
 
@@ -72,7 +79,7 @@ def _data_files(candidates: Iterator[Path]) -> Iterator[Path]:
     skipped = []
     partition_keys: dict[str, None] = {}
     for file in candidates:
-        if file.suffix.lower() in _SUFFIXES or _starts_like_parquet(file):
+        if file.suffix.lower() in _SUFFIXES or starts_like_parquet(file):
             partition_keys |= {p.partition("=")[0]: None for p in file.parent.parts if "=" in p}
             yield file
         else:
@@ -83,6 +90,6 @@ def _data_files(candidates: Iterator[Path]) -> Iterator[Path]:
         log.warning("Keys in folder names are not read as columns: %s.", listing(partition_keys))
 
 
-def _starts_like_parquet(file: Path) -> bool:
+def starts_like_parquet(file: Path) -> bool:
     with file.open("rb") as opened:
         return opened.read(len(_MAGIC)) == _MAGIC

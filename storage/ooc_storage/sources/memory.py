@@ -1,6 +1,7 @@
-"""Sources that the calling program hands over: Arrow streams and NumPy matrices."""
+"""Sources that the calling program hands over: Arrow streams, data frames and NumPy matrices."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..errors import InputError
 from .base import Column, Source, describe_columns, mean_length
 from .convert import ColumnType
 
-_TRANSPOSE_ROWS = 1024
+_TRANSPOSE_ROWS = _SAMPLE_ROWS = 1024
 
 
 class StreamSource(Source):
@@ -48,6 +49,54 @@ class StreamSource(Source):
             yield from filter(len, self._reader)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"Reading {self.description} failed: {error}") from error
+
+
+class FrameSource(Source):
+    """A pandas data frame. Its own Arrow stream would copy all of it, unwanted columns included."""
+
+    seekable = True
+    description = "the DataFrame"
+
+    def __init__(self, frame: Any) -> None:
+        self.rows = len(frame)
+        self._series = {str(name): series for name, series in frame.items()}
+        fields, problems = [], {}
+        for name, series in frame.items():
+            try:
+                is_untyped = series.dtype == object
+                data_type = (
+                    pa.infer_type(series.array.to_numpy(), from_pandas=True)
+                    if is_untyped
+                    else pa.array(series.iloc[:0]).type
+                )
+            except (pa.ArrowException, TypeError, ValueError) as error:
+                data_type, problems[str(name)] = pa.null(), str(error)
+            fields.append(pa.field(str(name), data_type))
+        self.columns = describe_columns(pa.schema(fields))
+        for name, problem in problems.items():
+            self.columns[name] = replace(self.columns[name], problem=problem)
+
+    def text_length(self, name: str) -> float:
+        return mean_length(self._column(name, 0, _SAMPLE_ROWS))
+
+    def batches(
+        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        wanted = range(self.rows or 0) if rows is None else rows
+        for start in wanted[::batch_rows]:
+            stop = min(start + batch_rows, wanted.stop)
+            yield from pa.table(
+                {name: self._column(name, start, stop) for name in names}
+            ).to_batches()
+
+    def _column(self, name: str, start: int, stop: int) -> pa.Array:
+        series = self._series[name].iloc[start:stop]
+        try:
+            return pa.array(
+                series, self.columns[name].arrow_type if series.dtype == object else None
+            )
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"Cannot read column {name!r}: {error}. Give it one type.") from error
 
 
 class MatrixSource(Source):

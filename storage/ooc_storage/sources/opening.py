@@ -1,6 +1,7 @@
 """From whatever the user passed to a `Source`."""
 
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..store import is_store
 from .base import Source
-from .memory import MatrixSource, StreamSource
+from .memory import FrameSource, MatrixSource, StreamSource
 from .parquet import ParquetSource
 
 
@@ -34,6 +35,8 @@ def _open_table(data: Any) -> Source:
         if store := next(filter(is_store, paths), None):
             raise InputError(f"{os.fspath(store)!r} is a store, where Parquet files are expected.")
         return ParquetSource(paths)
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        return FrameSource(data)
     if hasattr(data, "__arrow_c_stream__"):
         return StreamSource(data)
     raise InputError(

@@ -1,6 +1,7 @@
 """Parquet files as one table: footers first, columns matched by name, read in small buffers."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ class ParquetSource(Source):
 
     def __init__(self, paths: Sequence[PathLike]) -> None:
         self.files = list_files(paths)
+        self.folders = [Path(path) for path in paths if os.path.isdir(path)]
         self.description = listing(map(str, paths), 3)
         self.columns = {}
         self.rows = 0

@@ -113,8 +113,9 @@ class TargetTally:
             raise InputError(f"The label {label!r} is null or not finite in all {total:,} rows.")
         if self.unlabelled and not self._columns.drop_missing_labels:
             raise InputError(
-                f"The label {label!r} is null or not finite in {self.unlabelled:,} of {total:,} "
-                f"rows of {self._where}. To leave those rows out, pass --drop-missing-labels "
+                f"The label {label!r} is null, or not finite as float32, "
+                f"in {self.unlabelled:,} of {total:,} rows "
+                f"of {self._where}. To leave those rows out, pass --drop-missing-labels "
                 "(drop_missing_labels=True in Python)."
             )
         if self._bad_weights:
