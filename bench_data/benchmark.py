@@ -45,9 +45,12 @@ _HIST = [
     Contestant("LightGBM", "quantized", {"use_quantized_grad": True}),
 ]
 WORKLOADS = {
-    "hist": Workload("higgs", 10_000_000, 20, _HIST),
-    "exact": Workload("higgs", 1_000_000, 6, _beside_xgboost("exact")),
+    "hist": Workload("higgs", 10_000_000, 12, _HIST),
+    "exact": Workload("higgs", 1_000_000, 5, _beside_xgboost("exact")),
     "approx": Workload("higgs", 1_000_000, 10, _beside_xgboost("approx")),
+    "hist-depth-8": Workload("higgs", 10_000_000, 10, _HIST, depth=8),
+    "exact-10M": Workload("higgs", 10_000_000, 2, _beside_xgboost("exact")),
+    "approx-10M": Workload("higgs", 10_000_000, 4, _beside_xgboost("approx")),
     "mixed": Workload("mixed", 2_000_000, 20, _HIST[:3]),
     "wide": Workload("wide", 300_000, 10, _HIST),
     "onehot": Workload("onehot", 300_000, 10, _HIST[:3]),

@@ -44,20 +44,24 @@ def pair_up_rounded(
 
     A value that is too small for the grid is left as it is. The result counts those.
     """
-    gradient_unit, hessian_unit = 1 / scales[0], 1 / scales[1]
-    small = 0
+    gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
+    gradient_unit, hessian_unit = np.float32(1 / scales[0]), np.float32(1 / scales[1])
+    small = np.int32(0)
     for row in range(len(gradients)):
         noise = np.uint32((row + key) * 0x9E3779B1)
         noise = np.uint32((noise ^ (noise >> 15)) * 0x85EBCA6B)
         noise = np.uint32((noise ^ (noise >> 13)) * 0xC2B2AE35)
         noise = np.uint32(noise ^ (noise >> 16))
-        gradient = _round(gradients[row] * scales[0], np.int32(noise & 0xFFFF))
-        hessian = _round(hessians[row] * scales[1], np.int32(noise >> 16))
+        gradient = _round(gradients[row] * gradient_scale, np.int32(noise & 0xFFFF))
+        hessian = _round(hessians[row] * hessian_scale, np.int32(noise >> 16))
         pairs[2 * row], pairs[2 * row + 1] = gradient * gradient_unit, hessian * hessian_unit
-        small += (gradient != np.floor(gradient)) | (hessian != np.floor(hessian))
-    return small
+        is_small = (gradient != np.floor(gradient)) | (hessian != np.floor(hessian))
+        small = np.int32(small + is_small)
+    return int(small)
 
 
 @kernel
-def _round(units: float, dither: np.int32) -> float:
-    return units if abs(units) < _FEWEST_UNITS else np.floor(units + dither * (1 / 65536))
+def _round(units: np.float32, dither: np.int32) -> np.float32:
+    whole = np.floor(units)
+    rounded = whole + np.float32((units - whole) * np.float32(65536) > np.float32(dither))
+    return units if abs(units) < np.float32(_FEWEST_UNITS) else rounded

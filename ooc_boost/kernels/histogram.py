@@ -20,6 +20,8 @@ LANE_BINS = 256
 _u = np.uint64
 
 RULE = np.dtype([("column", "u4"), ("table_start", "u4"), ("left", "u4"), ("padding", "u4")])
+# The bins from `low` to `high` go right.
+CUT = np.dtype([(name, "u4") for name in ("node", "column", "left", "low", "high")])
 
 
 class Selection(NamedTuple):
@@ -28,6 +30,14 @@ class Selection(NamedTuple):
     rows: Array
     slots: Array
     pairs: Array  # Two float32 in each uint64.
+
+
+class Packed(NamedTuple):
+    """A selection in order of slot, with each gradient and hessian as the halves of one int64."""
+
+    rows: Array
+    pairs: Array
+    slot_ends: Array
 
 
 class Columns(NamedTuple):
@@ -45,6 +55,18 @@ def route_rows(bins: Array, rules: Array, goes_right: Array, positions: Array) -
         rule = rules[positions[row]]
         code = bins[rule.column, row]
         positions[row] = rule.left + goes_right[rule.table_start + code]
+
+
+@kernel
+def route_few(bins: Array, cuts: Array, positions: Array) -> None:
+    """The same for a few numeric splits, one sweep each, which vectorises."""
+    for cut in cuts:
+        codes = bins[cut.column]
+        node, left = positions.dtype.type(cut.node), positions.dtype.type(cut.left)
+        low, high = codes.dtype.type(cut.low), codes.dtype.type(cut.high)
+        for row in range(len(positions)):
+            child = positions.dtype.type(left + ((codes[row] >= low) & (codes[row] <= high)))
+            positions[row] = child if positions[row] == node else positions[row]
 
 
 @kernel
@@ -69,26 +91,46 @@ def select_rows(positions: Array, slot_of_node: Array, pairs: Array, out: Select
 
 @kernel
 def pack_pairs(
-    selection: Selection, scales: tuple[float, float], out: Array, rest: Selection
+    selection: Selection, count: int, scales: tuple[float, float], out: Packed, rest: Selection
 ) -> int:
-    """Gradient and hessian as the halves of one int64, so that one addition sums both.
+    """A pair that is not on the grid packs as zero and goes to `rest`. The result counts those."""
+    rows, slots, pairs = selection
+    ends = out.slot_ends
+    # With several slots, the second half of `out.pairs` holds them until they are in order.
+    packed = out.pairs[count * (len(ends) > 1) :][:count]
+    _pack(
+        pairs.view(np.float32), np.float32(scales[0]), np.float32(scales[1]), packed.view(np.int32)
+    )
+    left_over = 0
+    for at in range(_u(count)):
+        if packed[at] == 0 and pairs[at] != 0:
+            rest.rows[left_over], rest.slots[left_over] = rows[at], slots[at]
+            rest.pairs[left_over] = pairs[at]
+            left_over += 1
+    if len(ends) == 1:
+        ends[0] = count
+        for at in range(count):
+            out.rows[at] = rows[at]
+        return left_over
+    ends[:] = 0
+    for at in range(_u(count)):
+        ends[slots[at]] += 1
+    start = 0
+    for slot in range(len(ends)):
+        ends[slot], start = start, start + ends[slot]
+    for at in range(_u(count)):
+        place = ends[slots[at]]
+        ends[slots[at]], out.rows[place], out.pairs[place] = place + 1, rows[at], packed[at]
+    return left_over
 
-    A pair that is not on the grid packs as zero and goes to `rest`. The result counts those.
-    """
-    pairs, halves = selection.pairs.view(np.float32), out.view(np.int32)
-    gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
-    for at in range(len(out)):
+
+@kernel
+def _pack(pairs: Array, gradient_scale: Any, hessian_scale: Any, halves: Array) -> None:
+    for at in range(len(halves) // 2):
         gradient, hessian = pairs[2 * at] * gradient_scale, pairs[2 * at + 1] * hessian_scale
         is_on_grid = (gradient == np.floor(gradient)) & (hessian == np.floor(hessian))
         halves[2 * at] = np.int32(hessian) if is_on_grid else np.int32(0)
         halves[2 * at + 1] = np.int32(gradient) if is_on_grid else np.int32(0)
-    count = 0
-    for at in range(_u(len(out))):
-        if out[at] == 0 and selection.pairs[at] != 0:
-            rest.rows[count], rest.slots[count] = selection.rows[at], selection.slots[at]
-            rest.pairs[count] = selection.pairs[at]
-            count += 1
-    return count
 
 
 @kernel
@@ -103,48 +145,36 @@ def widen_pairs(selection: Selection, count: int, scales: tuple[float, float], o
 def add_packed(
     bins: Array,
     columns: Columns,
-    selection: Selection,
-    packed: Array,
+    packed: Packed,
     shifts: tuple[int, int],
-    scratch: Array,
+    words: Array,
     histograms: Array,
 ) -> None:
-    """Sum one-byte bins in `scratch`, which is zero before and after, and then in `histograms`."""
-    rows, slots, lines = selection.rows, selection.slots, columns.lines
-    is_whole_block = len(histograms) == 1 and len(packed) == bins.shape[1]
+    """Sum one-byte bins, four columns and one node at a time, so that the sums stay in L1.
+
+    The four columns are first woven into `words`: a row then costs one load, and memory is read
+    in order however few rows a node has.
+    """
+    rows, pairs, lines = packed.rows, packed.pairs, columns.lines
+    sums = np.zeros(LANES * LANE_BINS, np.int64)
     for first in range(0, len(lines), LANES):
-        lanes = min(LANES, len(lines) - first)
-        if lanes == LANES:
-            a, b = bins[lines[first]], bins[lines[first + 1]]
-            c, d = bins[lines[first + 2]], bins[lines[first + 3]]
-            if is_whole_block:
-                for row in range(_u(len(packed))):
-                    _add_lanes(scratch, _u(0), (a[row], b[row], c[row], d[row]), packed[row])
-            else:
-                for at in range(_u(len(packed))):
-                    row, base = rows[at], _u(slots[at]) * _u(LANES * LANE_BINS)
-                    _add_lanes(scratch, base, (a[row], b[row], c[row], d[row]), packed[at])
-        else:
-            for lane in range(lanes):
-                a = bins[lines[first + lane]]
-                for at in range(_u(len(packed))):
-                    base = _u(slots[at]) * _u(LANES * LANE_BINS) + _u(lane * LANE_BINS)
-                    scratch[base + a[rows[at]]] += packed[at]
+        last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
+        a, b = bins[lines[first]], bins[lines[min(first + 1, last)]]
+        c, d = bins[lines[min(first + 2, last)]], bins[lines[last]]
+        for row in range(len(a)):
+            words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
+        start = _u(0)
         for slot in range(len(histograms)):
-            sums = histograms[slot].reshape(-1)
-            for lane in range(lanes):
-                start = (slot * LANES + lane) * LANE_BINS
-                size = min(int(np.int64(columns.sizes[first + lane])), LANE_BINS)
-                target = sums[2 * np.int64(columns.starts[first + lane]) :]
-                _flush(scratch[start : start + size], shifts, target)
-
-
-@kernel
-def _add_lanes(scratch: Array, base: np.uint64, codes: tuple[int, ...], pair: int) -> None:
-    scratch[base + codes[0]] += pair
-    scratch[base + codes[1] + _u(LANE_BINS)] += pair
-    scratch[base + codes[2] + _u(2 * LANE_BINS)] += pair
-    scratch[base + codes[3] + _u(3 * LANE_BINS)] += pair
+            for at in range(start, _u(packed.slot_ends[slot])):
+                word, pair = _u(words[rows[at]]), pairs[at]
+                for lane in range(LANES):
+                    sums[_u(lane * LANE_BINS) + (word >> _u(8 * lane) & _u(0xFF))] += pair
+            start = _u(packed.slot_ends[slot])
+            for column in range(first, last + 1):
+                size = min(int(np.int64(columns.sizes[column])), LANE_BINS)
+                target = histograms[slot, np.int64(columns.starts[column]) :].reshape(-1)
+                _flush(sums[(column - first) * LANE_BINS :][:size], shifts, target)
+            sums[:] = 0
 
 
 @kernel
@@ -153,7 +183,6 @@ def _flush(packed: Array, shifts: tuple[int, int], sums: Array) -> None:
         hessian = np.int64(np.int32(packed[code]))
         sums[2 * code] += ((packed[code] - hessian) >> 32) << shifts[0]
         sums[2 * code + 1] += hessian << shifts[1]
-        packed[code] = 0
 
 
 @intrinsic

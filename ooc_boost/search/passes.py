@@ -15,14 +15,14 @@ from ooc_storage.workers import Workers
 from ..data.bins import BinnedTiles, GroupBins
 from ..data.training_set import TrainingSet
 from ..kernels import histogram as kernels
-from ..kernels.histogram import LANE_BINS, LANES, NO_SLOT, Columns, Selection
+from ..kernels.histogram import LANE_BINS, NO_SLOT, Columns, Packed, Selection
 from .forest import Forest
 from .gradients import Exponents, Gradients, scales
 from .routes import Route
 
-# With more nodes than this, emptying the packed sums after each block costs more than it saves.
-_MAX_PACKED_SLOTS = 128
-WORKSPACE_BYTES = BLOCK_ROWS * 52 + _MAX_PACKED_SLOTS * LANES * LANE_BINS * 8
+# Packing sweeps whole columns, which does not pay for a smaller share of the rows than this.
+_MIN_PACKED_SHARE = 1 / 16
+WORKSPACE_BYTES = BLOCK_ROWS * 66
 _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16), np.zeros(BLOCK_ROWS, np.uint32)
 
 
@@ -84,9 +84,9 @@ class _Workspace(threading.local):
             Selection(*(np.empty(BLOCK_ROWS, kind) for kind in ("u2", "u4", "u8")))
             for _ in range(2)
         )
-        self.packed = np.empty(BLOCK_ROWS, np.int64)
+        self.packed = np.empty(BLOCK_ROWS, np.uint16), np.empty(2 * BLOCK_ROWS, np.int64)
         self.wide = np.empty(2 * BLOCK_ROWS, np.int64)
-        self.scratch = np.zeros(_MAX_PACKED_SLOTS * LANES * LANE_BINS, np.int64)
+        self.words = np.empty(BLOCK_ROWS, np.uint32)
 
 
 class BinnedRows:
@@ -175,9 +175,8 @@ class BinnedRows:
             return positions, None
         for group, routes in step.routes.items():
             tile = at_hand.get(group) or self._tiles.get((block, group))
-            for panel, trees, rules, goes_right, _ in routes:
-                for tree in trees:
-                    kernels.route_rows(tile[panel], rules, goes_right, positions[tree])
+            for route in routes:
+                route.follow(tile, positions)
         pairs = None
         if step.new_round is not None:
             margins = self._gradients.margins(block)
@@ -202,17 +201,19 @@ class BinnedRows:
         """Add the selected rows, packed where that is both exact and quicker."""
         space, slots = self._workspace, wanted.slots.stop - wanted.slots.start
         shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
-        may_pack = min(shifts) >= 0 and slots <= min(_MAX_PACKED_SLOTS, count // LANE_BINS)
+        may_pack = min(shifts) >= 0 and count >= max(
+            slots * LANE_BINS, _MIN_PACKED_SHARE * BLOCK_ROWS
+        )
         work = [
             (tiles[at][panel], columns, sums[at][wanted.slots])
             for at, panel, columns in wanted.panels
         ]
         packable = [item for item in work if may_pack and item[0].itemsize == 1]
         if grid and packable:
-            packed = space.packed[:count]
-            small = kernels.pack_pairs(selection, scales(grid), packed, space.off_grid)
+            packed = Packed(*space.packed, np.empty(slots, np.uint32))
+            small = kernels.pack_pairs(selection, count, scales(grid), packed, space.off_grid)
             for bins, columns, target in packable:
-                kernels.add_packed(bins, columns, selection, packed, shifts, space.scratch, target)
+                kernels.add_packed(bins, columns, packed, shifts, space.words, target)
             self._add_wide(packable, space.off_grid, small, exponents)
             work = [item for item in work if item[0].itemsize != 1]
         self._add_wide(work, selection, count, exponents)

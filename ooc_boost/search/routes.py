@@ -7,8 +7,11 @@ import numpy as np
 from ooc_storage.arrays import Array, offsets_of
 
 from ..data.bins import GroupBins
-from ..kernels.histogram import RULE
+from ..kernels.histogram import CUT, RULE, route_few, route_rows
 from .forest import Forest
+
+# Up to this many splits in a tree, a sweep for each is quicker than one that looks rules up.
+_FEW_SPLITS = 16
 
 
 class Route(NamedTuple):
@@ -16,9 +19,17 @@ class Route(NamedTuple):
 
     panel: int
     trees: list[int]
+    features: Array
     rules: Array
     goes_right: Array
-    features: Array
+    cuts: list[Array] | None  # For each of `trees`, if the splits are few and numeric.
+
+    def follow(self, tile: list[Array], positions: Array) -> None:
+        for at, tree in enumerate(self.trees):
+            if self.cuts is None:
+                route_rows(tile[self.panel], self.rules, self.goes_right, positions[tree])
+            else:
+                route_few(tile[self.panel], self.cuts[at], positions[tree])
 
 
 def plan_routes(forest: Forest, parents: Array, groups: list[GroupBins]) -> dict[int, list[Route]]:
@@ -60,6 +71,14 @@ def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
     # Every rule looks at a column that is split on, since the others may not have been read.
     rules["column"] = lines[0]
     rules["column"][nodes] = lines
-    return Route(
-        panel, np.unique(forest.tree_of[nodes]).tolist(), rules, goes_right, splits["feature"]
-    )
+    trees, counts = np.unique(forest.tree_of[nodes], return_counts=True)
+    cuts = None
+    if counts.max() <= _FEW_SPLITS and forest.categories.keys().isdisjoint(nodes.tolist()):
+        every_cut = np.zeros(len(nodes), CUT)
+        every_cut["node"], every_cut["column"], every_cut["left"] = nodes, lines, splits["left"]
+        every_cut["low"] = [table.argmax() for table in tables[1:]]
+        # The last bin is for missing values. If there are none, its code may not fit the panel.
+        highest = np.diff(bounds)[1:] - 1 - splits["default_left"]
+        every_cut["high"] = np.minimum(highest, np.iinfo(bins.panels[panel].dtype).max)
+        cuts = np.split(every_cut, np.cumsum(counts)[:-1])
+    return Route(panel, trees.tolist(), splits["feature"], rules, goes_right, cuts)

@@ -1,0 +1,128 @@
+"""`hist` under a memory limit beside XGBoost's external memory, with a warm and a cold page cache.
+
+For the cold figure, a thread keeps evicting the contestant's files while it trains.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow.parquet as pq
+
+from ooc_storage.resources import peak_memory
+from ooc_storage.sizes import MIB
+
+from .commands import LIMIT_MIB, generate
+
+_PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1, "nthread": 2}
+# Two rounds to settle, then the warm ones, one for the eviction to take hold, and the cold ones.
+_WARM, _COLD = range(2, 6), range(7, 9)
+_BATCH_ROWS = 1 << 20
+
+
+def _keep_evicting(folder: Path) -> None:
+    named = [path for path in folder.rglob("*") if path.is_file() and "tiles" not in path.parts]
+    large = [path for path in named if path.stat().st_size > MIB]
+    # Spill files have no name, so they are reached through this process's own descriptors.
+    handles = Path("/proc/self/fd").iterdir()
+    spills = [h for h in handles if h.exists() and os.readlink(h).startswith(f"{folder}/#")]
+    while True:
+        for path in [*large, *spills]:
+            with suppress(OSError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        time.sleep(0.5)
+
+
+def _ooc_boost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
+    import ooc_boost as ob
+
+    def limit() -> int:
+        """In Python the limit counts what a call adds, so the rest of the process comes off."""
+        return int(LIMIT_MIB * MIB - psutil.Process().memory_info().rss)
+
+    store = ob.build_store(table, folder / "store", label="label", threads=2, memory_limit=limit())
+    callbacks = [clock(ob.TrainingCallback)]
+    ob.train(_PARAMS, store, _COLD.stop, callbacks=callbacks, scratch=folder, memory_limit=limit())
+
+
+def _xgboost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
+    import xgboost as xgb
+
+    class Batches(xgb.DataIter):
+        def reset(self) -> None:
+            self.batches = pq.ParquetFile(table, pre_buffer=False).iter_batches(_BATCH_ROWS)
+
+        def next(self, input_data: Callable[..., None]) -> bool:
+            if (batch := next(self.batches, None)) is not None:
+                *features, labels = (column.to_numpy() for column in batch)
+                input_data(data=np.column_stack(features), label=labels)
+            return batch is not None
+
+    batches = Batches(cache_prefix=str(folder / "cache"))
+    batches.reset()
+    data = xgb.ExtMemQuantileDMatrix(batches, nthread=2)
+    xgb.train(_PARAMS, data, _COLD.stop, callbacks=[clock(xgb.callback.TrainingCallback)])
+
+
+_CONTESTANTS = {"ooc-boost": _ooc_boost, "XGBoost": _xgboost}
+
+
+def run_one(name: str, table: Path, folder: Path) -> list[float]:
+    ends, reads, began = [], [], time.perf_counter()
+
+    def after_iteration(self: Any, model: Any, epoch: int, evals_log: Any) -> bool:
+        if epoch == _WARM.stop:
+            os.sync()
+            threading.Thread(target=_keep_evicting, args=[folder], daemon=True).start()
+        ends.append(time.perf_counter())
+        reads.append(psutil.Process().io_counters().read_bytes)
+        return False
+
+    _CONTESTANTS[name](
+        table, folder, lambda base: type("Clock", (base,), {"after_iteration": after_iteration})()
+    )
+
+    def each(counts: list[Any], rounds: range) -> float:
+        return float(counts[rounds[-1]] - counts[rounds[0] - 1]) / len(rounds)
+
+    warm, cold = each(ends, _WARM), each(ends, _COLD)
+    return [ends[0] - began - warm, warm, cold, each(reads, _COLD) / MIB, peak_memory() / MIB]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=50_000_000)
+    parser.add_argument("--scratch", type=Path, help="where the table goes; it is deleted after")
+    parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="ooc-boost-bench-", dir=arguments.scratch) as folder:
+        if arguments.only:
+            print(json.dumps(run_one(arguments.only[0], Path(arguments.only[1]), Path(folder))))
+            return
+        generate(f"higgs {arguments.rows} table.parquet", Path(folder))
+        print(
+            "| Contestant | Prepare, s | Warm, s a tree | Cold, s a tree | Cold, MiB from disk | Peak, MiB |"
+        )
+        print("|---|--:|--:|--:|--:|--:|")
+        for name in _CONTESTANTS:
+            options = ["--scratch", folder, "--only", name, f"{folder}/table.parquet"]
+            command = [sys.executable, "-m", "bench_data.streaming", *options]
+            output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+            prepare, warm, cold, read, peak = json.loads(output.splitlines()[-1])
+            cells = f"{prepare:.0f} | {warm:.2f} | {cold:.2f} | {read:,.0f} | {peak:,.0f}"
+            print(f"| {name} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
