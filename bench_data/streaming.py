@@ -111,9 +111,7 @@ def main() -> None:
             print(json.dumps(run_one(arguments.only[0], Path(arguments.only[1]), Path(folder))))
             return
         generate(f"higgs {arguments.rows} table.parquet", Path(folder))
-        print(
-            "| Contestant | Prepare, s | Warm, s a tree | Cold, s a tree | Cold, MiB from disk | Peak, MiB |"
-        )
+        print("| Contestant | Prepare, s | Warm, s a tree | Cold, s | Cold, MiB read | Peak, MiB |")
         print("|---|--:|--:|--:|--:|--:|")
         for name in _CONTESTANTS:
             options = ["--scratch", folder, "--only", name, f"{folder}/table.parquet"]
