@@ -8,7 +8,7 @@ demo: $(VENV)/has-core
 	$(BIN)/python -m bench_data.demo
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -89,7 +89,7 @@ class HistogramSearch:
             self._step = self._routing(forest)
         if self._follows_levels:
             self._tree_features = level.tree_masks
-        used = self._tree_features.any(axis=0)
+        used = self._used_features
         groups = [at for at, bins in enumerate(self._tiles.groups) if used[bins.features].any()]
         parents = self._kept if level.depth else {}
         room = self._histogram_bytes - sum(parent.nbytes for parent in parents.values())
@@ -114,6 +114,10 @@ class HistogramSearch:
     def end_round(self, forest: Forest) -> None:
         self._kept = {}
         self._step = replace(self._routing(forest), leaf_values=forest.nodes["value"].copy())
+
+    @property
+    def _used_features(self) -> Array:
+        return np.asarray(self._tree_features.any(axis=0))
 
     def _routing(self, forest: Forest) -> RowStep:
         parents = self._last_nodes[forest.nodes["left"][self._last_nodes] >= 0]
@@ -164,7 +168,7 @@ class HistogramSearch:
                     sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
                     nodes = nodes[0::2] + sides
                 if not is_one_of_many:
-                    self._rows.schedule(band.groups, self._tree_features.any(axis=0), self._step)
+                    self._rows.schedule(band.groups, self._used_features, self._step)
                 built = self._build(search.forest, nodes, band.groups, workers)
                 for group, parent in zip(band.groups, parents, strict=True):
                     histograms = built.pop(0)
