@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/has-core
 	$(BIN)/python -m bench_data.demo
 
+# Tests run side by side, so XGBoost's own threads would only spin against them.
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

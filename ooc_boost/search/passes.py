@@ -15,15 +15,24 @@ from ooc_storage.workers import Workers
 from ..data.bins import BinnedTiles, GroupBins
 from ..data.training_set import TrainingSet
 from ..kernels import histogram as kernels
-from ..kernels.histogram import LANE_BINS, NO_SLOT, Columns, Packed, Selection
+from ..kernels.histogram import LANE_BINS, Columns
+from ..kernels.rows import (
+    NO_SLOT,
+    STRIDE,
+    Selection,
+    add_leaves,
+    drop_zeros,
+    select_few,
+    select_rows,
+)
 from .forest import Forest
 from .gradients import Exponents, Gradients, scales
 from .routes import Route
 
-# Packing sweeps whole columns, which does not pay for a smaller share of the rows than this.
-_MIN_PACKED_SHARE = 1 / 16
-WORKSPACE_BYTES = BLOCK_ROWS * 66
-_EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16), np.zeros(BLOCK_ROWS, np.uint32)
+# Up to this many nodes, a sweep for each is quicker than sorting the rows.
+_FEW_NODES = 8
+WORKSPACE_BYTES = BLOCK_ROWS * 50
+_EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class RowStep:
 class _TreeRequest(NamedTuple):
     tree: int
     slots: slice
+    nodes: Array
     panels: list[tuple[int, int, Columns]]  # A group's place in the request, a panel, its columns.
 
 
@@ -52,7 +62,7 @@ class Request:
         tree_features: Array,
         is_sampled: bool,
     ) -> None:
-        self.groups, self.slots = groups, len(nodes)
+        self.groups, self.slots, self.is_sampled = groups, len(nodes), is_sampled
         self.takes_every_row = len(forest.nodes) == forest.tree_count and not is_sampled
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[_TreeRequest] = []
@@ -61,7 +71,7 @@ class Request:
             start, end = bounds[tree : tree + 2]
             if start < end and (panels := list(self._panels(features))):
                 self.slot_of_node[nodes[start:end]] = np.arange(end - start)
-                self.trees.append(_TreeRequest(tree, slice(start, end), panels))
+                self.trees.append(_TreeRequest(tree, slice(start, end), nodes[start:end], panels))
 
     def _panels(self, features: Array) -> Iterator[tuple[int, int, Columns]]:
         for place, bins in enumerate(self.groups.values()):
@@ -80,11 +90,11 @@ class Request:
 
 class _Workspace(threading.local):
     def __init__(self) -> None:
-        self.selection, self.off_grid = (
-            Selection(*(np.empty(BLOCK_ROWS, kind) for kind in ("u2", "u4", "u8")))
-            for _ in range(2)
+        self.spare = np.empty(BLOCK_ROWS + STRIDE, np.uint16)
+        self.selected, self.off_grid = (
+            (np.empty_like(self.spare), np.empty(BLOCK_ROWS, np.uint64)) for _ in range(2)
         )
-        self.packed = np.empty(BLOCK_ROWS, np.uint16), np.empty(2 * BLOCK_ROWS, np.int64)
+        self.packed = np.empty(BLOCK_ROWS, np.int64)
         self.wide = np.empty(2 * BLOCK_ROWS, np.int64)
         self.words = np.empty(BLOCK_ROWS, np.uint32)
 
@@ -154,16 +164,25 @@ class BinnedRows:
         if pairs is None:
             pairs = self._gradients.pairs.load(block)
         for wanted in request.trees:
-            tree, selection = wanted.tree, self._workspace.selection
-            if request.takes_every_row:
-                selection, count = Selection(*_EVERY_ROW, pairs[tree]), pairs.shape[1]
-            else:
-                count = kernels.select_rows(
-                    positions[tree], request.slot_of_node, pairs[tree], selection
-                )
-            if count:
-                grid = self._gradients.grids[block][tree]
-                self._add(wanted, [*tiles.values()], selection, count, grid, exponents, sums)
+            tree = wanted.tree
+            selection = self._select(request, wanted, positions[tree], pairs[tree])
+            grid = self._gradients.grids[block][tree]
+            self._add(wanted, [*tiles.values()], selection, grid, exponents, sums)
+
+    def _select(
+        self, request: Request, wanted: _TreeRequest, positions: Array, pairs: Array
+    ) -> Selection:
+        if request.takes_every_row:
+            return Selection(_EVERY_ROW, pairs, np.array([len(pairs)], np.uint32))
+        space = self._workspace
+        selection = Selection(*space.selected, np.empty(len(wanted.nodes), np.uint32))
+        if len(wanted.nodes) <= _FEW_NODES:
+            select_few(positions, wanted.nodes, pairs, selection)
+        else:
+            select_rows(positions, request.slot_of_node, pairs, space.spare, selection)
+        if request.is_sampled:
+            drop_zeros(selection)
+        return selection
 
     def _step(
         self, block: int, step: RowStep | None, at_hand: dict[int, list[Array]]
@@ -182,7 +201,7 @@ class BinnedRows:
             margins = self._gradients.margins(block)
             for tree in range(len(positions)):
                 if step.leaf_values is not None:
-                    kernels.add_leaves(positions[tree], step.leaf_values, margins[tree])
+                    add_leaves(positions[tree], step.leaf_values, margins[tree])
                 positions[tree] = tree
             pairs = self._gradients.refresh(block, margins, step.new_round, may_round=True)
         self._positions.save(block, positions)
@@ -193,40 +212,35 @@ class BinnedRows:
         wanted: _TreeRequest,
         tiles: list[list[Array]],
         selection: Selection,
-        count: int,
         grid: Exponents | None,
         exponents: Exponents,
         sums: list[Array],
     ) -> None:
         """Add the selected rows, packed where that is both exact and quicker."""
-        space, slots = self._workspace, wanted.slots.stop - wanted.slots.start
+        space, ends = self._workspace, selection.slot_ends
         shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
-        may_pack = min(shifts) >= 0 and count >= max(
-            slots * LANE_BINS, _MIN_PACKED_SHARE * BLOCK_ROWS
-        )
+        # Each node's packed sums are unpacked bin by bin, which takes enough rows to pay.
+        may_pack = min(shifts) >= 0 and ends.item(-1) >= len(ends) * LANE_BINS
         work = [
             (tiles[at][panel], columns, sums[at][wanted.slots])
             for at, panel, columns in wanted.panels
         ]
         packable = [item for item in work if may_pack and item[0].itemsize == 1]
         if grid and packable:
-            packed = Packed(*space.packed, np.empty(slots, np.uint32))
-            small = kernels.pack_pairs(selection, count, scales(grid), packed, space.off_grid)
+            off_grid = Selection(*space.off_grid, np.empty_like(ends))
+            if kernels.pack_pairs(selection, scales(grid), space.packed, off_grid):
+                self._add_wide(packable, off_grid, exponents)
+            packed = Selection(selection.rows, space.packed, ends)
             for bins, columns, target in packable:
                 kernels.add_packed(bins, columns, packed, shifts, space.words, target)
-            self._add_wide(packable, space.off_grid, small, exponents)
             work = [item for item in work if item[0].itemsize != 1]
-        self._add_wide(work, selection, count, exponents)
+        self._add_wide(work, selection, exponents)
 
     def _add_wide(
-        self,
-        work: list[tuple[Array, Columns, Array]],
-        selection: Selection,
-        count: int,
-        exponents: Exponents,
+        self, work: list[tuple[Array, Columns, Array]], selection: Selection, exponents: Exponents
     ) -> None:
-        if work and count:
+        if work and (count := selection.slot_ends.item(-1)):
             wide = self._workspace.wide[: 2 * count]
-            kernels.widen_pairs(selection, count, scales(exponents), wide)
+            kernels.widen_pairs(selection, scales(exponents), wide)
             for bins, columns, target in work:
                 kernels.add_wide(bins, columns, selection, wide, target)

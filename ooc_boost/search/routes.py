@@ -7,7 +7,7 @@ import numpy as np
 from ooc_storage.arrays import Array, offsets_of
 
 from ..data.bins import GroupBins
-from ..kernels.histogram import CUT, RULE, route_few, route_rows
+from ..kernels.rows import CUT, RULE, route_few, route_rows
 from .forest import Forest
 
 # Up to this many splits in a tree, a sweep for each is quicker than one that looks rules up.

@@ -1,0 +1,149 @@
+"""Moving a block's rows down a level, and listing those of the nodes that a pass sums.
+
+Indices are unsigned throughout, since numba checks every signed one for wrap-around.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ooc_storage.arrays import Array
+from ooc_storage.jit import kernel
+
+NO_SLOT = np.uint32(0xFFFFFFFF)
+_u = np.uint64
+
+RULE = np.dtype([("column", "u4"), ("table_start", "u4"), ("left", "u4"), ("padding", "u4")])
+# The bins from `low` to `high` go right.
+CUT = np.dtype([(name, "u4") for name in ("node", "column", "left", "low", "high")])
+
+# Rows are compared this many at a time, and a list of rows needs as many spare places.
+STRIDE = 8
+# For each pattern of eight bits, the places of the ones.
+_PLACES = np.argsort(~np.arange(256)[:, None] >> np.arange(STRIDE) & 1, kind="stable").astype("u2")
+
+
+class Selection(NamedTuple):
+    """The rows of a block that a pass adds up, in order of slot: the histogram that they go to."""
+
+    rows: Array
+    pairs: Array  # Each row's gradient and hessian, in 64 bits.
+    slot_ends: Array
+
+
+@kernel
+def route_rows(bins: Array, rules: Array, goes_right: Array, positions: Array) -> None:
+    """Move each row to a child. A node that does not split has a rule that keeps its rows."""
+    for row in range(_u(len(positions))):
+        rule = rules[positions[row]]
+        code = bins[rule.column, row]
+        positions[row] = rule.left + goes_right[rule.table_start + code]
+
+
+@kernel
+def route_few(bins: Array, cuts: Array, positions: Array) -> None:
+    """The same for a few numeric splits, one sweep each, which vectorises."""
+    for cut in cuts:
+        codes = bins[cut.column]
+        node, left = positions.dtype.type(cut.node), positions.dtype.type(cut.left)
+        low, high = codes.dtype.type(cut.low), codes.dtype.type(cut.high)
+        for row in range(len(positions)):
+            child = positions.dtype.type(left + ((codes[row] >= low) & (codes[row] <= high)))
+            positions[row] = child if positions[row] == node else positions[row]
+
+
+@kernel
+def add_leaves(positions: Array, values: Array, margins: Array) -> None:
+    for row in range(_u(len(positions))):
+        margins[row] += values[positions[row]]
+
+
+@kernel
+def select_rows(
+    positions: Array, slot_of_node: Array, pairs: Array, spare: Array, out: Selection
+) -> None:
+    """List the rows in nodes that have a slot, by a counting sort. `spare` holds a list too."""
+    rows, picked, ends = out
+    count = _u(0)
+    for row in range(_u(len(positions))):
+        # Written whether wanted or not, because a branch here would be unpredictable.
+        spare[count] = row
+        count += _u(slot_of_node[positions[row]] != NO_SLOT)
+    ends[:] = 0
+    for at in range(count):
+        ends[slot_of_node[positions[spare[at]]]] += 1
+    start = 0
+    for slot in range(len(ends)):
+        ends[slot], start = start, start + ends[slot]
+    for at in range(count):
+        row = spare[at]
+        slot = slot_of_node[positions[row]]
+        place = ends[slot]
+        ends[slot], rows[place], picked[place] = place + 1, row, pairs[row]
+
+
+@intrinsic
+def _append_matches(
+    context: Any, positions: Any, first: Any, node: Any, places: Any, rows: Any, count: Any
+) -> Any:
+    """Append those of the eight rows from `first` that are in `node`, and give the new count."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def data(index: int) -> Any:
+            return context.make_array(signature.args[index])(
+                context, builder, arguments[index]
+            ).data
+
+        def vector_at(index: int, offset: Any) -> Any:
+            item = context.get_data_type(signature.args[index].dtype)
+            address = builder.gep(data(index), [offset])
+            return builder.bitcast(address, ir.VectorType(item, STRIDE).as_pointer())
+
+        def repeated(value: Any, kind: Any) -> Any:
+            one = builder.trunc(value, kind.element)
+            vector = builder.insert_element(ir.Constant(kind, None), one, ir.IntType(32)(0))
+            zeros = ir.Constant(ir.VectorType(ir.IntType(32), STRIDE), None)
+            return builder.shuffle_vector(vector, vector, zeros)
+
+        _, first, node, _, _, count = arguments
+        nodes = builder.load(vector_at(0, first), align=1)
+        matches = builder.icmp_unsigned("==", nodes, repeated(node, nodes.type))
+        pattern = builder.zext(builder.bitcast(matches, ir.IntType(STRIDE)), count.type)
+        found = builder.load(vector_at(3, builder.mul(pattern, count.type(STRIDE))), align=1)
+        builder.store(builder.add(found, repeated(first, found.type)), vector_at(4, count), align=1)
+        return builder.add(count, builder.ctpop(pattern))
+
+    return types.uint64(positions, types.uint64, types.uint64, places, rows, types.uint64), generate
+
+
+@kernel
+def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> None:
+    """The same for a few nodes, with one vector sweep each."""
+    rows, picked, ends = out
+    append: Any = _append_matches
+    whole, count = _u(len(positions) // STRIDE * STRIDE), _u(0)
+    for slot in range(len(nodes)):
+        node = _u(nodes[slot])
+        for step in range(whole // _u(STRIDE)):
+            count = append(positions, step * _u(STRIDE), node, _PLACES, rows, count)
+        for row in range(whole, _u(len(positions))):
+            rows[count] = row
+            count += _u(positions[row] == node)
+        ends[slot] = count
+    for at in range(count):
+        picked[at] = pairs[rows[at]]
+
+
+@kernel
+def drop_zeros(selection: Selection) -> None:
+    """Unlist the rows that would add nothing, such as those that sampling left out."""
+    rows, pairs, ends = selection
+    start = count = _u(0)
+    for slot in range(len(ends)):
+        for at in range(start, _u(ends[slot])):
+            rows[count], pairs[count] = rows[at], pairs[at]
+            count += _u(pairs[at] != 0)
+        start, ends[slot] = _u(ends[slot]), count
