@@ -62,6 +62,11 @@ class Resources:
     def free_memory(self) -> int:
         return self.ceiling - _resident_after_release()
 
+    def make_room(self, needed: int) -> None:
+        """Have the allocators hand back what they hoard, if `needed` would not fit otherwise."""
+        if _resident() + needed > self.ceiling:
+            _resident_after_release()
+
     def require(self, needed: int, purpose: str, advice: str = "") -> int:
         """Refuse unless `needed` bytes fit, and return what is left beside them."""
         spare = self.free_memory() - needed
@@ -112,6 +117,10 @@ def _resident_after_release() -> int:
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+    return _resident()
+
+
+def _resident() -> int:
     return int(psutil.Process().memory_info().rss)
 
 

@@ -51,9 +51,14 @@ def build(
     with destination.new_data_folder() as folder, Workers(plan.threads) as workers:
         writer = _BlockWriter(source, layout, folder, destination.shard_dirs)
 
+        def write(job: jobs.Job, task: Task) -> None:
+            writer.write(job, task)
+            # Buffers of uneven sizes, as for text, fragment the heap more with every tile.
+            resources.make_room(plan.working_bytes)
+
         def run(title: str, lanes: list[Iterator[jobs.Job]]) -> None:
             with resources.progress.task(title, source.rows, "rows") as task:
-                workers.drain(lanes, lambda job: writer.write(job, task))
+                workers.drain(lanes, lambda job: write(job, task))
 
         if source.seekable:
             run("Checking labels", jobs.target_lanes(source, layout, plan, scratch))

@@ -15,8 +15,8 @@ from .sorting import encode_rows, load_kernels
 
 # Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
 _SORT_BYTES_PER_ENTRY = 14
-# Text is copied as it is joined, coded, sorted and compressed.
-_TEXT_COPIES = 4
+# Text is copied as it is joined, sorted and compressed, and twice into a table that doubles.
+_TEXT_COPIES = 8
 # Importing zarr, and Arrow's own arenas.
 _FIXED_BYTES = 40 * MIB
 # A part's record while the index is being gathered, and its folders and small files on disk.
@@ -30,6 +30,7 @@ class BuildPlan:
     lanes: int
     reader_bytes: int  # For each lane.
     spills: bool  # Whether a stream's blocks go through scratch, one column group at a time.
+    working_bytes: int  # What the threads take anew for each tile.
     memory_bytes: int
     least_memory_bytes: int
 
@@ -62,7 +63,9 @@ def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPla
         spills = others > spare
         spare -= 0 if spills else others
     limit = resources.memory_limit
-    return BuildPlan(threads, lanes, reader, spills, limit - spare, limit - offered)
+    return BuildPlan(
+        threads, lanes, reader, spills, threads * thread, limit - spare, limit - offered
+    )
 
 
 def most_store_bytes(source: Source, layout: Layout) -> int:
