@@ -77,7 +77,8 @@ class MemoryPlan:
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
         cache, scratch = format_size(cache_bytes), format_size(self.scratch_bytes)
         disk = f"up to {cache} of new cache and {scratch} of scratch"
-        return f"Plan: {self.threads} threads; {memory}. Disk: {disk}."
+        threads = f"{self.threads} threads" if self.threads > 1 else "1 thread"
+        return f"Plan: {threads}; {memory}. Disk: {disk}."
 
 
 def validation_demands(name: str) -> list[str]:
