@@ -78,7 +78,11 @@ def run_workload(work: Workload, rows: int, threads: int, repeats: int, folder: 
 
     # Compiling is timed apart: the same small job with an empty kernel cache, then with a full one.
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-    cold, warm = (measure(spec(work.contestants[0], held_out, 2), environment) for _ in range(2))
+    # It runs every round, because some kernels are first called in a later one.
+    small_job = spec(work.contestants[0], held_out, work.rounds)
+    cold, warm = (measure(small_job, environment) for _ in range(2))
+    compiling = cold["prepare"] - warm["prepare"]
+    compiling += work.rounds * (cold["per_tree"] - warm["per_tree"])
     runs: list[list[dict[str, float]]] = [[] for _ in work.contestants]
     for _ in range(repeats):
         for who, results in zip(work.contestants, runs, strict=True):
@@ -87,7 +91,7 @@ def run_workload(work: Workload, rows: int, threads: int, repeats: int, folder: 
 
     print(f"\n{work.shape}, {rows:,} x {width}, depth {work.depth}, {work.rounds} rounds, ", end="")
     print(f"{threads} threads, median of {repeats}. ", end="")
-    print(f"ooc-boost compiles once, in {cold['prepare'] - warm['prepare']:.0f} s.\n")
+    print(f"ooc-boost compiles once, in {compiling:.0f} s.\n")
     print("| Contestant | Prepare, s | Ratio | Per tree, s | Ratio | Peak, MiB | Held-out AUC |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for who, figures in zip(work.contestants, medians, strict=True):
