@@ -12,6 +12,7 @@ from typing import Any
 from ooc_storage.building.build import build
 from ooc_storage.building.destination import Destination
 from ooc_storage.building.layout import Layout
+from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.files import check_output, replacing
@@ -115,8 +116,9 @@ def _check_fit(
     outputs: int,
     resources: Resources,
 ) -> None:
-    """Refuse before the builds what training would refuse after them."""
-    if any(isinstance(entry, _Unbuilt) for entry in (data, *others)):
+    """One refusal, before any build, whose figure is enough for every build and for training."""
+    unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
+    if unbuilt:
         table, *validation = (
             TableShape.of(e)
             if isinstance(e, BlockStore)
@@ -124,7 +126,10 @@ def _check_fit(
             for e in (data, *others)
         )
         load_kernels()
-        Workload(table, validation, job.params, outputs).require(resources, also=_BUILD_RESIDUE)
+        building = max(BuildNeeds.of(entry.source, entry.layout).least for entry in unbuilt)
+        building += _BUILD_RESIDUE * (len(unbuilt) > 1)
+        workload = Workload(table, validation, job.params, outputs)
+        workload.require(resources, also=_BUILD_RESIDUE, at_least=building)
 
 
 def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Unbuilt:

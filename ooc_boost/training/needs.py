@@ -89,7 +89,7 @@ class Workload:
         """The bytes of each feature's bin."""
         return np.where(self._bins > 257, 2, 1)
 
-    def require(self, resources: Resources, also: int = 0) -> int:
+    def require(self, resources: Resources, also: int = 0, at_least: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
         purpose, advice = "Training", ""
         if self.is_exact:
@@ -100,7 +100,7 @@ class Workload:
             advice = ", or use the tree method approx"
         start_compiler()
         needed = _COMPILER_BYTES + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
-        return resources.require(needed + also, purpose, advice)
+        return resources.require(max(needed + also, at_least), purpose, advice)
 
     @property
     def fixed_bytes(self) -> int:

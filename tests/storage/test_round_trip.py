@@ -160,7 +160,7 @@ def test_matrices_of_any_layout(store_of):
 def test_a_wide_stream_that_spills_gives_the_same_store(store_of, monkeypatch):
     table = pa.Table.from_batches(batches("mixed", 70_000, 34))
     expected = read_with_zarr(store_of(table, label="label"))
-    monkeypatch.setattr(build, "plan_build", lambda *_: BuildPlan(2, 1, 0, True, 0, 0))
+    monkeypatch.setattr(build, "plan_build", lambda *_: BuildPlan(2, 1, 0, True, 0, 0, 0))
     assert_same(read_with_zarr(store_of(table.to_reader(9_000), label="label")), expected)
 
 

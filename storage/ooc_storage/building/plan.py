@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from ..arrays import BLOCK_ROWS, ceil_div
 from ..format.chunks import encode_chunk
@@ -35,22 +36,43 @@ class BuildPlan:
     least_memory_bytes: int
 
 
+@dataclass(frozen=True)
+class BuildNeeds:
+    block_rows: int
+    decoded: int  # One column group of one block.
+    thread: int
+    narrowest_reader: int
+    widest_reader: int
+    fixed: int
+
+    @classmethod
+    def of(cls, source: Source, layout: Layout) -> Self:
+        rows = min(BLOCK_ROWS, source.rows or BLOCK_ROWS)
+        groups = [names + layout.targets.names for names in layout.group_names]
+        texts = [[n for n in g if source.columns[n].type is ColumnType.TEXT] for g in groups]
+        decoded = rows * max(map(source.row_bytes, groups))
+        sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
+        return cls(
+            block_rows=rows,
+            decoded=decoded,
+            thread=decoded + rows * (sorting + _TEXT_COPIES * max(map(source.row_bytes, texts))),
+            narrowest_reader=max(narrowest_reader(source, names) for names in groups),
+            widest_reader=max(map(source.reader_bytes, groups)),
+            fixed=_FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES,
+        )
+
+    @property
+    def least(self) -> int:
+        return self.fixed + self.narrowest_reader + self.decoded + self.thread
+
+
 def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPlan:
     """Memory goes first to opening a whole column group, then to threads, then to more lanes."""
-    block_rows = min(BLOCK_ROWS, source.rows or BLOCK_ROWS)
-    groups = [names + layout.targets.names for names in layout.group_names]
-    texts = [[n for n in names if source.columns[n].type is ColumnType.TEXT] for names in groups]
-    decoded = block_rows * max(map(source.row_bytes, groups))
-    sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
-    thread = decoded + block_rows * (sorting + _TEXT_COPIES * max(map(source.row_bytes, texts)))
-    narrowest = max(narrowest_reader(source, names) for names in groups)
-    widest = max(map(source.reader_bytes, groups))
-    least = _FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES
-    least += narrowest + decoded + thread
-
+    needs = BuildNeeds.of(source, layout)
+    decoded, thread, narrowest = needs.decoded, needs.thread, needs.narrowest_reader
     load_kernels()
-    spare = offered = resources.require(least, "Building this store")
-    reader = narrowest + min(widest - narrowest, spare)
+    spare = offered = resources.require(needs.least, "Building this store")
+    reader = narrowest + min(needs.widest_reader - narrowest, spare)
     spare -= reader - narrowest
     threads = 1 + min(resources.threads - 1, spare // thread)
     spare -= (threads - 1) * thread
@@ -59,7 +81,8 @@ def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPla
         lanes += min(threads - 1, spare // (reader + decoded))
         spare -= (lanes - 1) * (reader + decoded)
     else:
-        others = (threads + 1) * max(0, block_rows * source.row_bytes([*layout.features]) - decoded)
+        block = needs.block_rows * source.row_bytes([*layout.features])
+        others = (threads + 1) * max(0, block - decoded)
         spills = others > spare
         spare -= 0 if spills else others
     limit = resources.memory_limit
