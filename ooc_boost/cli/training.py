@@ -75,6 +75,7 @@ def run_training(
     if report is not None:
         check_output(report, [*inputs, output])
 
+    unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
     record, began = RunRecord(), time.perf_counter()
     with ExitStack() as stack:
 
@@ -87,10 +88,16 @@ def run_training(
             folder = stack.enter_context(resources.scratch_folder())
             return build(entry.source, entry.layout, Destination(folder), resources, check)
 
-        def check_before_building(label: LabelSummary) -> None:
-            _check_fit(job, data, others, job.check_label(label)[0].outputs, resources)
+        def workload(outputs: int) -> Workload:
+            return Workload(_shape(data), [*map(_shape, others)], job.params, outputs)
 
-        _check_fit(job, data, others, 1, resources)
+        def check_before_building(label: LabelSummary) -> None:
+            outputs = job.check_label(label)[0].outputs
+            if unbuilt and outputs > 1:
+                workload(outputs).require(resources, also=_BUILD_RESIDUE)
+
+        if unbuilt:
+            _check_fit(workload(1), unbuilt, resources)
         store = built(data, check_before_building)
         validation = {
             name: built(entry, lambda label: job.check_validation_label(store, label))
@@ -109,27 +116,20 @@ def run_training(
     return f"Wrote {output}: {rounds:,} rounds{best}. {latest_scores(kept)}".rstrip()
 
 
-def _check_fit(
-    job: TrainingJob,
-    data: BlockStore | _Unbuilt,
-    others: list[BlockStore | _Unbuilt],
-    outputs: int,
-    resources: Resources,
-) -> None:
+def _check_fit(workload: Workload, unbuilt: list[_Unbuilt], resources: Resources) -> None:
     """One refusal, before any build, whose figure is enough for every build and for training."""
-    unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
-    if unbuilt:
-        table, *validation = (
-            TableShape.of(e)
-            if isinstance(e, BlockStore)
-            else TableShape.expected(e.source, e.layout)
-            for e in (data, *others)
-        )
-        load_kernels()
-        building = max(BuildNeeds.of(entry.source, entry.layout).least for entry in unbuilt)
-        building += _BUILD_RESIDUE * (len(unbuilt) > 1)
-        workload = Workload(table, validation, job.params, outputs)
-        workload.require(resources, also=_BUILD_RESIDUE, at_least=building)
+    load_kernels()
+    building = max(BuildNeeds.of(entry.source, entry.layout).least for entry in unbuilt)
+    building += _BUILD_RESIDUE * (len(unbuilt) > 1)
+    if building > workload.least_bytes + _BUILD_RESIDUE:
+        resources.require(building, "Building this store")
+    workload.require(resources, also=_BUILD_RESIDUE)
+
+
+def _shape(entry: BlockStore | _Unbuilt) -> TableShape:
+    if isinstance(entry, BlockStore):
+        return TableShape.of(entry)
+    return TableShape.expected(entry.source, entry.layout)
 
 
 def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Unbuilt:

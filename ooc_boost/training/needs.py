@@ -89,7 +89,7 @@ class Workload:
         """The bytes of each feature's bin."""
         return np.where(self._bins > 257, 2, 1)
 
-    def require(self, resources: Resources, also: int = 0, at_least: int = 0) -> int:
+    def require(self, resources: Resources, also: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
         purpose, advice = "Training", ""
         if self.is_exact:
@@ -99,8 +99,11 @@ class Workload:
             purpose = f"exact keeps {state} of row state in memory, and so"
             advice = ", or use the tree method approx"
         start_compiler()
-        needed = _COMPILER_BYTES + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
-        return resources.require(max(needed + also, at_least), purpose, advice)
+        return resources.require(self.least_bytes + also, purpose, advice)
+
+    @property
+    def least_bytes(self) -> int:
+        return _COMPILER_BYTES + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
 
     @property
     def fixed_bytes(self) -> int:

@@ -63,6 +63,15 @@ def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, t
     assert (tmp_path / "tight.json").read_bytes() == (tmp_path / "roomy.json").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("shape", "width", "cause"), [("mixed", 28, "Building"), ("higgs", 2, "exact")]
+)
+def test_a_refusal_blames_the_step_that_needs_most(shape, width, cause, cli, tmp_path):
+    source = write_table(tmp_path / "t.parquet", shape, 70_000, width)
+    options = ["--label", "label", "--tree-method", "exact", "--memory-limit", "1MB"]
+    assert f"Error: {cause} " in cli("train", source, "-o", tmp_path / "m", *options).err
+
+
 @pytest.fixture
 def streamed(monkeypatch):
     """Trains with nothing resident, and returns the model and the run's record."""

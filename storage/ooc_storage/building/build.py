@@ -64,11 +64,12 @@ def build(
             run("Checking labels", jobs.target_lanes(source, layout, plan, scratch))
             check_label(writer.tally.summary())
             run("Building", jobs.tile_lanes(source, layout, plan, scratch))
-        elif plan.spills:
-            run("Building", [jobs.spilling_stream_lane(source, layout, scratch)])
         else:
-            run("Building", [jobs.stream_lane(source, layout)])
-        check_label(writer.tally.summary())
+            if plan.spills:
+                run("Building", [jobs.spilling_stream_lane(source, layout, scratch)])
+            else:
+                run("Building", [jobs.stream_lane(source, layout)])
+            check_label(writer.tally.summary())
         writer.tally.announce_dropped()
         writer.finish().write(destination.root)
     return BlockStore(destination.root)
