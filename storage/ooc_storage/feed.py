@@ -37,6 +37,7 @@ class Feed(Generic[Value]):
                 lambda request: parts.fetch(*request),
                 lambda request: parts.stored_bytes.item(request[0]),
                 prefetch_bytes // len(parts.homes),
+                lambda request: parts.is_in_page_cache(request[0]),
             )
             for _ in parts.homes
         ]

@@ -10,20 +10,32 @@ from typing import Generic, Self, TypeVar
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
+# One request in so many checks whether reads are slow. If so, the reader works for a spell.
+_PROBE_EVERY, _SPELL = 8, 64
+
 
 class Prefetcher(Generic[Key, Value]):
     """Fetches the keys of a pass in order, then runs on into the same keys for the next pass.
 
     A consumer that asks for a key which the reader has not reached fetches it itself, so no
     order of requests can deadlock. One item larger than the budget is never fetched ahead.
+
+    The reader rests while the coming keys are `is_at_hand`: with no wait to hide, handing a value
+    from thread to thread costs more than fetching it.
     """
 
     def __init__(
-        self, fetch: Callable[[Key], Value], size_of: Callable[[Key], int], max_bytes: int
+        self,
+        fetch: Callable[[Key], Value],
+        size_of: Callable[[Key], int],
+        max_bytes: int,
+        is_at_hand: Callable[[Key], bool] = lambda key: False,
     ) -> None:
         self._fetch = fetch
         self._size_of = size_of
         self._max_bytes = max_bytes
+        self._is_at_hand = is_at_hand
+        self._requests, self._works_until = 0, _SPELL
         self._changed = threading.Condition()
         self._upcoming: OrderedDict[Key, None] = OrderedDict()
         self._started: dict[Key, Future[Value]] = {}
@@ -62,6 +74,13 @@ class Prefetcher(Generic[Key, Value]):
             if started is not None or key in self._upcoming:
                 self._upcoming[key] = None
                 self._upcoming.move_to_end(key)
+            self._requests += 1
+            probed = None if self._requests % _PROBE_EVERY else next(iter(self._upcoming), None)
+            if self._may_read():
+                self._changed.notify()
+        if probed is not None and not self._is_at_hand(probed):
+            with self._changed:
+                self._works_until = self._requests + _SPELL
                 self._changed.notify()
         if started is not None and started.done():
             return started.result()
@@ -91,7 +110,7 @@ class Prefetcher(Generic[Key, Value]):
 
     def _claim_next(self) -> tuple[Key, Future[Value]] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._next_fits())
+            self._changed.wait_for(lambda: self._closed or self._may_read())
             if self._closed:
                 return None
             key, _ = self._upcoming.popitem(last=False)
@@ -99,7 +118,7 @@ class Prefetcher(Generic[Key, Value]):
             self._started[key] = Future()
             return key, self._started[key]
 
-    def _next_fits(self) -> bool:
-        if not self._upcoming:
+    def _may_read(self) -> bool:
+        if not self._upcoming or self._requests >= self._works_until:
             return False
         return self._held_bytes + self._size_of(next(iter(self._upcoming))) <= self._max_bytes

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -55,10 +56,11 @@ class SpillArrays:
     def load(self, index: int) -> Array:
         array = self.blank(index)
         if index not in self._resident and array.size:
+            began = time.perf_counter()
             with os_errors(self._action):
                 self._read_ahead((index + _READ_AHEAD) % len(self._shapes))
                 count = os.preadv(self._file.fileno(), [array.data], self._offsets.item(index))
-            self._meter.add(scratch_bytes_read=count)
+            self._meter.add(scratch_bytes_read=count, waited=time.perf_counter() - began)
             if count != array.nbytes:
                 raise StorageError(f"Cannot {self._action}: a file there was cut short.")
         return array

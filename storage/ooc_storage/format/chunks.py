@@ -7,14 +7,14 @@ zarr's event loop costs more per chunk than the kernels spend on it.
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import google_crc32c
 import numpy as np
+from fastcrc import crc32
 from numcodecs import blosc
 
 from ..arrays import Array
@@ -42,6 +42,11 @@ class ChunkRecord(NamedTuple):
         return bool(self.stored_bytes == self.items * np.dtype(dtype).itemsize + _CHECKSUM_BYTES)
 
 
+def crc32c(data: Any) -> int:
+    """Unlike the package that zarr uses, this one releases the GIL."""
+    return crc32.iscsi(data)
+
+
 def encode_chunk(array: Array) -> tuple[Array, bool]:
     """The bytes to store, and whether they are compressed."""
     flat = np.ascontiguousarray(array).reshape(-1)
@@ -54,7 +59,7 @@ def encode_chunk(array: Array) -> tuple[Array, bool]:
 
 def write_array(folder: Path, array: Array) -> ChunkRecord:
     payload, is_compressed = encode_chunk(array)
-    checksum = google_crc32c.value(payload)
+    checksum = crc32c(payload)
     grid = {"name": "regular", "configuration": {"chunk_shape": [array.size]}}
     template = _array_template(array.dtype.name, is_compressed)
     metadata = template | {"shape": [array.size], "chunk_grid": grid}
@@ -71,15 +76,23 @@ def fetch_chunk(path: str, record: ChunkRecord) -> Array:
     stored = np.empty(record.stored_bytes + 1, np.uint8)
     if not record.items:
         return stored[:0]
-    with _opened(path) as handle:
-        return stored[: _read_into(handle, stored, 0, record.stored_bytes)]
+    with _OpenChunk(path) as chunk:
+        return stored[: chunk.read_into(stored, 0, record.stored_bytes)]
+
+
+def is_in_page_cache(path: str, position: int) -> bool:
+    """Whether a byte can be read without waiting. False where the system cannot tell."""
+    if hasattr(os, "RWF_NOWAIT"):
+        with suppress(StorageError), _OpenChunk(path) as chunk:
+            return bool(os.preadv(chunk.handle, [bytearray(1)], position, os.RWF_NOWAIT))
+    return False
 
 
 def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> Array:
     if not record.items:
         return np.empty(0, dtype)
     payload = stored[:-_CHECKSUM_BYTES]
-    if len(stored) != record.stored_bytes or google_crc32c.value(payload) != record.checksum:
+    if len(stored) != record.stored_bytes or crc32c(payload) != record.checksum:
         raise _damaged(path)
     if record.is_raw(dtype):
         return payload.view(dtype)
@@ -91,36 +104,43 @@ def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> A
 def line_table(data: Array, lengths: Iterable[int]) -> Array:
     """The start, end and checksum of consecutive lines of bytes."""
     spans = pairwise(accumulate(lengths, initial=0))
-    return np.array([(start, end, google_crc32c.value(data[start:end])) for start, end in spans])
+    return np.array([(start, end, crc32c(data[start:end])) for start, end in spans])
 
 
 def read_lines(path: str, table: Array, out: Array) -> None:
     """Read and check some lines of an uncompressed chunk, each into its own place in `out`."""
-    with _opened(path) as handle:
+    with _OpenChunk(path) as chunk:
         for start, end, checksum in table.tolist():
             line = out.view(np.uint8)[start:end]
-            is_whole = _read_into(handle, line, start, len(line)) == len(line)
-            if not is_whole or google_crc32c.value(line) != checksum:
+            is_whole = chunk.read_into(line, start, len(line)) == len(line)
+            if not is_whole or crc32c(line) != checksum:
                 raise _damaged(path)
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[int]:
-    try:
-        handle = os.open(path, os.O_RDONLY)
+class _OpenChunk:
+    def __init__(self, path: str) -> None:
+        self._path = path
         try:
-            yield handle
-        finally:
-            os.close(handle)
-    except OSError as error:
-        raise StorageError(f"Cannot read the chunk {path!r}: {error.strerror}.") from error
+            self.handle = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise self._unreadable(error) from error
 
+    def __enter__(self) -> Self:
+        return self
 
-def _read_into(handle: int, out: Array, position: int, expected: int) -> int:
-    done = 0
-    while done < expected and (count := os.preadv(handle, [out[done:].data], position + done)):
-        done += count
-    return done
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        os.close(self.handle)
+        if isinstance(error, OSError):
+            raise self._unreadable(error) from error
+
+    def read_into(self, out: Array, position: int, expected: int) -> int:
+        done = 0
+        while done < expected and (count := os.preadv(self.handle, [out[done:]], position + done)):
+            done += count
+        return done
+
+    def _unreadable(self, error: OSError) -> StorageError:
+        return StorageError(f"Cannot read the chunk {self._path!r}: {error.strerror}.")
 
 
 def _damaged(path: str) -> StorageError:

@@ -7,11 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
-
 from ..errors import InputError, StorageError
 from ..files import replacing
-from .chunks import METADATA_FILE, group_metadata, read_attributes
+from .chunks import METADATA_FILE, crc32c, group_metadata, read_attributes
 
 FORMAT_VERSION = 1
 MANIFEST_KEY = "ooc_boost_store"
@@ -119,4 +117,4 @@ def _why_not_a_store(root: Path) -> Exception:
 
 
 def _checksum(content: dict[str, Any]) -> int:
-    return int(google_crc32c.value(json.dumps(content, sort_keys=True).encode()))
+    return crc32c(json.dumps(content, sort_keys=True).encode())

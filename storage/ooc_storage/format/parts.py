@@ -113,7 +113,7 @@ class PartReader:
 
         With `lines`, the first array's other lines may be left unread, and undefined.
         """
-        part, records = f"{self.homes[self.home_of(key)]}/{key[0]}-{key[1]}", self._index[key]
+        part, records = self._folder_of(key), self._index[key]
         if lines is not None and ChunkRecord(*records[0]).is_raw(self._fields[0][1]):
             arrays = self._read_lines(part, records, lines)
             return lambda: arrays
@@ -133,6 +133,16 @@ class PartReader:
 
     def read(self, key: PartKey) -> Arrays:
         return self.fetch(key)()
+
+    def is_in_page_cache(self, key: PartKey) -> bool:
+        """Whether `fetch` would only copy memory, judging by one byte of the largest chunk."""
+        sizes = self._index[key][:, 1]
+        at = max(self._wanted, key=sizes.item)
+        path = f"{self._folder_of(key)}/{self._fields[at][0]}/{CHUNK_FILE}"
+        return chunks.is_in_page_cache(path, sizes.item(at) // 2)
+
+    def _folder_of(self, key: PartKey) -> str:
+        return f"{self.homes[self.home_of(key)]}/{key[0]}-{key[1]}"
 
     def _read_lines(self, part: str, records: Array, lines: Sequence[int]) -> Arrays:
         name, dtype = self._fields[0]
