@@ -3,6 +3,8 @@
 A summary lists rising values, each with the weight of itself and of the dropped values above it.
 The weight below any point is thus overestimated, by no more than one entry's dropped weight.
 Merging adds the two summaries' errors, and pruning a total weight W to `size` adds W / size.
+
+Pruning works on ranks: `ranks[i]` is the weight before value `i`, and one more holds the total.
 """
 
 from typing import NamedTuple
@@ -26,22 +28,38 @@ class Summaries(NamedTuple):
 
 
 @kernel
-def _thin(values: Array, weights: Array, step: float, out_values: Array, out_weights: Array) -> int:
+def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weights: Array) -> int:
     """Drop values, at most `step` of weight in a row. At most total / step remain.
 
     A value heavier than two steps pays for keeping its successor too, and so stands alone.
+    Values may repeat. With a negative step, every distinct one is kept.
     """
-    kept = _u(0)
-    out_values[0], own, dropped = values[0], weights[0], 0.0
-    for at in range(_u(1), _u(len(values))):
-        if dropped + weights[at] > step or weights[at - _u(1)] > 2 * step:
-            out_weights[kept] = own + dropped
-            kept += _u(1)
-            out_values[kept], own, dropped = values[at], weights[at], 0.0
-        else:
-            dropped += weights[at]
-    out_weights[kept] = own + dropped
-    return int(kept) + 1
+    count, one = _u(len(values)), _u(1)
+    at = kept = dropped = _u(0)
+    while at < count:
+        end = at + one
+        while end < count and values[end] == values[at]:
+            end += one
+        # Negated, so that weights which overflowed to NaN drop values rather than overrun `out`.
+        if not ranks[end] - ranks[at] > 2 * step:
+            # About as many go as last time, so the search starts there.
+            first, limit = end, ranks[end] + step
+            end = min(first + dropped, count)
+            while end < count and not ranks[end + one] > limit:
+                end += one
+            while ranks[end] > limit or (end < count and values[end - one] == values[end]):
+                end -= one
+            dropped = end - first
+        out_values[kept], out_weights[kept] = values[at], ranks[end] - ranks[at]
+        at, kept = end, kept + one
+    return int(kept)
+
+
+@kernel
+def _room_for_ranks(count: int) -> Array:
+    ranks = np.empty(count + 1, np.float64)
+    ranks[0] = 0.0
+    return ranks
 
 
 @kernel
@@ -51,18 +69,41 @@ def _step_for(total: float, size: int) -> float:
 
 
 @kernel
-def _append(
-    values: Array, weights: Array, total: float, size: int, out: Summaries, column: int
-) -> None:
-    """Prune distinct values into a column of `out`. Up to `size` of them lose nothing."""
-    start, count = out.bounds[column], len(values)
-    if count > size:
-        step = _step_for(total, size)
-        count = _thin(values, weights, step, out.values[start:], out.weights[start:])
-    else:
-        for at in range(count):
-            out.values[start + at], out.weights[start + at] = values[at], weights[at]
+def _append(values: Array, ranks: Array, size: int, out: Summaries, column: int) -> None:
+    """Prune rising values into a column of `out`. Up to `size` distinct ones lose nothing."""
+    distinct = 1
+    for at in range(len(values) - 1):
+        distinct += values[at] != values[at + 1]
+    step = _step_for(ranks[len(values)], size) if distinct > size else -1.0
+    start = out.bounds[column]
+    count = _thin(values, ranks, step, out.values[start:], out.weights[start:])
     out.bounds[column + 1] = start + count
+
+
+@kernel
+def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
+    """Two rows at a step, which halves the chain of dependent additions."""
+    total = 0.0
+    for pair in range(len(rows) // 2):
+        first = np.float64(row_weights[rows[2 * pair]])
+        ranks[2 * pair + 1] = total + first
+        total += first + row_weights[rows[2 * pair + 1]]
+        ranks[2 * pair + 2] = total
+    if len(rows) % 2:
+        total += row_weights[rows[-1]]
+        ranks[len(rows)] = total
+    return total
+
+
+@kernel
+def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None:
+    at = len(values)
+    while at and values[at - 1] > 0:
+        out[at], ranks[at + 1] = values[at - 1], ranks[at] + weight
+        at -= 1
+    out[at], ranks[at + 1] = 0.0, ranks[at] + weight
+    for lower in range(at):
+        out[lower] = values[lower]
 
 
 @kernel
@@ -70,43 +111,27 @@ def summarise_tile(
     tile: SortedTile, columns: Array, row_weights: Array, size: int, out: Summaries
 ) -> None:
     """One linear scan of each sorted column."""
-    values, rows = tile.values, tile.rows
-    distinct = np.empty(tile.row_count + 2, np.float32)
-    weights = np.empty(tile.row_count + 2, np.float64)
+    ranks, with_zero = _room_for_ranks(tile.row_count), np.empty(tile.row_count, np.float32)
     block_weight = 0.0
     for row in range(tile.row_count):
         block_weight += row_weights[row]
     for index in range(len(columns)):
         column = columns[index]
         start, present_end, end = tile.starts[column], tile.present_ends[column], tile.ends[column]
-        # Entries start at 2, which leaves room to put the unlisted zeros in.
-        first, last = 2, _u(1)
-        previous, total, total_before = np.float32(np.nan), 0.0, 0.0
-        for at in range(_u(start), _u(present_end)):
-            is_new = values[at] != previous
-            previous = values[at]
-            last += _u(is_new)
-            total_before = total if is_new else total_before
-            total += row_weights[rows[at]]
-            distinct[last], weights[last] = previous, total - total_before
-        stop = np.int64(last) + 1
+        values = tile.values[start:present_end]
+        listed_weight = _rank_rows(tile.rows[start:present_end], row_weights, ranks)
         if tile.zero_filled[column] and end - start < tile.row_count:
-            zero_weight = block_weight - total
             for at in range(_u(present_end), _u(end)):
-                zero_weight -= row_weights[rows[at]]
-            first = zero = 1
-            while zero + 1 < stop and distinct[zero + 1] < 0:
-                distinct[zero], weights[zero] = distinct[zero + 1], weights[zero + 1]
-                zero += 1
-            distinct[zero], weights[zero] = 0.0, max(zero_weight, 0.0)
-            total += weights[zero]
-        _append(distinct[first:stop], weights[first:stop], total, size, out, index)
+                listed_weight += row_weights[tile.rows[at]]
+            _insert_zero(values, ranks, max(block_weight - listed_weight, 0.0), with_zero)
+            values = with_zero[: len(values) + 1]
+        _append(values, ranks, size, out, index)
 
 
 @kernel
 def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summaries) -> None:
     room = min(2 * size, len(first.values) + len(second.values))
-    values, weights = np.empty(room, np.float32), np.empty(room, np.float64)
+    values, ranks = np.empty(room, np.float32), _room_for_ranks(room)
     for column in range(len(out.bounds) - 1):
         a, a_end = _u(first.bounds[column]), _u(first.bounds[column + 1])
         b, b_end = _u(second.bounds[column]), _u(second.bounds[column + 1])
@@ -118,29 +143,28 @@ def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summari
                 second.values[b] <= first.values[a],
             )
             values[count] = min(first.values[a], second.values[b])
-            weights[count] = first.weights[a] * takes_a + second.weights[b] * takes_b
-            total += weights[count]
+            total += first.weights[a] * takes_a + second.weights[b] * takes_b
             a, b, count = a + _u(takes_a), b + _u(takes_b), count + _u(1)
+            ranks[count] = total
         rest, start, end = (first, a, a_end) if a < a_end else (second, b, b_end)
         for at in range(start, end):
-            values[count], weights[count] = rest.values[at], rest.weights[at]
-            total += weights[count]
+            values[count], total = rest.values[at], total + rest.weights[at]
             count += _u(1)
-        _append(values[:count], weights[:count], total, size, out, column)
+            ranks[count] = total
+        _append(values[:count], ranks, size, out, column)
 
 
 @kernel
 def choose_candidates(values: Array, weights: Array, size: int, out: Array) -> int:
     """Thin one summary to at most `size` values, with the shortest step that achieves it."""
-    spare_weights = np.empty(len(values), np.float64)
-    total = 0.0
+    ranks, spare_weights = _room_for_ranks(len(values)), np.empty(len(values), np.float64)
     for at in range(len(weights)):
-        total += weights[at]
-    too_short, enough = 0.0, _step_for(total, size)
+        ranks[at + 1] = ranks[at] + weights[at]
+    too_short, enough = 0.0, _step_for(ranks[len(values)], size)
     for _ in range(_BISECTIONS):
         step = (too_short + enough) / 2
-        if _thin(values, weights, step, out, spare_weights) <= size:
+        if _thin(values, ranks, step, out, spare_weights) <= size:
             enough = step
         else:
             too_short = step
-    return _thin(values, weights, enough, out, spare_weights)
+    return _thin(values, ranks, enough, out, spare_weights)

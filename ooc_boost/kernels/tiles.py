@@ -10,15 +10,15 @@ _u = np.uint64
 
 
 @kernel
-def _count_below(values: Array, low: int, high: int, limit: float) -> int:
-    """The first position in the sorted `values[low:high]` that is not below `limit`."""
-    while low < high:
-        middle = (low + high) // 2
-        if values[middle] < limit:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+def _count_below(values: Array, limits: Array, counts: Array) -> None:
+    """Bisect the sorted `values` for all limits in step, so that their cache misses overlap."""
+    counts[:] = 0
+    span = _u(len(values))
+    while span:
+        half = (span + _u(1)) // _u(2)
+        for at in range(len(limits)):
+            counts[at] += half * _u(values[counts[at] + half - _u(1)] < limits[at])
+        span -= half
 
 
 @kernel
@@ -26,28 +26,24 @@ def bin_columns(
     tile: SortedTile, columns: Array, edges: Array, edge_starts: Array, panel: Array
 ) -> None:
     """Write each row's bin. A column's edges end with one for missing values, which is NaN."""
-    values, rows = tile.values, tile.rows
     for line in range(len(columns)):
         column, out = columns[line], panel[line]
-        first_edge = edge_starts[column]
-        missing_bin = edge_starts[column + 1] - first_edge - 1
+        cuts = edges[edge_starts[column] + 1 : edge_starts[column + 1] - 1]
         start, present_end = tile.starts[column], tile.present_ends[column]
-        if tile.ends[column] - start < len(out):
-            unlisted_bin = missing_bin
-            if tile.zero_filled[column]:
-                # 1e-60 is above zero and below every positive float32.
-                above = _count_below(edges, first_edge, first_edge + missing_bin, 1e-60)
-                unlisted_bin = above - first_edge - 1
-            out[:] = unlisted_bin
-        for code in range(missing_bin):
-            end = present_end
-            if code + 1 < missing_bin:
-                end = _count_below(values, start, present_end, edges[first_edge + code + 1])
-            for at in range(_u(start), _u(end)):
+        rows, missing_bin = tile.rows[start : tile.ends[column]], len(cuts) + 1
+        if len(rows) < len(out):
+            zero_bin = 0
+            for cut in cuts:
+                zero_bin += cut <= 0
+            out[:] = zero_bin if tile.zero_filled[column] else missing_bin
+        ends = np.empty(missing_bin + 1, np.uint64)
+        _count_below(tile.values[start:present_end], cuts, ends)
+        ends[-2], ends[-1] = present_end - start, len(rows)
+        first = _u(0)
+        for code in range(len(ends)):
+            for at in range(first, ends[code]):
                 out[rows[at]] = code
-            start = end
-        for at in range(_u(present_end), _u(tile.ends[column])):
-            out[rows[at]] = missing_bin
+            first = ends[code]
 
 
 @kernel
