@@ -81,11 +81,18 @@ def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
 def candidates(summaries: Summaries, column: int, count: int) -> Array:
     """At most `count` of a column's values, the lowest among them, at even weighted ranks."""
     start, end = summaries.bounds[column : column + 2]
-    values = summaries.values[start:end]
+    values, weights = summaries.values[start:end], summaries.weights[start:end]
     if len(values) <= count:
         return values
+    ranks = np.cumsum(weights)
+    share = ranks[-1] / count
+    if weights.max() < share:
+        # The quantiles that XGBoost takes, so that the trees stay close to its own.
+        places = np.searchsorted(ranks, share * np.arange(1, count), side="right")
+        return values[np.union1d(0, places)]
+    # A heavy value would take several quantiles, so the others share out what is left.
     out = np.empty_like(values)
-    return out[: kernels.choose_candidates(values, summaries.weights[start:end], count, out)]
+    return out[: kernels.choose_candidates(values, weights, count, out)]
 
 
 def _room(lengths: Array, size: int) -> Summaries:

@@ -78,3 +78,17 @@ def test_few_distinct_values_are_kept_with_their_exact_weights():
     distinct, counts = np.unique(values, return_counts=True)
     np.testing.assert_array_equal(summary.values[:11], distinct)
     np.testing.assert_array_equal(summary.weights[:11], counts)
+
+
+def test_the_cuts_of_a_continuous_column_are_its_quantiles():
+    values = np.float32(np.random.default_rng(0).permutation(60_000))
+    summary = sketch_of(values, np.ones(60_000, np.float32), 4, 0.5 / 100, range(4))
+    quantiles = np.quantile(values, np.arange(100) / 100)
+    np.testing.assert_allclose(candidates(summary, 0, 100), quantiles, atol=0.5 * 600)
+
+
+@pytest.mark.parametrize("weight", [0, np.inf, np.nan])
+def test_useless_weights_do_not_overrun_the_summary(weight):
+    values = np.arange(9000, dtype=np.float32)
+    summary = sketch_of(values, np.full(9000, weight, np.float32), 3, 0.1, range(3))
+    assert set(summary.values[: summary.bounds[1]]) <= {0, 3000, 6000}
