@@ -208,9 +208,8 @@ def predict(
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     check_output(output, [model])
-    rows = write_predictions(
-        Scorer(read_model(model)), open_data(sources)[0], output, keep, resources
-    )
+    scorer = Scorer(read_model(model, resources), resources)
+    rows = write_predictions(scorer, open_data(sources)[0], output, keep)
     print(printable(f"Wrote {output}: {rows:,} rows."))
 
 
@@ -233,7 +232,7 @@ def evaluate(
     from ..model.xgboost_json import read_model
 
     resources = _resources(memory_limit, threads, scratch, quiet)
-    content = read_model(model)
+    content = read_model(model, resources)
     scores = scoring.evaluate(content, data, metric, resources, label, weight, drop_missing_labels)
     if as_json:
         print(json.dumps({name: s if math.isfinite(s) else None for name, s in scores.items()}))

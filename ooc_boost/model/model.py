@@ -70,11 +70,11 @@ class Model:
         if not validate_features:
             raise ParameterError("Features are always matched by name, and so always validated.")
         resources = Resources.resolve(memory_limit, threads)
-        scorer, opened = self._scorer(iteration_range), open_data(data)[0]
+        scorer, opened = self._scorer(iteration_range, resources), open_data(data)[0]
         if not pred_leaf:
-            scores = scorer.predict(opened, resources, output_margin)
+            scores = scorer.predict(opened, output_margin)
             return scores[:, None] if strict_shape and scores.ndim == 1 else scores
-        leaves, outputs = scorer.leaves(opened, resources), self._content.objective.outputs
+        leaves, outputs = scorer.leaves(opened), self._content.objective.outputs
         if strict_shape:
             return leaves.reshape(len(leaves), leaves.shape[1] // outputs, outputs, 1)
         return leaves[:, 0] if leaves.shape[1] == 1 else leaves
@@ -91,8 +91,8 @@ class Model:
     ) -> int:
         """Stream the `keep` columns and the predictions to a file; return the number of rows."""
         resources = Resources.resolve(memory_limit, threads)
-        scorer = self._scorer(iteration_range)
-        return write_predictions(scorer, open_data(data)[0], path, keep, resources)
+        scorer = self._scorer(iteration_range, resources)
+        return write_predictions(scorer, open_data(data)[0], path, keep)
 
     def evaluate(
         self,
@@ -144,7 +144,7 @@ class Model:
         size = f"{self.num_boosted_rounds()} rounds, {len(self._content.features)} features"
         return f"<ooc_boost.Model {self._content.objective.name}: {size}>"
 
-    def _scorer(self, iteration_range: tuple[int, int]) -> scoring.Scorer:
+    def _scorer(self, iteration_range: tuple[int, int], resources: Resources) -> scoring.Scorer:
         try:
             first, end = map(operator.index, iteration_range or (0, 0))
         except (TypeError, ValueError):
@@ -154,4 +154,4 @@ class Model:
             raise ParameterError(
                 f"iteration_range {iteration_range!r} is not within the model's {rounds} rounds."
             )
-        return scoring.Scorer(self._content, range(first, end or rounds))
+        return scoring.Scorer(self._content, resources, range(first, end or rounds))

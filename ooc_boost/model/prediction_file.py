@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
-from ooc_storage.resources import PathLike, Resources
+from ooc_storage.resources import PathLike
 from ooc_storage.sources.base import Rows
 from ooc_storage.store import BlockStore
 
@@ -22,7 +22,7 @@ log = logging.getLogger("ooc_boost")
 
 
 def write_predictions(
-    scorer: Scorer, data: Data, path: PathLike, keep: Iterable[str] | None, resources: Resources
+    scorer: Scorer, data: Data, path: PathLike, keep: Iterable[str] | None
 ) -> int:
     """Write one row for each input row, in order, and return how many there are."""
     names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
@@ -48,7 +48,7 @@ def write_predictions(
         return pa.Table.from_arrays([*copied, *columns], schema=schema)
 
     rows = 0
-    tables = scorer.map_margins(data, resources, to_table, names)
+    tables = scorer.map_margins(data, to_table, names)
     # Scores seldom repeat, so trying a dictionary on them only costs time.
     coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with (

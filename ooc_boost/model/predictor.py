@@ -10,6 +10,9 @@ from ..data.dense import Window
 from ..kernels import traversal
 from .tree import NO_CHILD, NODE, Tree
 
+# Laying trees out takes this many times their size.
+LAYOUT_COPIES = 3
+
 
 class Predictor:
     """Tree `i` adds to output `i % outputs`. Windows must hold `features`, in that order."""

@@ -10,6 +10,7 @@ from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.resources import Resources
+from ooc_storage.sizes import MIB, format_size
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.targets import TargetColumns, TargetTally
@@ -18,28 +19,32 @@ from ooc_storage.store import BlockStore, Targets
 from ..data.features import Feature
 from ..learning.metrics import Metric, Tally, choose_metrics
 from .batches import Batch, Data, Reading, Result, map_batches, open_data
-from .predictor import Predictor
+from .predictor import LAYOUT_COPIES, Predictor
 from .xgboost_json import ModelContent, xgboost_names
 
 _MANY_ROWS = 1 << 32  # Assumed of a stream, whose length is unknown.
+_LARGE_MODEL_BYTES = 16 * MIB  # A smaller one takes less to lay out than the batches do.
 
 
 class Scorer:
     """Some rounds of a model, ready to run."""
 
-    def __init__(self, content: ModelContent, rounds: range | None = None) -> None:
-        self.content, outputs = content, content.objective.outputs
+    def __init__(
+        self, content: ModelContent, resources: Resources, rounds: range | None = None
+    ) -> None:
+        self.content, self._resources, outputs = content, resources, content.objective.outputs
         trees = content.trees
         self._trees = (
             trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
         )
+        if (size := sum(tree.nbytes for tree in self._trees)) > _LARGE_MODEL_BYTES:
+            resources.require(LAYOUT_COPIES * size, f"A model of {format_size(size)}")
         self._predictor = Predictor(self._trees, outputs)
         self._start = content.objective.start_margins(content.base_score)
 
     def map_margins(
         self,
         data: Data,
-        resources: Resources,
         work: Callable[[Batch, Array], Result],
         other_columns: Iterable[str] = (),
         metrics: Iterable[Metric] | None = None,
@@ -53,9 +58,9 @@ class Scorer:
         summaries = sum(metric.summary_bytes(data.rows or _MANY_ROWS) for metric in metrics or ())
         title = "Predicting" if metrics is None else "Evaluating"
         reading = Reading(title, features, wanted, row_bytes, list(other_columns), summaries)
-        return map_batches(data, reading, resources, run)
+        return map_batches(data, reading, self._resources, run)
 
-    def predict(self, data: Data, resources: Resources, output_margin: bool) -> Array:
+    def predict(self, data: Data, output_margin: bool) -> Array:
         objective = self.content.objective
 
         def finish(margins: Array) -> Array:
@@ -63,15 +68,15 @@ class Scorer:
                 return margins.T if objective.is_multiclass else margins[0]
             return objective.predictions(margins)
 
-        parts = list(self.map_margins(data, resources, lambda _, margins: finish(margins)))
+        parts = list(self.map_margins(data, lambda _, margins: finish(margins)))
         nothing = finish(np.empty((objective.outputs, 0), np.float32))
         return np.ascontiguousarray(np.concatenate([nothing, *parts]))
 
-    def leaves(self, data: Data, resources: Resources) -> Array:
+    def leaves(self, data: Data) -> Array:
         count, predictor = len(self._trees), self._predictor
         reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
         parts = map_batches(
-            data, reading, resources, lambda b: predictor.leaves(b.rows, b.windows).T
+            data, reading, self._resources, lambda b: predictor.leaves(b.rows, b.windows).T
         )
         return np.concatenate([np.empty((0, count), np.float32), *parts], dtype=np.float32)
 
@@ -133,7 +138,7 @@ def _evaluate_store(
         for tally in tallies:
             tally.add(batch.number, predictions, targets)
 
-    list(Scorer(content).map_margins(store, resources, add, metrics=metrics))
+    list(Scorer(content, resources).map_margins(store, add, metrics=metrics))
 
 
 def _target_columns(
@@ -175,6 +180,6 @@ def _evaluate_source(
             kept = predictions if read.kept is None else predictions[:, read.kept]
             tally.add(batch.number, kept, targets)
 
-    list(Scorer(content).map_margins(source, resources, add, columns.names, metrics))
+    list(Scorer(content, resources).map_margins(source, add, columns.names, metrics))
     checks.summary()
     checks.announce_dropped()

@@ -1,9 +1,10 @@
 """The model file: XGBoost's JSON, with what XGBoost has no place for in its attributes."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from ooc_storage.errors import InputError, OocBoostError, StorageError, os_error
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.format.text import pack_text, unpack_text
-from ooc_storage.resources import PathLike, user_path
+from ooc_storage.resources import PathLike, Resources, user_path
+from ooc_storage.sizes import MIB
 from ooc_storage.sources.listing import starts_like_parquet
 
 from ..data.features import Feature
@@ -24,6 +26,9 @@ FORMAT_VERSION = 1
 _ATTRIBUTE = "ooc_boost"
 _XGBOOST_VERSION = [3, 2, 0]
 _NO_PARENT = 2**31 - 1
+# Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
+_LARGE_FILE_BYTES = 16 * MIB
+_PREDICTION_BYTES = 192 * MIB
 # XGBoost refuses the brackets in a name, and its parser does not decode control characters.
 _REFUSED = re.compile(r"[\[\]<\x00-\x1f]")
 
@@ -69,7 +74,7 @@ def write_model(content: ModelContent, path: PathLike) -> None:
         file.write(f"]{tail}\n")
 
 
-def read_model(path: PathLike) -> ModelContent:
+def read_model(path: PathLike, resources: Resources | None = None) -> ModelContent:
     shown = repr(str(path))
     if not user_path(path).is_file():
         raise InputError(f"There is no model file {shown}.")
@@ -77,6 +82,8 @@ def read_model(path: PathLike) -> ModelContent:
         with os_errors(f"read {shown}"), user_path(path).open("rb") as file:
             # Large data files given by mistake are refused without being read.
             _require(file.peek(1).lstrip()[:1] == b"{", "it is not JSON")
+            if resources is not None:
+                _require_room(file, shown, resources)
             learner = json.load(file, object_hook=_compact_tree)["learner"]
         if _ATTRIBUTE not in learner["attributes"]:
             raise InputError(f"{shown} was not written by ooc-boost. Load it with XGBoost.")
@@ -92,6 +99,16 @@ def read_model(path: PathLike) -> ModelContent:
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise StorageError(f"{shown} is not a model, or is damaged: {reason}.") from error
+
+
+def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
+    """The file is held as bytes and as text, which one emoji can make four times as wide."""
+    is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if size > _LARGE_FILE_BYTES:
+        needed = max(size * (2 if is_ascii else 6), size + _PREDICTION_BYTES)
+        resources.require(needed, f"The model {shown}")
 
 
 def _dump(value: Any) -> str:

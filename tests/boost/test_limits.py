@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
@@ -42,20 +43,32 @@ def test_every_command_stays_under_the_limit(name, tmp_path):
     shutil.rmtree(tmp_path)
 
 
+def limit_asked_for(arguments, folder):
+    command = [sys.executable, "-m", "ooc_boost", *arguments.split(), "--memory-limit=1MB"]
+    refusal = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    return int(re.search(r"needs a memory limit of (\d+) MiB", refusal.stderr)[1])
+
+
+def test_a_large_model_is_refused_or_stays_under_the_limit(store_of, tmp_path):
+    table = pa.Table.from_batches(batches("higgs", 30_000, 4))
+    table = table.rename_columns(["\N{EVERGREEN TREE}", *table.column_names[1:]])
+    pq.write_table(table[:100], tmp_path / "t.parquet")
+    params = {"objective": "reg:squarederror", "max_depth": 16}
+    model = ob.train(params, store_of(table, label="label"), 1)
+    model._trees *= 800_000 // len(model._trees[0].nodes)
+    model.save_model(tmp_path / "m.json")
+    arguments = "predict m.json t.parquet -o out.parquet --quiet"
+    limit = limit_asked_for(arguments, tmp_path)
+    assert run_command(f"{arguments} --memory-limit {limit}MiB", tmp_path).peak_mib < limit
+    with pytest.raises(ob.OocBoostError, match=r"A model of 2\d MiB needs a memory limit"):
+        model.predict(table, memory_limit="32MiB")
+
+
 @pytest.mark.parametrize("method", ["hist", "approx", "exact"])
 def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, tmp_path):
     write_table(tmp_path / "t.parquet", "mixed", 300_000)
     arguments = f"train t.parquet --label label --rounds 3 --tree-method {method} --quiet -o"
-    command = [
-        sys.executable,
-        "-m",
-        "ooc_boost",
-        *arguments.split(),
-        "m.json",
-        "--memory-limit=1MB",
-    ]
-    refusal = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    limit = int(re.search(r"needs a memory limit of (\d+) MiB", refusal.stderr)[1])
+    limit = limit_asked_for(f"{arguments} m.json", tmp_path)
     assert (
         run_command(f"{arguments} tight.json --memory-limit {limit}MiB", tmp_path).peak_mib < limit
     )
