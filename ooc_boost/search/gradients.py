@@ -32,6 +32,7 @@ _COMMON_BITS, _COMMON_RANGE = 59, range(51, 63)
 _MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
 # With a larger share of rows that are too small for its grid, a block is not rounded at all.
 _MAX_SMALL_SHARE = 1 / 16
+_NO_GRID = -128
 
 
 class RowArrays(NamedTuple):
@@ -54,15 +55,15 @@ class Gradients:
         self._objective, self._start_margins, self._params = objective, start_margins, params
         self._bounds = np.zeros((len(store.block_rows), 2))
         self._exponents: dict[int, int] = {}
-        # For each block and output, the grid that it was rounded to, or None.
-        self.grids: dict[int, list[Exponents | None]] = {}
+        self._has_margins = np.zeros(len(store.block_rows), bool)
+        self._grids = np.empty((len(store.block_rows), objective.outputs, 2), np.int8)
 
     def schedule(self) -> None:
         self._targets.schedule((block, 0) for block in self._store.blocks)
 
     def margins(self, block: int) -> Array:
         """The margins as they were at the last `refresh`, to add the newest trees to."""
-        if block in self.grids:
+        if self._has_margins[block]:
             return self._margins.load(block)
         margins = self._margins.blank(block)
         margins[:] = self._start_margins[:, None]
@@ -71,9 +72,10 @@ class Gradients:
     def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
         """Keep the margins, and compute the block's gradient pairs for a round."""
         self._margins.save(block, margins)
+        self._has_margins[block] = True
         derivatives = self._derivatives(block, margins, round_number)
         pairs = self.pairs.blank(block)
-        totals, grids = [0.0, 0.0], []
+        totals = [0.0, 0.0]
         for output in range(len(margins)):
             both = gradients, hessians = derivatives[0, output], derivatives[1, output]
             bounds = [fixed_point.magnitude_bound(values) for values in both]
@@ -86,10 +88,15 @@ class Gradients:
                 grid = grid if small <= _MAX_SMALL_SHARE * len(gradients) else None
             if grid is None:
                 fixed_point.pair_up(gradients, hessians, out)
-            grids.append(grid)
-        self._bounds[block], self.grids[block] = totals, grids
+            self._grids[block, output] = grid or _NO_GRID
+        self._bounds[block] = totals
         self.pairs.save(block, pairs)
         return pairs
+
+    def grid(self, block: int, output: int) -> Exponents | None:
+        """The grid that the gradients were rounded to, if they were."""
+        gradient, hessian = self._grids[block, output].tolist()
+        return None if gradient == _NO_GRID else (gradient, hessian)
 
     def common_exponents(self) -> Exponents:
         """The scale at which no sum of the current gradients overflows."""

@@ -166,7 +166,7 @@ class BinnedRows:
         for wanted in request.trees:
             tree = wanted.tree
             selection = self._select(request, wanted, positions[tree], pairs[tree])
-            grid = self._gradients.grids[block][tree]
+            grid = self._gradients.grid(block, tree)
             self._add(wanted, [*tiles.values()], selection, grid, exponents, sums)
 
     def _select(

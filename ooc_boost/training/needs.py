@@ -30,6 +30,8 @@ from ..search.passes import WORKSPACE_BYTES
 _COMPILER_BYTES = 88 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
+# What is kept for each tile: its chunks' records, and its place in the readers' schedules.
+_TILE_INDEX_BYTES = 1200
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class TableShape:
     @property
     def blocks(self) -> int:
         return ceil_div(self.rows, BLOCK_ROWS)
+
+    @property
+    def index_bytes(self) -> int:
+        return self.blocks * len(self.groups) * _TILE_INDEX_BYTES
 
     @property
     def dense_bytes(self) -> int:
@@ -113,7 +119,8 @@ class Workload:
             growing += 2 * self._widest_level * len(self._bins)
         rows = max((other.rows for other in self.validation), default=0)
         scoring = sum(metric_named(name).summary_bytes(rows) for name in self.params.eval_metric)
-        return growing + max(sketches, scoring) + int(self._bins.sum()) * 4
+        indexes = sum(table.index_bytes for table in (self.table, *self.validation))
+        return indexes + growing + max(sketches, scoring) + int(self._bins.sum()) * 4
 
     @property
     def thread_bytes(self) -> int:

@@ -1,6 +1,5 @@
 """Arrays that change during a run, kept in memory as far as allowed and in scratch beyond."""
 
-import math
 import os
 import tempfile
 import time
@@ -31,9 +30,9 @@ class SpillArrays:
         scratch: Path,
         meter: ReadMeter,
     ) -> None:
-        self._shapes, self._meter = shapes, meter
+        self._shapes, self._meter = np.array(shapes, np.int64), meter
         self._dtype = np.dtype(dtype)
-        sizes = np.array([math.prod(shape) for shape in shapes], np.int64) * self._dtype.itemsize
+        sizes = self._shapes.prod(axis=1) * self._dtype.itemsize
         self._offsets = offsets_of(sizes)
         self._resident: Resident[Array] = Resident(sizes, allowance)
         self._action = f"use the scratch folder {str(scratch)!r}"

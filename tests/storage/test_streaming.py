@@ -43,6 +43,18 @@ def test_the_reader_stays_within_its_bytes_and_runs_on_into_the_next_pass():
     assert disk.ahead.empty()
 
 
+def test_the_reader_rests_while_reads_are_quick_and_wakes_when_they_are_not():
+    disk, slow = Disk(), range(500, 1000)
+    with Prefetcher(disk.fetch, lambda key: 1, 4, lambda key: key not in slow) as reader:
+        reader.schedule(range(1000))
+        assert [reader.get(key) for key in range(slow.start)] == list(range(0, 1000, 2))
+        assert max(disk.ahead.queue, default=0) < 100
+        disk.ahead.queue.clear()
+        for key in slow[:8]:
+            reader.get(key)
+        assert disk.next_fetched(1)[0] in slow
+
+
 def test_a_readers_error_reaches_the_consumer_at_its_key():
     disk = Disk()
     with Prefetcher(disk.fetch, len, max_bytes=99) as reader:

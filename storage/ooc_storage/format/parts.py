@@ -50,7 +50,7 @@ class PartWriter:
     def __init__(self, folder: Path, fields: Fields, shards: Sequence[Path] = ()) -> None:
         self._folder, self._fields = folder, fields
         self._homes = list(shards) or [folder]
-        self._records: dict[PartKey, Array] = {}
+        self._written = bytearray()  # Each part's key and records, as int64.
         for home in {folder, *shards}:
             with os_errors(f"write to {str(home)!r}"):
                 create_group(home)
@@ -65,14 +65,15 @@ class PartWriter:
                 if name in arrays and arrays[name].size:
                     array = arrays[name].astype(dtype, copy=False)
                     records[position] = chunks.write_array(part / name, array)
-        self._records[key] = records
+        self._written.extend(np.append(key, records).tobytes())
 
     def finish(self) -> dict[str, Any]:
         """Write the index, and return the description that `PartReader` opens the grid with."""
-        grid = np.array([(0, 0), *self._records]).max(axis=0) + 1
-        index = np.zeros((*grid, len(self._fields), len(ChunkRecord._fields)), np.int64)
-        for key, records in self._records.items():
-            index[key] = records
+        width = len(self._fields) * len(ChunkRecord._fields)
+        written = np.frombuffer(self._written, np.int64).reshape(-1, 2 + width)
+        grid = written[:, :2].max(axis=0, initial=0) + 1
+        index = np.zeros((*grid, width), np.int64)
+        index[written[:, 0], written[:, 1]] = written[:, 2:]
         with os_errors(f"write to {str(self._folder)!r}"):
             record = chunks.write_array(self._folder / _INDEX, index)
         return {"grid": grid.tolist(), "fields": list(self._fields.items()), "index": list(record)}
