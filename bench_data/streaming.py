@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 
-from ooc_storage.resources import peak_memory
+from ooc_storage.resources import Resources, peak_memory
 from ooc_storage.sizes import MIB
 
 from .commands import LIMIT_MIB, generate
@@ -49,7 +49,7 @@ def _ooc_boost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
 
     def limit() -> int:
         """In Python the limit counts what a call adds, so the rest of the process comes off."""
-        return int(LIMIT_MIB * MIB - psutil.Process().memory_info().rss)
+        return Resources.resolve(LIMIT_MIB * MIB, whole_process=True).free_memory()
 
     store = ob.build_store(table, folder / "store", label="label", threads=2, memory_limit=limit())
     callbacks = [clock(ob.TrainingCallback)]
@@ -82,11 +82,12 @@ def run_one(name: str, table: Path, folder: Path) -> list[float]:
     ends, reads, began = [], [], time.perf_counter()
 
     def after_iteration(self: Any, model: Any, epoch: int, evals_log: Any) -> bool:
-        if epoch == _WARM.stop:
-            os.sync()
-            threading.Thread(target=_keep_evicting, args=[folder], daemon=True).start()
         ends.append(time.perf_counter())
         reads.append(psutil.Process().io_counters().read_bytes)
+        if epoch in (_WARM.start - 2, _WARM.stop):
+            os.sync()  # What was written so far should not go to disk during the timed rounds.
+        if epoch == _WARM.stop:
+            threading.Thread(target=_keep_evicting, args=[folder], daemon=True).start()
         return False
 
     _CONTESTANTS[name](
@@ -97,7 +98,8 @@ def run_one(name: str, table: Path, folder: Path) -> list[float]:
         return float(counts[rounds[-1]] - counts[rounds[0] - 1]) / len(rounds)
 
     warm, cold = each(ends, _WARM), each(ends, _COLD)
-    return [ends[0] - began - warm, warm, cold, each(reads, _COLD) / MIB, peak_memory() / MIB]
+    sizes = each(reads, _WARM), each(reads, _COLD), peak_memory()
+    return [ends[0] - began - warm, warm, cold, *(size / MIB for size in sizes)]
 
 
 def main() -> None:
@@ -111,15 +113,16 @@ def main() -> None:
             print(json.dumps(run_one(arguments.only[0], Path(arguments.only[1]), Path(folder))))
             return
         generate(f"higgs {arguments.rows} table.parquet", Path(folder))
-        print("| Contestant | Prepare, s | Warm, s a tree | Cold, s | Cold, MiB read | Peak, MiB |")
-        print("|---|--:|--:|--:|--:|--:|")
+        print("| Contestant | Prepare, s | Warm, s | Cold, s ", end="")
+        print("| Warm, MiB from disk | Cold, MiB from disk | Peak, MiB |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
         for name in _CONTESTANTS:
             options = ["--scratch", folder, "--only", name, f"{folder}/table.parquet"]
             command = [sys.executable, "-m", "bench_data.streaming", *options]
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            prepare, warm, cold, read, peak = json.loads(output.splitlines()[-1])
-            cells = f"{prepare:.0f} | {warm:.2f} | {cold:.2f} | {read:,.0f} | {peak:,.0f}"
-            print(f"| {name} | {cells} |", flush=True)
+            prepare, warm, cold, *sizes = json.loads(output.splitlines()[-1])
+            cells = [f"{prepare:.0f}", f"{warm:.2f}", f"{cold:.2f}", *(f"{s:,.0f}" for s in sizes)]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
