@@ -97,7 +97,8 @@ def run_training(
                 workload(outputs).require(resources, also=_BUILD_RESIDUE)
 
         if unbuilt:
-            _check_fit(workload(1), unbuilt, resources)
+            known = isinstance(data, BlockStore) and job.check_label(data.manifest.label)[0]
+            _check_fit(workload(known.outputs if known else 1), unbuilt, resources)
         store = built(data, check_before_building)
         validation = {
             name: built(entry, lambda label: job.check_validation_label(store, label))
@@ -119,10 +120,10 @@ def run_training(
 def _check_fit(workload: Workload, unbuilt: list[_Unbuilt], resources: Resources) -> None:
     """One refusal, before any build, whose figure is enough for every build and for training."""
     load_kernels()
-    building = max(BuildNeeds.of(entry.source, entry.layout).least for entry in unbuilt)
-    building += _BUILD_RESIDUE * (len(unbuilt) > 1)
-    if building > workload.least_bytes + _BUILD_RESIDUE:
-        resources.require(building, "Building this store")
+    building = max((BuildNeeds.of(e.source, e.layout) for e in unbuilt), key=lambda n: n.least)
+    residue = _BUILD_RESIDUE * (len(unbuilt) > 1)
+    if building.least + residue > workload.least_bytes + _BUILD_RESIDUE:
+        building.require(resources, also=residue)
     workload.require(resources, also=_BUILD_RESIDUE)
 
 

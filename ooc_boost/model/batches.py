@@ -1,9 +1,11 @@
 """Any source or store as batches of a model's features, worked on in parallel and in order."""
 
+import itertools
 import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +15,11 @@ from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
 from ooc_storage.jit import start_compiler
-from ooc_storage.resources import Resources
-from ooc_storage.sizes import MIB, format_size
+from ooc_storage.resources import Resources, streaming_plan
+from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.convert import to_numbers, to_text
+from ooc_storage.sources.lengths import Headroom, LongerThanPlannedError
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within, narrowest_reader
@@ -33,7 +36,7 @@ log = logging.getLogger("ooc_boost")
 Result = TypeVar("Result")
 Data = Source | BlockStore
 
-_BATCH_CELLS = 1 << 21
+_BATCH_BYTES, _FEWEST_ROWS = 28 * MIB, 64
 _PREFETCH_BYTES = 8 * MIB
 # What compiling the kernels that prediction uses may add.
 _COMPILER_BYTES = 32 * MIB
@@ -86,8 +89,8 @@ def map_batches(
 
 def _plan(
     reading: Reading, resources: Resources, per_thread: int, reader: range
-) -> tuple[int, int]:
-    """The threads that fit, and how much the reader gets of what it could use."""
+) -> tuple[int, int, int]:
+    """The threads that fit, how much the reader gets of what it could use, and what is left."""
     start_compiler()
     # Beside each thread's batch, one is being read and one is being handed on.
     needed = _COMPILER_BYTES + reading.summary_bytes + reader.start + 3 * per_thread
@@ -95,10 +98,22 @@ def _plan(
     extra = min(len(reader), spare if len(reader) <= spare else spare // 2)
     threads = 1 + min(resources.threads - 1, (spare - extra) // per_thread)
     used = resources.memory_limit - spare + extra + (threads - 1) * per_thread
-    log.info(
-        "Plan: %d threads and up to %s of memory; the rows stream.", threads, format_size(used)
-    )
-    return threads, reader.start + extra
+    log.info("%s", streaming_plan(reading.title, threads, used))
+    return threads, reader.start + extra, resources.memory_limit - used
+
+
+def _plan_source(
+    source: Source, names: Sequence[str], reading: Reading, resources: Resources
+) -> tuple[int, int, int]:
+    """The rows of a batch, the threads, and the reader's bytes."""
+    row_bytes = 2 * source.row_bytes(names) + 4 * len(reading.wanted) + reading.result_bytes
+    size = int(np.clip(_BATCH_BYTES // row_bytes, _FEWEST_ROWS, BLOCK_ROWS))
+    per_thread = min(size, source.rows or size) * row_bytes
+    reader = range(narrowest_reader(source, names), source.reader_bytes(names))
+    threads, reader_bytes, spare = _plan(reading, resources, per_thread, reader)
+    # Whatever the limit, longer text makes for shorter batches.
+    source.headroom = Headroom(spare, 2 * MIB)
+    return size, threads, reader_bytes
 
 
 def _map_store(
@@ -108,7 +123,7 @@ def _map_store(
     tile = 2 * int(store.tiles(meter).decoded_bytes.max())
     window = min(WINDOW_BYTES, 4 * rows * len(reading.wanted))
     per_thread = tile + window + rows * reading.result_bytes
-    threads, prefetch_bytes = _plan(reading, resources, per_thread, range(_PREFETCH_BYTES))
+    threads, prefetch_bytes, _ = _plan(reading, resources, per_thread, range(_PREFETCH_BYTES))
 
     def run(number: int) -> Result:
         block = store.blocks[number]
@@ -131,13 +146,8 @@ def _map_source(
     features = [reading.features[index] for index in reading.wanted]
     # Without any column there would be no rows to count.
     names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
-    size = int(np.clip(_BATCH_CELLS // (len(names) + reading.result_bytes // 4), 256, BLOCK_ROWS))
-    row_bytes = 2 * source.row_bytes(names) + 4 * len(features) + reading.result_bytes
-    per_thread = min(size, source.rows or size) * row_bytes
-    reader = range(narrowest_reader(source, names), source.reader_bytes(names))
-    threads, reader_bytes = _plan(reading, resources, per_thread, reader)
     unknown: Counter[str] = Counter()
-    seen, lock = 0, threading.Lock()
+    seen, is_finished, numbers, lock = 0, False, itertools.count(), threading.Lock()
 
     def run(numbered: tuple[int, Rows]) -> Result:
         nonlocal seen
@@ -150,9 +160,20 @@ def _map_source(
         task.advance(rows.count)
         return result
 
+    def pieces(size: int, reader_bytes: int) -> Iterator[tuple[int, Rows]]:
+        nonlocal is_finished
+        rest = range(seen, source.rows or 0) if seen else None
+        with suppress(LongerThanPlannedError):
+            for rows in cut_within(source, names, size, rest, reader_bytes, resources.scratch):
+                yield next(numbers), rows
+            is_finished = True
+
     with resources.progress.task(reading.title, source.rows, "rows") as task:
-        pieces = cut_within(source, names, size, None, reader_bytes, resources.scratch)
-        yield from Workers(threads).ordered(run, enumerate(pieces))
+        while not is_finished:
+            size, threads, reader_bytes = _plan_source(source, names, reading, resources)
+            yield from Workers(threads).ordered(run, pieces(size, reader_bytes))
+            if not is_finished:
+                source.measure_lengths(names, size)
     announce_unknown(unknown, seen, source.description)
 
 

@@ -1,7 +1,7 @@
 """Predictions streamed to a Parquet file, beside the columns that the user keeps."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
 from ooc_storage.resources import PathLike
+from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows
 from ooc_storage.store import BlockStore
 
@@ -19,6 +20,9 @@ from .scoring import Scorer
 from .xgboost_json import ModelContent
 
 log = logging.getLogger("ooc_boost")
+
+_GROUP_BYTES = 8 * MIB
+_FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
 
 
 def write_predictions(
@@ -48,17 +52,34 @@ def write_predictions(
         return pa.Table.from_arrays([*copied, *columns], schema=schema)
 
     rows = 0
-    tables = scorer.map_margins(data, to_table, names)
+    row_bytes = 8 * len(own) + (0 if isinstance(data, BlockStore) else data.row_bytes(names))
+    size = _GROUP_BYTES if data.rows is None else data.rows * row_bytes
+    footer = (size // _GROUP_BYTES + 1) * len(schema) * _FOOTER_ENTRY_BYTES
+    held = footer + 2 * min(size, _GROUP_BYTES)
+    tables = scorer.map_margins(data, to_table, names, held_bytes=held)
     # Scores seldom repeat, so trying a dictionary on them only costs time.
     coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with (
         replacing(path) as temporary,
         pq.ParquetWriter(temporary, schema, use_dictionary=coded) as writer,
     ):
-        for table in tables:
-            writer.write_table(table)
-            rows += table.num_rows
+        for group in _row_groups(tables):
+            writer.write_table(group, group.num_rows)
+            rows += group.num_rows
     return rows
+
+
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Several batches to each, since the writer keeps every row group's metadata to the end."""
+    held, size = [], 0
+    for table in tables:
+        held.append(table)
+        size += table.get_total_buffer_size()
+        if size >= _GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:

@@ -48,6 +48,7 @@ class Scorer:
         work: Callable[[Batch, Array], Result],
         other_columns: Iterable[str] = (),
         metrics: Iterable[Metric] | None = None,
+        held_bytes: int = 0,
     ) -> Iterator[Result]:
         def run(batch: Batch) -> Result:
             margins = np.repeat(self._start[:, None], batch.rows, axis=1)
@@ -57,7 +58,9 @@ class Scorer:
         features, wanted = self.content.features, self._predictor.features
         summaries = sum(metric.summary_bytes(data.rows or _MANY_ROWS) for metric in metrics or ())
         title = "Predicting" if metrics is None else "Evaluating"
-        reading = Reading(title, features, wanted, row_bytes, list(other_columns), summaries)
+        reading = Reading(
+            title, features, wanted, row_bytes, list(other_columns), summaries + held_bytes
+        )
         return map_batches(data, reading, self._resources, run)
 
     def predict(self, data: Data, output_margin: bool) -> Array:
@@ -68,9 +71,8 @@ class Scorer:
                 return margins.T if objective.is_multiclass else margins[0]
             return objective.predictions(margins)
 
-        parts = list(self.map_margins(data, lambda _, margins: finish(margins)))
         nothing = finish(np.empty((objective.outputs, 0), np.float32))
-        return np.ascontiguousarray(np.concatenate([nothing, *parts]))
+        return _joined(nothing, self.map_margins(data, lambda _, margins: finish(margins)))
 
     def leaves(self, data: Data) -> Array:
         count, predictor = len(self._trees), self._predictor
@@ -78,16 +80,29 @@ class Scorer:
         parts = map_batches(
             data, reading, self._resources, lambda b: predictor.leaves(b.rows, b.windows).T
         )
-        return np.concatenate([np.empty((0, count), np.float32), *parts], dtype=np.float32)
+        return _joined(np.empty((0, count), np.float32), parts)
+
+
+def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
+    """Grown in place, since concatenating would hold the result twice."""
+    result = nothing.copy()
+    for part in parts:
+        start = len(result)
+        result.resize((start + len(part), *result.shape[1:]), refcheck=False)
+        result[start:] = part
+    return result
 
 
 def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
     features, names = content.features, xgboost_names(content.features)
     reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
-    parts = map_batches(data, reading, resources, lambda batch: [w.matrix for w in batch.windows])
-    nothing = np.empty((len(features), 0), np.float32)
-    matrix = np.concatenate([nothing, *(window for part in parts for window in part)], axis=1)
-    return pa.Table.from_arrays(list(map(_xgboost_column, features, matrix)), names)
+
+    def to_table(matrix: Array) -> pa.Table:
+        return pa.Table.from_arrays(list(map(_xgboost_column, features, matrix)), names)
+
+    parts = map_batches(data, reading, resources, lambda b: [to_table(w.matrix) for w in b.windows])
+    tables = [table for part in parts for table in part]
+    return pa.concat_tables(tables or [to_table(np.empty((len(features), 0), np.float32))])
 
 
 def _xgboost_column(feature: Feature, values: Array) -> pa.Array:

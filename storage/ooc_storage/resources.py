@@ -87,6 +87,15 @@ class Resources:
             yield Path(path)
 
 
+def count_threads(threads: int) -> str:
+    return f"{threads} threads" if threads > 1 else "1 thread"
+
+
+def streaming_plan(activity: str, threads: int, memory_bytes: int) -> str:
+    memory = f"about {format_size(memory_bytes)} of memory"
+    return f"Plan for {activity.lower()}: {count_threads(threads)} and {memory}; the rows stream."
+
+
 def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 

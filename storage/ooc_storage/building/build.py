@@ -1,13 +1,15 @@
 """Building a store: targets first where the source allows, then the sorted tiles."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import BLOCK_ROWS, Array
 from ..disk import require_disk, shortage, spread
 from ..errors import InputError
 from ..format.manifest import TARGET_FIELDS, LabelSummary, Manifest, StoredFeature
@@ -15,9 +17,9 @@ from ..format.parts import Arrays, PartWriter
 from ..format.text import pack_text
 from ..format.tiles import TILE_FIELDS
 from ..progress import Task
-from ..resources import Resources
-from ..sizes import format_size
+from ..resources import Resources, streaming_plan
 from ..sources.base import Rows, Source
+from ..sources.lengths import LongerThanPlannedError
 from ..sources.targets import RowTargets, TargetTally
 from ..store import BlockStore
 from ..workers import Workers
@@ -29,6 +31,8 @@ from .sorting import encode_rows
 
 log = logging.getLogger("ooc_boost")
 
+Result = TypeVar("Result")
+
 
 def build(
     source: Source,
@@ -38,16 +42,35 @@ def build(
     check_label: Callable[[LabelSummary], object] = lambda label: None,
 ) -> BlockStore:
     """Write a store. `check_label` may refuse the labels as soon as they are known."""
+    return _replanning(
+        lambda: _build(source, layout, destination, resources, check_label), source, layout
+    )
+
+
+def _replanning(attempt: Callable[[], Result], source: Source, layout: Layout) -> Result:
+    try:
+        return attempt()
+    except LongerThanPlannedError:
+        log.warning("Some text is longer than its sample. Measuring it, and starting again.")
+    gc.collect()  # The failed attempt's readers are held by its traceback.
+    source.measure_lengths([*layout.features, *layout.targets.names], BLOCK_ROWS)
+    return attempt()
+
+
+def _build(
+    source: Source,
+    layout: Layout,
+    destination: Destination,
+    resources: Resources,
+    check_label: Callable[[LabelSummary], object],
+) -> BlockStore:
     destination.check()
     plan, scratch = plan_build(source, layout, resources), resources.scratch
     # Sampling takes a moment, so it is done only if the worst case would not fit.
     if shortage(spread(most_store_bytes(source, layout), destination.homes)):
         needs = spread(estimate_store_bytes(source, layout, plan, scratch), destination.homes)
         require_disk(needs, "The store", "spread it with --shard-dir")
-    log.info(
-        "Plan: %d threads and up to %s of memory; the table streams.",
-        *(plan.threads, format_size(plan.memory_bytes)),
-    )
+    log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
     with destination.new_data_folder() as folder, Workers(plan.threads) as workers:
         writer = _BlockWriter(source, layout, folder, destination.shard_dirs)
 
@@ -81,15 +104,21 @@ def estimate(
     """What `build` would need, without writing anything."""
     if source.rows is None:
         raise InputError("A dry run would use up an Arrow stream. It takes files or a matrix.")
+    return _replanning(lambda: _estimate(source, layout, destination, resources), source, layout)
+
+
+def _estimate(
+    source: Source, layout: Layout, destination: Destination, resources: Resources
+) -> dict[str, int]:
     destination.check()
     plan = plan_build(source, layout, resources)
     size = estimate_store_bytes(source, layout, plan, resources.scratch)
     require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
     return {
-        "rows": source.rows,
+        "rows": source.rows or 0,
         "features": len(layout.features),
         "store_bytes": size,
-        "hist_cache_bytes": source.rows * len(layout.features),
+        "hist_cache_bytes": (source.rows or 0) * len(layout.features),
         "threads": plan.threads,
         "memory_bytes": plan.memory_bytes,
         "least_memory_bytes": plan.least_memory_bytes,

@@ -10,14 +10,16 @@ from ..resources import Resources
 from ..sizes import MIB
 from ..sources.base import Source
 from ..sources.convert import ColumnType
+from ..sources.lengths import Headroom
 from ..sources.spilling import cut_within, narrowest_reader
 from .layout import Layout
 from .sorting import encode_rows, load_kernels
 
 # Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
 _SORT_BYTES_PER_ENTRY = 14
-# Text is copied as it is joined, sorted and compressed, and twice into a table that doubles.
-_TEXT_COPIES = 8
+# A tile's dictionaries are sorted, joined and compressed. The column in hand is also joined, and
+# copied twice into a table that doubles.
+_TILE_TEXT_COPIES, _COLUMN_TEXT_COPIES = 3, 5
 # Importing zarr, and Arrow's own arenas.
 _FIXED_BYTES = 40 * MIB
 # A part's record while the index is being gathered, and its folders and small files on disk.
@@ -44,6 +46,7 @@ class BuildNeeds:
     narrowest_reader: int
     widest_reader: int
     fixed: int
+    advice: str
 
     @classmethod
     def of(cls, source: Source, layout: Layout) -> Self:
@@ -52,26 +55,34 @@ class BuildNeeds:
         texts = [[n for n in g if source.columns[n].type is ColumnType.TEXT] for g in groups]
         decoded = rows * max(map(source.row_bytes, groups))
         sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
+        text = _TILE_TEXT_COPIES * max(map(source.row_bytes, texts))
+        text += _COLUMN_TEXT_COPIES * max(
+            (source.row_bytes([name]) for names in texts for name in names), default=0
+        )
         return cls(
             block_rows=rows,
             decoded=decoded,
-            thread=decoded + rows * (sorting + _TEXT_COPIES * max(map(source.row_bytes, texts))),
+            thread=decoded + rows * (sorting + text),
             narrowest_reader=max(narrowest_reader(source, names) for names in groups),
             widest_reader=max(map(source.reader_bytes, groups)),
             fixed=_FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES,
+            advice=source.advice_on_length([*layout.features], "exclude"),
         )
 
     @property
     def least(self) -> int:
         return self.fixed + self.narrowest_reader + self.decoded + self.thread
 
+    def require(self, resources: Resources, also: int = 0) -> int:
+        load_kernels()
+        return resources.require(self.least + also, "Building this store", self.advice)
+
 
 def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPlan:
     """Memory goes first to opening a whole column group, then to threads, then to more lanes."""
     needs = BuildNeeds.of(source, layout)
     decoded, thread, narrowest = needs.decoded, needs.thread, needs.narrowest_reader
-    load_kernels()
-    spare = offered = resources.require(needs.least, "Building this store")
+    spare = offered = needs.require(resources)
     reader = narrowest + min(needs.widest_reader - narrowest, spare)
     spare -= reader - narrowest
     threads = 1 + min(resources.threads - 1, spare // thread)
@@ -85,6 +96,8 @@ def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPla
         others = (threads + 1) * max(0, block - decoded)
         spills = others > spare
         spare -= 0 if spills else others
+    copies = lanes + threads * (1 + _TILE_TEXT_COPIES + _COLUMN_TEXT_COPIES)
+    source.headroom = Headroom(spare / lanes, spare / copies)
     limit = resources.memory_limit
     return BuildPlan(
         threads, lanes, reader, spills, threads * thread, limit - spare, limit - offered

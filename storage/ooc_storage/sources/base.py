@@ -11,8 +11,11 @@ import pyarrow as pa
 
 from ..errors import InputError, listing, suggestion
 from .convert import ColumnType, column_type
+from .lengths import Headroom
 
 log = logging.getLogger("ooc_boost")
+
+_LONG_VALUE_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Column:
     conflicting: bool = False  # The problem is an ambiguity, which must not pass as a notice.
     is_index: bool = False  # A pandas index, which is no feature unless asked for.
     is_categorical: bool = False  # Declared so by its writer, though it may hold numbers.
+
+    @property
+    def varies(self) -> bool:
+        """Whether values may be of any size: text, or a list or the like that is only copied."""
+        is_other = self.type is ColumnType.NULL and not pa.types.is_null(self.arrow_type)
+        return self.type is ColumnType.TEXT or is_other
 
 
 class Rows:
@@ -53,6 +62,7 @@ class Source(ABC):
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0
+    headroom = Headroom()
 
     @abstractmethod
     def batches(
@@ -72,14 +82,25 @@ class Source(ABC):
         """An estimate of one decoded row."""
         return sum(self._value_bytes(name) for name in names)
 
-    def text_length(self, name: str) -> float:
-        """An estimate of the mean bytes of a text column's values."""
+    def value_length(self, name: str) -> float:
+        """An estimate of the mean bytes of a value, in a column that `varies`."""
         return 32
+
+    def measure_lengths(self, names: Sequence[str], batch_rows: int) -> None:  # noqa: B027
+        """Replace the estimates by the most that any `batch_rows` rows take."""
+
+    def advice_on_length(self, names: Sequence[str], verb: str) -> str:
+        """For a refusal: the column to do without, if its values are much of the cause."""
+        varying = [name for name in names if self.columns[name].varies]
+        longest = max(varying, key=self.value_length, default=None)
+        if longest is None or (length := self.value_length(longest)) < _LONG_VALUE_BYTES:
+            return ""
+        return f", or {verb} {longest!r}, whose values take {length:,.0f} bytes each"
 
     def _value_bytes(self, name: str) -> int:
         column = self.columns[name]
-        if column.type is ColumnType.TEXT:
-            return 24 + int(self.text_length(name))
+        if column.varies:
+            return 24 + int(self.value_length(name))
         is_flat = pa.types.is_primitive(column.arrow_type) or pa.types.is_decimal(column.arrow_type)
         # Narrow values are widened as they are converted.
         return max(column.arrow_type.bit_width // 8, 4) + 1 if is_flat else 64
@@ -162,8 +183,3 @@ def describe_columns(schema: pa.Schema) -> dict[str, Column]:
             kind or ColumnType.NULL, field.type, problem, repeated, is_index, is_categorical
         )
     return columns
-
-
-def mean_length(text: pa.Array) -> float:
-    values = text.dictionary if pa.types.is_dictionary(text.type) else text
-    return float(values.nbytes / max(len(values), 1))

@@ -56,10 +56,10 @@ def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = No
     """float32, with NaN for null. `clip` makes infinities the extreme finite values."""
     out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
     start = 0
-    for piece in pieces:
-        with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
+        for piece in pieces:
             out[start : start + len(piece)] = _floats(piece)
-        start += len(piece)
+            start += len(piece)
     return np.clip(out, -FLOAT32_MAX, FLOAT32_MAX, out=out) if clip else out
 
 

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
 from ..errors import InputError
-from .base import Column, Source, describe_columns, mean_length
+from .base import Column, Source, describe_columns
 from .convert import ColumnType
+from .lengths import mean_length
 
 _TRANSPOSE_ROWS = _SAMPLE_ROWS = 1024
 
@@ -30,7 +31,7 @@ class StreamSource(Source):
         self.columns = describe_columns(self._reader.schema)
         self._peeked: list[pa.RecordBatch] = []
 
-    def text_length(self, name: str) -> float:
+    def value_length(self, name: str) -> float:
         if not self._peeked:
             self._peeked = list(islice(self._read(), 1))
         return max((mean_length(batch.column(name)) for batch in self._peeked), default=0)
@@ -76,8 +77,8 @@ class FrameSource(Source):
         for name, problem in problems.items():
             self.columns[name] = replace(self.columns[name], problem=problem)
 
-    def text_length(self, name: str) -> float:
-        return mean_length(self._column(name, 0, _SAMPLE_ROWS))
+    def value_length(self, name: str) -> float:
+        return mean_length(self._column(name, slice(0, None, (self.rows or 0) // _SAMPLE_ROWS + 1)))
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
@@ -86,11 +87,11 @@ class FrameSource(Source):
         for start in wanted[::batch_rows]:
             stop = min(start + batch_rows, wanted.stop)
             yield from pa.table(
-                {name: self._column(name, start, stop) for name in names}
+                {name: self._column(name, slice(start, stop)) for name in names}
             ).to_batches()
 
-    def _column(self, name: str, start: int, stop: int) -> pa.Array:
-        series = self._series[name].iloc[start:stop]
+    def _column(self, name: str, rows: slice) -> pa.Array:
+        series = self._series[name].iloc[rows]
         try:
             return pa.array(
                 series, self.columns[name].arrow_type if series.dtype == object else None

@@ -16,8 +16,9 @@ from ..arrays import Array, offsets_of
 from ..errors import InputError, listing
 from ..resources import PathLike
 from ..sizes import MIB
-from .base import Column, Source, describe_columns, mean_length
+from .base import Column, Source, describe_columns
 from .convert import NUMERIC_TYPES, ColumnType
+from .lengths import joined, longest_run, mean_length, watch
 from .listing import list_files
 
 log = logging.getLogger("ooc_boost")
@@ -28,6 +29,11 @@ _OPEN_COLUMN_BYTES = 3 * MIB
 # A parsed footer is this many times its size on disk.
 _FOOTER_GROWTH = 10
 _SAMPLE_ROWS = 256
+# Text is decoded in pieces, so that a surprise shows while it fits. They are as long as the spare
+# memory allows for values of 8 KiB, which decoding holds three times.
+_FEWEST_PIECE_ROWS, _SURPRISE_ROW_BYTES, _PIECE_BYTES = 1024, 24 << 10, 8 * MIB
+# The plans' allowance for copies covers text this much longer than its estimate.
+_LENGTH_TOLERANCE = 1.25
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ class ParquetSource(Source):
         self._first_typed_in: dict[str, Path] = {}
         self._footer: tuple[Path, pq.FileMetaData] | None = None
         self._footer_bytes = 0
-        self._text_lengths: dict[str, float] = {}
+        self._lengths: dict[str, float] = {}
+        self._measured: set[tuple[str, int]] = set()
         schema = None
         columns: dict[str, Column] = {}
         for path in self.files:
@@ -92,6 +99,26 @@ class ParquetSource(Source):
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        varying = [name for name in names if self.columns[name].varies]
+        watched = [name for name in varying if (name, batch_rows) not in self._measured]
+        planned = batch_rows * sum(map(self.value_length, watched))
+        allowed = _LENGTH_TOLERANCE * planned + self.headroom.excess_bytes + MIB
+        piece_rows = self._piece_rows(varying, batch_rows)
+        pieces = self._read(names, piece_rows, rows)
+        pieces = watch(pieces, watched, batch_rows, rows.start if rows else 0, allowed)
+        joined_rows = min(batch_rows, _PIECE_BYTES // max(1, self.row_bytes(names)))
+        return joined(pieces, joined_rows // piece_rows)
+
+    def _piece_rows(self, varying: Sequence[str], batch_rows: int) -> int:
+        # Every piece of a dictionary column would carry a copy of the dictionary.
+        if not varying or any(pa.types.is_dictionary(self.columns[n].arrow_type) for n in varying):
+            return batch_rows
+        safe = max(_FEWEST_PIECE_ROWS, self.headroom.spare_bytes / _SURPRISE_ROW_BYTES)
+        return int(min(batch_rows, safe, 1 + _PIECE_BYTES // self.row_bytes(varying)))
+
+    def _read(
+        self, names: Sequence[str], batch_rows: int, rows: range | None
     ) -> Iterator[pa.RecordBatch]:
         wanted = range(self.rows or 0) if rows is None else rows
         for file in self._files:
@@ -139,24 +166,34 @@ class ParquetSource(Source):
         whole = (3 * self.longest_row_group * self.row_bytes([name]) for name in names)
         return footers + sum(_READ_BUFFER + min(self._open_column_bytes, size) for size in whole)
 
-    def text_length(self, name: str) -> float:
-        if not self._text_lengths:
-            self._text_lengths = self._measure_text()
-        return self._text_lengths.get(name, 0)
+    def value_length(self, name: str) -> float:
+        if name not in self._lengths:
+            # Text is nearly always wanted, and the rest only if it is kept.
+            texts = [
+                n for n, c in self.columns.items() if c.type is ColumnType.TEXT and not c.problem
+            ]
+            self._lengths |= self._sample_lengths(texts if name in texts else [name])
+        return self._lengths[name]
 
-    def _measure_text(self) -> dict[str, float]:
-        """Footers give the size of plainly stored values, and a sample that of the rest."""
-        lengths = {
-            n: 0.0 for n, c in self.columns.items() if c.type is ColumnType.TEXT and not c.problem
-        }
+    def measure_lengths(self, names: Sequence[str], batch_rows: int) -> None:
+        for name in filter(lambda name: self.columns[name].varies, names):
+            pieces = self._read([name], self._piece_rows([name], batch_rows), None)
+            mean = longest_run(pieces, name, batch_rows) / min(batch_rows, self.rows or 1)
+            self._lengths[name] = max(self.value_length(name), mean)
+            self._measured.add((name, batch_rows))
+
+    def _sample_lengths(self, names: Sequence[str]) -> dict[str, float]:
+        """Footers give the size of plainly stored text, and a sample that of the rest."""
+        lengths = dict.fromkeys(names, 0.0)
         for file in self._files[:: max(1, len(self._files) // 4)]:
             with self._open(file.path) as opened:
                 group = opened.metadata.row_group(int(np.diff(file.group_starts).argmax()))
-                for chunk in map(group.column, range(group.num_columns)):
-                    if (name := chunk.path_in_schema) in lengths:
-                        sample = opened.iter_batches(_SAMPLE_ROWS, None, [name], use_threads=False)
-                        stored = chunk.total_uncompressed_size / group.num_rows
-                        lengths[name] = max(lengths[name], stored, mean_length(next(sample)[name]))
+                chunks = map(group.column, range(group.num_columns))
+                stored = {c.path_in_schema: c.total_uncompressed_size for c in chunks}
+                for name in lengths.keys() & file.columns:
+                    sample = next(opened.iter_batches(_SAMPLE_ROWS, None, [name], False))[name]
+                    by_footer = stored.get(name, 0) / group.num_rows
+                    lengths[name] = max(lengths[name], by_footer, mean_length(sample))
         return lengths
 
     @cached_property
