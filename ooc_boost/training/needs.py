@@ -97,7 +97,7 @@ class Workload:
 
     def require(self, resources: Resources, also: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
-        purpose, advice = "Training", ""
+        purpose, advice = "Training", ", or lower max_bin" if self.params.bins > 256 else ""
         if self.is_exact:
             if self.table.rows > merged.MAX_ROWS:
                 raise InputError(f"exact takes up to {merged.MAX_ROWS:,} rows. Use approx or hist.")
@@ -125,19 +125,22 @@ class Workload:
     @property
     def thread_bytes(self) -> int:
         """The most that one thread holds in any phase."""
+        preparing = 4 * self.table.tile_bytes if self.is_exact else self._binning_bytes
+        return max(self.table.vocabulary_bytes, preparing, self.round_thread_bytes)
+
+    @property
+    def round_thread_bytes(self) -> int:
+        """The most that one thread holds during a round."""
         table, outputs = self.table, self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
-        phases.append(table.vocabulary_bytes)
         row_state = table.block_rows * (outputs * 24 + 16)
         two_nodes = 2 * int(self._by_group(self._bins).max()) * BIN_BYTES
         if self.is_exact:
             chunk = 3 * min(merged.CHUNK_ENTRIES, table.rows) * merged.ENTRY_BYTES
-            searching = chunk + outputs * two_nodes
-            return max(*phases, 4 * table.tile_bytes, table.dense_bytes + row_state, searching)
-        tile = table.block_rows * int(self._by_group(self.bin_widths).max())
-        preparing = table.tile_bytes + 3 * max(self._summary_bytes, tile)
-        boosting = row_state + tile * (min(BAND_GROUPS, len(table.groups)) + 1) + 2 * two_nodes
-        return WORKSPACE_BYTES + max(*phases, preparing, boosting)
+            return max(*phases, table.dense_bytes + row_state, chunk + outputs * two_nodes)
+        tiles = self._binned_tile_bytes * (min(BAND_GROUPS, len(table.groups)) + 1)
+        rebinning = self._binning_bytes if self.params.tree_method == "approx" else 0
+        return WORKSPACE_BYTES + max(*phases, rebinning, row_state + tiles + 2 * two_nodes)
 
     def useful_histogram_bytes(self, threads: int) -> int:
         """Enough that no level is batched and every parent is kept."""
@@ -153,6 +156,14 @@ class Workload:
         """An upper bound for each feature, with the bin for missing values."""
         numeric = min(self.params.bins, self.table.rows)
         return np.where(self.table.is_text, np.maximum(self.category_counts, 1), numeric) + 1
+
+    @property
+    def _binned_tile_bytes(self) -> int:
+        return self.table.block_rows * int(self._by_group(self.bin_widths).max())
+
+    @property
+    def _binning_bytes(self) -> int:
+        return self.table.tile_bytes + 3 * max(self._summary_bytes, self._binned_tile_bytes)
 
     @property
     def _widest_level(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from ooc_storage.arrays import ceil_div
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.residency import Allowance
-from ooc_storage.resources import Resources
+from ooc_storage.resources import Resources, count_threads
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.store import BlockStore
 
@@ -37,6 +37,7 @@ class MemoryPlan:
     threads: int
     prefetch_bytes: int  # For each reader.
     histogram_bytes: int
+    may_batch: bool  # Whether the deepest levels' histograms may not fit at once.
     merge_bytes: int
     passing_bytes: int  # What comes and goes within a round.
     demands: list[Demand]
@@ -50,7 +51,7 @@ class MemoryPlan:
             self.allowances[name].granted = max(0, min(size, spare))
             spare -= size
 
-    def after_round(self, number: int, tree_bytes: int) -> None:
+    def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         """Share the memory out again by measurement, once compiled and as the model grows."""
         self._model_bytes += tree_bytes
         if number > 1 and self._model_bytes < self._measured_at + _MODEL_STEP_BYTES:
@@ -58,10 +59,13 @@ class MemoryPlan:
         self._measured_at = self._model_bytes
         held = sum(allowance.held for allowance in self.allowances.values())
         needed = self.passing_bytes + tree_bytes - held
-        if self._model_bytes > _LATE_COMPILER_BYTES:
-            purpose = f"The model has grown to {format_size(self._model_bytes)}, so going on"
-            self.resources.require(needed, purpose, ", or grow fewer or smaller trees")
-        self.share_out(self.resources.free_memory() - needed - _LATE_COMPILER_BYTES)
+        spare = self.resources.free_memory() - needed
+        if spare < 0 and self._model_bytes > _LATE_COMPILER_BYTES and number + 1 < rounds:
+            size, done = format_size(self._model_bytes), number + 1
+            purpose = f"The model takes {size} after {done:,} rounds, so growing all {rounds:,}"
+            to_come = self._model_bytes // done * (rounds - done)
+            self.resources.require(needed + to_come, purpose, ", or grow fewer or smaller trees")
+        self.share_out(spare - _LATE_COMPILER_BYTES)
 
     @property
     def scratch_bytes(self) -> int:
@@ -77,8 +81,9 @@ class MemoryPlan:
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
         cache, scratch = format_size(cache_bytes), format_size(self.scratch_bytes)
         disk = f"up to {cache} of new cache and {scratch} of scratch"
-        threads = f"{self.threads} threads" if self.threads > 1 else "1 thread"
-        return f"Plan: {threads}; {memory}. Disk: {disk}."
+        if self.may_batch:
+            memory += "; deep levels may be built in batches"
+        return f"Plan for training: {count_threads(self.threads)}; {memory}. Disk: {disk}."
 
 
 def validation_demands(name: str) -> list[str]:
@@ -95,17 +100,26 @@ def position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
 
 
 def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> MemoryPlan:
-    """Threads that do not fit are left unused. Histograms come next, since they save passes."""
-    spare, per_thread = work.require(resources), work.thread_bytes
-    threads = 1 + min(resources.threads - 1, spare // per_thread)
-    spare -= (threads - 1) * per_thread
+    """Threads that do not fit are left unused, as are those that would crowd out histograms."""
+    spare = work.require(resources)
+    threads = 1 + min(resources.threads - 1, spare // work.thread_bytes)
+    per_thread, room = work.round_thread_bytes, spare + work.thread_bytes
+    # Histograms that do not fit cost passes, so they may claim up to half ahead of the threads.
+    while threads > 1 and room - threads * per_thread < min(
+        work.useful_histogram_bytes(threads) * 4 // 3, room // 2
+    ):
+        threads -= 1
     readers = 2 * (1 + len(work.validation))
-    prefetch = min(_PREFETCH_BYTES * ceil_div(threads, 2), spare // 8 // readers)
-    spare -= readers * prefetch
+    left = room - threads * work.thread_bytes
+    prefetch = min(_PREFETCH_BYTES * ceil_div(threads, 2), left // 8 // readers)
+    spare = room - threads * per_thread - readers * prefetch
     histograms = min(work.useful_histogram_bytes(threads), spare * 7 // 8)
     passing = work.fixed_bytes + threads * per_thread + readers * prefetch + histograms
-    merging = work.row_table_bytes + spare
-    plan = MemoryPlan(resources, threads, prefetch, histograms, merging, passing, demands)
+    merging = work.row_table_bytes + left - readers * prefetch
+    is_batched = histograms < work.useful_histogram_bytes(threads)
+    plan = MemoryPlan(
+        resources, threads, prefetch, histograms, is_batched, merging, passing, demands
+    )
     plan.share_out(spare - histograms)
     return plan
 

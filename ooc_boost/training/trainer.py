@@ -133,7 +133,7 @@ def _boost(
                 for name, score in other.add_round(Predictor(trees, outputs), metrics).items():
                     history.setdefault(other.name, {}).setdefault(name, []).append(score)
             record.seconds["validate"] += time.perf_counter() - grown
-            setup.plan.after_round(number, sum(tree.nbytes for tree in trees))
+            setup.plan.after_round(number, int(job.rounds), sum(tree.nbytes for tree in trees))
             record.round_seconds.append(time.perf_counter() - began)
             task.advance(1, latest_scores(history))
             if any([callback.after_iteration(model, number, history) for callback in callbacks]):  # noqa: C419

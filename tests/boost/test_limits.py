@@ -64,6 +64,56 @@ def test_a_large_model_is_refused_or_stays_under_the_limit(store_of, tmp_path):
         model.predict(table, memory_limit="32MiB")
 
 
+def test_long_values_that_the_sample_misses_stay_under_the_limit(tmp_path):
+    rows = np.arange(140_000)
+    text = pa.array(["a", "b" * 4000]).take(np.int8(rows > 70_000))
+    vectors = pa.FixedSizeListArray.from_arrays(np.zeros(384 * len(rows), np.float32), 384)
+    table = pa.table({"x": rows % 7, "label": rows % 2, "text": text, "vector": vectors})
+    pq.write_table(table, tmp_path / "t.parquet")
+    limit = f"--memory-limit {LIMIT_MIB}MiB"
+    run_command("train t.parquet --label label --feature x --rounds 1 -o m.json", tmp_path)
+    kept = run_command(f"predict m.json t.parquet -o p --keep text --keep vector {limit}", tmp_path)
+    assert kept.peak_mib < LIMIT_MIB
+    assert pq.read_table(tmp_path / "p")["text"].equals(table["text"])
+    with pytest.raises(ob.OocBoostError, match="exclude 'text', whose values take 3,"):
+        ob.build_store(tmp_path / "t.parquet", tmp_path / "s", label="label", memory_limit="400MiB")
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_build_that_plans_again_gives_the_same_store(store_of, parquet_of, saved, caplog):
+    rows = np.arange(140_000)
+    text = pa.array(["a", "b" * 150]).take(np.int8(rows > 70_000))
+    source = parquet_of(pa.table({"text": text, "label": rows // 50_000}))
+    stores = [store_of(source, label="label", threads=8, memory_limit=m) for m in ("300m", "8g")]
+    assert caplog.text.count("starting again") == 1
+    assert len({saved(ob.train({}, store, 2)).read_bytes() for store in stores}) == 1
+
+
+def test_many_threads_do_not_cost_passes(tmp_path):
+    write_table(tmp_path / "t.parquet", "higgs", 1_100_000)
+    options = f"--rounds 2 --threads 16 --memory-limit {LIMIT_MIB}MiB --report run.json"
+    assert run_command(f"train t.parquet --label label -o m {options}", tmp_path).peak_mib < 512
+    assert json.loads((tmp_path / "run.json").read_text())["passes"] == 2 * 6
+
+
+PREDICT_IN_PYTHON = """
+import sys, numpy, ooc_boost, psutil
+from ooc_storage.resources import peak_memory
+model, matrix = ooc_boost.load_model(sys.argv[1]), numpy.ones((3_000_000, 2), "f4")
+model.predict(matrix[:9])
+before = psutil.Process().memory_info().rss
+result = model.predict(matrix, memory_limit="160MiB")
+print((peak_memory() - before - result.nbytes) >> 20)
+"""
+
+
+def test_predict_holds_its_result_once(store_of, saved):
+    matrix = np.random.default_rng(0).normal(size=(260, 2))
+    params = {"objective": "multi:softprob", "num_class": 26, "max_depth": 1}
+    model = saved(ob.train(params, store_of(matrix, label=np.arange(260) % 26), 1))
+    assert int(subprocess.check_output([sys.executable, "-c", PREDICT_IN_PYTHON, model])) < 160
+
+
 @pytest.mark.parametrize("method", ["hist", "approx", "exact"])
 def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, tmp_path):
     write_table(tmp_path / "t.parquet", "mixed", 300_000)
@@ -76,11 +126,9 @@ def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, t
     assert (tmp_path / "tight.json").read_bytes() == (tmp_path / "roomy.json").read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("shape", "width", "cause"), [("mixed", 28, "Building"), ("higgs", 2, "exact")]
-)
-def test_a_refusal_blames_the_step_that_needs_most(shape, width, cause, cli, tmp_path):
-    source = write_table(tmp_path / "t.parquet", shape, 70_000, width)
+@pytest.mark.parametrize(("length", "cause"), [(400, "Building"), (1, "exact")])
+def test_a_refusal_blames_the_step_that_needs_most(length, cause, cli, parquet_of, tmp_path):
+    source = parquet_of(pa.table({"text": ["a" * length] * 70_000, "label": np.arange(70_000)}))
     options = ["--label", "label", "--tree-method", "exact", "--memory-limit", "1MB"]
     assert f"Error: {cause} " in cli("train", source, "-o", tmp_path / "m", *options).err
 

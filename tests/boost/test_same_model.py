@@ -68,7 +68,7 @@ def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, m
                     plan.allowances[name].granted = int(size * share * (0.7, 1, 0.3)[number + 1])
 
             grant(-1)
-            plan.after_round = lambda number, _: grant(number % 2)
+            plan.after_round = lambda number, *_: grant(number % 2)
             return plan
 
         monkeypatch.setattr(setup, "plan_memory", squeezed)
