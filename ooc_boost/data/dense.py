@@ -7,7 +7,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.residency import Allowance, Resident
+from ooc_storage.residency import Allowance, Resident, lasting_empty
 from ooc_storage.sizes import MIB
 from ooc_storage.store import BlockStore
 
@@ -65,20 +65,20 @@ class DenseBlocks:
         rows = self._store.block_rows[block]
         whole = self._resident.get(block)
         if whole is None and self._resident.is_pinned(block):
-            whole = self._matrix(block, self._all, range(rows))
+            whole = lasting_empty((len(self._all), rows), np.float32)
+            self._fill(whole, block, self._all, 0)
         if whole is not None:
             self._resident.offer(block, whole)
             yield Window(0, whole, wanted)
             return
         size = max(1, WINDOW_BYTES // (4 * max(1, len(wanted))))
         for first in range(0, rows, size):
-            matrix = self._matrix(block, wanted, range(first, min(first + size, rows)))
+            matrix = np.empty((len(wanted), min(size, rows - first)), np.float32)
+            self._fill(matrix, block, wanted, first)
             yield Window(first, matrix, np.arange(len(wanted)))
 
-    def _matrix(self, block: int, wanted: Array, rows: range) -> Array:
-        matrix = np.empty((len(wanted), len(rows)), np.float32)
+    def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
         for group in np.unique(self._groups[wanted]).tolist():
             lines = np.flatnonzero(self._groups[wanted] == group)
             tile = self._tiles.get((block, group))
-            densify(tile, self._positions[wanted[lines]], lines, rows.start, matrix)
-        return matrix
+            densify(tile, self._positions[wanted[lines]], lines, first_row, matrix)

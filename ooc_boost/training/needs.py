@@ -27,7 +27,7 @@ from ..search.histogram import BAND_GROUPS, BIN_BYTES, working_copies
 from ..search.passes import WORKSPACE_BYTES
 
 # What compiling the training kernels adds.
-_COMPILER_BYTES = 88 * MIB
+_COMPILER_BYTES = 96 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
 # What is kept for each tile: its chunks' records, and its place in the readers' schedules.

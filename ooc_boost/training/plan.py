@@ -120,7 +120,7 @@ def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> 
     plan = MemoryPlan(
         resources, threads, prefetch, histograms, is_batched, merging, passing, demands
     )
-    plan.share_out(spare - histograms)
+    plan.share_out(spare - histograms - _LATE_COMPILER_BYTES)
     return plan
 
 

@@ -6,7 +6,7 @@ from typing import Generic, Self, TypeVar
 
 from .format.parts import Arrays, PartKey, PartReader
 from .prefetch import Prefetcher
-from .residency import Allowance, Resident
+from .residency import Allowance, Resident, lasting_copy
 
 Value = TypeVar("Value")
 Lines = tuple[int, ...]
@@ -64,8 +64,10 @@ class Feed(Generic[Value]):
     def get(self, key: PartKey) -> Value:
         value = self._resident.get(key)
         if value is None:
-            decode = self._readers[self._parts.home_of(key)].get(self._request(key))
-            value = self._unpack(key, decode())
+            arrays = self._readers[self._parts.home_of(key)].get(self._request(key))()
+            if self._resident.is_pinned(key):
+                arrays = {name: lasting_copy(array) for name, array in arrays.items()}
+            value = self._unpack(key, arrays)
         self._resident.offer(key, value)
         return value
 

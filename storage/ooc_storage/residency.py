@@ -1,14 +1,36 @@
 """Which items of a cyclic scan stay in memory, under an allowance that may change."""
 
+import math
+import mmap
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .arrays import Array
 
 Value = TypeVar("Value")
+
+_FEWEST_MAPPED_BYTES = 1 << 15
+
+
+def lasting_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """An array to pin, in pages of its own.
+
+    On the heap, between buffers that come and go, it could strand as much again as it holds.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _FEWEST_MAPPED_BYTES:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+
+
+def lasting_copy(array: Array) -> Array:
+    copy = lasting_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 class Allowance:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from .arrays import Array, offsets_of
 from .errors import StorageError, os_errors
 from .format.parts import ReadMeter
-from .residency import Allowance, Resident
+from .residency import Allowance, Resident, lasting_empty
 
 # Arrays are loaded roughly in order, so the system is asked to start on the one this far ahead.
 _READ_AHEAD = 8
@@ -49,8 +49,10 @@ class SpillArrays:
 
     def blank(self, index: int) -> Array:
         """An array to fill completely and then `save`."""
-        array = self._resident.get(index)
-        return np.empty(self._shapes[index], self._dtype) if array is None else array
+        if (array := self._resident.get(index)) is not None:
+            return array
+        empty = lasting_empty if self._resident.is_pinned(index) else np.empty
+        return empty(self._shapes[index].tolist(), self._dtype)
 
     def load(self, index: int) -> Array:
         array = self.blank(index)

@@ -63,7 +63,7 @@ class BlockStore:
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
             classes = look_up(dictionary, text_array(self.manifest.label.classes))
-            labels = classes[labels.astype(np.intp)]
+            np.take(classes, labels.astype(np.intp), out=labels)
         return Targets(labels, None if self.manifest.weight is None else arrays["weight"])
 
     def stored_bytes(self) -> int:

@@ -1,4 +1,6 @@
 import queue
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -125,3 +127,26 @@ def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
                 array += 1
                 arrays.save(index, array)
     assert not list(tmp_path.iterdir())
+
+
+PIN_BETWEEN_BUFFERS = """
+import sys, numpy as np, psutil
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.residency import Allowance
+from ooc_storage.spill import SpillArrays
+arrays = SpillArrays([(1 << 17,)] * 800, "u1", Allowance(1 << 30), sys.argv[1], ReadMeter())
+np.ones(1 << 22, "u1")  # Once this is freed, malloc puts smaller buffers on its heap.
+before, buffers = psutil.Process().memory_info().rss, []
+for index in range(800):
+    buffers.append(np.ones(1 << 16, "u1"))
+    array = arrays.blank(index)
+    array[:] = 1
+    arrays.save(index, array)
+buffers.clear()
+print((psutil.Process().memory_info().rss - before) / (800 << 17))
+"""
+
+
+def test_pinned_arrays_do_not_strand_the_memory_between_them(tmp_path):
+    growth = subprocess.check_output([sys.executable, "-c", PIN_BETWEEN_BUFFERS, tmp_path])
+    assert float(growth) < 1.25
