@@ -134,8 +134,8 @@ class _OpenChunk:
             raise self._unreadable(error) from error
 
     def read_into(self, out: Array, position: int, expected: int) -> int:
-        done = 0
-        while done < expected and (count := os.preadv(self.handle, [out[done:]], position + done)):
+        view, done = out.data, 0
+        while done < expected and (count := os.preadv(self.handle, [view[done:]], position + done)):
             done += count
         return done
 
