@@ -129,24 +129,24 @@ def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-PIN_BETWEEN_BUFFERS = """
+PIN_THEN_HALVE = """
 import sys, numpy as np, psutil
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.residency import Allowance
 from ooc_storage.spill import SpillArrays
-arrays = SpillArrays([(1 << 17,)] * 800, "u1", Allowance(1 << 30), sys.argv[1], ReadMeter())
-np.ones(1 << 22, "u1")  # Once this is freed, malloc puts smaller buffers on its heap.
-before, buffers = psutil.Process().memory_info().rss, []
-for index in range(800):
-    buffers.append(np.ones(1 << 16, "u1"))
-    array = arrays.blank(index)
-    array[:] = 1
-    arrays.save(index, array)
-buffers.clear()
-print((psutil.Process().memory_info().rss - before) / (800 << 17))
+allowance = Allowance()
+arrays = SpillArrays([(1 << 17,)] * 800, "u1", allowance, sys.argv[1], ReadMeter())
+np.ones(1 << 22, "u1")  # Once this is freed, malloc puts smaller arrays on its heap.
+for allowance.granted in (800 << 17, 400 << 17):
+    for index in range(800):
+        array = arrays.blank(index)
+        array[:] = 1
+        arrays.save(index, array)
+    print(psutil.Process().memory_info().rss)
 """
 
 
-def test_pinned_arrays_do_not_strand_the_memory_between_them(tmp_path):
-    growth = subprocess.check_output([sys.executable, "-c", PIN_BETWEEN_BUFFERS, tmp_path])
-    assert float(growth) < 1.25
+def test_unpinned_arrays_leave_no_holes_in_the_heap(tmp_path):
+    sizes = subprocess.check_output([sys.executable, "-c", PIN_THEN_HALVE, tmp_path])
+    whole, halved = map(int, sizes.split())
+    assert whole - halved > 0.9 * (400 << 17)
