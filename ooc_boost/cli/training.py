@@ -97,8 +97,10 @@ def run_training(
                 workload(outputs).require(resources, also=_BUILD_RESIDUE)
 
         if unbuilt:
-            known = isinstance(data, BlockStore) and job.check_label(data.manifest.label)[0]
-            _check_fit(workload(known.outputs if known else 1), unbuilt, resources)
+            outputs = 1  # Until the labels have been read.
+            if isinstance(data, BlockStore):
+                outputs = job.check_label(data.manifest.label)[0].outputs
+            _check_fit(workload(outputs), unbuilt, resources)
         store = built(data, check_before_building)
         validation = {
             name: built(entry, lambda label: job.check_validation_label(store, label))

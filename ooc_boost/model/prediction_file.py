@@ -74,7 +74,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held, size = [], 0
     for table in tables:
         held.append(table)
-        size += table.get_total_buffer_size()
+        size += table.nbytes
         if size >= _GROUP_BYTES:
             yield pa.concat_tables(held)
             held, size = [], 0

@@ -16,7 +16,6 @@ from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.targets import TargetColumns, TargetTally
 from ooc_storage.store import BlockStore, Targets
 
-from ..data.features import Feature
 from ..learning.metrics import Metric, Tally, choose_metrics
 from .batches import Batch, Data, Reading, Result, map_batches, open_data
 from .predictor import LAYOUT_COPIES, Predictor
@@ -96,21 +95,22 @@ def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
 def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
     features, names = content.features, xgboost_names(content.features)
     reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
+    dictionaries = [feature.categories.cast(pa.string()) for feature in features]
 
     def to_table(matrix: Array) -> pa.Table:
-        return pa.Table.from_arrays(list(map(_xgboost_column, features, matrix)), names)
+        return pa.Table.from_arrays(list(map(_xgboost_column, dictionaries, matrix)), names)
 
     parts = map_batches(data, reading, resources, lambda b: [to_table(w.matrix) for w in b.windows])
     tables = [table for part in parts for table in part]
     return pa.concat_tables(tables or [to_table(np.empty((len(features), 0), np.float32))])
 
 
-def _xgboost_column(feature: Feature, values: Array) -> pa.Array:
-    if not len(feature.categories):
+def _xgboost_column(categories: pa.Array, values: Array) -> pa.Array:
+    if not len(categories):
         return wrap_numbers(values)
     missing = np.isnan(values)
     codes = pa.array(np.where(missing, 0, values).astype(np.int32), mask=missing)
-    return pa.DictionaryArray.from_arrays(codes, feature.categories.cast(pa.string()))
+    return pa.DictionaryArray.from_arrays(codes, categories)
 
 
 def evaluate(

@@ -103,10 +103,9 @@ def read_model(path: PathLike, resources: Resources | None = None) -> ModelConte
 
 def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
     """The file is held as bytes and as text, which one emoji can make four times as wide."""
-    is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    if size > _LARGE_FILE_BYTES:
+    if (size := os.fstat(file.fileno()).st_size) > _LARGE_FILE_BYTES:
+        is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
+        file.seek(0)
         needed = max(size * (2 if is_ascii else 6), size + _PREDICTION_BYTES)
         resources.require(needed, f"The model {shown}")
 

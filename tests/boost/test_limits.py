@@ -17,6 +17,7 @@ from bench_data.commands import LIMIT_MIB, run_command
 from bench_data.limits import Case, run_case
 from bench_data.tables import batches, write_table
 from ooc_boost.api import _blocks
+from ooc_boost.model.tree import Tree
 from ooc_boost.params import parse_params
 from ooc_boost.training import plan
 from ooc_boost.training.trainer import RunRecord, TrainingJob, train_model
@@ -62,6 +63,18 @@ def test_a_large_model_is_refused_or_stays_under_the_limit(store_of, tmp_path):
     assert run_command(f"{arguments} --memory-limit {limit}MiB", tmp_path).peak_mib < limit
     with pytest.raises(ob.OocBoostError, match=r"A model of 2\d MiB needs a memory limit"):
         model.predict(table, memory_limit="32MiB")
+
+
+def test_a_model_that_outgrows_the_limit_is_told_what_all_its_rounds_need(store_of, monkeypatch):
+    class Ballast(ob.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            trees.append(np.ones(tree_mib << 20, np.uint8))
+
+    trees, tree_mib, store = [], 40, store_of({"x": [1, 2], "y": [3, 4]})
+    monkeypatch.setattr(Tree, "nbytes", tree_mib << 20)
+    with pytest.raises(ob.OocBoostError, match=r"all 100 needs a memory limit of 4,[0-2]"):
+        ob.train({}, store, 100, callbacks=[Ballast()], memory_limit="256MiB")
+    assert len(trees) * tree_mib < 400
 
 
 def test_long_values_that_the_sample_misses_stay_under_the_limit(tmp_path):

@@ -66,7 +66,7 @@ class BuildNeeds:
             narrowest_reader=max(narrowest_reader(source, names) for names in groups),
             widest_reader=max(map(source.reader_bytes, groups)),
             fixed=_FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES,
-            advice=source.advice_on_length([*layout.features], "exclude"),
+            advice=source.advice_on_length([*layout.features]),
         )
 
     @property

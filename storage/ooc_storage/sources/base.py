@@ -89,13 +89,13 @@ class Source(ABC):
     def measure_lengths(self, names: Sequence[str], batch_rows: int) -> None:  # noqa: B027
         """Replace the estimates by the most that any `batch_rows` rows take."""
 
-    def advice_on_length(self, names: Sequence[str], verb: str) -> str:
+    def advice_on_length(self, names: Sequence[str]) -> str:
         """For a refusal: the column to do without, if its values are much of the cause."""
         varying = [name for name in names if self.columns[name].varies]
         longest = max(varying, key=self.value_length, default=None)
         if longest is None or (length := self.value_length(longest)) < _LONG_VALUE_BYTES:
             return ""
-        return f", or {verb} {longest!r}, whose values take {length:,.0f} bytes each"
+        return f", or exclude {longest!r}, whose values take {length:,.0f} bytes each"
 
     def _value_bytes(self, name: str) -> int:
         column = self.columns[name]
