@@ -7,91 +7,73 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from ooc_storage.sizes import MIB
 
 from .contestants import Spec
-from .tables import SHAPES, write_table
+from .tables import SHAPES, write_sparse_table, write_table
+from .workloads import WORKLOADS, Contestant, Workload
 
-_HELD_OUT_CELLS = 14_000_000
-
-
-@dataclass(frozen=True)
-class Contestant:
-    library: str
-    variant: str
-    options: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Workload:
-    shape: str
-    rows: int
-    rounds: int
-    contestants: list[Contestant]  # ooc-boost first: the ratios are to it.
-    depth: int = 6
-
-
-def _beside_xgboost(method: str) -> list[Contestant]:
-    return [Contestant(name, method, {"method": method}) for name in ("ooc-boost", "XGBoost")]
-
-
-_HIST = [
-    *_beside_xgboost("hist"),
-    Contestant("LightGBM", "plain"),
-    Contestant("LightGBM", "quantized", {"use_quantized_grad": True}),
-]
-WORKLOADS = {
-    "hist": Workload("higgs", 10_000_000, 12, _HIST),
-    "exact": Workload("higgs", 1_000_000, 5, _beside_xgboost("exact")),
-    "approx": Workload("higgs", 1_000_000, 10, _beside_xgboost("approx")),
-    "hist-depth-8": Workload("higgs", 10_000_000, 10, _HIST, depth=8),
-    "exact-10M": Workload("higgs", 10_000_000, 2, _beside_xgboost("exact")),
-    "approx-10M": Workload("higgs", 10_000_000, 4, _beside_xgboost("approx")),
-    "mixed": Workload("mixed", 2_000_000, 20, _HIST[:3]),
-    "wide": Workload("wide", 300_000, 10, _HIST),
-    "onehot": Workload("onehot", 300_000, 10, _HIST[:3]),
-}
+_HELD_OUT_CELLS, _HELD_OUT_SPARSE_ROWS = 14_000_000, 200_000
+# Enough to call every kernel: some are first called in a later round.
+_WARM_UP_ROUNDS = 12
 _DEFAULT = ["hist", "exact", "approx"]
 
 
-def measure(spec: Spec, environment: dict[str, str] | None = None) -> dict[str, float]:
+def measure(spec: Spec, kernels: Path) -> dict[str, float]:
+    # A kernel's constants are compiled in, so patched ones need a cache of their own.
+    patched = "".join(name for name in spec.patches if ".kernels." in name)
+    environment = os.environ | {"NUMBA_CACHE_DIR": f"{kernels}{patched}"}
     command = [sys.executable, "-m", "bench_data.contestants", json.dumps(asdict(spec))]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment)
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def run_workload(work: Workload, rows: int, threads: int, repeats: int, folder: Path) -> None:
-    width = SHAPES[work.shape][1]
-    train = str(write_table(folder / "train.parquet", work.shape, rows))
-    held_out = str(
-        write_table(folder / "test.parquet", work.shape, _HELD_OUT_CELLS // width, seed=1)
-    )
+def _tables(work: Workload, rows: int, width: int, folder: Path) -> list[Path]:
+    """The training table, and the held-out one."""
+    if work.sparse_width:
+        sizes, write, suffix = (rows, min(rows, _HELD_OUT_SPARSE_ROWS)), write_sparse_table, "npz"
+    else:
+        sizes, write, suffix = (rows, min(rows, _HELD_OUT_CELLS // width)), write_table, "parquet"
+    return [
+        write(folder / f"{width}-{seed}.{suffix}", work.shape, size, width, seed)
+        for seed, size in enumerate(sizes)
+    ]
 
-    def spec(who: Contestant, table: str, rounds: int) -> Spec:
-        return Spec(
-            who.library, table, held_out, str(folder), rounds, work.depth, threads, who.options
-        )
+
+def run_workload(
+    work: Workload, rows: int, threads: int, repeats: int, folder: Path, kernels: Path
+) -> None:
+    width = work.sparse_width or SHAPES[work.shape][1]
+    widths = {who.width or width for who in work.contestants}
+    tables = {each: _tables(work, rows, each, folder) for each in widths}
+
+    def run(who: Contestant, is_warm_up: bool = False) -> dict[str, float]:
+        train, held_out = map(str, tables[who.width or width])
+        rounds = min(work.rounds, _WARM_UP_ROUNDS) if is_warm_up else work.rounds
+        spec = Spec(who.library, train, held_out, str(folder), rounds, work.depth, threads)
+        spec = replace(spec, params=who.params, patches=who.patches)
+        if is_warm_up:
+            return measure(replace(spec, train=held_out), kernels)
+        return measure(replace(spec, memory_limit=work.memory_limit, is_cold=work.is_cold), kernels)
 
     # Compiling is timed apart: the same small job with an empty kernel cache, then with a full one.
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-    # It runs every round, because some kernels are first called in a later one.
-    small_job = spec(work.contestants[0], held_out, work.rounds)
-    cold, warm = (measure(small_job, environment) for _ in range(2))
-    compiling = cold["prepare"] - warm["prepare"]
-    compiling += work.rounds * (cold["per_tree"] - warm["per_tree"])
-    runs: list[list[dict[str, float]]] = [[] for _ in work.contestants]
-    for _ in range(repeats):
-        for who, results in zip(work.contestants, runs, strict=True):
-            results.append(measure(spec(who, train, work.rounds), environment))
-    medians = [{key: statistics.median(r[key] for r in some) for key in cold} for some in runs]
+    if not kernels.exists():
+        cold, warm = (run(work.contestants[0], is_warm_up=True)["seconds"] for _ in range(2))
+        print(f"ooc-boost compiles once, in {cold - warm:.0f} s.")
+    for who in work.contestants:
+        if who.library == "ooc-boost":
+            run(who, is_warm_up=True)
+    runs = [[run(who) for who in work.contestants] for _ in range(repeats)]
+    medians = [
+        {key: statistics.median(each[key] for each in own) for key in own[0]}
+        for own in zip(*runs, strict=True)
+    ]
 
-    print(f"\n{work.shape}, {rows:,} x {width}, depth {work.depth}, {work.rounds} rounds, ", end="")
-    print(f"{threads} threads, median of {repeats}. ", end="")
-    print(f"ooc-boost compiles once, in {compiling:.0f} s.\n")
+    print(f"\n{work.shape}, {rows:,} x {width:,}, {work.rounds} rounds, ", end="")
+    print(f"{threads} threads, median of {repeats}.\n")
     print("| Contestant | Prepare, s | Ratio | Per tree, s | Ratio | Peak, MiB | Held-out AUC |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for who, figures in zip(work.contestants, medians, strict=True):
@@ -114,13 +96,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
-    for name in arguments.workloads:
-        work = WORKLOADS[name]
-        with tempfile.TemporaryDirectory(
-            prefix="ooc-boost-bench-", dir=arguments.scratch
-        ) as folder:
-            rows = int(work.rows * arguments.scale)
-            run_workload(work, rows, arguments.threads, arguments.repeats, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="ooc-boost-bench-", dir=arguments.scratch) as home:
+        for work in map(WORKLOADS.__getitem__, arguments.workloads):
+            size = int(work.rows * arguments.scale), arguments.threads, arguments.repeats
+            with tempfile.TemporaryDirectory(dir=home) as folder:
+                run_workload(work, *size, Path(folder), Path(home, "kernels"))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """One contestant's run, in a process of its own: `python -m bench_data.contestants SPEC`.
 
-Each reads the same Parquet file and notes the time at the end of every round.
+Each reads the same file and notes the time at the end of every round.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -33,34 +36,76 @@ class Spec:
     rounds: int
     depth: int
     threads: int
-    options: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+    # For ooc-boost: constants to replace, by their full names, to see it without some feature.
+    patches: dict[str, Any] = field(default_factory=dict)
+    memory_limit: str | None = None
+    is_cold: bool = False  # Whether every chunk is evicted from the page cache once read.
 
     def xgboost_params(self) -> dict[str, Any]:
         return {
             "objective": "binary:logistic",
-            "tree_method": self.options.get("method", "hist"),
+            "tree_method": "hist",
             "max_depth": self.depth,
             "learning_rate": _LEARNING_RATE,
             "nthread": self.threads,
-        }
+        } | self.params
 
 
 def ooc_boost(spec: Spec, tick: Tick) -> Scores:
+    for name, value in spec.patches.items():
+        mock.patch(name, value).start()
+    if spec.is_cold:
+        _evict_after_reading()
     import ooc_boost as ob
 
     class Clock(ob.TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            if spec.is_cold and not epoch:
+                _evict(Path(spec.scratch))
             tick()
             return False
 
     limits: dict[str, Any] = {"threads": spec.threads, "scratch": spec.scratch}
-    store = ob.build_store(spec.train, f"{spec.scratch}/store", label="label", **limits)
+    limits["memory_limit"] = spec.memory_limit
+    source, label = _source(spec.train)
+    store = ob.build_store(source, f"{spec.scratch}/store", label=label, **limits)
+    del source
     model = ob.train(spec.xgboost_params(), store, spec.rounds, callbacks=[Clock()], **limits)
-    return model.predict
+    return lambda path: model.predict(_source(path)[0])
+
+
+def _source(path: str) -> tuple[Any, Any]:
+    return _read(path) if path.endswith(".npz") else (path, "label")
+
+
+def _evict(folder: Path) -> None:
+    os.sync()
+    for path in folder.rglob("c.0"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _evict_after_reading() -> None:
+    from ooc_storage.format import chunks
+
+    def fetch(path: str, record: chunks.ChunkRecord) -> Array:
+        stored = fetch_chunk(path, record)
+        if record.items:
+            with open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return stored
+
+    fetch_chunk = chunks.fetch_chunk
+    mock.patch.object(chunks, "fetch_chunk", fetch).start()
 
 
 def _read(path: str) -> tuple[Any, Array]:
     """Features as the peers take them quickest: a matrix, or a data frame if there is text."""
+    if path.endswith(".npz"):
+        from scipy import sparse
+
+        return sparse.load_npz(path), np.load(Path(path).with_suffix(".npy"))
     table = pq.read_table(path)
     labels, table = table["label"].to_numpy(), table.drop_columns("label")
     if not any(pa.types.is_string(kind) for kind in table.schema.types):
@@ -112,7 +157,7 @@ def lightgbm(spec: Spec, tick: Tick) -> Scores:
         "verbosity": -1,
     }
     data = lgb.Dataset(*_read(spec.train))
-    booster = lgb.train(params | spec.options, data, spec.rounds, callbacks=[lambda _: tick()])
+    booster = lgb.train(params | spec.params, data, spec.rounds, callbacks=[lambda _: tick()])
     return lambda path: np.asarray(booster.predict(_read(path)[0]))
 
 
@@ -126,9 +171,10 @@ def run(spec: Spec) -> dict[str, float]:
 
     from sklearn.metrics import roc_auc_score
 
-    labels = pq.read_table(spec.held_out, columns=["label"])["label"].to_numpy()
+    labels = _read(spec.held_out)[1]
     auc = float(roc_auc_score(labels, scores(spec.held_out)))
-    return {"prepare": ends[0] - began - per_tree, "per_tree": per_tree, "peak": peak, "auc": auc}
+    times = {"seconds": ends[-1] - began, "prepare": ends[0] - began - per_tree}
+    return times | {"per_tree": per_tree, "peak": peak, "auc": auc}
 
 
 if __name__ == "__main__":

@@ -49,14 +49,18 @@ def higgs(random: Generator, rows: int, width: int) -> Columns:
     return _labelled(columns, 0.7 * linear + 1.3 * shape, random)
 
 
+def _levels(random: Generator, rows: int, width: int) -> Array:
+    """For each of twenty categorical variables, the column that each row sets."""
+    levels = max(1, width // 20)
+    firsts = np.arange(0, width - levels + 1, levels)[:, None]
+    return firsts + (levels * random.random((len(firsts), rows)) ** 2).astype(np.int32)
+
+
 def onehot(random: Generator, rows: int, width: int) -> Columns:
     """Twenty categorical variables, spread over `width` columns of explicit zeros and ones."""
-    levels, effects = max(1, width // 20), _effects(width)
-    matrix, log_odds = np.zeros((width, rows), np.float32), np.zeros(rows)
-    for first in range(0, width - levels + 1, levels):
-        chosen = first + (levels * random.random(rows) ** 2).astype(int)
-        matrix[chosen, np.arange(rows)] = 1
-        log_odds += 0.4 * effects[chosen]
+    chosen, matrix = _levels(random, rows, width), np.zeros((width, rows), np.float32)
+    matrix[chosen, np.arange(rows)] = 1
+    log_odds = 0.4 * _effects(width)[chosen].sum(axis=0)
     return _labelled({f"x{at}": column for at, column in enumerate(matrix)}, log_odds, random)
 
 
@@ -119,6 +123,38 @@ SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "letters": (letters, 28),
     "unique": (unique, 28),
 }
+
+
+def sparse_table(shape: str, rows: int, width: int, seed: int = 0) -> tuple[Any, Array]:
+    """A CSR matrix with twenty entries a row, and its labels.
+
+    The shape is `onehot`, or `terms`: real values in columns of Zipf's frequencies, as in text.
+    """
+    from scipy import sparse
+
+    random = np.random.default_rng(seed)
+    if shape == "onehot":
+        chosen = _levels(random, rows, width).T
+        values = np.ones(chosen.shape, np.float32)
+    else:
+        ranks = 10 * (width / 10 + 1) ** random.random((rows, 20)) - 10
+        chosen = np.random.default_rng(width).permutation(width)[ranks.astype(int)]
+        values = random.lognormal(0, 0.5, chosen.shape).astype(np.float32)
+    labels = _labelled({}, 0.4 * (_effects(width)[chosen] * values).sum(axis=1), random)["label"]
+    bounds = np.arange(rows + 1, dtype=np.int32) * chosen.shape[1]
+    matrix = sparse.csr_matrix((values.ravel(), chosen.ravel(), bounds), (rows, width))
+    matrix.sum_duplicates()
+    return matrix, labels
+
+
+def write_sparse_table(path: Path, shape: str, rows: int, width: int, seed: int = 0) -> Path:
+    """SciPy's file, with the labels in a `.npy` file beside it."""
+    from scipy import sparse
+
+    matrix, labels = sparse_table(shape, rows, width, seed)
+    sparse.save_npz(path, matrix, compressed=False)
+    np.save(path.with_suffix(".npy"), labels)
+    return path
 
 
 def batches(shape: str, rows: int, width: int = 0, seed: int = 0) -> Iterator[pa.RecordBatch]:

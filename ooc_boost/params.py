@@ -8,6 +8,7 @@ from typing import Any
 from ooc_storage.errors import ParameterError, listing, suggestion
 
 MAX_DEPTH = 30
+MAX_LEAVES = 1 << 15
 MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
 DEFAULT_MAX_CATEGORIES = 4096
 _FLOAT32_MAX = 3.4e38
@@ -47,11 +48,23 @@ def whole_number(low: int, high: int | None = None) -> Check:
     return check
 
 
+def _one_of(*choices: str) -> Check:
+    def check(name: str, value: Any) -> str:
+        if value not in choices:
+            raise ParameterError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+        return str(value)
+
+    return check
+
+
 def _tree_method(name: str, value: Any) -> str:
-    methods = ("hist", "approx", "exact")
-    if value not in (*methods, "auto"):
-        raise ParameterError(f"{name} must be one of {listing(methods)}, not {value!r}.")
-    return "hist" if value == "auto" else str(value)
+    return "hist" if value == "auto" else _one_of("hist", "approx", "exact")(name, value)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if str(value).lower() not in ("true", "1", "false", "0"):
+        raise ParameterError(f"{name} must be true or false, not {value!r}.")
+    return str(value).lower() in ("true", "1")
 
 
 def _text(name: str, value: Any) -> str:
@@ -91,7 +104,9 @@ class Params:
     scale_pos_weight: float = _param(1.0, _number(0, above=True))
     tree_method: str = _param("hist", _tree_method)
     learning_rate: float = _param(0.3, _number(0), "eta")
-    max_depth: int = _param(6, whole_number(1, MAX_DEPTH))
+    max_depth: int = _param(6, whole_number(0, MAX_DEPTH))
+    max_leaves: int = _param(0, whole_number(0, MAX_LEAVES))
+    grow_policy: str = _param("depthwise", _one_of("depthwise", "lossguide"))
     reg_lambda: float = _param(1.0, _number(0), "lambda")
     reg_alpha: float = _param(0.0, _number(0), "alpha")
     gamma: float = _param(0.0, _number(0), "min_split_loss")
@@ -99,7 +114,13 @@ class Params:
     max_delta_step: float = _param(0.0, _number(0))
     max_bin: int = _param(256, whole_number(2, MAX_BINS))
     sketch_eps: float | None = _param(None, _number(1 / MAX_BINS, 0.5))
+    proposal: str = _param("global", _one_of("global", "local"))
+    enable_bundle: bool = _param(True, _switch)
+    max_conflict_rate: float = _param(0.0, _number(0, 1))
+    sampling_method: str = _param("uniform", _one_of("uniform", "gradient_based", "goss"))
     subsample: float = _param(1.0, _SHARE)
+    top_rate: float = _param(0.2, _SHARE)
+    other_rate: float = _param(0.1, _SHARE)
     colsample_bytree: float = _param(1.0, _SHARE)
     colsample_bylevel: float = _param(1.0, _SHARE)
     colsample_bynode: float = _param(1.0, _SHARE)
@@ -115,6 +136,17 @@ class Params:
         """How many bins a numeric feature may have."""
         return self.max_bin if self.sketch_eps is None else math.ceil(1 / self.sketch_eps - 1e-9)
 
+    @property
+    def depth_limit(self) -> int:
+        """The most levels that are searched for splits."""
+        by_leaves = max(1, self.max_leaves - 1) if self.max_leaves else self.max_depth
+        return min(self.max_depth or by_leaves, by_leaves)
+
+    @property
+    def row_share(self) -> float:
+        """The expected share of the rows that a sampled round sees."""
+        return self.top_rate + self.other_rate if self.sampling_method == "goss" else self.subsample
+
     def category_limit(self, column: str) -> int:
         if isinstance(self.max_categories, dict):
             return self.max_categories.get(column, DEFAULT_MAX_CATEGORIES)
@@ -128,23 +160,19 @@ _ONLY = {
     "device": ("cpu",),
     "disable_default_eval_metric": ("false", "0"),
     "enable_categorical": ("true", "1"),
-    "grow_policy": ("depthwise",),
-    "max_leaves": ("0",),
     "multi_strategy": ("one_output_per_tree",),
     "num_parallel_tree": ("1",),
     "process_type": ("default",),
-    "proposal": ("global",),
-    "sampling_method": ("uniform",),
     "validate_parameters": ("true", "1"),
 }
 _NOT_BUILT = frozenset(
-    """aft_loss_distribution aft_loss_distribution_scale enable_bundle expectile_alpha
+    """aft_loss_distribution aft_loss_distribution_scale expectile_alpha
     extmem_single_page feature_selector gpu_id huber_slope interaction_constraints
     lambdarank_bias_norm lambdarank_normalization lambdarank_num_pair_per_sample
     lambdarank_pair_method lambdarank_score_normalization lambdarank_unbiased max_cached_hist_node
-    max_conflict_rate missing monotone_constraints ndcg_exp_gain normalize_type num_target one_drop
-    other_rate predictor quantile_alpha rate_drop refresh_leaf sample_type seed_per_iteration
-    skip_drop sparse_threshold top_k top_rate tweedie_variance_power updater use_rmm""".split()  # noqa: SIM905
+    missing monotone_constraints ndcg_exp_gain normalize_type num_target one_drop
+    predictor quantile_alpha rate_drop refresh_leaf sample_type seed_per_iteration
+    skip_drop sparse_threshold top_k tweedie_variance_power updater use_rmm""".split()  # noqa: SIM905
 )
 _ARGUMENTS = {
     "n_estimators": "num_boost_round (--rounds)",
@@ -178,7 +206,23 @@ def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) ->
                     "set the same parameter. Give only one."
                 )
             values[spec.name], spelled[spec.name] = checked, name
-    return Params(**values)
+    params = Params(**values)
+    _check_together(params, values)
+    return params
+
+
+def _check_together(params: Params, given: Iterable[str]) -> None:
+    if not params.max_depth and not params.max_leaves:
+        raise ParameterError("max_depth=0 lifts the limit on depth, and so needs max_leaves.")
+    if params.proposal == "local" and params.tree_method != "approx":
+        raise ParameterError("proposal=local needs the tree method approx.")
+    if params.sampling_method != "goss":
+        if rates := sorted({"top_rate", "other_rate"}.intersection(given)):
+            raise ParameterError(f"{rates[0]} needs sampling_method=goss.")
+    elif params.subsample < 1:
+        raise ParameterError("goss samples by top_rate and other_rate. Leave subsample out.")
+    elif params.row_share > 1:
+        raise ParameterError("top_rate and other_rate must add up to at most 1.")
 
 
 def _check_unbuilt(name: str, value: Any) -> None:

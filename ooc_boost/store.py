@@ -70,13 +70,13 @@ class ColumnOptions:
     categorical: Iterable[str] | None = None
     drop_missing_labels: bool = False
 
-    def apply(self, data: Any) -> tuple[Source, Layout]:
+    def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
         if self.label is None:
             raise InputError("Name the label column: --label, or label= in Python.")
-        source, label, weight = open_source(data, self.label, self.weight)
+        source, label, weight = open_source(data, self.label, self.weight, resources)
         targets = TargetColumns.choose(source, label, weight, self.drop_missing_labels)
         features = choose_features(source, targets, self.features, self.exclude, self.categorical)
-        return source, Layout(features, targets)
+        return source, Layout(features, targets, source.most_listed([*features]))
 
 
 def build_with(
@@ -86,8 +86,8 @@ def build_with(
 
     destination.check()
     if dry_run:
-        return build.estimate(*columns.apply(data), destination, resources)
-    return Store(build.build(*columns.apply(data), destination, resources))
+        return build.estimate(*columns.apply(data, resources), destination, resources)
+    return Store(build.build(*columns.apply(data, resources), destination, resources))
 
 
 @overload
@@ -118,8 +118,8 @@ def build_store(  # type: ignore[misc]
     """Stream `source` into a store at `path`.
 
     A source is a Parquet file, folder or glob, a list of those, a table with the Arrow stream
-    protocol, or a NumPy matrix. `label` and `weight` name columns; with a matrix they are arrays.
-    With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
+    protocol, or a NumPy or SciPy matrix. `label` and `weight` name columns; with a matrix they are
+    arrays. With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     """
     resources = Resources.resolve(memory_limit, threads, scratch)
     columns = ColumnOptions(label, weight, features, exclude, categorical, drop_missing_labels)

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import logging
 import os
@@ -12,7 +13,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
+from ooc_boost.api import _blocks
 from ooc_boost.cli.main import main
+from ooc_boost.params import parse_params
+from ooc_boost.training import plan, setup
+from ooc_boost.training.trainer import RunRecord, TrainingJob, train_model
+from ooc_storage.resources import Resources
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -66,6 +72,42 @@ def saved(new_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    """Trains with nothing resident, and returns the model and the run's record."""
+    monkeypatch.setattr(plan.MemoryPlan, "share_out", lambda self, spare: None)
+
+    def train(params, store, rounds):
+        job, record = TrainingJob(parse_params(params), rounds), RunRecord()
+        return train_model(job, _blocks(store), {}, Resources.resolve(), record), record
+
+    return train
+
+
+@pytest.fixture
+def squeeze(monkeypatch):
+    """Fixes the histograms' room, and keeps a changing share of the data resident."""
+    plan_memory = setup.plan_memory
+
+    def set_plan(share, histogram_bytes):
+        def squeezed(*arguments):
+            plan = plan_memory(*arguments)
+            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, merge_bytes=0)
+
+            def grant(number):
+                for name, size, _ in plan.demands:
+                    plan.allowances[name].granted = int(size * share * (0.7, 1, 0.3)[number + 1])
+
+            grant(-1)
+            plan.after_round = lambda number, *_: grant(number % 2)
+            plan.revise = lambda *_: None
+            return plan
+
+        monkeypatch.setattr(setup, "plan_memory", squeezed)
+
+    return set_plan
 
 
 class Outcome(NamedTuple):

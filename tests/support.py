@@ -1,6 +1,7 @@
 """Oracles that share no code with the product."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -85,7 +86,7 @@ def compare_trees(ours, theirs, matrix, has_missing=None):
 
 
 def brute_force_tree(matrix, gradients, hessians, params):
-    """Every threshold and direction is tried by masking the rows, and gamma prunes afterwards."""
+    """One split at a time, each found by masking the rows. gamma prunes afterwards."""
     l2, l1 = params.get("lambda", 1), params.get("alpha", 0)
     step, lightest = params.get("max_delta_step", 0) or np.inf, params.get("min_child_weight", 1)
     has_missing = np.isnan(matrix).any(axis=0)
@@ -107,27 +108,43 @@ def brute_force_tree(matrix, gradients, hessians, params):
                 yield from ((feature, threshold, False) for threshold in [*middles, beyond])
             yield from ((feature, threshold, True) for threshold in middles[::-1])
 
-    def grow(rows, depth):
-        best, best_gain = None, 1e-6
-        for split in candidates(rows) if depth < params["max_depth"] else ():
+    def leaf(rows, depth):
+        node = SimpleNamespace(rows=rows, depth=depth, split=None, gain=1e-6, children=[])
+        for split in candidates(rows) if depth < (params["max_depth"] or np.inf) else ():
             left = goes_left(matrix[rows], split)
             sides = rows[left], rows[~left]
             if min(hessians[side].sum() for side in sides) >= max(lightest, 1e-300):
                 gain = score(sides[0]) + score(sides[1]) - score(rows)
-                if gain > best_gain * (1 + 1e-9):
-                    best, best_gain = (split, sides), gain
-        leaf = params.get("eta", 0.3) * weight(rows)
-        if best is None:
-            return leaf
-        children = [grow(side, depth + 1) for side in best[1]]
-        is_last = not any(isinstance(child, tuple) for child in children)
-        return (
-            leaf
-            if is_last and best_gain < params.get("gamma", 0)
-            else (*best[0], best_gain, *children)
-        )
+                if gain > node.gain * (1 + 1e-9):
+                    node.split, node.sides, node.gain = split, sides, gain
+        return node
 
-    return grow(np.arange(len(matrix)), 0)
+    def finish(node):
+        children = [*map(finish, node.children)]
+        is_last = not any(isinstance(child, tuple) for child in children)
+        if not children or (is_last and node.gain < params.get("gamma", 0)):
+            return params.get("eta", 0.3) * weight(node.rows)
+        return (*node.split, node.gain, *children)
+
+    leaves = [root := leaf(np.arange(len(matrix)), 0)]
+    while len(leaves) != params.get("max_leaves") and (ripe := [n for n in leaves if n.split]):
+        node = (
+            max(ripe, key=lambda n: n.gain) if params.get("grow_policy") == "lossguide" else ripe[0]
+        )
+        node.children = [leaf(side, node.depth + 1) for side in node.sides]
+        leaves = [other for other in leaves if other is not node] + node.children
+    return finish(root)
+
+
+def same_groups(first, second):
+    pairs = len(np.unique(np.column_stack([first, second]), axis=0))
+    return pairs == len(np.unique(first)) == len(np.unique(second))
+
+
+def same_partitions(first, second, data):
+    """Whether two models' trees put the same rows together."""
+    leaves = (model.predict(data, pred_leaf=True, strict_shape=True) for model in (first, second))
+    return all(map(same_groups, *(each.reshape(len(each), -1).T for each in leaves)))
 
 
 def awkward_matrix(random, rows, few_values=False):
@@ -142,6 +159,33 @@ def awkward_matrix(random, rows, few_values=False):
     filled = np.nan_to_num(matrix / (3 if few_values else 1), nan=0.7)
     signal = filled @ [1, -1, 2, 1.5, 0.5, 1] + filled[:, 0] * filled[:, 1]
     return matrix.astype(np.float32), signal + random.normal(size=rows)
+
+
+def sparse_matrix(random, rows):
+    """Few-valued columns of every sparse kind, shuffled, and a signal that uses each kind."""
+
+    def set_in(mask, values, usual=0):
+        return np.where(mask, values, usual)
+
+    def counts(most=4):
+        return random.integers(-most, most + 1, rows)
+
+    first, second, third = (random.integers(0, levels, rows) for levels in (9, 6, 5))
+    kinds = [
+        [first == level for level in range(9)],
+        # Exclusive, but for a few rows that a sample may miss.
+        [set_in((second == k) | (random.random(rows) < 2e-5), counts()) for k in range(6)],
+        [set_in(third == level, counts(40), np.nan) for level in range(5)],
+        [set_in(random.random(rows) < 0.04, counts(), usual) for usual in (0, np.nan) * 4],
+        # Zeros and missing values, of which the rarer is the more common in some blocks.
+        [set_in(np.arange(rows) > 0.93 * rows, np.nan, set_in(first < 1, counts())) for _ in "ab"],
+        [set_in(np.arange(rows) > 0.93 * rows, 0, set_in(first < 1, counts(), np.nan))],
+        [counts(), np.zeros(rows), np.full(rows, np.nan)],
+    ]
+    matrix = np.column_stack([column for kind in kinds for column in kind]).astype(np.float32)
+    filled = np.nan_to_num(matrix, nan=1.5)
+    signal = filled / np.maximum(filled.std(axis=0), 0.1) @ random.normal(size=matrix.shape[1])
+    return matrix[:, random.permutation(matrix.shape[1])], signal + random.normal(size=rows)
 
 
 def labels_for(objective, signal):

@@ -209,7 +209,7 @@ def predict(
     resources = _resources(memory_limit, threads, scratch, quiet)
     check_output(output, [model])
     scorer = Scorer(read_model(model, resources), resources)
-    rows = write_predictions(scorer, open_data(sources)[0], output, keep)
+    rows = write_predictions(scorer, open_data(sources, resources)[0], output, keep)
     print(printable(f"Wrote {output}: {rows:,} rows."))
 
 

@@ -1,159 +1,65 @@
-"""Split candidates from the sketch, and the blocks' values as bins between them."""
+"""The blocks' values as bins: kept in the store for `hist`, and made each round for `approx`."""
 
-import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from functools import lru_cache, partial
+from typing import Protocol, Self
 
 import numpy as np
 
-from ooc_storage.arrays import FLOAT32_MAX, Array, offsets_of
+from ooc_storage.arrays import Array
 from ooc_storage.feed import Feed
 from ooc_storage.format.chunks import line_table
 from ooc_storage.format.parts import LINES, PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 from ooc_storage.residency import Allowance
-from ooc_storage.spill import SpillArrays
+from ooc_storage.spill import SpillHeap
 
-from ..kernels.sketch import Summaries
-from ..kernels.tiles import bin_columns
-from .sketch import Sketch, candidates, summary_size
+from ..params import Params
+from . import bundles
+from .bundles import Arrangement, arrange
+from .cuts import Cuts, RowWeights, propose
+from .groups import Allocate, DenseBins, Groups, Tile
 from .training_set import TrainingSet
 
-_BYTE_CODES = 256
 # With a larger share of its columns wanted, a tile is quicker to read whole.
 _WORTH_SKIPPING = 0.8
-RowWeights = Callable[[int], Array]  # The float32 weights of a block's rows.
 
-
-class Panel(NamedTuple):
-    """The columns of a group whose bins have one width."""
-
-    columns: Array
-    dtype: np.dtype[np.unsignedinteger]
-
-
-class GroupBins:
-    """The bins of one column group.
-
-    Column `c` has the lower edges `edges[starts[c]:starts[c + 1]]`. The first is the lowest
-    float32, and the last, NaN, stands for missing. A histogram has the same layout.
-    """
-
-    def __init__(self, features: range, edges: Array, starts: Array, has_missing: Array) -> None:
-        self.features, self.edges, self.starts = features, edges, starts
-        is_broad = np.diff(starts) - 1 + has_missing > _BYTE_CODES
-        panels = (
-            Panel(np.flatnonzero(is_broad), np.dtype(np.uint16)),
-            Panel(np.flatnonzero(~is_broad), np.dtype(np.uint8)),
-        )
-        self.panels = [panel for panel in panels if len(panel.columns)]
-        # A tile holds one line for each column, panel after panel.
-        self.line_features = features.start + np.concatenate([p.columns for p in self.panels])
-        self.line_widths = [dtype.itemsize for columns, dtype in self.panels for _ in columns]
-        self.row_bytes = sum(self.line_widths)
-
-    def split_tile(self, tile: Array) -> list[Array]:
-        """A tile's bytes as one array of columns by rows for each panel."""
-        rows, start, views = len(tile) // self.row_bytes, 0, []
-        for columns, dtype in self.panels:
-            views.append(np.ndarray((len(columns), rows), dtype, tile, start))
-            start += views[-1].nbytes
-        return views
-
-    def fill_tile(self, source: SortedTile, tile: Array) -> Array:
-        for panel, view in zip(self.panels, self.split_tile(tile), strict=True):
-            bin_columns(source, panel.columns, self.edges, self.starts, view)
-        return tile
+MakeTile = Callable[[Allocate], Array]
 
 
 class BinnedTiles(Protocol):
-    groups: list[GroupBins]
+    groups: Groups
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         """Announce a pass, which will look only at the features that the mask marks."""
 
-    def get(self, key: PartKey) -> list[Array]: ...
+    def get(self, key: PartKey) -> Tile: ...
 
 
-def cache_settings(bins: int, category_counts: Sequence[int]) -> object:
-    return {"bins": bins, "categories": category_counts}
+def cache_settings(params: Params, category_counts: Sequence[int] | Array) -> object:
+    return [_cuts_settings(params, category_counts), bundles.cache_settings(params)]
 
 
-def sketch_size(blocks: int, bins: int) -> int:
-    """Half a bin's weight is allowed as rank error."""
-    return summary_size(blocks, 0.5 / bins)
-
-
-def propose(
-    data: TrainingSet, tiles: Feed[SortedTile], weights: RowWeights, bins: int, task: Task
-) -> list[GroupBins]:
-    """Sketch every numeric column in one pass, a group at a time so that few sketches are open."""
-    store = data.store
-    numeric = [np.flatnonzero(~data.is_category[group]) for group in store.groups]
-    size = sketch_size(len(store.blocks), bins)
-    sketches = {group: Sketch(size) for group, columns in enumerate(numeric) if len(columns)}
-    work = [(group, *numbered) for group in sketches for numbered in enumerate(store.blocks)]
-    remaining, lock = dict.fromkeys(sketches, len(store.blocks)), threading.Lock()
-    proposed = {
-        group: _group_bins(data, features, None, bins)
-        for group, features in enumerate(store.groups)
-        if group not in sketches
-    }
-
-    def visit(item: tuple[int, int, int]) -> None:
-        group, number, block = item
-        sketches[group].add_tile(number, tiles.get((block, group)), numeric[group], weights(block))
-        task.advance(store.block_rows[block] / len(remaining))
-        with lock:
-            remaining[group] -= 1
-            is_last = not remaining[group]
-        if is_last:
-            summaries = sketches.pop(group).result()
-            proposed[group] = _group_bins(data, store.groups[group], summaries, bins)
-
-    tiles.schedule((block, group) for group, _, block in work)
-    data.workers.map(visit, work)
-    return [proposed[group] for group in range(len(store.groups))]
-
-
-def _group_bins(
-    data: TrainingSet, features: range, summaries: Summaries | None, bins: int
-) -> GroupBins:
-    edges, sketched = [], 0
-    for feature in features:
-        if summaries is None or data.is_category[feature]:
-            values = np.arange(data.category_counts[feature], dtype=np.float32)
-        else:
-            distinct = summaries.bounds[sketched + 1] - summaries.bounds[sketched]
-            # One bin fewer keeps a column that has missing values in one byte.
-            spare = bins == _BYTE_CODES and data.missing[feature] and distinct > bins
-            values = candidates(summaries, sketched, bins - bool(spare))
-            sketched += 1
-        edges.append(np.concatenate([[-FLOAT32_MAX], values[1:], [np.nan]], dtype=np.float32))
-    starts = offsets_of([len(column) for column in edges])
-    return GroupBins(features, np.concatenate(edges), starts, data.missing[features] > 0)
+def _cuts_settings(params: Params, category_counts: Sequence[int] | Array) -> object:
+    return {"bins": params.bins, "categories": np.asarray(category_counts).tolist()}
 
 
 class CachedBins:
     """Bins that are proposed once and kept in the store."""
 
     def __init__(
-        self, data: TrainingSet, weights: RowWeights, bins: int, allowance: Allowance
+        self, data: TrainingSet, weights: RowWeights, params: Params, allowance: Allowance
     ) -> None:
-        self._data = data
-        settings = cache_settings(bins, data.category_counts)
-        fields = {"edges": "float32", "starts": "int64"}
-        cuts = data.caches.get("cuts", settings, fields, lambda w: self._sketch(w, weights, bins))
-        self.groups = [
-            GroupBins(features, **cuts.read((0, group)), has_missing=data.missing[features] > 0)
-            for group, features in enumerate(data.store.groups)
-        ]
+        self._data, settings = data, cache_settings(params, data.category_counts)
+        self.groups = _cached_groups(data, _cached_cuts(data, weights, params), params)
+        parts = data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin)
+        self.tile_bytes = parts.decoded_bytes
+        rows = data.store.block_rows
         self._feed = Feed(
-            data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin),
-            lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"]),
+            parts,
+            lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"], rows[key[0]]),
             data.prefetch_bytes,
             allowance,
         )
@@ -167,96 +73,120 @@ class CachedBins:
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         lines = {}
         for group, bins in enumerate(self.groups):
-            wanted = features[bins.line_features]
-            if wanted.mean() <= _WORTH_SKIPPING:
-                lines[group] = tuple(np.flatnonzero(wanted).tolist())
+            if isinstance(bins, DenseBins):
+                wanted = features[bins.line_features]
+                if wanted.mean() <= _WORTH_SKIPPING:
+                    lines[group] = tuple(np.flatnonzero(wanted).tolist())
         self._feed.schedule(keys, lines)
 
-    def get(self, key: PartKey) -> list[Array]:
+    def get(self, key: PartKey) -> Tile:
         return self._feed.get(key)
 
-    def _sketch(self, writer: PartWriter, weights: RowWeights, bins: int) -> None:
-        data = self._data
-        with (
-            data.sorted_tiles() as tiles,
-            data.progress.task("Sketching", data.store.rows, "rows") as task,
-        ):
-            for group, proposed in enumerate(propose(data, tiles, weights, bins, task)):
-                writer.write((0, group), {"edges": proposed.edges, "starts": proposed.starts})
-
     def _bin(self, writer: PartWriter) -> None:
-        data, keys = self._data, _all_keys(self._data)
+        data = self._data
 
-        def write(key: PartKey) -> None:
-            group, source = self.groups[key[1]], tiles.get(key)
-            tile = np.empty(group.row_bytes * source.row_count, np.uint8)
-            group.fill_tile(source, tile)
-            lines = line_table(tile, (width * source.row_count for width in group.line_widths))
-            writer.write(key, {"bins": tile, LINES: lines})
-            task.advance(source.row_count / len(self.groups))
+        def write(key: PartKey, make_tile: MakeTile) -> None:
+            group, rows = self.groups[key[1]], data.store.block_rows[key[0]]
+            arrays = {"bins": make_tile(lambda size: np.empty(size, np.uint8))}
+            if not group.is_sparse:
+                arrays[LINES] = line_table(arrays["bins"], (w * rows for w in group.line_widths))
+            writer.write(key, arrays)
+            task.advance(rows / len(self.groups))
 
         with (
             data.sorted_tiles() as tiles,
             data.progress.task("Binning", data.store.rows, "rows") as task,
         ):
-            tiles.schedule(keys)
-            data.workers.map(write, keys)
+            _bin_blocks(data, self.groups, tiles, write)
 
 
-class RoundBins:
-    """Bins that are proposed again for every round, and spill to scratch."""
+class HeapTiles:
+    """Tiles that last for a round, and spill to scratch."""
 
-    def __init__(
-        self,
-        data: TrainingSet,
-        bins: int,
-        sorted_allowance: Allowance,
-        allowance: Allowance,
-        scratch: Path,
-    ) -> None:
-        self.groups: list[GroupBins] = []
-        self._data, self._bins = data, bins
-        self._allowance, self._scratch = allowance, scratch
-        self._sorted = data.sorted_tiles(sorted_allowance)
-        self._cleanup = ExitStack()
-        self._shapes: Sequence[tuple[int]] = ()
+    groups: Groups
 
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, heap: SpillHeap, block_rows: Sequence[int] | dict[int, int]) -> None:
+        self._heap, self._block_rows = heap, block_rows
 
-    def __exit__(self, *_: object) -> None:
-        self._sorted.__exit__()
-        self._cleanup.close()
+    def put(self, key: PartKey, make_tile: MakeTile) -> None:
+        def allocate(size: int) -> Array:
+            self._heap.reserve(key, [size])
+            return self._heap.blank(key)
 
-    def refresh(self, weights: RowWeights) -> None:
-        data, keys = self._data, _all_keys(self._data)
-        self.groups = propose(data, self._sorted, weights, self._bins, Task())
-        shapes = [(rows * g.row_bytes,) for rows in data.store.block_rows for g in self.groups]
-        if shapes != self._shapes:
-            self._cleanup.close()
-            tiles = SpillArrays(shapes, np.uint8, self._allowance, self._scratch, data.meter)
-            self._shapes, self._tiles = shapes, self._cleanup.enter_context(tiles)
-        self._sorted.schedule(keys)
-        data.workers.map(self._rebin, keys)
-        data.passes += 2
+        self._heap.save(key, make_tile(allocate))
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         """The operating system reads ahead in the scratch file."""
 
-    def get(self, key: PartKey) -> list[Array]:
-        return self.groups[key[1]].split_tile(self._tiles.load(self._index(key)))
-
-    def _rebin(self, key: PartKey) -> None:
-        tile = self._tiles.blank(self._index(key))
-        self._tiles.save(
-            self._index(key), self.groups[key[1]].fill_tile(self._sorted.get(key), tile)
-        )
-
-    def _index(self, key: PartKey) -> int:
-        return key[0] * len(self.groups) + key[1]
+    def get(self, key: PartKey) -> Tile:
+        return self.groups[key[1]].split_tile(self._heap.load(key), self._block_rows[key[0]])
 
 
-def _all_keys(data: TrainingSet) -> list[PartKey]:
-    return [
-        (block, group) for block in data.store.blocks for group in range(len(data.store.groups))
-    ]
+class RoundBins(HeapTiles):
+    """Bins that are proposed again for every round."""
+
+    def __init__(
+        self, data: TrainingSet, params: Params, sorted_tiles: Feed[SortedTile], heap: SpillHeap
+    ) -> None:
+        super().__init__(heap, data.store.block_rows)
+        self._data, self._params, self._sorted = data, params, sorted_tiles
+        self._arrangement: Arrangement | None = None
+
+    def refresh(self, weights: RowWeights) -> None:
+        data = self._data
+        if self._arrangement is not None:
+            self.groups.clear()  # The old edges make room for the new.
+        cuts = Cuts.join(propose(data, self._sorted, weights, self._params.bins, Task()))
+        self._arrangement = self._arrangement or arrange(data, cuts, self._params)
+        self.groups = Groups(data, cuts, self._arrangement)
+        self._heap.clear()
+        _bin_blocks(data, self.groups, self._sorted, self.put)
+        data.passes += 2
+
+
+def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts:
+    def sketch(writer: PartWriter) -> None:
+        with (
+            data.sorted_tiles() as tiles,
+            data.progress.task("Sketching", data.store.rows, "rows") as task,
+        ):
+            for run, cuts in enumerate(propose(data, tiles, weights, params.bins, task)):
+                writer.write((0, run), cuts._asdict())
+
+    settings = _cuts_settings(params, data.category_counts)
+    parts = data.caches.get("cuts", settings, {"edges": "float32", "starts": "int64"}, sketch)
+    return Cuts.join([Cuts(**parts.read((0, run))) for run in range(parts.decoded_bytes.size)])
+
+
+def _cached_groups(data: TrainingSet, cuts: Cuts, params: Params) -> Groups:
+    parts = data.caches.get(
+        "bundles",
+        cache_settings(params, data.category_counts),
+        dict.fromkeys(Arrangement._fields, "int64"),
+        lambda writer: writer.write((0, 0), arrange(data, cuts, params)._asdict()),
+    )
+    return Groups(data, cuts, Arrangement(**parts.read((0, 0))))
+
+
+def _bin_blocks(
+    data: TrainingSet,
+    groups: Groups,
+    tiles: Feed[SortedTile],
+    put: Callable[[PartKey, MakeTile], None],
+) -> None:
+    """Groups that start in the same sorted tile are made together, so that it is read once."""
+    starting_in = defaultdict(list)
+    for at, group in enumerate(groups):
+        starting_in[group.origins[0].group].append(at)
+    jobs = [sorted(some, key=lambda at: len(groups[at].origins)) for some in starting_in.values()]
+
+    def make(item: tuple[int, list[int]]) -> None:
+        block, job = item
+        sources = lru_cache(1)(lambda group: tiles.get((block, group)))
+        for at in job:
+            put((block, at), partial(groups[at].make_tile, sources, data.store.block_rows[block]))
+
+    read = [origin.group for job in jobs for at in job for origin in groups[at].origins]
+    read = list(dict.fromkeys(read))
+    tiles.schedule((block, group) for block in data.store.blocks for group in read)
+    data.workers.map(make, [(block, job) for block in data.store.blocks for job in jobs])

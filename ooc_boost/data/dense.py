@@ -25,8 +25,24 @@ class Window(NamedTuple):
     lines: Array
 
 
+def resident_bytes(store: BlockStore, features: int) -> int:
+    """What `DenseBlocks` can make use of."""
+    return _sorted_bytes(store) if _pins_tiles(store, features) else store.rows * 4 * features
+
+
+def _sorted_bytes(store: BlockStore) -> int:
+    return int(store.tiles(ReadMeter()).decoded_bytes.sum())
+
+
+def _pins_tiles(store: BlockStore, features: int) -> bool:
+    return 2 * _sorted_bytes(store) < store.rows * 4 * features
+
+
 class DenseBlocks:
-    """A pinned block keeps all its features. Of any other, only the wanted ones are decoded."""
+    """A pinned block keeps all its features. Of any other, only the wanted ones are decoded.
+
+    Of a sparse table, the sorted tiles are pinned in place of the blocks.
+    """
 
     def __init__(
         self,
@@ -42,8 +58,11 @@ class DenseBlocks:
         self._groups, self._positions = places[:, 0], places[:, 1]
         self._all = np.arange(len(features))
         sizes = np.array(store.block_rows) * 4 * len(features)
-        self._resident: Resident[Array] = Resident(sizes, allowance)
-        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes)
+        for_tiles, for_blocks = (
+            (allowance, None) if _pins_tiles(store, len(features)) else (None, allowance)
+        )
+        self._resident: Resident[Array] = Resident(sizes, for_blocks)
+        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes, for_tiles)
 
     def __enter__(self) -> Self:
         return self

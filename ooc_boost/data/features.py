@@ -22,13 +22,15 @@ from ..kernels.tiles import recode_column
 
 log = logging.getLogger("ooc_boost")
 
+NO_CATEGORIES = text_array([])
+
 
 @dataclass(frozen=True)
 class Feature:
     name: str
     kind: FeatureKind
     # In the order of their UTF-8 bytes. A category's code is its position.
-    categories: pa.Array = field(default_factory=lambda: text_array([]))
+    categories: pa.Array = field(default_factory=lambda: NO_CATEGORIES)
 
     @property
     def is_category(self) -> bool:

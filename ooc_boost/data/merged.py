@@ -1,26 +1,31 @@
 """Each column in one global order, for exact search. It is made once and streamed from disk."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage.arrays import Array, ceil_div, offsets_of
+from ooc_storage.arrays import Array, ceil_div, offsets_of, runs_within
 from ooc_storage.feed import Feed, interleave
 from ooc_storage.format.parts import PartKey, PartWriter
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 from ooc_storage.residency import Allowance
 from ooc_storage.store import BlockStore
 
+from ..kernels.splits import COLUMN
+from ..kernels.tiles import append_runs
+from .listing import listed_entries
 from .sort_keys import sort_keys, split_keys
 from .training_set import TrainingSet
 
 CHUNK_ENTRIES = 1 << 18
 ENTRY_BYTES = 8
 MAX_ROWS = 2**32 - 1
+# Short columns share a chunk, of up to so many of them and a quarter of the usual entries.
+PACK_COLUMNS = 256
+# Unlisted zeros cost the search a second sweep, which pays only above this share of the rows.
+_UNLISTED_ZEROS = 0.5
 
 
 class Chunk(NamedTuple):
@@ -28,33 +33,35 @@ class Chunk(NamedTuple):
     rows: Array  # Numbered through the whole store.
 
 
-@dataclass(frozen=True)
-class MergedColumn:
-    """Lists every row that is not missing; or, if `zero_filled`, not zero, with NaN last."""
+class Pack(NamedTuple):
+    """One column in any number of chunks, or some short numeric ones end to end in one."""
 
-    zero_filled: bool
-    listed: int
-
-
-def cache_settings(category_counts: Sequence[int]) -> object:
-    return {"categories": category_counts, "chunk": CHUNK_ENTRIES}
+    group: int
+    features: slice
+    bounds: Array
 
 
-def describe_columns(store: BlockStore, missing_counts: Iterable[int]) -> list[MergedColumn]:
-    rows = store.rows
-    # Unlisted zeros cost the search a second sweep, which pays only if they are most of the rows.
-    return [
-        MergedColumn(True, rows - stored.zeros)
-        if 2 * stored.zeros > rows
-        else MergedColumn(False, rows - int(missing))
-        for stored, missing in zip(store.manifest.features, missing_counts, strict=True)
-    ]
+def cache_settings(category_counts: Sequence[int] | Array) -> object:
+    counts = np.asarray(category_counts).tolist()
+    return {"categories": counts, "chunk": CHUNK_ENTRIES, "pack": PACK_COLUMNS}
+
+
+def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, Array]:
+    """Each column's record, and how many rows it lists. Listed missing rows come last, as NaN."""
+    zeros = np.array([feature.zeros for feature in store.manifest.features])
+    columns = np.zeros(len(zeros), COLUMN)
+    columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
+    listed = store.rows - np.where(columns["zero_filled"], zeros, missing_counts)
+    columns["feature"], columns["has_missing"] = np.arange(len(zeros)), missing_counts > 0
+    columns["is_whole"] = listed == store.rows
+    return columns, listed
 
 
 class MergedColumns:
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
-        self.columns = describe_columns(data.store, data.missing)
+        self.columns, listed = describe_columns(data.store, data.missing)
+        self.packs = [*_packs(data, listed)]
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}
         settings = cache_settings(data.category_counts)
@@ -67,67 +74,66 @@ class MergedColumns:
     def __exit__(self, *_: object) -> None:
         self._feed.__exit__()
 
-    def schedule(self, features: list[int]) -> None:
-        self._feed.schedule(interleave([*map(self._keys, features)], self._data.workers.count))
+    def schedule(self, packs: list[int]) -> None:
+        self._feed.schedule(interleave([*map(self._keys, packs)], self._data.workers.count))
 
-    def chunks(self, feature: int) -> Iterator[Chunk]:
-        return map(self._feed.get, self._keys(feature))
+    def chunks(self, pack: int) -> Iterator[Chunk]:
+        return map(self._feed.get, self._keys(pack))
 
-    def _keys(self, feature: int) -> list[PartKey]:
+    def _keys(self, pack: int) -> list[PartKey]:
         return [
-            (feature, at) for at in range(ceil_div(self.columns[feature].listed, CHUNK_ENTRIES))
+            (pack, at) for at in range(ceil_div(self.packs[pack].bounds.item(-1), CHUNK_ENTRIES))
         ]
 
     def _merge(self, merge_bytes: int, writer: PartWriter) -> None:
-        """Sort as many columns at a time as fit. One takes less than the search's own row table."""
-        data = self._data
-        with data.progress.task("Merging columns", len(self.columns), "columns") as task:
-            for group, features in enumerate(data.store.groups):
-                batch: list[int] = []
-                for feature in features:
-                    entries = sum(self.columns[f].listed for f in (*batch, feature))
-                    if batch and entries * ENTRY_BYTES > merge_bytes:
-                        self._merge_batch(writer, group, batch, task)
-                        batch = []
-                    batch.append(feature)
-                self._merge_batch(writer, group, batch, task)
+        """Sort as many packs at a time as fit. One takes less than the search's own row table."""
+        sizes = np.array([pack.bounds[-1] * ENTRY_BYTES for pack in self.packs])
+        groups = np.array([pack.group for pack in self.packs])
+        with self._data.progress.task("Merging columns", len(self.columns), "columns") as task:
+            for packs in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(groups)) + 1):
+                for run in runs_within((sizes[packs], merge_bytes)):
+                    self._merge_batch(writer, packs[run].tolist(), task)
 
-    def _merge_batch(self, writer: PartWriter, group: int, features: list[int], task: Task) -> None:
-        data = self._data
-        keys = {feature: np.empty(self.columns[feature].listed, np.int64) for feature in features}
-        filled = dict.fromkeys(features, 0)
-        first = data.store.groups[group].start
+    def _merge_batch(self, writer: PartWriter, batch: list[int], task: Task) -> None:
+        data, packs = self._data, [self.packs[number] for number in batch]
+        group, columns = (
+            packs[0].group,
+            self.columns[packs[0].features.start : packs[-1].features.stop],
+        )
+        positions = columns["feature"] - data.store.groups[group].start
+        firsts = offsets_of([pack.bounds[-1] for pack in packs])
+        keys = np.empty(firsts[-1], np.int64)
+        ends = np.concatenate(
+            [first + p.bounds[:-1] for first, p in zip(firsts, packs, strict=False)]
+        )
 
-        def block_keys(block: int) -> list[Array]:
-            tile = tiles.get((block, group))
-            listed = (_relist(tile, f - first, self.columns[f].zero_filled) for f in features)
-            return [sort_keys(values, rows + self.first_rows[block]) for values, rows in listed]
+        def block_keys(block: int) -> tuple[Array, Array]:
+            zero_filled = columns["zero_filled"].copy()
+            values, rows, bounds = listed_entries(tiles.get((block, group)), positions, zero_filled)
+            return sort_keys(values, rows + np.uint32(self.first_rows[block])), bounds
 
-        def write(feature: int) -> None:
-            column = keys.pop(feature)
-            column.sort()
-            for key in self._keys(feature):
-                piece = column[key[1] * CHUNK_ENTRIES :][:CHUNK_ENTRIES]
+        def write(at: int) -> None:
+            own = keys[firsts[at] : firsts[at + 1]]
+            for column in np.split(own, packs[at].bounds[1:-1]):
+                column.sort()
+            for key in self._keys(batch[at]):
+                piece = own[key[1] * CHUNK_ENTRIES :][:CHUNK_ENTRIES]
                 chunk = Chunk(np.empty(len(piece), np.float32), np.empty(len(piece), np.uint32))
                 split_keys(piece, *chunk)
                 writer.write(key, chunk._asdict())
-            task.advance()
+            task.advance(len(packs[at].bounds) - 1)
 
         with data.sorted_tiles() as tiles:
             tiles.schedule((block, group) for block in data.store.blocks)
-            for pieces in data.workers.ordered(block_keys, data.store.blocks):
-                for feature, piece in zip(features, pieces, strict=True):
-                    keys[feature][filled[feature] :][: len(piece)] = piece
-                    filled[feature] += len(piece)
-        data.workers.map(write, features)
+            for piece, bounds in data.workers.ordered(block_keys, data.store.blocks):
+                append_runs(piece, bounds, keys, ends)
+        data.workers.map(write, range(len(packs)))
 
 
-def _relist(tile: SortedTile, column: int, zero_filled: bool) -> tuple[Array, Array]:
-    """A tile's column, with the whole column's choice of what goes unlisted."""
-    listed = slice(tile.starts[column], tile.ends[column])
-    if tile.zero_filled[column] == zero_filled:
-        return tile.values[listed], tile.rows[listed]
-    values = np.full(tile.row_count, 0 if tile.zero_filled[column] else np.nan, np.float32)
-    values[tile.rows[listed]] = tile.values[listed]
-    rows = np.flatnonzero(values != 0 if zero_filled else ~np.isnan(values))
-    return values[rows], rows
+def _packs(data: TrainingSet, listed: Array) -> Iterator[Pack]:
+    for group, features in enumerate(data.store.groups):
+        span = slice(features.start, features.stop)
+        places = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
+        for run in runs_within((listed[span], CHUNK_ENTRIES // 4), (places, PACK_COLUMNS)):
+            own = slice(span.start + run.start, span.start + run.stop)
+            yield Pack(group, own, offsets_of(listed[own]))

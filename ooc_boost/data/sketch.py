@@ -39,6 +39,21 @@ class Sketch:
         kernels.summarise_tile(tile, columns, row_weights, self.size, out)
         self.add(block, out)
 
+    def add_nodes(
+        self,
+        block: int,
+        tile: SortedTile,
+        columns: Array,
+        row_weights: Array,
+        slots: Array,
+        nodes: int,
+    ) -> None:
+        """Summarise each column once for each node: the rows whose slot is 0, 1, and so on."""
+        out = _room(tile.present_ends[columns] - tile.starts[columns] + nodes, self.size, nodes)
+        if len(columns):
+            kernels.summarise_nodes(tile, columns, slots, row_weights, self.size, out)
+        self.add(block, out)
+
     def add(self, block: int, summaries: Summaries) -> None:
         """Blocks are numbered from 0 without gaps. No summary may be longer than `size`."""
         level, index = 0, block
@@ -78,24 +93,7 @@ def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
     )
 
 
-def candidates(summaries: Summaries, column: int, count: int) -> Array:
-    """At most `count` of a column's values, the lowest among them, at even weighted ranks."""
-    start, end = summaries.bounds[column : column + 2]
-    values, weights = summaries.values[start:end], summaries.weights[start:end]
-    if len(values) <= count:
-        return values
-    ranks = np.cumsum(weights)
-    share = ranks[-1] / count
-    if weights.max() < share:
-        # The quantiles that XGBoost takes, so that the trees stay close to its own.
-        places = np.searchsorted(ranks, share * np.arange(1, count), side="right")
-        return values[np.union1d(0, places)]
-    # A heavy value would take several quantiles, so the others share out what is left.
-    out = np.empty_like(values)
-    return out[: kernels.choose_candidates(values, weights, count, out)]
-
-
-def _room(lengths: Array, size: int) -> Summaries:
-    total = int(np.minimum(lengths, size).sum())
-    bounds = np.zeros(len(lengths) + 1, np.int64)
+def _room(lengths: Array, size: int, summaries_each: int = 1) -> Summaries:
+    total = int(np.minimum(lengths, size * summaries_each).sum())
+    bounds = np.zeros(len(lengths) * summaries_each + 1, np.int64)
     return Summaries(np.empty(total, np.float32), np.empty(total, np.float64), bounds)

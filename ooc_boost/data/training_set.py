@@ -31,7 +31,7 @@ class TrainingSet:
 
     def __post_init__(self) -> None:
         self.is_category = np.array([feature.is_category for feature in self.features])
-        self.category_counts = [len(feature.categories) for feature in self.features]
+        self.category_counts = np.array([len(feature.categories) for feature in self.features])
 
     def sorted_tiles(self, allowance: Allowance | None = None) -> Feed[SortedTile]:
         return sorted_tiles(self.store, self.features, self.meter, self.prefetch_bytes, allowance)

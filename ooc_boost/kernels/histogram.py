@@ -13,13 +13,14 @@ from numba.extending import intrinsic
 from ooc_storage.arrays import Array
 from ooc_storage.jit import kernel
 
-from .rows import Selection
+from .rows import NO_SLOT, Selection
 
 # Columns are visited four at a time: that shares each row's loads, and still fits the L1 cache.
 LANES = 4
 LANE_BINS = 256
 # From this many nodes on, each one's rows are so far apart that it pays to weave the columns.
 _WOVEN_SLOTS = 8
+_ENTRY_BATCH = 1024
 _u = np.uint64
 
 
@@ -180,6 +181,45 @@ def add_wide(
             while at < end:
                 add(histograms, base + a[rows[at]], wide[at + at], wide[at + at + _u(1)])
                 at += _u(1)
+
+
+@kernel
+def add_totals(selection: Selection, scales: tuple[float, float], totals: Array) -> None:
+    pairs, start = selection.pairs.view(np.float32), _u(0)
+    for slot in range(len(totals)):
+        gradient = hessian = np.int64(0)
+        for at in range(start, _u(selection.slot_ends[slot])):
+            gradient += np.int64(pairs[at + at] * scales[0])
+            hessian += np.int64(pairs[at + at + _u(1)] * scales[1])
+        totals[slot, 0], totals[slot, 1] = totals[slot, 0] + gradient, totals[slot, 1] + hessian
+        start = _u(selection.slot_ends[slot])
+
+
+@kernel
+def add_entries(
+    entries: Array,
+    positions: Array,
+    slot_of_node: Array,
+    pairs: Array,
+    scales: tuple[float, float],
+    histograms: Array,
+) -> None:
+    """Sum a sparse tile's entries, each a code above a 16-bit row, at full precision."""
+    add: Any = _add_pair
+    halves, stride = pairs.view(np.float32), _u(histograms.shape[1])
+    wanted = np.empty(_ENTRY_BATCH, np.uint64)
+    for start in range(0, len(entries), _ENTRY_BATCH):
+        count = _u(0)
+        for entry in entries[start : start + _ENTRY_BATCH]:
+            # Written whether wanted or not, because a branch here would be unpredictable.
+            slot = slot_of_node[positions[np.uint16(entry)]]
+            wanted[count] = _u(slot) << _u(32) | _u(entry)
+            count += _u(slot != NO_SLOT)
+        for at in range(count):
+            row, code = _u(np.uint16(wanted[at])), _u(np.uint16(wanted[at] >> _u(16)))
+            gradient = np.int64(halves[row + row] * scales[0])
+            hessian = np.int64(halves[row + row + _u(1)] * scales[1])
+            add(histograms, (wanted[at] >> _u(32)) * stride + code, gradient, hessian)
 
 
 @kernel

@@ -138,6 +138,14 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
 
 
 @kernel
+def take_rows(bins: Array, rows: Array, out: Array) -> None:
+    for line in range(len(bins)):
+        source, target = bins[line], out[line]
+        for at in range(len(rows)):
+            target[at] = source[rows[at]]
+
+
+@kernel
 def drop_zeros(selection: Selection) -> None:
     """Unlist the rows that would add nothing, such as those that sampling left out."""
     rows, pairs, ends = selection

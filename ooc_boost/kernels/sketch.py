@@ -17,6 +17,7 @@ from ooc_storage.jit import kernel
 
 _u = np.uint64
 _BISECTIONS = 10
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 class Summaries(NamedTuple):
@@ -129,6 +130,65 @@ def summarise_tile(
 
 
 @kernel
+def _sum_by_slot(
+    rows: Array, slots: Array, row_weights: Array, weights: Array, counts: Array
+) -> None:
+    for row in rows:
+        if slots[row] < len(counts):
+            weights[slots[row]] += row_weights[row]
+            counts[slots[row]] += 1
+
+
+@kernel
+def summarise_nodes(
+    tile: SortedTile, columns: Array, slots: Array, row_weights: Array, size: int, out: Summaries
+) -> None:
+    """A summary for each column and each node of it. Rows with a larger slot are in none.
+
+    Dealing a sorted column out to the nodes leaves each one's values sorted.
+    """
+    nodes = (len(out.bounds) - 1) // len(columns)
+    block_weights, block_counts = np.zeros(nodes), np.zeros(nodes, np.int64)
+    listed_weights, listed_counts = np.zeros(nodes), np.zeros(nodes, np.int64)
+    rows, ends = np.empty(tile.row_count, np.uint16), np.empty(nodes, np.int64)
+    for row in range(tile.row_count):
+        rows[row] = row
+    _sum_by_slot(rows, slots, row_weights, block_weights, block_counts)
+    dealt, with_zero = np.empty(tile.row_count, np.float32), np.empty(tile.row_count, np.float32)
+    ranks = _room_for_ranks(tile.row_count)
+    for index in range(len(columns)):
+        column = columns[index]
+        start, present_end, end = tile.starts[column], tile.present_ends[column], tile.ends[column]
+        listed_weights[:], listed_counts[:] = 0, 0
+        _sum_by_slot(
+            tile.rows[start:present_end], slots, row_weights, listed_weights, listed_counts
+        )
+        first = 0
+        for slot in range(nodes):
+            ends[slot], first = first, first + listed_counts[slot]
+        for at in range(_u(start), _u(present_end)):
+            slot = slots[tile.rows[at]]
+            if slot < nodes:
+                place = _u(ends[slot])
+                dealt[place], rows[place], ends[slot] = (
+                    tile.values[at],
+                    tile.rows[at],
+                    place + _u(1),
+                )
+        _sum_by_slot(tile.rows[present_end:end], slots, row_weights, listed_weights, listed_counts)
+        first = 0
+        for slot in range(nodes):
+            values = dealt[first : ends[slot]]
+            _rank_rows(rows[first : ends[slot]], row_weights, ranks)
+            if tile.zero_filled[column] and listed_counts[slot] < block_counts[slot]:
+                zeros = max(block_weights[slot] - listed_weights[slot], 0.0)
+                _insert_zero(values, ranks, zeros, with_zero)
+                values = with_zero[: len(values) + 1]
+            _append(values, ranks, size, out, index * nodes + slot)
+            first = ends[slot]
+
+
+@kernel
 def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summaries) -> None:
     room = min(2 * size, len(first.values) + len(second.values))
     values, ranks = np.empty(room, np.float32), _room_for_ranks(room)
@@ -155,16 +215,51 @@ def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summari
 
 
 @kernel
-def choose_candidates(values: Array, weights: Array, size: int, out: Array) -> int:
-    """Thin one summary to at most `size` values, with the shortest step that achieves it."""
-    ranks, spare_weights = _room_for_ranks(len(values)), np.empty(len(values), np.float64)
+def _candidates(values: Array, weights: Array, size: int) -> Array:
+    """At most `size` of a summary's values, the lowest among them, at even weighted ranks."""
+    if len(values) <= size:
+        return values
+    ranks, out = _room_for_ranks(len(values)), np.empty(len(values), np.float32)
+    heaviest = 0.0
     for at in range(len(weights)):
-        ranks[at + 1] = ranks[at] + weights[at]
+        ranks[at + 1], heaviest = ranks[at] + weights[at], max(heaviest, weights[at])
+    share = ranks[len(values)] / size
+    if heaviest < share:
+        # The quantiles that XGBoost takes, so that the trees stay close to its own.
+        out[0], count, at = values[0], 1, 0
+        for step in range(1, size):
+            while at + 1 < len(values) and ranks[at + 1] <= share * step:
+                at += 1
+            out[count] = values[at]
+            count += values[at] > out[count - 1]
+        return out[:count]
+    # A heavy value would take several quantiles, so the others share out what is left.
+    spare_weights = np.empty(len(values), np.float64)
     too_short, enough = 0.0, _step_for(ranks[len(values)], size)
     for _ in range(_BISECTIONS):
-        step = (too_short + enough) / 2
-        if _thin(values, ranks, step, out, spare_weights) <= size:
-            enough = step
+        middle = (too_short + enough) / 2
+        if _thin(values, ranks, middle, out, spare_weights) <= size:
+            enough = middle
         else:
-            too_short = step
-    return _thin(values, ranks, enough, out, spare_weights)
+            too_short = middle
+    return out[: _thin(values, ranks, enough, out, spare_weights)]
+
+
+@kernel
+def write_edges(
+    summaries: Summaries, picks: Array, sizes: Array, edges: Array, starts: Array
+) -> None:
+    """Up to `sizes[i]` bins from the summary `picks[i]`, or if that is -1 as many categories."""
+    for index in range(len(picks)):
+        out, count = edges[starts[index] :], sizes[index]
+        if picks[index] < 0:
+            for code in range(count):
+                out[code] = code
+        else:
+            span = slice(summaries.bounds[picks[index]], summaries.bounds[picks[index] + 1])
+            values = _candidates(summaries.values[span], summaries.weights[span], count)
+            count = len(values)
+            for at in range(count):
+                out[at] = values[at]
+        out[0], out[max(count, 1)] = _LOWEST, np.nan
+        starts[index + 1] = starts[index] + max(count, 1) + 1

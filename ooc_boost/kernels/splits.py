@@ -34,6 +34,10 @@ SPLIT = np.dtype(
 )
 # What exact search keeps of each training row. The gradient and hessian are in units.
 ROW = np.dtype([("g", "f4"), ("h", "f4"), ("slot", "u4")])
+# A column as exact search reads it. It lists the rows that are not zero, or else not missing.
+COLUMN = np.dtype(
+    [("feature", "i8"), *((f, "?") for f in ("zero_filled", "has_missing", "is_whole"))], align=True
+)
 # A node while one feature is scanned for it.
 SCAN = np.dtype(
     [
@@ -50,6 +54,18 @@ class Scoring(NamedTuple):
     min_child_weight: float
     gradient_unit: float = 1.0
     hessian_unit: float = 1.0
+
+
+class Sweep(NamedTuple):
+    """One tree's open nodes, while exact search takes them through one column after another."""
+
+    table: Array
+    totals: Array  # Each node's gradient, hessian and number of rows.
+    splits: Array
+    scans: Array
+    listed: Array  # The same three sums, over a column's present and over its listed missing rows.
+    zeros: Array  # And over its unlisted zeros.
+    extremes: Array  # The lowest value so far, and the highest.
 
 
 class Best(NamedTuple):
@@ -178,7 +194,7 @@ def _sum_bins(histogram: Array, start: int, end: int) -> tuple[int, int]:
 @kernel
 def scan_histograms(
     histograms: Array,
-    first_feature: int,
+    features: Array,
     edges: Array,
     starts: Array,
     allowed: Array,
@@ -202,7 +218,7 @@ def scan_histograms(
             for at in range(_u(starts[column]), _u(missing)):
                 if _boundary_may_win(scan, g, h):
                     scan.seen_g, scan.seen_h = g, h
-                    _offer_sides(scan, best, first_feature + column, edges[at], True, scoring)
+                    _offer_sides(scan, best, features[column], edges[at], True, scoring)
                 g += histogram[at, 0]
                 h += histogram[at, 1]
 
@@ -357,43 +373,61 @@ def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Ar
 
 
 @kernel
-def begin_column(
-    totals: Array, missing: Array, splits: Array, scoring: Scoring, scans: Array
-) -> None:
-    for slot in range(len(scans)):
-        scan = scans[slot]
+def _count_below(values: Array, limit: float) -> int:
+    """In a sorted column. NaN, which comes last, is below nothing."""
+    low, high = 0, len(values)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if values[middle] < limit else (low, middle)
+    return low
+
+
+@kernel
+def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
+    """The first sweep of a column that leaves rows out: the totals less its sums give theirs."""
+    end = _count_below(values, np.inf)
+    for kind, span in enumerate((slice(0, end), slice(end, len(values)))):
+        add_rows(values[span], rows[span], sweep.table, 0, sweep.listed[kind])
+
+
+@kernel
+def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep) -> None:
+    totals, present, missing = sweep.totals, sweep.listed[0], sweep.listed[1]
+    sweep.extremes[0], sweep.extremes[1] = np.inf, -np.inf
+    for slot in range(len(sweep.scans)):
+        for part in range(3):
+            rest = totals[slot, part] - present[slot, 0, part] - missing[slot, 0, part]
+            sweep.zeros[slot, part] = rest if column.zero_filled else 0
+            missing[slot, 0, part] += 0 if column.zero_filled or column.is_whole else rest
+        scan = sweep.scans[slot]
         scan.seen_g = scan.seen_h = 0
         scan.total_g, scan.total_h = totals[slot, 0], totals[slot, 1]
-        scan.missing_g, scan.missing_h = missing[slot, 0], missing[slot, 1]
+        scan.missing_g, scan.missing_h = missing[slot, 0, 0], missing[slot, 0, 1]
         scan.last_value = -np.inf
-        _aim(scan, splits[slot], scoring)
+        _aim(scan, sweep.splits[slot], scoring)
+        if not allowed[slot]:
+            scan.total_h, scan.slope = 0, np.nan  # No candidate passes either test.
+    sweep.listed[:] = 0
 
 
 @kernel
 def _offer_boundary(
-    scan: Record, best: Record, feature: int, value: float, has_missing: bool, scoring: Scoring
+    scan: Record, best: Record, column: Record, value: float, scoring: Scoring
 ) -> None:
     """Try the threshold between the node's last value and `value`."""
-    if scan.last_value == -np.inf:
+    if scan.last_value == -np.inf or scan.total_h == 0:
         return
     threshold = np.float32((scan.last_value + value) / 2)
     if threshold <= scan.last_value:
         threshold = np.float32(value)
-    _offer_sides(scan, best, feature, threshold, has_missing, scoring)
+    _offer_sides(scan, best, column.feature, threshold, column.has_missing, scoring)
 
 
 @kernel
-def scan_sorted(
-    values: Array,
-    rows: Array,
-    table: Array,
-    feature: int,
-    has_missing: bool,
-    scoring: Scoring,
-    scans: Array,
-    splits: Array,
+def _scan_values(
+    values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep
 ) -> None:
-    """Carry the scan of every open node on through the next stretch of a sorted column."""
+    table, scans, splits = sweep.table, sweep.scans, sweep.splits
     batch = np.empty(_BATCH_ROWS, ROW)
     for start in range(0, len(rows), _BATCH_ROWS):
         for at in range(_u(_gather(table, rows, start, batch))):
@@ -404,32 +438,48 @@ def scan_sorted(
                 g, h = scan.seen_g, scan.seen_h
                 # The rare condition first: whether values repeat is unpredictable.
                 if _boundary_may_win(scan, g, h) and value != scan.last_value:
-                    _offer_boundary(scan, splits[row.slot], feature, value, has_missing, scoring)
+                    _offer_boundary(scan, splits[row.slot], column, value, scoring)
                 scan.seen_g, scan.seen_h = g + np.int64(row.g), h + np.int64(row.h)
                 scan.last_value = value
+    if len(values):
+        sweep.extremes[0], sweep.extremes[1] = min(sweep.extremes[0], values[0]), values[-1]
 
 
 @kernel
-def scan_zeros(
-    zeros: Array, feature: int, has_missing: bool, scoring: Scoring, scans: Array, splits: Array
-) -> None:
-    """Pass a column's unlisted zeros in one step, given each node's sums and count of them."""
-    for slot in range(len(scans)):
-        scan = scans[slot]
+def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
+    """Pass a column's unlisted zeros in one step, unless that has been done."""
+    zeros = sweep.zeros
+    if not column.zero_filled or sweep.extremes[1] >= 0:
+        return
+    sweep.extremes[0], sweep.extremes[1] = min(sweep.extremes[0], 0.0), 0.0
+    for slot in range(len(zeros)):
+        scan = sweep.scans[slot]
         if zeros[slot, 2]:
-            _offer_boundary(scan, splits[slot], feature, 0.0, has_missing, scoring)
+            _offer_boundary(scan, sweep.splits[slot], column, 0.0, scoring)
             scan.seen_g += zeros[slot, 0]
             scan.seen_h += zeros[slot, 1]
             scan.last_value = 0.0
 
 
 @kernel
-def end_column(
-    feature: int, is_constant: bool, scoring: Scoring, scans: Array, splits: Array
-) -> None:
+def scan_sorted(values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep) -> None:
+    """Carry the scan of every open node on through the next stretch of a sorted column."""
+    middle, end = _count_below(values, 0.0), _count_below(values, np.inf)
+    _scan_values(values[:middle], rows[:middle], column, scoring, sweep)
+    if middle < end:
+        _scan_zeros(column, scoring, sweep)
+        _scan_values(values[middle:end], rows[middle:end], column, scoring, sweep)
+
+
+@kernel
+def end_column(column: Record, scoring: Scoring, sweep: Sweep) -> None:
     """Try the present values against the missing ones, at XGBoost's threshold if it is finite."""
-    for slot in range(len(scans)):
-        scan, best = scans[slot], splits[slot]
+    _scan_zeros(column, scoring, sweep)
+    if not column.has_missing:
+        return
+    is_constant, feature = sweep.extremes[0] == sweep.extremes[1], column.feature
+    for slot in range(len(sweep.scans)):
+        scan, best = sweep.scans[slot], sweep.splits[slot]
         last, total = np.float32(scan.last_value), (scan.total_g, scan.total_h)
         gap = abs(last) + np.float32(1e-6)
         if not is_constant and last + gap < np.inf:
@@ -438,3 +488,24 @@ def end_column(
             lowest = np.float32(-_FLOAT32_MAX)
             threshold = max(last - gap, lowest) if is_constant else lowest
             _offer(best, feature, threshold, True, (scan.missing_g, scan.missing_h), total, scoring)
+
+
+@kernel
+def scan_short_columns(
+    values: Array,
+    rows: Array,
+    bounds: Array,
+    columns: Array,
+    allowed: Array,
+    scoring: Scoring,
+    sweep: Sweep,
+) -> None:
+    """All those steps, for whole columns that lie end to end. `allowed` is columns by nodes."""
+    for at in range(len(columns)):
+        if allowed[at].any():
+            column, span = columns[at], slice(bounds[at], bounds[at + 1])
+            if not column.is_whole:
+                sum_listed(values[span], rows[span], sweep)
+            begin_column(column, allowed[at], scoring, sweep)
+            scan_sorted(values[span], rows[span], column, scoring, sweep)
+            end_column(column, scoring, sweep)

@@ -1,4 +1,6 @@
-"""Turning sorted tiles back into row order, as bins or as values."""
+"""Rearranging sorted tiles: into row order, as bins or as values, or with other rows unlisted."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,6 +9,14 @@ from ooc_storage.format.tiles import SortedTile
 from ooc_storage.jit import kernel
 
 _u = np.uint64
+
+
+class Listed(NamedTuple):
+    """Columns end to end, each with rising values and then any NaN."""
+
+    values: Array
+    rows: Array
+    bounds: Array
 
 
 @kernel
@@ -23,12 +33,12 @@ def _count_below(values: Array, limits: Array, counts: Array) -> None:
 
 @kernel
 def bin_columns(
-    tile: SortedTile, columns: Array, edges: Array, edge_starts: Array, panel: Array
+    tile: SortedTile, columns: Array, edges: Array, edge_spans: Array, lines: Array, panel: Array
 ) -> None:
     """Write each row's bin. A column's edges end with one for missing values, which is NaN."""
-    for line in range(len(columns)):
-        column, out = columns[line], panel[line]
-        cuts = edges[edge_starts[column] + 1 : edge_starts[column + 1] - 1]
+    for index in range(len(columns)):
+        column, out = columns[index], panel[lines[index]]
+        cuts = edges[edge_spans[index, 0] + 1 : edge_spans[index, 1] - 1]
         start, present_end = tile.starts[column], tile.present_ends[column]
         rows, missing_bin = tile.rows[start : tile.ends[column]], len(cuts) + 1
         if len(rows) < len(out):
@@ -57,6 +67,59 @@ def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out:
             row = _u(rows[at]) - _u(first_row)
             if row < _u(len(line)):
                 line[row] = values[at]
+
+
+@kernel
+def _copy_entries(tile: SortedTile, start: int, end: int, out: Listed, count: int) -> int:
+    for step in range(_u(end - start)):
+        out.values[_u(count) + step] = tile.values[_u(start) + step]
+        out.rows[_u(count) + step] = tile.rows[_u(start) + step]
+    return count + end - start
+
+
+@kernel
+def _list_the_others(tile: SortedTile, column: int, value: float, out: Listed, count: int) -> int:
+    if tile.ends[column] - tile.starts[column] == tile.row_count:
+        return count
+    is_listed = np.zeros(tile.row_count, np.bool_)
+    for at in range(tile.starts[column], tile.ends[column]):
+        is_listed[tile.rows[at]] = True
+    for row in range(tile.row_count):
+        if not is_listed[row]:
+            out.values[count], out.rows[count] = value, row
+            count += 1
+    return count
+
+
+@kernel
+def relist(tile: SortedTile, columns: Array, zero_filled: Array, out: Listed) -> None:
+    """Copy columns, leaving out the zeros where `zero_filled`, and otherwise the missing rows."""
+    for index in range(len(columns)):
+        column, count = columns[index], out.bounds[index]
+        start, present_end = tile.starts[column], tile.present_ends[column]
+        if tile.zero_filled[column] == zero_filled[index]:
+            out.bounds[index + 1] = _copy_entries(tile, start, tile.ends[column], out, count)
+            continue
+        zeros = positives = start
+        for at in range(start, present_end):
+            zeros += tile.values[at] < 0
+            positives += tile.values[at] <= 0
+        count = _copy_entries(tile, start, zeros, out, count)
+        if not zero_filled[index]:
+            count = _list_the_others(tile, column, 0.0, out, count)
+        count = _copy_entries(tile, positives, present_end, out, count)
+        if zero_filled[index]:
+            count = _list_the_others(tile, column, np.nan, out, count)
+        out.bounds[index + 1] = count
+
+
+@kernel
+def append_runs(source: Array, bounds: Array, out: Array, ends: Array) -> None:
+    """Add each run of `source` to a run of `out`, whose end moves on."""
+    for run in range(len(ends)):
+        for step in range(_u(bounds[run + 1] - bounds[run])):
+            out[_u(ends[run]) + step] = source[_u(bounds[run]) + step]
+        ends[run] += bounds[run + 1] - bounds[run]
 
 
 @kernel

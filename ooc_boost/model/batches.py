@@ -18,7 +18,7 @@ from ooc_storage.jit import start_compiler
 from ooc_storage.resources import Resources, streaming_plan
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows, Source
-from ooc_storage.sources.convert import to_numbers, to_text
+from ooc_storage.sources.convert import to_text
 from ooc_storage.sources.lengths import Headroom, LongerThanPlannedError
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.opening import open_source
@@ -60,7 +60,9 @@ class Reading(NamedTuple):
     summary_bytes: int = 0
 
 
-def open_data(data: Any, label: Any = None, weight: Any = None) -> tuple[Data, Any, Any]:
+def open_data(
+    data: Any, resources: Resources, label: Any = None, weight: Any = None
+) -> tuple[Data, Any, Any]:
     """As `open_source`, but a store is welcome too."""
     if isinstance(data, list | tuple) and len(data) == 1 and is_store(data[0]):
         data = data[0]
@@ -68,7 +70,7 @@ def open_data(data: Any, label: Any = None, weight: Any = None) -> tuple[Data, A
         return data._blocks, label, weight
     if is_store(data):
         return BlockStore(data), label, weight
-    return open_source(data, label, weight)
+    return open_source(data, label, weight, resources)
 
 
 def map_batches(
@@ -179,12 +181,13 @@ def _map_source(
 
 def _matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
     matrix = np.empty((len(features), rows.count), np.float32)
+    is_category = np.array([feature.is_category for feature in features], bool)
+    numeric = np.flatnonzero(~is_category)
+    rows.fill([features[line].name for line in numeric.tolist()], numeric, matrix)
     unknown = {}
-    for line, feature in zip(matrix, features, strict=True):
-        if feature.is_category:
-            text = to_text(rows.column(feature.name), feature.name)
-            line[:] = look_up(text, feature.categories)
-            unknown[feature.name] = np.count_nonzero(np.isnan(line)) - text.null_count
-        else:
-            to_numbers(rows.column(feature.name), out=line)
+    for line in np.flatnonzero(is_category).tolist():
+        name = features[line].name
+        text = to_text(rows.column(name), name)
+        matrix[line] = look_up(text, features[line].categories)
+        unknown[name] = np.count_nonzero(np.isnan(matrix[line])) - text.null_count
     return matrix, unknown

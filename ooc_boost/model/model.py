@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
-from ooc_storage.errors import ParameterError
+from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.resources import PathLike, Resources
+from ooc_storage.sources.opening import is_sparse
 
 from ..data.features import Feature
 from ..learning.objectives import Objective
@@ -70,7 +71,7 @@ class Model:
         if not validate_features:
             raise ParameterError("Features are always matched by name, and so always validated.")
         resources = Resources.resolve(memory_limit, threads)
-        scorer, opened = self._scorer(iteration_range, resources), open_data(data)[0]
+        scorer, opened = self._scorer(iteration_range, resources), open_data(data, resources)[0]
         if not pred_leaf:
             scores = scorer.predict(opened, output_margin)
             return scores[:, None] if strict_shape and scores.ndim == 1 else scores
@@ -92,7 +93,7 @@ class Model:
         """Stream the `keep` columns and the predictions to a file; return the number of rows."""
         resources = Resources.resolve(memory_limit, threads)
         scorer = self._scorer(iteration_range, resources)
-        return write_predictions(scorer, open_data(data)[0], path, keep)
+        return write_predictions(scorer, open_data(data, resources)[0], path, keep)
 
     def evaluate(
         self,
@@ -115,8 +116,13 @@ class Model:
         self, data: Any, *, memory_limit: int | str | None = None, threads: int | None = None
     ) -> pa.Table:
         """The features as the saved model expects them, for `xgboost.Booster.inplace_predict`."""
+        if is_sparse(data):
+            raise InputError(
+                "transform would make the sparse matrix dense. XGBoost takes it as it is, unless "
+                "training saw missing values or categories: then transform data.toarray()."
+            )
         resources = Resources.resolve(memory_limit, threads)
-        return scoring.transform(self._content, open_data(data)[0], resources)
+        return scoring.transform(self._content, open_data(data, resources)[0], resources)
 
     def save_model(self, path: PathLike) -> None:
         """Write XGBoost's JSON format. An existing file is replaced atomically."""

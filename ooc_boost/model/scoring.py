@@ -124,7 +124,7 @@ def evaluate(
 ) -> dict[str, float]:
     metrics = choose_metrics(metric_names, content.objective)
     tallies = [metric.start() for metric in metrics]
-    opened, label, weight = open_data(data, label, weight)
+    opened, label, weight = open_data(data, resources, label, weight)
     if isinstance(opened, BlockStore):
         if label is not None or weight is not None:
             raise InputError("A store has its own label and weight. Leave those options out.")

@@ -17,7 +17,7 @@ from ooc_storage.resources import PathLike, Resources, user_path
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.listing import starts_like_parquet
 
-from ..data.features import Feature
+from ..data.features import NO_CATEGORIES, Feature
 from ..learning.objectives import Objective, objective_named
 from .labels import LabelSpec
 from .tree import NO_CHILD, NODE, Tree
@@ -260,8 +260,10 @@ def _content(learner: dict[str, Any], extra: dict[str, Any]) -> ModelContent:
 
 
 def _read_categories(encoding: dict[str, Any]) -> Any:
+    if not encoding["offsets"]:
+        return NO_CATEGORIES
     data = np.array(encoding["values"], np.int8).view(np.uint8)
-    categories = unpack_text(data, np.diff(np.array(encoding["offsets"] or [0], np.int64)))
+    categories = unpack_text(data, np.diff(np.array(encoding["offsets"], np.int64)))
     categories.validate(full=True)
     return categories
 

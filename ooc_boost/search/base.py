@@ -7,10 +7,13 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 
+from ..data.cuts import Cuts
 from ..data.training_set import TrainingSet
-from ..kernels.splits import MIN_GAIN, SPLIT, Best, Scoring, scan_categories
+from ..kernels.splits import MIN_GAIN, SPLIT, Best, Scoring, scan_categories, scan_histograms
 from ..params import Params
 from .forest import Forest, Level
+
+BIN_BYTES = 16
 
 
 class SplitSearch(Protocol):
@@ -41,7 +44,7 @@ def in_real_units(totals: Array, scoring: Scoring) -> Array:
 def no_splits(nodes: int, data: TrainingSet, params: Params) -> Best:
     splits = np.zeros(nodes, SPLIT)
     splits["gain"], splits["feature"] = MIN_GAIN, -1
-    width = min(params.max_cat_threshold - 1, max(data.category_counts))
+    width = min(params.max_cat_threshold - 1, int(data.category_counts.max()))
     return Best(splits, np.zeros((nodes, width), np.int32))
 
 
@@ -58,6 +61,30 @@ def best_of(candidates: Sequence[Best]) -> Best:
         wins = (other_gain > gain) | ((other_gain == gain) & is_lower)
         best.splits[wins], best.categories[wins] = other.splits[wins], other.categories[wins]
     return best
+
+
+def search_bins(
+    histograms: Array,
+    features: Array,
+    cuts: Cuts,
+    allowed: Array,
+    is_category: Array,
+    params: Params,
+    scoring: Scoring,
+    best: Best,
+    totals: Array,
+) -> None:
+    """Search each node's histogram of `features`, as far as `allowed`, and note its totals."""
+    numeric = np.ascontiguousarray(allowed & ~is_category)
+    scan_histograms(histograms, features, *cuts, numeric, scoring, best.splits, totals)
+    for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
+        feature, span = (
+            features.item(column),
+            (cuts.starts.item(column), cuts.starts.item(column + 1)),
+        )
+        search_categories(
+            histograms, feature, span, allowed[:, column], params, scoring, best, totals
+        )
 
 
 def search_categories(

@@ -1,5 +1,6 @@
 """The trees of one round while they grow. They share their passes, and so their node numbers."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from ooc_storage.arrays import FLOAT32_MAX, Array
 
 from ..kernels.splits import Best
 from ..model.tree import NO_CHILD, NODE, Tree
+
+_NO_TREE = -1
 
 
 class Level(NamedTuple):
@@ -19,8 +22,8 @@ class Level(NamedTuple):
     feature_masks: Array
     mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
 
-    def allowed(self, positions: slice, features: range) -> Array:
-        return self.feature_masks[self.mask_of_node[positions], features.start : features.stop]
+    def allowed(self, positions: slice, features: Array) -> Array:
+        return self.feature_masks[self.mask_of_node[positions, None], features]
 
 
 class Forest:
@@ -33,10 +36,12 @@ class Forest:
         self.parent_of = np.full(trees, -1)
         self.sums = np.zeros((trees, 2))
         self.categories: dict[int, Array] = {}
+        self._split_by_level: list[Array] = []
 
     def split(self, parents: Array, best: Best) -> Array:
         """Give each of `parents` two children, and return those."""
         splits, first = best.splits, len(self.nodes)
+        self._split_by_level.append(parents)
         self.nodes["left"][parents] = first + 2 * np.arange(len(parents))
         self.nodes["gain"][parents] = np.minimum(splits["gain"], FLOAT32_MAX)
         for field in ("feature", "threshold", "default_left"):
@@ -51,23 +56,42 @@ class Forest:
         self.sums = np.concatenate([self.sums, sums.reshape(-1, 2)])
         return np.arange(first, len(self.nodes))
 
-    def prune(self, parents: Array, min_gain: float) -> None:
-        """Undo those splits of `parents` that gain too little and have only leaves below."""
-        left = self.nodes["left"]
-        ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
-        weak = parents[ends & (self.nodes["gain"][parents] < min_gain)]
-        self.tree_of[left[weak]] = self.tree_of[left[weak] + 1] = -1
-        self.nodes[weak] = _leaves(len(weak))
-        for node in weak.tolist():
+    def splits_among(self, nodes: Array) -> Array:
+        return nodes[self.nodes["left"][nodes] != NO_CHILD]
+
+    def splits_by_level(self) -> list[Array]:
+        return [*map(self.splits_among, self._split_by_level)]
+
+    def undo(self, parents: Array) -> None:
+        """Make leaves of `parents`, which must include every split below them."""
+        left = self.nodes["left"][parents]
+        self.tree_of[left] = self.tree_of[left + 1] = _NO_TREE
+        self.nodes[parents] = _leaves(len(parents))
+        for node in parents.tolist():
             self.categories.pop(node, None)
+
+    def prune(self, min_gain: float) -> None:
+        """From the bottom up, undo the splits that gain too little and have only leaves below."""
+        left = self.nodes["left"]
+        for parents in reversed(self.splits_by_level()):
+            ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
+            self.undo(parents[ends & (self.nodes["gain"][parents] < min_gain)])
+
+    def leaf_values(self) -> Array:
+        """What the rows of each node get. Below an undone split, that is the new leaf's value."""
+        leaves = np.arange(len(self.nodes))
+        while (is_gone := self.tree_of[leaves] == _NO_TREE).any():
+            leaves[is_gone] = self.parent_of[leaves[is_gone]]
+        return self.nodes["value"][leaves]
 
     def members(self, tree: int) -> Array:
         """The forest's numbers for a tree's nodes."""
         return np.flatnonzero(self.tree_of == tree)
 
-    def tree_bounds(self, nodes: Array) -> list[int]:
-        """Where each tree's share of `nodes`, which are ordered by tree, starts and ends."""
-        return list(np.searchsorted(self.tree_of[nodes], np.arange(self.tree_count + 1)).tolist())
+    def tree_spans(self, nodes: Array) -> list[slice]:
+        """Each tree's share of `nodes`, which are ordered by tree."""
+        bounds = np.searchsorted(self.tree_of[nodes], np.arange(self.tree_count + 1)).tolist()
+        return [slice(start, end) for start, end in pairwise(bounds)]
 
     def trees(self) -> list[Tree]:
         own_number = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.

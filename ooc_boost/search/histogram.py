@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -11,20 +12,22 @@ from ooc_storage.feed import interleave
 from ooc_storage.spill import SpillArrays
 from ooc_storage.workers import Workers
 
-from ..data.bins import BinnedTiles, GroupBins, RoundBins
+from ..data.bins import BinnedTiles, RoundBins
+from ..data.cuts import Cuts
+from ..data.groups import GroupBins
 from ..data.training_set import TrainingSet
 from ..kernels.histogram import add_siblings
-from ..kernels.splits import Best, scan_histograms
+from ..kernels.splits import Best
 from ..params import Params
-from .base import best_of, in_real_units, no_splits, part_of, scoring_for, search_categories
+from .base import BIN_BYTES, best_of, in_real_units, no_splits, part_of, scoring_for, search_bins
 from .forest import Forest, Level
-from .gradients import Exponents, Gradients
-from .passes import BinnedRows, Request, RowStep
+from .gradients import Gradients
+from .pairs import Exponents
+from .passes import BAND_GROUPS, BinnedRows, RowStep
 from .routes import plan_routes
+from .sample import Sample, SampleHeaps
+from .summing import Adder, Request
 
-BIN_BYTES = 16
-# The column groups that one visit to a block covers.
-BAND_GROUPS = 4
 # Scanning fewer bins than this is quicker than handing them to another thread.
 _SHARED_SCAN_BINS = 50_000
 
@@ -61,11 +64,17 @@ class HistogramSearch:
         tiles: BinnedTiles,
         gradients: Gradients,
         positions: SpillArrays,
+        heaps: SampleHeaps | None,
         params: Params,
         histogram_bytes: int,
     ) -> None:
+        """With `heaps`, a sampled round grows on a copy of its rows."""
         self._data, self._tiles, self._gradients, self._params = data, tiles, gradients, params
-        self._rows = BinnedRows(data, tiles, gradients, positions)
+        blocks, pairs = data.store.blocks, gradients.pairs
+        self._rows = self._all_rows = BinnedRows(
+            blocks, tiles, pairs, positions, gradients, Adder()
+        )
+        self._sample = None if heaps is None else Sample(data, self._all_rows, heaps)
         self._one_thread = Workers(1)
         self._histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
@@ -76,13 +85,19 @@ class HistogramSearch:
         self._last_nodes = np.empty(0, np.intp)
 
     def begin_round(self, number: int, tree_features: Array) -> None:
-        self._tree_features = tree_features
+        self._tree_features, self._rows = tree_features, self._all_rows
+        self._gradients.sampler.begin_round(number)
+        sample = self._sample if self._gradients.sampler.is_sampling else None
         is_first = self._step is None
         self._step = replace(self._step or RowStep(), new_round=number)
-        if is_first or isinstance(self._tiles, RoundBins):
-            self._advance()
         if isinstance(self._tiles, RoundBins):
-            self._tiles.refresh(self._gradients.hessians)
+            self._advance()
+            self._tiles.refresh(self._rows.pairs.hessians)
+        elif is_first and sample is None:
+            self._advance()
+        if sample is not None:
+            self._rows = sample.draw(self._step or RowStep(new_round=number), self._used_features)
+            self._step, self._exponents = None, self._rows.pairs.common_exponents()
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         if level.depth:
@@ -90,7 +105,7 @@ class HistogramSearch:
         if self._follows_levels:
             self._tree_features = level.tree_masks
         used = self._used_features
-        groups = [at for at, bins in enumerate(self._tiles.groups) if used[bins.features].any()]
+        groups = np.unique(self._tiles.groups.group_of[used]).tolist()
         parents = self._kept if level.depth else {}
         room = self._histogram_bytes - sum(parent.nbytes for parent in parents.values())
         keeps = self._groups_to_keep(groups, level, room)
@@ -100,52 +115,61 @@ class HistogramSearch:
         search = _LevelSearch(forest, level, totals, parents, first_parent, keeps)
         self._kept, self._last_nodes = {}, level.nodes
         bands, workers = self._bands(groups, len(level.nodes), room), self._data.workers
-        if len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._data.store.blocks)):
+        if len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._rows.blocks)):
             # Wide data: each thread takes whole bands, and so needs no second copy of them.
             self._advance()
             runs = [self._rows.keys(band.groups) for band in bands]
-            self._tiles.schedule(interleave(runs, workers.count), used)
+            self._rows.tiles.schedule(interleave(runs, workers.count), used)
             best = best_of(workers.share(bands, lambda drawn: self._search(search, drawn, True)))
         else:
             best = self._search(search, iter(bands), False)
-        self._data.passes += max(len(band.batches) for band in bands)
+        self._count_passes(max(len(band.batches) for band in bands))
         return best, in_real_units(search.totals, scoring_for(self._params, self._exponents))
 
     def end_round(self, forest: Forest) -> None:
         self._kept = {}
-        self._step = replace(self._routing(forest), leaf_values=forest.nodes["value"].copy())
+        if self._rows is self._all_rows:
+            step = self._routing(forest)
+        else:
+            levels = (plan_routes(forest, p, self._tiles.groups) for p in forest.splits_by_level())
+            step = RowStep([*chain.from_iterable(levels)], from_roots=True)
+        self._step = replace(step, leaf_values=forest.leaf_values())
 
     @property
     def _used_features(self) -> Array:
         return np.asarray(self._tree_features.any(axis=0))
 
     def _routing(self, forest: Forest) -> RowStep:
-        parents = self._last_nodes[forest.nodes["left"][self._last_nodes] >= 0]
-        return RowStep(plan_routes(forest, parents, self._tiles.groups))
+        parents = forest.splits_among(self._last_nodes)
+        return RowStep([*plan_routes(forest, parents, self._tiles.groups)])
+
+    def _count_passes(self, passes: int) -> None:
+        self._data.passes += passes if self._rows is self._all_rows else 0
 
     def _advance(self) -> None:
         if self._step is not None:
-            self._rows.advance(self._step)
-            self._step, self._exponents = None, self._gradients.common_exponents()
+            self._rows.advance(self._step, len(self._data.features), self._data.workers)
+            self._count_passes(bool(self._step.routes))
+            self._step, self._exponents = None, self._rows.pairs.common_exponents()
 
     def _node_bytes(self, group: int) -> int:
         return len(self._tiles.groups[group].edges) * BIN_BYTES
 
     def _groups_to_keep(self, groups: list[int], level: Level, room: int) -> set[int]:
         """Those whose histograms stay, so that the next level builds only the smaller children."""
-        if level.depth + 1 == self._params.max_depth or self._follows_levels:
+        if level.depth + 1 == self._params.depth_limit or self._follows_levels:
             return set()
-        sizes = np.cumsum([self._node_bytes(group) * len(level.nodes) for group in groups])
+        each = [self._node_bytes(group) * len(level.nodes) for group in groups]
         # Building comes first, unless it would need more than half of the room.
-        building = sizes[0] * working_copies(self._data.workers.count)
-        return set(groups[: np.count_nonzero(sizes <= room - min(building, room / 2))])
+        building = max(each) * working_copies(self._data.workers.count)
+        return set(groups[: np.count_nonzero(np.cumsum(each) <= room - min(building, room / 2))])
 
     def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
         threads = self._data.workers.count
         room = int(room / working_copies(threads))
         width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
-        if len(self._data.store.blocks) < threads:
+        if len(self._rows.blocks) < threads:
             width = min(width, ceil_div(len(groups), threads))
         bands = []
         for run in even_ranges(len(groups), ceil_div(len(groups), width)):
@@ -184,12 +208,13 @@ class HistogramSearch:
         self, forest: Forest, nodes: Array, groups: list[int], workers: Workers
     ) -> list[Array]:
         bins = {group: self._tiles.groups[group] for group in groups}
-        request = Request(forest, nodes, bins, self._tree_features, self._params.subsample < 1)
+        has_idle_rows = self._gradients.sampler.is_sampling and self._rows is self._all_rows
+        request = Request(forest, nodes, bins, self._tree_features, has_idle_rows)
         step, self._step = self._step, None
         built = self._rows.histograms(request, self._exponents, workers, step)
         # New gradients were summed at the last round's scale, which nearly always stays.
         is_new_round = step is not None and step.new_round is not None
-        if is_new_round and (exponents := self._gradients.common_exponents()) != self._exponents:
+        if is_new_round and (exponents := self._rows.pairs.common_exponents()) != self._exponents:
             del built
             self._exponents = exponents
             self._data.passes += 1
@@ -216,29 +241,22 @@ class HistogramSearch:
         best: Best,
         workers: Workers,
     ) -> None:
-        scoring, first = scoring_for(self._params, self._exponents), bins.features.start
+        scoring, cuts = scoring_for(self._params, self._exponents), Cuts(bins.edges, bins.starts)
         is_category = self._data.is_category[bins.features]
 
         def scan(run: range) -> None:
             nodes = slice(batch.start + run.start, batch.start + run.stop)
-            sums, totals = histograms[run.start : run.stop], search.totals[nodes]
-            allowed, found = search.level.allowed(nodes, bins.features), part_of(best, nodes)
-            numeric = np.ascontiguousarray(allowed & ~is_category)
-            scan_histograms(
-                sums, first, bins.edges, bins.starts, numeric, scoring, found.splits, totals
+            search_bins(
+                histograms[run.start : run.stop],
+                bins.features,
+                cuts,
+                search.level.allowed(nodes, bins.features),
+                is_category,
+                self._params,
+                scoring,
+                part_of(best, nodes),
+                search.totals[nodes],
             )
-            for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
-                span = int(bins.starts[column]), int(bins.starts[column + 1])
-                search_categories(
-                    sums,
-                    first + column,
-                    span,
-                    allowed[:, column],
-                    self._params,
-                    scoring,
-                    found,
-                    totals,
-                )
 
         threads = min(workers.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
         workers.map(scan, even_ranges(len(histograms), threads))

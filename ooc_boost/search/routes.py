@@ -1,12 +1,13 @@
 """A level's splits as look-up tables over bins, by which rows move to the children."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
 
-from ..data.bins import GroupBins
+from ..data.groups import GroupBins, Groups, Lookup, Tile
 from ..kernels.rows import CUT, RULE, route_few, route_rows
 from .forest import Forest
 
@@ -15,43 +16,40 @@ _FEW_SPLITS = 16
 
 
 class Route(NamedTuple):
-    """The splits on the features of one panel."""
+    """The splits on some features of one group."""
 
-    panel: int
+    group: int
+    read: Callable[[Tile], Array]
     trees: list[int]
     features: Array
     rules: Array
     goes_right: Array
     cuts: list[Array] | None  # For each of `trees`, if the splits are few and numeric.
 
-    def follow(self, tile: list[Array], positions: Array) -> None:
+    def follow(self, tile: Tile, positions: Array) -> None:
+        bins = self.read(tile)
         for at, tree in enumerate(self.trees):
             if self.cuts is None:
-                route_rows(tile[self.panel], self.rules, self.goes_right, positions[tree])
+                route_rows(bins, self.rules, self.goes_right, positions[tree])
             else:
-                route_few(tile[self.panel], self.cuts[at], positions[tree])
+                route_few(bins, self.cuts[at], positions[tree])
 
 
-def plan_routes(forest: Forest, parents: Array, groups: list[GroupBins]) -> dict[int, list[Route]]:
-    """The routes of each column group that one of `parents` splits on."""
+def plan_routes(forest: Forest, parents: Array, groups: Groups) -> Iterator[Route]:
+    """The routes of one level's splits, group by group."""
     features = forest.nodes["feature"][parents]
-    group_of = np.searchsorted([bins.features.stop for bins in groups], features, side="right")
-    routes: dict[int, list[Route]] = {}
+    group_of, column_of = groups.group_of[features], groups.column_of[features]
     for group in np.unique(group_of).tolist():
-        bins = groups[group]
-        for index, panel in enumerate(bins.panels):
-            is_here = np.zeros(len(bins.features), bool)
-            is_here[panel.columns] = True
-            nodes = parents[group_of == group]
-            nodes = nodes[is_here[features[group_of == group] - bins.features.start]]
-            if len(nodes):
-                routes.setdefault(group, []).append(_route(forest, nodes, bins, index))
-    return routes
+        nodes, columns = parents[group_of == group], column_of[group_of == group]
+        for lookup in groups[group].lookups(np.unique(columns)):
+            if (is_here := np.isin(columns, lookup.columns)).any():
+                yield _route(forest, nodes[is_here], columns[is_here], group, groups[group], lookup)
 
 
-def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
+def _route(
+    forest: Forest, nodes: Array, columns: Array, group: int, bins: GroupBins, lookup: Lookup
+) -> Route:
     splits = forest.nodes[nodes]
-    columns = splits["feature"] - bins.features.start
     # The first table is for the nodes that stay as they are, whatever bin they look at.
     tables = [np.zeros(np.diff(bins.starts).max(), bool)]
     for node, column, threshold in zip(nodes.tolist(), columns, splits["threshold"], strict=True):
@@ -67,7 +65,7 @@ def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
     rules = np.zeros(len(forest.nodes), RULE)
     rules["left"] = np.arange(len(rules))
     rules["left"][nodes], rules["table_start"][nodes] = splits["left"], bounds[1:-1]
-    lines = np.searchsorted(bins.panels[panel].columns, columns)
+    lines = np.searchsorted(lookup.columns, columns)
     # Every rule looks at a column that is split on, since the others may not have been read.
     rules["column"] = lines[0]
     rules["column"][nodes] = lines
@@ -77,8 +75,8 @@ def _route(forest: Forest, nodes: Array, bins: GroupBins, panel: int) -> Route:
         every_cut = np.zeros(len(nodes), CUT)
         every_cut["node"], every_cut["column"], every_cut["left"] = nodes, lines, splits["left"]
         every_cut["low"] = [table.argmax() for table in tables[1:]]
-        # The last bin is for missing values. If there are none, its code may not fit the panel.
+        # The last bin is for missing values. If there are none, its code may not fit the line.
         highest = np.diff(bounds)[1:] - 1 - splits["default_left"]
-        every_cut["high"] = np.minimum(highest, np.iinfo(bins.panels[panel].dtype).max)
+        every_cut["high"] = np.minimum(highest, np.iinfo(lookup.dtype).max)
         cuts = np.split(every_cut, np.cumsum(counts)[:-1])
-    return Route(panel, trees.tolist(), splits["feature"], rules, goes_right, cuts)
+    return Route(group, lookup.read, trees.tolist(), splits["feature"], rules, goes_right, cuts)

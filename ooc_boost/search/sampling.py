@@ -23,11 +23,9 @@ def _draws(seed: int, purpose: _Purpose, round_number: int, index: int, count: i
     return np.random.PCG64(sequence).random_raw(count)
 
 
-def sampled_rows(params: Params, round_number: int, block: int, shape: tuple[int, ...]) -> Array:
-    """Which of a block's rows each tree of the round sees."""
-    count = shape[0] * shape[1]
-    draws = _draws(params.seed, _Purpose.ROWS, round_number, block, (count + 1) // 2)
-    return draws.view(np.uint32)[:count].reshape(shape) < int(params.subsample * 2**32)
+def row_draws(seed: int, round_number: int, block: int, rows: int) -> Array:
+    """A uniform uint32 for each row of a block."""
+    return _draws(seed, _Purpose.ROWS, round_number, block, (rows + 1) // 2).view(np.uint32)[:rows]
 
 
 class ColumnSampler:

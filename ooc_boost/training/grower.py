@@ -11,32 +11,38 @@ from ..params import Params
 from ..search.base import SplitSearch, part_of, scoring_for
 from ..search.forest import Forest
 from ..search.sampling import ColumnSampler
+from .leaf_limit import LeafLimit
 
 
 def grow_round(
     search: SplitSearch, params: Params, number: int, outputs: int, has_missing: Array
 ) -> list[Tree]:
-    """Grow one tree for each output, level by level."""
+    """Grow one tree for each output, level by level.
+
+    Under a leaf limit, a level makes every split that may yet be among the chosen ones. Those that
+    deeper splits displace are undone at the end, so best-first growth takes one search a level.
+    """
     sampler = ColumnSampler(params, number, outputs, len(has_missing))
     search.begin_round(number, sampler.tree_features)
     forest, nodes = Forest(outputs), np.arange(outputs)
     gamma = float(np.float32(params.gamma))
-    split_levels = []
-    for depth in range(params.max_depth):
+    limit = LeafLimit(forest, params)
+    for depth in range(params.depth_limit):
         best, sums = search.best_splits(forest, sampler.level(forest, nodes, depth))
         forest.sums[nodes] = sums
         expands = best.splits["feature"] >= 0
         if not search.prunes_afterwards:
             expands &= best.splits["gain"] >= gamma
+        if params.max_leaves:
+            expands = limit.admit(np.where(expands, best.splits["gain"], 0))
         if not expands.any():
             break
         best = part_of(best, expands)
         _direct_unseen_missing(best.splits, has_missing)
-        split_levels.append(nodes[expands])
         nodes = forest.split(nodes[expands], best)
+    forest.undo(limit.displaced())
     if search.prunes_afterwards:
-        for parents in reversed(split_levels):
-            forest.prune(parents, gamma)
+        forest.prune(gamma)
     _set_weights(forest, params)
     search.end_round(forest)
     return forest.trees()

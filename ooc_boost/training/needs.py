@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
+from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges
 from ooc_storage.building.layout import Layout
 from ooc_storage.errors import InputError
 from ooc_storage.format.manifest import FeatureKind
@@ -17,14 +18,17 @@ from ooc_storage.sizes import MIB, format_size
 from ooc_storage.sources.base import Source
 from ooc_storage.store import BlockStore
 
-from ..data import merged, sketch, vocabulary
-from ..data.bins import sketch_size
+from ..data import bundles, groups, merged, sketch, vocabulary
+from ..data.cuts import run_entries, sketch_size
 from ..data.dense import WINDOW_BYTES
 from ..kernels.splits import ROW
 from ..learning.metrics import metric_named
 from ..params import Params
-from ..search.histogram import BAND_GROUPS, BIN_BYTES, working_copies
-from ..search.passes import WORKSPACE_BYTES
+from ..search import local, row_sampling
+from ..search.base import BIN_BYTES
+from ..search.histogram import working_copies
+from ..search.passes import BAND_GROUPS
+from ..search.summing import WORKSPACE_BYTES
 
 # What compiling the training kernels adds.
 _COMPILER_BYTES = 96 * MIB
@@ -32,30 +36,37 @@ _COMPILER_BYTES = 96 * MIB
 _GROWING_NODE_BYTES = 400
 # What is kept for each tile: its chunks' records, and its place in the readers' schedules.
 _TILE_INDEX_BYTES = 1200
+# A feature's record, and its place in the groups and in the masks of sampling.
+_FEATURE_BYTES = 400
+# A node of a level above, and how many such levels are allowed for where depth has no limit.
+_GROWN_NODE_BYTES, _MOST_LEVELS = 200, 64
 
 
 @dataclass(frozen=True)
 class TableShape:
     rows: int
     groups: Sequence[range]
-    is_text: Sequence[bool]
+    is_text: Array
+    listed: Array  # How many of each feature's values are not of its usual kind, zero or missing.
     tile_bytes: int  # The largest tile, as stored and decoded.
+    block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
         parts = store.tiles(ReadMeter())
-        is_text = [feature.kind is FeatureKind.CATEGORY for feature in store.manifest.features]
+        is_text = np.array([f.kind is FeatureKind.CATEGORY for f in store.manifest.features])
         tile = int((parts.decoded_bytes + parts.stored_bytes).max())
-        return cls(store.rows, store.groups, is_text, tile, vocabulary.thread_bytes(store))
+        sizes = tile, int(parts.decoded_bytes.sum(axis=1).max()), vocabulary.thread_bytes(store)
+        return cls(store.rows, store.groups, is_text, store.listed_counts, *sizes)
 
     @classmethod
     def expected(cls, source: Source, layout: Layout) -> Self:
         """Of a store that is yet to be built."""
         rows = source.rows or 0
-        is_text = [kind is FeatureKind.CATEGORY for kind in layout.features.values()]
+        is_text = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
         tile = min(rows, BLOCK_ROWS) * max(map(len, layout.groups)) * 10
-        return cls(rows, layout.groups, is_text, tile, 0)
+        return cls(rows, layout.groups, is_text, np.full(len(is_text), rows), tile, 0, 0)
 
     @property
     def block_rows(self) -> int:
@@ -74,6 +85,12 @@ class TableShape:
         return self.tile_bytes + min(WINDOW_BYTES, self.block_rows * len(self.is_text) * 4)
 
 
+class BinSizes(NamedTuple):
+    group_bins: Array
+    tile_bytes: int  # The largest.
+    total_bytes: int
+
+
 @dataclass(frozen=True)
 class Workload:
     table: TableShape
@@ -81,6 +98,7 @@ class Workload:
     params: Params
     outputs: int
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
+    known_bins: BinSizes | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -91,9 +109,31 @@ class Workload:
         return self.is_exact * self.outputs * self.table.rows * ROW.itemsize
 
     @property
-    def bin_widths(self) -> Array:
-        """The bytes of each feature's bin."""
-        return np.where(self._bins > 257, 2, 1)
+    def is_local(self) -> bool:
+        return self.params.proposal == "local"
+
+    @cached_property
+    def bin_sizes(self) -> BinSizes:
+        """Upper bounds, until the bins have been made."""
+        if self.known_bins is not None:
+            return self.known_bins
+        table, bins = self.table, self._bins
+        is_sparse = bundles.sparse_features(table.listed, table.rows)
+        dense, widths = bins[~is_sparse], np.where(bins[~is_sparse] > 257, 2, 1)
+        runs = even_ranges(len(dense), ceil_div(len(dense), groups.GROUP_LINES))
+        group_bins = [dense[run].sum() for run in runs]
+        tile = table.block_rows * max((widths[run].sum() for run in runs), default=0)
+        if sparse_bins := int(bins[is_sparse].sum()):
+            full, rest = divmod(sparse_bins, groups.GROUP_BINS)
+            group_bins += [groups.GROUP_BINS] * full + [rest]
+            tile = max(
+                tile, min(table.block_bytes, groups.GROUP_ENTRIES * (groups.ENTRY_BYTES + 2))
+            )
+        # An entry in a bundle takes at most this much of its line.
+        sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
+        return BinSizes(
+            np.array(group_bins), int(tile), int(table.rows * widths.sum() + sparse_bytes)
+        )
 
     def require(self, resources: Resources, also: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
@@ -115,17 +155,31 @@ class Workload:
     def fixed_bytes(self) -> int:
         sketches = self._summary_bytes * sketch.merge_levels(self.table.blocks)
         growing = 4 * self._widest_level * _GROWING_NODE_BYTES
+        if self.params.max_leaves:
+            levels = min(self.params.depth_limit, _MOST_LEVELS)
+            growing += levels * self._widest_level * _GROWN_NODE_BYTES
+        if self.params.sampling_method != "uniform":
+            growing += self.table.blocks * row_sampling.BLOCK_BYTES
         if self.params.colsample_bynode < 1:
             growing += 2 * self._widest_level * len(self._bins)
         rows = max((other.rows for other in self.validation), default=0)
         scoring = sum(metric_named(name).summary_bytes(rows) for name in self.params.eval_metric)
         indexes = sum(table.index_bytes for table in (self.table, *self.validation))
-        return indexes + growing + max(sketches, scoring) + int(self._bins.sum()) * 4
+        needed = indexes + growing + len(self._bins) * _FEATURE_BYTES
+        if self.is_exact or self.is_local:
+            return needed + scoring
+        extra_groups = max(0, len(self.bin_sizes.group_bins) - len(self.table.groups))
+        needed += self.table.blocks * extra_groups * _TILE_INDEX_BYTES
+        edges = int(self.bin_sizes.group_bins.sum()) * 4
+        bundling = bundles.bundling_bytes(self.table.listed, self.table.rows)
+        # The edges are held twice while they are put in groups.
+        return needed + edges + max(sketches, scoring, bundling, edges)
 
     @property
     def thread_bytes(self) -> int:
         """The most that one thread holds in any phase."""
         preparing = 4 * self.table.tile_bytes if self.is_exact else self._binning_bytes
+        preparing *= not self.is_local
         return max(self.table.vocabulary_bytes, preparing, self.round_thread_bytes)
 
     @property
@@ -134,11 +188,20 @@ class Workload:
         table, outputs = self.table, self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
         row_state = table.block_rows * (outputs * 24 + 16)
-        two_nodes = 2 * int(self._by_group(self._bins).max()) * BIN_BYTES
+        phases.append((table.dense_bytes + row_state) * (self.is_exact or self.is_local))
         if self.is_exact:
-            chunk = 3 * min(merged.CHUNK_ENTRIES, table.rows) * merged.ENTRY_BYTES
-            return max(*phases, table.dense_bytes + row_state, chunk + outputs * two_nodes)
-        tiles = self._binned_tile_bytes * (min(BAND_GROUPS, len(table.groups)) + 1)
+            chunk = 3 * min(merged.CHUNK_ENTRIES, int(table.listed.sum())) * merged.ENTRY_BYTES
+            nodes = self._widest_level * (merged.PACK_COLUMNS * 2 + _GROWING_NODE_BYTES)
+            return max(*phases, chunk + nodes + outputs * 2 * int(self._bins.max()) * BIN_BYTES)
+        if self.is_local:
+            return max(*phases, table.tile_bytes + row_state + int(self._local_bytes(1, 1).max()))
+        two_nodes = 2 * int(self.bin_sizes.group_bins.max()) * BIN_BYTES
+        band = min(BAND_GROUPS, len(self.bin_sizes.group_bins))
+        # A sample's pieces are held beside the tiles, until they are joined.
+        tiles = self.bin_sizes.tile_bytes * (
+            band * (1 + row_sampling.copies_sample(self.params)) + 1
+        )
+        row_state *= 1 + row_sampling.copies_sample(self.params)
         rebinning = self._binning_bytes if self.params.tree_method == "approx" else 0
         return WORKSPACE_BYTES + max(*phases, rebinning, row_state + tiles + 2 * two_nodes)
 
@@ -146,35 +209,42 @@ class Workload:
         """Enough that no level is batched and every parent is kept."""
         if self.is_exact:
             return threads * self._widest_level * (max(self.category_counts) + 1) * BIN_BYTES
-        groups = self._by_group(self._bins) * BIN_BYTES
-        building = int(groups.max()) * min(BAND_GROUPS, len(groups)) * working_copies(threads)
+        if self.is_local:
+            return int(self._by_group(self._local_bytes(self._widest_level, threads)).max())
+        sizes = self.bin_sizes.group_bins * BIN_BYTES
+        building = np.sort(sizes)[-BAND_GROUPS:].sum() * working_copies(threads)
         # The last level is built beside its parents; the one above also keeps its own.
-        return int((self._widest_level + 2) * (building + 0.75 * groups.sum()))
+        return int((self._widest_level + 2) * (building + 0.75 * sizes.sum()))
 
-    @property
+    def _local_bytes(self, nodes: int, threads: int) -> Array:
+        table = self.table
+        categories = np.where(table.is_text, np.maximum(self.category_counts, 1), 0)
+        listed = table.listed * min(nodes, self.outputs)
+        return local.column_bytes(
+            listed, categories, nodes, table.blocks, self.params.bins, threads
+        )
+
+    @cached_property
     def _bins(self) -> Array:
         """An upper bound for each feature, with the bin for missing values."""
-        numeric = min(self.params.bins, self.table.rows)
+        numeric = np.minimum(self.params.bins, self.table.listed + 1)
         return np.where(self.table.is_text, np.maximum(self.category_counts, 1), numeric) + 1
 
     @property
-    def _binned_tile_bytes(self) -> int:
-        return self.table.block_rows * int(self._by_group(self.bin_widths).max())
-
-    @property
     def _binning_bytes(self) -> int:
-        return self.table.tile_bytes + 3 * max(self._summary_bytes, self._binned_tile_bytes)
+        return self.table.tile_bytes + 3 * max(self._summary_bytes, self.bin_sizes.tile_bytes)
 
     @property
     def _widest_level(self) -> int:
-        return self.outputs * min(2 ** (self.params.max_depth - 1), self.table.rows)
+        leaves = min(self.params.max_leaves or self.table.rows, self.table.rows)
+        return self.outputs * min(2 ** (self.params.depth_limit - 1), leaves)
 
     @property
     def _summary_bytes(self) -> int:
-        """One column group's quantile summaries."""
-        size = min(sketch_size(self.table.blocks, self.params.bins), self.table.rows)
-        width = max(map(len, self.table.groups))
-        return 0 if self.is_exact else size * sketch.ENTRY_BYTES * width
+        """The quantile summaries of one run of columns."""
+        size = sketch_size(self.table.blocks, self.params.bins)
+        entries = int(self._by_group(np.minimum(self.table.listed + 1, size)).max())
+        return min(entries, run_entries(size)) * sketch.ENTRY_BYTES
 
     def _by_group(self, per_feature: Array) -> Array:
         return np.add.reduceat(per_feature, [group.start for group in self.table.groups])

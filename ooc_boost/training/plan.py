@@ -13,16 +13,20 @@ from ooc_storage.resources import Resources, count_threads
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.store import BlockStore
 
-from ..data import merged
+from ..data import dense, merged
 from ..data.bins import cache_settings
 from ..learning.objectives import Objective
 from ..params import Params
+from ..search.row_sampling import copies_sample, warm_up_rounds
 from .needs import Workload
 
 _PREFETCH_BYTES = 8 * MIB
 # A few kernels are first called, and so compiled, in later rounds.
 _LATE_COMPILER_BYTES = 24 * MIB
 _MODEL_STEP_BYTES = 4 * MIB
+# A sample's size is a matter of chance.
+_SAMPLE_MARGIN, _SAMPLE_MARGIN_BYTES = 1.1, 1 << 16
+SAMPLE_DEMANDS = [f"sampled {kind}" for kind in ("positions", "gradients", "bins")]
 
 
 class Demand(NamedTuple):
@@ -50,6 +54,14 @@ class MemoryPlan:
         for name, size, _ in self.demands:
             self.allowances[name].granted = max(0, min(size, spare))
             spare -= size
+
+    def revise(self, guessed: Workload, known: Workload, demands: list[Demand]) -> None:
+        """Hand on what was set aside for bins that turned out fewer."""
+        histograms = min(self.histogram_bytes, known.useful_histogram_bytes(self.threads))
+        freed = self.histogram_bytes - histograms + max(0, guessed.fixed_bytes - known.fixed_bytes)
+        self.histogram_bytes, self.passing_bytes = histograms, self.passing_bytes - freed
+        self.demands = demands
+        self.share_out(freed + sum(allowance.granted for allowance in self.allowances.values()))
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         """Share the memory out again by measurement, once compiled and as the model grows."""
@@ -95,8 +107,15 @@ def resketches(params: Params, objective: Objective) -> bool:
     return params.tree_method == "approx" and not objective.constant_hessian
 
 
+def caches_bins(work: Workload, objective: Objective) -> bool:
+    return not (work.is_exact or work.is_local or resketches(work.params, objective))
+
+
 def position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
-    return np.uint16 if outputs << (params.max_depth + 1) <= 1 << 16 else np.uint32
+    nodes = 2 ** (params.depth_limit + 1)
+    if params.max_leaves:
+        nodes = min(nodes, params.max_leaves * (params.depth_limit + 1))
+    return np.uint16 if outputs * nodes <= 1 << 16 else np.uint32
 
 
 def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> MemoryPlan:
@@ -128,22 +147,35 @@ def list_demands(
     work: Workload, objective: Objective, store: BlockStore, validation: Mapping[str, BlockStore]
 ) -> list[Demand]:
     """What is worth keeping in memory, the most valuable first."""
-    outputs, meter = work.outputs, ReadMeter()
-    cells, width = store.rows * outputs, len(store.manifest.features)
+    meter, width = ReadMeter(), len(store.manifest.features)
+    cells, params = store.rows * work.outputs, work.params
     pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
     labels = Demand("labels", int(store.targets(meter).decoded_bytes.sum()))
+    values = Demand("values", dense.resident_bytes(store, width))
+    tiles = Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum()))
     if work.is_exact:
-        values = Demand("values", store.rows * width * 4)
         demands = [pairs, margins, labels, values, Demand("columns", _merged_bytes(store))]
+    elif work.is_local:
+        demands = [Demand("positions", cells * 4, True), pairs, margins, labels, tiles, values]
     else:
-        is_redone = resketches(work.params, objective)
-        positions = cells * np.dtype(position_type(work.params, outputs)).itemsize
-        bins = Demand("bins", store.rows * int(work.bin_widths.sum()), is_redone)
-        demands = [Demand("positions", positions, True), pairs, bins, margins, labels]
-        if is_redone:
-            demands.append(Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum())))
+        is_redone = resketches(params, objective)
+        positions = cells * np.dtype(position_type(params, work.outputs)).itemsize
+        every_row = [Demand("positions", positions, True), pairs]
+        bins = Demand("bins", work.bin_sizes.total_bytes, is_redone)
+        if copies_sample(params):
+            share = params.row_share * _SAMPLE_MARGIN
+            sampled = [
+                Demand(name, int(whole.size * share) + _SAMPLE_MARGIN_BYTES, True)
+                for name, whole in zip(SAMPLE_DEMANDS, [*every_row, bins], strict=True)
+            ]
+            is_used = is_redone or warm_up_rounds(params) > 0
+            every_row = [whole._replace(size=whole.size * is_used) for whole in every_row]
+            demands = [*sampled, margins, bins, labels, *every_row]
+        else:
+            demands = [*every_row, bins, margins, labels]
+        demands += [tiles] * is_redone
     for name, other in validation.items():
-        sizes = (other.rows * size for size in (outputs * 4, 8, width * 4))
+        sizes = other.rows * work.outputs * 4, other.rows * 8, dense.resident_bytes(other, width)
         demands += map(Demand, validation_demands(name), sizes, (True, False, False))
     return demands
 
@@ -152,10 +184,10 @@ def main_cache(work: Workload, objective: Objective, store: BlockStore) -> tuple
     """The kind, settings and size of the large cache that the search reads."""
     if work.is_exact:
         return "merged", merged.cache_settings(work.category_counts), _merged_bytes(store)
-    size = 0 if resketches(work.params, objective) else store.rows * int(work.bin_widths.sum())
-    return "bins", cache_settings(work.params.bins, work.category_counts), size
+    size = work.bin_sizes.total_bytes * caches_bins(work, objective)
+    return "bins", cache_settings(work.params, work.category_counts), size
 
 
 def _merged_bytes(store: BlockStore) -> int:
-    columns = merged.describe_columns(store, [f.missing for f in store.manifest.features])
-    return sum(column.listed for column in columns) * merged.ENTRY_BYTES
+    missing = np.array([feature.missing for feature in store.manifest.features])
+    return int(merged.describe_columns(store, missing)[1].sum()) * merged.ENTRY_BYTES

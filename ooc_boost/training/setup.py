@@ -12,12 +12,14 @@ from ooc_storage.caches import DerivedCaches
 from ooc_storage.disk import require_disk
 from ooc_storage.feed import Feed
 from ooc_storage.format.parts import ReadMeter
+from ooc_storage.format.tiles import SortedTile
+from ooc_storage.residency import Allowance
 from ooc_storage.resources import Resources
-from ooc_storage.spill import SpillArrays
+from ooc_storage.spill import SpillArrays, SpillHeap
 from ooc_storage.store import BlockStore, Targets
 from ooc_storage.workers import Workers
 
-from ..data.bins import BinnedTiles, CachedBins, RoundBins
+from ..data.bins import CachedBins, RoundBins
 from ..data.dense import DenseBlocks
 from ..data.features import announce_unknown
 from ..data.merged import MergedColumns
@@ -27,11 +29,24 @@ from ..learning.objectives import Objective, exact_total
 from ..model.labels import LabelSpec
 from ..params import Params
 from ..search.base import SplitSearch
+from ..search.by_value import ValueRows
 from ..search.exact import ExactSearch
-from ..search.gradients import Gradients, RowArrays
+from ..search.gradients import Gradients
 from ..search.histogram import HistogramSearch
-from .needs import TableShape, Workload
-from .plan import MemoryPlan, list_demands, main_cache, plan_memory, position_type, resketches
+from ..search.local import LocalSearch
+from ..search.pairs import Pairs
+from ..search.row_sampling import RowSampler, copies_sample
+from ..search.sample import SampleHeaps
+from .needs import BinSizes, TableShape, Workload
+from .plan import (
+    SAMPLE_DEMANDS,
+    MemoryPlan,
+    caches_bins,
+    list_demands,
+    main_cache,
+    plan_memory,
+    position_type,
+)
 from .validation import ValidationSet
 
 log = logging.getLogger("ooc_boost")
@@ -85,7 +100,13 @@ def set_up(
     )
     base_score = _base_score(data, targets, objective, params)
     start = objective.start_margins(base_score)
-    search = _search(stack, data, targets, params, objective, start, plan, resources.scratch)
+    parts, cached = _Parts(stack, data, plan, objective.outputs), None
+    if caches_bins(work, objective):
+        cached = _cached_bins(parts, targets, params)
+        group_bins, sizes = np.array([len(g.edges) for g in cached.groups]), cached.tile_bytes
+        known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
+        plan.revise(work, known, list_demands(known, objective, store, validation))
+    search = _search(parts, _gradients(parts, targets, params, objective, start), cached, params)
     sets = [
         stack.enter_context(
             ValidationSet(
@@ -115,48 +136,71 @@ def _base_score(
     return objective.intercept(exact_total(sums))
 
 
-def _search(
-    stack: ExitStack,
-    data: TrainingSet,
-    targets: Feed[Targets],
-    params: Params,
-    objective: Objective,
-    start_margins: Array,
-    plan: MemoryPlan,
-    scratch: Path,
-) -> SplitSearch:
-    store, outputs, allowances = data.store, objective.outputs, plan.allowances
+@dataclass(frozen=True)
+class _Parts:
+    """Makes what a search is built from, each under its allowance."""
 
-    def row_arrays(name: str, dtype: type) -> SpillArrays:
-        shapes = [(outputs, rows) for rows in store.block_rows]
-        return stack.enter_context(
-            SpillArrays(shapes, dtype, allowances[name], scratch, data.meter)
+    stack: ExitStack
+    data: TrainingSet
+    plan: MemoryPlan
+    outputs: int
+
+    def row_arrays(self, name: str, dtype: type) -> SpillArrays:
+        shapes = [(self.outputs, rows) for rows in self.data.store.block_rows]
+        return self.stack.enter_context(SpillArrays(shapes, dtype, *self._spilling(name)))
+
+    def heap(self, name: str, dtype: type) -> SpillHeap:
+        return self.stack.enter_context(SpillHeap(dtype, *self._spilling(name)))
+
+    def sorted_tiles(self) -> Feed[SortedTile]:
+        return self.stack.enter_context(
+            self.data.sorted_tiles(self.plan.allowances["sorted blocks"])
         )
 
-    def gradients() -> Gradients:
-        arrays = RowArrays(row_arrays("margins", np.float32), row_arrays("gradients", np.uint64))
-        return Gradients(store, targets, arrays, objective, start_margins, params)
+    def value_rows(self, gradients: Gradients) -> ValueRows:
+        data, allowance = self.data, self.plan.allowances["values"]
+        dense = DenseBlocks(data.store, data.features, data.meter, data.prefetch_bytes, allowance)
+        return ValueRows(data, self.stack.enter_context(dense), gradients)
+
+    def _spilling(self, name: str) -> tuple[Allowance, Path, ReadMeter]:
+        return self.plan.allowances[name], self.plan.resources.scratch, self.data.meter
+
+
+def _gradients(
+    parts: _Parts, targets: Feed[Targets], params: Params, objective: Objective, start: Array
+) -> Gradients:
+    block_rows = parts.data.store.block_rows
+    pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
+    margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
+    return Gradients(targets, margins, pairs, sampler, objective, start)
+
+
+def _cached_bins(parts: _Parts, targets: Feed[Targets], params: Params) -> CachedBins:
+    store = parts.data.store
 
     def row_weights(block: int) -> Array:
-        if (
-            store.manifest.weight is not None
-            and (weights := targets.get((block, 0)).weights) is not None
-        ):
-            return weights
-        return np.ones(store.block_rows[block], np.float32)
+        weights = None if store.manifest.weight is None else targets.get((block, 0)).weights
+        return np.ones(store.block_rows[block], np.float32) if weights is None else weights
 
+    bins = CachedBins(parts.data, row_weights, params, parts.plan.allowances["bins"])
+    return parts.stack.enter_context(bins)
+
+
+def _search(
+    parts: _Parts, gradients: Gradients, cached: CachedBins | None, params: Params
+) -> SplitSearch:
+    data, plan = parts.data, parts.plan
+    rest = params, plan.histogram_bytes
     if params.tree_method == "exact":
-        merged = stack.enter_context(MergedColumns(data, plan.merge_bytes, allowances["columns"]))
-        dense = stack.enter_context(
-            DenseBlocks(store, data.features, data.meter, plan.prefetch_bytes, allowances["values"])
-        )
-        return ExactSearch(data, merged, dense, gradients(), outputs, params, plan.histogram_bytes)
-    tiles: BinnedTiles
-    if resketches(params, objective):
-        tiles = stack.enter_context(
-            RoundBins(data, params.bins, allowances["sorted blocks"], allowances["bins"], scratch)
-        )
-    else:
-        tiles = stack.enter_context(CachedBins(data, row_weights, params.bins, allowances["bins"]))
-    positions = row_arrays("positions", position_type(params, outputs))
-    return HistogramSearch(data, tiles, gradients(), positions, params, plan.histogram_bytes)
+        merged = MergedColumns(data, plan.merge_bytes, plan.allowances["columns"])
+        parts.stack.enter_context(merged)
+        return ExactSearch(data, merged, parts.value_rows(gradients), parts.outputs, *rest)
+    if params.proposal == "local":
+        slots = parts.row_arrays("positions", np.uint32)
+        return LocalSearch(data, parts.sorted_tiles(), parts.value_rows(gradients), slots, *rest)
+    tiles = cached or RoundBins(data, params, parts.sorted_tiles(), parts.heap("bins", np.uint8))
+    position, heaps = position_type(params, parts.outputs), None
+    if copies_sample(params):
+        heaps = SampleHeaps(*map(parts.heap, SAMPLE_DEMANDS, (position, np.uint64, np.uint8)))
+    positions = parts.row_arrays("positions", position)
+    return HistogramSearch(data, tiles, gradients, positions, heaps, *rest)

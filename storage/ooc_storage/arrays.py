@@ -23,6 +23,20 @@ def even_ranges(count: int, parts: int) -> list[range]:
     return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
+def runs_within(*limits: tuple[Any, float]) -> list[range]:
+    """Cut items into runs whose sizes, of each kind, sum to at most that kind's limit.
+
+    An item that is too large makes a run of its own.
+    """
+    totals = [(offsets_of(sizes), limit) for sizes, limit in limits]
+    runs, start = [], 0
+    while start < len(totals[0][0]) - 1:
+        fits = min(int(sums.searchsorted(sums[start] + limit, "right")) for sums, limit in totals)
+        runs.append(range(start, max(fits - 1, start + 1)))
+        start = runs[-1].stop
+    return runs
+
+
 def offsets_of(sizes: Any) -> Array:
     """Where each of consecutive runs starts, followed by the end of the last."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +47,16 @@ class BlockStore:
         self.blocks = [block for block, rows in enumerate(self.block_rows) if rows]
         bounds = [*self.manifest.group_starts, len(self.manifest.features)]
         self.groups = [range(start, end) for start, end in pairwise(bounds)]
+
+    @cached_property
+    def zero_filled(self) -> Array:
+        """For each feature, whether more of its values are zero than missing."""
+        return np.array([feature.zeros > feature.missing for feature in self.manifest.features])
+
+    @cached_property
+    def listed_counts(self) -> Array:
+        """How many of each feature's values are not of the more common of those two kinds."""
+        return self.rows - np.array([max(f.zeros, f.missing) for f in self.manifest.features])
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """The sorted tiles, keyed by block and column group."""

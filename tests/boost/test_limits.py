@@ -16,13 +16,8 @@ import ooc_boost as ob
 from bench_data.commands import LIMIT_MIB, run_command
 from bench_data.limits import Case, run_case
 from bench_data.tables import batches, write_table
-from ooc_boost.api import _blocks
 from ooc_boost.model.tree import Tree
-from ooc_boost.params import parse_params
-from ooc_boost.training import plan
-from ooc_boost.training.trainer import RunRecord, TrainingJob, train_model
 from ooc_storage import disk
-from ooc_storage.resources import Resources
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within
 
@@ -144,18 +139,6 @@ def test_a_refusal_blames_the_step_that_needs_most(length, cause, cli, parquet_o
     source = parquet_of(pa.table({"text": ["a" * length] * 70_000, "label": np.arange(70_000)}))
     options = ["--label", "label", "--tree-method", "exact", "--memory-limit", "1MB"]
     assert f"Error: {cause} " in cli("train", source, "-o", tmp_path / "m", *options).err
-
-
-@pytest.fixture
-def streamed(monkeypatch):
-    """Trains with nothing resident, and returns the model and the run's record."""
-    monkeypatch.setattr(plan.MemoryPlan, "share_out", lambda self, spare: None)
-
-    def train(params, store, rounds):
-        job, record = TrainingJob(parse_params(params), rounds), RunRecord()
-        return train_model(job, _blocks(store), {}, Resources.resolve(), record), record
-
-    return train
 
 
 @pytest.mark.parametrize("shape", ["higgs", "letters"])

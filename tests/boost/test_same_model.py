@@ -1,6 +1,5 @@
 """The model file depends on the rows, the parameters and the seed, and on nothing else."""
 
-import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,9 +9,8 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_boost.training import setup
 from ooc_storage import caches as storage
-from tests.support import METHODS
+from tests.support import METHODS, sparse_matrix
 
 SAMPLING = {
     "subsample": 0.7,
@@ -52,32 +50,43 @@ def test_threads_and_files_do_not_matter(method, store_of, parquet_of, saved):
 @pytest.mark.parametrize(
     ("rows", "width", "classes"), [(140_000, 15, 3), (70_000, 70, 2), (3000, 300, 3)]
 )
-def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, monkeypatch):
+def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, squeeze):
     store = store_of(mixed_table(rows, width, classes), weight="w")
     params = {"tree_method": method, "max_depth": 5, "colsample_bytree": 0.5}
     params |= {"num_class": classes} if classes > 2 else {}
-    plan_memory, outcomes = setup.plan_memory, []
+    outcomes = []
     for share, histogram_bytes, threads in [(0, 0, 2), (0.5, 20 << 20, 3), (1, 1 << 30, 1)]:
-
-        def squeezed(*arguments, share=share, histogram_bytes=histogram_bytes):
-            plan = plan_memory(*arguments)
-            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, merge_bytes=0)
-
-            def grant(number):
-                for name, size, _ in plan.demands:
-                    plan.allowances[name].granted = int(size * share * (0.7, 1, 0.3)[number + 1])
-
-            grant(-1)
-            plan.after_round = lambda number, *_: grant(number % 2)
-            return plan
-
-        monkeypatch.setattr(setup, "plan_memory", squeezed)
+        squeeze(share, histogram_bytes)
         history = {}
         model = ob.train(
             params, store, 3, evals=[(store, "all")], evals_result=history, threads=threads
         )
         outcomes.append((saved(model).read_bytes(), history))
     assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+VARIANTS = {
+    "goss": {"sampling_method": "goss", "eta": 0.6},
+    "gradient_based": {"sampling_method": "gradient_based", "subsample": 0.2, "num_class": 3},
+    "sampled approx": {"tree_method": "approx", "subsample": 0.25, "colsample_bytree": 0.5},
+    "lossguide": {"grow_policy": "lossguide", "max_leaves": 12, "max_depth": 0, "num_class": 3},
+    "local": {"tree_method": "approx", "proposal": "local", "sketch_eps": 0.2, "num_class": 3},
+    "exact": {"tree_method": "exact", "sampling_method": "goss", "eta": 0.6},
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_nor_does_it_for_sampling_sparse_columns_or_leaf_limits(name, store_of, saved, squeeze):
+    params = {"max_depth": 3} | VARIANTS[name]
+    params |= {"objective": "multi:softprob"} if "num_class" in params else {}
+    table = mixed_table(140_000, 5, params.get("num_class", 2))
+    for at, column in enumerate(sparse_matrix(np.random.default_rng(0), len(table))[0].T):
+        table = table.append_column(f"s{at}", [column])
+    store, files = store_of(table, weight="w"), set()
+    for share, histogram_bytes, threads in [(0, 200_000, 2), (0.5, 4 << 20, 3), (1, 1 << 30, 1)]:
+        squeeze(share, histogram_bytes)
+        files.add(saved(ob.train(params, store, 3, threads=threads)).read_bytes())
+    assert len(files) == 1
 
 
 def test_a_change_of_the_common_scale_between_rounds_does_not_matter(store_of, monkeypatch, saved):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from ooc_boost.data.sketch import Sketch, candidates, summary_size
+from ooc_boost.data.cuts import Cuts
+from ooc_boost.data.sketch import Sketch, summary_size
 from ooc_storage.building.sorting import encode_tile
 from ooc_storage.format.tiles import decode_tile
 
@@ -35,6 +36,12 @@ def sketch_of(values, weights, blocks, error, order):
     return summary
 
 
+def candidates(summary, bins):
+    """With the lowest value in the place of the first edge."""
+    edges = Cuts.of(summary, np.array([0]), np.array([bins])).edges
+    return np.append(summary.values[0], edges[1:-1])
+
+
 def weight_below(points, values, weights):
     order = np.argsort(values)
     return np.append(0, np.cumsum(weights[order], dtype=float))[
@@ -64,7 +71,7 @@ def test_the_sketch_keeps_its_rank_error(seed, kind, weighting):
     assert -1e-9 <= errors.min() <= errors.max() <= 0.5 / bins
 
     # No bin holds more than its share and the rank error, apart from its own lowest value.
-    cuts = candidates(summary, 0, bins)
+    cuts = candidates(summary, bins)
     assert len(cuts) <= bins
     assert cuts[0] == values.min()
     starts = weight_below(np.nextafter(cuts, np.inf), values, weights)
@@ -84,7 +91,7 @@ def test_the_cuts_of_a_continuous_column_are_its_quantiles():
     values = np.float32(np.random.default_rng(0).permutation(60_000))
     summary = sketch_of(values, np.ones(60_000, np.float32), 4, 0.5 / 100, range(4))
     quantiles = np.quantile(values, np.arange(100) / 100)
-    np.testing.assert_allclose(candidates(summary, 0, 100), quantiles, atol=0.5 * 600)
+    np.testing.assert_allclose(candidates(summary, 100), quantiles, atol=0.5 * 600)
 
 
 @pytest.mark.parametrize("weight", [0, np.inf, np.nan])

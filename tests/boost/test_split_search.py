@@ -14,6 +14,7 @@ from tests.support import (
     compare_trees,
     labels_for,
     nested,
+    same_partitions,
     trees_in,
 )
 
@@ -26,11 +27,6 @@ REGULARISERS = [
     {"lambda": 3, "alpha": 1, "gamma": 2, "min_child_weight": 3, "max_delta_step": 1.25},
 ]
 OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
-
-
-def same_groups(first, second):
-    pairs = len(np.unique(np.column_stack([first, second]), axis=0))
-    return pairs == len(np.unique(first)) == len(np.unique(second))
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -82,9 +78,7 @@ def test_the_methods_partition_few_valued_rows_alike(objective, rows, store_of):
     store = store_of(data | {"y": labels, "w": random.uniform(0.5, 2, rows)}, weight="w")
     params = {"objective": objective, "max_depth": 4, "min_child_weight": 5}
     models = [ob.train(params | {"tree_method": method}, store, 3) for method in METHODS]
-    hist, *others = (model.predict(store, pred_leaf=True).T for model in models)
-    for leaves in others:
-        assert all(map(same_groups, hist, leaves))
+    assert all(same_partitions(models[0], other, store) for other in models[1:])
     np.testing.assert_allclose(models[0].predict(store), models[2].predict(store), atol=1e-4)
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS, Array
+from ..arrays import BLOCK_ROWS, Array, ceil_div
 from ..disk import require_disk, shortage, spread
 from ..errors import InputError
 from ..format.manifest import TARGET_FIELDS, LabelSummary, Manifest, StoredFeature
@@ -25,9 +25,9 @@ from ..store import BlockStore
 from ..workers import Workers
 from . import jobs
 from .destination import Destination
+from .encoding import encode_rows
 from .layout import Layout
 from .plan import estimate_store_bytes, most_store_bytes, plan_build
-from .sorting import encode_rows
 
 log = logging.getLogger("ooc_boost")
 
@@ -118,11 +118,16 @@ def _estimate(
         "rows": source.rows or 0,
         "features": len(layout.features),
         "store_bytes": size,
-        "hist_cache_bytes": (source.rows or 0) * len(layout.features),
+        "hist_cache_bytes": _bin_bytes(source.rows or 0, layout),
         "threads": plan.threads,
         "memory_bytes": plan.memory_bytes,
         "least_memory_bytes": plan.least_memory_bytes,
     }
+
+
+def _bin_bytes(rows: int, layout: Layout) -> int:
+    """A byte for each row of a column, or less if its few entries are listed."""
+    return int(np.minimum(ceil_div(rows, BLOCK_ROWS) * layout.most_listed * 5, rows).sum())
 
 
 class _BlockWriter:

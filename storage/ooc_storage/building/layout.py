@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..arrays import ceil_div, even_ranges
+import numpy as np
+
+from ..arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, runs_within
 from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
 from ..sources.base import Source
@@ -16,15 +18,29 @@ log = logging.getLogger("ooc_boost")
 
 # Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
 GROUP_COLUMNS = 32
+# A sparse matrix's groups go by their entries, so that its tiles do not grow in number with width.
+_SPARSE_GROUP_ENTRIES, _SPARSE_GROUP_COLUMNS = 1 << 19, 1 << 12
 
 
 @dataclass(frozen=True)
 class Layout:
     features: dict[str, FeatureKind]
     targets: TargetColumns
+    stored_entries: Array | None = None  # From `Source.most_listed`.
+
+    @cached_property
+    def most_listed(self) -> Array:
+        """The most entries that each feature can have in a tile."""
+        if self.stored_entries is None:
+            return np.full(len(self.features), BLOCK_ROWS)
+        is_coded = [kind is FeatureKind.CATEGORY for kind in self.features.values()]
+        return np.where(is_coded, BLOCK_ROWS, self.stored_entries)
 
     @cached_property
     def groups(self) -> list[range]:
+        if self.stored_entries is not None:
+            columns = np.ones(len(self.features)), _SPARSE_GROUP_COLUMNS
+            return runs_within((self.most_listed, _SPARSE_GROUP_ENTRIES), columns)
         return even_ranges(len(self.features), ceil_div(len(self.features), GROUP_COLUMNS))
 
     @cached_property

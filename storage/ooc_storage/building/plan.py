@@ -12,8 +12,9 @@ from ..sources.base import Source
 from ..sources.convert import ColumnType
 from ..sources.lengths import Headroom
 from ..sources.spilling import cut_within, narrowest_reader
+from .encoding import ENTRY_BYTES, encode_rows
 from .layout import Layout
-from .sorting import encode_rows, load_kernels
+from .sorting import load_kernels
 
 # Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
 _SORT_BYTES_PER_ENTRY = 14
@@ -55,6 +56,10 @@ class BuildNeeds:
         texts = [[n for n in g if source.columns[n].type is ColumnType.TEXT] for g in groups]
         decoded = rows * max(map(source.row_bytes, groups))
         sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
+        if layout.stored_entries is not None:
+            entries = max(layout.most_listed[group].sum() for group in layout.groups)
+            decoded = rows * source.row_bytes(layout.targets.names)
+            sorting = ceil_div(int(entries) * ENTRY_BYTES, rows)
         text = _TILE_TEXT_COPIES * max(map(source.row_bytes, texts))
         text += _COLUMN_TEXT_COPIES * max(
             (source.row_bytes([name]) for names in texts for name in names), default=0
@@ -113,7 +118,7 @@ def most_store_bytes(source: Source, layout: Layout) -> int:
 
 def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratch: Path) -> int:
     """From a few tiles, spread over the rows and the column groups, and encoded in memory."""
-    rows, stored, entries = source.rows or 0, 0, 0
+    rows, stored, sampled_rows = source.rows or 0, 0, 0
     for sample in range(min(_SAMPLED_TILES, len(layout.groups) * ceil_div(rows, BLOCK_ROWS))):
         names = layout.group_names[sample * len(layout.groups) // _SAMPLED_TILES]
         start = sample * rows // _SAMPLED_TILES
@@ -122,8 +127,8 @@ def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratc
         for block in cut_within(source, names, BLOCK_ROWS, run, plan.reader_bytes, scratch):
             arrays = encode_rows(block, {name: layout.features[name] for name in names}).arrays
             stored += sum(len(encode_chunk(array)[0]) for array in arrays.values() if array.size)
-            entries += block.count * len(names)
-    row = len(layout.features) * stored / max(entries, 1) + 4 * len(layout.targets.names)
+            sampled_rows += block.count
+    row = len(layout.groups) * stored / max(sampled_rows, 1) + 4 * len(layout.targets.names)
     return int(rows * row) + _part_count(source, layout) * _PART_DISK_BYTES
 
 

@@ -62,11 +62,7 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
     return EncodedTile(arrays, counts[:, 0], counts[:, 1])
 
 
-def encode_rows(
-    rows: Rows, features: dict[str, FeatureKind], kept: Array | None = None
-) -> EncodedTile:
-    """The tile of these features, with only the `kept` rows if those are given."""
-
+def encode_columns(rows: Rows, features: dict[str, FeatureKind], kept: Array | None) -> EncodedTile:
     def column(name: str) -> Array | CodedText:
         if features[name] is FeatureKind.CATEGORY:
             text = to_text(rows.column(name), name)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..arrays import Array
 from ..errors import InputError, listing, suggestion
-from .convert import ColumnType, column_type
+from .convert import ColumnType, column_type, to_numbers
 from .lengths import Headroom
 
 log = logging.getLogger("ooc_boost")
@@ -48,6 +49,11 @@ class Rows:
             for batch in self.batches
         ]
 
+    def fill(self, names: Sequence[str], lines: Array, out: Array) -> None:
+        """Write the named columns, as float32, to those lines of `out`."""
+        for name, line in zip(names, lines, strict=True):
+            to_numbers(self.column(name), out=out[line])
+
 
 def _nulls(batch: pa.RecordBatch) -> pa.Array:
     return pa.nulls(batch.num_rows)
@@ -81,6 +87,10 @@ class Source(ABC):
     def row_bytes(self, names: Sequence[str]) -> int:
         """An estimate of one decoded row."""
         return sum(self._value_bytes(name) for name in names)
+
+    def most_listed(self, names: Sequence[str]) -> Array | None:
+        """If the source is sparse, the most values that each column stores in a block."""
+        return None
 
     def value_length(self, name: str) -> float:
         """An estimate of the mean bytes of a value, in a column that `varies`."""

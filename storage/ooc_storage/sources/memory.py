@@ -117,7 +117,7 @@ class MatrixSource(Source):
         self._positions = {f"f{position}": position for position in range(self.width)}
         self._beside = {name: self._checked(name, values) for name, values in beside.items()}
         self._dtype = matrix.dtype.newbyteorder("=") if matrix.dtype != bool else np.dtype(np.uint8)
-        if np.ma.isMaskedArray(matrix) or matrix.itemsize > 8:
+        if np.ma.isMaskedArray(matrix) or matrix.dtype.itemsize > 8:
             self._dtype = np.dtype(np.float64)
         kind = ColumnType.FLOAT if self._dtype.kind == "f" else ColumnType.INTEGER
         self.columns = dict.fromkeys(

@@ -7,24 +7,39 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..resources import Resources
 from ..store import is_store
 from .base import Source
 from .memory import FrameSource, MatrixSource, StreamSource
 from .parquet import ParquetSource
 
 
-def open_source(data: Any, label: Any = None, weight: Any = None) -> tuple[Source, Any, Any]:
+def open_source(
+    data: Any, label: Any = None, weight: Any = None, resources: Resources | None = None
+) -> tuple[Source, Any, Any]:
     """The source, and the names that its label and weight go by (None where none was given)."""
     given = {"label": label, "weight": weight}
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) or is_sparse(data):
         arrays = {role: values for role, values in given.items() if values is not None}
-        source = MatrixSource(data.view(np.ndarray) if type(data) is np.matrix else data, arrays)
+        source = _open_matrix(data, arrays, resources)
         label, weight = (role if role in arrays else None for role in given)
         return source, label, weight
     for role, name in given.items():
         if name is not None and not isinstance(name, str):
             raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
     return _open_table(data), label, weight
+
+
+def is_sparse(data: Any) -> bool:
+    return (sparse := sys.modules.get("scipy.sparse")) is not None and sparse.issparse(data)
+
+
+def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources | None) -> Source:
+    if isinstance(data, np.ndarray):
+        return MatrixSource(data.view(np.ndarray) if type(data) is np.matrix else data, beside)
+    from .sparse import SparseSource  # Imports numba, which opening a store does without.
+
+    return SparseSource(data, beside, resources or Resources.resolve())
 
 
 def _open_table(data: Any) -> Source:
@@ -41,5 +56,5 @@ def _open_table(data: Any) -> Source:
         return StreamSource(data)
     raise InputError(
         f"Cannot read rows from a {type(data).__name__}. Pass a path, a list of paths, "
-        "a NumPy matrix, or a table with the Arrow stream protocol."
+        "a NumPy or SciPy matrix, or a table with the Arrow stream protocol."
     )

@@ -1,0 +1,64 @@
+"""Summing a sorted tile into histograms whose bins differ from node to node."""
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.format.tiles import SortedTile
+from ooc_storage.jit import kernel
+
+_u = np.uint64
+
+
+@kernel
+def _add(sums: Array, place: int, pairs: Array, row: int, scales: tuple[float, float]) -> None:
+    sums[_u(place), 0] += np.int64(pairs[_u(row), 0] * scales[0])
+    sums[_u(place), 1] += np.int64(pairs[_u(row), 1] * scales[1])
+
+
+@kernel
+def add_by_value(
+    tile: SortedTile,
+    columns: Array,
+    slots: Array,
+    pairs: Array,
+    scales: tuple[float, float],
+    edges: Array,
+    starts: Array,
+    sums: Array,
+) -> None:
+    """The bins are laid out by node, and then by column. Rows with a larger slot are in no node.
+
+    The values rise, so each node only ever moves on to its next bin.
+    """
+    nodes = (len(starts) - 1) // len(columns)
+    totals, listed = np.zeros((nodes, 2), np.int64), np.empty((nodes, 2), np.int64)
+    places = np.empty(nodes, np.int64)
+    for row in range(tile.row_count):
+        if slots[row] < nodes:
+            _add(totals, slots[row], pairs, row, scales)
+    for index in range(len(columns)):
+        column, firsts, ends = (
+            columns[index],
+            starts[index :: len(columns)],
+            starts[index + 1 :: len(columns)],
+        )
+        leaves_rows_out = tile.ends[column] - tile.starts[column] < tile.row_count
+        for node in range(nodes):
+            places[node], listed[node, 0], listed[node, 1] = firsts[node], 0, 0
+        for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
+            value, row = tile.values[at], tile.rows[at]
+            slot = slots[row]
+            if slot < nodes:
+                place = places[slot] if value == value else ends[slot] - 1
+                while value == value and value >= edges[_u(place + 1)]:
+                    place += 1
+                places[slot] = place
+                _add(sums, place, pairs, row, scales)
+                if leaves_rows_out:
+                    _add(listed, slot, pairs, row, scales)
+        for node in range(nodes if leaves_rows_out else 0):
+            place = firsts[node] if tile.zero_filled[column] else ends[node] - 1
+            while tile.zero_filled[column] and edges[place + 1] <= 0:
+                place += 1
+            for part in range(2):
+                sums[place, part] += totals[node, part] - listed[node, part]

@@ -1,0 +1,62 @@
+"""The rows' side of the searches that read sorted values: they go down the trees by value too."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+
+from ..data.dense import DenseBlocks
+from ..data.training_set import TrainingSet
+from ..kernels.rows import NO_SLOT
+from ..model.predictor import Predictor
+from .forest import Forest, Level
+from .gradients import Gradients
+from .pairs import Exponents
+
+
+class ValueRows:
+    def __init__(self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients) -> None:
+        self._data, self._dense, self._gradients = data, dense, gradients
+        self.pairs = gradients.pairs
+        self._last_trees = Predictor([], gradients.outputs)
+
+    def begin_round(self, number: int) -> Exponents:
+        """Add the last trees to the margins, and compute the pairs. The result is their scale."""
+        data, trees, gradients = self._data, self._last_trees, self._gradients
+
+        def refresh(block: int) -> None:
+            margins = trees.add_to(
+                gradients.margins(block), self._dense.windows(block, trees.features)
+            )
+            gradients.keep(block, margins)
+            gradients.refresh(block, margins, number, may_round=False)
+
+        gradients.sampler.begin_round(number)
+        gradients.schedule(data.store.blocks)
+        self._dense.schedule(trees.features)
+        data.workers.map(refresh, data.store.blocks)
+        data.passes += bool(len(trees.features))
+        return self.pairs.common_exponents()
+
+    def placing(self, forest: Forest, level: Level) -> Callable[[int], Array]:
+        """Start a pass that gives each row's place among each tree's open nodes, or `NO_SLOT`."""
+        slot_of_node = np.full(len(forest.nodes), NO_SLOT)
+        for span in forest.tree_spans(level.nodes):
+            slot_of_node[level.nodes[span]] = np.arange(span.stop - span.start)
+        slots = [slot_of_node[forest.members(tree)] for tree in range(forest.tree_count)]
+        trees = Predictor(forest.trees(), forest.tree_count)
+
+        def place(block: int) -> Array:
+            rows = self._data.store.block_rows[block]
+            leaves = trees.leaves(rows, self._dense.windows(block, trees.features))
+            for tree, own in enumerate(slots):
+                leaves[tree] = own.take(leaves[tree])
+            return leaves
+
+        self._dense.schedule(trees.features)
+        self._data.passes += bool(level.depth)
+        return place
+
+    def end_round(self, forest: Forest) -> None:
+        self._last_trees = Predictor(forest.trees(), forest.tree_count)
