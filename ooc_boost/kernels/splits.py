@@ -18,7 +18,7 @@ _u = np.uint64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # A split must gain more than this, as in XGBoost.
 MIN_GAIN = float(np.float32(1e-6))
-# Few enough that a batch of gathered rows, and the next, stay in the L1 cache.
+# Few enough that a batch of gathered rows stays in the L1 cache.
 _BATCH_ROWS = 256
 
 SPLIT = np.dtype(
@@ -317,16 +317,21 @@ def scan_categories(
 
 @intrinsic
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the cache, without waiting for it."""
+    """Start loading `array[index]` into the L2 cache, without waiting for it.
+
+    Both ends are asked for, since one row in eight lies across two cache lines.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        for_reading, every_level, as_data = word(0), word(3), word(1)
+        for_reading, outer_levels, as_data = word(0), word(2), word(1)
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [address, for_reading, every_level, as_data])
+        for offset in (0, ROW.itemsize - 1):
+            end = builder.gep(address, [word(offset)])
+            builder.call(function, [end, for_reading, outer_levels, as_data])
         return context.get_dummy_value()
 
     return types.void(array, types.uint64), generate
