@@ -30,7 +30,8 @@ from ..model.model import Model
 from ..model.xgboost_json import check_model_output
 from ..store import ColumnOptions
 from ..training.callbacks import latest_scores
-from ..training.needs import TableShape, Workload
+from ..training.needs import Workload
+from ..training.shape import TableShape
 from ..training.trainer import RunRecord, TrainingJob, train_model
 
 # The modules and arenas that a build leaves in memory.

@@ -58,10 +58,8 @@ class DenseBlocks:
         self._groups, self._positions = places[:, 0], places[:, 1]
         self._all = np.arange(len(features))
         sizes = np.array(store.block_rows) * 4 * len(features)
-        for_tiles, for_blocks = (
-            (allowance, None) if _pins_tiles(store, len(features)) else (None, allowance)
-        )
-        self._resident: Resident[Array] = Resident(sizes, for_blocks)
+        for_tiles = allowance if _pins_tiles(store, len(features)) else None
+        self._resident: Resident[Array] = Resident(sizes, None if for_tiles else allowance)
         self._tiles = sorted_tiles(store, features, meter, prefetch_bytes, for_tiles)
 
     def __enter__(self) -> Self:

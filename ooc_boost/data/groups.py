@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import Array, ceil_div, even_ranges, offsets_of, runs_within
+from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of, runs_within
 from ooc_storage.format.tiles import SortedTile
 
 from ..kernels import sparse
@@ -23,6 +23,7 @@ GROUP_LINES = 32
 # A sparse group's codes, which are fewer than its bins, fit 16 bits.
 GROUP_BINS, GROUP_ENTRIES = 1 << 16, 1 << 21
 ENTRY_BYTES = 4
+FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_LINES * 2 * BLOCK_ROWS
 # The sparse columns that are decoded at one time, for routing.
 _DECODED_COLUMNS = 16
 _NO_ENTRIES = np.empty(0, np.uint32)

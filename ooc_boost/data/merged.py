@@ -96,10 +96,8 @@ class MergedColumns:
 
     def _merge_batch(self, writer: PartWriter, batch: list[int], task: Task) -> None:
         data, packs = self._data, [self.packs[number] for number in batch]
-        group, columns = (
-            packs[0].group,
-            self.columns[packs[0].features.start : packs[-1].features.stop],
-        )
+        group = packs[0].group
+        columns = self.columns[packs[0].features.start : packs[-1].features.stop]
         positions = columns["feature"] - data.store.groups[group].start
         firsts = offsets_of([pack.bounds[-1] for pack in packs])
         keys = np.empty(firsts[-1], np.int64)

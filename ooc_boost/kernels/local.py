@@ -37,11 +37,9 @@ def add_by_value(
         if slots[row] < nodes:
             _add(totals, slots[row], pairs, row, scales)
     for index in range(len(columns)):
-        column, firsts, ends = (
-            columns[index],
-            starts[index :: len(columns)],
-            starts[index + 1 :: len(columns)],
-        )
+        column = columns[index]
+        firsts = starts[index :: len(columns)]
+        ends = starts[index + 1 :: len(columns)]
         leaves_rows_out = tile.ends[column] - tile.starts[column] < tile.row_count
         for node in range(nodes):
             places[node], listed[node, 0], listed[node, 1] = firsts[node], 0, 0

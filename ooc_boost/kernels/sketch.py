@@ -170,11 +170,8 @@ def summarise_nodes(
             slot = slots[tile.rows[at]]
             if slot < nodes:
                 place = _u(ends[slot])
-                dealt[place], rows[place], ends[slot] = (
-                    tile.values[at],
-                    tile.rows[at],
-                    place + _u(1),
-                )
+                dealt[place], rows[place] = tile.values[at], tile.rows[at]
+                ends[slot] += 1
         _sum_by_slot(tile.rows[present_end:end], slots, row_weights, listed_weights, listed_counts)
         first = 0
         for slot in range(nodes):

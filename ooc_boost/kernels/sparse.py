@@ -100,10 +100,8 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
             bins[last, 0] = bins[last, 1] = 0  # No code stands for missing if no value is.
             g, h = total_g, total_h
             for step in range(coding.code_counts[column]):
-                code, place = (
-                    _u(coding.first_codes[column] + step),
-                    _u(start + step + (step >= usual)),
-                )
+                code = _u(coding.first_codes[column] + step)
+                place = _u(start + step + (step >= usual))
                 bins[place, 0], bins[place, 1] = codes[code, 0], codes[code, 1]
                 g, h = g - codes[code, 0], h - codes[code, 1]
             bins[start + usual, 0], bins[start + usual, 1] = g, h

@@ -78,10 +78,8 @@ def search_bins(
     numeric = np.ascontiguousarray(allowed & ~is_category)
     scan_histograms(histograms, features, *cuts, numeric, scoring, best.splits, totals)
     for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
-        feature, span = (
-            features.item(column),
-            (cuts.starts.item(column), cuts.starts.item(column + 1)),
-        )
+        feature = features.item(column)
+        span = (cuts.starts.item(column), cuts.starts.item(column + 1))
         search_categories(
             histograms, feature, span, allowed[:, column], params, scoring, best, totals
         )

@@ -83,32 +83,11 @@ class LocalSearch:
 
         data.workers.map(place, data.store.blocks)
         best = no_splits(len(level.nodes), data, self._params)
-        totals, scoring = (
-            np.zeros((len(level.nodes), 2), np.int64),
-            scoring_for(self._params, self._exponents),
-        )
-        jobs = list(self._jobs(forest, level))
+        totals, jobs = np.zeros((len(level.nodes), 2), np.int64), list(self._jobs(forest, level))
         for job in jobs:
-            self._tiles.schedule((block, job.group) for block in data.store.blocks)
-            cuts, width = self._propose(job), len(job.features)
-            for nodes, (edges, starts), sums in zip(
-                job.nodes, cuts, self._sum(job, cuts), strict=True
-            ):
-                for at in range(nodes.size):
-                    node = slice(nodes.span.start + at, nodes.span.start + at + 1)
-                    search_bins(
-                        sums[None],
-                        job.features,
-                        Cuts(edges, starts[at * width : (at + 1) * width + 1]),
-                        level.allowed(node, job.features),
-                        data.is_category[job.features],
-                        self._params,
-                        scoring,
-                        part_of(best, node),
-                        totals[node],
-                    )
+            self._search(job, level, best, totals)
         data.passes += 2 * int(np.bincount([job.group for job in jobs]).max())
-        return best, in_real_units(totals, scoring)
+        return best, in_real_units(totals, scoring_for(self._params, self._exponents))
 
     def end_round(self, forest: Forest) -> None:
         self._rows.end_round(forest)
@@ -119,14 +98,10 @@ class LocalSearch:
         for group, span in enumerate(self._data.store.groups):
             if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
                 continue
-            size = len(level.nodes)
-            while (
-                size > 1 and self._bytes(features, size, len(spans)).max() > self._histogram_bytes
-            ):
+            size, room = len(level.nodes), self._histogram_bytes
+            while (needs := self._bytes(features, size, len(spans))).max() > room and size > 1:
                 size = (size + 1) // 2
-            for run in runs_within(
-                (self._bytes(features, size, len(spans)), self._histogram_bytes)
-            ):
+            for run in runs_within((needs, room)):
                 for first in range(0, len(level.nodes), size):
                     nodes = [
                         _Nodes(tree, start - own.start, slice(start, stop))
@@ -140,6 +115,25 @@ class LocalSearch:
         listed = data.store.listed_counts[features] * min(nodes, trees)
         rest = nodes, len(data.store.blocks), self._params.bins, data.workers.count
         return column_bytes(listed, data.category_counts[features], *rest)
+
+    def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
+        self._tiles.schedule((block, job.group) for block in self._data.store.blocks)
+        scoring, width = scoring_for(self._params, self._exponents), len(job.features)
+        cuts, is_category = self._propose(job), self._data.is_category[job.features]
+        for nodes, (edges, starts), sums in zip(job.nodes, cuts, self._sum(job, cuts), strict=True):
+            for at in range(nodes.size):
+                node = slice(nodes.span.start + at, nodes.span.start + at + 1)
+                search_bins(
+                    sums[None],
+                    job.features,
+                    Cuts(edges, starts[at * width : (at + 1) * width + 1]),
+                    level.allowed(node, job.features),
+                    is_category,
+                    self._params,
+                    scoring,
+                    part_of(best, node),
+                    totals[node],
+                )
 
     def _views(self, job: _Job, block: int) -> Iterator[tuple[Array, Array]]:
         """The block's slots and pairs, for each of the job's runs of nodes."""
@@ -156,18 +150,14 @@ class LocalSearch:
         sketches = [Sketch(sketch_size(len(blocks), bins)) for _ in job.nodes]
 
         def visit(number: int) -> None:
-            tile, views = (
-                self._tiles.get((blocks[number], job.group)),
-                self._views(job, blocks[number]),
-            )
+            tile = self._tiles.get((blocks[number], job.group))
+            views = self._views(job, blocks[number])
             for sketch, nodes, (slots, pairs) in zip(sketches, job.nodes, views, strict=True):
                 sketch.add_nodes(number, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
 
         data.workers.map(visit, range(len(blocks)))
-        picks, sizes = (
-            summary_picks(is_category),
-            np.where(is_category, data.category_counts[job.features], bins),
-        )
+        picks = summary_picks(is_category)
+        sizes = np.where(is_category, data.category_counts[job.features], bins)
 
         def cuts(nodes: _Nodes, sketch: Sketch) -> Cuts:
             """The summaries are ordered by column, and the cuts by node."""

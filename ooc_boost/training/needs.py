@@ -3,24 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges
-from ooc_storage.building.layout import Layout
+from ooc_storage.arrays import Array, ceil_div, even_ranges
 from ooc_storage.errors import InputError
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.format.parts import ReadMeter
 from ooc_storage.jit import start_compiler
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
-from ooc_storage.sources.base import Source
-from ooc_storage.store import BlockStore
 
-from ..data import bundles, groups, merged, sketch, vocabulary
+from ..data import bundles, groups, merged, sketch
 from ..data.cuts import run_entries, sketch_size
-from ..data.dense import WINDOW_BYTES
 from ..kernels.splits import ROW
 from ..learning.metrics import metric_named
 from ..params import Params
@@ -29,60 +23,16 @@ from ..search.base import BIN_BYTES
 from ..search.histogram import working_copies
 from ..search.passes import BAND_GROUPS
 from ..search.summing import WORKSPACE_BYTES
+from .shape import TILE_INDEX_BYTES, TableShape
 
 # What compiling the training kernels adds.
 _COMPILER_BYTES = 96 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
-# What is kept for each tile: its chunks' records, and its place in the readers' schedules.
-_TILE_INDEX_BYTES = 1200
 # A feature's record, and its place in the groups and in the masks of sampling.
 _FEATURE_BYTES = 400
 # A node of a level above, and how many such levels are allowed for where depth has no limit.
 _GROWN_NODE_BYTES, _MOST_LEVELS = 200, 64
-
-
-@dataclass(frozen=True)
-class TableShape:
-    rows: int
-    groups: Sequence[range]
-    is_text: Array
-    listed: Array  # How many of each feature's values are not of its usual kind, zero or missing.
-    tile_bytes: int  # The largest tile, as stored and decoded.
-    block_bytes: int  # The largest block, decoded.
-    vocabulary_bytes: int
-
-    @classmethod
-    def of(cls, store: BlockStore) -> Self:
-        parts = store.tiles(ReadMeter())
-        is_text = np.array([f.kind is FeatureKind.CATEGORY for f in store.manifest.features])
-        tile = int((parts.decoded_bytes + parts.stored_bytes).max())
-        sizes = tile, int(parts.decoded_bytes.sum(axis=1).max()), vocabulary.thread_bytes(store)
-        return cls(store.rows, store.groups, is_text, store.listed_counts, *sizes)
-
-    @classmethod
-    def expected(cls, source: Source, layout: Layout) -> Self:
-        """Of a store that is yet to be built."""
-        rows = source.rows or 0
-        is_text = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
-        tile = min(rows, BLOCK_ROWS) * max(map(len, layout.groups)) * 10
-        return cls(rows, layout.groups, is_text, np.full(len(is_text), rows), tile, 0, 0)
-
-    @property
-    def block_rows(self) -> int:
-        return min(self.rows, BLOCK_ROWS)
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.rows, BLOCK_ROWS)
-
-    @property
-    def index_bytes(self) -> int:
-        return self.blocks * len(self.groups) * _TILE_INDEX_BYTES
-
-    @property
-    def dense_bytes(self) -> int:
-        return self.tile_bytes + min(WINDOW_BYTES, self.block_rows * len(self.is_text) * 4)
 
 
 class BinSizes(NamedTuple):
@@ -126,14 +76,12 @@ class Workload:
         if sparse_bins := int(bins[is_sparse].sum()):
             full, rest = divmod(sparse_bins, groups.GROUP_BINS)
             group_bins += [groups.GROUP_BINS] * full + [rest]
-            tile = max(
-                tile, min(table.block_bytes, groups.GROUP_ENTRIES * (groups.ENTRY_BYTES + 2))
-            )
+            fullest = groups.FULLEST_TILE_BYTES
+            tile = max(tile, min(table.block_bytes, fullest))
         # An entry in a bundle takes at most this much of its line.
         sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
-        return BinSizes(
-            np.array(group_bins), int(tile), int(table.rows * widths.sum() + sparse_bytes)
-        )
+        total = int(table.rows * widths.sum() + sparse_bytes)
+        return BinSizes(np.array(group_bins), int(tile), total)
 
     def require(self, resources: Resources, also: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
@@ -169,7 +117,7 @@ class Workload:
         if self.is_exact or self.is_local:
             return needed + scoring
         extra_groups = max(0, len(self.bin_sizes.group_bins) - len(self.table.groups))
-        needed += self.table.blocks * extra_groups * _TILE_INDEX_BYTES
+        needed += self.table.blocks * extra_groups * TILE_INDEX_BYTES
         edges = int(self.bin_sizes.group_bins.sum()) * 4
         bundling = bundles.bundling_bytes(self.table.listed, self.table.rows)
         # The edges are held twice while they are put in groups.
@@ -178,8 +126,9 @@ class Workload:
     @property
     def thread_bytes(self) -> int:
         """The most that one thread holds in any phase."""
-        preparing = 4 * self.table.tile_bytes if self.is_exact else self._binning_bytes
-        preparing *= not self.is_local
+        preparing = 0
+        if not self.is_local:
+            preparing = 4 * self.table.tile_bytes if self.is_exact else self._binning_bytes
         return max(self.table.vocabulary_bytes, preparing, self.round_thread_bytes)
 
     @property
@@ -188,7 +137,8 @@ class Workload:
         table, outputs = self.table, self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
         row_state = table.block_rows * (outputs * 24 + 16)
-        phases.append((table.dense_bytes + row_state) * (self.is_exact or self.is_local))
+        if self.is_exact or self.is_local:
+            phases.append(table.dense_bytes + row_state)
         if self.is_exact:
             chunk = 3 * min(merged.CHUNK_ENTRIES, int(table.listed.sum())) * merged.ENTRY_BYTES
             nodes = self._widest_level * (merged.PACK_COLUMNS * 2 + _GROWING_NODE_BYTES)
@@ -198,12 +148,10 @@ class Workload:
         two_nodes = 2 * int(self.bin_sizes.group_bins.max()) * BIN_BYTES
         band = min(BAND_GROUPS, len(self.bin_sizes.group_bins))
         # A sample's pieces are held beside the tiles, until they are joined.
-        tiles = self.bin_sizes.tile_bytes * (
-            band * (1 + row_sampling.copies_sample(self.params)) + 1
-        )
-        row_state *= 1 + row_sampling.copies_sample(self.params)
+        copies = 1 + row_sampling.copies_sample(self.params)
+        visiting = copies * row_state + (copies * band + 1) * self.bin_sizes.tile_bytes
         rebinning = self._binning_bytes if self.params.tree_method == "approx" else 0
-        return WORKSPACE_BYTES + max(*phases, rebinning, row_state + tiles + 2 * two_nodes)
+        return WORKSPACE_BYTES + max(*phases, rebinning, visiting + 2 * two_nodes)
 
     def useful_histogram_bytes(self, threads: int) -> int:
         """Enough that no level is batched and every parent is kept."""

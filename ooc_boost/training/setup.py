@@ -37,7 +37,7 @@ from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample import SampleHeaps
-from .needs import BinSizes, TableShape, Workload
+from .needs import BinSizes, Workload
 from .plan import (
     SAMPLE_DEMANDS,
     MemoryPlan,
@@ -47,6 +47,7 @@ from .plan import (
     plan_memory,
     position_type,
 )
+from .shape import TableShape
 from .validation import ValidationSet
 
 log = logging.getLogger("ooc_boost")

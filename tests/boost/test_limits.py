@@ -190,10 +190,8 @@ def test_columns_read_in_slices_come_back_side_by_side(parquet_of, tmp_path):
 
 
 def test_shards_share_the_blocks_and_are_cleaned_up(store_of, saved, tmp_path):
-    table, shards = (
-        pa.Table.from_batches(batches("higgs", 200_000, 5)),
-        [tmp_path / "a", tmp_path / "b"],
-    )
+    table = pa.Table.from_batches(batches("higgs", 200_000, 5))
+    shards = [tmp_path / "a", tmp_path / "b"]
     store = store_of(table, label="label", shard_dirs=shards)
     for method in ("hist", "exact"):
         models = (

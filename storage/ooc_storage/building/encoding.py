@@ -37,11 +37,8 @@ def _encode_entries(
     listed = np.bincount(entries.columns, minlength=len(names))
     missing = np.bincount(entries.columns[np.isnan(entries.values)], minlength=len(names))
     zeros, layout = count - listed, np.zeros((len(names), LAYOUT_WIDTH), np.int32)
-    layout[:, PRESENT], layout[:, LISTED_MISSING], layout[:, ZERO_FILLED] = (
-        listed - missing,
-        missing,
-        1,
-    )
+    layout[:, PRESENT], layout[:, LISTED_MISSING] = listed - missing, missing
+    layout[:, ZERO_FILLED] = 1
 
     # A column that lists its zeros, or codes them, takes as long as a dense one in any case.
     is_dense = (zeros <= missing) | [kind is FeatureKind.CATEGORY for kind in features.values()]

@@ -132,24 +132,18 @@ def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, ou
     index_of = np.full(high - low, -1, np.int32)
     for index in range(len(columns)):
         index_of[columns[index] - low] = index
+    first, end = (low, high) if matrix.is_by_row else (start, stop)
     count = 0
     for step in range(stop - start if matrix.is_by_row else len(columns)):
-        line, first, end = (
-            (start + step, low, high) if matrix.is_by_row else (columns[step], start, stop)
-        )
+        line = start + step if matrix.is_by_row else columns[step]
         for at in range(_first_from(matrix, line, first), matrix.bounds[line + 1]):
             place = matrix.places[at]
             if place >= end:
                 break
-            index, row = (
-                (index_of[place - low], step) if matrix.is_by_row else (step, place - start)
-            )
+            index = index_of[place - low] if matrix.is_by_row else step
             if index >= 0 and count < len(out.rows):
-                out.columns[count], out.rows[count], out.values[count] = (
-                    index,
-                    row,
-                    matrix.values[at],
-                )
+                out.columns[count], out.values[count] = index, matrix.values[at]
+                out.rows[count] = step if matrix.is_by_row else place - start
             count += index >= 0
     return count
 
