@@ -100,7 +100,7 @@ class BinnedRows:
 
     def at_roots(self, block: int) -> Array:
         positions = self.positions.blank(block)
-        positions[:] = np.arange(len(positions))[:, None]
+        positions[:] = np.arange(len(positions), dtype=positions.dtype)[:, None]
         return positions
 
     def _visit(

@@ -27,6 +27,8 @@ from .shape import TILE_INDEX_BYTES, TableShape
 
 # What compiling the training kernels adds.
 _COMPILER_BYTES = 96 * MIB
+# What choosing the categories leaves in memory, so that the plan made after it fits too.
+_VOCABULARY_BYTES = 24 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
 # A feature's record, and its place in the groups and in the masks of sampling.
@@ -97,7 +99,9 @@ class Workload:
 
     @property
     def least_bytes(self) -> int:
-        return _COMPILER_BYTES + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
+        is_yet_to_choose = self.table.is_text.any() and not any(self.category_counts)
+        starting = _COMPILER_BYTES + _VOCABULARY_BYTES * bool(is_yet_to_choose)
+        return starting + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
 
     @property
     def fixed_bytes(self) -> int:
