@@ -1,5 +1,6 @@
 """The public face of a store."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +8,15 @@ from typing import Any, Literal, overload
 
 from ooc_storage.building.destination import Destination
 from ooc_storage.building.layout import Layout, choose_features
-from ooc_storage.errors import InputError
-from ooc_storage.format.manifest import FORMAT_VERSION
+from ooc_storage.errors import InputError, listing
+from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.sources.base import Source
-from ooc_storage.sources.opening import open_source
+from ooc_storage.sources.opening import is_sparse, open_source
 from ooc_storage.sources.targets import TargetColumns
 from ooc_storage.store import BlockStore
+
+log = logging.getLogger("ooc_boost")
 
 
 class Store:
@@ -87,7 +90,20 @@ def build_with(
     destination.check()
     if dry_run:
         return build.estimate(*columns.apply(data, resources), destination, resources)
-    return Store(build.build(*columns.apply(data, resources), destination, resources))
+    blocks = build.build(*columns.apply(data, resources), destination, resources)
+    if is_sparse(data):
+        _announce_zeros_unlike_missing(blocks)
+    return Store(blocks)
+
+
+def _announce_zeros_unlike_missing(blocks: BlockStore) -> None:
+    features = blocks.manifest.features
+    if names := [f.name for f in features if f.missing or f.kind is FeatureKind.CATEGORY]:
+        log.warning(
+            "The sparse matrix has NaN or categories in %s. XGBoost reads an absent entry as "
+            "missing and not as zero, so it can score the model only on `transform`'s dense rows.",
+            listing(names),
+        )
 
 
 @overload

@@ -13,12 +13,11 @@ from numba.extending import intrinsic
 from ooc_storage.arrays import Array
 from ooc_storage.jit import kernel
 
-NO_SLOT = np.uint32(0xFFFFFFFF)
+NO_SLOT = NO_LINE = np.uint32(0xFFFFFFFF)
 _u = np.uint64
 
-RULE = np.dtype([("column", "u4"), ("table_start", "u4"), ("left", "u4"), ("padding", "u4")])
-# The bins from `low` to `high` go right.
-CUT = np.dtype([(name, "u4") for name in ("node", "column", "left", "low", "high")])
+# The bins from `low` to `high` go right, as do those that the node's table marks, if it has one.
+RULE = np.dtype([("line", "u4"), ("left", "u4"), ("table", "u4"), ("low", "u2"), ("high", "u2")])
 
 # Rows are compared this many at a time, and a list of rows needs as many spare places.
 STRIDE = 8
@@ -35,21 +34,28 @@ class Selection(NamedTuple):
 
 
 @kernel
-def route_rows(bins: Array, rules: Array, goes_right: Array, positions: Array) -> None:
-    """Move each row to a child. A node that does not split has a rule that keeps its rows."""
+def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positions: Array) -> None:
+    """Move each row whose node's line is in `bins`, where lines count from `first_line`."""
     for row in range(_u(len(positions))):
         rule = rules[positions[row]]
-        code = bins[rule.column, row]
-        positions[row] = rule.left + goes_right[rule.table_start + code]
+        line = _u(rule.line) - _u(first_line)
+        # Masks in place of branches, which would be unpredictable.
+        moves = _u(0) - _u(line < _u(len(bins)))
+        code = _u(bins[line & moves, row])
+        goes_right = _u((code >= rule.low) & (code <= rule.high))
+        if len(tables) > 1:
+            goes_right |= _u(tables[(rule.table + code) * _u(rule.table != 0) & moves])
+        positions[row] = (rule.left + goes_right) & moves | _u(positions[row]) & ~moves
 
 
 @kernel
-def route_few(bins: Array, cuts: Array, positions: Array) -> None:
+def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, positions: Array) -> None:
     """The same for a few numeric splits, one sweep each, which vectorises."""
-    for cut in cuts:
-        codes = bins[cut.column]
-        node, left = positions.dtype.type(cut.node), positions.dtype.type(cut.left)
-        low, high = codes.dtype.type(cut.low), codes.dtype.type(cut.high)
+    for parent in nodes:
+        rule = rules[parent]
+        codes = bins[rule.line - first_line]
+        node, left = positions.dtype.type(parent), positions.dtype.type(rule.left)
+        low, high = codes.dtype.type(rule.low), codes.dtype.type(rule.high)
         for row in range(len(positions)):
             child = positions.dtype.type(left + ((codes[row] >= low) & (codes[row] <= high)))
             positions[row] = child if positions[row] == node else positions[row]

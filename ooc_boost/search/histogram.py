@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -131,8 +130,8 @@ class HistogramSearch:
         if self._rows is self._all_rows:
             step = self._routing(forest)
         else:
-            levels = (plan_routes(forest, p, self._tiles.groups) for p in forest.splits_by_level())
-            step = RowStep([*chain.from_iterable(levels)], from_roots=True)
+            routes = plan_routes(forest, forest.splits_by_level(), self._tiles.groups)
+            step = RowStep(routes, from_roots=True)
         self._step = replace(step, leaf_values=forest.leaf_values())
 
     @property
@@ -141,7 +140,7 @@ class HistogramSearch:
 
     def _routing(self, forest: Forest) -> RowStep:
         parents = forest.splits_among(self._last_nodes)
-        return RowStep([*plan_routes(forest, parents, self._tiles.groups)])
+        return RowStep(plan_routes(forest, [parents], self._tiles.groups))
 
     def _count_passes(self, passes: int) -> None:
         self._data.passes += passes if self._rows is self._all_rows else 0

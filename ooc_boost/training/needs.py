@@ -107,6 +107,12 @@ class Workload:
     def fixed_bytes(self) -> int:
         sketches = self._summary_bytes * sketch.merge_levels(self.table.blocks)
         growing = 4 * self._widest_level * _GROWING_NODE_BYTES
+        # Routing has a table for each split of categories: a level's, or for a sample the tree's.
+        growing += (
+            self._widest_level
+            * max(self.category_counts)
+            * (1 + row_sampling.copies_sample(self.params))
+        )
         if self.params.max_leaves:
             levels = min(self.params.depth_limit, _MOST_LEVELS)
             growing += levels * self._widest_level * _GROWN_NODE_BYTES

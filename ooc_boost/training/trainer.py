@@ -19,6 +19,7 @@ from ..model.labels import LabelSpec
 from ..model.model import Model
 from ..model.predictor import Predictor
 from ..params import Params, whole_number
+from ..search.row_sampling import warm_up_rounds
 from .callbacks import EarlyStopping, History, TrainingCallback, latest_scores
 from .grower import grow_round
 from .setup import Setup, set_up
@@ -92,6 +93,8 @@ def train_model(
         log.warning("Chose the objective %s for the label %r.", objective.name, label.name)
     if objective.is_multiclass and store.manifest.label.minimum > 0:
         log.warning("Classes are numbered from 0, so class 0 of %r has no rows.", label.name)
+    if 0 < int(job.rounds) <= warm_up_rounds(job.params):
+        log.warning("goss starts after 1 / learning_rate rounds, so these all see every row.")
 
     with ExitStack() as stack:
         setup = set_up(stack, store, validation, job.params, objective, label, resources)

@@ -134,6 +134,15 @@ def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, t
     assert (tmp_path / "tight.json").read_bytes() == (tmp_path / "roomy.json").read_bytes()
 
 
+def test_a_sampled_tree_of_many_leaves_and_bins_stays_under_the_limit(store_of, tmp_path):
+    values = np.random.default_rng(0).random((100_000, 1))
+    store = store_of(values, label=1000 * values[:, 0])
+    params = "grow_policy=lossguide max_leaves=4000 lambda=0 max_bin=65535 subsample=0.5"
+    arguments = f"train {store.path} -o m --rounds 1 --max-depth 0 -p {params.replace(' ', ' -p ')}"
+    limit = limit_asked_for(arguments, tmp_path)
+    assert run_command(f"{arguments} --memory-limit {limit}MiB", tmp_path).peak_mib < limit
+
+
 @pytest.mark.parametrize(("length", "cause"), [(400, "Building"), (1, "exact")])
 def test_a_refusal_blames_the_step_that_needs_most(length, cause, cli, parquet_of, tmp_path):
     source = parquet_of(pa.table({"text": ["a" * length] * 70_000, "label": np.arange(70_000)}))

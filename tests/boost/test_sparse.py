@@ -152,6 +152,21 @@ def test_the_store_and_its_caches_follow_the_entries_and_not_the_columns(store_o
     assert size(10_000) < 2 * size(200)
 
 
+def test_a_matrix_is_read_as_it_is_now_whatever_its_type(store_of, caplog):
+    dense = np.random.default_rng(7).integers(-3, 4, (200, 12)).clip(0)
+    matrix = sparse.csr_matrix(dense)
+    model = ob.train({}, store_of(matrix, label=dense @ np.arange(12)), 3)
+    assert matrix.has_canonical_format
+    matrix.indices[:] = 11 - matrix.indices
+    np.testing.assert_array_equal(model.predict(matrix), model.predict(dense[:, ::-1]))
+    halves = sparse.csr_matrix(dense)
+    halves.data = halves.data.astype(np.float16)
+    np.testing.assert_array_equal(model.predict(halves), model.predict(dense))
+    assert "XGBoost" not in caplog.text
+    store_of(halves, label=dense[:, 0], categorical=["f3"])
+    assert "NaN or categories in 'f3'" in caplog.text
+
+
 def test_bad_sparse_matrices_are_explained(store_of):
     matrix, labels = sparse.csr_array(np.eye(3)), [1, 2, 3]
     model = ob.train({}, store_of(matrix, label=labels), 1)
@@ -164,6 +179,8 @@ def test_bad_sparse_matrices_are_explained(store_of):
     unordered = sparse.coo_array(np.ones((1000, 1000)))
     with pytest.raises(ob.OocBoostError, match=r"in order needs a memory limit.*as CSR"):
         store_of(unordered, label=np.ones(1000), memory_limit="8MiB")
-    matrix.indices[0] = 7
-    with pytest.raises(ob.OocBoostError, match="malformed"):
-        store_of(matrix, label=labels)
+    pairs = matrix.tocoo(copy=True)
+    matrix.indices[0] = pairs.col[0] = 7
+    for malformed in (matrix, pairs):
+        with pytest.raises(ob.OocBoostError, match="malformed"):
+            store_of(malformed, label=labels)

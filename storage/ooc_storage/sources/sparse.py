@@ -37,10 +37,8 @@ class SparseSource(MatrixSource):
 
     def __init__(self, matrix: Any, beside: Mapping[str, Any], resources: Resources) -> None:
         super().__init__(matrix, beside)
-        matrix = _canonical(matrix, resources)
-        arrays = matrix.indptr, matrix.indices, matrix.data
-        bounds, places, values = map(np.ascontiguousarray, arrays)
-        self._compressed = _Compressed(bounds, places, values, matrix.format == "csr")
+        self._compressed = _in_order(matrix, resources)
+        self._dtype = self._compressed.values.dtype if matrix.dtype != bool else self._dtype
 
     def most_listed(self, names: Sequence[str]) -> Array:
         return self._most_listed[[self._positions[name] for name in names]]
@@ -97,23 +95,39 @@ class SparseRows(Rows):
             out[lines[columns], rows] = values
 
 
-def _canonical(matrix: Any, resources: Resources) -> Any:
-    """The matrix itself if it is CSR or CSC, in order and without repeats. Otherwise a copy."""
+def _in_order(matrix: Any, resources: Resources) -> _Compressed:
+    """The matrix's own arrays if it is CSR or CSC, in order and without repeats, or else a copy."""
     is_compressed = matrix.format in ("csr", "csc")
-    is_native = matrix.dtype.isnative and matrix.dtype.itemsize <= 8
-    if is_compressed:
-        try:
-            matrix.check_format(full_check=True)
-        except ValueError as error:
-            raise InputError(f"The sparse matrix is malformed: {error}.") from error
-        if is_native and matrix.has_canonical_format:
-            return matrix
-    size = matrix.nnz * 2 * (8 + matrix.dtype.itemsize) + 8 * max(matrix.shape)
-    advice = ", or pass it as CSR or CSC after sum_duplicates()"
-    resources.require(size, "Putting the sparse matrix in order", advice)
-    copy = matrix.copy() if is_compressed else matrix.tocsr()
-    copy.sum_duplicates()
-    return copy if is_native else copy.astype(np.float64)
+    # SciPy's own flag is cached, and so goes stale if the indices are changed in place.
+    if not is_compressed or not _rises(_checked(matrix).indptr, matrix.indices):
+        size = matrix.nnz * 2 * (8 + matrix.dtype.itemsize) + 8 * max(matrix.shape)
+        advice = ", or pass it as CSR or CSC after sum_duplicates()"
+        resources.require(size, "Putting the sparse matrix in order", advice)
+        matrix = _checked(matrix.copy() if is_compressed else matrix.tocsr())
+        matrix.sum_duplicates()
+    values = matrix.data
+    if not values.dtype.isnative or values.dtype.char in "eg":  # Kernels take neither such float.
+        resources.require(8 * len(values), "Converting the sparse matrix's values")
+        values = values.astype(np.float64)
+    bounds, places, values = map(np.ascontiguousarray, (matrix.indptr, matrix.indices, values))
+    return _Compressed(bounds, places, values, matrix.format == "csr")
+
+
+def _checked(matrix: Any) -> Any:
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"The sparse matrix is malformed: {error}.") from error
+    return matrix
+
+
+@kernel
+def _rises(bounds: Array, places: Array) -> bool:
+    for line in range(len(bounds) - 1):
+        for at in range(bounds[line] + 1, bounds[line + 1]):
+            if places[at] <= places[at - 1]:
+                return False
+    return True
 
 
 @kernel
