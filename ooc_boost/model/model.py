@@ -118,8 +118,8 @@ class Model:
         """The features as the saved model expects them, for `xgboost.Booster.inplace_predict`."""
         if is_sparse(data):
             raise InputError(
-                "transform would make the sparse matrix dense. XGBoost takes the model's columns "
-                "as CSR, unless training saw NaN or categories: then transform some rows' toarray()."
+                "transform would make the sparse matrix dense. Give XGBoost the model's columns as "
+                "CSR or, if training saw NaN or categories, transform dense batches of rows."
             )
         resources = Resources.resolve(memory_limit, threads)
         return scoring.transform(self._content, open_data(data, resources)[0], resources)
