@@ -145,7 +145,9 @@ class Params:
     @property
     def row_share(self) -> float:
         """The expected share of the rows that a sampled round sees."""
-        return self.top_rate + self.other_rate if self.sampling_method == "goss" else self.subsample
+        if self.sampling_method == "goss":
+            return round(self.top_rate + self.other_rate, 12)  # So that rates can add up to just 1.
+        return self.subsample
 
     def category_limit(self, column: str) -> int:
         if isinstance(self.max_categories, dict):

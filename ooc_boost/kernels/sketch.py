@@ -159,10 +159,12 @@ def summarise_nodes(
     for index in range(len(columns)):
         column = columns[index]
         start, present_end, end = tile.starts[column], tile.present_ends[column], tile.ends[column]
-        listed_weights[:], listed_counts[:] = 0, 0
-        _sum_by_slot(
-            tile.rows[start:present_end], slots, row_weights, listed_weights, listed_counts
-        )
+        is_whole = present_end - start == tile.row_count
+        for slot in range(nodes):
+            listed_weights[slot], listed_counts[slot] = 0.0, block_counts[slot] * is_whole
+        if not is_whole:
+            present = tile.rows[start:present_end]
+            _sum_by_slot(present, slots, row_weights, listed_weights, listed_counts)
         first = 0
         for slot in range(nodes):
             ends[slot], first = first, first + listed_counts[slot]

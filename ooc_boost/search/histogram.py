@@ -69,11 +69,9 @@ class HistogramSearch:
     ) -> None:
         """With `heaps`, a sampled round grows on a copy of its rows."""
         self._data, self._tiles, self._gradients, self._params = data, tiles, gradients, params
-        blocks, pairs = data.store.blocks, gradients.pairs
-        self._rows = self._all_rows = BinnedRows(
-            blocks, tiles, pairs, positions, gradients, Adder()
-        )
-        self._sample = None if heaps is None else Sample(data, self._all_rows, heaps)
+        rows = BinnedRows(data.store.blocks, tiles, gradients.pairs, positions, gradients, Adder())
+        self._rows = self._all_rows = rows
+        self._sample = None if heaps is None else Sample(data, rows, heaps)
         self._one_thread = Workers(1)
         self._histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.

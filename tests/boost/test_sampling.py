@@ -119,6 +119,16 @@ def test_a_sampled_tree_reads_the_bins_once(name, store_of, streamed):
     assert record.bytes_read <= (record.passes + 1) * store.rows * 12 + 10 * store.rows * 4
 
 
+def test_goss_that_would_see_every_row_samples_nothing(store_of, saved, caplog):
+    matrix, labels = awkward_matrix(np.random.default_rng(3), 500)
+    store, goss = store_of(matrix, label=labels), {"sampling_method": "goss"}
+    expected = saved(ob.train({}, store, 3)).read_bytes()
+    assert saved(ob.train(goss, store, 3)).read_bytes() == expected
+    assert "these all see every row" in caplog.text
+    everything = ob.train(goss | {"top_rate": 0.7, "other_rate": 0.1 + 0.2}, store, 5)
+    assert saved(everything).read_bytes() == saved(ob.train({}, store, 5)).read_bytes()
+
+
 def test_a_sample_without_rows_gives_an_empty_tree(store_of):
     store = store_of({"x": [1, 2, 3], "y": [0, 3, 6]})
     assert ob.train({"subsample": 1e-9}, store, 2).predict(store) == pytest.approx([3, 3, 3])
