@@ -65,7 +65,7 @@ class ExactSearch:
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         spans = forest.tree_spans(level.nodes)
-        totals, used = self._place_rows(forest, level, spans), level.feature_masks.any(axis=0)
+        totals, used = self._place_rows(forest, level, spans), level.used_features
         packs = [at for at, pack in enumerate(self._merged.packs) if used[pack.features].any()]
         self._merged.schedule(packs)
         found = self._data.workers.share(

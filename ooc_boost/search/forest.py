@@ -22,6 +22,10 @@ class Level(NamedTuple):
     feature_masks: Array
     mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
 
+    @property
+    def used_features(self) -> Array:
+        return np.asarray(self.feature_masks.any(axis=0))
+
     def allowed(self, positions: slice, features: Array) -> Array:
         return self.feature_masks[self.mask_of_node[positions, None], features]
 

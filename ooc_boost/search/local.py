@@ -94,7 +94,7 @@ class LocalSearch:
 
     def _jobs(self, forest: Forest, level: Level) -> Iterator[_Job]:
         """Fit the level in memory: first with fewer columns at a time, then with fewer nodes."""
-        used, spans = level.feature_masks.any(axis=0), forest.tree_spans(level.nodes)
+        used, spans = level.used_features, forest.tree_spans(level.nodes)
         for group, span in enumerate(self._data.store.groups):
             if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
                 continue
