@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.store import BlockStore, is_store
 
@@ -15,9 +16,12 @@ from .model.xgboost_json import read_model
 from .params import parse_params
 from .store import Store
 from .training.callbacks import History, PrintScores, TrainingCallback
-from .training.trainer import RunRecord, TrainingJob, train_model
+from .training.checkpoint import open_checkpoint
+from .training.rounds import RunRecord
+from .training.trainer import TrainingJob, train_model
 
 
+@careful_interrupts()
 def train(
     params: Mapping[str, Any] | Iterable[tuple[str, Any]],
     store: Store | PathLike,
@@ -28,6 +32,7 @@ def train(
     evals_result: History | None = None,
     verbose_eval: bool | int = True,
     callbacks: Sequence[TrainingCallback] | None = None,
+    checkpoint: PathLike | None = None,
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
@@ -35,7 +40,8 @@ def train(
     """Boost trees on a store, with XGBoost's parameters.
 
     Early stopping follows the last metric on the last of `evals`, and the model then ends at the
-    best round. `evals_result` is filled with every round's scores.
+    best round. `evals_result` is filled with every round's scores. `checkpoint` names a folder, in
+    which finished rounds are saved, and from which the same call resumes.
     """
     parsed = parse_params(params)
     hooks = list(callbacks or ())
@@ -47,8 +53,9 @@ def train(
     if threads and parsed.nthread and threads != parsed.nthread:
         raise ParameterError(f"threads={threads} and nthread={parsed.nthread} disagree. Give one.")
     resources = Resources.resolve(memory_limit, threads or parsed.nthread, scratch)
-    with _notices(shown=parsed.verbosity > 0):
-        return train_model(job, _blocks(store), _validation(evals), resources, record)
+    data = _blocks(store), _validation(evals)
+    with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
+        return train_model(job, *data, resources, record, saved)
 
 
 def load_model(path: PathLike) -> Model:

@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, overload
 
+from ooc_storage.building.appending import plan_append
+from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
-from ooc_storage.building.layout import Layout, choose_features
-from ooc_storage.errors import InputError, listing
+from ooc_storage.errors import listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
+from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
-from ooc_storage.sources.base import Source
-from ooc_storage.sources.opening import is_sparse, open_source
-from ooc_storage.sources.targets import TargetColumns
+from ooc_storage.sources.opening import is_sparse
 from ooc_storage.store import BlockStore
+from ooc_storage.verifying import verify
 
 log = logging.getLogger("ooc_boost")
 
@@ -40,9 +41,8 @@ class Store:
     def info(self) -> dict[str, Any]:
         """What `ooc-boost info --json` prints."""
         blocks, manifest = self._blocks, self._blocks.manifest
-        cached = (
-            file for home in blocks.cache_folders for file in home.rglob("*") if file.is_file()
-        )
+        # Not drafts, which come and go while another run trains.
+        cached = (f for home in blocks.cache_folders for f in home.glob("[!.]*/**/c.0"))
         return {
             "format_version": FORMAT_VERSION,
             "rows": blocks.rows,
@@ -50,6 +50,7 @@ class Store:
             "bytes": blocks.stored_bytes(),
             "cache_bytes": sum(file.stat().st_size for file in cached),
             "shard_dirs": manifest.shard_dirs or None,
+            "source_files": len(manifest.sources) or None,
             "label": manifest.label.name,
             "weight": manifest.weight,
             "classes": list(manifest.label.classes) or None,
@@ -59,41 +60,49 @@ class Store:
             ],
         }
 
+    @careful_interrupts()
+    def verify(self, *, memory_limit: int | str | None = None, threads: int | None = None) -> None:
+        """Read every chunk, and raise an error that names any that are damaged."""
+        verify(self._blocks, Resources.resolve(memory_limit, threads))
+
     def __repr__(self) -> str:
         size = f"{self.rows:,} rows, {len(self.feature_names):,} features"
         return f"<ooc_boost.Store {str(self.path)!r}: {size}>"
 
 
-@dataclass(frozen=True)
-class ColumnOptions:
-    label: Any
-    weight: Any = None
-    features: Iterable[str] | None = None
-    exclude: Iterable[str] | None = None
-    categorical: Iterable[str] | None = None
-    drop_missing_labels: bool = False
-
-    def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
-        if self.label is None:
-            raise InputError("Name the label column: --label, or label= in Python.")
-        source, label, weight = open_source(data, self.label, self.weight, resources)
-        targets = TargetColumns.choose(source, label, weight, self.drop_missing_labels)
-        features = choose_features(source, targets, self.features, self.exclude, self.categorical)
-        return source, Layout(features, targets, source.most_listed([*features]))
-
-
+@careful_interrupts()
 def build_with(
     data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
 ) -> Store | dict[str, int]:
     from ooc_storage.building import build  # Imports numba, which opening a store does without.
 
     destination.check()
-    if dry_run:
-        return build.estimate(*columns.apply(data, resources), destination, resources)
-    blocks = build.build(*columns.apply(data, resources), destination, resources)
+    with nullcontext() if dry_run else destination.claimed():
+        if destination.append and destination.is_published:
+            store = BlockStore(destination.root)
+            destination = destination.with_shards_of(store)
+            if (work := plan_append(store, data, columns, resources)) is None:
+                return _unchanged(store, destination, dry_run)
+        else:
+            if destination.append:
+                log.warning("There is no store %r yet, so it is built.", str(destination.root))
+            work = columns.apply(data, resources)
+        if dry_run:
+            return build.estimate(*work, destination, resources)
+        blocks = build.build(*work, destination, resources)
     if is_sparse(data):
         _announce_zeros_unlike_missing(blocks)
     return Store(blocks)
+
+
+def _unchanged(
+    store: BlockStore, destination: Destination, dry_run: bool
+) -> Store | dict[str, int]:
+    log.warning("There are no new rows, so the store %r stays as it is.", str(store.path))
+    if dry_run:
+        return {"rows": 0, "features": len(store.manifest.features), "store_bytes": 0}
+    destination.tidy()
+    return Store(store)
 
 
 def _announce_zeros_unlike_missing(blocks: BlockStore) -> None:
@@ -125,6 +134,7 @@ def build_store(  # type: ignore[misc]
     categorical: Iterable[str] | None = None,
     drop_missing_labels: bool = False,
     shard_dirs: Iterable[PathLike] | None = None,
+    append: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     memory_limit: int | str | None = None,
@@ -133,15 +143,15 @@ def build_store(  # type: ignore[misc]
 ) -> Store | dict[str, int]:
     """Stream `source` into a store at `path`.
 
-    A source is a Parquet file, folder or glob, a list of those, a table with the Arrow stream
+    A source is a Parquet file, folder, glob or URL, a list of those, a table with the Arrow stream
     protocol, or a NumPy or SciPy matrix. `label` and `weight` name columns; with a matrix they are
-    arrays. With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
+    arrays. `append` adds the files that the store does not have yet, or all of any other source.
+    With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     """
     resources = Resources.resolve(memory_limit, threads, scratch)
     columns = ColumnOptions(label, weight, features, exclude, categorical, drop_missing_labels)
-    return build_with(
-        source, Destination.resolve(path, overwrite, shard_dirs), columns, resources, dry_run
-    )
+    destination = Destination.resolve(path, overwrite, append, shard_dirs)
+    return build_with(source, destination, columns, resources, dry_run)
 
 
 def open_store(path: PathLike) -> Store:

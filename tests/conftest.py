@@ -17,7 +17,8 @@ from ooc_boost.api import _blocks
 from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
 from ooc_boost.training import plan, setup
-from ooc_boost.training.trainer import RunRecord, TrainingJob, train_model
+from ooc_boost.training.rounds import RunRecord
+from ooc_boost.training.trainer import TrainingJob, train_model
 from ooc_storage.resources import Resources
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -126,6 +127,7 @@ def cli(monkeypatch, capsys):
             main()
         return Outcome(exit_info.value.code, *capsys.readouterr())
 
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     on_terminate = signal.getsignal(signal.SIGTERM)
     yield run
     signal.signal(signal.SIGTERM, on_terminate)

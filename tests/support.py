@@ -16,7 +16,7 @@ def read_with_zarr(store):
     """A store's features by name, decoded from the documented format with zarr alone."""
     root = zarr.open(store.path, mode="r")
     manifest = root.attrs["ooc_boost_store"]
-    tiles = root[manifest["data_folder"]]["tiles"]
+    tiles = root[manifest["data_folders"][-1]]["tiles"]
     columns = {feature["name"]: [] for feature in manifest["features"]}
     for block, rows in enumerate(manifest["block_rows"]):
         for group, first in enumerate(manifest["group_starts"]):

@@ -45,7 +45,9 @@ def describe_estimate(estimate: dict[str, int]) -> str:
         "memory_bytes": "memory, up to",
         "least_memory_bytes": "lowest memory limit, about",
     }
-    return _table([[title, _spell(key, estimate[key])] for key, title in titles.items()])
+    return _table(
+        [[title, _spell(key, estimate[key])] for key, title in titles.items() if key in estimate]
+    )
 
 
 def _spell(key: str, value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ooc_storage.errors import OocBoostError, ParameterError
+from ooc_storage.interrupts import careful_interrupts, interrupt_on_terminate
 
 from .. import __version__
 from . import options
@@ -28,12 +28,13 @@ app = typer.Typer(
 
 
 def main() -> None:
-    # A polite kill then unwinds like Ctrl-C, and removes temporary files on the way.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_terminate()
     try:
-        app(prog_name="ooc-boost")
+        with careful_interrupts():
+            app(prog_name="ooc-boost")
     except (OocBoostError, OSError) as error:
-        say(f"Error: {error}")
+        for line in f"Error: {error}".split("\n"):
+            say(line)
         sys.exit(2 if isinstance(error, ParameterError) else 1)
 
 
@@ -78,6 +79,9 @@ def build(
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
     drop_missing_labels: options.DropMissingLabels = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add the files that the store does not have yet.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a store.")] = False,
     shard_dir: Annotated[
         list[Path] | None,
@@ -91,18 +95,22 @@ def build(
     scratch: options.Scratch = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Turn Parquet files into a store, which any number of trainings can read."""
+    """Turn Parquet files into a store, which any number of trainings can read.
+
+    If it is killed, the same command resumes.
+    """
+    from ooc_storage.building.choosing import ColumnOptions
     from ooc_storage.building.destination import Destination
     from ooc_storage.sizes import format_size
 
-    from ..store import ColumnOptions, build_with
+    from ..store import build_with
     from .info import describe_estimate
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     columns = ColumnOptions(
         label, weight, feature or None, exclude, categorical, drop_missing_labels
     )
-    destination = Destination.resolve(output, overwrite, shard_dir)
+    destination = Destination.resolve(output, overwrite, append, shard_dir)
     store = build_with(sources, destination, columns, resources, dry_run)
     if isinstance(store, dict):
         print(describe_estimate(store))
@@ -147,6 +155,10 @@ def train(
             help="Stop when the last metric on the last --valid has not improved for N rounds.",
         ),
     ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save finished rounds here, and resume from them."),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="RUN.json", help="Write times, reads and scores here.")
     ] = None,
@@ -162,10 +174,11 @@ def train(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a model on a store, or straight from Parquet through a temporary one."""
+    from ooc_storage.building.choosing import ColumnOptions
+
     from ..params import parse_params
-    from ..store import ColumnOptions
     from ..training.trainer import TrainingJob
-    from .training import parse_assignment, run_training
+    from .training import Outputs, parse_assignment, run_training
 
     flags = {
         "objective": objective,
@@ -182,7 +195,8 @@ def train(
         label, weight, feature or None, exclude, categorical, drop_missing_labels
     )
     job = TrainingJob(params, rounds, early_stopping_rounds)
-    print(printable(run_training(job, data, columns, valid or [], output, report, resources)))
+    written = Outputs(output, report, checkpoint)
+    print(printable(run_training(job, data, columns, valid or [], written, resources)))
 
 
 @app.command()
@@ -238,6 +252,23 @@ def evaluate(
         print(json.dumps({name: s if math.isfinite(s) else None for name, s in scores.items()}))
     else:
         print("\n".join(f"{name}: {score:.6g}" for name, score in scores.items()))
+
+
+@app.command()
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="STORE", help="The store to check.")],
+    memory_limit: options.MemoryLimit = None,
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Read every chunk of a store, and name any that are missing, cut, swapped or altered."""
+    from ooc_storage import verifying
+    from ooc_storage.store import BlockStore
+
+    resources = _resources(memory_limit, threads, scratch, quiet)
+    verifying.verify(store := BlockStore(path), resources)
+    print(printable(f"{path} is whole: {store.rows:,} rows."))
 
 
 @app.command()

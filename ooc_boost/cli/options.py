@@ -15,11 +15,13 @@ def _machine(flag: str, metavar: str, text: str, **more: Any) -> Any:
 
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Parquet files, folders or globs.")
+    list[str], typer.Argument(metavar="SOURCE...", help="Parquet files, folders, globs or URLs.")
 ]
 StoreOrSources = Annotated[
     list[str],
-    typer.Argument(metavar="STORE|SOURCE...", help="A store, or Parquet files, folders or globs."),
+    typer.Argument(
+        metavar="STORE|SOURCE...", help="A store, or Parquet files, folders, globs or URLs."
+    ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
 

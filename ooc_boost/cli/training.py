@@ -1,22 +1,24 @@
 """`ooc-boost train`: everything is checked first, then sources are built, then the model."""
 
 import json
+import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ooc_storage.building.build import build
+from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
 from ooc_storage.building.layout import Layout
 from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
-from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.errors import InputError, MemoryLimitError, ParameterError
 from ooc_storage.files import check_output, replacing
-from ooc_storage.format.manifest import FeatureKind, LabelSummary
+from ooc_storage.format.manifest import FeatureKind, LabelKind, LabelSummary
 from ooc_storage.resources import Resources, peak_memory
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Source
@@ -24,18 +26,27 @@ from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.targets import TargetColumns
 from ooc_storage.store import BlockStore, is_store
 
-from ..data.features import find_columns, match_features
+from ..data.features import find_columns
 from ..data.vocabulary import check_category_limits
 from ..model.model import Model
 from ..model.xgboost_json import check_model_output
-from ..store import ColumnOptions
-from ..training.callbacks import latest_scores
+from ..training.callbacks import TrainingCallback, latest_scores
+from ..training.checkpoint import FILE_NAME, open_checkpoint
 from ..training.needs import Workload
+from ..training.rounds import RunRecord
 from ..training.shape import TableShape
-from ..training.trainer import RunRecord, TrainingJob, train_model
+from ..training.trainer import TrainingJob, train_model
+
+log = logging.getLogger("ooc_boost")
 
 # The modules and arenas that a build leaves in memory.
 _BUILD_RESIDUE = 24 * MIB
+
+
+class Outputs(NamedTuple):
+    model: Path
+    report: Path | None
+    checkpoint: Path | None
 
 
 @dataclass(frozen=True)
@@ -59,11 +70,11 @@ def run_training(
     paths: list[str],
     columns: ColumnOptions,
     valid_paths: list[str],
-    output: Path,
-    report: Path | None,
+    written: Outputs,
     resources: Resources,
 ) -> str:
     """Write the model, and return a line about it."""
+    output, report, checkpoint_folder = written
     job.check(bool(valid_paths))
     data = _training_data(paths, columns)
     check_category_limits(_kinds(data), job.params)
@@ -72,6 +83,7 @@ def run_training(
     ]
     others = [_validation_data(path, data, columns.drop_missing_labels) for path in valid_paths]
     inputs = [file for entry in (data, *others) for file in _files(entry)]
+    inputs += [] if checkpoint_folder is None else [checkpoint_folder / FILE_NAME]
     check_model_output(output, inputs)
     if report is not None:
         check_output(report, [*inputs, output])
@@ -79,6 +91,7 @@ def run_training(
     unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
     record, began = RunRecord(), time.perf_counter()
     with ExitStack() as stack:
+        checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
 
         def built(
             entry: BlockStore | _Unbuilt, check: Callable[[LabelSummary], object]
@@ -86,8 +99,10 @@ def run_training(
             if isinstance(entry, BlockStore):
                 check(entry.manifest.label)
                 return entry
-            folder = stack.enter_context(resources.scratch_folder())
-            return build(entry.source, entry.layout, Destination(folder), resources, check)
+            folder = stack.enter_context(resources.scratch_folder()) / "store"
+            destination = Destination(folder, is_temporary=True)
+            with destination.claimed():
+                return build(entry.source, entry.layout, destination, resources, check)
 
         def workload(outputs: int) -> Workload:
             return Workload(_shape(data), [*map(_shape, others)], job.params, outputs)
@@ -110,14 +125,39 @@ def run_training(
         if job.params.eval_metric and not validation:
             validation = {"train": store}
         record.seconds["build"] = time.perf_counter() - began
-        model = train_model(job, store, validation, resources, record)
-    model.save_model(output)
+        if checkpoint is None:
+            job = replace(job, callbacks=[stack.enter_context(_saving_if_stopped(output))])
+        model = train_model(job, store, validation, resources, record, checkpoint)
+        model.save_model(output)
     if report is not None:
         _write_report(report, record, model)
     rounds = model.num_boosted_rounds()
     kept = {n: {m: s[:rounds] for m, s in scores.items()} for n, scores in record.history.items()}
     best = "" if rounds == record.rounds else f", the best of {record.rounds:,}"
     return f"Wrote {output}: {rounds:,} rounds{best}. {latest_scores(kept)}".rstrip()
+
+
+class _ModelWatch(TrainingCallback):
+    model: Model | None = None
+
+    def before_training(self, model: Model) -> Model:
+        self.model = model
+        return model
+
+
+@contextmanager
+def _saving_if_stopped(output: Path) -> Iterator[TrainingCallback]:
+    """Beside the output, where a whole model may be."""
+    watch = _ModelWatch()
+    try:
+        yield watch
+    except (KeyboardInterrupt, MemoryLimitError):
+        if watch.model is not None and (rounds := watch.model.num_boosted_rounds()):
+            path = output.with_name(f"{output.stem}.interrupted.json")
+            watch.model.save_model(path)
+            message = "Saved the %s finished rounds as %r. With --checkpoint, a run can resume."
+            log.warning(message, f"{rounds:,}", str(path))
+        raise
 
 
 def _check_fit(workload: Workload, unbuilt: list[_Unbuilt], resources: Resources) -> None:
@@ -157,9 +197,11 @@ def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> Bloc
     """A source gets the training data's features, label and weight."""
     features = _kinds(data)
     if isinstance(data, BlockStore):
-        label, weight = data.manifest.label.name, data.manifest.weight
+        label, kind = data.manifest.label.name, data.manifest.label.kind
+        weight, texts = data.manifest.weight, data.manifest.texts
     else:
-        label, weight = data.layout.targets.label, data.layout.targets.weight
+        label, kind = data.layout.targets.label, data.layout.targets.kind
+        weight, texts = data.layout.targets.weight, data.layout.texts
     if is_store(path):
         store = BlockStore(path)
         find_columns(store, features)
@@ -167,9 +209,10 @@ def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> Bloc
     source = open_source(path)[0]
     if not source.rows:
         raise InputError(f"There are no rows in {source.description}.")
-    match_features(source, features)
+    source.expect_text({label: kind is LabelKind.TEXT})
+    source.match(features, texts)
     targets = TargetColumns.choose(source, label, source.optional_weight(weight), drop)
-    return _Unbuilt(source, Layout(features, targets))
+    return _Unbuilt(source, Layout.of(source, features, targets))
 
 
 def _kinds(entry: BlockStore | _Unbuilt) -> dict[str, FeatureKind]:
@@ -177,7 +220,7 @@ def _kinds(entry: BlockStore | _Unbuilt) -> dict[str, FeatureKind]:
 
 
 def _files(entry: BlockStore | _Unbuilt) -> list[Path]:
-    return entry.own_paths if isinstance(entry, BlockStore) else [*entry.source.files]
+    return entry.own_paths if isinstance(entry, BlockStore) else entry.source.local_files
 
 
 def _write_report(path: Path, record: RunRecord, model: Model) -> None:

@@ -14,8 +14,6 @@ from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
 from ooc_storage.format.text import look_up, text_array
 from ooc_storage.format.tiles import SortedTile, decode_tile, tile_dictionary
 from ooc_storage.residency import Allowance
-from ooc_storage.sources.base import Source
-from ooc_storage.sources.convert import ColumnType, natural_kind
 from ooc_storage.store import BlockStore
 
 from ..kernels.tiles import recode_column
@@ -31,6 +29,7 @@ class Feature:
     kind: FeatureKind
     # In the order of their UTF-8 bytes. A category's code is its position.
     categories: pa.Array = field(default_factory=lambda: NO_CATEGORIES)
+    is_text: bool = False  # Says how to read it from a folder's name, which has no type.
 
     @property
     def is_category(self) -> bool:
@@ -58,19 +57,6 @@ def find_columns(store: BlockStore, features: Mapping[str, FeatureKind]) -> list
                 "Build both with the same column types and --categorical options."
             )
     return [columns[name] for name in features]
-
-
-def match_features(source: Source, features: Mapping[str, FeatureKind]) -> None:
-    """Refuse a source in which a known feature is absent or means something else."""
-    for name, kind in features.items():
-        found = source.usable(name, "feature").type
-        fits = kind is FeatureKind.CATEGORY or kind is natural_kind(found)
-        if not fits and found is not ColumnType.NULL:
-            raise InputError(
-                f"The feature {name!r} was a {kind} in training, "
-                f"but is {found} in {source.description}. Convert the column."
-            )
-    source.announce_gaps(list(features))
 
 
 def sorted_tiles(

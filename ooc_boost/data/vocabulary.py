@@ -1,6 +1,7 @@
 """Choosing each text column's most frequent categories from the blocks' dictionaries."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,7 +50,7 @@ def training_features(
 ) -> tuple[list[Feature], dict[str, int]]:
     """The store's features, and how many rows have a category that a feature leaves out."""
     stored = store.manifest.features
-    features = [Feature(feature.name, feature.kind) for feature in stored]
+    features = [Feature(feature.name, feature.kind, is_text=feature.is_text) for feature in stored]
     columns = [column for column, feature in enumerate(features) if feature.is_category]
     if not columns:
         return features, {}
@@ -70,7 +71,7 @@ def training_features(
     for index, column in enumerate(columns):
         arrays, name = cache.read((index, 0)), stored[column].name
         categories = unpack_text(arrays["text"], arrays["text_lengths"])
-        features[column] = Feature(name, FeatureKind.CATEGORY, categories)
+        features[column] = replace(features[column], categories=categories)
         unknown_rows[name] = int(arrays["unknown_rows"][0])
     return features, unknown_rows
 

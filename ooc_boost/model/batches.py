@@ -27,7 +27,7 @@ from ooc_storage.store import BlockStore, is_store
 from ooc_storage.workers import Workers
 
 from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
-from ..data.features import Feature, announce_unknown, match_features
+from ..data.features import Feature, announce_unknown
 from ..data.vocabulary import count_unknown
 from ..store import Store
 
@@ -85,7 +85,8 @@ def map_batches(
             f"The matrix has {data.width} columns, but the model has {len(names)}. "
             "Pass only the columns that it was trained on."
         )
-    match_features(data, {feature.name: feature.kind for feature in reading.features})
+    texts = {feature.name for feature in reading.features if feature.is_text}
+    data.match({feature.name: feature.kind for feature in reading.features}, texts)
     return _map_source(data, reading, resources, work)
 
 
@@ -134,7 +135,7 @@ def _map_store(
         task.advance(rows)
         return result
 
-    with DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
+    with store.in_use(), DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
         unknown = count_unknown(store, reading.features, dense.columns, meter)
         announce_unknown(unknown, store.rows, f"the store {str(store.path)!r}")
         dense.schedule(reading.wanted)

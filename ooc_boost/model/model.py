@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.sources.opening import is_sparse
 
@@ -55,6 +56,7 @@ class Model:
     def num_boosted_rounds(self) -> int:
         return len(self._trees) // self._content.objective.outputs
 
+    @careful_interrupts()
     def predict(
         self,
         data: Any,
@@ -80,6 +82,7 @@ class Model:
             return leaves.reshape(len(leaves), leaves.shape[1] // outputs, outputs, 1)
         return leaves[:, 0] if leaves.shape[1] == 1 else leaves
 
+    @careful_interrupts()
     def predict_to_parquet(
         self,
         data: Any,
@@ -95,6 +98,7 @@ class Model:
         scorer = self._scorer(iteration_range, resources)
         return write_predictions(scorer, open_data(data, resources)[0], path, keep)
 
+    @careful_interrupts()
     def evaluate(
         self,
         data: Any,
@@ -112,6 +116,7 @@ class Model:
             self._content, data, metrics, resources, label, weight, drop_missing_labels
         )
 
+    @careful_interrupts()
     def transform(
         self, data: Any, *, memory_limit: int | str | None = None, threads: int | None = None
     ) -> pa.Table:

@@ -36,9 +36,10 @@ def write_predictions(
         check_output(path, data.own_paths)
         kept = []
     else:
-        target = check_output(path, data.files)
+        target = check_output(path, data.local_files)
         if any(folder.resolve() in target.parents for folder in data.folders):
             log.warning("The output is in a source folder, so the next run would read it as input.")
+        data.expect_text({f.name: f.is_text for f in scorer.content.features})
         kept = [pa.field(name, data.common_type(name)) for name in names]
     content = scorer.content
     own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
+from ooc_storage.format.manifest import LabelKind
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
@@ -163,9 +164,9 @@ def _target_columns(
         raise InputError("To evaluate on a matrix, pass its labels as label=.")
     if weight is None:
         weight = source.optional_weight(content.label.weight)
-    columns = TargetColumns.choose(
-        source, content.label.name if label is None else label, weight, drop
-    )
+    label = content.label.name if label is None else label
+    source.expect_text({label: content.label.kind is LabelKind.TEXT})
+    columns = TargetColumns.choose(source, label, weight, drop)
     content.label.check_kind(columns.label, columns.kind)
     return columns
 

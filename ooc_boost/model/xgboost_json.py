@@ -3,22 +3,30 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
-from ooc_storage.errors import InputError, OocBoostError, StorageError, os_errors
+from ooc_storage.errors import (
+    InputError,
+    OocBoostError,
+    StorageError,
+    os_errors,
+    refuse_newer_format,
+)
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.format.text import pack_text, unpack_text
 from ooc_storage.resources import PathLike, Resources, user_path
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.listing import starts_like_parquet
+from ooc_storage.sources.locations import Location
 
 from ..data.features import NO_CATEGORIES, Feature
 from ..learning.objectives import Objective, objective_named
+from .checksum import model_checksum
 from .labels import LabelSpec
 from .tree import NO_CHILD, NODE, Tree
 
@@ -31,6 +39,7 @@ _LARGE_FILE_BYTES = 16 * MIB
 _PREDICTION_BYTES = 192 * MIB
 # XGBoost refuses the brackets in a name, and its parser does not decode control characters.
 _REFUSED = re.compile(r"[\[\]<\x00-\x1f]")
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class ModelContent(NamedTuple):
@@ -58,15 +67,16 @@ def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     target = check_output(path, inputs)
     if target.suffix == ".ubj":
         raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
-    with os_errors(f"read {str(path)!r}"):
-        if target.exists() and starts_like_parquet(target):
-            raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
+    if starts_like_parquet(Location.find(str(target))):
+        raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
 
 
-def write_model(content: ModelContent, path: PathLike) -> None:
+def write_model(
+    content: ModelContent, path: PathLike, attributes: Mapping[str, str] | None = None
+) -> None:
     """The trees go one by one, so that the whole document is never in memory."""
     check_model_output(path)
-    head, tail = _dump(_document(content)).rsplit('"trees":[]', 1)
+    head, tail = _dump(_document(content, attributes or {})).rsplit('"trees":[]', 1)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(f'{head}"trees":[')
         for number, tree in enumerate(content.trees):
@@ -75,6 +85,13 @@ def write_model(content: ModelContent, path: PathLike) -> None:
 
 
 def read_model(path: PathLike, resources: Resources | None = None) -> ModelContent:
+    return read_model_file(path, resources)[0]
+
+
+def read_model_file(
+    path: PathLike, resources: Resources | None
+) -> tuple[ModelContent, dict[str, str]]:
+    """The model, and the file's attributes."""
     shown = repr(str(path))
     if not user_path(path).is_file():
         raise InputError(f"There is no model file {shown}.")
@@ -88,15 +105,13 @@ def read_model(path: PathLike, resources: Resources | None = None) -> ModelConte
         if _ATTRIBUTE not in learner["attributes"]:
             raise InputError(f"{shown} was not written by ooc-boost. Load it with XGBoost.")
         extra = json.loads(learner["attributes"][_ATTRIBUTE])
-        if extra["format_version"] > FORMAT_VERSION:
-            raise StorageError(
-                f"The model {shown} has format version {extra['format_version']}, and this "
-                f"release reads up to version {FORMAT_VERSION}. Upgrade ooc-boost."
-            )
-        return _content(learner, extra)
+        refuse_newer_format(extra["format_version"], FORMAT_VERSION, f"The model {shown}")
+        content, checksum = _content(learner, extra), extra.pop("checksum")
+        _require(checksum == _checksum(content, extra), "it has changed since ooc-boost wrote it")
+        return content, learner["attributes"]
     except OocBoostError:
         raise
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+    except _MALFORMED as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise StorageError(f"{shown} is not a model, or is damaged: {reason}.") from error
 
@@ -119,15 +134,27 @@ def _floats(values: Array) -> list[float]:
     return list((values + np.float32(0)).astype(str).astype(np.float64).tolist())
 
 
-def _document(content: ModelContent) -> dict[str, Any]:
-    features, label, objective, base_score, trees = content
-    outputs = objective.outputs
-    extra = {
+def _own_entry(content: ModelContent) -> dict[str, Any]:
+    """What XGBoost has no place for."""
+    label = content.label
+    return {
         "format_version": FORMAT_VERSION,
-        "features": [{"name": feature.name, "kind": feature.kind} for feature in features],
+        "features": [{"name": f.name, "kind": f.kind, "text": f.is_text} for f in content.features],
         "label": {"name": label.name, "kind": label.kind, "classes": label.classes},
         "weight": label.weight,
     }
+
+
+def _checksum(content: ModelContent, own_entry: dict[str, Any]) -> str:
+    categories = [feature.categories.to_pylist() for feature in content.features]
+    learning = [content.objective.name, _floats(content.base_score)]
+    return model_checksum([own_entry, categories, learning], content.trees)
+
+
+def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str, Any]:
+    features, _, objective, base_score, trees = content
+    outputs, extra = objective.outputs, _own_entry(content)
+    extra["checksum"] = _checksum(content, extra)
     booster = {
         "cats": _categories_entry(features),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
@@ -136,7 +163,7 @@ def _document(content: ModelContent) -> dict[str, Any]:
         "trees": [],
     }
     learner = {
-        "attributes": {_ATTRIBUTE: json.dumps(extra)},
+        "attributes": {_ATTRIBUTE: json.dumps(extra), **attributes},
         "feature_names": xgboost_names(features),
         "feature_types": ["c" if len(feature.categories) else "float" for feature in features],
         "gradient_booster": {"model": booster, "name": "gbtree"},
@@ -236,7 +263,9 @@ def _content(learner: dict[str, Any], extra: dict[str, Any]) -> ModelContent:
     settings, booster = learner["learner_model_param"], learner["gradient_booster"]["model"]
     encodings = booster["cats"]["enc"] or [{"offsets": [], "values": []}] * len(extra["features"])
     features = [
-        Feature(entry["name"], FeatureKind(entry["kind"]), _read_categories(encoding))
+        Feature(
+            entry["name"], FeatureKind(entry["kind"]), _read_categories(encoding), entry["text"]
+        )
         for entry, encoding in zip(extra["features"], encodings, strict=True)
     ]
     _require(learner["feature_names"] == xgboost_names(features), "its feature names disagree")

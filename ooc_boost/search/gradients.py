@@ -1,6 +1,7 @@
 """Each training row's margins, and the gradients that a round takes from them."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from ooc_storage.store import Targets
 from ..learning.objectives import Objective
 from .pairs import Pairs
 from .row_sampling import RowSampler
+
+
+class Carried(NamedTuple):
+    """What a round leaves to the next, beside its trees."""
+
+    exponents: list[int]
+    strata: Array | None
 
 
 class Gradients:
@@ -28,6 +36,15 @@ class Gradients:
         self._targets, self._margins = targets, margins
         self._objective, self._start_margins = objective, start_margins
         self._has_margins: set[int] = set()
+
+    def carried(self) -> Carried:
+        strata = self.sampler.strata
+        return Carried([*self.pairs.exponents.values()], None if strata is None else strata.copy())
+
+    def carry_on(self, carried: Carried) -> None:
+        self.pairs.exponents = dict(enumerate(carried.exponents))
+        if carried.strata is not None:
+            self.sampler.strata = carried.strata.reshape(len(self.sampler.shares), -1).copy()
 
     def schedule(self, blocks: Iterable[int]) -> None:
         self._targets.schedule((block, 0) for block in blocks)

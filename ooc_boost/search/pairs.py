@@ -36,7 +36,7 @@ class Pairs:
         self._arrays = arrays
         self._bounds = np.zeros((blocks, 2))
         self._grids = np.empty((blocks, outputs, 2), np.int8)
-        self._exponents: dict[int, int] = {}
+        self.exponents: dict[int, int] = {}
 
     def put(self, block: int, derivatives: Array, round_number: int, may_round: bool) -> Array:
         pairs = self._arrays.blank(block)
@@ -79,10 +79,10 @@ class Pairs:
                 "or lower learning_rate."
             )
         for part, total in enumerate(totals):
-            bits, exponent = math.frexp(total)[1], self._exponents.get(part)
+            bits, exponent = math.frexp(total)[1], self.exponents.get(part)
             if exponent is None or (total and bits + exponent not in _COMMON_RANGE):
-                self._exponents[part] = _COMMON_BITS - bits
-        return self._exponents[0], self._exponents[1]
+                self.exponents[part] = _COMMON_BITS - bits
+        return self.exponents[0], self.exponents[1]
 
 
 def scales(exponents: Exponents) -> tuple[float, float]:

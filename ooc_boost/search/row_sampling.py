@@ -53,7 +53,7 @@ class RowSampler:
     def __init__(self, params: Params, block_rows: list[int]) -> None:
         self._params, self._block_rows = params, np.array(block_rows)
         self._is_goss = params.sampling_method == "goss"
-        self._strata: Array | None = None  # Each block's scores in the last round.
+        self.strata: Array | None = None  # Each block's scores in the last round.
         self.is_sampling = False
         self.shares = np.full(len(block_rows), params.row_share)
 
@@ -62,22 +62,22 @@ class RowSampler:
         self.is_sampling = params.row_share < 1 and number >= warm_up_rounds(params)
         if not self.is_sampling or params.sampling_method == "uniform":
             return
-        if self._strata is None:
-            self._strata = np.zeros((len(self._block_rows), _STRATA), np.float32)
+        if self.strata is None:
+            self.strata = np.zeros((len(self._block_rows), _STRATA), np.float32)
         else:
-            self._share_out(self._strata)
+            self._share_out(self.strata)
 
     def factors(self, block: int, derivatives: Array) -> Array:
         """What each row's gradients and hessians are multiplied by."""
         rows = derivatives.shape[-1]
         draws = row_draws(self._params.seed, self._round, block, rows)
-        if self._strata is None:
+        if self.strata is None:
             # As in XGBoost, a uniform sample is not scaled up.
             return (draws < int(self._params.subsample * 2**32)).astype(np.float32)
         scores, factors = np.empty((2, rows), np.float32)
         kernels.score_rows(derivatives, 0.0 if self._is_goss else _HESSIAN_WEIGHT, scores)
         probe = np.sort(scores[(_PROBE_PLACES * rows).astype(np.intp)])[::-1].copy()
-        self._strata[block] = probe.reshape(_STRATA, -1).mean(axis=1, dtype=np.float64)
+        self.strata[block] = probe.reshape(_STRATA, -1).mean(axis=1, dtype=np.float64)
         rule = self._rule(probe, _PROBE_WEIGHTS, self.shares.item(block))
         kernels.draw_factors(scores, rule, draws, factors)
         return factors

@@ -28,15 +28,15 @@ class TrainingCallback:
         return model
 
 
-class EarlyStopping(TrainingCallback):
+class EarlyStopping:
     def __init__(self, patience: int, data: str, metric: str, higher_is_better: bool) -> None:
         self._patience, self._data, self._metric = patience, data, metric
         self._sign = 1 if higher_is_better else -1
         self.best_round: int | None = None
         self.best_score = -self._sign * math.inf
 
-    def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
-        score = evals_log[self._data][self._metric][-1]
+    def stops_after(self, epoch: int, history: History) -> bool:
+        score = history[self._data][self._metric][epoch]
         if math.isnan(score):
             raise InputError(
                 f"Early stopping cannot follow {self._metric} on {self._data!r}: "

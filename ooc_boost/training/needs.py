@@ -17,6 +17,7 @@ from ..data import bundles, groups, merged, sketch
 from ..data.cuts import run_entries, sketch_size
 from ..kernels.splits import ROW
 from ..learning.metrics import metric_named
+from ..model.predictor import LAYOUT_COPIES
 from ..params import Params
 from ..search import local, row_sampling
 from ..search.base import BIN_BYTES
@@ -51,6 +52,7 @@ class Workload:
     outputs: int
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
     known_bins: BinSizes | None = None
+    resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
 
     @property
     def is_exact(self) -> bool:
@@ -123,6 +125,7 @@ class Workload:
         rows = max((other.rows for other in self.validation), default=0)
         scoring = sum(metric_named(name).summary_bytes(rows) for name in self.params.eval_metric)
         indexes = sum(table.index_bytes for table in (self.table, *self.validation))
+        growing = max(growing, LAYOUT_COPIES * self.resumed_bytes)
         needed = indexes + growing + len(self._bins) * _FEATURE_BYTES
         if self.is_exact or self.is_local:
             return needed + scoring
@@ -147,7 +150,7 @@ class Workload:
         table, outputs = self.table, self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
         row_state = table.block_rows * (outputs * 24 + 16)
-        if self.is_exact or self.is_local:
+        if self.is_exact or self.is_local or self.resumed_bytes:
             phases.append(table.dense_bytes + row_state)
         if self.is_exact:
             chunk = 3 * min(merged.CHUNK_ENTRIES, int(table.listed.sum())) * merged.ENTRY_BYTES

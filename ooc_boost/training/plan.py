@@ -45,10 +45,11 @@ class MemoryPlan:
     merge_bytes: int
     passing_bytes: int  # What comes and goes within a round.
     demands: list[Demand]
+    model_bytes: int = 0
 
     def __post_init__(self) -> None:
         self.allowances = {demand.name: Allowance() for demand in self.demands}
-        self._model_bytes = self._measured_at = 0
+        self._rounds_run = self._measured_at = 0
 
     def share_out(self, spare: int) -> None:
         for name, size, _ in self.demands:
@@ -65,17 +66,18 @@ class MemoryPlan:
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         """Share the memory out again by measurement, once compiled and as the model grows."""
-        self._model_bytes += tree_bytes
-        if number > 1 and self._model_bytes < self._measured_at + _MODEL_STEP_BYTES:
+        self.model_bytes += tree_bytes
+        self._rounds_run += 1
+        if self._rounds_run > 2 and self.model_bytes < self._measured_at + _MODEL_STEP_BYTES:
             return
-        self._measured_at = self._model_bytes
+        self._measured_at = self.model_bytes
         held = sum(allowance.held for allowance in self.allowances.values())
         needed = self.passing_bytes + tree_bytes - held
         spare = self.resources.free_memory() - needed
-        if spare < 0 and self._model_bytes > _LATE_COMPILER_BYTES and number + 1 < rounds:
-            size, done = format_size(self._model_bytes), number + 1
+        if spare < 0 and self.model_bytes > _LATE_COMPILER_BYTES and number + 1 < rounds:
+            size, done = format_size(self.model_bytes), number + 1
             purpose = f"The model takes {size} after {done:,} rounds, so growing all {rounds:,}"
-            to_come = self._model_bytes // done * (rounds - done)
+            to_come = self.model_bytes // done * (rounds - done)
             self.resources.require(needed + to_come, purpose, ", or grow fewer or smaller trees")
         self.share_out(spare - _LATE_COMPILER_BYTES)
 
@@ -136,9 +138,8 @@ def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> 
     passing = work.fixed_bytes + threads * per_thread + readers * prefetch + histograms
     merging = work.row_table_bytes + left - readers * prefetch
     is_batched = histograms < work.useful_histogram_bytes(threads)
-    plan = MemoryPlan(
-        resources, threads, prefetch, histograms, is_batched, merging, passing, demands
-    )
+    sizes = prefetch, histograms, is_batched, merging, passing
+    plan = MemoryPlan(resources, threads, *sizes, demands, work.resumed_bytes)
     plan.share_out(spare - histograms - _LATE_COMPILER_BYTES)
     return plan
 

@@ -27,6 +27,8 @@ from ..data.training_set import TrainingSet, targets_feed
 from ..data.vocabulary import training_features
 from ..learning.objectives import Objective, exact_total
 from ..model.labels import LabelSpec
+from ..model.predictor import Predictor
+from ..model.xgboost_json import ModelContent
 from ..params import Params
 from ..search.base import SplitSearch
 from ..search.by_value import ValueRows
@@ -37,6 +39,7 @@ from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample import SampleHeaps
+from .checkpoint import Finished
 from .needs import BinSizes, Workload
 from .plan import (
     SAMPLE_DEMANDS,
@@ -56,7 +59,8 @@ log = logging.getLogger("ooc_boost")
 @dataclass(frozen=True)
 class Setup:
     data: TrainingSet
-    base_score: Array
+    untrained: ModelContent
+    gradients: Gradients
     search: SplitSearch
     validation: list[ValidationSet]
     plan: MemoryPlan
@@ -70,15 +74,18 @@ def set_up(
     objective: Objective,
     label: LabelSpec,
     resources: Resources,
+    finished: Finished | None,
+    is_wary: bool,
 ) -> Setup:
     """Everything that needs closing goes on `stack`."""
-
     meter = ReadMeter()
-    caches = stack.enter_context(DerivedCaches(store, resources, meter))
+    caches = stack.enter_context(DerivedCaches(store, resources, meter, is_wary))
     # A first plan refuses a hopeless job at once; the real one needs the categories.
     shapes = [TableShape.of(other) for other in validation.values()]
     no_categories = [0] * len(store.manifest.features)
     work = Workload(TableShape.of(store), shapes, params, objective.outputs, no_categories)
+    if finished is not None:
+        work = replace(work, resumed_bytes=sum(tree.nbytes for tree in finished.trees))
     plan = plan_memory(work, list_demands(work, objective, store, validation), resources)
     with Workers(plan.threads) as workers:
         features, unknown = training_features(store, params, caches, workers, meter)
@@ -107,7 +114,8 @@ def set_up(
         group_bins, sizes = np.array([len(g.edges) for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, objective, store, validation))
-    search = _search(parts, _gradients(parts, targets, params, objective, start), cached, params)
+    gradients = _gradients(parts, targets, params, objective, start)
+    search = _search(parts, gradients, cached, params)
     sets = [
         stack.enter_context(
             ValidationSet(
@@ -123,7 +131,32 @@ def set_up(
         )
         for name, other in validation.items()
     ]
-    return Setup(data, base_score, search, sets, plan)
+    if finished is not None:
+        _catch_up(data, gradients, sets, finished)
+    untrained = ModelContent(features, label, objective, base_score, [])
+    return Setup(data, untrained, gradients, search, sets, plan)
+
+
+def _catch_up(
+    data: TrainingSet, gradients: Gradients, sets: list[ValidationSet], finished: Finished
+) -> None:
+    """The trees are added in the same order as in training, and so give the same margins."""
+    store, trees = data.store, Predictor(finished.trees, gradients.outputs)
+
+    def add_trees(block: int) -> None:
+        margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))
+        gradients.keep(block, margins)
+        task.advance(store.block_rows[block])
+
+    with (
+        DenseBlocks(store, data.features, data.meter, data.prefetch_bytes) as dense,
+        data.progress.task("Resuming", store.rows, "rows") as task,
+    ):
+        dense.schedule(trees.features)
+        data.workers.map(add_trees, store.blocks)
+    for other in sets:
+        other.add_round(trees, [])
+    gradients.carry_on(finished.carried)
 
 
 def _base_score(

@@ -1,14 +1,17 @@
-"""The boosting loop: check, plan, prepare, and grow round after round."""
+"""A training run: check, plan and prepare, and then have the rounds grown."""
 
+import gc
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from ooc_storage.caches import DamagedCacheError
 from ooc_storage.errors import ParameterError
 from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.resources import Resources
+from ooc_storage.sources.records import announce_changes
 from ooc_storage.store import BlockStore
 
 from ..data.features import find_columns
@@ -17,14 +20,16 @@ from ..learning.metrics import Metric, choose_metrics, metric_named
 from ..learning.objectives import Objective, choose_objective, objective_named
 from ..model.labels import LabelSpec
 from ..model.model import Model
-from ..model.predictor import Predictor
 from ..params import Params, whole_number
 from ..search.row_sampling import warm_up_rounds
-from .callbacks import EarlyStopping, History, TrainingCallback, latest_scores
-from .grower import grow_round
-from .setup import Setup, set_up
+from .callbacks import EarlyStopping, TrainingCallback
+from .checkpoint import Checkpoint
+from .rounds import Rounds, RunRecord
+from .setup import set_up
 
 log = logging.getLogger("ooc_boost")
+
+_CACHE_REPAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -60,25 +65,13 @@ class TrainingJob:
         LabelSpec.of(store.manifest, objective).check(other, objective, metrics)
 
 
-@dataclass
-class RunRecord:
-    """What a run did. None of it goes into the model file."""
-
-    history: History = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
-    round_seconds: list[float] = field(default_factory=list)
-    rounds: int = 0
-    passes: int = 0
-    bytes_read: int = 0
-    scratch_bytes_read: int = 0
-
-
 def train_model(
     job: TrainingJob,
     store: BlockStore,
     validation: dict[str, BlockStore],
     resources: Resources,
     record: RunRecord,
+    checkpoint: Checkpoint | None = None,
 ) -> Model:
     began = time.perf_counter()
     job.check(bool(validation))
@@ -95,52 +88,49 @@ def train_model(
         log.warning("Classes are numbered from 0, so class 0 of %r has no rows.", label.name)
     if 0 < int(job.rounds) <= warm_up_rounds(job.params):
         log.warning("goss starts after 1 / learning_rate rounds, so these all see every row.")
+    if checkpoint is not None:
+        checkpoint.check_data(store, validation)
+
+    stopping = None
+    if job.patience is not None:
+        name, metric = [*validation][-1], metrics[-1]
+        stopping = EarlyStopping(int(job.patience), name, metric.name, metric.higher_is_better)
+    size = int(job.rounds), objective.outputs
+    rounds = Rounds(job.params, *size, metrics, job.callbacks, stopping, checkpoint, record)
+    record.seconds["validate"] = 0.0
+
+    def attempt(is_wary: bool) -> Model:
+        with ExitStack() as stack:
+            data = store, validation, job.params, objective, label
+            setup = set_up(stack, *data, resources, rounds.to_go_on_from, is_wary)
+            record.seconds.setdefault("prepare", time.perf_counter() - began)
+            model = rounds.run(setup)
+        meter = setup.data.meter
+        record.seconds["boost"] = time.perf_counter() - began - record.seconds["prepare"]
+        record.seconds["waiting_for_reads"] = meter.seconds_waited
+        record.passes, record.bytes_read = setup.data.passes, meter.bytes_read
+        record.scratch_bytes_read = meter.scratch_bytes_read
+        return model
 
     with ExitStack() as stack:
-        setup = set_up(stack, store, validation, job.params, objective, label, resources)
-        model = Model(setup.data.features, label, objective, setup.base_score, [])
-        record.seconds["prepare"] = time.perf_counter() - began
-        _boost(job, setup, model, metrics, record)
-    record.seconds["boost"] = time.perf_counter() - began - record.seconds["prepare"]
-    record.seconds["waiting_for_reads"] = setup.data.meter.seconds_waited
-    record.passes, record.bytes_read = setup.data.passes, setup.data.meter.bytes_read
-    record.scratch_bytes_read = setup.data.meter.scratch_bytes_read
+        for used in (store, *validation.values()):
+            stack.enter_context(used.in_use())
+            announce_changes(used)
+        try:
+            model = _despite_damaged_caches(attempt)
+        except BaseException:
+            rounds.rescue()
+            raise
     for callback in job.callbacks:
         callback.after_training(model)
     return model
 
 
-def _boost(
-    job: TrainingJob, setup: Setup, model: Model, metrics: list[Metric], record: RunRecord
-) -> None:
-    callbacks, history, stopping = list(job.callbacks), record.history, None
-    if job.patience is not None:
-        name, metric = setup.validation[-1].name, metrics[-1]
-        stopping = EarlyStopping(int(job.patience), name, metric.name, metric.higher_is_better)
-        callbacks.append(stopping)
-    for callback in callbacks:
-        callback.before_training(model)
-    record.seconds["validate"] = 0.0
-    outputs, has_missing = len(setup.base_score), setup.data.missing > 0
-    with setup.data.progress.task("Boosting", int(job.rounds), "rounds") as task:
-        for number in range(int(job.rounds)):
-            # Lists, so that a callback that stops training does not hide the round from the others.
-            if any([callback.before_iteration(model, number, history) for callback in callbacks]):  # noqa: C419
-                break
-            began = time.perf_counter()
-            trees = grow_round(setup.search, job.params, number, outputs, has_missing)
-            model._trees += trees
-            record.rounds += 1
-            grown = time.perf_counter()
-            for other in setup.validation:
-                for name, score in other.add_round(Predictor(trees, outputs), metrics).items():
-                    history.setdefault(other.name, {}).setdefault(name, []).append(score)
-            record.seconds["validate"] += time.perf_counter() - grown
-            setup.plan.after_round(number, int(job.rounds), sum(tree.nbytes for tree in trees))
-            record.round_seconds.append(time.perf_counter() - began)
-            task.advance(1, latest_scores(history))
-            if any([callback.after_iteration(model, number, history) for callback in callbacks]):  # noqa: C419
-                break
-    if stopping is not None and stopping.best_round is not None:
-        model.best_iteration, model.best_score = stopping.best_round, stopping.best_score
-        del model._trees[(stopping.best_round + 1) * outputs :]
+def _despite_damaged_caches(attempt: Callable[[bool], Model]) -> Model:
+    for number in range(_CACHE_REPAIRS):
+        try:
+            return attempt(number > 0)
+        except DamagedCacheError as error:
+            log.warning("%s Building that cache again.", str(error))
+        gc.collect()  # The failed attempt's arrays are held by its traceback.
+    return attempt(True)

@@ -3,37 +3,52 @@
 import hashlib
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from .disk import Need, spread
-from .errors import os_errors
-from .files import locked
-from .format.chunks import create_group, read_attributes
+from .errors import StorageError, os_errors
+from .format.chunks import create_group, read_attributes, sealed, unsealed
 from .format.parts import Fields, PartReader, PartWriter, ReadMeter
+from .locks import locked, remove_abandoned, temporary_folder
 from .resources import Resources
 from .store import BlockStore
 
 
+class DamagedCacheError(StorageError):
+    """The cache is then removed. If it is read-only, wary `DerivedCaches` pass it over."""
+
+
 class DerivedCaches:
-    def __init__(self, store: BlockStore, resources: Resources, meter: ReadMeter) -> None:
+    def __init__(
+        self, store: BlockStore, resources: Resources, meter: ReadMeter, is_wary: bool = False
+    ) -> None:
+        """If `is_wary`, each cache is read in full before use, and built again if damaged."""
         self._store, self._resources, self._meter = store, resources, meter
+        self._is_wary = is_wary
+        self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
+        for home in store.cache_folders:
+            remove_abandoned(home)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        with self._cleanup:
+            for folders in self._opened if isinstance(error, DamagedCacheError) else ():
+                # Checked first, since another run may have built it again already.
+                with suppress(OSError), locked(folders[0].parent):
+                    if self._trusted(folders, is_wary=True) is None:
+                        _remove(folders)
 
     def disk_needs(self, kind: str, settings: object, size: int) -> list[Need]:
         """Where a cache of `size` bytes would go; nowhere if it exists."""
         own, *shards = self._store.cache_folders
-        if _is_finished(own / _name(kind, settings)):
+        if (own / _name(kind, settings)).exists():
             return []
         if not all(os.access(folder.parent, os.W_OK) for folder in (own, *shards)):
             return [(self._resources.scratch, size)]
@@ -45,45 +60,61 @@ class DerivedCaches:
         """Open the cache of this kind and these settings, calling `fill` if there is none."""
         name = _name(kind, settings)
         folders = [home / name for home in self._store.cache_folders]
-        if not _is_finished(folders[0]):
-            folders = [home / name for home in self._writable_homes()]
-            _build(folders, fields, fill)
-        own, *shards = folders
-        remedy = f"Delete the cache {str(own)!r}, and the next run will rebuild it."
-        return PartReader(own, read_attributes(own)["parts"], self._meter, remedy, shards=shards)
+        self._opened.append(folders)
+        if (parts := self._trusted(folders, self._is_wary)) is not None:
+            return parts
+        homes = self._writable_homes()
+        with os_errors(f"write a cache in {str(homes[0])!r}"):
+            return self._build([home / name for home in homes], fields, fill)
+
+    def _trusted(self, folders: list[Path], is_wary: bool) -> PartReader | None:
+        with suppress(DamagedCacheError):
+            parts = open_cache(self._store, folders, self._meter)
+            if not is_wary or not any(map(parts.damage, parts.keys())):
+                return parts
+        return None
 
     def _writable_homes(self) -> list[Path]:
-        try:
+        with suppress(OSError):
             for home in self._store.cache_folders:
                 create_group(home)
-        except OSError:
-            return [self._cleanup.enter_context(self._resources.scratch_folder())]
-        return self._store.cache_folders
+            return self._store.cache_folders
+        return [self._cleanup.enter_context(self._resources.scratch_folder())]
+
+    def _build(
+        self, folders: list[Path], fields: Fields, fill: Callable[[PartWriter], None]
+    ) -> PartReader:
+        """Written under another name, and renamed with the store's own folder last."""
+        own = folders[0]
+        with ExitStack() as stack:
+            drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
+            writer = PartWriter(drafts[0], fields, drafts[1:])
+            fill(writer)
+            origin = [self._store.fingerprint, own.name]
+            create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))
+            with locked(own.parent):
+                # Another run may have finished the same cache meanwhile, and be reading it.
+                if (parts := self._trusted(folders, self._is_wary)) is not None:
+                    return parts
+                _remove(folders)
+                for draft, folder in zip(drafts[::-1], folders[::-1], strict=True):
+                    draft.rename(folder)
+                return open_cache(self._store, folders, self._meter)
+
+
+def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> PartReader:
+    own, *shards = folders
+    content = unsealed(read_attributes(own))
+    if content is None or content["origin"] != [store.fingerprint, own.name]:
+        raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
+    homes = [[folder] for folder in shards or [own]]
+    return PartReader(own, content["parts"], meter, DamagedCacheError, homes)
+
+
+def _remove(folders: list[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _name(kind: str, settings: object) -> str:
     return f"{kind}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}"
-
-
-def _is_finished(folder: Path) -> bool:
-    return "parts" in read_attributes(folder)
-
-
-def _build(folders: list[Path], fields: Fields, fill: Callable[[PartWriter], None]) -> None:
-    """Written under another name, and renamed with the store's own folder last."""
-    name = f"unfinished-{secrets.token_hex(6)}"
-    unfinished = [folder.with_name(name) for folder in folders]
-    try:
-        writer = PartWriter(unfinished[0], fields, unfinished[1:])
-        fill(writer)
-        with os_errors(f"write the cache {str(folders[0])!r}"):
-            create_group(unfinished[0], {"parts": writer.finish()})
-            with locked(folders[0].parent, wait=True):
-                # Another run may have finished the same cache meanwhile; its content is equal.
-                if not _is_finished(folders[0]):
-                    for source, target in zip(unfinished[::-1], folders[::-1], strict=True):
-                        shutil.rmtree(target, ignore_errors=True)
-                        source.rename(target)
-    finally:
-        for folder in unfinished:
-            shutil.rmtree(folder, ignore_errors=True)

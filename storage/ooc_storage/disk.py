@@ -1,10 +1,12 @@
-"""Checking for free disk before the work that needs it."""
+"""Checking for free disk before the work that needs it, and flushing what that wrote."""
 
+import ctypes
+import os
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .errors import StorageError
+from .errors import StorageError, os_errors
 from .sizes import format_size
 
 Need = tuple[Path, int]
@@ -24,6 +26,20 @@ def shortage(needs: Iterable[Need]) -> tuple[Path, int, int] | None:
         if needed[device] > free:
             return folder, needed[device], free
     return None
+
+
+def flush_disks(folders: Iterable[Path]) -> None:
+    """A whole file system at a time, since syncing a million files would take hours."""
+    if not (syncfs := getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)):
+        os.sync()
+        return
+    for folder in folders:
+        with os_errors(f"write to {str(folder)!r}"):
+            handle = os.open(folder, os.O_RDONLY)
+            failure = syncfs(handle) and ctypes.get_errno()
+            os.close(handle)
+            if failure:
+                raise OSError(failure, os.strerror(failure))
 
 
 def require_disk(needs: Iterable[Need], purpose: str, advice: str) -> None:

@@ -25,6 +25,14 @@ class StorageError(OocBoostError):
     """A store or model is damaged, or a disk refused to read or write."""
 
 
+def refuse_newer_format(version: object, known: int, subject: str) -> None:
+    if isinstance(version, int) and version > known:
+        raise StorageError(
+            f"{subject} has format version {version}, and this release reads up to "
+            f"version {known}. Upgrade ooc-boost."
+        )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

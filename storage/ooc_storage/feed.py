@@ -7,6 +7,7 @@ from typing import Generic, Self, TypeVar
 from .format.parts import Arrays, PartKey, PartReader
 from .prefetch import Prefetcher
 from .residency import Allowance, Resident, lasting_copy
+from .workers import end_if_stopped
 
 Value = TypeVar("Value")
 Lines = tuple[int, ...]
@@ -62,6 +63,7 @@ class Feed(Generic[Value]):
             reader.schedule(its_requests)
 
     def get(self, key: PartKey) -> Value:
+        end_if_stopped()
         value = self._resident.get(key)
         if value is None:
             arrays = self._readers[self._parts.home_of(key)].get(self._request(key))()

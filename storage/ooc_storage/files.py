@@ -1,14 +1,13 @@
 """Writing a file so that readers see the old one or the new one, never a part."""
 
-import fcntl
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import InputError, os_errors
+from .locks import temporary_folder
 from .resources import PathLike
 
 
@@ -33,31 +32,21 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    """Yield a temporary path that takes the place of `path`, on disk, if the block succeeds."""
     target = check_output(path)
-    temporary = target.with_name(f".ooc-boost-{secrets.token_hex(6)}.tmp")
-    try:
-        with os_errors(f"write {os.fspath(path)!r}"):
-            yield temporary
-            with temporary.open("rb") as written:
-                os.fsync(written.fileno())
-            if target.exists():
-                shutil.copymode(target, temporary)
-            temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with os_errors(f"write {os.fspath(path)!r}"), temporary_folder(target.parent) as folder:
+        yield (temporary := folder / "draft")
+        _sync(temporary)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+        with suppress(OSError):  # Not every file system syncs folders.
+            _sync(target.parent)
 
 
-@contextmanager
-def locked(folder: Path, wait: bool) -> Iterator[None]:
-    """Keep other writers out of a folder. The system lets go if the process dies."""
-    with os_errors(f"open {str(folder)!r}"):
-        handle = os.open(folder, os.O_RDONLY)
+def _sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise InputError(f"Another build is writing {str(folder)!r}. Wait for it.") from None
-        yield
+        os.fsync(handle)
     finally:
         os.close(handle)

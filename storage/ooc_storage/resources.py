@@ -6,7 +6,7 @@ import os
 import resource
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import psutil
 import pyarrow as pa
 
 from .errors import InputError, MemoryLimitError, ParameterError, os_errors
+from .locks import remove_abandoned, temporary_folder
 from .progress import Progress
 from .sizes import MIB, format_size, parse_size
 
@@ -51,6 +52,7 @@ class Resources:
         folder = user_path(tempfile.gettempdir() if scratch is None else scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
+        remove_abandoned(folder)
         return cls(
             memory_limit=limit,
             ceiling=limit if whole_process else limit + _resident_after_release(),
@@ -81,10 +83,10 @@ class Resources:
 
     @contextmanager
     def scratch_folder(self) -> Iterator[Path]:
-        with os_errors(f"write to the scratch folder {str(self.scratch)!r}"):
-            folder = tempfile.TemporaryDirectory(prefix="ooc-boost-", dir=self.scratch)
-        with folder as path:
-            yield Path(path)
+        with ExitStack() as stack:
+            with os_errors(f"write to the scratch folder {str(self.scratch)!r}"):
+                folder = stack.enter_context(temporary_folder(self.scratch))
+            yield folder
 
 
 def count_threads(threads: int) -> str:

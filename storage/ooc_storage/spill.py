@@ -16,6 +16,7 @@ from .arrays import Array, ceil_div, offsets_of
 from .errors import StorageError, os_errors
 from .format.parts import ReadMeter
 from .residency import Allowance, Resident, lasting_empty
+from .workers import end_if_stopped
 
 # Arrays are loaded roughly in order, so the system is asked to start on the one this far ahead.
 _READ_AHEAD = 8
@@ -149,6 +150,7 @@ class SpillHeap:
         return np.empty(self._spilled[key][0], self._dtype)
 
     def load(self, key: Hashable) -> Array:
+        end_if_stopped()
         array = self.blank(key)
         if key in self._spilled:
             position = self._spilled[key][1]

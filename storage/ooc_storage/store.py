@@ -1,7 +1,11 @@
 """An open store: its manifest, its parts, and the caches derived from them."""
 
+import hashlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -10,14 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .errors import InputError, StorageError
-from .format.chunks import METADATA_FILE
-from .format.manifest import LabelKind, Manifest, data_folders
+from .errors import InputError, OocBoostError, StorageError
+from .format.chunks import METADATA_FILE, read_attributes
+from .format.manifest import MANIFEST_KEY, LabelKind, Manifest, data_folders
 from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
+from .locks import locked
 from .resources import PathLike, user_path
 
-_CACHE_FOLDER = "cache"
+CACHE_FOLDER = "cache"
 
 
 class Targets(NamedTuple):
@@ -27,7 +32,9 @@ class Targets(NamedTuple):
 
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
-    return isinstance(path, str | os.PathLike) and bool(data_folders(user_path(path)))
+    if not isinstance(path, str | os.PathLike):
+        return False
+    return bool(data_folders(user_path(path))) or MANIFEST_KEY in read_attributes(user_path(path))
 
 
 class BlockStore:
@@ -36,8 +43,9 @@ class BlockStore:
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
         self.path = user_path(path)
         self.manifest = Manifest.read(self.path)
-        self.data_folder = self.path.absolute() / self.manifest.data_folder
-        self.shards = [Path(shard, self.manifest.data_folder) for shard in self.manifest.shard_dirs]
+        self.data_folders = [self.path.absolute() / name for name in self.manifest.data_folders]
+        self.data_folder = self.data_folders[-1]
+        self.shards = [Path(shard, self.data_folder.name) for shard in self.manifest.shard_dirs]
         if absent := next((shard for shard in self.shards if not shard.is_dir()), None):
             raise StorageError(
                 f"The shard {str(absent)!r} of the store {str(self.path)!r} is gone. Is it mounted?"
@@ -60,14 +68,33 @@ class BlockStore:
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """The sorted tiles, keyed by block and column group."""
-        shards = [shard / "tiles" for shard in self.shards]
+        disks = [shard.parent for shard in self.shards] or [self.data_folder.parent]
+        homes = [[disk / name / "tiles" for name in self.manifest.data_folders] for disk in disks]
         return PartReader(
-            self.data_folder / "tiles", self.manifest.tiles, meter, self._remedy, only, shards
+            self.data_folder / "tiles", self.manifest.tiles, meter, self._failure, homes, only
         )
 
     def targets(self, meter: ReadMeter) -> PartReader:
         """The labels and weights, keyed by block and 0."""
-        return PartReader(self.data_folder / "targets", self.manifest.targets, meter, self._remedy)
+        homes = [folder / "targets" for folder in self.data_folders]
+        return PartReader(homes[-1], self.manifest.targets, meter, self._failure, [homes])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for stores that were built from the same rows and columns."""
+        manifest, meter = self.manifest, ReadMeter()
+        columns = [[(f.name, f.kind) for f in manifest.features], astuple(manifest.label)]
+        chunks = [self.tiles(meter).digest(), self.targets(meter).digest()]
+        return hashlib.sha256(json.dumps([columns, manifest.weight, chunks]).encode()).hexdigest()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Meanwhile, a build that replaces the store or adds to it leaves this version whole."""
+        with ExitStack() as stack:
+            with suppress(OSError):  # Reading does not depend on it.
+                if self.data_folder.is_dir():
+                    stack.enter_context(locked(self.data_folder, shared=True))
+            yield
 
     def unpack_targets(self, arrays: Arrays) -> Targets:
         labels = arrays["label"]
@@ -84,15 +111,22 @@ class BlockStore:
     @property
     def own_paths(self) -> list[Path]:
         """What no output may replace or go into."""
-        return [self.path / METADATA_FILE, self.data_folder, *self.shards]
+        shards = (s.parent / folder.name for s in self.shards for folder in self.data_folders)
+        return [self.path / METADATA_FILE, *self.data_folders, *shards]
 
     @property
     def cache_folders(self) -> list[Path]:
         """The store's own, and then each shard's."""
-        return [home / _CACHE_FOLDER for home in (self.data_folder, *self.shards)]
+        return [home / CACHE_FOLDER for home in (self.data_folder, *self.shards)]
 
     @property
-    def _remedy(self) -> str:
-        if not self.data_folder.exists():
-            return f"The store {str(self.path)!r} was replaced or moved. Open it again."
-        return f"Build the store {str(self.path)!r} again."
+    def remedy(self) -> str:
+        """For a chunk that cannot be read."""
+        shown = repr(str(self.path))
+        with suppress(OocBoostError):
+            if Manifest.read(self.path).data_folders == self.manifest.data_folders:
+                return f"Build the store {shown} again with --overwrite."
+        return f"The store {shown} was replaced, added to or moved. Open it again."
+
+    def _failure(self, fault: str) -> StorageError:
+        return StorageError(f"{fault} {self.remedy}")

@@ -10,6 +10,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_helper = threading.local()
+
+
+class _StoppedError(Exception):
+    """Ends a helper's work. The calling thread has an error of its own to raise."""
+
+
+def end_if_stopped() -> None:
+    """For long work to call now and then, so that an interrupt need not wait for it."""
+    if (stopped := getattr(_helper, "stopped", None)) and stopped.is_set():
+        raise _StoppedError
+
+
 class Workers:
     """Runs items on `count` threads, the calling one among them."""
 
@@ -79,7 +92,11 @@ class Workers:
     def _on_threads(
         self, threads: int, run: Callable[[int], Result], stop: Callable[[], None]
     ) -> list[Result]:
+        stopped = threading.Event()
+
         def guarded(thread: int) -> Result:
+            if thread:
+                _helper.stopped = stopped
             try:
                 return run(thread)
             except BaseException:
@@ -91,5 +108,6 @@ class Workers:
             return [guarded(0), *(other.result() for other in others)]
         except BaseException:
             stop()
+            stopped.set()
             wait(others)
             raise

@@ -149,10 +149,16 @@ def test_a_terminal_gets_a_bar_and_an_interrupt_cleans_up(stop, folder):
         while b"left, train-auc: " not in shown:
             shown += os.read(ours, 4096)
         process.send_signal(stop)
-        assert process.wait(60) == 130
+        try:
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    assert ob.load_model("m.interrupted.json").num_boosted_rounds() > 0
+    assert b"finished rounds as 'm.interrupted.json'" in os.read(ours, 1 << 16)
     os.close(ours)
     assert b"\x1b[" in shown
     assert sorted(path.name for path in folder.rglob("*")) == [
+        "m.interrupted.json",
         "scratch",
         "test.parquet",
         "train.parquet",

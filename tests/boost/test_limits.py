@@ -168,12 +168,11 @@ def test_columns_that_sampling_leaves_out_are_not_read(
     streamed({}, store, 1)
     everything, (model, quarter) = streamed({}, store, 3)[1], streamed({sampling: 0.25}, store, 3)
     assert quarter.bytes_read < 0.6 * everything.bytes_read
-    for chunk in store.path.glob("data-*/cache/bins-*/1-0/bins/c.0"):
-        intact = chunk.read_bytes()
-        chunk.write_bytes(intact[::-1])
-        with pytest.raises(ob.OocBoostError, match=r"1-0/bins/c\.0' is damaged.*Delete the cache"):
-            streamed({sampling: 0.25}, store, 1)
-        chunk.write_bytes(intact)
+    (chunk,) = store.path.glob("data-*/cache/bins-*/1-0/bins/c.0")
+    intact = chunk.read_bytes()
+    chunk.write_bytes(intact[::-1])
+    streamed({sampling: 0.25}, store, 1)
+    assert chunk.read_bytes() == intact
     monkeypatch.undo()
     assert saved(ob.train({sampling: 0.25}, store, 3)).read_bytes() == saved(model).read_bytes()
 

@@ -118,7 +118,7 @@ def test_data_that_does_not_fit_the_model_is_refused(store_of):
     model = ob.train({}, store_of({"a": [1, 2], "b": [3, 4], "y": [0, 5]}), 1)
     for table, message in [
         ({"a": [1]}, "feature 'b' is not"),
-        ({"a": [1], "b": ["3"]}, "'b' was a number"),
+        ({"a": [1], "b": ["3"]}, "'b' is known as a number"),
     ]:
         with pytest.raises(ob.OocBoostError, match=message):
             model.predict(pa.table(table))
@@ -187,7 +187,10 @@ def test_a_polars_category_can_be_kept(store_of, new_path):
 
 def test_a_failed_prediction_keeps_the_old_file(store_of, parquet_of, tmp_path):
     model = ob.train({"lambda": 0}, store_of({"t": ["a", "b"], "y": [0, 5]}), 1)
-    source, old = parquet_of({"t": [b"\xff"], "prediction": [0]}), parquet_of({"old": [1]})
+    source, old = (
+        parquet_of({"t": pa.array([b"\xff"]).view(pa.string()), "prediction": [0]}),
+        parquet_of({"old": [1]}),
+    )
     before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
     for target, keep, message in [
         (old, [], "UTF-8"),

@@ -32,7 +32,7 @@ def snapshot(folder):
         ({"w": [1, -1, 2]}, {"weight": "w"}, "weight 'w' is negative.* 1 of 3"),
         ({"w": [0, 0, 0]}, {"weight": "w"}, "zero in every row"),
         ({"x": [[1], [2], [3]]}, {"features": ["x"]}, "list.*not supported"),
-        ({"t": [b"\xff", b"a", b"b"]}, {}, "'t' holds bytes that are not UTF-8"),
+        ({"t": pa.array([b"\xff", b"a", b"b"]).view(pa.string())}, {}, "'t' is.* not UTF-8"),
         ({}, {"memory_limit": "1MiB"}, r"needs a memory limit of \d+ MiB, but the limit is 1 MiB"),
         ({}, {"memory_limit": "lots"}, "not a size"),
     ],

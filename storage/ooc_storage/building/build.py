@@ -1,33 +1,31 @@
 """Building a store: targets first where the source allows, then the sorted tiles."""
 
 import gc
+import hashlib
+import json
 import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import astuple
 from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS, Array, ceil_div
+from ..arrays import BLOCK_ROWS, ceil_div
 from ..disk import require_disk, shortage, spread
 from ..errors import InputError
-from ..format.manifest import TARGET_FIELDS, LabelSummary, Manifest, StoredFeature
-from ..format.parts import Arrays, PartWriter
-from ..format.text import pack_text
-from ..format.tiles import TILE_FIELDS
+from ..format.manifest import FORMAT_VERSION, LabelSummary, SourceRecord
 from ..progress import Task
 from ..resources import Resources, streaming_plan
-from ..sources.base import Rows, Source
+from ..sources.base import Source
 from ..sources.lengths import LongerThanPlannedError
-from ..sources.targets import RowTargets, TargetTally
+from ..sources.records import record_of
 from ..store import BlockStore
 from ..workers import Workers
-from . import jobs
 from .destination import Destination
-from .encoding import encode_rows
+from .jobs import Job, Lanes
 from .layout import Layout
 from .plan import estimate_store_bytes, most_store_bytes, plan_build
+from .writing import BlockWriter
 
 log = logging.getLogger("ooc_boost")
 
@@ -41,7 +39,7 @@ def build(
     resources: Resources,
     check_label: Callable[[LabelSummary], object] = lambda label: None,
 ) -> BlockStore:
-    """Write a store. `check_label` may refuse the labels as soon as they are known."""
+    """Write to a claimed destination. `check_label` may refuse the labels once they are known."""
     return _replanning(
         lambda: _build(source, layout, destination, resources, check_label), source, layout
     )
@@ -64,38 +62,77 @@ def _build(
     resources: Resources,
     check_label: Callable[[LabelSummary], object],
 ) -> BlockStore:
-    destination.check()
+    sources = [] if destination.is_temporary else [*map(record_of, source.locations)]
     plan, scratch = plan_build(source, layout, resources), resources.scratch
-    # Sampling takes a moment, so it is done only if the worst case would not fit.
-    if shortage(spread(most_store_bytes(source, layout), destination.homes)):
-        needs = spread(estimate_store_bytes(source, layout, plan, scratch), destination.homes)
-        require_disk(needs, "The store", "spread it with --shard-dir")
-    log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
-    with destination.new_data_folder() as folder, Workers(plan.threads) as workers:
-        writer = _BlockWriter(source, layout, folder, destination.shard_dirs)
+    recipe = _recipe(sources, layout, destination)
+    with destination.data_folder(recipe) as folder, Workers(plan.threads) as workers:
+        writer = BlockWriter(source, layout, folder, destination.shard_dirs)
+        if layout.earlier is not None:
+            writer.take_over(layout.earlier)
+        written = _recover(writer, workers, resources)
+        # Sampling takes a moment, so it is done only if the worst case would not fit.
+        if shortage(spread(most_store_bytes(source, layout) - written, destination.homes)):
+            size = estimate_store_bytes(source, layout, plan, scratch) - written
+            require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
+        log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
 
-        def write(job: jobs.Job, task: Task) -> None:
-            writer.write(job, task)
-            # Buffers of uneven sizes, as for text, fragment the heap more with every tile.
-            resources.make_room(plan.working_bytes)
+        def run(title: str, lanes: list[Iterator[Job]], groups: Sequence[int | None]) -> None:
+            def write(job: Job, task: Task) -> None:
+                writer.write(job)
+                task.advance(job.rows.count / len(groups))
+                # Buffers of uneven sizes, as for text, fragment the heap more with every tile.
+                resources.make_room(plan.working_bytes)
 
-        def run(title: str, lanes: list[Iterator[jobs.Job]]) -> None:
-            with resources.progress.task(title, source.rows, "rows") as task:
+            total = source.rows and _rows_left(source.rows, layout, writer, groups)
+            with resources.progress.task(title, total, "rows") as task:
                 workers.drain(lanes, lambda job: write(job, task))
 
+        lanes, groups = (
+            Lanes(source, layout, plan, scratch, writer.finished),
+            range(len(layout.groups)),
+        )
         if source.seekable:
-            run("Checking labels", jobs.target_lanes(source, layout, plan, scratch))
+            run("Checking labels", lanes.for_targets(), [None])
             check_label(writer.tally.summary())
-            run("Building", jobs.tile_lanes(source, layout, plan, scratch))
+            run("Building", lanes.for_tiles(), groups)
         else:
-            if plan.spills:
-                run("Building", [jobs.spilling_stream_lane(source, layout, scratch)])
-            else:
-                run("Building", [jobs.stream_lane(source, layout)])
+            run("Building", [lanes.for_stream()], groups)
             check_label(writer.tally.summary())
-        writer.tally.announce_dropped()
-        writer.finish().write(destination.root)
+        if layout.earlier is not None:
+            writer.write_new_columns(layout.earlier)
+        destination.publish(writer.finish(sources))
     return BlockStore(destination.root)
+
+
+def _recipe(sources: list[SourceRecord], layout: Layout, destination: Destination) -> str | None:
+    """Equal for builds that write the same parts. Only files can be recognised."""
+    earlier = layout.earlier and layout.earlier.manifest.data_folders
+    columns = [[*layout.features.items()], sorted(layout.texts), astuple(layout.targets)]
+    places = [[group.start for group in layout.groups], [*map(str, destination.shard_dirs)]]
+    inputs = json.dumps([FORMAT_VERSION, sources, earlier, columns, places])
+    return hashlib.sha256(inputs.encode()).hexdigest() if sources else None
+
+
+def _recover(writer: BlockWriter, workers: Workers, resources: Resources) -> int:
+    """The bytes that an unfinished build left whole. They are read, since they were not synced."""
+
+    def check(key: tuple[int, int | None]) -> int:
+        task.advance()
+        return writer.recover(*key)
+
+    if not (leftovers := writer.leftovers()):
+        return 0
+    with resources.progress.task("Checking finished parts", len(leftovers), "parts") as task:
+        size = sum(workers.map(check, leftovers))
+    log.warning("Resuming a build that had finished %s parts.", f"{len(writer.finished):,}")
+    return size
+
+
+def _rows_left(rows: int, layout: Layout, writer: BlockWriter, groups: Sequence[int | None]) -> int:
+    first, end = layout.first_row, layout.first_row + rows
+    blocks = np.array([block for block, group in writer.finished if group in groups], np.int64)
+    done = np.clip((blocks + 1) * BLOCK_ROWS, first, end) - np.clip(blocks * BLOCK_ROWS, first, end)
+    return rows - int(done.sum()) // len(groups)
 
 
 def estimate(
@@ -110,7 +147,6 @@ def estimate(
 def _estimate(
     source: Source, layout: Layout, destination: Destination, resources: Resources
 ) -> dict[str, int]:
-    destination.check()
     plan = plan_build(source, layout, resources)
     size = estimate_store_bytes(source, layout, plan, resources.scratch)
     require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
@@ -128,68 +164,3 @@ def _estimate(
 def _bin_bytes(rows: int, layout: Layout) -> int:
     """A byte for each row of a column, or less if its few entries are listed."""
     return int(np.minimum(ceil_div(rows, BLOCK_ROWS) * layout.most_listed * 5, rows).sum())
-
-
-class _BlockWriter:
-    def __init__(
-        self, source: Source, layout: Layout, folder: Path, shards: Sequence[Path]
-    ) -> None:
-        self.tally = TargetTally(layout.targets, source)
-        self._layout = layout
-        self._folder, self._shards = folder, shards
-        self._tiles = PartWriter(
-            folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards]
-        )
-        self._targets = PartWriter(folder / "targets", TARGET_FIELDS)
-        self._block_rows: dict[int, int] = {}
-        self._missing = np.zeros(len(layout.features), np.int64)
-        self._zeros = np.zeros(len(layout.features), np.int64)
-        self._lock = threading.Lock()
-
-    def write(self, job: jobs.Job, task: Task) -> None:
-        kept = None
-        if job.with_targets or self._layout.targets.drop_missing_labels:
-            targets = self._layout.targets.read(job.rows, with_weights=job.with_targets)
-            kept = targets.kept
-            if job.with_targets:
-                self._write_targets(job, targets)
-        if job.group is not None and not self.tally.failed:
-            self._write_tile(job.block, job.group, job.rows, kept)
-        task.advance(job.rows.count / (1 if job.group is None else len(self._layout.groups)))
-
-    def _write_targets(self, job: jobs.Job, targets: RowTargets) -> None:
-        self.tally.add(targets, job.rows.count)
-        self._block_rows[job.block] = len(targets.labels)
-        arrays: Arrays = {"label": targets.labels}
-        if targets.weights is not None:
-            arrays["weight"] = targets.weights
-        if targets.classes is not None:
-            arrays["text"], arrays["text_lengths"] = pack_text(targets.classes)
-        self._targets.write((job.block, 0), arrays)
-
-    def _write_tile(self, block: int, group: int, rows: Rows, kept: Array | None) -> None:
-        names = self._layout.group_names[group]
-        tile = encode_rows(rows, {name: self._layout.features[name] for name in names}, kept)
-        self._tiles.write((block, group), tile.arrays)
-        with self._lock:
-            self._missing[self._layout.groups[group]] += tile.missing
-            self._zeros[self._layout.groups[group]] += tile.zeros
-
-    def finish(self) -> Manifest:
-        counts = zip(self._missing.tolist(), self._zeros.tolist(), strict=True)
-        return Manifest(
-            data_folder=self._folder.name,
-            shard_dirs=[str(shard) for shard in self._shards],
-            block_rows=[self._block_rows[block] for block in range(len(self._block_rows))],
-            features=[
-                StoredFeature(name, kind, missing, zeros)
-                for (name, kind), (missing, zeros) in zip(
-                    self._layout.features.items(), counts, strict=True
-                )
-            ],
-            group_starts=[group.start for group in self._layout.groups],
-            label=self.tally.summary(),
-            weight=self._layout.targets.weight,
-            tiles=self._tiles.finish(),
-            targets=self._targets.finish(),
-        )

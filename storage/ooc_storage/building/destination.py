@@ -1,18 +1,25 @@
-"""The folder that a build writes into, so that a failed build leaves it as it was."""
+"""The folder that a build writes into, so that a failed build leaves the store as it was."""
 
+import logging
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ..errors import InputError, os_errors
-from ..files import locked
-from ..format.chunks import METADATA_FILE, create_group, read_attributes
-from ..format.manifest import MANIFEST_KEY, data_folders
+from ..disk import flush_disks
+from ..errors import InputError, OocBoostError, ParameterError, os_errors
+from ..format.chunks import METADATA_FILE, create_group, read_attributes, sealed, unsealed
+from ..format.manifest import Manifest, data_folders
+from ..format.parts import INDEX, ReadMeter
+from ..locks import locked, remove_abandoned, sole_writer
 from ..resources import PathLike, user_path
+from ..store import CACHE_FOLDER, BlockStore, is_store
+
+log = logging.getLogger("ooc_boost")
 
 _OWNER = "shard_of"
 
@@ -21,30 +28,44 @@ _OWNER = "shard_of"
 class Destination:
     root: Path
     overwrite: bool = False
+    append: bool = False
     shard_dirs: Sequence[Path] = ()  # Absolute. If there are any, the tiles go there.
+    is_temporary: bool = False  # It need neither survive a power cut nor resume.
 
     @classmethod
     def resolve(
-        cls, path: PathLike, overwrite: bool, shard_dirs: Iterable[PathLike] | None
+        cls, path: PathLike, overwrite: bool, append: bool, shard_dirs: Iterable[PathLike] | None
     ) -> "Destination":
+        if overwrite and append:
+            raise ParameterError("A build either appends or overwrites. Ask for one.")
         given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
         shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
-        return cls(user_path(path), overwrite, list(shards))
+        return cls(user_path(path), overwrite, append, list(shards))
+
+    def with_shards_of(self, store: BlockStore) -> "Destination":
+        shards = [Path(shard) for shard in store.manifest.shard_dirs]
+        if self.shard_dirs and self.shard_dirs != shards:
+            raise InputError("An append uses the shards that the store has. Leave --shard-dir out.")
+        return replace(self, shard_dirs=shards)
 
     @property
     def homes(self) -> Sequence[Path]:
         return self.shard_dirs or [self.root]
+
+    @property
+    def is_published(self) -> bool:
+        return (self.root / METADATA_FILE).exists()
 
     def check(self) -> None:
         root, shown = self.root, repr(str(self.root))
         if not root.exists():
             if not root.absolute().parent.is_dir():
                 raise InputError(f"The folder to hold {shown} does not exist. Create it first.")
-        elif data_folders(root) or MANIFEST_KEY in read_attributes(root):
-            if (root / METADATA_FILE).exists() and not self.overwrite:
+        elif is_store(root):
+            if self.is_published and not (self.overwrite or self.append):
                 raise InputError(
-                    f"The store {shown} already exists. "
-                    "To replace it, pass --overwrite (overwrite=True in Python)."
+                    f"The store {shown} already exists. To replace it or add to it, pass "
+                    "--overwrite or --append (overwrite=True or append=True in Python)."
                 )
         elif not root.is_dir() or any(root.iterdir()):
             raise InputError(f"{shown} exists and is not a store, so it stays. Use another path.")
@@ -57,45 +78,103 @@ class Destination:
                 )
 
     @contextmanager
-    def new_data_folder(self) -> Iterator[Path]:
-        """A fresh folder in the root. It replaces the old data once the manifest points to it."""
-        root, created = (
-            self.root,
-            [path for path in (self.root, *self.shard_dirs) if not path.exists()],
-        )
-        with os_errors(f"create the store {str(root)!r}"):
-            root.mkdir(exist_ok=True)
-        with locked(root, wait=False):
+    def claimed(self) -> Iterator[None]:
+        """Keep other builds out. The methods below need this."""
+        self.check()
+        with sole_writer(self.root, "build"):
             self.check()
-            _remove_unpublished(root)
-            folder = root / f"data-{secrets.token_hex(6)}"
-            try:
-                self._create(folder)
-                yield folder
-            finally:
-                _remove_unpublished(root)
-                for path in created:
-                    with suppress(OSError):
-                        path.rmdir()  # Succeeds only if the build left nothing there.
+            yield
 
-    def _create(self, folder: Path) -> None:
+    @contextmanager
+    def data_folder(self, recipe: str | None) -> Iterator[Path]:
+        """Where to write: the folder of an unfinished build of the same `recipe`, or a new one."""
+        created = [shard for shard in self.shard_dirs if not shard.exists()]
+        used = self._used_names()
+        unused = [folder for folder in data_folders(self.root) if folder.name not in used]
+        folder = next((f for f in unused if recipe and _notes(f).get("recipe") == recipe), None)
+        self.tidy(but=folder)
+        folder = folder or self.root / f"data-{secrets.token_hex(6)}.ooc"
+        is_kept = False
+        try:
+            self._create(folder, recipe)
+            yield folder
+        except BaseException as error:
+            # Bad input has to be mended, which makes another recipe.
+            is_kept = bool(recipe) and not isinstance(error, InputError) and self._has_tiles(folder)
+            if is_kept and isinstance(error, OocBoostError | KeyboardInterrupt):
+                message = "The same build will resume from the finished parts, in %r."
+                log.warning(message, str(folder))
+            raise
+        finally:
+            self.tidy(but=folder if is_kept else None)
+            for shard in created:
+                with suppress(OSError):
+                    shard.rmdir()  # Succeeds only if the build left nothing there.
+
+    def publish(self, manifest: Manifest) -> None:
+        if not self.is_temporary:
+            flush_disks([self.root, *self.shard_dirs])
+        manifest.write(self.root)
+
+    def tidy(self, but: Path | None = None) -> None:
+        """Remove what the manifest does not refer to, unless a run still reads an older version."""
+        remove_abandoned(self.root)
+        used, folders = self._used_names(), data_folders(self.root)
+        if self.is_published and not used:
+            return  # A damaged manifest: its data stays until a new one is in place.
+        with ExitStack() as stack:
+            try:
+                for folder in folders:
+                    if folder.name not in used[-1:]:
+                        stack.enter_context(locked(folder, wait=False))
+            except BlockingIOError:
+                log.info("An older version of the store is in use. A later build will remove it.")
+                return
+            for folder in folders:
+                if folder.name not in used and folder != but:
+                    _remove(self._owned(folder))
+            if len(used) > 1:
+                with suppress(OocBoostError):
+                    self._prune(BlockStore(self.root))
+
+    def _prune(self, store: BlockStore) -> None:
+        """An append outdates the caches, the indexes and the last block of the folders before."""
+        owned = {path for folder in store.data_folders[:-1] for path in self._owned(folder)}
+        _remove(folder / CACHE_FOLDER for folder in owned)
+        for grid in ("tiles", "targets"):
+            _remove(folder / grid / INDEX for folder in owned)
+        for parts in (store.tiles(ReadMeter()), store.targets(ReadMeter())):
+            _remove(part for part in parts.superseded() if part.parents[1] in owned)
+
+    def _used_names(self) -> list[str]:
+        with suppress(OocBoostError):
+            return Manifest.read(self.root).data_folders
+        return []
+
+    def _owned(self, folder: Path) -> list[Path]:
+        """Its shards, and itself. A copy of a store must leave the shards to the original."""
+        shards = (Path(shard, folder.name) for shard in _notes(folder).get("shard_dirs", ()))
+        owner = str(self.root.resolve())
+        return [*(s for s in shards if read_attributes(s).get(_OWNER, owner) == owner), folder]
+
+    def _has_tiles(self, folder: Path) -> bool:
+        return any(any((home / folder.name).glob("tiles/*-*/zarr.json")) for home in self.homes)
+
+    def _create(self, folder: Path, recipe: str | None) -> None:
         with os_errors(f"write to the store {str(self.root)!r}"):
-            create_group(folder, {MANIFEST_KEY: "data", "shard_dirs": [*map(str, self.shard_dirs)]})
+            if not _notes(folder):
+                shard_dirs = [*map(str, self.shard_dirs)]
+                create_group(folder, sealed({"recipe": recipe, "shard_dirs": shard_dirs}))
         for shard in self.shard_dirs:
             with os_errors(f"write to the shard {str(shard)!r}"):
                 shard.mkdir(exist_ok=True)
                 create_group(shard / folder.name, {_OWNER: str(self.root.resolve())})
 
 
-def _remove_unpublished(root: Path) -> None:
-    manifest = read_attributes(root).get(MANIFEST_KEY)
-    published = manifest.get("data_folder") if isinstance(manifest, dict) else None
-    if published is None and (root / METADATA_FILE).exists():
-        return  # A damaged manifest: its data stays until a new one is in place.
-    for folder in data_folders(root):
-        if folder.name != published:
-            for shard in read_attributes(folder).get("shard_dirs", ()):
-                # A copy of a store shares its shards, and must leave them to the original.
-                if read_attributes(Path(shard, folder.name)).get(_OWNER) == str(root.resolve()):
-                    shutil.rmtree(Path(shard, folder.name), ignore_errors=True)
-            shutil.rmtree(folder, ignore_errors=True)
+def _notes(folder: Path) -> dict[str, Any]:
+    return unsealed(read_attributes(folder)) or {}
+
+
+def _remove(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,11 +1,14 @@
 """Cutting a build into jobs of one block each, read in lanes that fit the memory limit."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ..arrays import BLOCK_ROWS, ceil_div, even_ranges
+import pyarrow as pa
+
+from ..arrays import BLOCK_ROWS, even_ranges
 from ..sources.base import Rows, Source, numbered_pieces
 from ..sources.spilling import Span, batch_file, cut_within
 from .layout import Layout
@@ -19,59 +22,103 @@ class Job(NamedTuple):
     with_targets: bool
 
 
-def target_lanes(
-    source: Source, layout: Layout, plan: BuildPlan, scratch: Path
-) -> list[Iterator[Job]]:
-    return [_read(source, layout, run, None, plan, scratch) for run in _runs(source, plan.lanes)]
+@dataclass(frozen=True)
+class Lanes:
+    source: Source
+    layout: Layout
+    plan: BuildPlan
+    scratch: Path
+    finished: Container[tuple[int, int | None]]  # By block and group, as in a job.
 
+    def for_targets(self) -> list[Iterator[Job]]:
+        return [self._read(run, [None]) for run in self._runs(self.plan.lanes)]
 
-def tile_lanes(
-    source: Source, layout: Layout, plan: BuildPlan, scratch: Path
-) -> list[Iterator[Job]]:
-    """Each lane reads one column group of one run of blocks at a time, so each is decoded once."""
-    groups = range(len(layout.groups))
-    runs = _runs(source, 1 if len(groups) >= 4 * plan.lanes else plan.lanes)
-    readers = [_read(source, layout, run, group, plan, scratch) for group in groups for run in runs]
-    lanes = min(plan.lanes, len(readers))
-    return [chain.from_iterable(readers[lane::lanes]) for lane in range(lanes)]
+    def for_tiles(self) -> list[Iterator[Job]]:
+        """Each lane reads one band of one run of blocks at a time, so each is decoded once."""
+        bands = self._bands()
+        runs = self._runs(1 if len(bands) >= 4 * self.plan.lanes else self.plan.lanes)
+        readers = [self._read(run, band) for band in bands for run in runs]
+        lanes = min(self.plan.lanes, len(readers))
+        return [chain.from_iterable(readers[lane::lanes]) for lane in range(lanes)]
 
+    def for_stream(self) -> Iterator[Job]:
+        layout = self.layout
+        batches = self.source.batches([*layout.features, *layout.targets.names], BLOCK_ROWS)
+        if self.plan.spills:
+            groups = dict(enumerate(names + layout.targets.names for names in layout.group_names))
+            for job in self._through_scratch(batches, 0, groups):
+                yield job._replace(with_targets=job.group == 0)
+            return
+        for block, pieces in self._by_block(batches, 0):
+            rows = Rows(list(pieces))
+            for group in range(len(layout.groups)):
+                yield Job(block, rows, group, with_targets=group == 0)
 
-def stream_lane(source: Source, layout: Layout) -> Iterator[Job]:
-    names = [*layout.features, *layout.targets.names]
-    for block, rows in enumerate(source.cut(names, BLOCK_ROWS)):
-        for group in range(len(layout.groups)):
-            yield Job(block, rows, group, with_targets=group == 0)
+    def _bands(self) -> list[list[int]]:
+        """Column groups that are read together: each alone, except those of one long list."""
 
+        def origin(group: int) -> object:
+            first, *others = self.source.read_together(self.layout.group_names[group])
+            column = self.source.columns[first[0]]
+            return group if others or column.element is None else column.path
 
-def spilling_stream_lane(source: Source, layout: Layout, scratch: Path) -> Iterator[Job]:
-    """For a stream so wide that a block of all its columns does not fit."""
-    groups = [names + layout.targets.names for names in layout.group_names]
-    batches = source.batches([*layout.features, *layout.targets.names], BLOCK_ROWS)
-    for block, pieces in groupby(numbered_pieces(batches, BLOCK_ROWS), key=lambda piece: piece[0]):
-        spans: list[list[Span]] = [[] for _ in groups]
-        with batch_file(scratch) as file:
-            for _, batch in pieces:
-                for names, group_spans in zip(groups, spans, strict=True):
-                    group_spans.append(file.append(batch.select(names)))
-            for group, group_spans in enumerate(spans):
-                yield Job(block, file.read(group_spans), group, with_targets=group == 0)
+        return [list(band) for _, band in groupby(range(len(self.layout.groups)), origin)]
 
+    def _rows_of(self, blocks: range) -> range:
+        start, stop = (b * BLOCK_ROWS - self.layout.first_row for b in (blocks.start, blocks.stop))
+        return range(max(start, 0), min(stop, self.source.rows or 0))
 
-def _runs(source: Source, count: int) -> list[range]:
-    """Runs of whole blocks. None starts deep in a row group, where Parquet cannot seek."""
-    rows = source.rows or 0
-    starts = [run.start * BLOCK_ROWS for run in even_ranges(ceil_div(rows, BLOCK_ROWS), count)]
-    cheap = [row for row in starts if source.rows_skipped_to_reach(row) * 4 * count <= rows]
-    return [range(start, stop) for start, stop in pairwise([*cheap, rows])]
+    def _runs(self, count: int) -> list[range]:
+        """Runs of blocks. None starts deep in a row group, where Parquet cannot seek."""
+        blocks, rows = self.layout.blocks(self.source.rows or 0), self.source.rows or 0
+        runs = (blocks[run.start : run.stop] for run in even_ranges(len(blocks), count))
+        skipped = {r.start: self.source.rows_skipped_to_reach(self._rows_of(r).start) for r in runs}
+        cheap = [block for block in skipped if skipped[block] * 4 * count <= rows]
+        return [range(start, stop) for start, stop in pairwise([*cheap, blocks.stop])]
 
+    def _read(self, run: range, band: Sequence[int | None]) -> Iterator[Job]:
+        left = [b for b in run if any((b, group) not in self.finished for group in band)]
+        for job in self._jobs(range(left[0], left[-1] + 1), band) if left else ():
+            if (job.block, job.group) not in self.finished:
+                yield job
 
-def _read(
-    source: Source, layout: Layout, run: range, group: int | None, plan: BuildPlan, scratch: Path
-) -> Iterator[Job]:
-    names = layout.targets.names
-    if group is not None:
-        label = [layout.targets.label] if layout.targets.drop_missing_labels else []
-        names = layout.group_names[group] + label
-    blocks = cut_within(source, names, BLOCK_ROWS, run, plan.reader_bytes, scratch)
-    for block, rows in enumerate(blocks, run.start // BLOCK_ROWS):
-        yield Job(block, rows, group, with_targets=group is None)
+    def _jobs(self, run: range, band: Sequence[int | None]) -> Iterator[Job]:
+        layout, targets, rows = self.layout, self.layout.targets, self._rows_of(run)
+        label = [targets.label] if targets.drop_missing_labels else []
+        groups = {g: layout.group_names[g] + label for g in band if g is not None}
+        names = list(dict.fromkeys(chain(*groups.values()))) or targets.names
+        if len(band) > 1:
+            batches = self.source.batches(names, BLOCK_ROWS, rows)
+            yield from self._through_scratch(batches, rows.start, groups)
+            return
+        # An append starts within a block, so what completes that is cut apart.
+        head = -(layout.first_row + rows.start) % BLOCK_ROWS
+        blocks = chain.from_iterable(
+            cut_within(self.source, names, BLOCK_ROWS, span, self.plan.reader_bytes, self.scratch)
+            for span in (rows[:head], rows[head:])
+            if span
+        )
+        for block, some in enumerate(blocks, run.start):
+            yield Job(block, some, band[0], with_targets=band[0] is None)
+
+    def _by_block(
+        self, batches: Iterable[pa.RecordBatch], start: int
+    ) -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
+        numbered = numbered_pieces(batches, BLOCK_ROWS, self.layout.first_row + start)
+        for block, pieces in groupby(numbered, key=lambda piece: piece[0]):
+            yield block, (piece for _, piece in pieces)
+
+    def _through_scratch(
+        self, batches: Iterable[pa.RecordBatch], start: int, groups: Mapping[int, list[str]]
+    ) -> Iterator[Job]:
+        """For columns that must be read at once, though a block of them all does not fit."""
+        for block, pieces in self._by_block(batches, start):
+            spans: dict[int, list[Span]] = {group: [] for group in groups}
+            with batch_file(self.scratch) as file:
+                for batch in pieces:
+                    present = set(batch.schema.names)
+                    for group, names in groups.items():
+                        some = batch.select([name for name in names if name in present])
+                        spans[group].append(file.append(some))
+                for group in groups:
+                    yield Job(block, file.read(spans[group]), group, with_targets=False)

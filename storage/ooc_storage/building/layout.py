@@ -1,20 +1,20 @@
-"""Which columns of a source become features, and of what kind."""
+"""What a build writes: which features, in which column groups, and from which block on."""
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby, pairwise
+from typing import Self
 
 import numpy as np
 
 from ..arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, runs_within
-from ..errors import InputError, listing, suggestion
-from ..format.manifest import FeatureKind
+from ..format.manifest import FeatureKind, SourceRecord
 from ..sources.base import Source
-from ..sources.convert import natural_kind
+from ..sources.columns import check_width
+from ..sources.convert import ColumnType
 from ..sources.targets import TargetColumns
-
-log = logging.getLogger("ooc_boost")
+from ..store import BlockStore
 
 # Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
 GROUP_COLUMNS = 32
@@ -26,7 +26,43 @@ _SPARSE_GROUP_ENTRIES, _SPARSE_GROUP_COLUMNS = 1 << 19, 1 << 12
 class Layout:
     features: dict[str, FeatureKind]
     targets: TargetColumns
-    stored_entries: Array | None = None  # From `Source.most_listed`.
+    texts: set[str]  # The categories that are text in the source, and not numbers or dates.
+    ignored: list[str]  # The source's other columns.
+    takes_new_columns: bool  # Whether an append makes features of those that are new.
+    stored_entries: Array | None  # From `Source.most_listed`.
+    long_lists: list[range]  # Each gets column groups of its own.
+    earlier: BlockStore | None = None  # What an append adds to,
+    earlier_sources: Sequence[SourceRecord] = ()  # and where its files are now.
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        features: dict[str, FeatureKind],
+        targets: TargetColumns,
+        takes_new_columns: bool = False,
+    ) -> Self:
+        check_width(len(features), source.description)
+        columns = [source.columns[name] for name in features]
+        texts = {name for name in features if source.columns[name].type is ColumnType.TEXT}
+        used = {*features, *targets.names}
+        ignored = [name for name in source.columns if name not in used]
+        lists = groupby(
+            range(len(columns)), lambda at: at if columns[at].element is None else columns[at].path
+        )
+        runs = [list(run) for _, run in lists]
+        long_lists = [range(run[0], run[-1] + 1) for run in runs if len(run) > GROUP_COLUMNS]
+        entries = source.most_listed([*features])
+        return cls(features, targets, texts, ignored, takes_new_columns, entries, long_lists)
+
+    @property
+    def first_row(self) -> int:
+        """The number of the source's first row in the store's input."""
+        return 0 if self.earlier is None else self.earlier.manifest.input_rows
+
+    def blocks(self, rows: int) -> range:
+        """Those that a source of so many rows goes into."""
+        return range(self.first_row // BLOCK_ROWS, ceil_div(self.first_row + rows, BLOCK_ROWS))
 
     @cached_property
     def most_listed(self) -> Array:
@@ -41,64 +77,15 @@ class Layout:
         if self.stored_entries is not None:
             columns = np.ones(len(self.features)), _SPARSE_GROUP_COLUMNS
             return runs_within((self.most_listed, _SPARSE_GROUP_ENTRIES), columns)
-        return even_ranges(len(self.features), ceil_div(len(self.features), GROUP_COLUMNS))
+        groups = [] if self.earlier is None else list(self.earlier.groups)
+        first = groups[-1].stop if groups else 0
+        ends = (end for run in self.long_lists for end in (run.start, run.stop) if end > first)
+        for start, stop in pairwise(sorted({first, *ends, len(self.features)})):
+            runs = even_ranges(stop - start, ceil_div(stop - start, GROUP_COLUMNS))
+            groups += [range(start + run.start, start + run.stop) for run in runs]
+        return groups
 
     @cached_property
     def group_names(self) -> list[list[str]]:
         names = list(self.features)
         return [names[group.start : group.stop] for group in self.groups]
-
-
-def choose_features(
-    source: Source,
-    targets: TargetColumns,
-    features: Iterable[str] | None = None,
-    exclude: Iterable[str] | None = None,
-    categorical: Iterable[str] | None = None,
-) -> dict[str, FeatureKind]:
-    chosen, excluded, as_category = _names(features), _names(exclude), _names(categorical)
-    for name in excluded:
-        if name not in source.columns:
-            raise InputError(
-                f"The excluded column {name!r} is not in {source.description}."
-                + suggestion(name, source.columns)
-            )
-    for name in (*chosen, *as_category):
-        source.usable(name, "feature")
-        if name in targets.names:
-            raise InputError(f"Column {name!r} is the label or weight, so it cannot be a feature.")
-        if name in excluded:
-            raise InputError(f"Column {name!r} is both named as a feature and excluded.")
-    if features is None:
-        chosen = _by_default(source, {*excluded, *targets.names}, as_category)
-    if left_out := [name for name in as_category if name not in chosen]:
-        raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
-    if not chosen:
-        raise InputError(f"No column of {source.description} is left to be a feature.")
-    source.announce_gaps(list(chosen))
-    return {
-        name: FeatureKind.CATEGORY
-        if name in as_category or source.columns[name].is_categorical
-        else natural_kind(source.columns[name].type)
-        for name in chosen
-    }
-
-
-def _names(names: Iterable[str] | None) -> dict[str, None]:
-    return dict.fromkeys([names] if isinstance(names, str) else () if names is None else names)
-
-
-def _by_default(source: Source, taken: set[str], asked_for: dict[str, None]) -> dict[str, None]:
-    chosen: dict[str, None] = {}
-    for name, column in source.columns.items():
-        if name in taken:
-            continue
-        if column.conflicting:
-            raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
-        if column.problem:
-            log.warning("Column %r is left out: %s.", name, column.problem)
-        elif column.is_index and name not in asked_for:
-            log.warning("Column %r is left out: it is a pandas index.", name)
-        else:
-            chosen[name] = None
-    return chosen

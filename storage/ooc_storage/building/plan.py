@@ -6,12 +6,14 @@ from typing import Self
 
 from ..arrays import BLOCK_ROWS, ceil_div
 from ..format.chunks import encode_chunk
+from ..format.parts import ReadMeter
 from ..resources import Resources
 from ..sizes import MIB
 from ..sources.base import Source
 from ..sources.convert import ColumnType
 from ..sources.lengths import Headroom
 from ..sources.spilling import cut_within, narrowest_reader
+from ..store import BlockStore
 from .encoding import ENTRY_BYTES, encode_rows
 from .layout import Layout
 from .sorting import load_kernels
@@ -26,6 +28,7 @@ _FIXED_BYTES = 40 * MIB
 # A part's record while the index is being gathered, and its folders and small files on disk.
 _PART_RECORD_BYTES, _PART_DISK_BYTES = 600, 48 << 10
 _SAMPLED_TILES = 4
+_LAST_TILE_COPIES = 6
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,16 @@ class BuildNeeds:
         text += _COLUMN_TEXT_COPIES * max(
             (source.row_bytes([name]) for names in texts for name in names), default=0
         )
+        parts = layout.blocks(source.rows or 0).stop * (len(groups) + 1)
+        # An append decodes the last block's tile, and sorts it again with the new rows.
+        last = 0 if layout.earlier is None else _last_tile_bytes(layout.earlier)
         return cls(
             block_rows=rows,
             decoded=decoded,
-            thread=decoded + rows * (sorting + text),
+            thread=decoded + rows * (sorting + text) + _LAST_TILE_COPIES * last,
             narrowest_reader=max(narrowest_reader(source, names) for names in groups),
             widest_reader=max(map(source.reader_bytes, groups)),
-            fixed=_FIXED_BYTES + _part_count(source, layout) * _PART_RECORD_BYTES,
+            fixed=_FIXED_BYTES + parts * _PART_RECORD_BYTES,
             advice=source.advice_on_length([*layout.features]),
         )
 
@@ -133,4 +139,8 @@ def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratc
 
 
 def _part_count(source: Source, layout: Layout) -> int:
-    return ceil_div(source.rows or 0, BLOCK_ROWS) * (len(layout.groups) + 1)
+    return len(layout.blocks(source.rows or 0)) * (len(layout.groups) + 1)
+
+
+def _last_tile_bytes(store: BlockStore) -> int:
+    return int(store.tiles(ReadMeter()).decoded_bytes[-1].max())

@@ -91,14 +91,19 @@ def is_in_page_cache(path: str, position: int) -> bool:
 def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> Array:
     if not record.items:
         return np.empty(0, dtype)
-    payload = stored[:-_CHECKSUM_BYTES]
-    if len(stored) != record.stored_bytes or crc32c(payload) != record.checksum:
+    payload, trailer = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
+    checksums = crc32c(payload), int.from_bytes(trailer, "little")
+    if len(stored) != record.stored_bytes or checksums != (record.checksum, record.checksum):
         raise _damaged(path)
     if record.is_raw(dtype):
         return payload.view(dtype)
     array = np.empty(record.items, dtype)
     blosc.decompress(payload, array)
     return array
+
+
+def read_chunk(path: str, record: ChunkRecord, dtype: str) -> Array:
+    return decode_chunk(path, fetch_chunk(path, record), record, dtype)
 
 
 def line_table(data: Array, lengths: Iterable[int]) -> Array:
@@ -163,6 +168,16 @@ def read_attributes(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / METADATA_FILE).read_bytes())["attributes"])
     except (OSError, ValueError, KeyError, TypeError):
         return {}
+
+
+def sealed(content: dict[str, Any]) -> dict[str, Any]:
+    return {"checksum": crc32c(json.dumps(content, sort_keys=True).encode())} | content
+
+
+def unsealed(entry: dict[str, Any]) -> dict[str, Any] | None:
+    """What was `sealed`, or None if it has changed."""
+    content = {key: value for key, value in entry.items() if key != "checksum"}
+    return content if sealed(content)["checksum"] == entry.get("checksum") else None
 
 
 @functools.cache

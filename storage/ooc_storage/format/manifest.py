@@ -1,19 +1,18 @@
 """The store's manifest: the root group's attributes, written last."""
 
-import json
 import re
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import InputError, StorageError
+from ..errors import InputError, StorageError, refuse_newer_format
 from ..files import replacing
-from .chunks import METADATA_FILE, crc32c, group_metadata, read_attributes
+from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
 
 FORMAT_VERSION = 1
 MANIFEST_KEY = "ooc_boost_store"
-DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}")
+DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}\.ooc")
 TARGET_FIELDS = {"label": "float32", "weight": "float32", "text": "uint8", "text_lengths": "int64"}
 
 
@@ -34,6 +33,7 @@ class LabelKind(StrEnum):
 class StoredFeature:
     name: str
     kind: FeatureKind
+    is_text: bool  # As opposed to numbers or dates that serve as categories.
     missing: int
     zeros: int
 
@@ -48,15 +48,26 @@ class LabelSummary:
     classes: tuple[str, ...]  # Of a text label, in the order of their UTF-8 bytes.
 
 
+class SourceRecord(NamedTuple):
+    name: str  # An absolute path, or a URL.
+    size: int
+    modified_ns: int
+    digest: str
+
+
 @dataclass(frozen=True)
 class Manifest:
-    data_folder: str
+    data_folders: list[str]  # The last has the indexes and the caches.
     shard_dirs: list[str]
+    input_rows: int
     block_rows: list[int]
     features: list[StoredFeature]
     group_starts: list[int]
     label: LabelSummary
     weight: str | None
+    ignored: list[str]
+    takes_new_columns: bool
+    sources: list[SourceRecord]
     tiles: dict[str, Any]
     targets: dict[str, Any]
 
@@ -64,33 +75,31 @@ class Manifest:
     def kinds(self) -> dict[str, FeatureKind]:
         return {feature.name: feature.kind for feature in self.features}
 
+    @property
+    def texts(self) -> set[str]:
+        return {feature.name for feature in self.features if feature.is_text}
+
     def write(self, root: Path) -> None:
-        content = asdict(self)
-        entry = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)} | content
+        entry = {"format_version": FORMAT_VERSION} | sealed(asdict(self))
         with replacing(root / METADATA_FILE) as temporary:
             temporary.write_text(group_metadata({MANIFEST_KEY: entry}))
 
     @classmethod
     def read(cls, root: Path) -> "Manifest":
-        shown = repr(str(root))
-        content = read_attributes(root).get(MANIFEST_KEY)
-        if not isinstance(content, dict):
+        entry = read_attributes(root).get(MANIFEST_KEY)
+        entry = entry if isinstance(entry, dict) else {}
+        version = entry.pop("format_version", None)
+        refuse_newer_format(version, FORMAT_VERSION, f"The store {str(root)!r}")
+        if version != FORMAT_VERSION or (content := unsealed(entry)) is None:
             raise _why_not_a_store(root)
-        version = content.pop("format_version", None)
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise StorageError(
-                f"The store {shown} has format version {version}, and this release reads up to "
-                f"version {FORMAT_VERSION}. Upgrade ooc-boost."
-            )
-        if version != FORMAT_VERSION or content.pop("checksum", None) != _checksum(content):
-            raise StorageError(f"The manifest of the store {shown} is damaged. Build it again.")
         label = content["label"]
         label |= {"kind": LabelKind(label["kind"]), "classes": tuple(label["classes"])}
         features = [
             StoredFeature(**feature | {"kind": FeatureKind(feature["kind"])})
             for feature in content["features"]
         ]
-        content.update(label=LabelSummary(**label), features=features)
+        sources = [SourceRecord(*record) for record in content["sources"]]
+        content.update(label=LabelSummary(**label), features=features, sources=sources)
         return cls(**content)
 
 
@@ -98,23 +107,18 @@ def data_folders(root: Path) -> list[Path]:
     """The folders that builds have made in `root`, finished or not."""
     if not root.is_dir():
         return []
-    return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.name) and _ours(entry)]
-
-
-def _ours(folder: Path) -> bool:
-    return MANIFEST_KEY in read_attributes(folder)
+    return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.name)]
 
 
 def _why_not_a_store(root: Path) -> Exception:
     shown = repr(str(root))
     if not root.exists():
         return InputError(f"The store {shown} does not exist.")
-    if not data_folders(root):
+    if not data_folders(root) and MANIFEST_KEY not in read_attributes(root):
         return InputError(f"{shown} is not a store. Make one with `ooc-boost build`.")
     if (root / METADATA_FILE).exists():
-        return StorageError(f"The manifest of the store {shown} is damaged. Build it again.")
-    return StorageError(f"The store {shown} is unfinished. Run its build again.")
-
-
-def _checksum(content: dict[str, Any]) -> int:
-    return crc32c(json.dumps(content, sort_keys=True).encode())
+        return StorageError(
+            f"The manifest {str(root / METADATA_FILE)!r} is damaged. "
+            "Build the store again with --overwrite."
+        )
+    return StorageError(f"The store {shown} is unfinished. Run its build again, and it resumes.")

@@ -2,37 +2,22 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from ..arrays import Array
 from ..errors import InputError, listing, suggestion
-from .convert import ColumnType, column_type, to_numbers
+from ..format.manifest import FeatureKind
+from .columns import NO_VALUES, Column
+from .convert import ColumnType, natural_kind, to_numbers
 from .lengths import Headroom
+from .locations import Location
 
 log = logging.getLogger("ooc_boost")
 
 _LONG_VALUE_BYTES = 100
-
-
-@dataclass(frozen=True)
-class Column:
-    type: ColumnType
-    arrow_type: pa.DataType
-    problem: str = ""  # Why the column cannot be used, if it cannot.
-    conflicting: bool = False  # The problem is an ambiguity, which must not pass as a notice.
-    is_index: bool = False  # A pandas index, which is no feature unless asked for.
-    is_categorical: bool = False  # Declared so by its writer, though it may hold numbers.
-
-    @property
-    def varies(self) -> bool:
-        """Whether values may be of any size: text, or a list or the like that is only copied."""
-        is_other = self.type is ColumnType.NULL and not pa.types.is_null(self.arrow_type)
-        return self.type is ColumnType.TEXT or is_other
 
 
 class Rows:
@@ -63,12 +48,16 @@ class Source(ABC):
     description: str  # For messages.
     columns: dict[str, Column]
     rows: int | None = None
-    files: Sequence[Path] = ()
+    locations: Sequence[Location] = ()
     folders: Sequence[Path] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0
     headroom = Headroom()
+
+    @property
+    def local_files(self) -> list[Path]:
+        return [Path(file.path) for file in self.locations if file.is_local]
 
     @abstractmethod
     def batches(
@@ -83,6 +72,21 @@ class Source(ABC):
     def reader_bytes(self, names: Sequence[str]) -> int:
         """The memory that one open `batches` call holds beside the batches it yields."""
         return 0
+
+    def read_together(self, names: Iterable[str]) -> list[list[str]]:
+        """Sets of the columns: a list's elements cannot be decoded apart."""
+        sets: dict[object, list[str]] = {}
+        for name in dict.fromkeys(names):
+            column = self.columns[name]
+            sets.setdefault(name if column.element is None else column.path, []).append(name)
+        return list(sets.values())
+
+    def parts(self, name: str) -> list[str]:
+        """The columns that a struct or list is made of. Any other column has none."""
+        group = self.columns.get(name)
+        if group is None or not group.is_group:
+            return []
+        return [part for part, column in self.columns.items() if column.is_part_of(group)]
 
     def row_bytes(self, names: Sequence[str]) -> int:
         """An estimate of one decoded row."""
@@ -118,13 +122,50 @@ class Source(ABC):
     def announce_gaps(self, names: Sequence[str]) -> None:  # noqa: B027
         """Give notice of columns that only part of the source has."""
 
+    def lacking(self, name: str) -> str | None:
+        """A file that does not have the column."""
+        return None
+
+    def expect_text(self, is_text: Mapping[str, bool]) -> None:  # noqa: B027
+        """Settle the type of columns for which the data states none."""
+
+    def forget_type_if_blank(self, name: str) -> None:  # noqa: B027
+        """A column without values has whatever type its writer guessed."""
+
+    def match(self, features: Mapping[str, FeatureKind], texts: Collection[str]) -> None:
+        """Refuse unless known features are here, and mean the same. `texts` were text before."""
+        self.expect_text({name: name in texts for name in features})
+        for name, kind in features.items():
+            whole = self.columns.get(name.rpartition(".")[0])
+            if name not in self.columns and whole is not None and whole.has_no_values:
+                self.columns[name] = NO_VALUES
+            found = self.usable(name, "feature").type
+            if kind in (FeatureKind.CATEGORY, natural_kind(found)) or found is ColumnType.NULL:
+                continue
+            self.forget_type_if_blank(name)
+            if self.columns[name].type is not ColumnType.NULL:
+                raise InputError(
+                    f"The feature {name!r} is known as a {kind}, "
+                    f"but is {found} in {self.description}. Convert the column."
+                )
+        self._announce_longer_lists(features)
+        self.announce_gaps(list(features))
+
+    def _announce_longer_lists(self, features: Collection[str]) -> None:
+        for names in self.read_together(features):
+            column = self.columns[names[-1]]
+            if column.element == len(names) - 1 and len(names) < column.width:
+                message = "Only the first %s of the %s values in each list of %r are features."
+                log.warning(message, len(names), column.width, ".".join(column.path))
+
     def usable(self, name: str, role: str, any_type: bool = False) -> Column:
         column = self.columns.get(name)
         if column is None:
             hint = suggestion(name, self.columns) or f" Its columns are {listing(self.columns)}."
             raise InputError(f"The {role} {name!r} is not a column of {self.description}.{hint}")
         if column.problem and (column.conflicting or not any_type):
-            raise InputError(f"The {role} {name!r} cannot be used: {column.problem}.")
+            parts = f", whose parts are {listing(some, 3)}" if (some := self.parts(name)) else ""
+            raise InputError(f"The {role} {name!r} cannot be used: {column.problem}{parts}.")
         return column
 
     def optional_weight(self, name: str | None) -> str | None:
@@ -158,10 +199,9 @@ class Source(ABC):
 
 
 def numbered_pieces(
-    batches: Iterable[pa.RecordBatch], size: int
+    batches: Iterable[pa.RecordBatch], size: int, row: int = 0
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Cut batches at every multiple of `size` rows, and say which run each piece belongs to."""
-    row = 0
+    """Cut batches, which start at `row`, at every multiple of `size`, and number the runs."""
     for batch in batches:
         start = 0
         while start < batch.num_rows:
@@ -169,27 +209,3 @@ def numbered_pieces(
             yield row // size, piece
             start += piece.num_rows
             row += piece.num_rows
-
-
-def describe_columns(schema: pa.Schema) -> dict[str, Column]:
-    pandas = schema.pandas_metadata or {}
-    index_names = pandas.get("index_columns", [])
-    declared = {
-        c.get("field_name")
-        for c in pandas.get("columns", ())
-        if c.get("pandas_type") == "categorical"
-    }
-    uses = Counter(schema.names)
-    columns = {}
-    for field in schema:
-        kind = column_type(field.type)
-        problem = "" if kind else f"its type, {field.type}, is not supported"
-        if uses[field.name] > 1:
-            problem = f"{uses[field.name]} columns have that name"
-        is_index = field.name in index_names or field.name.startswith("__index_level_")
-        repeated = uses[field.name] > 1
-        is_categorical = field.name in declared or pa.types.is_dictionary(field.type)
-        columns[field.name] = Column(
-            kind or ColumnType.NULL, field.type, problem, repeated, is_index, is_categorical
-        )
-    return columns

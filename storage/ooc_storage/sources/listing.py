@@ -1,95 +1,124 @@
-"""From paths, folders and globs to a list of Parquet files in a stable order."""
+"""From paths, folders, globs and URLs to a list of Parquet files in a stable order."""
 
 import glob
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from ..errors import InputError, listing, os_errors
+from ..errors import InputError, listing
+from ..format.manifest import DATA_FOLDER
 from ..resources import PathLike
-from ..store import is_store
+from .locations import Location, shown, split_options
+from .other_formats import refuse_delimited_text, refuse_logged_table, refuse_part_of_logged_table
 
 log = logging.getLogger("ooc_boost")
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _MAGIC = b"PAR1"
-# In these tables a log decides which files count, so reading the folder would revive deleted rows.
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_FOLDER_MARKER = "_$folder$"
 
 
-def list_files(paths: Sequence[PathLike]) -> list[Path]:
-    files: list[Path] = []
-    for path in paths:
-        text = os.fspath(path)
-        if "://" in text:
-            raise InputError(f"{text!r} is a URL. Only local files can be read.")
-        with os_errors(f"list {text!r}"):
-            found = list(_expand(os.path.expanduser(text)))
-        if not found:
-            raise InputError(f"There is no Parquet file in {text!r}.")
-        files += found
-    if repeated := [
-        str(file) for file, count in Counter(map(Path.absolute, files)).items() if count > 1
-    ]:
+class Listing(NamedTuple):
+    files: list[Location]
+    roots: list[Location]  # What was given, or for a glob the folder that it starts from.
+    description: str
+
+
+def list_files(paths: Sequence[PathLike]) -> Listing:
+    texts = [os.fspath(path) for path in paths]
+    files, roots = [], []
+    cleared: set[tuple[str, bool]] = set()
+    for text in texts:
+        root, pattern = _split_pattern(text)
+        refuse_part_of_logged_table(root, cleared)
+        roots.append(root)
+        if not root.is_folder:
+            if not root.base_name.endswith(_SUFFIXES) and not starts_like_parquet(root):
+                refuse_delimited_text(root)
+            files.append(root)
+            continue
+        # A recursive pattern can match both a folder and the files in it.
+        found = {file.path: file for match in _matches(root, pattern) for file in _walk(match)}
+        if pattern and not found:
+            raise InputError(f"No file matches {shown(text)!r}.")
+        files += _data_files(sorted(found.values(), key=lambda f: f.path.split("/")), text)
+    counts = Counter(file.identity for file in files)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         log.warning(
             "These files are given more than once, and read each time: %s.", listing(repeated, 3)
         )
-    return files
+    return Listing(files, roots, listing(map(shown, texts), 3))
 
 
-def _expand(path: str) -> Iterator[Path]:
-    if os.path.isfile(path):
-        yield Path(path)
-    elif os.path.isdir(path):
-        yield from _data_files(_walk(Path(path)))
-    elif matches := sorted(map(Path, glob.glob(path, recursive=True))):
-        depth = next(at for at, part in enumerate(Path(path).parts) if glob.has_magic(part))
-        visible = [match for match in matches if not any(map(_hidden, match.parts[depth:]))]
-        # A recursive pattern can match both a folder and the files in it.
-        files = (
-            file for match in visible for file in (_walk(match) if match.is_dir() else [match])
-        )
-        yield from _data_files(iter(dict.fromkeys(files)))
-    else:
-        problem = "No file matches" if glob.has_magic(path) else "There is no file or folder"
-        raise InputError(f"{problem} {path!r}.")
+def starts_like_parquet(file: Location) -> bool:
+    return file.size >= len(_MAGIC) and file.read(0, len(_MAGIC)) == _MAGIC
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for pattern, table_format in _TABLE_LOGS.items():
-        if any(folder.glob(pattern)):
-            raise InputError(
-                f"{str(folder)!r} is a {table_format} table, whose files include deleted rows. "
-                "Read it with its own library and pass the Arrow stream to build_store."
-            )
-    if is_store(folder):
+def _split_pattern(text: str) -> tuple[Location, list[str]]:
+    """The longest start of the path that exists as it is written, and the wildcards after it."""
+    path, options = split_options(text)
+    parts = path.split("/")
+    for depth in [len(parts), *(at for at in range(len(parts))[::-1] if glob.has_magic(parts[at]))]:
+        start = "/".join(parts[:depth]) or ("/" if path.startswith("/") else "." * bool(path))
+        root = Location.find(start + options)
+        if root.is_folder or (root.exists and depth == len(parts)):
+            return root, [part for part in parts[depth:] if part]
+    problem = "No file matches" if glob.has_magic(path) else "There is no file or folder"
+    raise InputError(f"{problem} {shown(text)!r}.")
+
+
+def _matches(place: Location, pattern: Sequence[str]) -> Iterator[Location]:
+    if not pattern:
+        yield place
+    elif place.is_folder:
+        is_recursive = pattern[0] == "**"
+        if is_recursive:
+            yield from _matches(place, pattern[1:])
+        for entry in _visible_entries(place):
+            if fnmatchcase(entry.base_name, pattern[0]):
+                yield from _matches(entry, pattern if is_recursive else pattern[1:])
+
+
+def _walk(place: Location, above: tuple[str, ...] = ()) -> Iterator[Location]:
+    if not place.is_folder:
+        yield place
         return
-    for entry in sorted(folder.iterdir()):
-        if not _hidden(entry.name):
-            yield from _walk(entry) if entry.is_dir() else [entry]
+    real = os.path.realpath(place.path) if place.is_local else place.path
+    if real not in above:  # A link may lead back up.
+        for entry in _visible_entries(place):
+            yield from _walk(entry, (*above, real))
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+def _visible_entries(folder: Location) -> list[Location]:
+    entries = folder.children()
+    refuse_logged_table(folder, entries)
+    if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):
+        return []  # A store.
+    return [entry for entry in entries if not _hidden(entry)]
 
 
-def _data_files(candidates: Iterator[Path]) -> Iterator[Path]:
-    skipped = []
-    partition_keys: dict[str, None] = {}
+def _hidden(entry: Location) -> bool:
+    name = entry.base_name
+    is_partition = entry.is_folder and "=" in name
+    is_marker = (name.startswith("_") and not is_partition) or name.endswith(_FOLDER_MARKER)
+    return name.startswith(".") or is_marker
+
+
+def _data_files(candidates: Iterable[Location], text: str) -> list[Location]:
+    """A file that only starts like Parquet counts too, so that a cut one is reported."""
+    files: list[Location] = []
+    skipped: list[Location] = []
     for file in candidates:
-        if file.suffix.lower() in _SUFFIXES or starts_like_parquet(file):
-            partition_keys |= {p.partition("=")[0]: None for p in file.parent.parts if "=" in p}
-            yield file
-        else:
-            skipped.append(str(file))
+        is_data = file.base_name.lower().endswith(_SUFFIXES) or starts_like_parquet(file)
+        (files if is_data else skipped).append(file)
+    if not files:
+        for file in skipped:
+            refuse_delimited_text(file)
+        raise InputError(f"There is no Parquet file in {shown(text)!r}.")
     if skipped:
-        log.warning("Skipped files that are not Parquet: %s.", listing(skipped, 3))
-    if partition_keys:
-        log.warning("Keys in folder names are not read as columns: %s.", listing(partition_keys))
-
-
-def starts_like_parquet(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return opened.read(len(_MAGIC)) == _MAGIC
+        names = listing((file.name for file in skipped), 3)
+        log.warning("Skipped files that are not Parquet: %s.", names)
+    return files

@@ -1,5 +1,6 @@
 """Sources that the calling program hands over: Arrow streams, data frames and NumPy matrices."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -10,14 +11,40 @@ import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
 from ..errors import InputError
-from .base import Column, Source, describe_columns
+from .base import Source
+from .columns import Column, FieldPath, check_width, describe_columns
 from .convert import ColumnType
 from .lengths import mean_length
+from .nested import LIST_READER_BYTES, common_width, field_at, flatten, piece_rows
 
 _TRANSPOSE_ROWS = _SAMPLE_ROWS = 1024
 
 
-class StreamSource(Source):
+class _TableSource(Source):
+    """Batches of whole top-level columns, from which the wanted ones are taken."""
+
+    @abstractmethod
+    def _sample(self, name: str) -> pa.RecordBatch:
+        """Some rows that have the top-level column."""
+
+    def _width_of(self, path: FieldPath) -> int | None:
+        return common_width(field_at(self._sample(path[0]), path))
+
+    def value_length(self, name: str) -> float:
+        path = self.columns[name].path or (name,)
+        return mean_length(field_at(self._sample(path[0]), path))
+
+    def reader_bytes(self, names: Sequence[str]) -> int:
+        return LIST_READER_BYTES * any(self.columns[name].element is not None for name in names)
+
+    def _taken(self, batch: pa.RecordBatch, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        columns = {name: self.columns[name] for name in names}
+        size = piece_rows(columns.values(), len(batch) or 1)
+        for start in range(0, len(batch), size):
+            yield flatten(batch.slice(start, size), columns, self.description)
+
+
+class StreamSource(_TableSource):
     """Anything with the Arrow stream protocol. It is read once, from start to end."""
 
     def __init__(self, stream: Any) -> None:
@@ -28,22 +55,23 @@ class StreamSource(Source):
             raise InputError(
                 f"Cannot read {self.description} as an Arrow table: {error}"
             ) from error
-        self.columns = describe_columns(self._reader.schema)
         self._peeked: list[pa.RecordBatch] = []
+        self.columns = describe_columns(self._reader.schema, self._width_of)
 
-    def value_length(self, name: str) -> float:
+    def _sample(self, name: str) -> pa.RecordBatch:
         if not self._peeked:
             self._peeked = list(islice(self._read(), 1))
-        return max((mean_length(batch.column(name)) for batch in self._peeked), default=0)
+        schema = self._reader.schema
+        nothing = [] if self._peeked else [pa.nulls(0, field.type) for field in schema]
+        return self._peeked[0] if self._peeked else pa.record_batch(nothing, schema)
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
     ) -> Iterator[pa.RecordBatch]:
-        columns = list(dict.fromkeys(names))
         if self._peeked:
-            yield self._peeked.pop().select(columns)
+            yield from self._taken(self._peeked.pop(), names)
         for batch in self._read():
-            yield batch.select(columns)
+            yield from self._taken(batch, names)
 
     def _read(self) -> Iterator[pa.RecordBatch]:
         try:
@@ -52,7 +80,7 @@ class StreamSource(Source):
             raise InputError(f"Reading {self.description} failed: {error}") from error
 
 
-class FrameSource(Source):
+class FrameSource(_TableSource):
     """A pandas data frame. Its own Arrow stream would copy all of it, unwanted columns included."""
 
     seekable = True
@@ -73,29 +101,33 @@ class FrameSource(Source):
             except (pa.ArrowException, TypeError, ValueError) as error:
                 data_type, problems[str(name)] = pa.null(), str(error)
             fields.append(pa.field(str(name), data_type))
-        self.columns = describe_columns(pa.schema(fields))
+        self._types = {field.name: field.type for field in fields}
+        self.columns = describe_columns(pa.schema(fields), self._width_of)
         for name, problem in problems.items():
             self.columns[name] = replace(self.columns[name], problem=problem)
 
-    def value_length(self, name: str) -> float:
-        return mean_length(self._column(name, slice(0, None, (self.rows or 0) // _SAMPLE_ROWS + 1)))
+    def _sample(self, name: str) -> pa.RecordBatch:
+        values = self._column(name, slice(0, None, (self.rows or 0) // _SAMPLE_ROWS + 1))
+        is_chunked = isinstance(values, pa.ChunkedArray)
+        return pa.record_batch([values.combine_chunks() if is_chunked else values], [name])
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
     ) -> Iterator[pa.RecordBatch]:
         wanted = range(self.rows or 0) if rows is None else rows
-        for start in wanted[::batch_rows]:
-            stop = min(start + batch_rows, wanted.stop)
-            yield from pa.table(
-                {name: self._column(name, slice(start, stop)) for name in names}
-            ).to_batches()
+        size = piece_rows(map(self.columns.__getitem__, names), batch_rows)
+        whole = dict.fromkeys((self.columns[name].path or (name,))[0] for name in names)
+        # Any column serves to count the rows.
+        held = [name for name in whole if name in self._series] or [next(iter(self._series))]
+        for start in wanted[::size]:
+            span = slice(start, min(start + size, wanted.stop))
+            for batch in pa.table({name: self._column(name, span) for name in held}).to_batches():
+                yield from self._taken(batch, names)
 
     def _column(self, name: str, rows: slice) -> pa.Array:
         series = self._series[name].iloc[rows]
         try:
-            return pa.array(
-                series, self.columns[name].arrow_type if series.dtype == object else None
-            )
+            return pa.array(series, self._types[name] if series.dtype == object else None)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"Cannot read column {name!r}: {error}. Give it one type.") from error
 
@@ -114,6 +146,7 @@ class MatrixSource(Source):
             )
         self._matrix = matrix
         self.rows, self.width = matrix.shape
+        check_width(self.width, self.description)
         self._positions = {f"f{position}": position for position in range(self.width)}
         self._beside = {name: self._checked(name, values) for name, values in beside.items()}
         self._dtype = matrix.dtype.newbyteorder("=") if matrix.dtype != bool else np.dtype(np.uint8)

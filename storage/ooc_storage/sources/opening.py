@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..resources import Resources
 from ..store import is_store
 from .base import Source
+from .listing import Listing, list_files
 from .memory import FrameSource, MatrixSource, StreamSource
 from .parquet import ParquetSource
 
@@ -42,14 +43,23 @@ def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources | None)
     return SparseSource(data, beside, resources or Resources.resolve())
 
 
-def _open_table(data: Any) -> Source:
+def list_paths(data: Any) -> Listing | None:
+    """The files, if the data is a path or a list of them."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
-        if not paths:
-            raise InputError("The list of paths is empty.")
-        if store := next(filter(is_store, paths), None):
-            raise InputError(f"{os.fspath(store)!r} is a store, where Parquet files are expected.")
-        return ParquetSource(paths)
+    if not isinstance(paths, list | tuple) or not all(
+        isinstance(p, str | os.PathLike) for p in paths
+    ):
+        return None
+    if not paths:
+        raise InputError("The list of paths is empty.")
+    if store := next(filter(is_store, paths), None):
+        raise InputError(f"{os.fspath(store)!r} is a store, where Parquet files are expected.")
+    return list_files(paths)
+
+
+def _open_table(data: Any) -> Source:
+    if found := data if isinstance(data, Listing) else list_paths(data):
+        return ParquetSource(found)
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         return FrameSource(data)
     if hasattr(data, "__arrow_c_stream__"):

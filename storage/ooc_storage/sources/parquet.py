@@ -1,29 +1,26 @@
-"""Parquet files as one table: footers first, columns matched by name, read in small buffers."""
+"""Parquet files as one table: footers first, columns matched by name, and then the rows."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..arrays import Array, offsets_of
 from ..errors import InputError, listing
-from ..resources import PathLike
 from ..sizes import MIB
-from .base import Column, Source, describe_columns
-from .convert import NUMERIC_TYPES, ColumnType
+from .base import Source
+from .columns import NO_VALUES
+from .convert import ColumnType
+from .drift import common_columns, find_blanks
 from .lengths import joined, longest_run, mean_length, watch
-from .listing import list_files
+from .listing import Listing
+from .nested import LIST_READER_BYTES, piece_rows
+from .parquet_file import FooterReader, buffer_bytes
+from .partitions import shared_keys
 
 log = logging.getLogger("ooc_boost")
 
-_READ_BUFFER = 1 << 18
 # An open column holds a page as stored, the page decoded, and its dictionary.
 _OPEN_COLUMN_BYTES = 3 * MIB
 # A parsed footer is this many times its size on disk.
@@ -36,66 +33,51 @@ _FEWEST_PIECE_ROWS, _SURPRISE_ROW_BYTES, _PIECE_BYTES = 1024, 24 << 10, 8 * MIB
 _LENGTH_TOLERANCE = 1.25
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    group_starts: Array  # The row of the whole table at which each row group starts, and the end.
-    columns: dict[str, Column]
-
-
 class ParquetSource(Source):
     seekable = True
 
-    def __init__(self, paths: Sequence[PathLike]) -> None:
-        self.files = list_files(paths)
-        self.folders = [Path(path) for path in paths if os.path.isdir(path)]
-        self.description = listing(map(str, paths), 3)
-        self.columns = {}
-        self.rows = 0
-        self._files: list[_File] = []
-        self._first_typed_in: dict[str, Path] = {}
-        self._footer: tuple[Path, pq.FileMetaData] | None = None
-        self._footer_bytes = 0
+    def __init__(self, found: Listing) -> None:
+        self.locations, self.description = found.files, found.description
+        self.folders = [Path(root.path) for root in found.roots if root.is_local and root.is_folder]
+        footers = FooterReader()
+        files = [footers.read(location) for location in found.files]
+        self.rows = footers.rows
+        self._files = [file for file in files if file.group_rows.any()]
+        # A file without rows has no say in the schema, unless there is nothing else.
+        self._described = self._files or files[-1:]
+        self._shared_keys = shared_keys(found.roots)
+        self.columns, self._keys = common_columns(self._described, self._shared_keys, {})
+        self.longest_row_group = max((int(f.group_rows.max()) for f in self._files), default=0)
+        self._buffer_bytes = max(map(buffer_bytes, found.files))
+        # A single file's footer is kept, and so is part of the memory already in use.
+        largest = max(file.footer_bytes for file in files)
+        self._footer_bytes = 2 * _FOOTER_GROWTH * largest * (len(files) > 1)
         self._lengths: dict[str, float] = {}
         self._measured: set[tuple[str, int]] = set()
-        schema = None
-        columns: dict[str, Column] = {}
-        for path in self.files:
-            with self._open(path) as file:
-                footer = file.metadata
-                self._footer_bytes = max(
-                    self._footer_bytes, _FOOTER_GROWTH * footer.serialized_size
-                )
-                sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
-                if schema is None or not file.schema_arrow.equals(schema, check_metadata=True):
-                    schema = file.schema_arrow
-                    described = describe_columns(schema)
-                    columns = columns if described == columns else described
-            if sum(sizes):
-                if not self._files or columns is not self._files[-1].columns:
-                    self._unify(path, columns)
-                self._files.append(_File(path, self.rows + offsets_of(sizes), columns))
-                self.rows += sum(sizes)
-                self.longest_row_group = max(self.longest_row_group, *sizes)
-        # A file without rows has no say in the schema, unless there is nothing else.
-        self.columns = self.columns or columns
+        counts = f"{self.rows:,} rows in {len(files):,} file" + "s" * (len(files) > 1)
+        log.info("Found %s: %s.", counts, self.description)
 
-    def _unify(self, path: Path, columns: dict[str, Column]) -> None:
-        for name, new in columns.items():
-            known = self.columns.get(name)
-            if known is not None and known.problem:
-                continue
-            if known is None or new.problem or known.type is ColumnType.NULL:
-                self.columns[name] = new
-                self._first_typed_in[name] = path
-            elif new.type in (known.type, ColumnType.NULL):
-                continue
-            elif {known.type, new.type} <= NUMERIC_TYPES:
-                self.columns[name] = replace(known, type=ColumnType.FLOAT)
-            else:
-                first = str(self._first_typed_in[name])
-                clash = f"it is {known.type} in {first!r} but {new.type} in {str(path)!r}"
-                self.columns[name] = replace(known, problem=clash, conflicting=True)
+    def expect_text(self, is_text: Mapping[str, bool]) -> None:
+        if not self._keys.keys().isdisjoint(is_text):
+            columns, keys = common_columns(self._described, self._shared_keys, is_text)
+            for name in keys.keys() & is_text:
+                self.columns[name], self._keys[name] = columns[name], keys[name]
+
+    def forget_type_if_blank(self, name: str) -> None:
+        find_blanks(self._files, [name])
+        if name not in self._keys and not any(file.typed(name) for file in self._files):
+            self.columns[name] = NO_VALUES
+
+    def lacking(self, name: str) -> str | None:
+        files = (f for f in self._files if name not in f.schema.columns and name not in f.keys)
+        return next((file.location.name for file in files), None)
+
+    def announce_gaps(self, names: Sequence[str]) -> None:
+        forms = {(id(file.schema), *file.keys): file for file in self._files}.values()
+        gaps = {n for f in forms for n in names if n not in f.schema.columns and n not in f.keys}
+        if gaps:
+            shown = listing(name for name in names if name in gaps)
+            log.warning("Some files lack %s: the values count as missing there.", shown)
 
     def batches(
         self, names: Sequence[str], batch_rows: int, rows: range | None = None
@@ -104,11 +86,13 @@ class ParquetSource(Source):
         watched = [name for name in varying if (name, batch_rows) not in self._measured]
         planned = batch_rows * sum(map(self.value_length, watched))
         allowed = _LENGTH_TOLERANCE * planned + self.headroom.excess_bytes + MIB
-        piece_rows = self._piece_rows(varying, batch_rows)
-        pieces = self._read(names, piece_rows, rows)
+        size = piece_rows(
+            map(self.columns.__getitem__, names), self._piece_rows(varying, batch_rows)
+        )
+        pieces = self._read(names, size, rows)
         pieces = watch(pieces, watched, batch_rows, rows.start if rows else 0, allowed)
         joined_rows = min(batch_rows, _PIECE_BYTES // max(1, self.row_bytes(names)))
-        return joined(pieces, joined_rows // piece_rows)
+        return joined(pieces, joined_rows // size)
 
     def _piece_rows(self, varying: Sequence[str], batch_rows: int) -> int:
         # Every piece of a dictionary column would carry a copy of the dictionary.
@@ -121,31 +105,20 @@ class ParquetSource(Source):
         self, names: Sequence[str], batch_rows: int, rows: range | None
     ) -> Iterator[pa.RecordBatch]:
         wanted = range(self.rows or 0) if rows is None else rows
+        keys = [name for name in dict.fromkeys(names) if name in self._keys]
         for file in self._files:
-            starts = file.group_starts
-            groups = np.flatnonzero((starts[1:] > wanted.start) & (starts[:-1] < wanted.stop))
-            if not len(groups):
+            if file.group_starts[-1] <= wanted.start or file.group_starts[0] >= wanted.stop:
                 continue
-            row = int(starts[groups[0]])
-            present = [name for name in dict.fromkeys(names) if name in file.columns]
-            with self._open(file.path) as opened:
-                for batch in opened.iter_batches(
-                    batch_rows, groups.tolist(), present, use_threads=False
-                ):
-                    first, last = max(wanted.start, row), min(wanted.stop, row + batch.num_rows)
-                    if first < last:
-                        yield batch.slice(first - row, last - first)
-                    row += batch.num_rows
-                    if row >= wanted.stop:
-                        return
-            if row != starts[groups[-1] + 1]:
-                raise InputError(
-                    f"{str(file.path)!r} does not hold the rows that its footer lists."
-                )
+            for batch in file.read(names, batch_rows, wanted):
+                for name in keys:
+                    if (text := file.keys.get(name)) is not None:
+                        batch = batch.append_column(name, self._keys[name].repeat(text, len(batch)))
+                yield batch
 
     def common_type(self, name: str) -> pa.DataType:
         first = super().common_type(name)
-        types = {file.columns[name].arrow_type for file in self._files if name in file.columns}
+        types = {column.arrow_type for file in self._files if (column := file.typed(name))}
+        types |= {self._keys[name].type} if name in self._keys else set()
         if len(types) <= 1:
             return first
         if self.columns[name].type is ColumnType.TEXT:
@@ -161,10 +134,14 @@ class ParquetSource(Source):
         return row - int(starts[starts <= row][-1])
 
     def reader_bytes(self, names: Sequence[str]) -> int:
-        # A single file's footer is kept, and so is part of the memory already in use.
-        footers = 2 * self._footer_bytes if len(self._files) > 1 else 0
-        whole = (3 * self.longest_row_group * self.row_bytes([name]) for name in names)
-        return footers + sum(_READ_BUFFER + min(self._open_column_bytes, size) for size in whole)
+        total, has_lists = self._footer_bytes, False
+        for name, *_ in self.read_together(names):
+            column = self.columns[name]
+            values = self.longest_row_group * (1 if column.element is None else column.width)
+            whole = 3 * values * self.row_bytes([name])
+            total += self._buffer_bytes + min(self._open_column_bytes, whole)
+            has_lists |= column.element is not None
+        return total + LIST_READER_BYTES * has_lists
 
     def value_length(self, name: str) -> float:
         if name not in self._lengths:
@@ -185,13 +162,15 @@ class ParquetSource(Source):
     def _sample_lengths(self, names: Sequence[str]) -> dict[str, float]:
         """Footers give the size of plainly stored text, and a sample that of the rest."""
         lengths = dict.fromkeys(names, 0.0)
+        for name in self._keys.keys() & names:
+            lengths[name] = 8 + max(len((f.keys.get(name) or "").encode()) for f in self._files)
         for file in self._files[:: max(1, len(self._files) // 4)]:
-            with self._open(file.path) as opened:
-                group = opened.metadata.row_group(int(np.diff(file.group_starts).argmax()))
+            with file.opener.open(file.location) as opened:
+                group = opened.metadata.row_group(int(file.group_rows.argmax()))
                 chunks = map(group.column, range(group.num_columns))
                 stored = {c.path_in_schema: c.total_uncompressed_size for c in chunks}
-                for name in lengths.keys() & file.columns:
-                    sample = next(opened.iter_batches(_SAMPLE_ROWS, None, [name], False))[name]
+                for name in filter(file.typed, names):
+                    sample = next(file.pieces(opened, name, _SAMPLE_ROWS))
                     by_footer = stored.get(name, 0) / group.num_rows
                     lengths[name] = max(lengths[name], by_footer, mean_length(sample))
         return lengths
@@ -201,9 +180,9 @@ class ParquetSource(Source):
         """Some writers make one page of a whole row group, so the largest column is tried."""
         if self.longest_row_group * 8 <= _OPEN_COLUMN_BYTES:
             return _OPEN_COLUMN_BYTES
-        file = max(self._files, key=lambda file: np.diff(file.group_starts).max())
-        with self._open(file.path) as opened:
-            index = int(np.diff(file.group_starts).argmax())
+        file = max(self._files, key=lambda file: file.group_rows.max())
+        with file.opener.open(file.location) as opened:
+            index = int(file.group_rows.argmax())
             group = opened.metadata.row_group(index)
             largest = max(
                 map(group.column, range(group.num_columns)), key=lambda c: c.total_uncompressed_size
@@ -212,27 +191,3 @@ class ParquetSource(Source):
             reader = opened.iter_batches(1, [index], [largest.path_in_schema], use_threads=False)
             next(reader)
             return max(_OPEN_COLUMN_BYTES, int(pa.total_allocated_bytes() - before))
-
-    def announce_gaps(self, names: Sequence[str]) -> None:
-        schemas = {id(file.columns): file.columns for file in self._files}.values()
-        if gaps := [name for name in names if any(name not in columns for columns in schemas)]:
-            log.warning("Some files lack %s: the values count as missing there.", listing(gaps))
-
-    @contextmanager
-    def _open(self, path: Path) -> Iterator[pq.ParquetFile]:
-        """The last footer is kept, since a wide file is opened once for each column group."""
-        last = self._footer
-        try:
-            # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
-            with pq.ParquetFile(
-                path,
-                metadata=last[1] if last and last[0] == path else None,
-                buffer_size=_READ_BUFFER,
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",
-            ) as file:
-                self._footer = last = path, file.metadata
-                yield file
-        except (OSError, pa.ArrowException) as error:
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise InputError(f"Cannot read {str(path)!r} as Parquet: {reason}.") from error

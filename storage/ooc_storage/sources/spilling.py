@@ -57,7 +57,7 @@ class _SideBySide(Rows):
 
 def narrowest_reader(source: Source, names: Sequence[str]) -> int:
     """The least `reader_bytes` that `cut_within` can work with."""
-    return max(source.reader_bytes([name]) for name in names)
+    return max(source.reader_bytes(some[:1]) for some in source.read_together(names))
 
 
 def spill_bytes(source: Source, names: Sequence[str], size: int, reader_bytes: int) -> int:
@@ -81,10 +81,10 @@ def cut_within(
         return
     require_disk([(scratch, needed)], "Reading this many columns", "raise the memory limit")
     slices: list[list[str]] = [[]]
-    for name in dict.fromkeys(names):
-        if slices[-1] and source.reader_bytes([*slices[-1], name]) > reader_bytes:
+    for some in source.read_together(names):
+        if slices[-1] and source.reader_bytes([*slices[-1], *some]) > reader_bytes:
             slices.append([])
-        slices[-1].append(name)
+        slices[-1] += some
     wanted, length = range(source.rows or 0) if rows is None else rows, _stretch_rows(source, size)
     for start in range(0, len(wanted), length):
         with batch_file(scratch) as file:

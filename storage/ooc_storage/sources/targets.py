@@ -18,6 +18,7 @@ from .convert import NUMERIC_TYPES, ColumnType, to_numbers, to_text
 log = logging.getLogger("ooc_boost")
 
 MAX_CLASSES = 1024
+_HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
 
 
 class RowTargets(NamedTuple):
@@ -45,6 +46,12 @@ class TargetColumns:
             raise InputError(f"Column {label!r} cannot be both the label and the weight.")
         if weight is not None and source.usable(weight, "weight").type not in NUMERIC_TYPES:
             raise InputError(f"The weight {weight!r} must be a column of numbers.")
+        if not drop_missing_labels and (file := source.lacking(label)):
+            raise InputError(
+                f"The label {label!r} is not in {file!r}. To leave its rows out, {_HOW_TO_DROP}."
+            )
+        if weight is not None and not drop_missing_labels and (file := source.lacking(weight)):
+            raise InputError(f"The weight {weight!r} is not in {file!r}.")
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
         return cls(label, kind, weight, drop_missing_labels)
 
@@ -77,6 +84,13 @@ class TargetTally:
         self.rows = self.unlabelled = self._bad_weights = self._positive_weights = 0
         self._minimum, self._maximum, self._whole = np.inf, -np.inf, True
         self._classes: set[str] = set()
+        self._is_continued = False
+
+    def continue_from(self, earlier: LabelSummary, repeated_rows: int) -> None:
+        """For an append, which will add the store's last `repeated_rows` again."""
+        self._minimum, self._maximum, self._whole = earlier.minimum, earlier.maximum, earlier.whole
+        self._classes, self._is_continued = set(earlier.classes), True
+        self.rows = -repeated_rows
 
     def add(self, targets: RowTargets, input_rows: int) -> None:
         labels, weights = targets.labels, targets.weights
@@ -109,21 +123,20 @@ class TargetTally:
         total = self.rows + self.unlabelled
         if total == 0:
             raise InputError(f"There are no rows in {self._where}.")
-        if self.rows == 0:
+        if self.rows == 0 and not self._is_continued:
             raise InputError(f"The label {label!r} is null or not finite in all {total:,} rows.")
         if self.unlabelled and not self._columns.drop_missing_labels:
             raise InputError(
                 f"The label {label!r} is null, or not finite as float32, "
                 f"in {self.unlabelled:,} of {total:,} rows "
-                f"of {self._where}. To leave those rows out, pass --drop-missing-labels "
-                "(drop_missing_labels=True in Python)."
+                f"of {self._where}. To leave those rows out, {_HOW_TO_DROP}."
             )
         if self._bad_weights:
             raise InputError(
                 f"The weight {weight!r} is negative, null or not finite in {self._bad_weights:,} "
                 f"of {total:,} rows of {self._where}. Weights must be zero or more."
             )
-        if weight is not None and not self._positive_weights:
+        if weight is not None and not self._positive_weights and not self._is_continued:
             raise InputError(f"The weight {weight!r} is zero in every row of {self._where}.")
         return self.summary_so_far()
 

@@ -1,0 +1,130 @@
+"""A run's finished rounds on disk: a model file, with what resuming needs in an attribute."""
+
+import base64
+import json
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc_storage.errors import InputError, OocBoostError, StorageError, refuse_newer_format
+from ooc_storage.format.chunks import sealed, unsealed
+from ooc_storage.locks import sole_writer
+from ooc_storage.resources import PathLike, Resources, user_path
+from ooc_storage.store import BlockStore
+
+from ..model.tree import Tree
+from ..model.xgboost_json import ModelContent, read_model_file, write_model
+from ..params import Params
+from ..search.gradients import Carried
+from .callbacks import History
+
+log = logging.getLogger("ooc_boost")
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.json"
+_ATTRIBUTE = "ooc_boost_checkpoint"
+_WITHOUT_EFFECT = ("nthread", "verbosity")
+# Saving waits so many times as long as it last took, and so takes a twentieth of a run at most.
+_PAUSE = 20
+
+
+class Finished(NamedTuple):
+    """Whole rounds. Margins are not among this: they follow from the trees."""
+
+    trees: list[Tree]
+    history: History
+    carried: Carried
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, params: Params, resources: Resources) -> None:
+        self.path, self.finished = folder / FILE_NAME, None
+        self._run: dict[str, Any] = {"params": _settings(params)}
+        self._saved_run: dict[str, Any] = {}
+        self._saved_trees, self._due = 0, 0.0
+        if self.path.exists():
+            self.finished = self._read(resources)
+            self._saved_trees = len(self.finished.trees)
+            self._check_params()
+
+    def check_data(self, store: BlockStore, validation: Mapping[str, BlockStore]) -> None:
+        self._run["training set"] = store.fingerprint
+        self._run["validation sets"] = {name: v.fingerprint for name, v in validation.items()}
+        for part in ("training set", "validation sets") if self.finished else ():
+            if self._saved_run[part] != self._run[part]:
+                raise self._refusal(f"with other rows, columns or names in its {part}")
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, content: ModelContent, finished: Finished) -> None:
+        if len(finished.trees) <= self._saved_trees:
+            return
+        began, (exponents, strata) = time.monotonic(), finished.carried
+        state = {
+            "run": self._run,
+            "history": finished.history,
+            "exponents": exponents,
+            "strata": None if strata is None else base64.b64encode(strata.astype("<f4")).decode(),
+        }
+        attribute = json.dumps({"format_version": FORMAT_VERSION} | sealed(state))
+        write_model(content._replace(trees=finished.trees), self.path, {_ATTRIBUTE: attribute})
+        self._saved_trees = len(finished.trees)
+        self._due = time.monotonic() + _PAUSE * (time.monotonic() - began)
+
+    def _read(self, resources: Resources) -> Finished:
+        shown = repr(str(self.path))
+        advice = "Move it away to start afresh, or name another folder."
+        try:
+            content, attributes = read_model_file(self.path, resources)
+            entry = dict(json.loads(attributes[_ATTRIBUTE]))
+        except OocBoostError as error:
+            raise type(error)(f"Cannot resume from the checkpoint. {error}\n{advice}") from error
+        except (ValueError, TypeError, KeyError):
+            entry = {}
+        version = entry.pop("format_version", None)
+        refuse_newer_format(version, FORMAT_VERSION, f"The checkpoint {shown}")
+        if version != FORMAT_VERSION or (state := unsealed(entry)) is None:
+            raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
+        self._saved_run, strata = state["run"], state["strata"]
+        strata = strata and np.frombuffer(base64.b64decode(strata), "<f4")
+        return Finished(content.trees, state["history"], Carried(state["exponents"], strata))
+
+    def _check_params(self) -> None:
+        # A parameter that is newer than the checkpoint had its default.
+        saved = _settings(Params()) | self._saved_run["params"]
+        for name, value in self._run["params"].items():
+            if saved[name] != value:
+                raise self._refusal(f"with {name}={saved[name]!r}, and this one has {value!r}")
+
+    def _refusal(self, difference: str) -> InputError:
+        return InputError(
+            f"The checkpoint {str(self.path)!r} is from a run {difference}. "
+            "To start afresh, delete it or name another folder."
+        )
+
+
+@contextmanager
+def open_checkpoint(
+    path: PathLike | None, params: Params, resources: Resources
+) -> Iterator[Checkpoint | None]:
+    if path is None:
+        yield None
+        return
+    if (folder := user_path(path)).is_file():
+        raise InputError(f"The checkpoint {str(folder)!r} is a file. Name a folder.")
+    with sole_writer(folder, "training"):
+        yield Checkpoint(folder, params, resources)
+
+
+def _settings(params: Params) -> dict[str, Any]:
+    """As JSON gives them back."""
+    settings = json.loads(json.dumps(asdict(params)))
+    return {name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT}

@@ -1,0 +1,109 @@
+"""Which columns of a source become features, and of what kind."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError, listing, suggestion
+from ..format.manifest import FeatureKind
+from ..resources import Resources
+from ..sources.base import Source
+from ..sources.convert import natural_kind
+from ..sources.opening import open_source
+from ..sources.targets import TargetColumns
+from .layout import Layout
+
+log = logging.getLogger("ooc_boost")
+
+Names = dict[str, None]  # An ordered set.
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    label: Any
+    weight: Any = None
+    features: Iterable[str] | None = None
+    exclude: Iterable[str] | None = None
+    categorical: Iterable[str] | None = None
+    drop_missing_labels: bool = False
+
+    def open(self, data: Any, resources: Resources | None) -> tuple[Source, str, str | None]:
+        if self.label is None:
+            raise InputError("Name the label column: --label, or label= in Python.")
+        return open_source(data, self.label, self.weight, resources)
+
+    def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
+        source, label, weight = self.open(data, resources)
+        targets = TargetColumns.choose(source, label, weight, self.drop_missing_labels)
+        features = self.choose_features(source, targets)
+        source.announce_gaps(list(features))
+        return source, Layout.of(source, features, targets, self.features is None)
+
+    def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
+        for name in names_in(self.exclude):
+            if name not in source.columns:
+                raise InputError(
+                    f"The excluded column {name!r} is not in {source.description}."
+                    + suggestion(name, source.columns)
+                )
+        excluded = with_parts(source, self.exclude)
+        taken = {*excluded, *targets.names}
+        chosen, as_category = (
+            _asked_for(source, n, taken) for n in (self.features, self.categorical)
+        )
+        for name in (*chosen, *as_category):
+            source.usable(name, "feature")
+            if name in targets.names:
+                raise InputError(
+                    f"Column {name!r} is the label or weight, so it cannot be a feature."
+                )
+            if name in excluded:
+                raise InputError(f"Column {name!r} is both named as a feature and excluded.")
+        if self.features is None:
+            chosen = _by_default(source, taken, as_category)
+        if left_out := [name for name in as_category if name not in chosen]:
+            raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
+        if not chosen:
+            raise InputError(f"No column of {source.description} is left to be a feature.")
+        return {name: kind_of(source, name, name in as_category) for name in chosen}
+
+
+def kind_of(source: Source, name: str, as_category: bool) -> FeatureKind:
+    column = source.columns[name]
+    return (
+        FeatureKind.CATEGORY if as_category or column.is_categorical else natural_kind(column.type)
+    )
+
+
+def names_in(names: Iterable[str] | None) -> Names:
+    return dict.fromkeys([names] if isinstance(names, str) else () if names is None else names)
+
+
+def with_parts(source: Source, names: Iterable[str] | None) -> Names:
+    return {part: None for name in names_in(names) for part in (name, *source.parts(name))}
+
+
+def _asked_for(source: Source, names: Iterable[str] | None, taken: set[str]) -> Names:
+    """A struct or list stands for those of its parts that are free."""
+    asked: Names = {}
+    for name in names_in(names):
+        asked |= dict.fromkeys([p for p in source.parts(name) if p not in taken] or [name])
+    return asked
+
+
+def _by_default(source: Source, taken: set[str], asked_for: Names) -> Names:
+    chosen: Names = {}
+    for name, column in source.columns.items():
+        if name in taken or (column.is_shared_key and name not in asked_for):
+            continue
+        if column.conflicting:
+            raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
+        if column.problem:
+            if not source.parts(name):
+                log.warning("Column %r is left out: %s.", name, column.problem)
+        elif column.is_index and name not in asked_for:
+            log.warning("Column %r is left out: it is a pandas index.", name)
+        else:
+            chosen[name] = None
+    return chosen

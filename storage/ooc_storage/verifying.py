@@ -1,0 +1,59 @@
+"""Reading every chunk of a store, to name those that are missing, cut, swapped or altered."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from .caches import open_cache
+from .errors import StorageError
+from .format.parts import PartKey, PartReader, ReadMeter
+from .resources import Resources
+from .sources.records import announce_changes
+from .store import BlockStore
+from .workers import Workers
+
+log = logging.getLogger("ooc_boost")
+
+_MOST_NAMED = 20
+
+
+def verify(store: BlockStore, resources: Resources) -> None:
+    """A damaged cache gets only a notice, since nothing is lost with it."""
+    meter = ReadMeter()
+    with store.in_use():
+        grids = {"labels": partial(store.targets, meter), "blocks": partial(store.tiles, meter)}
+        faults = [fault for name in grids for fault in _faults(name, grids[name], resources)]
+        if faults:
+            raise StorageError(f"{_lines(faults)}\n{store.remedy}")
+        own = store.cache_folders[0]
+        for name in sorted(folder.name for folder in own.glob("[!.]*") if folder.is_dir()):
+            folders = [home / name for home in store.cache_folders]
+            opening = partial(open_cache, store, folders, meter)
+            for fault in _lines(_faults(name, opening, resources)).splitlines():
+                log.warning("%s Training will build that cache again.", fault)
+    announce_changes(store)
+
+
+def _faults(name: str, opening: Callable[[], PartReader], resources: Resources) -> list[str]:
+    try:
+        parts = opening()
+    except StorageError as error:
+        return [str(error.__cause__ or error)]
+    largest = int((parts.stored_bytes + parts.decoded_bytes).max()) + 1
+    threads = 1 + min(resources.threads - 1, resources.require(largest, "Verifying") // largest)
+
+    def check(key: PartKey) -> list[str]:
+        task.advance()
+        return parts.damage(key)
+
+    keys = parts.keys()
+    with (
+        Workers(threads) as workers,
+        resources.progress.task(f"Verifying {name}", len(keys), "parts") as task,
+    ):
+        return [fault for some in workers.map(check, keys) for fault in some]
+
+
+def _lines(faults: list[str]) -> str:
+    more = [f"So are {len(faults) - _MOST_NAMED:,} more."] * (len(faults) > _MOST_NAMED)
+    return "\n".join([*faults[:_MOST_NAMED], *more])
