@@ -66,6 +66,20 @@ def parquet_of(new_path):
 
 
 @pytest.fixture
+def folder_of(new_path):
+    """Writes a dict of files, each a dict of columns, into a new folder or a given one."""
+
+    def write(files, folder=None):
+        folder = folder or new_path()
+        for name, columns in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(pa.table(columns), folder / name)
+        return folder
+
+    return write
+
+
+@pytest.fixture
 def saved(new_path):
     def save(model):
         path = new_path(".json")

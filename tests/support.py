@@ -1,4 +1,4 @@
-"""Oracles that share no code with the product."""
+"""Oracles that share no code with the product, and a few ways to compare with them."""
 
 import json
 from types import SimpleNamespace
@@ -8,6 +8,8 @@ import pyarrow as pa
 import xgboost as xgb
 import zarr
 
+import ooc_boost as ob
+
 METHODS = ["hist", "approx", "exact"]
 XGBOOST_VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
@@ -16,11 +18,13 @@ def read_with_zarr(store):
     """A store's features by name, decoded from the documented format with zarr alone."""
     root = zarr.open(store.path, mode="r")
     manifest = root.attrs["ooc_boost_store"]
-    tiles = root[manifest["data_folders"][-1]]["tiles"]
+    grids = [root[folder]["tiles"] for folder in manifest["data_folders"]]
+    origins = grids[-1]["index"][:].reshape(*manifest["tiles"]["grid"], -1)[..., -1]
     columns = {feature["name"]: [] for feature in manifest["features"]}
     for block, rows in enumerate(manifest["block_rows"]):
         for group, first in enumerate(manifest["group_starts"]):
-            part = {name: array[:] for name, array in tiles[f"{block}-{group}"].arrays()}
+            tile = grids[origins[block, group]][f"{block}-{group}"]
+            part = {name: array[:] for name, array in tile.arrays()}
             text, words = bytes(part.get("text", b"")), []
             for length in part.get("text_lengths", []):
                 words, text = [*words, text[:length].decode()], text[length:]
@@ -214,3 +218,23 @@ def as_xgboost_table(table):
                 column = column.cast(pa.timestamp("s")).cast(pa.int64())
             columns[name] = column.cast(pa.float32(), safe=False).to_numpy()
     return pa.table(columns)
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(np.array(found[name]), np.array(values), err_msg=name)
+
+
+def transformed(store, data):
+    """What prediction reads of `data`, in the form of `read_with_zarr`."""
+    model = ob.train({"objective": "reg:squarederror", "max_categories": 65_535}, store, 0)
+    columns = (column.to_pylist() for column in model.transform(data).columns)
+    found = dict(zip(model.feature_names, columns, strict=True))
+    # A feature without any category comes as numbers.
+    blank = [f["name"] for f in model.info()["features"] if f.get("categories") == 0]
+    return found | {name: [None] * len(found[name]) for name in blank}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

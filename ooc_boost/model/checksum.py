@@ -25,8 +25,7 @@ def _meaning(tree: Tree) -> list[Array]:
     is_leaf = nodes["left"] == NO_CHILD
     conditions = np.where(is_leaf, nodes["value"], nodes["threshold"])
     conditions[listed] = 0
-    splits = nodes[~is_leaf]
-    whole = [nodes["left"], splits["feature"], splits["default_left"], np.array(listed)]
+    whole = [nodes["left"], nodes["feature"], nodes["default_left"], np.array(listed)]
     floats = [conditions, nodes["weight"], nodes["gain"], nodes["cover"]]
     return [
         *(array.astype("<i4") for array in (*whole, *map(tree.categories.__getitem__, listed))),

@@ -147,7 +147,9 @@ def _own_entry(content: ModelContent) -> dict[str, Any]:
 
 def _checksum(content: ModelContent, own_entry: dict[str, Any]) -> str:
     categories = [feature.categories.to_pylist() for feature in content.features]
-    learning = [content.objective.name, _floats(content.base_score)]
+    settings = [v for some in content.objective.saved_settings().values() for v in some.values()]
+    numbers = np.append(content.base_score, np.array(settings, np.float32))
+    learning = [content.objective.name, _floats(numbers)]
     return model_checksum([own_entry, categories, learning], content.trees)
 
 

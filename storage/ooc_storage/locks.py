@@ -19,8 +19,8 @@ _IN_USE = "in-use"
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raise `BlockingIOError` if another holds the lock. A file is created."""
-    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
+    """Without `wait`, raise `BlockingIOError` if another holds the lock."""
+    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         fcntl.flock(handle, kind if wait else kind | fcntl.LOCK_NB)
@@ -72,5 +72,6 @@ def remove_abandoned(parent: Path) -> None:
             with suppress(OSError):
                 found = (parent / name).lstat()
                 if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():
+                    (parent / name / _IN_USE).touch()  # The kill may have come before that.
                     with locked(parent / name / _IN_USE, wait=False):
                         shutil.rmtree(parent / name)

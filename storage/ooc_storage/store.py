@@ -92,8 +92,7 @@ class BlockStore:
         """Meanwhile, a build that replaces the store or adds to it leaves this version whole."""
         with ExitStack() as stack:
             with suppress(OSError):  # Reading does not depend on it.
-                if self.data_folder.is_dir():
-                    stack.enter_context(locked(self.data_folder, shared=True))
+                stack.enter_context(locked(self.data_folder, shared=True))
             yield
 
     def unpack_targets(self, arrays: Arrays) -> Targets:

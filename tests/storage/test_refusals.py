@@ -9,12 +9,9 @@ import pytest
 
 import ooc_boost as ob
 from ooc_storage.sizes import parse_size
+from tests.support import snapshot
 
 TABLE = {"x": [1.0, 2.0, 3.0], "t": ["a", "b", "a"], "w": [1, 1, 2], "y": [0, 1, 0]}
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import datetime as dt
+import itertools
 from decimal import Decimal
 
 import duckdb
@@ -6,21 +7,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from bench_data.tables import batches
 from ooc_storage.building import build
 from ooc_storage.building.plan import BuildPlan
-from tests.support import read_with_zarr
+from tests.support import assert_same, read_with_zarr, transformed
 
 LARGEST = np.finfo(np.float32).max
-
-
-def assert_same(found, expected):
-    assert list(found) == list(expected)
-    for name, values in expected.items():
-        np.testing.assert_array_equal(np.array(found[name]), np.array(values), err_msg=name)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -42,6 +36,49 @@ def test_random_tables_come_back_whatever_their_files(seed, store_of, parquet_of
         for start, end in zip(cuts, cuts[1:], strict=False)  # noqa: RUF007
     ]
     assert_same(read_with_zarr(store_of(files, threads=3)), columns)
+
+
+def random_column(random, rows):
+    """Arrow types that can hold it, its values, and what the store should give back."""
+    whole = random.integers(-100, 100, rows) * (random.random(rows) < random.choice([0.1, 1]))
+    days, words = whole.astype("datetime64[D]"), np.array(["", "a", "é", "b\0c"])[whole % 4]
+    coded = pa.dictionary(pa.int8(), pa.string())
+    types, values, expected = [
+        ([pa.int8(), pa.int64(), pa.float32(), pa.decimal128(22, 2)], whole, whole),
+        ([pa.uint8(), pa.uint64(), pa.bool_(), pa.float16()], whole % 2, whole % 2),
+        ([pa.float32(), pa.float64()], whole / 7, np.float32(whole / 7)),
+        ([pa.date32(), pa.timestamp("ms"), pa.timestamp("ns", "UTC")], days, whole * 86_400),
+        ([pa.duration("s"), pa.duration("us")], whole.astype("timedelta64[s]"), whole),
+        ([pa.string(), pa.large_string(), pa.string_view(), pa.binary(), coded], words, words),
+    ][random.integers(6)]
+    is_null = random.random(rows) < random.choice([0, 0.3, 0.95])
+    is_null[random.integers(rows)] = False
+    is_text = values is words
+    expected = np.where(is_null, None if is_text else np.nan, expected)
+    return types, pa.array(values.tolist() if is_text else values, mask=is_null), expected
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_types_come_back_whatever_each_file_makes_of_them(seed, store_of, parquet_of):
+    random = np.random.default_rng(seed)
+    rows, width = (70_000, 6) if seed == 0 else (random.integers(1, 200), random.integers(1, 40))
+    columns = {f"x{at}": random_column(random, rows) for at in range(width)}
+    files = []
+    for start, end in itertools.pairwise([0, *sorted(random.integers(0, rows, 4)), rows]):
+        table = {"y": np.arange(start, end)}
+        for name in random.permutation(list(columns)):
+            types, piece = columns[name][0], columns[name][1][start:end]
+            table[name] = piece.cast(types[random.integers(len(types))], safe=False)
+            if piece.null_count == len(piece):
+                table[name] = pa.nulls(
+                    len(piece), [pa.null(), pa.float64(), pa.string()][start % 3]
+                )
+        int96 = {"use_deprecated_int96_timestamps": random.random() < 0.3}
+        files.append(parquet_of(table, row_group_size=random.integers(rows) + 9, **int96))
+    store = store_of(files, features=list(columns))
+    expected = {name: values for name, (_, _, values) in columns.items()}
+    assert_same(read_with_zarr(store), expected)
+    assert_same(transformed(store, files), expected)
 
 
 def test_each_type_becomes_its_number(store_of, parquet_of):
@@ -171,18 +208,6 @@ def test_rows_without_a_label_are_dropped_from_every_column(store_of, parquet_of
     for source in (table, parquet_of(table)):
         found = read_with_zarr(store_of(source, drop_missing_labels=True))
         assert_same(found, {name: table[name][labels == 1] for name in "xt"})
-
-
-def test_folders_and_globs_skip_what_is_not_data(store_of, tmp_path, caplog):
-    folder = tmp_path / "table [1]"
-    for at, name in enumerate(["b.parquet", "a/000000_0", "_temporary/c.parquet", ".d.parquet"]):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"x": [at], "y": [0]}), folder / name)
-    (folder / "_SUCCESS").touch()
-    (folder / "notes.txt").write_text("hello")
-    for source in (folder, str(tmp_path / "table*" / "**")):
-        assert read_with_zarr(store_of(source))["x"] == [1, 0]
-    assert "notes.txt" in caplog.text
 
 
 def test_an_unsupported_column_is_named_and_left_out(store_of, caplog):

@@ -88,8 +88,19 @@ def _asked_for(source: Source, names: Iterable[str] | None, taken: set[str]) -> 
     """A struct or list stands for those of its parts that are free."""
     asked: Names = {}
     for name in names_in(names):
-        asked |= dict.fromkeys([p for p in source.parts(name) if p not in taken] or [name])
+        parts = [part for part in source.parts(name) if part not in taken]
+        asked |= dict.fromkeys([part for part in parts if _is_usable(source, part)] or [name])
     return asked
+
+
+def _is_usable(source: Source, name: str) -> bool:
+    """For a column that was not asked for by name."""
+    column = source.columns[name]
+    if column.conflicting:
+        raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
+    if column.problem and not source.parts(name):
+        log.warning("Column %r is left out: %s.", name, column.problem)
+    return not column.problem
 
 
 def _by_default(source: Source, taken: set[str], asked_for: Names) -> Names:
@@ -97,12 +108,9 @@ def _by_default(source: Source, taken: set[str], asked_for: Names) -> Names:
     for name, column in source.columns.items():
         if name in taken or (column.is_shared_key and name not in asked_for):
             continue
-        if column.conflicting:
-            raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
-        if column.problem:
-            if not source.parts(name):
-                log.warning("Column %r is left out: %s.", name, column.problem)
-        elif column.is_index and name not in asked_for:
+        if not _is_usable(source, name):
+            continue
+        if column.is_index and name not in asked_for:
             log.warning("Column %r is left out: it is a pandas index.", name)
         else:
             chosen[name] = None

@@ -82,14 +82,12 @@ def _matches(place: Location, pattern: Sequence[str]) -> Iterator[Location]:
                 yield from _matches(entry, pattern if is_recursive else pattern[1:])
 
 
-def _walk(place: Location, above: tuple[str, ...] = ()) -> Iterator[Location]:
+def _walk(place: Location) -> Iterator[Location]:
     if not place.is_folder:
         yield place
         return
-    real = os.path.realpath(place.path) if place.is_local else place.path
-    if real not in above:  # A link may lead back up.
-        for entry in _visible_entries(place):
-            yield from _walk(entry, (*above, real))
+    for entry in _visible_entries(place):
+        yield from _walk(entry)
 
 
 def _visible_entries(folder: Location) -> list[Location]:
@@ -97,7 +95,13 @@ def _visible_entries(folder: Location) -> list[Location]:
     refuse_logged_table(folder, entries)
     if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):
         return []  # A store.
-    return [entry for entry in entries if not _hidden(entry)]
+    return [entry for entry in entries if not _hidden(entry) and not _leads_back_up(entry)]
+
+
+def _leads_back_up(entry: Location) -> bool:
+    if not (entry.is_folder and entry.is_local and os.path.islink(entry.path)):
+        return False
+    return any(os.path.samefile(entry.path, above.path) for above in entry.ancestors())
 
 
 def _hidden(entry: Location) -> bool:

@@ -1,0 +1,221 @@
+"""Kills, interrupts, full disks and rival processes."""
+
+import _thread
+import itertools
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import ooc_boost as ob
+from bench_data.kills import STEPS, Trials
+from bench_data.tables import batches, write_table
+from ooc_storage.building import writing
+from ooc_storage.workers import Workers, end_if_stopped
+from tests.support import snapshot
+
+COMMAND = [sys.executable, "-m", "ooc_boost"]
+TABLE = {"x": [1, 2], "y": [3, 4]}
+
+
+def test_a_command_that_is_killed_and_run_again_gives_the_same_model(tmp_path):
+    trials = Trials(tmp_path)
+    for step in STEPS:
+        landed = filter(None, (trials.kill(step, seed) for seed in range(9)))
+        assert len(list(itertools.islice(landed, 3))) == 3
+
+
+@pytest.fixture
+def sorted_tiles(monkeypatch):
+    """Counts the tiles that builds sort, and interrupts a build when the count is in `stops`."""
+
+    def counting(*arguments):
+        counting.count += 1
+        if counting.count in counting.stops:
+            raise KeyboardInterrupt
+        return encode_rows(*arguments)
+
+    encode_rows, counting.count, counting.stops = writing.encode_rows, 0, []
+    monkeypatch.setattr(writing, "encode_rows", counting)
+    return counting
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, tmp_path, caplog):
+    source, path = write_table(tmp_path / "t", "mixed", 200_000, 34), tmp_path / "store"
+    options = {"label": "label", "threads": 1, "shard_dirs": [tmp_path / "shard"] * sharded}
+    sorted_tiles.stops = [6]
+    with pytest.raises(KeyboardInterrupt):
+        ob.build_store(source, path, **options)
+    with pytest.raises(ob.OocBoostError, match="unfinished"):
+        ob.open_store(path)
+    # As after a power cut, which the part's own record outlived.
+    next(tmp_path.glob("s*/data-*/tiles/1-0/rows/c.0")).write_bytes(b"")
+    sorted_tiles.count, sorted_tiles.stops = 0, []
+    store = ob.build_store(source, path, **options)
+    assert sorted_tiles.count == 8 - 5 + 1
+    assert "float32 makes distinct values of 'x3'" in caplog.text
+    whole = store_of(source, label="label")
+    assert store._blocks.fingerprint == whole._blocks.fingerprint
+    assert store._blocks.manifest.features == whole._blocks.manifest.features
+
+
+@pytest.mark.parametrize("change", ["file", "option"])
+def test_a_build_of_something_else_starts_over(change, sorted_tiles, tmp_path):
+    source, path = write_table(tmp_path / "t", "higgs", 70_000, 3), tmp_path / "store"
+    sorted_tiles.stops = [2]
+    with pytest.raises(KeyboardInterrupt):
+        ob.build_store(source, path, label="label", threads=1)
+    if change == "file":
+        write_table(source, "higgs", 70_000, 3, seed=1)
+    ob.build_store(source, path, label="label", categorical=["x2"] * (change == "option"))
+    assert sorted_tiles.count == 2 + 2
+    assert len(list(path.glob("data-*"))) == 1
+
+
+def test_two_builds_cannot_write_one_store(tmp_path):
+    def rows():
+        with pytest.raises(ob.OocBoostError, match="Another build is writing"):
+            ob.build_store(pa.table(TABLE), tmp_path / "s", label="y", overwrite=True)
+        yield pa.record_batch(TABLE)
+
+    stream = pa.RecordBatchReader.from_batches(pa.table(TABLE).schema, rows())
+    assert ob.build_store(stream, tmp_path / "s", label="y").rows == 2
+
+
+def test_processes_share_a_store_while_they_build_its_caches(store_of, saved, tmp_path):
+    store = store_of(pa.Table.from_batches(batches("mixed", 200_000, 10)), label="label")
+    outputs = [tmp_path / f"model{at}" for at in range(3)]
+    runs = [
+        subprocess.Popen([*COMMAND, "train", store.path, "--rounds=2", "-o", o]) for o in outputs
+    ]
+    assert [run.wait() for run in runs] == [0] * 3
+    assert len({path.read_bytes() for path in (*outputs, saved(ob.train({}, store, 2)))}) == 1
+
+
+def test_the_next_run_removes_a_killed_ones_scratch_but_not_a_live_ones(parquet_of, cli, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (scratch / "ooc-boost-notes").mkdir()
+    command = [
+        "train",
+        parquet_of(TABLE),
+        "--label=y",
+        f"--scratch={scratch}",
+        "-o",
+        tmp_path / "m",
+    ]
+    with subprocess.Popen([*COMMAND, *command, "--rounds=9999999"]) as process:
+        try:
+            while not (stores := list(scratch.glob("*/store/zarr.json"))):
+                assert process.poll() is None
+                time.sleep(0.05)
+            assert cli(*command, "--rounds=1").status == 0
+        finally:
+            process.kill()
+    assert stores[0].exists()
+    assert cli(*command, "--rounds=1").status == 0
+    assert os.listdir(scratch) == ["ooc-boost-notes"]
+
+
+def test_sigterm_saves_the_finished_rounds_and_says_where(store_of, tmp_path):
+    file = tmp_path / "c" / "checkpoint.json"
+    command = ["train", store_of(TABLE).path, "-o", tmp_path / "m", "--checkpoint", file.parent]
+    with subprocess.Popen([*COMMAND, *command, "--rounds=9999999"], stderr=subprocess.PIPE) as run:
+        try:
+            while not file.exists():
+                assert run.poll() is None
+                time.sleep(0.05)
+            run.terminate()
+            said = run.communicate(timeout=60)[1].decode()
+        finally:
+            run.kill()
+    assert run.returncode == 130
+    assert f"Saved {ob.load_model(file).num_boosted_rounds():,} rounds in '{file}'" in said
+    assert not (tmp_path / "m").exists()
+
+
+def test_an_interrupt_at_any_moment_ends_the_run_and_its_threads(store_of, streamed):
+    def interrupt(delay, thread):
+        time.sleep(delay)
+        signal.pthread_kill(thread, signal.SIGINT)
+
+    class Fuse(ob.TrainingCallback):
+        def before_training(self, model):
+            _thread.start_new_thread(interrupt, (draws.random() / 100, threading.get_ident()))
+
+    draws, matrix = random.Random(0), np.random.default_rng(0).random((300, 40))
+    store, earlier = store_of(matrix, label=matrix[:, 0]), signal.getsignal(signal.SIGINT)
+    ob.train({}, store, 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for _ in range(100):
+            with pytest.raises(KeyboardInterrupt):
+                ob.train({"verbosity": 0}, store, 10**6, callbacks=[Fuse()])
+    finally:
+        assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+
+
+def test_helpers_leave_long_work_when_the_caller_stops():
+    def work(items):
+        if threading.current_thread().name.startswith("ooc-worker"):
+            has_begun.set()
+            for _ in range(60_000):
+                end_if_stopped()
+                time.sleep(0.001)
+            finished.append(True)
+        has_begun.wait()
+        raise KeyboardInterrupt
+
+    has_begun, finished = threading.Event(), []
+    with Workers(2) as workers, pytest.raises(KeyboardInterrupt):
+        workers.share([0, 1], work)
+    assert not finished
+
+
+@contextmanager
+def no_room_for(size):
+    """The system refuses to grow any file past `size`, as a full disk would."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        with pytest.raises(ob.OocBoostError, match=r"Cannot (write|use).*too large"):
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_harms_nothing_that_existed(store_of, saved, streamed, tmp_path):
+    source, more = (write_table(tmp_path / name, "higgs", 70_000, 4) for name in "ab")
+    store = store_of(source, label="label")
+    model = ob.train({}, store, 2, checkpoint=tmp_path / "c")
+    model.predict_to_parquet(source, tmp_path / "scores")
+    file, before = saved(model), snapshot(tmp_path)
+    attempts = [
+        (300_000, lambda: ob.build_store(more, store.path, label="label", overwrite=True)),
+        (
+            300_000,
+            lambda: ob.build_store(
+                pa.table(next(batches("higgs", 70_000, 4))), store.path, label="label", append=True
+            ),
+        ),
+        (10_000, lambda: ob.train({"max_bin": 9}, store, 1)),
+        (10_000, lambda: ob.train({}, store, 1)),
+        (1000, lambda: model.save_model(file)),
+        (1000, lambda: model.predict_to_parquet(source, tmp_path / "scores")),
+    ]
+    for size, attempt in attempts:
+        with no_room_for(size):
+            attempt()
+        after = snapshot(tmp_path)
+        assert before.items() <= after.items()
+        assert not list(tmp_path.rglob(".ooc-boost-*"))
+    assert ob.build_store(more, store.path, label="label", append=True).rows == 140_000

@@ -1,0 +1,171 @@
+"""An append leaves what one build of all the rows would."""
+
+import os
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+import ooc_boost as ob
+from bench_data.tables import batches
+from tests.support import METHODS, snapshot
+
+ROW = {"x": [1], "t": ["a"], "w": [1], "y": [0]}
+SAMPLED = {"subsample": 0.6, "max_depth": 3, "max_categories": 9}
+
+
+def append(source, store, **options):
+    return ob.build_store(source, store.path, **{"label": "y", "append": True} | options)
+
+
+def facts(store):
+    varying = ("bytes", "cache_bytes", "source_files", "shard_dirs")
+    return {key: value for key, value in store.info().items() if key not in varying}
+
+
+def daily_tables(sizes):
+    """Later days bring new categories, a new class and a new column, and one lacks a column."""
+    for day, rows in enumerate(sizes):
+        table = pa.Table.from_batches(batches("mixed", rows, 6, seed=day))
+        random = np.random.default_rng(day)
+        labels = pa.array(["m", "z", "a"]).take(table["label"].to_numpy() * (1 + (day > 1)))
+        columns = {
+            "y": labels.take(pa.array(np.arange(rows), mask=random.random(rows) < 0.1)),
+            "w": random.random(rows),
+            "shop": (random.integers(0, 3, rows) + day).astype(str),
+            "late": pa.nulls(rows) if day < 2 else random.integers(0, 3, rows).astype(str),
+            "id": np.arange(rows),
+        }
+        columns |= {"new": random.random(rows)} if day > 1 else {}
+        yield {
+            n: table[n] for n in table.column_names if n not in ("label", f"x{day - 1}")
+        } | columns
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shards"), [((70_000, 9, 140_000, 300), 0), ((65_536, 65_535, 1, 50), 2)]
+)
+def test_daily_appends_give_the_model_of_one_build(
+    sizes, shards, store_of, folder_of, saved, tmp_path
+):
+    options = {"weight": "w", "exclude": ["id"], "drop_missing_labels": True}
+    folder, shard_dirs = tmp_path / "events", [tmp_path / f"shard{at}" for at in range(shards)]
+    for day, columns in enumerate(daily_tables(sizes)):
+        folder_of({f"day={day}/part.parquet": columns}, folder)
+        given = options | {"shard_dirs": shard_dirs} if day == 0 else {"drop_missing_labels": True}
+        store = ob.build_store(folder, tmp_path / "store", label="y", append=True, **given)
+        ob.train({}, store, 1)  # Leaves caches, which the next append must not use.
+    whole = store_of(folder, **options)
+    assert facts(store) == facts(whole)
+    for method in METHODS:
+        models = (ob.train(SAMPLED | {"tree_method": method}, s, 2) for s in (store, whole))
+        assert len({saved(model).read_bytes() for model in models}) == 1
+    store.verify()
+    homes = shard_dirs or [store.path]
+    assert sum(len([*home.glob("*/tiles/*-0")]) for home in homes) == store.info()["blocks"]
+    assert len([*store.path.glob("*/cache")]) == len([*store.path.glob("*/tiles/index")]) == 1
+
+
+@pytest.mark.parametrize("form", ["stream", "matrix"])
+def test_rows_in_memory_are_appended_too(form, store_of, saved):
+    matrix = np.random.default_rng(0).normal(size=(140_000, 34))
+    labels = matrix[:, 0] * matrix[:, 33]
+
+    def part(rows):
+        if form == "matrix":
+            return {"source": matrix[rows], "label": labels[rows]}
+        columns = {f"f{at}": column for at, column in enumerate(matrix[rows].T)}
+        return {"source": pa.table(columns | {"label": labels[rows]}), "label": "label"}
+
+    whole, store = (store_of(matrix[:end], label=labels[:end]) for end in (None, 1000))
+    store = ob.build_store(path=store.path, append=True, **part(slice(1000, None)))
+    assert len({saved(ob.train(SAMPLED, s, 2)).read_bytes() for s in (store, whole)}) == 1
+
+
+def test_only_new_files_are_read_wherever_the_folder_has_gone(
+    store_of, folder_of, tmp_path, caplog
+):
+    folder = folder_of({"k=1/a": ROW, "k=2/a": ROW, "k=3/a": ROW})
+    store = store_of(folder)
+    before = snapshot(store.path)
+    os.utime(folder / "k=1/a", (0, 0))
+    assert append(folder, store).rows == 3
+    assert snapshot(store.path) == before
+    shutil.rmtree(folder / "k=1")
+    moved = folder_of({"k=4/a": ROW}, folder.rename(tmp_path / "moved"))
+    assert append(moved, store).rows == 4
+    assert "sort before" not in caplog.text
+    assert append(folder_of({"k=0/a": ROW}, moved) / "k=0", store).rows == 5
+    assert append(folder_of({"k=1.5/a": ROW}, moved), store).rows == 6
+    assert "sort before" in caplog.text
+    folder_of({"k=3/a": ROW | {"x": [2]}}, moved)
+    with pytest.raises(ob.OocBoostError, match=r"changed: .*k=3/a"):
+        append(moved.rename(tmp_path / "again"), store)
+
+
+def test_a_changed_file_is_refused_by_append_and_announced_by_train(store_of, folder_of, caplog):
+    folder = folder_of({"a": ROW, "b": ROW, "c": ROW})
+    store = store_of(folder)
+    (folder / "a").unlink()
+    os.utime(folder / "b", (0, 0))
+    ob.train({}, store, 1)
+    assert "changed" not in caplog.text
+    folder_of({"c": ROW | {"x": [2]}}, folder)
+    ob.train({}, store, 1)
+    assert f"changed since: '{folder}/c'." in caplog.text
+    with pytest.raises(ob.OocBoostError, match=f"have changed: '{folder}/c'.*--overwrite"):
+        append(folder, store)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"x": ["1"]}, {}, "'x' is known as a number"),
+        ({"t": [1]}, {}, "'t' is text in the store"),
+        ({"y": ["a"]}, {}, "'y' is not text in the store"),
+        ({"y": [None]}, {}, "in 1 of 1 rows"),
+        ({}, {"label": "x"}, "its label is 'y'"),
+        ({}, {"weight": "x"}, "without the weight"),
+        ({}, {"exclude": ["x"]}, "features include 'x'"),
+        ({}, {"features": ["x", "t", "w"]}, "built without 'w'"),
+        ({}, {"categorical": ["x"]}, "'x' is not categorical"),
+        ({}, {"shard_dirs": ["."]}, "Leave --shard-dir out"),
+        ({}, {"overwrite": True}, "appends or overwrites"),
+    ],
+)
+def test_a_refused_append_leaves_the_store_as_it_was(
+    changes, options, message, store_of, folder_of
+):
+    folder = folder_of({"a": ROW})
+    store = store_of(folder, exclude=["w"])
+    before = snapshot(store.path)
+    with pytest.raises(ob.OocBoostError, match=message):
+        append(folder_of({"b": ROW | changes}, folder), store, **options)
+    assert snapshot(store.path) == before
+
+
+def test_named_features_stay_the_only_ones(store_of, folder_of):
+    folder = folder_of({"a": ROW})
+    store = store_of(folder, features=["x"])
+    assert append(folder_of({"b": ROW | {"new": [1]}}, folder), store).feature_names == ["x"]
+    with pytest.raises(ob.OocBoostError, match="sparse matrix cannot be appended"):
+        append(sparse.eye(1), store, label=[0])
+
+
+@pytest.mark.parametrize("how", ["append", "overwrite"])
+def test_a_training_keeps_its_version_of_the_store(how, store_of, streamed, saved):
+    class Refresh(ob.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            ob.build_store(pa.table(ROW), store.path, label="y", **{how: True})
+
+    store = store_of(
+        {name: values * 2 for name, values in ROW.items()} | {"x": [1, 2], "y": [3, 5]}
+    )
+    expected = saved(ob.train({}, store, 3)).read_bytes()
+    assert saved(ob.train({}, store, 3, callbacks=[Refresh()])).read_bytes() == expected
+    ob.build_store(pa.table(ROW), store.path, label="y", **{how: True})
+    assert len([*store.path.glob("data-*")]) == 1
+    with pytest.raises(ob.OocBoostError, match="Open it again"):
+        ob.train({}, store, 1)

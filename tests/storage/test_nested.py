@@ -1,0 +1,123 @@
+"""Struct fields, lists of one length and Spark ML vectors, against the same values as columns."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ooc_boost as ob
+from ooc_storage.sources import parquet_file
+from tests.support import assert_same, read_with_zarr, transformed
+
+NAN = np.nan
+VECTOR = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
+DENSE = {"type": 1, "values": [1, 0, 3]}
+SPARSE = {"type": 0, "size": 3, "indices": [2], "values": [7]}
+TABLE = {
+    "user": [{"age": 30, "home": {"city": "Oslo"}, "tags": [1]}, None, {"age": None}, {"age": 0}],
+    "pair": pa.array([[1, 2], [None, 0], [5, 6], [7, 8]], pa.list_(pa.int8(), 2)),
+    "emb": [[0.5, 1.5], None, [], [NAN, -1.0]],
+    "vec": pa.array([SPARSE, DENSE, None, SPARSE | {"indices": [], "values": []}], VECTOR),
+    "ragged": [[1.0], [1.0, 2.0], [3.0], None],
+    "y": [0, 1, 0, 1],
+}
+FLAT = {
+    "user.age": [30, NAN, NAN, 0],
+    "user.home.city": ["Oslo", None, None, None],
+    **{"pair.0": [1, NAN, 5, 7], "pair.1": [2, 0, 6, 8]},
+    **{"emb.0": [0.5, NAN, NAN, NAN], "emb.1": [1.5, NAN, NAN, -1]},
+    **{"vec.0": [0, 1, NAN, 0], "vec.1": [0, 0, NAN, 0], "vec.2": [7, 3, NAN, 0]},
+}
+
+
+@pytest.mark.parametrize("form", ["file", "files", "stream", "frame", "polars"])
+def test_parts_become_features(form, store_of, parquet_of, caplog):
+    table = pa.table(TABLE)
+    source = {
+        "file": lambda: parquet_of(table),
+        "files": lambda: [parquet_of(table[at : at + 1].drop_columns("ragged")) for at in range(4)],
+        "stream": lambda: pa.Table.from_batches(table.to_batches(2)),
+        "frame": lambda: table.to_pandas(types_mapper=pd.ArrowDtype),
+        "polars": lambda: pl.from_arrow(table),
+    }[form]()
+    store = store_of(source)
+    assert_same(read_with_zarr(store), FLAT)
+    assert_same(transformed(store, source), FLAT)
+    assert "'user.tags' is left out" in caplog.text
+    # One row, whose lists are empty or null, has no length to go by.
+    assert_same(transformed(store, table[2:3]), {name: all_[2:3] for name, all_ in FLAT.items()})
+
+
+def test_a_whole_stands_for_its_parts_in_options(store_of, parquet_of, tmp_path):
+    source = parquet_of(TABLE)
+    store = store_of(source, features=["vec", "user"], exclude=["vec.1"], label="pair.1")
+    assert store.feature_names == ["vec.0", "vec.2", "user.age", "user.home.city"]
+    store = store_of(source, exclude=["user", "vec", "emb"], categorical=["pair"])
+    assert read_with_zarr(store) == {"pair.0": ["1", None, "5", "7"], "pair.1": [*"2068"]}
+    model = ob.train({"min_child_weight": 0}, store_of(source), 1)
+    model.predict_to_parquet(source, tmp_path / "p", keep=["user", "user.age", "pair"])
+    kept = pq.read_table(tmp_path / "p").to_pydict()
+    assert kept["user.age"] == [30, None, None, 0]
+    assert [kept[name] for name in ("user", "pair")] == [
+        pa.array(TABLE[n]).to_pylist() for n in ("user", "pair")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ([{"v": [[1.0, 2.0]]}], {"label": "v"}, "it is a list, whose parts are 'v.0', 'v.1'"),
+        ([{"v": [{"a": 1}], "v.a": [1]}], {}, "2 columns have that name"),
+        ([{"v": [{"a": 1}]}, {"v": [1]}], {}, "a struct in .* but integer in"),
+        ([{"v": [[1.0, 2.0]]}, {"v": [[1.0] * 3]}], {"features": ["v"]}, "list of 2 in .* of 3 in"),
+        ([{"v": pa.array([[0] * 8193], pa.list_(pa.int8(), 8193))}], {"features": ["v"]}, "8,192"),
+        ([{"v": pa.array([DENSE] * 70 + [SPARSE | {"size": 4}], VECTOR)}], {}, "4 values as well"),
+        ([{"v": pa.array([SPARSE | {"indices": [3]}], VECTOR)}], {}, "indices do not match"),
+        ([{"v": pa.array([SPARSE | {"indices": [0, 1]}], VECTOR)}], {}, "indices do not match"),
+    ],
+)
+def test_what_is_ambiguous_is_named(files, options, message, store_of, parquet_of):
+    paths = [parquet_of(file | {"y": [0] * len(file["v"])}) for file in files]
+    with pytest.raises(ob.OocBoostError, match=message):
+        store_of(paths, **options)
+
+
+def test_a_list_that_varies_only_late_is_found_out_from_the_footer(store_of, parquet_of, caplog):
+    lists = [[1.0, 2.0]] * 5000 + [[1.0]]
+    assert store_of(parquet_of({"v": lists, "x": range(5001), "y": range(5001)})).feature_names == [
+        "x"
+    ]
+    assert "'v' is left out" in caplog.text
+
+
+def test_an_embedding_is_decoded_once_and_gives_its_columns_model(
+    store_of, parquet_of, saved, monkeypatch, caplog
+):
+    matrix = np.random.default_rng(0).normal(size=(70_000, 70)).astype(np.float32)
+    labels = np.where(np.arange(70_000) % 9, matrix[:, 3] * matrix[:, 69], NAN)
+    lists = pa.FixedSizeListArray.from_arrays(matrix.ravel(), 70)
+    source = parquet_of({"a": matrix[:, 0], "e": lists.cast(pa.list_(pa.float32())), "y": labels})
+    flat = {"a": matrix[:, 0]} | {f"e.{at}": matrix[:, at] for at in range(70)} | {"y": labels}
+    decoded, flatten = [], parquet_file.flatten
+    monkeypatch.setattr(
+        parquet_file, "flatten", lambda b, *rest: decoded.append(len(b)) or flatten(b, *rest)
+    )
+    stores = [store_of(data, drop_missing_labels=True) for data in (source, flat)]
+    assert sum(decoded) == 70_000
+    models = [ob.train({}, store, 2) for store in stores]
+    assert saved(models[0]).read_bytes() == saved(models[1]).read_bytes()
+    frame = pd.DataFrame({"a": matrix[:99, 0], "e": list(matrix[:99])})
+    expected = models[0].predict(pa.table(flat))
+    np.testing.assert_array_equal(models[0].predict(source), expected)
+    np.testing.assert_array_equal(models[0].predict(frame), expected[:99])
+    models[0].predict(pa.table({"a": [0], "e": [[0.0] * 71]}))
+    assert "first 70 of the 71 values" in caplog.text
