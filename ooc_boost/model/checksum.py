@@ -24,7 +24,6 @@ def _meaning(tree: Tree) -> list[Array]:
     nodes, listed = tree.nodes, sorted(tree.categories)
     is_leaf = nodes["left"] == NO_CHILD
     conditions = np.where(is_leaf, nodes["value"], nodes["threshold"])
-    conditions[listed] = 0
     whole = [nodes["left"], nodes["feature"], nodes["default_left"], np.array(listed)]
     floats = [conditions, nodes["weight"], nodes["gain"], nodes["cover"]]
     return [

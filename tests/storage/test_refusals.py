@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import ooc_boost as ob
 from ooc_storage.sizes import parse_size
@@ -65,6 +66,8 @@ def test_bad_sources_are_named(store_of, parquet_of, tmp_path):
             store_of(source)
     with pytest.raises(ob.OocBoostError, match="one value for each of the 3 rows"):
         store_of(np.zeros((3, 2)), label=[0, 1])
+    with pytest.raises(ob.OocBoostError, match=r"1,073,741,824 features.* limit is 1,048,576"):
+        store_of(sparse.csr_array((1, 2**30)), label=[0])
     with pytest.raises(ob.OocBoostError, match="more than 1,024 classes"):
         store_of({"x": range(2000), "y": list(map(str, range(2000)))})
 
