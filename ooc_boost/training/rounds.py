@@ -119,7 +119,8 @@ class Rounds:
         rounds = min(saved, self.total)
         if (last := next(filter(self._is_out_of_patience, range(rounds)), None)) is not None:
             rounds = self.total = last + 1
-        self.record.history.update(_until(finished.history, rounds))
+        self.record.history.clear()
+        self.record.history.update(_until(finished.history, rounds) if rounds else {})
         self._trees += finished.trees[: rounds * self.outputs]
         self.record.rounds, self._reached = rounds, (rounds, finished.carried)
         log.warning("Resuming from the checkpoint, which has %s rounds.", f"{saved:,}")

@@ -84,7 +84,7 @@ def test_early_stopping_goes_on_counting(stores, saved, tmp_path):
 
 
 def test_a_checkpoint_is_a_model_and_serves_more_or_fewer_rounds(stores, saved, tmp_path):
-    for rounds, new in [(4, 4), (2, 0), (6, 2)]:
+    for rounds, new in [(4, 4), (2, 0), (0, 0), (6, 2)]:
         params = SAMPLING | {"nthread": rounds}
         model, seen = train_through([], params, stores[1], rounds, checkpoint=tmp_path / "c")
         assert len(seen) == new

@@ -32,6 +32,13 @@ def test_folders_and_globs_skip_what_is_not_data(store_of, folder_of, tmp_path, 
     assert "$folder$" not in caplog.text
 
 
+def test_a_broken_link_is_a_missing_file(store_of, folder_of):
+    folder = folder_of({"a.parquet": ROW})
+    (folder / "b.parquet").symlink_to(folder / "not fetched")
+    with pytest.raises(ob.OocBoostError, match=r"b\.parquet' as Parquet"):
+        store_of(folder)
+
+
 @pytest.mark.parametrize(
     ("marker", "kind"),
     [

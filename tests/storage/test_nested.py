@@ -57,6 +57,17 @@ def test_parts_become_features(form, store_of, parquet_of, caplog):
     assert_same(transformed(store, table[2:3]), {name: all_[2:3] for name, all_ in FLAT.items()})
 
 
+def test_lists_that_start_late_in_a_stream_are_not_taken_for_missing(store_of):
+    table = pa.table(TABLE).select(["emb", "vec", "y"])
+    store, late = store_of(table), pa.concat_tables([table[2:3], table[:1]])
+    expected = {name: [FLAT[name][2], FLAT[name][0]] for name in store.feature_names}
+    assert_same(transformed(store, late), expected)
+    assert_same(
+        transformed(store, pa.table({"emb": [None], "vec": [None]})),
+        {name: [NAN] for name in expected},
+    )
+
+
 def test_a_whole_stands_for_its_parts_in_options(store_of, parquet_of, tmp_path):
     source = parquet_of(TABLE)
     store = store_of(source, features=["vec", "user"], exclude=["vec.1"], label="pair.1")

@@ -87,10 +87,8 @@ def _build(
             with resources.progress.task(title, total, "rows") as task:
                 workers.drain(lanes, lambda job: write(job, task))
 
-        lanes, groups = (
-            Lanes(source, layout, plan, scratch, writer.finished),
-            range(len(layout.groups)),
-        )
+        lanes = Lanes(source, layout, plan, scratch, writer.finished)
+        groups = range(len(layout.groups))
         if source.seekable:
             run("Checking labels", lanes.for_targets(), [None])
             check_label(writer.tally.summary())

@@ -154,8 +154,10 @@ class Destination:
     def _owned(self, folder: Path) -> list[Path]:
         """Its shards, and itself. A copy of a store must leave the shards to the original."""
         shards = (Path(shard, folder.name) for shard in _notes(folder).get("shard_dirs", ()))
-        owner = str(self.root.resolve())
-        return [*(s for s in shards if read_attributes(s).get(_OWNER, owner) == owner), folder]
+        marks = {_OWNER: str(self.root.resolve())}
+        # A kill may have come before the mark, and so before any tile.
+        ours = (s for s in shards if read_attributes(s) == marks or not (s / "tiles").exists())
+        return [*ours, folder]
 
     def _has_tiles(self, folder: Path) -> bool:
         return any(any((home / folder.name).glob("tiles/*-*/zarr.json")) for home in self.homes)

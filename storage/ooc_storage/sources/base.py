@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..arrays import Array
 from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
-from .columns import NO_VALUES, Column
+from .columns import Column, part_of_blank
 from .convert import ColumnType, natural_kind, to_numbers
 from .lengths import Headroom
 from .locations import Location
@@ -136,9 +136,8 @@ class Source(ABC):
         """Refuse unless known features are here, and mean the same. `texts` were text before."""
         self.expect_text({name: name in texts for name in features})
         for name, kind in features.items():
-            whole = self.columns.get(name.rpartition(".")[0])
-            if name not in self.columns and whole is not None and whole.has_no_values:
-                self.columns[name] = NO_VALUES
+            if name not in self.columns and (part := part_of_blank(name, self.columns)):
+                self.columns[name] = part
             found = self.usable(name, "feature").type
             if kind in (FeatureKind.CATEGORY, natural_kind(found)) or found is ColumnType.NULL:
                 continue

@@ -1,7 +1,7 @@
 """What an Arrow schema offers as columns. Structs and lists of one length offer their parts too."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -38,10 +38,6 @@ class Column:
         is_other = self.type is ColumnType.NULL and not pa.types.is_null(self.arrow_type)
         return self.type is ColumnType.TEXT or is_other
 
-    @property
-    def has_no_values(self) -> bool:
-        return self.problem == NO_LISTS or bool(pa.types.is_null(self.arrow_type))
-
     def is_part_of(self, group: "Column") -> bool:
         return not self.is_group and self.path[: len(group.path)] == group.path
 
@@ -70,6 +66,17 @@ def describe_columns(schema: pa.Schema, width_of: WidthOf = lambda path: None) -
             problem = f"{count} columns have that name"
             columns[name] = replace(columns[name], problem=problem, conflicting=True)
     return columns
+
+
+def part_of_blank(name: str, columns: Mapping[str, Column]) -> Column | None:
+    """A part of a struct or list that showed no values, and so no parts. Later rows may."""
+    above, dot, last = name.rpartition(".")
+    if not dot:
+        return None
+    whole = columns.get(above) or part_of_blank(above, columns)
+    if whole is not None and whole.problem == NO_LISTS and last.isdecimal():
+        return Column(ColumnType.FLOAT, pa.float64(), path=whole.path, element=int(last))
+    return NO_VALUES if whole is not None and pa.types.is_null(whole.arrow_type) else None
 
 
 def check_width(features: int, where: str) -> None:
@@ -111,11 +118,11 @@ def _describe(
     else:
         problem = "it is a list" if width else NO_LISTS
         yield name, replace(column, problem=problem, is_group=True, path=path, width=width)
-        element = Column(ColumnType.FLOAT, element_type(stored), path=path, width=width)
+        element = Column(ColumnType.FLOAT, _element_type(stored), path=path, width=width)
         yield from ((f"{name}.{at}", replace(element, element=at)) for at in range(width))
 
 
-def element_type(list_type: pa.DataType) -> pa.DataType:
+def _element_type(list_type: pa.DataType) -> pa.DataType:
     """float64 keeps whole numbers apart, in case they are categories."""
     is_float = is_vector(list_type) or pa.types.is_floating(list_type.value_type)
     return pa.float32() if is_float else pa.float64()

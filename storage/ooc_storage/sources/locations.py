@@ -76,7 +76,13 @@ class Location:
 
     def children(self) -> list["Location"]:
         with self.errors("list"):
-            entries = self.system.get_file_info(fs.FileSelector(self.path))
+            # A selector would pass over a broken link, and so hide that a file is missing.
+            local = (
+                [self.child(name).path for name in os.listdir(self.path)] if self.is_local else None
+            )
+            entries = self.system.get_file_info(
+                fs.FileSelector(self.path) if local is None else local
+            )
             entries.sort(key=lambda entry: entry.base_name)
         prefix = "" if self.name == "." else self.name
         return [self._described(e, posixpath.join(prefix, e.base_name)) for e in entries]

@@ -69,11 +69,11 @@ def flatten(batch: pa.RecordBatch, columns: Mapping[str, Column], where: str) ->
 
 def _elements(lists: pa.Array, wanted: list[Column]) -> Array:
     """Elements by rows. A null or empty list is missing in all."""
-    widths, width = _widths(lists), wanted[0].width
+    widths, positions = _widths(lists), np.array([column.element for column in wanted])
+    width = wanted[0].width or max(widths.max(initial=0), positions.max() + 1)
     if len(others := widths[(widths != width) & (widths != 0)]):
         raise ValueError(f"has lists of {others[0]:,} values as well as of {width:,}")
     dtype = np.float32 if pa.types.is_float32(wanted[0].arrow_type) else np.float64
-    positions = np.array([column.element for column in wanted])
     with np.errstate(over="ignore", invalid="ignore"):
         if is_vector(lists.type):
             by_row = _dense_vectors(lists, widths, width)
