@@ -116,7 +116,7 @@ def build(
         print(describe_estimate(store))
         return
     size = f"{len(store.feature_names):,} features, {format_size(store.info()['bytes'])}"
-    print(printable(f"Wrote {output}: {store.rows:,} rows, {size}."))
+    print(printable(f"The store {output} has {store.rows:,} rows, {size}."))
 
 
 @app.command()

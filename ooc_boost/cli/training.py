@@ -91,6 +91,9 @@ def run_training(
     unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
     record, began = RunRecord(), time.perf_counter()
     with ExitStack() as stack:
+        for entry in (data, *others):
+            if isinstance(entry, BlockStore):
+                stack.enter_context(entry.in_use())
         checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
 
         def built(

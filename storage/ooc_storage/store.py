@@ -16,7 +16,7 @@ import numpy as np
 from .arrays import Array
 from .errors import InputError, OocBoostError, StorageError
 from .format.chunks import METADATA_FILE, read_attributes
-from .format.manifest import MANIFEST_KEY, LabelKind, Manifest, data_folders
+from .format.manifest import MANIFEST_KEY, LabelKind, Manifest, data_folders, shard_owner
 from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
 from .locks import locked
@@ -34,7 +34,10 @@ def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
     if not isinstance(path, str | os.PathLike):
         return False
-    return bool(data_folders(user_path(path))) or MANIFEST_KEY in read_attributes(user_path(path))
+    root = user_path(path)
+    return MANIFEST_KEY in read_attributes(root) or bool(
+        data_folders(root) and not shard_owner(root)
+    )
 
 
 class BlockStore:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 import ooc_boost as ob
 from bench_data.tables import batches
+from ooc_storage.building.writing import BlockWriter
 from tests.support import METHODS, snapshot
 
 ROW = {"x": [1], "t": ["a"], "w": [1], "y": [0]}
@@ -169,3 +170,96 @@ def test_a_training_keeps_its_version_of_the_store(how, store_of, streamed, save
     assert len([*store.path.glob("data-*")]) == 1
     with pytest.raises(ob.OocBoostError, match="Open it again"):
         ob.train({}, store, 1)
+
+
+@pytest.mark.parametrize("folder_name", ["day=1/", ""])
+def test_a_rewritten_folder_does_not_count_twice(folder_name, store_of, folder_of):
+    folder = folder_of({f"{folder_name}a": ROW})
+    store = store_of(folder)
+    (folder / f"{folder_name}a").rename(folder / f"{folder_name}renamed")
+    assert append(folder, store).rows == 1
+    (folder / f"{folder_name}renamed").unlink()
+    folder_of({f"{folder_name}b": ROW | {"x": [2]}}, folder)
+    with pytest.raises(ob.OocBoostError, match="has new files, and has lost 'a'"):
+        append(folder, store)
+    assert append(folder / f"{folder_name}b", store).rows == 2
+
+
+def test_a_moving_window_of_files_is_appended_with_a_notice(store_of, folder_of, caplog):
+    folder = folder_of({"a": ROW, "b": ROW})
+    store = store_of(folder)
+    (folder / "a").unlink()
+    assert append(folder_of({"c": ROW | {"x": [2]}}, folder), store).rows == 3
+    assert "has lost 'a', whose rows stay" in caplog.text
+
+
+def test_a_change_far_from_the_footer_is_refused(store_of, folder_of):
+    columns = dict(zip("xy", np.random.default_rng(0).random((2, 600_000)), strict=True))
+    folder = folder_of({"a": columns})
+    store, size = store_of(folder), (folder / "a").stat().st_size
+    columns["x"][[5, 6]] = columns["x"][[6, 5]]
+    assert (folder_of({"a": columns}, folder) / "a").stat().st_size == size
+    with pytest.raises(ob.OocBoostError, match="have changed"):
+        append(folder, store)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "options", "message"),
+    [
+        ({"z": [1]}, {"Z": [1]}, {}, "'z' is now spelled 'Z'"),
+        ({"z": [[1.0, 2.0]]}, {"z": [[1.0, 2.0, 3.0]]}, {}, "lists in 'z' are longer"),
+        ({"z": [None]}, {"z": [[1.0, 2.0]]}, {}, "'z' had no values so far, and now it is a list"),
+        ({}, {}, {"exclude": ["typo"]}, "'typo' is not in"),
+        ({}, None, {"label": "x"}, "its label is 'y'"),
+    ],
+)
+def test_an_append_refuses_what_would_be_misread(
+    before, after, options, message, store_of, folder_of
+):
+    folder = folder_of({"a": ROW | before})
+    store = store_of(folder)
+    with pytest.raises(ob.OocBoostError, match=message):
+        append(folder_of({} if after is None else {"b": ROW | after}, folder), store, **options)
+
+
+@pytest.mark.parametrize(("first", "second"), [("12", "01"), ("1.1", "1.10")])
+def test_a_key_that_a_fresh_build_would_retype_is_announced(
+    first, second, store_of, folder_of, caplog
+):
+    folder = folder_of({f"k={first}/a": ROW})
+    store = store_of(folder)
+    append(folder_of({f"k={second}/a": ROW}, folder), store)
+    assert "The partition key 'k' stays a number" in caplog.text
+
+
+def test_a_shard_is_no_store_and_hides_no_files(store_of, folder_of, tmp_path):
+    folder = folder_of({"disk/a": ROW, "b": ROW})
+    store = store_of(folder, shard_dirs=[folder / "disk"])
+    assert store_of(folder).rows == store_of(folder / "disk").rows + 1 == 2
+    with pytest.raises(ob.OocBoostError, match="exists and is not a store"):
+        ob.build_store(pa.table(ROW), folder / "disk", label="y", overwrite=True)
+    with pytest.raises(ob.OocBoostError, match="is only a shard"):
+        ob.open_store(folder / "disk")
+    with pytest.raises(ob.OocBoostError, match="cannot be another's shard"):
+        store_of(ROW, shard_dirs=[store.path])
+    store.verify()
+
+
+def test_finished_parts_outlast_a_file_that_is_briefly_gone(
+    folder_of, tmp_path, monkeypatch, caplog
+):
+    block = {"x": np.arange(65_536), "y": np.arange(65_536)}
+    folder, write = folder_of({"a": block, "b": block, "c": block}), BlockWriter.write
+
+    def write_and_hide(writer, job):
+        write(writer, job)
+        if (job.block, job.group) == (0, 0):
+            (folder / "c").rename(tmp_path / "away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BlockWriter, "write", write_and_hide)
+        with pytest.raises(ob.OocBoostError, match="Cannot read"):
+            ob.build_store(folder, tmp_path / "store", label="y", threads=1)
+    (tmp_path / "away").rename(folder / "c")
+    assert ob.build_store(folder, tmp_path / "store", label="y").rows == 3 * 65_536
+    assert "Resuming a build" in caplog.text

@@ -132,3 +132,12 @@ def test_an_embedding_is_decoded_once_and_gives_its_columns_model(
     np.testing.assert_array_equal(models[0].predict(frame), expected[:99])
     models[0].predict(pa.table({"a": [0], "e": [[0.0] * 71]}))
     assert "first 70 of the 71 values" in caplog.text
+
+
+def test_a_partition_without_lists_is_missing_and_a_ragged_one_is_named(store_of, parquet_of):
+    model = ob.train({}, store_of({"h": [[1.0, 2.0], [3.0, 4.0]] * 5, "y": [0, 2] * 5}), 2)
+    expected = model.predict(pa.table({"h": pa.nulls(2, pa.list_(pa.float64(), 2))}))
+    for blank in ([np.nan, np.nan], [[], []]):
+        np.testing.assert_array_equal(model.predict(parquet_of({"h": blank})), expected)
+    with pytest.raises(ob.OocBoostError, match="'h' is not a list of floats of one length"):
+        model.predict(parquet_of({"h": [[1.0, 2.0], [1.0, 2.0, 3.0]]}))

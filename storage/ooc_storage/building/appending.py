@@ -1,16 +1,18 @@
 """Planning an append, so that the store ends up as one build of all the rows would leave it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, listing
-from ..format.manifest import FeatureKind, LabelKind, Manifest
+from ..format.manifest import FeatureKind, LabelKind, Manifest, SourceRecord
 from ..resources import Resources
 from ..sources.base import Source
 from ..sources.columns import NO_VALUES
 from ..sources.convert import ColumnType
 from ..sources.opening import is_sparse, list_paths
+from ..sources.partitions import guessed_text
 from ..sources.records import new_files
 from ..sources.targets import TargetColumns
 from ..store import BlockStore
@@ -28,7 +30,8 @@ def plan_append(
     if is_sparse(data):
         raise InputError("A sparse matrix cannot be appended. Stack the matrices, and overwrite.")
     if found := list_paths(data):
-        files, sources = new_files(found.files, manifest.sources)
+        _require_same_label(manifest, options.label)
+        files, sources = new_files(found, manifest.sources)
         if not files:
             return None
         data = found._replace(files=files)
@@ -42,12 +45,14 @@ def plan_append(
     source.expect_text(is_text | {label: manifest.label.kind is LabelKind.TEXT})
     targets = _targets(manifest, source, label, weight, options.drop_missing_labels)
     if found:
-        for name in (*manifest.kinds, *names_in(options.exclude)):
+        _require_same_spelling(manifest, source, options)
+        for name in (*manifest.kinds, *(names_in(options.exclude).keys() & manifest.ignored)):
             source.columns.setdefault(name, NO_VALUES)
     features = _features(manifest, settled, source, targets, options)
     source.match(features, texts | {n for n in features.keys() - settled if _is_text(source, n)})
     for name in settled:
         _require_same_sort(source, name, is_text[name])
+    _announce_retyped_keys(sources, source, settled.keys() - texts)
     layout = Layout.of(source, features, targets, manifest.takes_new_columns)
     ignored = list(dict.fromkeys([*manifest.ignored, *layout.ignored]))
     return source, replace(
@@ -58,8 +63,7 @@ def plan_append(
 def _targets(
     manifest: Manifest, source: Source, label: str, weight: str | None, drop: bool
 ) -> TargetColumns:
-    if label != manifest.label.name:
-        raise _refusal(f"its label is {manifest.label.name!r}, not {label!r}")
+    _require_same_label(manifest, label)
     if weight not in (None, manifest.weight):
         raise _refusal(f"it was built without the weight {weight!r}")
     kind = manifest.label.kind
@@ -88,19 +92,49 @@ def _features(
     if unread := [name for name in chosen if name in ignored]:
         if is_named:
             raise _refusal(f"it was built without {listing(unread)}")
-        log.warning("The store was built without %s, and so leaves that out.", listing(unread))
+        log.info("The store was built without %s, and so leaves that out.", listing(unread))
     for name in with_parts(source, options.categorical):
         if settled.get(name, FeatureKind.CATEGORY) is not FeatureKind.CATEGORY:
             raise _refusal(f"{name!r} is not categorical there")
     new = {
         name: kind for name, kind in chosen.items() if name not in stored and name not in ignored
     }
+    for name in new:
+        column = source.columns[name]
+        if column.element and f"{'.'.join(column.path)}.0" in stored:
+            raise _misfit(f"The lists in {'.'.join(column.path)!r} are longer than the store's")
     if new:
         log.warning("New columns count as missing in the earlier rows: %s.", listing(new))
     for name in stored.keys() - settled:
+        if name in source.columns and (problem := source.columns[name].problem):
+            raise _misfit(f"The feature {name!r} had no values so far, and now {problem}")
         if source.usable(name, "feature").type is not ColumnType.NULL:
             stored[name] = chosen.get(name) or kind_of(source, name, False)
     return stored | new
+
+
+def _require_same_label(manifest: Manifest, label: object) -> None:
+    if label != manifest.label.name:
+        raise _refusal(f"its label is {manifest.label.name!r}, not {label!r}")
+
+
+def _require_same_spelling(manifest: Manifest, source: Source, options: ColumnOptions) -> None:
+    absent = {name.lower(): name for name in manifest.kinds if name not in source.columns}
+    known = {*manifest.kinds, *manifest.ignored, *names_in(options.exclude)}
+    for name in (name for name in source.columns if name not in known and name.lower() in absent):
+        raise _misfit(f"The store's feature {absent[name.lower()]!r} is now spelled {name!r}")
+
+
+def _announce_retyped_keys(
+    earlier: Sequence[SourceRecord], source: Source, numeric: set[str]
+) -> None:
+    old, new = [record.name for record in earlier], [file.identity for file in source.locations]
+    if keys := sorted((guessed_text(old + new) - guessed_text(old)) & numeric):
+        log.warning(
+            "The partition key %s stays a number, so that 01 is 1 and 1.10 is 1.1. "
+            "A fresh build would read it as text.",
+            listing(keys),
+        )
 
 
 def _is_text(source: Source, name: str) -> bool:
@@ -115,6 +149,10 @@ def _require_same_sort(source: Source, name: str, was_text: bool) -> None:
                 f"Column {name!r} is {'text' if was_text else 'not text'} in the store, "
                 f"but is {found} in the new rows of {source.description}. Convert the column."
             )
+
+
+def _misfit(fact: str) -> InputError:
+    return InputError(f"{fact}, so the new rows cannot be appended. Build with --overwrite.")
 
 
 def _refusal(reason: str) -> InputError:

@@ -106,11 +106,11 @@ def _is_usable(source: Source, name: str) -> bool:
 def _by_default(source: Source, taken: set[str], asked_for: Names) -> Names:
     chosen: Names = {}
     for name, column in source.columns.items():
-        if name in taken or (column.is_shared_key and name not in asked_for):
+        if name in taken or not _is_usable(source, name):
             continue
-        if not _is_usable(source, name):
-            continue
-        if column.is_index and name not in asked_for:
+        if column.is_shared_key and name not in asked_for:
+            log.info("The key %r is left out: the given path fixes its value.", name)
+        elif column.is_index and name not in asked_for:
             log.warning("Column %r is left out: it is a pandas index.", name)
         else:
             chosen[name] = None

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,13 @@ from typing import Any
 from ..disk import flush_disks
 from ..errors import InputError, OocBoostError, ParameterError, os_errors
 from ..format.chunks import METADATA_FILE, create_group, read_attributes, sealed, unsealed
-from ..format.manifest import Manifest, data_folders
+from ..format.manifest import SHARD_OWNER, Manifest, data_folders
 from ..format.parts import INDEX, ReadMeter
 from ..locks import locked, remove_abandoned, sole_writer
 from ..resources import PathLike, user_path
 from ..store import CACHE_FOLDER, BlockStore, is_store
 
 log = logging.getLogger("ooc_boost")
-
-_OWNER = "shard_of"
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,8 @@ class Destination:
         for shard in self.shard_dirs:
             if shard == root.resolve():
                 raise InputError(f"The store {shown} cannot be its own shard. Name its parent.")
+            if is_store(shard):
+                raise InputError(f"{str(shard)!r} is a store, so it cannot be another's shard.")
             if not shard.is_dir() and not shard.parent.is_dir():
                 raise InputError(
                     f"The folder to hold {str(shard)!r} does not exist. Is it mounted?"
@@ -92,6 +92,8 @@ class Destination:
         used = self._used_names()
         unused = [folder for folder in data_folders(self.root) if folder.name not in used]
         folder = next((f for f in unused if recipe and _notes(f).get("recipe") == recipe), None)
+        if folder is None and not self.is_published and any(map(self._has_tiles, unused)):
+            log.warning("An unfinished build had other files or options, so this one starts over.")
         self.tidy(but=folder)
         folder = folder or self.root / f"data-{secrets.token_hex(6)}.ooc"
         is_kept = False
@@ -122,20 +124,15 @@ class Destination:
         used, folders = self._used_names(), data_folders(self.root)
         if self.is_published and not used:
             return  # A damaged manifest: its data stays until a new one is in place.
-        with ExitStack() as stack:
-            try:
-                for folder in folders:
-                    if folder.name not in used[-1:]:
-                        stack.enter_context(locked(folder, wait=False))
-            except BlockingIOError:
-                log.info("An older version of the store is in use. A later build will remove it.")
-                return
-            for folder in folders:
-                if folder.name not in used and folder != but:
-                    _remove(self._owned(folder))
-            if len(used) > 1:
-                with suppress(OocBoostError):
-                    self._prune(BlockStore(self.root))
+        if any(_is_in_use(folder) for folder in folders if folder.name not in used[-1:]):
+            log.info("An older version of the store is in use. A later build will remove it.")
+            return
+        for folder in folders:
+            if folder.name not in used and folder != but:
+                _remove(self._owned(folder))
+        if len(used) > 1:
+            with suppress(OocBoostError):
+                self._prune(BlockStore(self.root))
 
     def _prune(self, store: BlockStore) -> None:
         """An append outdates the caches, the indexes and the last block of the folders before."""
@@ -154,7 +151,7 @@ class Destination:
     def _owned(self, folder: Path) -> list[Path]:
         """Its shards, and itself. A copy of a store must leave the shards to the original."""
         shards = (Path(shard, folder.name) for shard in _notes(folder).get("shard_dirs", ()))
-        marks = {_OWNER: str(self.root.resolve())}
+        marks = {SHARD_OWNER: str(self.root.resolve())}
         # A kill may have come before the mark, and so before any tile.
         ours = (s for s in shards if read_attributes(s) == marks or not (s / "tiles").exists())
         return [*ours, folder]
@@ -170,7 +167,13 @@ class Destination:
         for shard in self.shard_dirs:
             with os_errors(f"write to the shard {str(shard)!r}"):
                 shard.mkdir(exist_ok=True)
-                create_group(shard / folder.name, {_OWNER: str(self.root.resolve())})
+                create_group(shard / folder.name, {SHARD_OWNER: str(self.root.resolve())})
+
+
+def _is_in_use(folder: Path) -> bool:
+    with suppress(BlockingIOError), locked(folder, wait=False):
+        return False
+    return True
 
 
 def _notes(folder: Path) -> dict[str, Any]:

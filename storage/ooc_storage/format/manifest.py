@@ -13,6 +13,7 @@ from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unse
 FORMAT_VERSION = 1
 MANIFEST_KEY = "ooc_boost_store"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}\.ooc")
+SHARD_OWNER = "shard_of"
 TARGET_FIELDS = {"label": "float32", "weight": "float32", "text": "uint8", "text_lengths": "int64"}
 
 
@@ -110,8 +111,17 @@ def data_folders(root: Path) -> list[Path]:
     return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.name)]
 
 
+def shard_owner(root: Path) -> str | None:
+    """A store that keeps blocks in `root`, as one of its shards."""
+    return next(
+        filter(None, (read_attributes(f).get(SHARD_OWNER) for f in data_folders(root))), None
+    )
+
+
 def _why_not_a_store(root: Path) -> Exception:
     shown = repr(str(root))
+    if owner := shard_owner(root):
+        return InputError(f"{shown} is only a shard. Its store is {owner!r}.")
     if not root.exists():
         return InputError(f"The store {shown} does not exist.")
     if not data_folders(root) and MANIFEST_KEY not in read_attributes(root):

@@ -136,6 +136,9 @@ class Source(ABC):
         """Refuse unless known features are here, and mean the same. `texts` were text before."""
         self.expect_text({name: name in texts for name in features})
         for name, kind in features.items():
+            whole = self.columns.get(above := name.rpartition(".")[0])
+            if name not in self.columns and whole is not None and not whole.problem:
+                self.forget_type_if_blank(above)
             if name not in self.columns and (part := part_of_blank(name, self.columns)):
                 self.columns[name] = part
             found = self.usable(name, "feature").type

@@ -76,7 +76,14 @@ def part_of_blank(name: str, columns: Mapping[str, Column]) -> Column | None:
     whole = columns.get(above) or part_of_blank(above, columns)
     if whole is not None and whole.problem == NO_LISTS and last.isdecimal():
         return Column(ColumnType.FLOAT, pa.float64(), path=whole.path, element=int(last))
-    return NO_VALUES if whole is not None and pa.types.is_null(whole.arrow_type) else None
+    if whole is None or whole.is_group:
+        return None
+    held = whole.arrow_type.value_type if is_plain_list(whole.arrow_type) else whole.arrow_type
+    if pa.types.is_null(held):
+        return NO_VALUES
+    if is_plain_list(whole.arrow_type):
+        return replace(NO_VALUES, problem=f"{above!r} is not a list of floats of one length")
+    return None
 
 
 def check_width(features: int, where: str) -> None:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..errors import InputError, listing
+from ..format.chunks import METADATA_FILE
 from ..format.manifest import DATA_FOLDER
 from ..resources import PathLike
 from .locations import Location, shown, split_options
@@ -93,8 +94,9 @@ def _walk(place: Location) -> Iterator[Location]:
 def _visible_entries(folder: Location) -> list[Location]:
     entries = folder.children()
     refuse_logged_table(folder, entries)
-    if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):
-        return []  # A store.
+    if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):  # A store, or a shard.
+        entries = [e for e in entries if not DATA_FOLDER.fullmatch(e.base_name)]
+        entries = [e for e in entries if e.base_name != METADATA_FILE]
     return [entry for entry in entries if not _hidden(entry) and not _leads_back_up(entry)]
 
 

@@ -105,8 +105,8 @@ class Location:
         except OocBoostError:
             raise
         except (OSError, UnicodeError, pa.ArrowException) as error:
-            # What a server refuses may pass, and so is no fault of the input.
-            is_passing = isinstance(error, OSError) and not self.is_local
+            # What a server or the system refuses may pass, and so is no fault of the input.
+            is_passing = isinstance(error, OSError) and (error.errno or not self.is_local)
             kind = StorageError if is_passing else InputError
             raise kind(f"Cannot {action} {self.name!r}{manner}: {_reason(error)}.") from error
 

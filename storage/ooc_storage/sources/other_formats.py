@@ -73,7 +73,7 @@ def refuse_delimited_text(file: Location) -> None:
         return
     tabs = ', parse_options=csv.ParseOptions(delimiter="\\t")' * (found[1].lower() == "tsv")
     stream = ["from pyarrow import csv", f"rows = csv.open_csv({file.name!r}{tabs})", _BUILD]
-    convert = [f'duckdb.read_csv({file.name!r}).write_parquet("table.parquet")']
+    convert = ["import duckdb", f'duckdb.read_csv({file.name!r}).write_parquet("table.parquet")']
     raise InputError(
         f"{file.name!r} is a {found[1].upper()} file, and only Parquet is read from a path. "
         f"Pass it in as an Arrow stream:{_indented(stream)}\nOr convert it:{_indented(convert)}"
@@ -81,4 +81,4 @@ def refuse_delimited_text(file: Location) -> None:
 
 
 def _indented(lines: Sequence[str]) -> str:
-    return "".join(f"\n    {line}" for line in lines)
+    return "".join(f"\n    {line}" for line in ["import ooc_boost"] * (_BUILD in lines) + [*lines])

@@ -1,6 +1,7 @@
 """Hive partitions: the `key=value` folders on a file's path, as columns."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -70,6 +71,15 @@ class KeyColumn:
 
     def repeat(self, text: str, rows: int) -> pa.Array:
         return self._values.take(wrap_numbers(np.full(rows, self._positions[text], np.int32)))
+
+
+def guessed_text(files: Iterable[str]) -> set[str]:
+    """The keys on these files' paths that would be read as text."""
+    values = defaultdict(set)
+    for folder in set(map(dirname, files)):
+        for key, value in keys_in(folder).items():
+            values[key].add(value)
+    return {key for key in values if pa.types.is_large_string(KeyColumn(values[key], None).type)}
 
 
 def _typed(texts: Sequence[str], is_guess: bool) -> pa.Array | None:

@@ -3,23 +3,26 @@
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from ..errors import InputError, OocBoostError, listing
 from ..format.manifest import SourceRecord
 from ..store import BlockStore
+from .listing import Listing
 from .locations import Location
 from .partitions import keys_in
 
 log = logging.getLogger("ooc_boost")
 
-# The footer, at the end, has the size, place and range of every column in every row group.
-_DIGESTED_BYTES = 1 << 18
+# A file's end, with its footer, is digested. All of it would mean reading every table twice.
+_LOCAL_DIGEST_BYTES, _REMOTE_DIGEST_BYTES = 1 << 22, 1 << 18
+_REBUILD = "Build it again with --overwrite (overwrite=True in Python)."
 
 
 def record_of(file: Location) -> SourceRecord:
-    end = file.read(max(0, file.size - _DIGESTED_BYTES), min(file.size, _DIGESTED_BYTES))
+    end = file.read(file.size - _digested_bytes(file), _digested_bytes(file))
     return SourceRecord(
         file.identity, file.size, file.modified_ns, hashlib.sha256(end).hexdigest()[:16]
     )
@@ -39,37 +42,78 @@ def announce_changes(store: BlockStore) -> None:
 
 
 def new_files(
-    files: Sequence[Location], records: Sequence[SourceRecord]
+    found: Listing, records: Sequence[SourceRecord]
 ) -> tuple[list[Location], list[SourceRecord]]:
     """The files that are not on record, and the records with their files' present names."""
-    records = _after_moves(files, records)
+    files = found.files
+    records = _after_renames(files, _after_moves(files, records))
     known = {record.name: record for record in records}
     old = [file for file in files if file.identity in known]
     if changed := [file.name for file in old if _has_changed(file, known[file.identity])]:
         raise InputError(
-            f"Cannot append, since files that the store holds have changed: {listing(changed, 3)}. "
-            "Build it again with --overwrite (overwrite=True in Python)."
+            "Cannot append, since the sizes or times of files that the store holds have changed: "
+            f"{listing(changed, 3)}. {_REBUILD}"
         )
-    if touched := [f for f in old if f.modified_ns != known[f.identity].modified_ns]:
-        message = "Files with a new time but the same size and footer count as unchanged: %s."
-        log.warning(message, listing((file.name for file in touched), 3))
-        known |= {
-            f.identity: known[f.identity]._replace(modified_ns=f.modified_ns) for f in touched
-        }
     new = [file for file in files if file.identity not in known]
+    named = {root.identity for root in found.roots}
+    _check_replacements([file for file in new if file.identity not in named], known)
     if new and files[: len(old)] != old:
         log.warning(
             "New files, such as %r, sort before old ones, but their rows go last. "
             "A fresh build would have another order, and so a slightly different model.",
             new[0].name,
         )
-    return new, [known[record.name] for record in records]
+    return new, records
 
 
 def _has_changed(file: Location, record: SourceRecord) -> bool:
     if file.size != record.size:
         return True
-    return file.modified_ns != record.modified_ns and record_of(file).digest != record.digest
+    if file.modified_ns == record.modified_ns:
+        return False
+    return _digested_bytes(file) < file.size or record_of(file).digest != record.digest
+
+
+def _digested_bytes(file: Location) -> int:
+    return min(file.size, _LOCAL_DIGEST_BYTES if file.is_local else _REMOTE_DIGEST_BYTES)
+
+
+def _check_replacements(new: Sequence[Location], known: Iterable[str]) -> None:
+    """Engines rewrite a folder under new file names, and its rows must not count twice."""
+    recorded = defaultdict(set)
+    for folder, base_name in map(os.path.split, known):
+        recorded[folder].add(base_name)
+    for folder, file in {os.path.dirname(file.identity): file for file in new}.items():
+        present = next(file.ancestors()).children() if folder in recorded else []
+        if not (gone := recorded[folder] - {entry.base_name for entry in present}):
+            continue
+        facts = f"{folder!r} has new files, and has lost {listing(sorted(gone), 3)}"
+        if gone == recorded[folder] or "=" in os.path.basename(folder):
+            raise InputError(
+                f"Cannot append, since {facts}, whose rows the store holds. If the new files have "
+                f"other rows, name them in place of the folder. Otherwise: {_REBUILD}"
+            )
+        log.warning("%s, whose rows stay. If the new files repeat those, they count twice.", facts)
+
+
+def _after_renames(files: Sequence[Location], records: list[SourceRecord]) -> list[SourceRecord]:
+    """Renaming a file within its folder keeps its size, time and digest."""
+    present, known = {file.identity for file in files}, {record.name for record in records}
+    absent = {
+        (os.path.dirname(r.name), r.size, r.modified_ns): r
+        for r in records
+        if r.name not in present
+    }
+    renamed = {}
+    for file in (file for file in files if file.identity not in known):
+        record = absent.get((os.path.dirname(file.identity), file.size, file.modified_ns))
+        if record and record_of(file).digest == record.digest and not _still_exists(record, file):
+            renamed[record.name] = file.identity
+    return [record._replace(name=renamed.get(record.name, record.name)) for record in records]
+
+
+def _still_exists(record: SourceRecord, sibling: Location) -> bool:
+    return next(sibling.ancestors()).child(os.path.basename(record.name)).looked_up().exists
 
 
 def _after_moves(files: Sequence[Location], records: Sequence[SourceRecord]) -> list[SourceRecord]:
