@@ -68,11 +68,12 @@ class Checkpoint:
         if len(finished.trees) <= self._saved_trees:
             return
         began, (exponents, strata) = time.monotonic(), finished.carried
+        packed = None if strata is None else base64.b64encode(strata.astype("<f4").tobytes())
         state = {
             "run": self._run,
             "history": finished.history,
             "exponents": exponents,
-            "strata": None if strata is None else base64.b64encode(strata.astype("<f4")).decode(),
+            "strata": packed and packed.decode(),
         }
         attribute = json.dumps({"format_version": FORMAT_VERSION} | sealed(state))
         write_model(content._replace(trees=finished.trees), self.path, {_ATTRIBUTE: attribute})
