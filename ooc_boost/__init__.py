@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from ooc_storage.errors import OocBoostError
 
 if TYPE_CHECKING:
-    from .api import load_model, train
+    from .api import cv, load_model, train
     from .model.model import Model
+    from .plotting import plot_curves, plot_importance, plot_tree
     from .store import Store, build_store, open_store
     from .training.callbacks import TrainingCallback
 
@@ -18,8 +19,12 @@ __all__ = [
     "Store",
     "TrainingCallback",
     "build_store",
+    "cv",
     "load_model",
     "open_store",
+    "plot_curves",
+    "plot_importance",
+    "plot_tree",
     "train",
 ]
 
@@ -29,8 +34,12 @@ _HOMES = {
     "Store": ".store",
     "TrainingCallback": ".training.callbacks",
     "build_store": ".store",
+    "cv": ".api",
     "load_model": ".api",
     "open_store": ".store",
+    "plot_curves": ".plotting",
+    "plot_importance": ".plotting",
+    "plot_tree": ".plotting",
     "train": ".api",
 }
 

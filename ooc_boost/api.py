@@ -1,24 +1,31 @@
-"""`train` and `load_model`."""
+"""`train`, `cv` and `load_model`."""
 
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from ooc_storage.building.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.store import BlockStore, is_store
 
+from .learning.custom import Function
+from .model.loading import read_model
 from .model.model import Model
-from .model.xgboost_json import read_model
-from .params import parse_params
+from .params import SEED, Params, parse_params, whole_number
 from .store import Store
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
+from .training.cross_validation import cross_validate
+from .training.holdout import divide, fraction_draw
+from .training.initial import InitialModel
+from .training.job import TrainingJob
 from .training.rounds import RunRecord
-from .training.trainer import TrainingJob, train_model
+from .training.trainer import train_model
 
 
 @careful_interrupts()
@@ -28,6 +35,13 @@ def train(
     num_boost_round: int = 10,
     *,
     evals: Sequence[tuple[Store | PathLike, str]] | None = None,
+    valid_fraction: float | None = None,
+    features: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    init_model: Any = None,
+    obj: Function | None = None,
+    custom_metric: Function | None = None,
+    maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     evals_result: History | None = None,
     verbose_eval: bool | int = True,
@@ -39,27 +53,83 @@ def train(
 ) -> Model:
     """Boost trees on a store, with XGBoost's parameters.
 
-    Early stopping follows the last metric on the last of `evals`, and the model then ends at the
-    best round. `evals_result` is filled with every round's scores. `checkpoint` names a folder, in
-    which finished rounds are saved, and from which the same call resumes.
+    `valid_fraction` holds rows out as a last validation set, named "valid". Early stopping follows
+    the last metric on the last set, and the model then ends at the best round. `evals_result` is
+    filled with every round's scores. `init_model` is a model to add rounds to, or its path; it may
+    be XGBoost's. `obj` and `custom_metric` are XGBoost's functions, and see one block at a time.
+    `checkpoint` names a folder, in which finished rounds are saved, and from which the same call
+    resumes.
     """
     parsed = parse_params(params)
     hooks = list(callbacks or ())
     if verbose_eval and parsed.verbosity:
         hooks.append(PrintScores(int(verbose_eval)))
-    job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks)
+    resources = _resources(parsed, memory_limit, threads, scratch)
+    initial = None if init_model is None else InitialModel(init_model, resources)
+    choices = _listed(features), _listed(exclude), initial, obj, custom_metric, maximize
+    job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    if threads and parsed.nthread and threads != parsed.nthread:
-        raise ParameterError(f"threads={threads} and nthread={parsed.nthread} disagree. Give one.")
-    resources = Resources.resolve(memory_limit, threads or parsed.nthread, scratch)
-    data = _blocks(store), _validation(evals)
+    blocks, validation = _blocks(store), _validation(evals)
+    if valid_fraction is not None:
+        if "valid" in validation:
+            raise ParameterError(
+                "valid_fraction makes a set named 'valid'. Rename the one in evals."
+            )
+        draw = fraction_draw(valid_fraction, parsed.seed)
+        blocks, validation["valid"] = divide(blocks, draw, "valid_fraction")
     with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
-        return train_model(job, *data, resources, record, saved)
+        return train_model(job, blocks, validation, resources, record, saved)
+
+
+@careful_interrupts()
+def cv(
+    params: Mapping[str, Any] | Iterable[tuple[str, Any]],
+    store: Store | PathLike,
+    num_boost_round: int = 10,
+    nfold: int = 3,
+    *,
+    metrics: Iterable[str] | None = None,
+    features: Iterable[str] | None = None,
+    exclude: Iterable[str] | None = None,
+    obj: Function | None = None,
+    custom_metric: Function | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    seed: int | None = None,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+) -> dict[str, list[float]]:
+    """Every round's scores over `nfold` folds of one store, under keys such as "test-auc-mean".
+
+    Rows, or whole groups, are dealt to the folds by `seed`, which defaults to that of the
+    parameters. Early stopping follows the folds' mean, and the lists then end at the best round.
+    """
+    parsed = parse_params(params)
+    parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
+    choices = _listed(features), _listed(exclude), None, obj, custom_metric, maximize
+    job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, (), *choices)
+    folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
+    resources = _resources(parsed, memory_limit, threads, scratch)
+    with _notices(parsed.verbosity > 0):
+        return cross_validate(job, _blocks(store), *folds, resources)
 
 
 def load_model(path: PathLike) -> Model:
     return Model(*read_model(path))
+
+
+def _resources(
+    params: Params, memory_limit: int | str | None, threads: int | None, scratch: PathLike | None
+) -> Resources:
+    if threads and params.nthread and threads != params.nthread:
+        raise ParameterError(f"threads={threads} and nthread={params.nthread} disagree. Give one.")
+    return Resources.resolve(memory_limit, threads or params.nthread, scratch)
+
+
+def _listed(names: Iterable[str] | None) -> list[str] | None:
+    return None if names is None else list(names_in(names))
 
 
 def _blocks(store: Store | PathLike) -> BlockStore:
@@ -84,10 +154,15 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
 
 @contextmanager
 def _notices(shown: bool) -> Iterator[None]:
-    caller = threading.get_ident()
+    """Each is given once, however many folds have cause."""
+    caller, seen = threading.get_ident(), set()
 
     def allow(record: logging.LogRecord) -> bool:
-        return shown or record.thread != caller
+        if record.thread != caller:
+            return True
+        is_new = (message := record.getMessage()) not in seen
+        seen.add(message)
+        return shown and is_new
 
     log = logging.getLogger("ooc_boost")
     log.addFilter(allow)

@@ -1,7 +1,10 @@
 """Training parameters, under XGBoost's names, aliases and defaults."""
 
+import json
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -31,6 +34,12 @@ def _number(low: float, high: float = _FLOAT32_MAX, *, above: bool = False) -> C
         return number
 
     return check
+
+
+def fraction(name: str, value: Any) -> float:
+    if (number := float(_number(0, 1, above=True)(name, value))) == 1:
+        raise ParameterError(f"{name} must be below 1.")
+    return number
 
 
 def whole_number(low: int, high: int | None = None) -> Check:
@@ -88,10 +97,47 @@ def _category_limits(name: str, value: Any) -> int | dict[str, int]:
     return int(check(name, value))
 
 
+def _one_quantile(name: str, value: Any) -> float:
+    alphas = _several(_number(0, 1))(name, value)
+    if len(alphas) != 1:
+        raise ParameterError(f"{name} must be one number. Train a model for each quantile.")
+    return float(alphas[0])
+
+
+def _tweedie_power(name: str, value: Any) -> float:
+    if (power := float(_number(1, 2)(name, value))) == 2:
+        raise ParameterError(f"{name} must be below 2. For 2, use reg:gamma.")
+    return power
+
+
+def _directions(name: str, value: Any) -> dict[str, int] | tuple[int, ...]:
+    """By column, or as in XGBoost one for each feature: `(1, 0, -1)`."""
+    check = whole_number(-1, 1)
+    if isinstance(value, Mapping):
+        return {_text(name, key): check(f"{name} of {key!r}", way) for key, way in value.items()}
+    if isinstance(value, str):
+        if not re.fullmatch(r"[-+\d\s,()\[\]]*", value):
+            raise ParameterError(f'{name} must be such as {{"price": -1}}, not {value!r}.')
+        value = re.findall(r"[-+]?\d+", value)
+    return tuple(_several(check)(name, value))
+
+
+def _feature_sets(name: str, value: Any) -> tuple[tuple[str | int, ...], ...]:
+    def member(item: Any) -> str | int:
+        return item if isinstance(item, str) else int(whole_number(0)(f"A place in {name}", item))
+
+    with suppress(TypeError, json.JSONDecodeError):
+        sets = list(json.loads(value or "[]") if isinstance(value, str) else value)
+        if not any(isinstance(some, str) for some in sets):
+            return tuple(tuple(map(member, some)) for some in sets)
+    raise ParameterError(f'{name} must be such as [["a", "b"], ["c", "d"]], not {value!r}.')
+
+
 def _param(default: Any, check: Check, *aliases: str) -> Any:
     return field(default=default, metadata={"check": check, "aliases": aliases})
 
 
+SEED = whole_number(-(2**63), 2**64 - 1)
 _SHARE = _number(0, 1, above=True)
 
 
@@ -101,7 +147,18 @@ class Params:
     num_class: int | None = _param(None, whole_number(0))
     eval_metric: tuple[str, ...] = _param((), _several(_text))
     base_score: tuple[float, ...] | None = _param(None, _several(_number(-_FLOAT32_MAX)))
-    scale_pos_weight: float = _param(1.0, _number(0, above=True))
+    disable_default_eval_metric: bool = _param(False, _switch)
+    # Those of objectives and metrics. Their defaults are in `Settings`, or in a continued model.
+    scale_pos_weight: float | None = _param(None, _number(0, above=True))
+    huber_slope: float | None = _param(None, _number(0, above=True))
+    quantile_alpha: float | None = _param(None, _one_quantile)
+    tweedie_variance_power: float | None = _param(None, _tweedie_power)
+    lambdarank_num_pair_per_sample: int | None = _param(None, whole_number(1, 1 << 16))
+    lambdarank_normalization: bool | None = _param(None, _switch)
+    lambdarank_score_normalization: bool | None = _param(None, _switch)
+    ndcg_exp_gain: bool | None = _param(None, _switch)
+    monotone_constraints: dict[str, int] | tuple[int, ...] = _param((), _directions)
+    interaction_constraints: tuple[tuple[str | int, ...], ...] = _param((), _feature_sets)
     tree_method: str = _param("hist", _tree_method)
     learning_rate: float = _param(0.3, _number(0), "eta")
     max_depth: int = _param(6, whole_number(0, MAX_DEPTH))
@@ -111,7 +168,7 @@ class Params:
     reg_alpha: float = _param(0.0, _number(0), "alpha")
     gamma: float = _param(0.0, _number(0), "min_split_loss")
     min_child_weight: float = _param(1.0, _number(0))
-    max_delta_step: float = _param(0.0, _number(0))
+    max_delta_step: float | None = _param(None, _number(0))
     max_bin: int = _param(256, whole_number(2, MAX_BINS))
     sketch_eps: float | None = _param(None, _number(1 / MAX_BINS, 0.5))
     proposal: str = _param("global", _one_of("global", "local"))
@@ -127,7 +184,7 @@ class Params:
     max_cat_to_onehot: int = _param(4, whole_number(1))
     max_cat_threshold: int = _param(64, whole_number(2))
     max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, _category_limits)
-    seed: int = _param(0, whole_number(-(2**63), 2**64 - 1), "random_state")
+    seed: int = _param(0, SEED, "random_state")
     nthread: int | None = _param(None, whole_number(-1), "n_jobs")
     verbosity: int = _param(1, whole_number(0, 3))
 
@@ -160,21 +217,19 @@ _FIELDS = {name: spec for spec in fields(Params) for name in (spec.name, *spec.m
 _ONLY = {
     "booster": ("gbtree",),
     "device": ("cpu",),
-    "disable_default_eval_metric": ("false", "0"),
     "enable_categorical": ("true", "1"),
+    "lambdarank_pair_method": ("topk",),
+    "lambdarank_unbiased": ("false", "0"),
     "multi_strategy": ("one_output_per_tree",),
     "num_parallel_tree": ("1",),
     "process_type": ("default",),
     "validate_parameters": ("true", "1"),
 }
 _NOT_BUILT = frozenset(
-    """aft_loss_distribution aft_loss_distribution_scale expectile_alpha
-    extmem_single_page feature_selector gpu_id huber_slope interaction_constraints
-    lambdarank_bias_norm lambdarank_normalization lambdarank_num_pair_per_sample
-    lambdarank_pair_method lambdarank_score_normalization lambdarank_unbiased max_cached_hist_node
-    missing monotone_constraints ndcg_exp_gain normalize_type num_target one_drop
-    predictor quantile_alpha rate_drop refresh_leaf sample_type seed_per_iteration
-    skip_drop sparse_threshold top_k tweedie_variance_power updater use_rmm""".split()  # noqa: SIM905
+    """aft_loss_distribution aft_loss_distribution_scale expectile_alpha extmem_single_page
+    feature_selector gpu_id lambdarank_bias_norm max_cached_hist_node missing normalize_type
+    num_target one_drop predictor rate_drop refresh_leaf sample_type seed_per_iteration
+    skip_drop sparse_threshold top_k updater use_rmm""".split()  # noqa: SIM905
 )
 _ARGUMENTS = {
     "n_estimators": "num_boost_round (--rounds)",

@@ -9,11 +9,14 @@ from typing import Any, Literal, overload
 from ooc_storage.building.appending import plan_append
 from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
+from ooc_storage.conditions import comparisons
 from ooc_storage.errors import listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
+from ooc_storage.selection import Selection, conditions_on
 from ooc_storage.sources.opening import is_sparse
+from ooc_storage.sources.targets import Roles
 from ooc_storage.store import BlockStore
 from ooc_storage.verifying import verify
 
@@ -38,6 +41,18 @@ class Store:
     def feature_names(self) -> list[str]:
         return [feature.name for feature in self._blocks.manifest.features]
 
+    @careful_interrupts()
+    def filter(self, conditions: Any) -> "Store":
+        """A view of the rows that meet every condition, usable wherever a store is.
+
+        A condition is `("day", ">=", "2025-06-24")` or `"day >= 2025-06-24"`, on a kept column.
+        """
+        from ooc_storage.views import select  # Imports numba, which opening a store does without.
+
+        with self._blocks.in_use():
+            bound = conditions_on(self._blocks, comparisons(conditions))
+            return Store(select(self._blocks, Selection(bound)))
+
     def info(self) -> dict[str, Any]:
         """What `ooc-boost info --json` prints."""
         blocks, manifest = self._blocks, self._blocks.manifest
@@ -46,16 +61,20 @@ class Store:
         return {
             "format_version": FORMAT_VERSION,
             "rows": blocks.rows,
-            "blocks": len(blocks.block_rows),
+            "blocks": len(blocks.block_rows if blocks is blocks.whole else blocks.blocks),
             "bytes": blocks.stored_bytes(),
             "cache_bytes": sum(file.stat().st_size for file in cached),
             "shard_dirs": manifest.shard_dirs or None,
             "source_files": len(manifest.sources) or None,
             "label": manifest.label.name,
             "weight": manifest.weight,
+            "base_margin": manifest.base_margin,
+            "group": manifest.group,
+            "kept": list(manifest.kept) or None,
             "classes": list(manifest.label.classes) or None,
             "features": [
-                {"name": feature.name, "kind": str(feature.kind), "missing": feature.missing}
+                {"name": feature.name, "kind": str(feature.kind)}
+                | ({"missing": feature.missing} if blocks is blocks.whole else {})
                 for feature in manifest.features
             ],
         }
@@ -63,7 +82,7 @@ class Store:
     @careful_interrupts()
     def verify(self, *, memory_limit: int | str | None = None, threads: int | None = None) -> None:
         """Read every chunk, and raise an error that names any that are damaged."""
-        verify(self._blocks, Resources.resolve(memory_limit, threads))
+        verify(self._blocks.whole, Resources.resolve(memory_limit, threads))
 
     def __repr__(self) -> str:
         size = f"{self.rows:,} rows, {len(self.feature_names):,} features"
@@ -129,9 +148,12 @@ def build_store(  # type: ignore[misc]
     *,
     label: Any,
     weight: Any = None,
+    group: Any = None,
+    base_margin: Any = None,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     categorical: Iterable[str] | None = None,
+    keep: Iterable[str] | None = None,
     drop_missing_labels: bool = False,
     shard_dirs: Iterable[PathLike] | None = None,
     append: bool = False,
@@ -144,12 +166,14 @@ def build_store(  # type: ignore[misc]
     """Stream `source` into a store at `path`.
 
     A source is a Parquet file, folder, glob or URL, a list of those, a table with the Arrow stream
-    protocol, or a NumPy or SciPy matrix. `label` and `weight` name columns; with a matrix they are
-    arrays. `append` adds the files that the store does not have yet, or all of any other source.
+    protocol, or a NumPy or SciPy matrix. `label`, `weight`, `group` and `base_margin` name columns;
+    with a matrix they are arrays, of one value for each row. `keep` stores columns to filter by.
+    `append` adds the files that the store does not have yet, or all of any other source.
     With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     """
     resources = Resources.resolve(memory_limit, threads, scratch)
-    columns = ColumnOptions(label, weight, features, exclude, categorical, drop_missing_labels)
+    roles = Roles(label, weight, base_margin, group)
+    columns = ColumnOptions(roles, features, exclude, categorical, keep, drop_missing_labels)
     destination = Destination.resolve(path, overwrite, append, shard_dirs)
     return build_with(source, destination, columns, resources, dry_run)
 

@@ -17,8 +17,9 @@ from ooc_boost.api import _blocks
 from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
 from ooc_boost.training import plan, setup
+from ooc_boost.training.job import TrainingJob
 from ooc_boost.training.rounds import RunRecord
-from ooc_boost.training.trainer import TrainingJob, train_model
+from ooc_boost.training.trainer import train_model
 from ooc_storage.resources import Resources
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

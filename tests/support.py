@@ -195,7 +195,13 @@ def sparse_matrix(random, rows):
 def labels_for(objective, signal):
     if objective.startswith("multi"):
         return np.digitize(signal, np.quantile(signal, [0.3, 0.6]))
-    return (signal > np.median(signal)).astype(int) if objective.startswith("binary") else signal
+    if objective.startswith("rank"):
+        return np.digitize(signal, np.quantile(signal, [0.4, 0.7, 0.85, 0.95]))
+    if objective in ("count:poisson", "reg:tweedie"):
+        return np.floor(np.exp(signal / 4))
+    if objective in ("reg:gamma", "reg:squaredlogerror"):
+        return np.exp(signal / 4)
+    return (signal > np.median(signal)).astype(int) if objective.endswith("logistic") else signal
 
 
 def xgboost_predictions(path, model, data, **options):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,7 @@ from ooc_storage.interrupts import careful_interrupts, interrupt_on_terminate
 from .. import __version__
 from . import options
 from .display import printable, say, start_display
+from .plot import app as plot_app
 
 if TYPE_CHECKING:
     from ooc_storage.resources import Resources
@@ -25,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(plot_app, name="plot")
 
 
 def main() -> None:
@@ -65,6 +68,10 @@ def _resources(
     return Resources.resolve(memory_limit, threads, scratch, whole_process=True, progress=progress)
 
 
+def _column_or_number(text: str | None) -> str | float | None:
+    return float(text) if text and re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", text) else text
+
+
 def _output(metavar: str, text: str) -> Any:
     return typer.Option("-o", "--output", metavar=metavar, help=text)
 
@@ -75,9 +82,12 @@ def build(
     output: Annotated[Path, _output("STORE", "The folder to write the store to.")],
     label: options.Label,
     weight: options.Weight = None,
+    group: options.Group = None,
+    base_margin: options.BaseMargin = None,
     feature: options.Features = None,
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
+    keep: options.Keep = None,
     drop_missing_labels: options.DropMissingLabels = False,
     append: Annotated[
         bool, typer.Option("--append", help="Add the files that the store does not have yet.")
@@ -102,14 +112,14 @@ def build(
     from ooc_storage.building.choosing import ColumnOptions
     from ooc_storage.building.destination import Destination
     from ooc_storage.sizes import format_size
+    from ooc_storage.sources.targets import Roles
 
     from ..store import build_with
     from .info import describe_estimate
 
     resources = _resources(memory_limit, threads, scratch, quiet)
-    columns = ColumnOptions(
-        label, weight, feature or None, exclude, categorical, drop_missing_labels
-    )
+    roles = Roles(label, weight, base_margin, group)
+    columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
     destination = Destination.resolve(output, overwrite, append, shard_dir)
     store = build_with(sources, destination, columns, resources, dry_run)
     if isinstance(store, dict):
@@ -128,7 +138,7 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="reg:squarederror, binary:logistic, multi:softprob or multi:softmax. "
+            help="One of XGBoost's, such as binary:logistic, count:poisson or rank:ndcg. "
             "Default: chosen from the label.",
         ),
     ] = None,
@@ -146,27 +156,38 @@ def train(
         list[str] | None,
         typer.Option(metavar="STORE|SOURCE", help="A validation set. Repeatable."),
     ] = None,
+    where: options.Where = None,
+    valid_where: options.ValidWhere = None,
+    valid_fraction: options.ValidFraction = None,
     metric: options.Metrics = None,
     early_stopping_rounds: Annotated[
         int | None,
         typer.Option(
             metavar="N",
             min=1,
-            help="Stop when the last metric on the last --valid has not improved for N rounds.",
+            help="Stop when the last metric on the last validation set has not improved "
+            "for N rounds.",
         ),
     ] = None,
     checkpoint: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save finished rounds here, and resume from them."),
     ] = None,
+    init_model: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL.json", help="Add the rounds to this model, or to XGBoost's."),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="RUN.json", help="Write times, reads and scores here.")
     ] = None,
     label: options.OptionalLabel = None,
     weight: options.Weight = None,
+    group: options.Group = None,
+    base_margin: options.BaseMargin = None,
     feature: options.Features = None,
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
+    keep: options.Keep = None,
     drop_missing_labels: options.DropMissingLabels = False,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
@@ -175,10 +196,15 @@ def train(
 ) -> None:
     """Train a model on a store, or straight from Parquet through a temporary one."""
     from ooc_storage.building.choosing import ColumnOptions
+    from ooc_storage.conditions import comparisons
+    from ooc_storage.sources.targets import Roles
 
     from ..params import parse_params
-    from ..training.trainer import TrainingJob
+    from ..training.holdout import fraction_draw
+    from ..training.initial import InitialModel
+    from ..training.job import TrainingJob
     from .training import Outputs, parse_assignment, run_training
+    from .training_data import DataOptions
 
     flags = {
         "objective": objective,
@@ -191,12 +217,15 @@ def train(
     }
     params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
     resources = _resources(memory_limit, params.nthread, scratch, quiet or not params.verbosity)
-    columns = ColumnOptions(
-        label, weight, feature or None, exclude, categorical, drop_missing_labels
-    )
-    job = TrainingJob(params, rounds, early_stopping_rounds)
-    written = Outputs(output, report, checkpoint)
-    print(printable(run_training(job, data, columns, valid or [], written, resources)))
+    roles = Roles(label, weight, base_margin, group)
+    columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
+    draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
+    conditions = comparisons(where), comparisons(valid_where)
+    given = DataOptions(data, columns, valid or [], *conditions, draw)
+    initial = None if init_model is None else InitialModel(init_model, resources)
+    job = TrainingJob(params, rounds, early_stopping_rounds, initial=initial)
+    written = Outputs(output, report, checkpoint, init_model)
+    print(printable(run_training(job, given, written, resources)))
 
 
 @app.command()
@@ -207,6 +236,10 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="Copy a column over. Repeatable.")
     ] = None,
+    contributions: Annotated[
+        bool, typer.Option("--contributions", help="Add each feature's exact SHAP value.")
+    ] = False,
+    base_margin: options.StartingMargin = None,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
@@ -215,15 +248,15 @@ def predict(
     """Write one prediction for each input row, in input order."""
     from ooc_storage.files import check_output
 
-    from ..model.batches import open_data
+    from ..model.loading import read_model
     from ..model.prediction_file import write_predictions
-    from ..model.scoring import Scorer
-    from ..model.xgboost_json import read_model
+    from ..model.scoring import Scorer, open_to_score
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     check_output(output, [model])
-    scorer = Scorer(read_model(model, resources), resources)
-    rows = write_predictions(scorer, open_data(sources, resources)[0], output, keep)
+    content = read_model(model, resources)
+    opened, _, start = open_to_score(content, sources, _column_or_number(base_margin), resources)
+    rows = write_predictions(Scorer(content, opened, start, resources), output, keep, contributions)
     print(printable(f"Wrote {output}: {rows:,} rows."))
 
 
@@ -233,21 +266,28 @@ def evaluate(
     data: options.StoreOrSources,
     metric: options.Metrics = None,
     as_json: options.AsJson = False,
+    where: options.Where = None,
     label: options.OptionalLabel = None,
     weight: options.Weight = None,
+    group: options.Group = None,
+    base_margin: options.StartingMargin = None,
     drop_missing_labels: options.DropMissingLabels = False,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Measure a model. The label and weight default to the columns it was trained with."""
-    from ..model import scoring
-    from ..model.xgboost_json import read_model
+    """Measure a model. The label and the like default to the columns it was trained with."""
+    from ooc_storage.conditions import comparisons
+    from ooc_storage.sources.targets import Roles
+
+    from ..model import evaluation
+    from ..model.loading import read_model
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     content = read_model(model, resources)
-    scores = scoring.evaluate(content, data, metric, resources, label, weight, drop_missing_labels)
+    rows = Roles(label, weight, _column_or_number(base_margin), group), drop_missing_labels
+    scores = evaluation.evaluate(content, data, metric, resources, *rows, comparisons(where))
     if as_json:
         print(json.dumps({name: s if math.isfinite(s) else None for name, s in scores.items()}))
     else:

@@ -29,6 +29,20 @@ _LABEL = _column("--label", "The column to predict.")
 Label = Annotated[str, _LABEL]
 OptionalLabel = Annotated[str | None, _LABEL]
 Weight = Annotated[str | None, _column("--weight", "A column of row weights.")]
+Group = Annotated[
+    str | None, _column("--group", "A column of query ids. A query's rows must be together.")
+]
+BaseMargin = Annotated[
+    str | None, _column("--base-margin", "A column of offsets, such as a log exposure.")
+]
+StartingMargin = Annotated[
+    str | None,
+    _column("--base-margin", "A column of offsets, or a number. Default: the column of training."),
+]
+Keep = Annotated[
+    list[str] | None,
+    _column("--keep", "Store a column exactly, for --where, and not as a feature. Repeatable."),
+]
 Features = Annotated[
     list[str] | None, _column("--feature", "Use only these features. Repeat for each.")
 ]
@@ -46,12 +60,30 @@ DropMissingLabels = Annotated[
     ),
 ]
 
+
+def _rows(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Rows")
+
+
+Where = Annotated[
+    list[str] | None,
+    _rows("--where", "CONDITION", "Use only such rows, as in 'day<2025-06-24'. Repeatable."),
+]
+ValidWhere = Annotated[
+    list[str] | None,
+    _rows("--valid-where", "CONDITION", "Validate on such rows, and do not train on them."),
+]
+ValidFraction = Annotated[
+    float | None,
+    _rows("--valid-fraction", "X", "Validate on a seeded share of the rows, or of the groups."),
+]
+
 Metrics = Annotated[
     list[str] | None,
     typer.Option(
         "--metric",
         metavar="NAME",
-        help="rmse, mae, logloss, error, auc, mlogloss or merror. Repeatable.",
+        help="One of XGBoost's, such as rmse, logloss, auc or ndcg@10. Repeatable.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

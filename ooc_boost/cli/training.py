@@ -6,36 +6,32 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ooc_storage.building.build import build
-from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
-from ooc_storage.building.layout import Layout
 from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
-from ooc_storage.errors import InputError, MemoryLimitError, ParameterError
+from ooc_storage.errors import MemoryLimitError, ParameterError
 from ooc_storage.files import check_output, replacing
-from ooc_storage.format.manifest import FeatureKind, LabelKind, LabelSummary
+from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.resources import Resources, peak_memory
 from ooc_storage.sizes import MIB
-from ooc_storage.sources.base import Source
-from ooc_storage.sources.opening import open_source
-from ooc_storage.sources.targets import TargetColumns
-from ooc_storage.store import BlockStore, is_store
+from ooc_storage.store import BlockStore
 
-from ..data.features import find_columns
-from ..data.vocabulary import check_category_limits
 from ..model.model import Model
-from ..model.xgboost_json import check_model_output
+from ..model.saving import check_model_output
 from ..training.callbacks import TrainingCallback, latest_scores
 from ..training.checkpoint import FILE_NAME, open_checkpoint
+from ..training.job import TrainingJob
 from ..training.needs import Workload
 from ..training.rounds import RunRecord
-from ..training.shape import TableShape
-from ..training.trainer import TrainingJob, train_model
+from ..training.trainer import train_model
+from . import training_data as tables
+from .training_data import DataOptions, Entry, Unbuilt
 
 log = logging.getLogger("ooc_boost")
 
@@ -47,12 +43,7 @@ class Outputs(NamedTuple):
     model: Path
     report: Path | None
     checkpoint: Path | None
-
-
-@dataclass(frozen=True)
-class _Unbuilt:
-    source: Source
-    layout: Layout
+    initial: Path | None  # An input, which none of them may replace.
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -66,65 +57,28 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def run_training(
-    job: TrainingJob,
-    paths: list[str],
-    columns: ColumnOptions,
-    valid_paths: list[str],
-    written: Outputs,
-    resources: Resources,
+    job: TrainingJob, given: DataOptions, written: Outputs, resources: Resources
 ) -> str:
     """Write the model, and return a line about it."""
-    output, report, checkpoint_folder = written
-    job.check(bool(valid_paths))
-    data = _training_data(paths, columns)
-    check_category_limits(_kinds(data), job.params)
-    names = [
-        f"valid{at + 1}" if len(valid_paths) > 1 else "valid" for at in range(len(valid_paths))
-    ]
-    others = [_validation_data(path, data, columns.drop_missing_labels) for path in valid_paths]
-    inputs = [file for entry in (data, *others) for file in _files(entry)]
+    output, report, checkpoint_folder, initial = written
+    job.check(given.has_validation)
+    data, job = tables.training_data(given, job)
+    kinds, drop = job.choose_features(tables.kinds_of(data)), given.columns.drop_missing_labels
+    others = [tables.validation_data(path, data, kinds, drop) for path in given.valid_paths]
+    inputs = [file for entry in (data, *others) for file in tables.files_of(entry)]
     inputs += [] if checkpoint_folder is None else [checkpoint_folder / FILE_NAME]
-    check_model_output(output, inputs)
+    check_model_output(output, [*inputs, *filter(None, [initial])])
     if report is not None:
-        check_output(report, [*inputs, output])
+        check_output(report, [*inputs, output, initial or output])
 
-    unbuilt = [entry for entry in (data, *others) if isinstance(entry, _Unbuilt)]
     record, began = RunRecord(), time.perf_counter()
     with ExitStack() as stack:
         for entry in (data, *others):
             if isinstance(entry, BlockStore):
                 stack.enter_context(entry.in_use())
         checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
-
-        def built(
-            entry: BlockStore | _Unbuilt, check: Callable[[LabelSummary], object]
-        ) -> BlockStore:
-            if isinstance(entry, BlockStore):
-                check(entry.manifest.label)
-                return entry
-            folder = stack.enter_context(resources.scratch_folder()) / "store"
-            destination = Destination(folder, is_temporary=True)
-            with destination.claimed():
-                return build(entry.source, entry.layout, destination, resources, check)
-
-        def workload(outputs: int) -> Workload:
-            return Workload(_shape(data), [*map(_shape, others)], job.params, outputs)
-
-        def check_before_building(label: LabelSummary) -> None:
-            outputs = job.check_label(label)[0].outputs
-            if unbuilt and outputs > 1:
-                workload(outputs).require(resources, also=_BUILD_RESIDUE)
-
-        if unbuilt:
-            outputs = 1  # Until the labels have been read.
-            if isinstance(data, BlockStore):
-                outputs = job.check_label(data.manifest.label)[0].outputs
-            _check_fit(workload(outputs), unbuilt, resources)
-        store = built(data, check_before_building)
-        validation = {
-            name: built(entry, lambda label: job.check_validation_label(store, label))
-            for name, entry in zip(names, others, strict=True)
-        }
+        store, sets = _stores(stack, job, given, [data, *others], resources)
+        validation = {f"valid{at + 1}" if sets[1:] else "valid": s for at, s in enumerate(sets)}
         if job.params.eval_metric and not validation:
             validation = {"train": store}
         record.seconds["build"] = time.perf_counter() - began
@@ -134,10 +88,51 @@ def run_training(
         model.save_model(output)
     if report is not None:
         _write_report(report, record, model)
-    rounds = model.num_boosted_rounds()
-    kept = {n: {m: s[:rounds] for m, s in scores.items()} for n, scores in record.history.items()}
-    best = "" if rounds == record.rounds else f", the best of {record.rounds:,}"
-    return f"Wrote {output}: {rounds:,} rounds{best}. {latest_scores(kept)}".rstrip()
+    total, first = model.num_boosted_rounds(), job.initial.rounds if job.initial else 0
+    history = record.history.items()
+    kept = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
+    best = "" if total - first == record.rounds else f", the best of {first + record.rounds:,}"
+    return f"Wrote {output}: {total:,} rounds{best}. {latest_scores(kept)}".rstrip()
+
+
+def _stores(
+    stack: ExitStack,
+    job: TrainingJob,
+    given: DataOptions,
+    entries: list[Entry],
+    resources: Resources,
+) -> tuple[BlockStore, list[BlockStore]]:
+    """The rows to train on, and the validation sets."""
+    data, *others = entries
+    roles, unbuilt = tables.roles_of(data), [e for e in entries if isinstance(e, Unbuilt)]
+
+    def built(entry: Entry, check: Callable[[LabelSummary], object]) -> BlockStore:
+        if isinstance(entry, BlockStore):
+            check(entry.manifest.label)
+            return entry
+        folder = stack.enter_context(resources.scratch_folder()) / "store"
+        destination = Destination(folder, is_temporary=True)
+        with destination.claimed():
+            return build(entry.source, entry.layout, destination, resources, check)
+
+    def workload(outputs: int) -> Workload:
+        return Workload(tables.shape_of(data), [*map(tables.shape_of, others)], job.params, outputs)
+
+    def check_before_building(label: LabelSummary) -> None:
+        # Conditions may leave out the labels that would be refused.
+        outputs = 1 if given.where else job.learning(label, roles).objective.outputs
+        if unbuilt and outputs > 1:
+            workload(outputs).require(resources, also=_BUILD_RESIDUE)
+
+    if unbuilt:
+        _check_fit(workload(1), unbuilt, resources)
+    store, held_out = given.choose_rows(built(data, check_before_building))
+    learning = job.learning(store.manifest.label, roles)
+    checks = (
+        partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(path))
+        for entry, path in zip(others, given.valid_paths, strict=True)
+    )
+    return store, [*map(built, others, checks), *held_out]
 
 
 class _ModelWatch(TrainingCallback):
@@ -163,7 +158,7 @@ def _saving_if_stopped(output: Path) -> Iterator[TrainingCallback]:
         raise
 
 
-def _check_fit(workload: Workload, unbuilt: list[_Unbuilt], resources: Resources) -> None:
+def _check_fit(workload: Workload, unbuilt: list[Unbuilt], resources: Resources) -> None:
     """One refusal, before any build, whose figure is enough for every build and for training."""
     load_kernels()
     building = max((BuildNeeds.of(e.source, e.layout) for e in unbuilt), key=lambda n: n.least)
@@ -171,59 +166,6 @@ def _check_fit(workload: Workload, unbuilt: list[_Unbuilt], resources: Resources
     if building.least + residue > workload.least_bytes + _BUILD_RESIDUE:
         building.require(resources, also=residue)
     workload.require(resources, also=_BUILD_RESIDUE)
-
-
-def _shape(entry: BlockStore | _Unbuilt) -> TableShape:
-    if isinstance(entry, BlockStore):
-        return TableShape.of(entry)
-    return TableShape.expected(entry.source, entry.layout)
-
-
-def _training_data(paths: list[str], columns: ColumnOptions) -> BlockStore | _Unbuilt:
-    if len(paths) > 1 or not is_store(paths[0]):
-        if columns.label is None:
-            open_source(paths)  # A wrong path is the likelier mistake, so it is reported first.
-            raise ParameterError("Training from Parquet needs --label.")
-        return _Unbuilt(*columns.apply(paths))
-    store = BlockStore(paths[0])
-    repeats = columns.label in (None, store.manifest.label.name)
-    repeats &= columns.weight in (None, store.manifest.weight)
-    if not repeats or columns.features or columns.exclude or columns.categorical:
-        raise ParameterError(
-            f"{paths[0]!r} is a store, whose columns were chosen when it was built. "
-            "Leave the column options out, or build another."
-        )
-    return store
-
-
-def _validation_data(path: str, data: BlockStore | _Unbuilt, drop: bool) -> BlockStore | _Unbuilt:
-    """A source gets the training data's features, label and weight."""
-    features = _kinds(data)
-    if isinstance(data, BlockStore):
-        label, kind = data.manifest.label.name, data.manifest.label.kind
-        weight, texts = data.manifest.weight, data.manifest.texts
-    else:
-        label, kind = data.layout.targets.label, data.layout.targets.kind
-        weight, texts = data.layout.targets.weight, data.layout.texts
-    if is_store(path):
-        store = BlockStore(path)
-        find_columns(store, features)
-        return store
-    source = open_source(path)[0]
-    if not source.rows:
-        raise InputError(f"There are no rows in {source.description}.")
-    source.expect_text({label: kind is LabelKind.TEXT})
-    source.match(features, texts)
-    targets = TargetColumns.choose(source, label, source.optional_weight(weight), drop)
-    return _Unbuilt(source, Layout.of(source, features, targets))
-
-
-def _kinds(entry: BlockStore | _Unbuilt) -> dict[str, FeatureKind]:
-    return entry.manifest.kinds if isinstance(entry, BlockStore) else entry.layout.features
-
-
-def _files(entry: BlockStore | _Unbuilt) -> list[Path]:
-    return entry.own_paths if isinstance(entry, BlockStore) else entry.source.local_files
 
 
 def _write_report(path: Path, record: RunRecord, model: Model) -> None:

@@ -78,21 +78,23 @@ class DenseBlocks:
             for group in groups[self._resident.is_pinned(block)]
         )
 
-    def windows(self, block: int, wanted: Array) -> Iterator[Window]:
+    def windows(self, block: int, wanted: Array, span: range | None = None) -> Iterator[Window]:
+        """Of all the block's rows, or of a span from whose start they then count."""
         rows = self._store.block_rows[block]
+        span = range(rows) if span is None else span
         whole = self._resident.get(block)
         if whole is None and self._resident.is_pinned(block):
             whole = lasting_empty((len(self._all), rows), np.float32)
             self._fill(whole, block, self._all, 0)
         if whole is not None:
             self._resident.offer(block, whole)
-            yield Window(0, whole, wanted)
+            yield Window(0, np.ascontiguousarray(whole[:, span.start : span.stop]), wanted)
             return
         size = max(1, WINDOW_BYTES // (4 * max(1, len(wanted))))
-        for first in range(0, rows, size):
-            matrix = np.empty((len(wanted), min(size, rows - first)), np.float32)
+        for first in span[::size]:
+            matrix = np.empty((len(wanted), min(size, span.stop - first)), np.float32)
             self._fill(matrix, block, wanted, first)
-            yield Window(first, matrix, np.arange(len(wanted)))
+            yield Window(first - span.start, matrix, np.arange(len(wanted)))
 
     def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
         for group in np.unique(self._groups[wanted]).tolist():

@@ -46,7 +46,7 @@ def find_columns(store: BlockStore, features: Mapping[str, FeatureKind]) -> list
     """Where each feature is in `store`, matched by name."""
     stored = store.manifest.features
     columns = {feature.name: column for column, feature in enumerate(stored)}
-    where = f"the store {str(store.path)!r}"
+    where = store.whole.description
     for name, kind in features.items():
         if name not in columns:
             raise InputError(f"The feature {name!r} is not in {where}.{suggestion(name, columns)}")

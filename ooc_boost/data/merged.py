@@ -61,6 +61,7 @@ class MergedColumns:
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
         self.columns, listed = describe_columns(data.store, data.missing)
+        self.columns["direction"] = data.directions
         self.packs = [*_packs(data, listed)]
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}

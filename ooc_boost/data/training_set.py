@@ -1,5 +1,6 @@
 """The training store, as every split search reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ class TrainingSet:
     store: BlockStore
     features: list[Feature]
     missing: Array  # How many rows lack each feature, or have a category that it leaves out.
+    directions: Array  # Each feature's monotone constraint.
     caches: DerivedCaches
     meter: ReadMeter
     workers: Workers
@@ -38,8 +40,12 @@ class TrainingSet:
 
 
 def targets_feed(
-    store: BlockStore, meter: ReadMeter, prefetch_bytes: int, allowance: Allowance
+    store: BlockStore,
+    classes: Sequence[str],
+    meter: ReadMeter,
+    prefetch_bytes: int,
+    allowance: Allowance,
 ) -> Feed[Targets]:
-    """Labels and weights, keyed by block and 0."""
+    """Keyed by block and 0. A text label is a position in `classes`."""
     parts = store.targets(meter)
-    return Feed(parts, lambda _, arrays: store.unpack_targets(arrays), prefetch_bytes, allowance)
+    return Feed(parts, lambda _, a: store.unpack_targets(a, classes), prefetch_bytes, allowance)

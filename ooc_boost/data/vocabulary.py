@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,7 @@ def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -
 
 def thread_bytes(store: BlockStore) -> int:
     """What choosing one column's categories may take: copies of the summary and of a block's."""
-    meter = ReadMeter()
+    meter, store = ReadMeter(), store.whole
     text = store.tiles(meter, ["text"]).decoded_bytes
     values = store.tiles(meter, ["text_counts"]).decoded_bytes // 4
     held = min(int(values.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
@@ -80,26 +80,30 @@ def count_unknown(
     store: BlockStore, features: Sequence[Feature], columns: Sequence[int], meter: ReadMeter
 ) -> dict[str, int]:
     """How many rows of another store have a category that the feature does not know."""
-    parts = store.tiles(meter, DICTIONARY_FIELDS)
-    return {
-        feature.name: _rows_outside(store, parts, column, feature.categories)
+    places = {
+        place_of(store, column): feature
         for feature, column in zip(features, columns, strict=True)
         if feature.is_category
     }
+    unknown = dict.fromkeys((feature.name for feature in places.values()), 0)
+    parts = store.tiles(meter, DICTIONARY_FIELDS)
+    read = lru_cache(1)(parts.read)
+    for block in store.blocks if places else ():
+        for (group, position), feature in sorted(places.items()):
+            dictionary, counts = tile_dictionary(read((block, group)), position)
+            is_unknown = np.isnan(look_up(dictionary, feature.categories))
+            unknown[feature.name] += int(counts[is_unknown].sum())
+    return unknown
 
 
 def _dictionaries(
     store: BlockStore, parts: PartReader, column: int
 ) -> Iterator[tuple[pa.Array, Array]]:
     group, position = place_of(store, column)
-    return (tile_dictionary(parts.read((block, group)), position) for block in store.blocks)
-
-
-def _rows_outside(store: BlockStore, parts: PartReader, column: int, categories: pa.Array) -> int:
-    return sum(
-        int(counts[np.isnan(look_up(dictionary, categories))].sum())
-        for dictionary, counts in _dictionaries(store, parts, column)
-    )
+    for block in store.blocks:
+        dictionary, counts = tile_dictionary(parts.read((block, group)), position)
+        present = np.flatnonzero(counts)  # A view's rows may lack some.
+        yield dictionary.take(wrap_numbers(present)), counts[present]
 
 
 def _most_frequent(
@@ -120,7 +124,8 @@ def _most_frequent(
     values = values.take(pc.sort_indices(values))
     if is_exact:
         return values, int(counts.sum() - kept_counts.sum())
-    return values, _rows_outside(store, parts, column, values)
+    chosen = Feature("", FeatureKind.CATEGORY, values)
+    return values, count_unknown(store, [chosen], [column], parts.meter)[""]
 
 
 def _ranked(values: pa.Array, counts: Array, limit: int) -> tuple[pa.Array, Array]:

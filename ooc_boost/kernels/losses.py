@@ -9,6 +9,8 @@ from ooc_storage.jit import kernel
 
 _ONE = np.float32(1)
 _MIN_HESSIAN = np.float32(1e-16)
+_FLOOR = 1e-6
+_CORNER_WIDTH, _MIN_SECANT = 0.04, 3e-4
 _LN2 = math.log(2)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 
@@ -23,6 +25,42 @@ def _exp(exponent: np.float32) -> np.float32:
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
     return np.float32(series * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64))
+
+
+@kernel
+def exponential(margins: Array, out: Array) -> None:
+    for row in range(len(margins)):
+        out[row] = _exp(margins[row])
+
+
+@kernel
+def log_factorials(counts: Array, out: Array) -> None:
+    for row in range(len(counts)):
+        out[row] = math.lgamma(np.float64(counts[row]) + 1)
+
+
+@kernel
+def squared_log_derivatives(
+    margins: Array, labels: Array, gradients: Array, hessians: Array
+) -> None:
+    for row in range(len(margins)):
+        shifted = max(np.float64(margins[row]) + 1, _FLOOR)
+        error = math.log(shifted / (np.float64(labels[row]) + 1))
+        gradients[row] = error / shifted
+        hessians[row] = max((1 - error) / (shifted * shifted), _FLOOR)
+
+
+@kernel
+def quantile_derivatives(
+    margins: Array, labels: Array, alpha: float, scale: float, gradients: Array, hessians: Array
+) -> None:
+    """The pinball loss's step in slope becomes a tanh. Its secant stands in for the curvature."""
+    for row in range(len(margins)):
+        x = (np.float64(margins[row]) - labels[row]) / (_CORNER_WIDTH * scale)
+        decay = np.float64(_exp(np.float32(-2 * min(abs(x), 20.0))))
+        secant = (1 - decay) / ((1 + decay) * abs(x)) if abs(x) > 0.02 else 1 - x * x / 3
+        gradients[row] = scale / 2 * (secant * x + 1 - 2 * alpha)
+        hessians[row] = max(secant, _MIN_SECANT) / (2 * _CORNER_WIDTH)
 
 
 @kernel

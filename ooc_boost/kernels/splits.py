@@ -25,10 +25,12 @@ SPLIT = np.dtype(
     [
         ("gain", "f8"),
         *((f"{side}_{part}", "f8") for side in ("left", "right") for part in "gh"),
+        *((bound, "f8") for bound in ("low", "high")),  # Of the weights at and below the node.
         ("feature", "i4"),  # -1 while there is no split.
         ("threshold", "f4"),
         ("category_count", "i4"),
         ("default_left", "?"),
+        ("direction", "i1"),  # The monotone constraint on the feature that is being scanned.
     ],
     align=True,
 )
@@ -36,7 +38,12 @@ SPLIT = np.dtype(
 ROW = np.dtype([("g", "f4"), ("h", "f4"), ("slot", "u4")])
 # A column as exact search reads it. It lists the rows that are not zero, or else not missing.
 COLUMN = np.dtype(
-    [("feature", "i8"), *((f, "?") for f in ("zero_filled", "has_missing", "is_whole"))], align=True
+    [
+        ("feature", "i8"),
+        ("direction", "i1"),
+        *((flag, "?") for flag in ("zero_filled", "has_missing", "is_whole")),
+    ],
+    align=True,
 )
 # A node while one feature is scanned for it.
 SCAN = np.dtype(
@@ -92,21 +99,27 @@ def leaf_weights(sums: Array, scoring: Scoring, out: Array) -> None:
 
 
 @kernel
-def _score(g_units: int, h_units: int, scoring: Scoring) -> float:
-    """Twice the fall in loss that a leaf with these sums brings."""
+def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[float, float]:
+    """Twice the fall in loss that a leaf with these sums brings, and the leaf's weight."""
     g, h = g_units * scoring.gradient_unit, h_units * scoring.hessian_unit
-    w = _weight(g, h, scoring)
-    return -(2 * g * w + (h + scoring.reg_lambda) * w * w + 2 * scoring.reg_alpha * abs(w))
+    w = min(max(_weight(g, h, scoring), node.low), node.high)
+    return -(2 * g * w + (h + scoring.reg_lambda) * w * w + 2 * scoring.reg_alpha * abs(w)), w
 
 
 @kernel
-def _gain(left_g: int, left_h: int, total_g: int, total_h: int, scoring: Scoring) -> float:
-    """Zero if a child is too light. Rounded to float32, so that ties fall as in XGBoost."""
-    lighter = min(left_h, total_h - left_h)
+def _gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring) -> float:
+    """Of a left child with these sums. Rounded to float32, so that ties fall as in XGBoost.
+
+    It is zero if a child is too light, or if the two are in the wrong order.
+    """
+    lighter = min(h, total[1] - h)
     if lighter <= 0 or lighter * scoring.hessian_unit < scoring.min_child_weight:
         return 0.0
-    children = _score(left_g, left_h, scoring) + _score(total_g - left_g, total_h - left_h, scoring)
-    gain = children - _score(total_g, total_h, scoring)
+    left, left_weight = _score(g, h, node, scoring)
+    right, right_weight = _score(total[0] - g, total[1] - h, node, scoring)
+    if node.direction * (right_weight - left_weight) < 0:
+        return 0.0
+    gain = left + right - _score(total[0], total[1], node, scoring)[0]
     return np.float64(np.float32(gain)) if gain < _FLOAT32_MAX else gain
 
 
@@ -117,7 +130,7 @@ def _aim(scan: Record, best: Record, scoring: Scoring) -> None:
     With masses a = left H + lambda and b = right H + lambda, two children score
     G^2 / (a + b) + (left G - a G / (a + b))^2 (a + b) / (a b), or less with alpha or clipping.
     """
-    parent = _score(scan.total_g, scan.total_h, scoring)
+    parent = _score(scan.total_g, scan.total_h, best, scoring)[0]
     # A little low, so that no rounding hides a candidate that ties.
     bar = (parent + best.gain * (1 - 1e-6)) * (1 - 1e-12)
     scan.padding = scoring.reg_lambda / scoring.hessian_unit
@@ -157,7 +170,7 @@ def _offer(
     Ties follow XGBoost: the lower feature; then missing to the right, at the lowest threshold;
     then missing to the left, at the highest.
     """
-    gain = _gain(left[0], left[1], total[0], total[1], scoring)
+    gain = _gain(left[0], left[1], total, best, scoring)
     wins_tie = feature < best.feature or (feature == best.feature and best.default_left)
     if not (gain > best.gain or (gain == best.gain and wins_tie)):
         return False
@@ -195,6 +208,7 @@ def _sum_bins(histogram: Array, start: int, end: int) -> tuple[int, int]:
 def scan_histograms(
     histograms: Array,
     features: Array,
+    directions: Array,
     edges: Array,
     starts: Array,
     allowed: Array,
@@ -213,6 +227,7 @@ def scan_histograms(
             scan.total_g, scan.total_h = _sum_bins(histogram, starts[column], missing + 1)
             scan.missing_g, scan.missing_h = histogram[missing, 0], histogram[missing, 1]
             totals[node, 0], totals[node, 1] = scan.total_g, scan.total_h
+            best.direction = directions[column]
             _aim(scan, best, scoring)
             g = h = 0
             for at in range(_u(starts[column]), _u(missing)):
@@ -225,7 +240,7 @@ def scan_histograms(
 
 @kernel
 def _best_single(
-    bins: Array, total: tuple[int, int], scoring: Scoring
+    bins: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[int, bool, int, int]:
     """One category against the rest: the category, where missing goes, and the left sums."""
     missing = len(bins) - 1
@@ -234,7 +249,7 @@ def _best_single(
         for side in range(2):
             g = total[0] - bins[category, 0] - side * bins[missing, 0]
             h = total[1] - bins[category, 1] - side * bins[missing, 1]
-            gain = _gain(g, h, total[0], total[1], scoring)
+            gain = _gain(g, h, total, node, scoring)
             if gain > best_gain:
                 best_gain, choice = gain, (category, side == 0, g, h)
     return choice
@@ -242,7 +257,7 @@ def _best_single(
 
 @kernel
 def _best_run(
-    bins: Array, order: Array, total: tuple[int, int], scoring: Scoring
+    bins: Array, order: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[float, int, int, int]:
     """The best first few of `order` to send right: the gain, how many, and the left sums."""
     g, h = total
@@ -250,7 +265,7 @@ def _best_run(
     for at in range(len(order)):
         g -= bins[order[at], 0]
         h -= bins[order[at], 1]
-        gain = _gain(g, h, total[0], total[1], scoring)
+        gain = _gain(g, h, total, node, scoring)
         if gain > choice[0]:
             choice = (gain, at + 1, g, h)
     return choice
@@ -294,8 +309,10 @@ def scan_categories(
         bins = histograms[node, bins_range[0] : bins_range[1]]
         total = _sum_bins(bins, 0, count + 1)
         totals[node, 0], totals[node, 1] = total
+        split = best.splits[node]
+        split.direction = 0
         if one_hot or count < 2:
-            orders[0, 0], default_left, g, h = _best_single(bins, total, scoring)
+            orders[0, 0], default_left, g, h = _best_single(bins, total, split, scoring)
             end, size = 0, 1
         else:
             for category in range(count):
@@ -306,11 +323,11 @@ def scan_categories(
             default_left, best_gain, end, size, g, h = True, 0.0, 0, 0, 0, 0
             for side in range(2):
                 _lowest(weights, side == 1, orders[side])
-                run = _best_run(bins, orders[side], total, scoring)
+                run = _best_run(bins, orders[side], total, split, scoring)
                 if run[0] > best_gain:
                     end, (best_gain, size, g, h) = side, run
-        if _offer(best.splits[node], feature, np.float32(0), default_left, (g, h), total, scoring):
-            best.splits[node].category_count = size
+        if _offer(split, feature, np.float32(0), default_left, (g, h), total, scoring):
+            split.category_count = size
             for at in range(size):
                 best.categories[node, at] = orders[end, at]
 
@@ -408,7 +425,7 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
         scan.seen_g = scan.seen_h = 0
         scan.total_g, scan.total_h = totals[slot, 0], totals[slot, 1]
         scan.missing_g, scan.missing_h = missing[slot, 0, 0], missing[slot, 0, 1]
-        scan.last_value = -np.inf
+        scan.last_value, sweep.splits[slot].direction = -np.inf, column.direction
         _aim(scan, sweep.splits[slot], scoring)
         if not allowed[slot]:
             scan.total_h, scan.slope = 0, np.nan  # No candidate passes either test.
@@ -487,9 +504,11 @@ def end_column(column: Record, scoring: Scoring, sweep: Sweep) -> None:
         scan, best = sweep.scans[slot], sweep.splits[slot]
         last, total = np.float32(scan.last_value), (scan.total_g, scan.total_h)
         gap = abs(last) + np.float32(1e-6)
-        if not is_constant and last + gap < np.inf:
+        has_room = not is_constant and last + gap < np.inf
+        if has_room:
             _offer(best, feature, last + gap, False, (scan.seen_g, scan.seen_h), total, scoring)
-        else:
+        # The mirror image gains the same, unless a constraint rules one of them out.
+        if not has_room or column.direction:
             lowest = np.float32(-_FLOAT32_MAX)
             threshold = max(last - gap, lowest) if is_constant else lowest
             _offer(best, feature, threshold, True, (scan.missing_g, scan.missing_h), total, scoring)

@@ -1,95 +1,84 @@
-"""Metrics, as summaries that blocks add to in any order, in bounded memory."""
+"""The metrics, under XGBoost's names and definitions."""
 
 import math
-from abc import ABC, abstractmethod
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
+from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError, listing, suggestion
-from ooc_storage.store import Targets
+from ooc_storage.grouping import MAX_GROUP_ROWS
 
-from ..data.sketch import ENTRY_BYTES, Sketch, merge_levels, summarise_values
-from .objectives import Objective, exact_total, weighted_sum
+from ..kernels import losses
+from ..kernels import ranking as ranking_kernels
+from .objective import EPSILON, UNIT_RANGE, LabelRange, Objective, Settings
+from .ranking import gains_of, grade_range
+from .tallies import Area, GroupMean, Mean, Tally, area_bytes
 
 _MIN_PROBABILITY = 1e-16
-# AUC is exact up to this many distinct scores in each class, and nearly so beyond.
-AUC_SUMMARY_SIZE = 1 << 17
-
-# Predictions are outputs by rows, after the inverse link.
-RowLoss = Callable[[Array, Array], Array]
-
-
-class Tally(ABC):
-    @abstractmethod
-    def add(self, block: int, predictions: Array, targets: Targets) -> None:
-        """Blocks are numbered from 0 without gaps. Any thread may add one."""
-
-    @abstractmethod
-    def result(self) -> float: ...
+_WITH_ARGUMENT = re.compile(r"(error|tweedie-nloglik)@(\d*\.?\d+)")
+_RANKING = re.compile(r"(ndcg|map)(?:@([1-9]\d*))?(-?)")
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    start: Callable[[], Tally]
+    make_tally: Callable[[str], Tally]
+    label_range: LabelRange = LabelRange()
     multiclass: bool = False
     higher_is_better: bool = False
-    needs_binary_labels: bool = False
+    by_group: bool = False
+    takes_margins: bool = False
+    setting: str | None = None  # The parameter that it reads.
     summary_bytes: Callable[[int], int] = lambda rows: 0
 
-
-class _Mean(Tally):
-    def __init__(self, loss: RowLoss, finish: Callable[[float], float] = float) -> None:
-        self._loss, self._finish = loss, finish
-        self._sums: list[Array] = []
-
-    def add(self, block: int, predictions: Array, targets: Targets) -> None:
-        labels, weights = targets
-        mass = len(labels) if weights is None else weighted_sum(weights, None)
-        self._sums.append(np.array([weighted_sum(self._loss(predictions, labels), weights), mass]))
-
-    def result(self) -> float:
-        loss, mass = exact_total(self._sums)
-        return self._finish(loss / mass)
-
-
-class _Auc(Tally):
-    """From a quantile summary of each class's scores. NaN if a class is absent."""
-
-    def __init__(self) -> None:
-        self._sketch = Sketch(AUC_SUMMARY_SIZE)
-
-    def add(self, block: int, predictions: Array, targets: Targets) -> None:
-        weights = np.float64(1) if targets.weights is None else targets.weights
-        labels = targets.labels.astype(np.float64)
-        classes = [(1 - labels) * weights, labels * weights]
-        self._sketch.add(block, summarise_values(predictions[0], classes))
-
-    def result(self) -> float:
-        scores, weights, (_, middle, end) = self._sketch.result()
-        if not 0 < middle < end:
-            return math.nan
-        negatives, positives = scores[:middle], scores[middle:end]
-        passed = np.concatenate([[0], np.cumsum(weights[:middle])])
-        # A tie counts half.
-        wins = sum(
-            passed[np.searchsorted(negatives, positives, side)] for side in ("left", "right")
-        )
-        pairs = 2 * passed[-1] * weights[middle:end].sum()
-        return float((wins * weights[middle:end]).sum() / pairs)
-
-
-def _auc_bytes(rows: int) -> int:
-    summaries = merge_levels(ceil_div(rows, BLOCK_ROWS)) + 2
-    return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
+    def start(self) -> Tally:
+        return self.make_tally(self.name)
 
 
 def _residuals(predictions: Array, labels: Array) -> Array:
     return np.subtract(predictions[0], labels, dtype=np.float64)
+
+
+def _squared_log_error(predictions: Array, labels: Array) -> Array:
+    return np.square(np.log1p(predictions[0], dtype=np.float64) - np.log1p(labels, dtype="f8"))
+
+
+def _pseudo_huber(slope: float, predictions: Array, labels: Array) -> Array:
+    return slope**2 * (np.sqrt(1 + np.square(_residuals(predictions, labels) / slope)) - 1)
+
+
+def _pinball(alpha: float, predictions: Array, labels: Array) -> Array:
+    residuals = _residuals(predictions, labels)
+    return np.maximum((1 - alpha) * residuals, -alpha * residuals)
+
+
+def _poisson(predictions: Array, labels: Array) -> Array:
+    means, log_factorials = (
+        np.maximum(predictions[0], _MIN_PROBABILITY, dtype="f8"),
+        np.empty(len(labels)),
+    )
+    losses.log_factorials(labels, log_factorials)
+    return log_factorials + means - labels * np.log(means)
+
+
+def _gamma_deviance(predictions: Array, labels: Array) -> Array:
+    ratios = np.add(labels, EPSILON, dtype="f8") / np.add(predictions[0], EPSILON, dtype="f8")
+    return 2 * (ratios - np.log(ratios) - 1)
+
+
+def _gamma(predictions: Array, labels: Array) -> Array:
+    means = np.maximum(predictions[0], EPSILON, dtype=np.float64)
+    return labels / means + np.log(means)
+
+
+def _tweedie(power: float, predictions: Array, labels: Array) -> Array:
+    means = predictions[0].astype(np.float64)
+    observed = np.log(means) if power == 1 else means ** (1 - power) / (1 - power)
+    return means ** (2 - power) / (2 - power) - labels * observed
 
 
 def _surprise(probabilities: Array) -> Array:
@@ -109,46 +98,96 @@ def _class_log_loss(predictions: Array, labels: Array) -> Array:
     return _surprise(predictions[labels.astype(np.intp), np.arange(len(labels))])
 
 
-def _error_metric(name: str, threshold: float) -> Metric:
-    return Metric(name, partial(_Mean, partial(_error, threshold)), needs_binary_labels=True)
+def _roc_area(false: Array, true: Array) -> float:
+    return float(np.trapezoid(true, false) / (false[-1] * true[-1]))
 
 
-_METRICS = {
-    metric.name: metric
-    for metric in (
-        Metric("rmse", partial(_Mean, lambda p, y: np.square(_residuals(p, y)), math.sqrt)),
-        Metric("mae", partial(_Mean, lambda p, y: np.abs(_residuals(p, y)))),
-        Metric("logloss", partial(_Mean, _log_loss), needs_binary_labels=True),
-        _error_metric("error", 0.5),
-        Metric(
-            "auc", _Auc, higher_is_better=True, needs_binary_labels=True, summary_bytes=_auc_bytes
-        ),
-        Metric("mlogloss", partial(_Mean, _class_log_loss), multiclass=True),
-        Metric("merror", partial(_Mean, lambda p, y: p.argmax(axis=0) != y), multiclass=True),
+def _precision_area(false: Array, true: Array) -> float:
+    """Between two scores, false positives rise in step with true ones (Davis and Goadrich)."""
+    steps = np.flatnonzero(np.diff(true) > 0)
+    seen = false + true
+    hits, width, before = np.diff(true)[steps], np.diff(seen)[steps], seen[steps]
+    rate = hits / width
+    growth = np.log1p(np.divide(width, before, out=np.zeros_like(width), where=before > 0))
+    return float((rate * (hits + (true[steps] - rate * before) * growth)).sum() / true[-1])
+
+
+def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
+    """A group without a relevant row scores 1, or with a `-` after the name 0."""
+    top, if_none = min(int(parts[2] or MAX_GROUP_ROWS), MAX_GROUP_ROWS), float(not parts[3])
+    is_ndcg = parts[1] == "ndcg"
+
+    def score(predictions: Array, labels: Array, bounds: Array) -> Array:
+        scores = np.full(len(bounds) - 1, if_none)
+        if is_ndcg:
+            ranking_kernels.ndcg(predictions, gains_of(labels, settings), bounds, top, scores)
+        else:
+            ranking_kernels.average_precision(predictions, labels > 0, bounds, top, scores)
+        return scores
+
+    metric = Metric(name, partial(GroupMean, score), higher_is_better=True, by_group=True)
+    grades = grade_range(settings)
+    return replace(metric, label_range=grades, setting="ndcg_exp_gain") if is_ndcg else metric
+
+
+def _plain_metrics(settings: Settings) -> dict[str, Metric]:
+    def area(name: str, measure: Callable[[Array, Array], float]) -> Metric:
+        tally = partial(Area, measure)
+        return Metric(name, tally, UNIT_RANGE, higher_is_better=True, summary_bytes=area_bytes)
+
+    root, positive = partial(Mean, finish=math.sqrt), LabelRange(0, is_open=True)
+    huber, pinball = (
+        partial(_pseudo_huber, settings.huber_slope),
+        partial(_pinball, settings.quantile_alpha or 0.0),
     )
-}
+    metrics = (
+        Metric("rmse", partial(root, lambda p, y: np.square(_residuals(p, y)))),
+        Metric("rmsle", partial(root, _squared_log_error), LabelRange(-1, is_open=True)),
+        Metric("mae", partial(Mean, lambda p, y: np.abs(_residuals(p, y)))),
+        Metric("mape", partial(Mean, lambda p, y: np.abs(_residuals(p, y) / y))),
+        Metric("mphe", partial(Mean, huber), setting="huber_slope"),
+        Metric("quantile", partial(Mean, pinball), setting="quantile_alpha"),
+        Metric("poisson-nloglik", partial(Mean, _poisson), LabelRange(0)),
+        Metric("gamma-deviance", partial(Mean, _gamma_deviance), positive),
+        Metric("gamma-nloglik", partial(Mean, _gamma), positive),
+        Metric("logloss", partial(Mean, _log_loss), UNIT_RANGE),
+        Metric("error", partial(Mean, partial(_error, 0.5)), UNIT_RANGE),
+        area("auc", _roc_area),
+        area("aucpr", _precision_area),
+        Metric("mlogloss", partial(Mean, _class_log_loss), multiclass=True),
+        Metric("merror", partial(Mean, lambda p, y: p.argmax(axis=0) != y), multiclass=True),
+    )
+    return {metric.name: metric for metric in metrics}
 
 
-def metric_named(name: str) -> Metric:
-    if name in _METRICS:
-        return _METRICS[name]
-    base, _, threshold = str(name).partition("@")
-    if base == "error" and threshold.replace(".", "", 1).isdecimal():
-        return _error_metric(name, float(threshold))
+def metric_named(name: str, settings: Settings = Settings()) -> Metric:  # noqa: B008
+    if name in (plain := _plain_metrics(settings)):
+        return plain[name]
+    if parts := _RANKING.fullmatch(str(name)):
+        return _ranking(name, parts, settings)
+    if parts := _WITH_ARGUMENT.fullmatch(str(name)):
+        if parts[1] == "error":
+            return Metric(name, partial(Mean, partial(_error, float(parts[2]))), UNIT_RANGE)
+        if 1 <= float(parts[2]) < 2:
+            return Metric(name, partial(Mean, partial(_tweedie, float(parts[2]))), LabelRange(0))
+    known = [*plain, "error@0.7", "tweedie-nloglik@1.5", "ndcg", "ndcg@10", "map", "map@10"]
     raise ParameterError(
-        f"The metric {name!r} is not supported.{suggestion(name, _METRICS)} "
-        f"The metrics are {listing(_METRICS, 99)}."
+        f"The metric {name!r} is not supported.{suggestion(name, known)} "
+        f"The metrics are {listing(known, 99)}."
     )
 
 
 def choose_metrics(names: Iterable[str] | None, objective: Objective) -> list[Metric]:
-    asked = [names] if isinstance(names, str) else list(names or ())
-    metrics = [metric_named(name) for name in dict.fromkeys(asked or [objective.default_metric])]
+    asked = dict.fromkeys([names] if isinstance(names, str) else names or ())
+    metrics = [metric_named(n, objective.settings) for n in asked or [objective.default_metric]]
     for metric in metrics:
         if metric.multiclass != objective.is_multiclass:
-            fitting = [m.name for m in _METRICS.values() if m.multiclass == objective.is_multiclass]
-            raise ParameterError(
-                f"The metric {metric.name!r} does not go with {objective.name}. "
-                f"Choose from {listing(fitting, 99)}."
+            advice = (
+                "Choose 'mlogloss' or 'merror'" if objective.is_multiclass else "It is for softmax"
             )
+            raise ParameterError(
+                f"The metric {metric.name!r} does not go with {objective.name}. {advice}."
+            )
+        if metric.setting and getattr(objective.settings, metric.setting) is None:
+            raise ParameterError(f"The metric {metric.name!r} needs {metric.setting}.")
     return metrics

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
@@ -23,6 +23,7 @@ from ooc_storage.sources.lengths import Headroom, LongerThanPlannedError
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within, narrowest_reader
+from ooc_storage.sources.targets import NO_ROLES, Roles
 from ooc_storage.store import BlockStore, is_store
 from ooc_storage.workers import Workers
 
@@ -42,11 +43,16 @@ _PREFETCH_BYTES = 8 * MIB
 _COMPILER_BYTES = 32 * MIB
 
 
+class BlockSpan(NamedTuple):
+    block: int
+    rows: slice
+
+
 class Batch(NamedTuple):
     number: int
     rows: int
     windows: Iterable[Window]
-    origin: Rows | int  # The source's rows, or the store's block.
+    origin: Rows | BlockSpan
 
 
 class Reading(NamedTuple):
@@ -60,17 +66,15 @@ class Reading(NamedTuple):
     summary_bytes: int = 0
 
 
-def open_data(
-    data: Any, resources: Resources, label: Any = None, weight: Any = None
-) -> tuple[Data, Any, Any]:
+def open_data(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tuple[Data, Roles]:
     """As `open_source`, but a store is welcome too."""
     if isinstance(data, list | tuple) and len(data) == 1 and is_store(data[0]):
         data = data[0]
     if isinstance(data, Store):
-        return data._blocks, label, weight
+        return data._blocks, roles
     if is_store(data):
-        return BlockStore(data), label, weight
-    return open_source(data, label, weight, resources)
+        return BlockStore(data), roles
+    return open_source(data, roles, resources)
 
 
 def map_batches(
@@ -122,25 +126,31 @@ def _plan_source(
 def _map_store(
     store: BlockStore, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
-    meter, rows = ReadMeter(), max(store.block_rows)
+    meter, most = ReadMeter(), max(_FEWEST_ROWS, _BATCH_BYTES // max(1, reading.result_bytes))
+    rows = min(max(store.block_rows), most)
+    spans = [
+        (block, span)
+        for block in store.blocks
+        for span in even_ranges(store.block_rows[block], ceil_div(store.block_rows[block], rows))
+    ]
     tile = 2 * int(store.tiles(meter).decoded_bytes.max())
     window = min(WINDOW_BYTES, 4 * rows * len(reading.wanted))
     per_thread = tile + window + rows * reading.result_bytes
     threads, prefetch_bytes, _ = _plan(reading, resources, per_thread, range(_PREFETCH_BYTES))
 
     def run(number: int) -> Result:
-        block = store.blocks[number]
-        rows = store.block_rows[block]
-        result = work(Batch(number, rows, dense.windows(block, reading.wanted), block))
-        task.advance(rows)
+        block, span = spans[number]
+        origin = BlockSpan(block, slice(span.start, span.stop))
+        result = work(Batch(number, len(span), dense.windows(block, reading.wanted, span), origin))
+        task.advance(len(span))
         return result
 
     with store.in_use(), DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
         unknown = count_unknown(store, reading.features, dense.columns, meter)
-        announce_unknown(unknown, store.rows, f"the store {str(store.path)!r}")
+        announce_unknown(unknown, store.rows, store.description)
         dense.schedule(reading.wanted)
         with resources.progress.task(reading.title, store.rows, "rows") as task:
-            yield from Workers(threads).ordered(run, range(len(store.blocks)))
+            yield from Workers(threads).ordered(run, range(len(spans)))
 
 
 def _map_source(
@@ -149,6 +159,7 @@ def _map_source(
     features = [reading.features[index] for index in reading.wanted]
     # Without any column there would be no rows to count.
     names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
+    names = list(dict.fromkeys(names))
     unknown: Counter[str] = Counter()
     seen, is_finished, numbers, lock = 0, False, itertools.count(), threading.Lock()
 

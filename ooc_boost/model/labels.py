@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from ooc_storage.arrays import wrap_numbers
 from ooc_storage.errors import InputError, listing
-from ooc_storage.format.manifest import LabelKind, LabelSummary, Manifest
+from ooc_storage.format.manifest import LabelKind, LabelSummary
 from ooc_storage.format.text import text_array
+from ooc_storage.sources.targets import Roles
 from ooc_storage.store import BlockStore, Targets
 
 from ..learning.metrics import Metric
-from ..learning.objectives import Objective
+from ..learning.objective import Objective
 
 log = logging.getLogger("ooc_boost")
 
@@ -31,15 +32,16 @@ class LabelSpec:
     name: str
     kind: LabelKind
     classes: tuple[str, ...]  # Of a text label.
-    weight: str | None
+    weight: str | None = None
+    base_margin: str | None = None
+    group: str | None = None
 
     @classmethod
-    def of(cls, manifest: Manifest, objective: Objective) -> Self:
-        label = manifest.label
+    def of(cls, label: LabelSummary, roles: Roles, objective: Objective) -> Self:
         kind = label.kind if objective.is_classifier else LabelKind.FLOAT
         if kind is LabelKind.BOOLEAN and objective.outputs > 2:
             kind = LabelKind.INTEGER
-        return cls(label.name, kind, label.classes, manifest.weight)
+        return cls(label.name, kind, label.classes, *roles[1:])
 
     def class_values(self, objective: Objective) -> pa.Array:
         """A classifier's classes, spelled as in the label column."""
@@ -53,11 +55,14 @@ class LabelSpec:
         self._check_classes(other.classes)
         objective.check_labels(replace(other, classes=self.classes))
         for metric in metrics:
-            if metric.needs_binary_labels and not 0 <= other.minimum <= other.maximum <= 1:
-                raise InputError(
-                    f"The metric {metric.name!r} needs labels from 0 to 1, but the label "
-                    f"{other.name!r} runs from {other.minimum:g} to {other.maximum:g}."
-                )
+            metric.label_range.check(f"The metric {metric.name!r}", other)
+
+    def require_base_margin(self, other: Roles, where: str) -> None:
+        if self.base_margin is not None and other.base_margin is None:
+            raise InputError(
+                f"The model starts from the base margin {self.base_margin!r}, and {where} has "
+                "none. Name its column with --base-margin (base_margin= in Python)."
+            )
 
     def announce_other_name(self, store: BlockStore) -> None:
         if (name := store.manifest.label.name) != self.name:
@@ -75,11 +80,25 @@ class LabelSpec:
         self._check_classes(classes)
         numbers = {name: number for number, name in enumerate(self.classes)}
         recoded = np.array([numbers[name] for name in classes], np.float32)
-        return Targets(recoded[targets.labels.astype(np.intp)], targets.weights)
+        return targets._replace(labels=recoded[targets.labels.astype(np.intp)])
 
     def _check_classes(self, classes: Sequence[str]) -> None:
         if unseen := sorted(set(classes) - set(self.classes)):
             raise InputError(
                 f"The label has classes that training did not see: {listing(unseen)}. "
                 f"The model's classes are {listing(self.classes)}."
+            )
+
+
+def roles_in(store: BlockStore) -> Roles:
+    manifest = store.manifest
+    return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
+
+
+def require_groups(users: Sequence[Metric | Objective], roles: Roles, where: str) -> None:
+    for user in users if roles.group is None else ():
+        if user.by_group:
+            raise InputError(
+                f"{user.name} needs groups, and {where} has none. "
+                "Name their column with --group (group= in Python)."
             )

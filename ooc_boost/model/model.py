@@ -11,15 +11,20 @@ from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.sources.opening import is_sparse
+from ooc_storage.sources.targets import Roles
 
 from ..data.features import Feature
-from ..learning.objectives import Objective
+from ..learning.objective import Objective
 from . import scoring
 from .batches import open_data
+from .content import FORMAT_VERSION, ModelContent
+from .evaluation import evaluate
+from .explainer import importances
 from .labels import LabelSpec
+from .loading import parse_model
 from .prediction_file import write_predictions
+from .saving import json_pieces, write_model
 from .tree import Tree
-from .xgboost_json import FORMAT_VERSION, ModelContent, write_model
 
 
 class Model:
@@ -37,7 +42,6 @@ class Model:
         base_score: Array,
         trees: list[Tree],
     ) -> None:
-        self._trees = trees
         self._content = ModelContent(features, label, objective, base_score, trees)
         # Set by early stopping, and not saved: the model ends at the best round anyway.
         self.best_iteration: int | None = None
@@ -54,7 +58,7 @@ class Model:
         return list(label.class_values(objective).to_pylist()) if objective.is_classifier else None
 
     def num_boosted_rounds(self) -> int:
-        return len(self._trees) // self._content.objective.outputs
+        return len(self._content.trees) // self._content.objective.outputs
 
     @careful_interrupts()
     def predict(
@@ -63,21 +67,37 @@ class Model:
         *,
         output_margin: bool = False,
         pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        base_margin: Any = None,
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
         validate_features: bool = True,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> Array:
-        """One prediction for each row, as from XGBoost's `Booster.predict`."""
+        """One prediction for each row, as from XGBoost's `Booster.predict`.
+
+        `base_margin` is a column, a number or, with a matrix, an array. It defaults to the column
+        that the model was trained with.
+        """
         if not validate_features:
             raise ParameterError("Features are always matched by name, and so always validated.")
-        resources = Resources.resolve(memory_limit, threads)
-        scorer, opened = self._scorer(iteration_range, resources), open_data(data, resources)[0]
+        if pred_leaf and pred_contribs:
+            raise ParameterError("pred_leaf and pred_contribs give different things. Ask for one.")
+        resources, outputs = (
+            Resources.resolve(memory_limit, threads),
+            self._content.objective.outputs,
+        )
+        if pred_leaf and outputs == 1:
+            base_margin = 0
+        scorer = self._scorer(data, base_margin, iteration_range, resources)
+        if pred_contribs:
+            contributions = scorer.contributions()
+            return contributions if strict_shape or outputs > 1 else contributions[:, 0]
         if not pred_leaf:
-            scores = scorer.predict(opened, output_margin)
+            scores = scorer.predict(output_margin)
             return scores[:, None] if strict_shape and scores.ndim == 1 else scores
-        leaves, outputs = scorer.leaves(opened), self._content.objective.outputs
+        leaves = scorer.leaves()
         if strict_shape:
             return leaves.reshape(len(leaves), leaves.shape[1] // outputs, outputs, 1)
         return leaves[:, 0] if leaves.shape[1] == 1 else leaves
@@ -89,14 +109,16 @@ class Model:
         path: PathLike,
         *,
         keep: Iterable[str] | None = None,
+        contributions: bool = False,
+        base_margin: Any = None,
         iteration_range: tuple[int, int] = (0, 0),
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> int:
         """Stream the `keep` columns and the predictions to a file; return the number of rows."""
         resources = Resources.resolve(memory_limit, threads)
-        scorer = self._scorer(iteration_range, resources)
-        return write_predictions(scorer, open_data(data, resources)[0], path, keep)
+        scorer = self._scorer(data, base_margin, iteration_range, resources)
+        return write_predictions(scorer, path, keep, bool(contributions))
 
     @careful_interrupts()
     def evaluate(
@@ -106,15 +128,24 @@ class Model:
         *,
         label: Any = None,
         weight: Any = None,
+        group: Any = None,
+        base_margin: Any = None,
         drop_missing_labels: bool = False,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> dict[str, float]:
-        """Metrics by name. A source's label and weight default to the columns used in training."""
+        """Metrics by name. A source's label and the like default to those of training."""
         resources = Resources.resolve(memory_limit, threads)
-        return scoring.evaluate(
-            self._content, data, metrics, resources, label, weight, drop_missing_labels
-        )
+        roles = Roles(label, weight, base_margin, group)
+        return evaluate(self._content, data, metrics, resources, roles, drop_missing_labels)
+
+    def get_score(self, importance_type: str = "weight") -> dict[str, float]:
+        """The importance of each feature that is split on, as in XGBoost.
+
+        `weight` or `count` is the number of its splits, `gain` and `cover` are their means, and
+        `total_gain` and `total_cover` their sums.
+        """
+        return importances(self._content, importance_type)
 
     @careful_interrupts()
     def transform(
@@ -144,9 +175,11 @@ class Model:
             "format_version": FORMAT_VERSION,
             "objective": self._content.objective.name,
             "rounds": self.num_boosted_rounds(),
-            "trees": len(self._trees),
+            "trees": len(self._content.trees),
             "label": self._content.label.name,
             "weight": self._content.label.weight,
+            "base_margin": self._content.label.base_margin,
+            "group": self._content.label.group,
             "classes": self.classes,
             "features": features,
         }
@@ -155,7 +188,18 @@ class Model:
         size = f"{self.num_boosted_rounds()} rounds, {len(self._content.features)} features"
         return f"<ooc_boost.Model {self._content.objective.name}: {size}>"
 
-    def _scorer(self, iteration_range: tuple[int, int], resources: Resources) -> scoring.Scorer:
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model file, and so opens in later releases as that does."""
+        text = "".join(json_pieces(self._content, {})).encode()
+        return {"json": text, "best_iteration": self.best_iteration, "best_score": self.best_score}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._content = parse_model(state["json"], "The pickled model").content
+        self.best_iteration, self.best_score = state["best_iteration"], state["best_score"]
+
+    def _scorer(
+        self, data: Any, base_margin: Any, iteration_range: tuple[int, int], resources: Resources
+    ) -> scoring.Scorer:
         try:
             first, end = map(operator.index, iteration_range or (0, 0))
         except (TypeError, ValueError):
@@ -165,4 +209,5 @@ class Model:
             raise ParameterError(
                 f"iteration_range {iteration_range!r} is not within the model's {rounds} rounds."
             )
-        return scoring.Scorer(self._content, resources, range(first, end or rounds))
+        opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
+        return scoring.Scorer(self._content, opened, start, resources, range(first, end or rounds))

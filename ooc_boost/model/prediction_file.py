@@ -1,6 +1,8 @@
 """Predictions streamed to a Parquet file, beside the columns that the user keeps."""
 
 import logging
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,9 +17,9 @@ from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows
 from ooc_storage.store import BlockStore
 
-from .batches import Batch, Data
+from .batches import Batch
+from .content import ModelContent
 from .scoring import Scorer
-from .xgboost_json import ModelContent
 
 log = logging.getLogger("ooc_boost")
 
@@ -26,13 +28,16 @@ _FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
 
 
 def write_predictions(
-    scorer: Scorer, data: Data, path: PathLike, keep: Iterable[str] | None
+    scorer: Scorer, path: PathLike, keep: Iterable[str] | None, explains: bool
 ) -> int:
     """Write one row for each input row, in order, and return how many there are."""
     names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
+    data = scorer.data
     if isinstance(data, BlockStore):
         if names:
-            raise InputError("A store has no columns to keep. Predict from the Parquet files.")
+            raise InputError(
+                "Columns are copied only from a source. Predict from the Parquet files."
+            )
         check_output(path, data.own_paths)
         kept = []
     else:
@@ -43,40 +48,52 @@ def write_predictions(
         kept = [pa.field(name, data.common_type(name)) for name in names]
     content = scorer.content
     own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
-    if clash := next((name for name in names if name in own), None):
-        raise InputError(f"Column {clash!r} cannot be kept: the predictions take that name.")
-    schema = pa.schema([*kept, *(pa.field(name, column.type) for name, column in own.items())])
+    fields = [pa.field(name, column.type) for name, column in own.items()]
+    fields += [pa.field(name, pa.float32()) for name in _contribution_names(content) * explains]
+    schema = pa.schema([*kept, *fields])
+    for name, count in Counter(schema.names).items():
+        if count > 1 and name in names:
+            raise InputError(f"Column {name!r} cannot be kept: the predictions take that name.")
+        if count > 1:
+            raise InputError(f"Two columns would be named {name!r}. Rename a class or a feature.")
 
-    def to_table(batch: Batch, margins: Array) -> pa.Table:
+    def to_table(batch: Batch, margins: Array, contributions: Array | None) -> pa.Table:
+        scorer.check_margins(margins)
         copied = [_kept(batch.origin, field) for field in kept if isinstance(batch.origin, Rows)]
-        columns = _prediction_columns(content, margins).values()
+        columns = [*_prediction_columns(content, margins).values()]
+        if contributions is not None:
+            columns += map(wrap_numbers, contributions.reshape(batch.rows, -1).T.copy())
         return pa.Table.from_arrays([*copied, *columns], schema=schema)
 
     rows = 0
-    row_bytes = 8 * len(own) + (0 if isinstance(data, BlockStore) else data.row_bytes(names))
+    row_bytes = 8 * len(own) + 4 * (len(fields) - len(own))
+    row_bytes += 0 if isinstance(data, BlockStore) else data.row_bytes(names)
     size = _GROUP_BYTES if data.rows is None else data.rows * row_bytes
-    footer = (size // _GROUP_BYTES + 1) * len(schema) * _FOOTER_ENTRY_BYTES
-    held = footer + 2 * min(size, _GROUP_BYTES)
-    tables = scorer.map_margins(data, to_table, names, held_bytes=held)
+    # The footer grows with the number of row groups, so their size is chosen to balance the two.
+    footer_entry = len(schema) * _FOOTER_ENTRY_BYTES
+    group_bytes = max(_GROUP_BYTES, math.isqrt(size * footer_entry // 2))
+    held = (size // group_bytes + 1) * footer_entry + 2 * min(size, group_bytes)
+    title = "Explaining" if explains else "Predicting"
+    tables = scorer.map_margins(to_table, title, names, held, explains)
     # Scores seldom repeat, so trying a dictionary on them only costs time.
     coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with (
         replacing(path) as temporary,
         pq.ParquetWriter(temporary, schema, use_dictionary=coded) as writer,
     ):
-        for group in _row_groups(tables):
+        for group in _row_groups(tables, group_bytes):
             writer.write_table(group, group.num_rows)
             rows += group.num_rows
     return rows
 
 
-def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _row_groups(tables: Iterable[pa.Table], group_bytes: int) -> Iterator[pa.Table]:
     """Several batches to each, since the writer keeps every row group's metadata to the end."""
     held, size = [], 0
     for table in tables:
         held.append(table)
         size += table.nbytes
-        if size >= _GROUP_BYTES:
+        if size >= group_bytes:
             yield pa.concat_tables(held)
             held, size = [], 0
     if held:
@@ -88,6 +105,16 @@ def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
         return pa.chunked_array([p.cast(field.type) for p in rows.column(field.name)], field.type)
     except pa.ArrowException as error:
         raise InputError(f"Column {field.name!r} cannot be kept: {error}") from error
+
+
+def _contribution_names(content: ModelContent) -> list[str]:
+    objective, names = content.objective, [feature.name for feature in content.features]
+    classes = content.label.classes or range(objective.outputs)
+    return [
+        column
+        for own in ([f"_{name}" for name in classes] if objective.is_multiclass else [""])
+        for column in (*(f"contribution{own}_{name}" for name in names), f"bias{own}")
+    ]
 
 
 def _prediction_columns(content: ModelContent, margins: Array) -> dict[str, pa.Array]:

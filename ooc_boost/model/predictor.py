@@ -35,20 +35,16 @@ class Predictor:
         steps["left"][splits] = (nodes["left"] + np.repeat(roots, sizes))[splits]
         steps["threshold"][splits] = nodes["threshold"][splits]
 
-        sets = {
-            root + node: codes
-            for root, tree in zip(roots.tolist(), trees, strict=True)
-            for node, codes in tree.categories.items()
-        }
+        bounds, bits = bit_sets(trees)
         # Only a missing value that goes right reaches this; listed codes are looked up.
-        steps["threshold"][list(sets)] = np.inf
+        steps["threshold"][np.diff(bounds) > 0] = np.inf
 
         table = np.zeros(len(trees), traversal.TREE)
         table["root"], table["output"] = roots, np.arange(len(trees)) % outputs
         table["depth"] = [tree.depth() for tree in trees]
         table["has_categories"] = [bool(tree.categories) for tree in trees]
         fills = np.where(inputs % 2, -np.inf, np.inf).astype(np.float32)
-        self._flat = traversal.FlatTrees(table, steps, *_bit_sets(sets, len(nodes)), fills)
+        self._flat = traversal.FlatTrees(table, steps, bounds, bits, fills)
 
     def add_to(self, margins: Array, windows: Iterable[Window]) -> Array:
         for first_row, matrix, lines in windows:
@@ -65,7 +61,14 @@ class Predictor:
         return leaves
 
 
-def _bit_sets(sets: dict[int, Array], nodes: int) -> tuple[Array, Array]:
+def bit_sets(trees: Sequence[Tree]) -> tuple[Array, Array]:
+    """The bounds of each node's words, and the words, with a bit for each listed category."""
+    *roots, nodes = offsets_of([len(tree.nodes) for tree in trees]).tolist()
+    sets = {
+        root + node: codes
+        for root, tree in zip(roots, trees, strict=True)
+        for node, codes in tree.categories.items()
+    }
     words = np.zeros(nodes, np.int64)
     words[list(sets)] = [codes[-1] // 32 + 1 for codes in sets.values()]
     bounds = offsets_of(words)

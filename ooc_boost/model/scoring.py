@@ -1,6 +1,9 @@
-"""Streaming a model over data: predictions, features for XGBoost, and metrics."""
+"""Streaming a model over data: predictions, explanations, and features for XGBoost."""
 
+import math
+import numbers
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,79 +11,159 @@ import pyarrow as pa
 
 from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
-from ooc_storage.format.manifest import LabelKind
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
-from ooc_storage.sources.base import Rows, Source
-from ooc_storage.sources.memory import MatrixSource
-from ooc_storage.sources.targets import TargetColumns, TargetTally
-from ooc_storage.store import BlockStore, Targets
+from ooc_storage.sources.base import Rows
+from ooc_storage.sources.convert import NUMERIC_TYPES, to_numbers
+from ooc_storage.sources.targets import Roles
+from ooc_storage.store import BlockStore
 
-from ..learning.metrics import Metric, Tally, choose_metrics
 from .batches import Batch, Data, Reading, Result, map_batches, open_data
+from .content import ModelContent, xgboost_names
+from .explainer import Explainer
 from .predictor import LAYOUT_COPIES, Predictor
-from .xgboost_json import ModelContent, xgboost_names
 
-_MANY_ROWS = 1 << 32  # Assumed of a stream, whose length is unknown.
 _LARGE_MODEL_BYTES = 16 * MIB  # A smaller one takes less to lay out than the batches do.
+# A row's contributions, their copy by column, and the file's encoding of that.
+_CONTRIBUTION_COPIES = 3
+
+BaseMargin = str | float | None  # A column, a number for every row, or the model's base_score.
+
+
+def open_to_score(
+    content: ModelContent,
+    data: Any,
+    base_margin: Any,
+    resources: Resources,
+    roles: Roles = Roles(),  # noqa: B008
+) -> tuple[Data, Roles, BaseMargin]:
+    """The base margin defaults to the column that the model was trained with."""
+    if base_margin is not None and content.objective.is_multiclass:
+        raise InputError(f"A base margin is one column, and {content.objective.name} has several.")
+    if isinstance(base_margin, numbers.Real):
+        if not math.isfinite(base_margin):
+            raise InputError(f"base_margin must be finite, not {base_margin!r}.")
+        return *open_data(data, resources, roles), float(base_margin)
+    opened, roles = open_data(data, resources, roles._replace(base_margin=base_margin))
+    name = content.label.base_margin if roles.base_margin is None else roles.base_margin
+    if name is None:
+        return opened, roles, None
+    if isinstance(opened, BlockStore):
+        stored = opened.manifest.base_margin
+        if base_margin is not None and not (isinstance(base_margin, str) and base_margin == stored):
+            raise InputError("A store has only the base margin that it was built with.")
+        if stored is not None:
+            return opened, roles._replace(base_margin=None), stored
+    elif name in opened.columns or base_margin is not None:
+        if opened.usable(name, "base margin").type not in NUMERIC_TYPES:
+            raise InputError(f"The base margin {name!r} must be a column of numbers.")
+        return opened, roles._replace(base_margin=name), name
+    raise InputError(
+        f"The model starts from the base margin {name!r}, which is not in {opened.description}. "
+        "Give a column or a number, such as 0, as --base-margin (base_margin= in Python)."
+    )
 
 
 class Scorer:
-    """Some rounds of a model, ready to run."""
+    """Some rounds of a model, ready to run on some data."""
 
     def __init__(
-        self, content: ModelContent, resources: Resources, rounds: range | None = None
+        self,
+        content: ModelContent,
+        data: Data,
+        base_margin: BaseMargin,
+        resources: Resources,
+        rounds: range | None = None,
     ) -> None:
-        self.content, self._resources, outputs = content, resources, content.objective.outputs
-        trees = content.trees
+        self.content, self.data, self._resources = content, data, resources
+        self._base_margin, self._outputs = base_margin, content.objective.outputs
+        trees, outputs = content.trees, self._outputs
         self._trees = (
             trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
         )
         if (size := sum(tree.nbytes for tree in self._trees)) > _LARGE_MODEL_BYTES:
             resources.require(LAYOUT_COPIES * size, f"A model of {format_size(size)}")
         self._predictor = Predictor(self._trees, outputs)
-        self._start = content.objective.start_margins(content.base_score)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._trees, self._outputs, len(self.content.features))
 
     def map_margins(
         self,
-        data: Data,
-        work: Callable[[Batch, Array], Result],
+        work: Callable[[Batch, Array, Array | None], Result],
+        title: str = "Predicting",
         other_columns: Iterable[str] = (),
-        metrics: Iterable[Metric] | None = None,
         held_bytes: int = 0,
+        explains: bool = False,
     ) -> Iterator[Result]:
-        def run(batch: Batch) -> Result:
-            margins = np.repeat(self._start[:, None], batch.rows, axis=1)
-            return work(batch, self._predictor.add_to(margins, batch.windows))
-
-        row_bytes = 16 * len(self._start) + 64
+        """`work` gets the margins and, if it `explains`, their contributions."""
+        explainer, start_of = self._explainer if explains else None, self._starts()
         features, wanted = self.content.features, self._predictor.features
-        summaries = sum(metric.summary_bytes(data.rows or _MANY_ROWS) for metric in metrics or ())
-        title = "Predicting" if metrics is None else "Evaluating"
-        reading = Reading(
-            title, features, wanted, row_bytes, list(other_columns), summaries + held_bytes
-        )
-        return map_batches(data, reading, self._resources, run)
 
-    def predict(self, data: Data, output_margin: bool) -> Array:
+        def run(batch: Batch) -> Result:
+            margins, windows, contributions = start_of(batch), batch.windows, None
+            if explainer is not None:
+                contributions = explainer.contributions(margins, windows := list(windows))
+            return work(batch, self._predictor.add_to(margins, windows), contributions)
+
+        row_bytes = 16 * self._outputs + 64
+        row_bytes += explains * 4 * (len(features) + 1) * (_CONTRIBUTION_COPIES * self._outputs + 1)
+        own = [self._base_margin] if isinstance(self._base_margin, str) else []
+        reading = Reading(title, features, wanted, row_bytes, [*other_columns, *own], held_bytes)
+        return map_batches(self.data, reading, self._resources, run)
+
+    def predict(self, output_margin: bool) -> Array:
         objective = self.content.objective
 
         def finish(margins: Array) -> Array:
+            self.check_margins(margins)
             if output_margin:
                 return margins.T if objective.is_multiclass else margins[0]
             return objective.predictions(margins)
 
         nothing = finish(np.empty((objective.outputs, 0), np.float32))
-        return _joined(nothing, self.map_margins(data, lambda _, margins: finish(margins)))
+        return _joined(nothing, self.map_margins(lambda _, margins, __: finish(margins)))
 
-    def leaves(self, data: Data) -> Array:
+    def contributions(self) -> Array:
+        def checked(batch: Batch, margins: Array, contributions: Any) -> Array:
+            self.check_margins(margins)
+            return contributions
+
+        nothing = np.empty((0, self._outputs, len(self.content.features) + 1), np.float32)
+        return _joined(nothing, self.map_margins(checked, "Explaining", explains=True))
+
+    def leaves(self) -> Array:
         count, predictor = len(self._trees), self._predictor
         reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
         parts = map_batches(
-            data, reading, self._resources, lambda b: predictor.leaves(b.rows, b.windows).T
+            self.data, reading, self._resources, lambda b: predictor.leaves(b.rows, b.windows).T
         )
         return _joined(np.empty((0, count), np.float32), parts)
+
+    def check_margins(self, margins: Array) -> None:
+        if isinstance(self._base_margin, str) and not np.isfinite(margins).all():
+            raise InputError(
+                f"The base margin {self._base_margin!r} is null or not finite in some rows of "
+                f"{self.data.description}."
+            )
+
+    def _starts(self) -> Callable[[Batch], Array]:
+        given, data = self._base_margin, self.data
+        if not isinstance(given, str):
+            start = self.content.objective.start_margins(self.content.base_score)
+            start = start if given is None else np.full_like(start, given)
+            return lambda batch: np.repeat(start[:, None], batch.rows, axis=1)
+        parts = data.targets(ReadMeter()) if isinstance(data, BlockStore) else None
+
+        def column(batch: Batch) -> Array:
+            if isinstance(origin := batch.origin, Rows):
+                return to_numbers(origin.column(given), clip=False)[None]
+            assert parts is not None
+            return parts.read((origin.block, 0))["base_margin"][None, origin.rows].copy()
+
+        return column
 
 
 def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
@@ -112,90 +195,3 @@ def _xgboost_column(categories: pa.Array, values: Array) -> pa.Array:
     missing = np.isnan(values)
     codes = pa.array(np.where(missing, 0, values).astype(np.int32), mask=missing)
     return pa.DictionaryArray.from_arrays(codes, categories)
-
-
-def evaluate(
-    content: ModelContent,
-    data: Any,
-    metric_names: Iterable[str] | None,
-    resources: Resources,
-    label: Any = None,
-    weight: Any = None,
-    drop_missing_labels: bool = False,
-) -> dict[str, float]:
-    metrics = choose_metrics(metric_names, content.objective)
-    tallies = [metric.start() for metric in metrics]
-    opened, label, weight = open_data(data, resources, label, weight)
-    if isinstance(opened, BlockStore):
-        if label is not None or weight is not None:
-            raise InputError("A store has its own label and weight. Leave those options out.")
-        _evaluate_store(content, opened, metrics, tallies, resources)
-    else:
-        columns = _target_columns(content, opened, label, weight, drop_missing_labels)
-        _evaluate_source(content, opened, columns, metrics, tallies, resources)
-    return {metric.name: tally.result() for metric, tally in zip(metrics, tallies, strict=True)}
-
-
-def _evaluate_store(
-    content: ModelContent,
-    store: BlockStore,
-    metrics: list[Metric],
-    tallies: list[Tally],
-    resources: Resources,
-) -> None:
-    content.label.check(store.manifest.label, content.objective, metrics)
-    content.label.announce_other_name(store)
-    parts = store.targets(ReadMeter())
-
-    def add(batch: Batch, margins: Array) -> None:
-        targets = store.unpack_targets(parts.read((store.blocks[batch.number], 0)))
-        targets = content.label.recode(targets, store.manifest.label.classes)
-        predictions = content.objective.inverse_link(margins)
-        for tally in tallies:
-            tally.add(batch.number, predictions, targets)
-
-    list(Scorer(content, resources).map_margins(store, add, metrics=metrics))
-
-
-def _target_columns(
-    content: ModelContent, source: Source, label: str | None, weight: str | None, drop: bool
-) -> TargetColumns:
-    if label is None and isinstance(source, MatrixSource):
-        raise InputError("To evaluate on a matrix, pass its labels as label=.")
-    if weight is None:
-        weight = source.optional_weight(content.label.weight)
-    label = content.label.name if label is None else label
-    source.expect_text({label: content.label.kind is LabelKind.TEXT})
-    columns = TargetColumns.choose(source, label, weight, drop)
-    content.label.check_kind(columns.label, columns.kind)
-    return columns
-
-
-def _evaluate_source(
-    content: ModelContent,
-    source: Source,
-    columns: TargetColumns,
-    metrics: list[Metric],
-    tallies: list[Tally],
-    resources: Resources,
-) -> None:
-    checks = TargetTally(columns, source)
-
-    def add(batch: Batch, margins: Array) -> None:
-        assert isinstance(batch.origin, Rows)
-        read = columns.read(batch.origin)
-        checks.add(read, batch.rows)
-        if checks.failed:
-            return
-        if checks.rows:
-            content.label.check(checks.summary_so_far(), content.objective, metrics)
-        classes = () if read.classes is None else read.classes.to_pylist()
-        targets = content.label.recode(Targets(read.labels, read.weights), classes)
-        predictions = content.objective.inverse_link(margins)
-        for tally in tallies:
-            kept = predictions if read.kept is None else predictions[:, read.kept]
-            tally.add(batch.number, kept, targets)
-
-    list(Scorer(content, resources).map_margins(source, add, columns.names, metrics))
-    checks.summary()
-    checks.announce_dropped()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import FLOAT32_MAX, Array
 
 NO_CHILD = -1
 NODE = np.dtype(
@@ -30,9 +30,34 @@ class Tree(NamedTuple):
         """With Python's overhead for each array."""
         return sum(array.nbytes + 256 for array in (self.nodes, *self.categories.values()))
 
+    @property
+    def splits(self) -> Array:
+        return np.flatnonzero(self.nodes["left"] != NO_CHILD)
+
+    def levels(self) -> list[Array]:
+        """The nodes that the root leads to, by depth."""
+        left, levels, count = self.nodes["left"], [np.zeros(1, np.intp)], 1
+        while len(children := left[levels[-1]][left[levels[-1]] != NO_CHILD]):
+            levels.append((children[:, None] + np.arange(2)).ravel())
+            if children.min() < 1 or (count := count + len(levels[-1])) > len(left):
+                raise ValueError("a tree's children are not in order")
+        return levels
+
     def depth(self) -> int:
-        left = self.nodes["left"]
-        level, depth = np.zeros(1, np.intp), 0
-        while len(children := left[level][left[level] != NO_CHILD]):
-            level, depth = np.concatenate([children, children + 1]), depth + 1
-        return depth
+        return len(self.levels()) - 1
+
+    def tidied(self) -> "Tree":
+        """One of XGBoost's, without its deleted nodes, placeholders and infinite thresholds."""
+        order = np.concatenate(self.levels())
+        numbers = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.
+        numbers[order] = np.arange(len(order))
+        nodes = self.nodes[order]
+        nodes["left"] = numbers[nodes["left"]]
+        is_leaf = nodes["left"] == NO_CHILD
+        for field in ("feature", "default_left", "gain"):
+            nodes[field][is_leaf] = 0
+        sets = {int(numbers[node]): codes for node, codes in self.categories.items()}
+        sets = {node: codes for node, codes in sets.items() if node >= 0 and not is_leaf[node]}
+        nodes["threshold"] = nodes["threshold"].clip(-FLOAT32_MAX, FLOAT32_MAX)
+        nodes["threshold"][list(sets)] = 0
+        return Tree(nodes, sets)

@@ -1,6 +1,6 @@
 """What the grower asks of a split search, and what the searches share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -26,13 +26,21 @@ class SplitSearch(Protocol):
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         """Each open node's best split, and its sums of gradients and hessians."""
 
+    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        """Once one tree has its splits: start a pass that gives a block's rows' last nodes."""
+
     def end_round(self, forest: Forest) -> None:
         """The forest is final, and its leaves have their values."""
 
 
 def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:
     """For sums that are scaled by two to the `exponents`. XGBoost's parameters are float32."""
-    settings = (params.reg_lambda, params.reg_alpha, params.max_delta_step, params.min_child_weight)
+    settings = (
+        params.reg_lambda,
+        params.reg_alpha,
+        params.max_delta_step or 0,
+        params.min_child_weight,
+    )
     units = (2.0**-exponent for exponent in exponents)
     return Scoring(*(float(np.float32(value)) for value in settings), *units)
 
@@ -41,11 +49,12 @@ def in_real_units(totals: Array, scoring: Scoring) -> Array:
     return np.asarray(totals[:, :2] * [scoring.gradient_unit, scoring.hessian_unit])
 
 
-def no_splits(nodes: int, data: TrainingSet, params: Params) -> Best:
-    splits = np.zeros(nodes, SPLIT)
+def no_splits(level: Level, data: TrainingSet, params: Params) -> Best:
+    splits = np.zeros(len(level.nodes), SPLIT)
+    splits["low"], splits["high"] = level.weight_bounds.T
     splits["gain"], splits["feature"] = MIN_GAIN, -1
     width = min(params.max_cat_threshold - 1, int(data.category_counts.max()))
-    return Best(splits, np.zeros((nodes, width), np.int32))
+    return Best(splits, np.zeros((len(splits), width), np.int32))
 
 
 def part_of(best: Best, positions: slice | Array) -> Best:
@@ -68,15 +77,16 @@ def search_bins(
     features: Array,
     cuts: Cuts,
     allowed: Array,
-    is_category: Array,
+    data: TrainingSet,
     params: Params,
     scoring: Scoring,
     best: Best,
     totals: Array,
 ) -> None:
     """Search each node's histogram of `features`, as far as `allowed`, and note its totals."""
+    is_category, directions = data.is_category[features], data.directions[features]
     numeric = np.ascontiguousarray(allowed & ~is_category)
-    scan_histograms(histograms, features, *cuts, numeric, scoring, best.splits, totals)
+    scan_histograms(histograms, features, directions, *cuts, numeric, scoring, best.splits, totals)
     for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
         feature = features.item(column)
         span = (cuts.starts.item(column), cuts.starts.item(column + 1))

@@ -26,15 +26,20 @@ class ValueRows:
         data, trees, gradients = self._data, self._last_trees, self._gradients
 
         def refresh(block: int) -> None:
-            margins = trees.add_to(
-                gradients.margins(block), self._dense.windows(block, trees.features)
-            )
-            gradients.keep(block, margins)
+            margins = gradients.margins(block) if gradients.looks_across else add_trees(block)
             gradients.refresh(block, margins, number, may_round=False)
+
+        def add_trees(block: int) -> Array:
+            windows = self._dense.windows(block, trees.features)
+            gradients.keep(block, margins := trees.add_to(gradients.margins(block), windows))
+            return margins
 
         gradients.sampler.begin_round(number)
         gradients.schedule(data.store.blocks)
         self._dense.schedule(trees.features)
+        if gradients.looks_across:
+            data.workers.map(lambda block: add_trees(block).size, data.store.blocks)
+            gradients.survey(data.workers)
         data.workers.map(refresh, data.store.blocks)
         data.passes += bool(len(trees.features))
         return self.pairs.common_exponents()
@@ -44,7 +49,14 @@ class ValueRows:
         slot_of_node = np.full(len(forest.nodes), NO_SLOT)
         for span in forest.tree_spans(level.nodes):
             slot_of_node[level.nodes[span]] = np.arange(span.stop - span.start)
-        slots = [slot_of_node[forest.members(tree)] for tree in range(forest.tree_count)]
+        return self._look_up(forest, slot_of_node)
+
+    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        nodes_of = self._look_up(forest, np.arange(len(forest.nodes)))
+        return lambda block: nodes_of(block)[0]
+
+    def _look_up(self, forest: Forest, by_node: Array) -> Callable[[int], Array]:
+        slots = [by_node[forest.members(tree)] for tree in range(forest.tree_count)]
         trees = Predictor(forest.trees(), forest.tree_count)
 
         def place(block: int) -> Array:
@@ -55,7 +67,7 @@ class ValueRows:
             return leaves
 
         self._dense.schedule(trees.features)
-        self._data.passes += bool(level.depth)
+        self._data.passes += bool(len(trees.features))
         return place
 
     def end_round(self, forest: Forest) -> None:

@@ -1,6 +1,6 @@
 """Exact split search: every threshold of every column, streamed in sorted order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -74,6 +74,9 @@ class ExactSearch:
         self._data.passes += 1
         return best_of(found), in_real_units(totals, self._scoring)
 
+    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        return self._rows.row_nodes(forest)
+
     def end_round(self, forest: Forest) -> None:
         self._rows.end_round(forest)
 
@@ -99,7 +102,7 @@ class ExactSearch:
     def _search(
         self, level: Level, spans: list[slice], totals: Array, packs: Iterator[int]
     ) -> Best:
-        best = no_splits(len(level.nodes), self._data, self._params)
+        best = no_splits(level, self._data, self._params)
         sweeps = [
             _sweep(table, totals[span], best.splits[span])
             for table, span in zip(self._tables, spans, strict=True)

@@ -21,6 +21,7 @@ class Level(NamedTuple):
     tree_masks: Array  # The features that each tree may use at this level.
     feature_masks: Array
     mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
+    weight_bounds: Array
 
     @property
     def used_features(self) -> Array:
@@ -39,6 +40,7 @@ class Forest:
         self.tree_of = np.arange(trees)
         self.parent_of = np.full(trees, -1)
         self.sums = np.zeros((trees, 2))
+        self.weight_bounds = np.tile([-np.inf, np.inf], (trees, 1))
         self.categories: dict[int, Array] = {}
         self._split_by_level: list[Array] = []
 
@@ -58,6 +60,8 @@ class Forest:
         self.tree_of = np.concatenate([self.tree_of, np.repeat(self.tree_of[parents], 2)])
         self.parent_of = np.concatenate([self.parent_of, np.repeat(parents, 2)])
         self.sums = np.concatenate([self.sums, sums.reshape(-1, 2)])
+        inherited = self.weight_bounds[parents].repeat(2, axis=0)
+        self.weight_bounds = np.concatenate([self.weight_bounds, inherited])
         return np.arange(first, len(self.nodes))
 
     def splits_among(self, nodes: Array) -> Array:
@@ -81,12 +85,12 @@ class Forest:
             ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
             self.undo(parents[ends & (self.nodes["gain"][parents] < min_gain)])
 
-    def leaf_values(self) -> Array:
-        """What the rows of each node get. Below an undone split, that is the new leaf's value."""
+    def owners(self) -> Array:
+        """Whose value the rows of each node get. Below an undone split, that is the new leaf."""
         leaves = np.arange(len(self.nodes))
         while (is_gone := self.tree_of[leaves] == _NO_TREE).any():
             leaves[is_gone] = self.parent_of[leaves[is_gone]]
-        return self.nodes["value"][leaves]
+        return leaves
 
     def members(self, tree: int) -> Array:
         """The forest's numbers for a tree's nodes."""

@@ -1,6 +1,8 @@
 """Each training row's margins, and the gradients that a round takes from them."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +10,15 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.feed import Feed
 from ooc_storage.spill import SpillArrays
-from ooc_storage.store import Targets
+from ooc_storage.store import BlockStore, Targets
+from ooc_storage.workers import Workers
 
-from ..learning.objectives import Objective
+from ..learning.objective import Objective, exact_total, total_weight, weighted_sum
+from ..learning.quantiles import SetRows, weighted_quantiles
 from .pairs import Pairs
 from .row_sampling import RowSampler
+
+_LEAST_SCALE = 1e-30  # When every residual is zero.
 
 
 class Carried(NamedTuple):
@@ -31,11 +37,48 @@ class Gradients:
         sampler: RowSampler,
         objective: Objective,
         start_margins: Array,
+        store: BlockStore,
     ) -> None:
         self.pairs, self.sampler, self.outputs = pairs, sampler, objective.outputs
         self._targets, self._margins = targets, margins
         self._objective, self._start_margins = objective, start_margins
         self._has_margins: set[int] = set()
+        self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
+        self._by_group = objective.by_group and store.manifest.group is not None
+        self.quantile, self._total_weight = objective.quantile, 0.0
+        # If so, all the margins must be up to date before `survey`, and that before any gradient.
+        self.looks_across = self._by_group or self.quantile is not None
+
+    def survey(self, workers: Workers) -> None:
+        """Find the residuals' scale: the square of the mean of their roots."""
+
+        def sums(block: int) -> Array:
+            residuals, targets = self._residuals(block)
+            roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
+            return np.array([roots, total_weight(targets)])
+
+        if self.quantile is not None:
+            self.schedule(self._blocks)
+            roots, self._total_weight = exact_total(workers.map(sums, self._blocks))
+            scale = max(float(roots / self._total_weight) ** 2, _LEAST_SCALE)
+            self._objective = replace(self._objective, residual_scale=scale)
+
+    def residual_quantiles(
+        self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], workers: Workers
+    ) -> Array:
+        """The objective's quantile for each set of nodes. A pass gives each row's node."""
+
+        def rows_by_set() -> Callable[[int], SetRows]:
+            def rows_of(block: int) -> SetRows:
+                residuals, targets = self._residuals(block)
+                return SetRows(residuals, set_of_node.take(nodes_of(block)), targets.weights)
+
+            nodes_of = start_pass()
+            self.schedule(self._blocks)
+            return rows_of
+
+        sizes = int(set_of_node.max()) + 1, self._total_weight
+        return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, workers)
 
     def carried(self) -> Carried:
         strata = self.sampler.strata
@@ -54,7 +97,8 @@ class Gradients:
         if block in self._has_margins:
             return self._margins.load(block)
         margins = self._margins.blank(block)
-        margins[:] = self._start_margins[:, None]
+        own = self._targets.get((block, 0)).base_margins if self._has_base_margins else None
+        margins[:] = self._start_margins[:, None] if own is None else own
         return margins
 
     def keep(self, block: int, margins: Array) -> None:
@@ -63,13 +107,15 @@ class Gradients:
 
     def derivatives(self, block: int, margins: Array) -> Array:
         """The weighted gradients, and then the hessians, each as outputs by rows."""
-        targets = self._targets.get((block, 0))
+        targets, own = self._targets.get((block, 0)), slice(None)
+        if self._by_group:
+            margins, targets, own = self._with_whole_groups(block, margins, targets)
         derivatives = np.empty((2, *margins.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
-            self._objective.derivatives(margins, targets.labels, derivatives[0], derivatives[1])
+            self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
             if (weights := self._objective.row_weights(targets)) is not None:
                 derivatives *= weights
-        return derivatives
+        return np.ascontiguousarray(derivatives[..., own])
 
     def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
         """Compute the block's pairs for a round. Those of the rows that it leaves out are zero."""
@@ -79,3 +125,30 @@ class Gradients:
                 derivatives *= self.sampler.factors(block, derivatives)
                 derivatives += np.float32(0)  # Turns -0.0 into the zero that passes skip.
         return self.pairs.put(block, derivatives, round_number, may_round)
+
+    def _residuals(self, block: int) -> tuple[Array, Targets]:
+        targets = self._targets.get((block, 0))
+        with np.errstate(over="ignore"):
+            return targets.labels - self.margins(block)[0], targets
+
+    def _with_whole_groups(
+        self, block: int, margins: Array, targets: Targets
+    ) -> tuple[Array, Targets, slice]:
+        """Add the rows that its first and last groups have in other blocks."""
+        before, after = ([*self._rest_of_group(block, targets, step)] for step in (-1, 1))
+        first = sum(some.shape[1] for some, _ in before)
+        all_margins, all_targets = zip(*before[::-1], (margins, targets), *after, strict=True)
+        own = slice(first, first + margins.shape[1])
+        return np.hstack(all_margins), Targets.join(all_targets), own
+
+    def _rest_of_group(
+        self, block: int, targets: Targets, step: int
+    ) -> Iterator[tuple[Array, Targets]]:
+        assert targets.groups is not None
+        group, at = targets.groups[0 if step < 0 else -1], bisect_left(self._blocks, block)
+        while 0 <= (at := at + step) < len(self._blocks):
+            other = self._targets.get((self._blocks[at], 0))
+            if len(rows := np.flatnonzero(other.groups == group)):
+                yield self.margins(self._blocks[at])[:, rows], other.part(rows)
+            if len(rows) < len(other.labels):
+                return

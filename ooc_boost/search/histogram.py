@@ -1,6 +1,6 @@
 """Split search over histograms, for `hist` and `approx`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -86,6 +86,11 @@ class HistogramSearch:
         self._gradients.sampler.begin_round(number)
         sample = self._sample if self._gradients.sampler.is_sampling else None
         is_first = self._step is None
+        if self._gradients.looks_across:
+            if self._step is not None:
+                self._take_apart(self._step)
+            self._step = None
+            self._gradients.survey(self._data.workers)
         self._step = replace(self._step or RowStep(), new_round=number)
         if isinstance(self._tiles, RoundBins):
             self._advance()
@@ -123,14 +128,28 @@ class HistogramSearch:
         self._count_passes(max(len(band.batches) for band in bands))
         return best, in_real_units(search.totals, scoring_for(self._params, self._exponents))
 
+    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        if len(self._last_nodes):
+            self._take_apart(self._last_routing(forest))
+        return lambda block: self._all_rows.positions.load(block)[0]
+
     def end_round(self, forest: Forest) -> None:
-        self._kept = {}
-        if self._rows is self._all_rows:
-            step = self._routing(forest)
-        else:
+        values = forest.nodes["value"][forest.owners()]
+        self._step = replace(self._last_routing(forest), leaf_values=values)
+
+    def _last_routing(self, forest: Forest) -> RowStep:
+        """What takes all the rows to their leaves. It is given once, and is then nothing."""
+        step = self._routing(forest)
+        if self._rows is not self._all_rows:
             routes = plan_routes(forest, forest.splits_by_level(), self._tiles.groups)
             step = RowStep(routes, from_roots=True)
-        self._step = replace(step, leaf_values=forest.leaf_values())
+        self._rows, self._kept, self._last_nodes = self._all_rows, {}, self._last_nodes[:0]
+        return step
+
+    def _take_apart(self, step: RowStep) -> None:
+        """In a pass of its own, which reads only the columns that were split on."""
+        self._all_rows.advance(step, len(self._data.features), self._data.workers)
+        self._data.passes += bool(step.routes)
 
     @property
     def _used_features(self) -> Array:
@@ -178,7 +197,7 @@ class HistogramSearch:
 
     def _search(self, search: _LevelSearch, bands: Iterator[_Band], is_one_of_many: bool) -> Best:
         workers = self._one_thread if is_one_of_many else self._data.workers
-        best = no_splits(len(search.level.nodes), self._data, self._params)
+        best = no_splits(search.level, self._data, self._params)
         for band in bands:
             parents = [search.parents.pop(group, None) for group in band.groups]
             subtracts = all(parent is not None for parent in parents)
@@ -239,7 +258,6 @@ class HistogramSearch:
         workers: Workers,
     ) -> None:
         scoring, cuts = scoring_for(self._params, self._exponents), Cuts(bins.edges, bins.starts)
-        is_category = self._data.is_category[bins.features]
 
         def scan(run: range) -> None:
             nodes = slice(batch.start + run.start, batch.start + run.stop)
@@ -248,7 +266,7 @@ class HistogramSearch:
                 bins.features,
                 cuts,
                 search.level.allowed(nodes, bins.features),
-                is_category,
+                self._data,
                 self._params,
                 scoring,
                 part_of(best, nodes),

@@ -1,6 +1,6 @@
 """Split search with local proposals: candidates from each node's own rows, at every level."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -82,12 +82,15 @@ class LocalSearch:
             self._slots.save(block, slots)
 
         data.workers.map(place, data.store.blocks)
-        best = no_splits(len(level.nodes), data, self._params)
+        best = no_splits(level, data, self._params)
         totals, jobs = np.zeros((len(level.nodes), 2), np.int64), list(self._jobs(forest, level))
         for job in jobs:
             self._search(job, level, best, totals)
         data.passes += 2 * int(np.bincount([job.group for job in jobs]).max())
         return best, in_real_units(totals, scoring_for(self._params, self._exponents))
+
+    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        return self._rows.row_nodes(forest)
 
     def end_round(self, forest: Forest) -> None:
         self._rows.end_round(forest)
@@ -119,7 +122,7 @@ class LocalSearch:
     def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
         self._tiles.schedule((block, job.group) for block in self._data.store.blocks)
         scoring, width = scoring_for(self._params, self._exponents), len(job.features)
-        cuts, is_category = self._propose(job), self._data.is_category[job.features]
+        cuts = self._propose(job)
         for nodes, (edges, starts), sums in zip(job.nodes, cuts, self._sum(job, cuts), strict=True):
             for at in range(nodes.size):
                 node = slice(nodes.span.start + at, nodes.span.start + at + 1)
@@ -128,7 +131,7 @@ class LocalSearch:
                     job.features,
                     Cuts(edges, starts[at * width : (at + 1) * width + 1]),
                     level.allowed(node, job.features),
-                    is_category,
+                    self._data,
                     self._params,
                     scoring,
                     part_of(best, node),

@@ -31,18 +31,19 @@ def row_draws(seed: int, round_number: int, block: int, rows: int) -> Array:
 class ColumnSampler:
     """A round's features: those of a level are drawn from the tree's, a node's from the level's."""
 
-    def __init__(self, params: Params, round_number: int, trees: int, features: int) -> None:
+    def __init__(self, params: Params, round_number: int, trees: int, features: Array) -> None:
         self._params, self._round = params, round_number
-        everything = np.ones((trees, features), bool)
+        everything = np.tile(features, (trees, 1))
         self.tree_features = self._thin(everything, params.colsample_bytree, _Purpose.TREE, 0)
 
     def level(self, forest: Forest, nodes: Array, depth: int) -> Level:
         params, trees = self._params, forest.tree_of[nodes]
         masks = self._thin(self.tree_features, params.colsample_bylevel, _Purpose.LEVEL, depth)
+        bounds = forest.weight_bounds[nodes]
         if params.colsample_bynode == 1:
-            return Level(depth, nodes, masks, masks, trees)
+            return Level(depth, nodes, masks, masks, trees, bounds)
         by_node = self._thin(masks[trees], params.colsample_bynode, _Purpose.NODE, depth)
-        return Level(depth, nodes, masks, by_node, np.arange(len(nodes)))
+        return Level(depth, nodes, masks, by_node, np.arange(len(nodes)), bounds)
 
     def _thin(self, masks: Array, share: float, purpose: _Purpose, depth: int) -> Array:
         if share == 1:

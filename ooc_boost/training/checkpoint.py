@@ -18,11 +18,14 @@ from ooc_storage.locks import sole_writer
 from ooc_storage.resources import PathLike, Resources, user_path
 from ooc_storage.store import BlockStore
 
+from ..model.content import ModelContent
+from ..model.loading import read_model_file
+from ..model.saving import write_model
 from ..model.tree import Tree
-from ..model.xgboost_json import ModelContent, read_model_file, write_model
 from ..params import Params
 from ..search.gradients import Carried
 from .callbacks import History
+from .job import TrainingJob
 
 log = logging.getLogger("ooc_boost")
 
@@ -39,7 +42,7 @@ class Finished(NamedTuple):
 
     trees: list[Tree]
     history: History
-    carried: Carried
+    carried: Carried | None
 
 
 class Checkpoint:
@@ -53,19 +56,31 @@ class Checkpoint:
             self._saved_trees = len(self.finished.trees)
             self._check_params()
 
-    def check_data(self, store: BlockStore, validation: Mapping[str, BlockStore]) -> None:
-        self._run["training set"] = store.fingerprint
-        self._run["validation sets"] = {name: v.fingerprint for name, v in validation.items()}
-        for part in ("training set", "validation sets") if self.finished else ():
+    def check_run(
+        self,
+        job: TrainingJob,
+        features: list[str],
+        store: BlockStore,
+        validation: Mapping[str, BlockStore],
+    ) -> None:
+        functions = job.custom_objective, job.custom_metric
+        self._run |= {
+            "training set": store.fingerprint,
+            "validation sets": {name: other.fingerprint for name, other in validation.items()},
+            "features": features,
+            "initial model": job.initial and job.initial.digest,
+            "custom functions": [f and getattr(f, "__name__", type(f).__name__) for f in functions],
+        }
+        for part in list(self._run)[1:] if self.finished else ():
             if self._saved_run[part] != self._run[part]:
-                raise self._refusal(f"with other rows, columns or names in its {part}")
+                raise self._refusal(f"that differs in its {part}")
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def save(self, content: ModelContent, finished: Finished) -> None:
-        if len(finished.trees) <= self._saved_trees:
+        if finished.carried is None or len(finished.trees) <= self._saved_trees:
             return
         began, (exponents, strata) = time.monotonic(), finished.carried
         packed = None if strata is None else base64.b64encode(strata.astype("<f4").tobytes())

@@ -17,6 +17,8 @@ from ..data import bundles, groups, merged, sketch
 from ..data.cuts import run_entries, sketch_size
 from ..kernels.splits import ROW
 from ..learning.metrics import metric_named
+from ..learning.quantiles import SET_BYTES
+from ..learning.regression import AbsoluteError, QuantileError
 from ..model.predictor import LAYOUT_COPIES
 from ..params import Params
 from ..search import local, row_sampling
@@ -36,6 +38,9 @@ _GROWING_NODE_BYTES = 400
 _FEATURE_BYTES = 400
 # A node of a level above, and how many such levels are allowed for where depth has no limit.
 _GROWN_NODE_BYTES, _MOST_LEVELS = 200, 64
+# A block's neighbours, and the copy of it that has its first and last groups whole.
+_GROUPED_ROW_BYTES = 160
+_REFITTED = (AbsoluteError.name, QuantileError.name)
 
 
 class BinSizes(NamedTuple):
@@ -120,7 +125,7 @@ class Workload:
             growing += levels * self._widest_level * _GROWN_NODE_BYTES
         if self.params.sampling_method != "uniform":
             growing += self.table.blocks * row_sampling.BLOCK_BYTES
-        if self.params.colsample_bynode < 1:
+        if self.params.colsample_bynode < 1 or self.params.interaction_constraints:
             growing += 2 * self._widest_level * len(self._bins)
         rows = max((other.rows for other in self.validation), default=0)
         scoring = sum(metric_named(name).summary_bytes(rows) for name in self.params.eval_metric)
@@ -149,7 +154,12 @@ class Workload:
         """The most that one thread holds during a round."""
         table, outputs = self.table, self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
-        row_state = table.block_rows * (outputs * 24 + 16)
+        row_state = table.block_rows * (
+            outputs * 24 + 16 + table.has_row_groups * _GROUPED_ROW_BYTES
+        )
+        if self.params.objective in _REFITTED:
+            # Each leaf's sums, their total and their running total.
+            row_state += 3 * 2 * self._widest_level * SET_BYTES
         if self.is_exact or self.is_local or self.resumed_bytes:
             phases.append(table.dense_bytes + row_state)
         if self.is_exact:

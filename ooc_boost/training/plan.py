@@ -15,7 +15,7 @@ from ooc_storage.store import BlockStore
 
 from ..data import dense, merged
 from ..data.bins import cache_settings
-from ..learning.objectives import Objective
+from ..learning.objective import Objective
 from ..params import Params
 from ..search.row_sampling import copies_sample, warm_up_rounds
 from .needs import Workload
@@ -151,7 +151,7 @@ def list_demands(
     meter, width = ReadMeter(), len(store.manifest.features)
     cells, params = store.rows * work.outputs, work.params
     pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
-    labels = Demand("labels", int(store.targets(meter).decoded_bytes.sum()))
+    labels = Demand("labels", _target_bytes(store))
     values = Demand("values", dense.resident_bytes(store, width))
     tiles = Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum()))
     if work.is_exact:
@@ -169,14 +169,18 @@ def list_demands(
                 Demand(name, int(whole.size * share) + _SAMPLE_MARGIN_BYTES, True)
                 for name, whole in zip(SAMPLE_DEMANDS, [*every_row, bins], strict=True)
             ]
-            is_used = is_redone or warm_up_rounds(params) > 0
+            is_used = is_redone or warm_up_rounds(params) > 0 or objective.quantile is not None
             every_row = [whole._replace(size=whole.size * is_used) for whole in every_row]
             demands = [*sampled, margins, bins, labels, *every_row]
         else:
             demands = [*every_row, bins, margins, labels]
         demands += [tiles] * is_redone
     for name, other in validation.items():
-        sizes = other.rows * work.outputs * 4, other.rows * 8, dense.resident_bytes(other, width)
+        sizes = (
+            other.rows * work.outputs * 4,
+            _target_bytes(other),
+            dense.resident_bytes(other, width),
+        )
         demands += map(Demand, validation_demands(name), sizes, (True, False, False))
     return demands
 
@@ -187,6 +191,10 @@ def main_cache(work: Workload, objective: Objective, store: BlockStore) -> tuple
         return "merged", merged.cache_settings(work.category_counts), _merged_bytes(store)
     size = work.bin_sizes.total_bytes * caches_bins(work, objective)
     return "bins", cache_settings(work.params, work.category_counts), size
+
+
+def _target_bytes(store: BlockStore) -> int:
+    return int(store.targets(ReadMeter()).decoded_bytes.sum())
 
 
 def _merged_bytes(store: BlockStore) -> int:

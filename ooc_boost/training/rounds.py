@@ -2,20 +2,17 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ooc_storage.errors import OocBoostError
 
-from ..learning.metrics import Metric
 from ..model.model import Model
 from ..model.predictor import Predictor
 from ..model.tree import Tree
-from ..params import Params
 from ..search.gradients import Carried
-from .callbacks import EarlyStopping, History, TrainingCallback, latest_scores
+from .callbacks import EarlyStopping, History, latest_scores
 from .checkpoint import Checkpoint, Finished
-from .grower import grow_round
+from .job import Learning, TrainingJob
 from .setup import Setup
 
 log = logging.getLogger("ooc_boost")
@@ -36,53 +33,58 @@ class RunRecord:
 
 @dataclass
 class Rounds:
-    params: Params
-    total: int
-    outputs: int
-    metrics: list[Metric]
-    callbacks: Sequence[TrainingCallback]
+    """Rounds count from 0, after those of any initial model."""
+
+    job: TrainingJob
+    learning: Learning
     stopping: EarlyStopping | None
     checkpoint: Checkpoint | None
     record: RunRecord
 
     def __post_init__(self) -> None:
         self._model: Model | None = None
-        self._trees: list[Tree] = []
+        self._total, self._outputs = int(self.job.rounds), self.learning.objective.outputs
+        self._first = 0 if self.job.initial is None else self.job.initial.rounds
+        self._trees: list[Tree] = (
+            [] if self.job.initial is None else [*self.job.initial.content.trees]
+        )
         # Set in one step, so that an interrupt never leaves half a round in it.
-        self._reached: tuple[int, Carried] | None = None
+        self._reached: tuple[int, Carried | None] = 0, None
         if self.checkpoint is not None and self.checkpoint.finished is not None:
             self._resume(self.checkpoint.finished)
 
     @property
     def to_go_on_from(self) -> Finished | None:
-        return self._finished() if self.record.rounds < self.total else None
+        return self._finished() if self._trees and self.record.rounds < self._total else None
 
     def run(self, setup: Setup) -> Model:
+        callbacks = self.job.callbacks
         if (model := self._model) is None:
-            model = self._model = Model(*setup.untrained._replace(trees=self._trees))
-            for callback in self.callbacks:
+            self._trees[: self._tree_count(0)] = setup.start.trees
+            model = self._model = Model(*setup.start._replace(trees=self._trees))
+            for callback in callbacks:
                 callback.before_training(model)
-        history, numbers = self.record.history, range(self.record.rounds, self.total)
-        with setup.data.progress.task("Boosting", len(numbers), "rounds") as task:
+        history, numbers = self.record.history, range(self.record.rounds, self._total)
+        with setup.grower.data.progress.task("Boosting", len(numbers), "rounds") as task:
             for number in numbers:
                 # Lists, so that a callback that stops training hides the round from no other.
-                if any([hook.before_iteration(model, number, history) for hook in self.callbacks]):  # noqa: C419
+                if any([hook.before_iteration(model, number, history) for hook in callbacks]):  # noqa: C419
                     break
                 self._add_round(setup, number)
                 task.advance(1, latest_scores(history))
-                stops = [hook.after_iteration(model, number, history) for hook in self.callbacks]
+                stops = [hook.after_iteration(model, number, history) for hook in callbacks]
                 if self._is_out_of_patience(number) or any(stops):
                     break
         self._save()
         if self.stopping is not None and (best := self.stopping.best_round) is not None:
-            model.best_iteration, model.best_score = best, self.stopping.best_score
-            self._reached = None
-            del self._trees[(best + 1) * self.outputs :]
+            model.best_iteration, model.best_score = self._first + best, self.stopping.best_score
+            self._reached = 0, None
+            del self._trees[self._tree_count(best + 1) :]
         return model
 
     def rescue(self) -> None:
         """After a failure or an interrupt, which a second failure must not hide."""
-        if self.checkpoint is None or self._reached is None:
+        if self.checkpoint is None or self._reached[1] is None:
             return
         try:
             self._save()
@@ -94,19 +96,19 @@ class Rounds:
 
     def _add_round(self, setup: Setup, number: int) -> None:
         record, began = self.record, time.perf_counter()
-        trees = grow_round(setup.search, self.params, number, self.outputs, setup.data.missing > 0)
+        trees = setup.grow_round(self._first + number)
         self._trees += trees
         grown = time.perf_counter()
         for other in setup.validation:
-            scores = other.add_round(Predictor(trees, self.outputs), self.metrics)
+            scores = other.add_round(Predictor(trees, self._outputs), self.learning.metrics)
             for name, score in scores.items():
                 record.history.setdefault(other.name, {}).setdefault(name, []).append(score)
         record.seconds["validate"] += time.perf_counter() - grown
         record.rounds = number + 1
-        self._reached = record.rounds, setup.gradients.carried()
+        self._reached = record.rounds, setup.grower.gradients.carried()
         if self.checkpoint is not None and self.checkpoint.is_due:
             self._save()
-        setup.plan.after_round(number, self.total, sum(tree.nbytes for tree in trees))
+        setup.plan.after_round(number, self._total, sum(tree.nbytes for tree in trees))
         record.round_seconds.append(time.perf_counter() - began)
 
     def _is_out_of_patience(self, number: int) -> bool:
@@ -114,27 +116,28 @@ class Rounds:
 
     def _resume(self, finished: Finished) -> None:
         """Early stopping sees the scores again, and the run may end within the saved rounds."""
-        saved = len(finished.trees) // self.outputs
+        saved = len(finished.trees) // self._outputs - self._first
         self.record.history.update(finished.history)
-        rounds = min(saved, self.total)
+        rounds = min(saved, self._total)
         if (last := next(filter(self._is_out_of_patience, range(rounds)), None)) is not None:
-            rounds = self.total = last + 1
+            rounds = self._total = last + 1
         self.record.history.clear()
         self.record.history.update(_until(finished.history, rounds) if rounds else {})
-        self._trees += finished.trees[: rounds * self.outputs]
+        self._trees = finished.trees[: self._tree_count(rounds)]
         self.record.rounds, self._reached = rounds, (rounds, finished.carried)
         log.warning("Resuming from the checkpoint, which has %s rounds.", f"{saved:,}")
 
-    def _finished(self) -> Finished | None:
-        if self._reached is None:
-            return None
+    def _tree_count(self, rounds: int) -> int:
+        return (self._first + rounds) * self._outputs
+
+    def _finished(self) -> Finished:
         rounds, carried = self._reached
         history = _until(self.record.history, rounds)
-        return Finished(self._trees[: rounds * self.outputs], history, carried)
+        return Finished(self._trees[: self._tree_count(rounds)], history, carried)
 
     def _save(self) -> None:
-        if self.checkpoint and self._model and (finished := self._finished()):
-            self.checkpoint.save(self._model._content, finished)
+        if self.checkpoint and self._model:
+            self.checkpoint.save(self._model._content, self._finished())
 
 
 def _until(history: History, rounds: int) -> History:

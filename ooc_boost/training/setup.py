@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,24 +12,26 @@ from ooc_storage.arrays import Array
 from ooc_storage.caches import DerivedCaches
 from ooc_storage.disk import require_disk
 from ooc_storage.feed import Feed
+from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.residency import Allowance
 from ooc_storage.resources import Resources
 from ooc_storage.spill import SpillArrays, SpillHeap
 from ooc_storage.store import BlockStore, Targets
+from ooc_storage.views import StoreView
 from ooc_storage.workers import Workers
 
 from ..data.bins import CachedBins, RoundBins
 from ..data.dense import DenseBlocks
-from ..data.features import announce_unknown
+from ..data.features import Feature, announce_unknown, find_columns
 from ..data.merged import MergedColumns
 from ..data.training_set import TrainingSet, targets_feed
-from ..data.vocabulary import training_features
-from ..learning.objectives import Objective, exact_total
-from ..model.labels import LabelSpec
+from ..data.vocabulary import count_unknown, training_features
+from ..learning.objective import Objective
+from ..model.content import ModelContent
 from ..model.predictor import Predictor
-from ..model.xgboost_json import ModelContent
+from ..model.tree import Tree
 from ..params import Params
 from ..search.base import SplitSearch
 from ..search.by_value import ValueRows
@@ -40,6 +43,10 @@ from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample import SampleHeaps
 from .checkpoint import Finished
+from .constraints import Constraints, NamedConstraints
+from .grower import Grower
+from .initial import InitialModel
+from .job import Learning
 from .needs import BinSizes, Workload
 from .plan import (
     SAMPLE_DEMANDS,
@@ -51,123 +58,119 @@ from .plan import (
     position_type,
 )
 from .shape import TableShape
+from .starting import base_score, catch_up, vocabulary_digest
 from .validation import ValidationSet
 
 log = logging.getLogger("ooc_boost")
 
 
+class Brief(NamedTuple):
+    store: BlockStore
+    validation: dict[str, BlockStore]
+    learning: Learning
+    kinds: dict[str, FeatureKind]  # The model's features.
+    initial: InitialModel | None
+    resources: Resources
+
+
 @dataclass(frozen=True)
 class Setup:
-    data: TrainingSet
-    untrained: ModelContent
-    gradients: Gradients
-    search: SplitSearch
+    start: ModelContent  # Without trees, or with those of the initial model.
+    grower: Grower
+    positions: Array  # Of the store's features in the model.
     validation: list[ValidationSet]
     plan: MemoryPlan
 
+    def grow_round(self, number: int) -> list[Tree]:
+        trees = self.grower.grow_round(number)
+        for tree in trees:
+            tree.nodes["feature"][tree.splits] = self.positions[tree.nodes["feature"][tree.splits]]
+        return trees
 
-def set_up(
-    stack: ExitStack,
-    store: BlockStore,
-    validation: dict[str, BlockStore],
-    params: Params,
-    objective: Objective,
-    label: LabelSpec,
-    resources: Resources,
-    finished: Finished | None,
-    is_wary: bool,
-) -> Setup:
+
+def set_up(stack: ExitStack, brief: Brief, finished: Finished | None, is_wary: bool) -> Setup:
     """Everything that needs closing goes on `stack`."""
-    meter = ReadMeter()
+    store, validation, learning, kinds, initial, resources = brief
+    params, objective, loss, label, _ = learning
+    meter, shapes = ReadMeter(), [TableShape.of(other) for other in validation.values()]
     caches = stack.enter_context(DerivedCaches(store, resources, meter, is_wary))
+    resumed = 0 if finished is None else sum(tree.nbytes for tree in finished.trees)
+
+    def planned(category_counts: list[int]) -> tuple[Workload, MemoryPlan]:
+        table = TableShape.of(store)
+        work = Workload(table, shapes, params, loss.outputs, category_counts, resumed_bytes=resumed)
+        return work, plan_memory(work, list_demands(work, loss, store, validation), resources)
+
     # A first plan refuses a hopeless job at once; the real one needs the categories.
-    shapes = [TableShape.of(other) for other in validation.values()]
-    no_categories = [0] * len(store.manifest.features)
-    work = Workload(TableShape.of(store), shapes, params, objective.outputs, no_categories)
-    if finished is not None:
-        work = replace(work, resumed_bytes=sum(tree.nbytes for tree in finished.trees))
-    plan = plan_memory(work, list_demands(work, objective, store, validation), resources)
+    work, plan = planned([0] * len(store.manifest.features))
     with Workers(plan.threads) as workers:
+        if isinstance(store, StoreView):
+            store = store.counted(caches, workers, resources.progress)
         features, unknown = training_features(store, params, caches, workers, meter)
-    if unknown:
-        announce_unknown(unknown, store.rows, "the training set")
-        work = replace(work, category_counts=[len(feature.categories) for feature in features])
-        plan = plan_memory(work, list_demands(work, objective, store, validation), resources)
-    cache_needs = caches.disk_needs(*main_cache(work, objective, store))
+    columns, trees = find_columns(store, kinds), list[Tree]()
+    chosen = [features[column] for column in columns]
+    if initial is not None:
+        chosen, trees = initial.extended(chosen)
+        unknown |= _adopt_categories(
+            store, features, dict(zip(columns, chosen, strict=True)), caches
+        )
+    if unknown or store is not brief.store:
+        announce_unknown({n: unknown.get(n, 0) for n in kinds}, store.rows, "the training set")
+        work, plan = planned([len(feature.categories) for feature in features])
+    cache_needs = caches.disk_needs(*main_cache(work, loss, store))
     needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
     require_disk(needs, "Training", "name another --scratch")
     log.info("%s", plan.describe(sum(size for _, size in cache_needs)))
 
     missing = np.array([f.missing + unknown.get(f.name, 0) for f in store.manifest.features])
-    workers = stack.enter_context(Workers(plan.threads))
+    constraints = Constraints(NamedConstraints.of(params, kinds), [*kinds], [*store.manifest.kinds])
+    reading = caches, meter, stack.enter_context(Workers(plan.threads)), resources.progress
     data = TrainingSet(
-        store, features, missing, caches, meter, workers, resources.progress, plan.prefetch_bytes
+        store, features, missing, constraints.directions, *reading, plan.prefetch_bytes
     )
     targets = stack.enter_context(
-        targets_feed(store, meter, plan.prefetch_bytes, plan.allowances["labels"])
+        targets_feed(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
-    base_score = _base_score(data, targets, objective, params)
-    start = objective.start_margins(base_score)
-    parts, cached = _Parts(stack, data, plan, objective.outputs), None
-    if caches_bins(work, objective):
+    intercept = (
+        base_score(data, targets, learning) if initial is None else initial.content.base_score
+    )
+    start = ModelContent(chosen, label, objective, intercept, trees)
+    parts, cached = _Parts(stack, data, plan, loss.outputs), None
+    if caches_bins(work, loss):
         cached = _cached_bins(parts, targets, params)
         group_bins, sizes = np.array([len(g.edges) for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
-        plan.revise(work, known, list_demands(known, objective, store, validation))
-    gradients = _gradients(parts, targets, params, objective, start)
+        plan.revise(work, known, list_demands(known, loss, store, validation))
+    gradients = _gradients(parts, targets, params, loss, objective.start_margins(intercept))
     search = _search(parts, gradients, cached, params)
     sets = [
-        stack.enter_context(
-            ValidationSet(
-                other,
-                name,
-                data,
-                label,
-                objective,
-                start,
-                plan,
-                resources.scratch,
-            )
-        )
+        stack.enter_context(ValidationSet(other, name, data, start, plan))
         for name, other in validation.items()
     ]
     if finished is not None:
-        _catch_up(data, gradients, sets, finished)
-    untrained = ModelContent(features, label, objective, base_score, [])
-    return Setup(data, untrained, gradients, search, sets, plan)
+        so_far = start._replace(trees=trees + finished.trees[len(trees) :])
+        catch_up(data, gradients, so_far, finished)
+        for other in sets:
+            other.add_round(Predictor(so_far.trees, loss.outputs), [])
+    positions = np.zeros(len(features), np.int32)
+    positions[columns] = np.arange(len(columns))
+    return Setup(start, Grower(data, search, gradients, constraints, params), positions, sets, plan)
 
 
-def _catch_up(
-    data: TrainingSet, gradients: Gradients, sets: list[ValidationSet], finished: Finished
-) -> None:
-    """The trees are added in the same order as in training, and so give the same margins."""
-    store, trees = data.store, Predictor(finished.trees, gradients.outputs)
-
-    def add_trees(block: int) -> None:
-        margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))
-        gradients.keep(block, margins)
-        task.advance(store.block_rows[block])
-
-    with (
-        DenseBlocks(store, data.features, data.meter, data.prefetch_bytes) as dense,
-        data.progress.task("Resuming", store.rows, "rows") as task,
-    ):
-        dense.schedule(trees.features)
-        data.workers.map(add_trees, store.blocks)
-    for other in sets:
-        other.add_round(trees, [])
-    gradients.carry_on(finished.carried)
-
-
-def _base_score(
-    data: TrainingSet, targets: Feed[Targets], objective: Objective, params: Params
-) -> Array:
-    if params.base_score is not None:
-        return np.resize(np.array(params.base_score, np.float32), objective.outputs)
-    keys = [(block, 0) for block in data.store.blocks]
-    targets.schedule(keys)
-    sums = data.workers.map(lambda key: objective.intercept_sums(targets.get(key)), keys)
-    return objective.intercept(exact_total(sums))
+def _adopt_categories(
+    store: BlockStore, features: list[Feature], wanted: dict[int, Feature], caches: DerivedCaches
+) -> dict[str, int]:
+    """Give `features` the categories of a continued model, and count the rows outside those."""
+    changed = {
+        column: feature
+        for column, feature in wanted.items()
+        if features[column].is_category
+        and not feature.categories.equals(features[column].categories)
+    }
+    for column, feature in changed.items():
+        features[column] = feature
+    caches.variant = vocabulary_digest(features) if changed else None
+    return count_unknown(store, [*changed.values()], [*changed], caches.meter)
 
 
 @dataclass(frozen=True)
@@ -206,7 +209,7 @@ def _gradients(
     block_rows = parts.data.store.block_rows
     pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
     margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
-    return Gradients(targets, margins, pairs, sampler, objective, start)
+    return Gradients(targets, margins, pairs, sampler, objective, start, parts.data.store)
 
 
 def _cached_bins(parts: _Parts, targets: Feed[Targets], params: Params) -> CachedBins:

@@ -23,6 +23,8 @@ TILE_INDEX_BYTES = 1200
 @dataclass(frozen=True)
 class TableShape:
     rows: int
+    blocks: int
+    has_row_groups: bool  # Such as queries.
     groups: Sequence[range]
     is_text: Array
     listed: Array  # How many of each feature's values are not of its usual kind, zero or missing.
@@ -32,11 +34,12 @@ class TableShape:
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
-        parts = store.tiles(ReadMeter())
+        parts = store.whole.tiles(ReadMeter())
         is_text = np.array([f.kind is FeatureKind.CATEGORY for f in store.manifest.features])
         tile = int((parts.decoded_bytes + parts.stored_bytes).max())
         sizes = tile, int(parts.decoded_bytes.sum(axis=1).max()), vocabulary.thread_bytes(store)
-        return cls(store.rows, store.groups, is_text, store.listed_counts, *sizes)
+        rows = store.rows, len(store.blocks), store.manifest.group is not None
+        return cls(*rows, store.groups, is_text, store.listed_counts, *sizes)
 
     @classmethod
     def expected(cls, source: Source, layout: Layout) -> Self:
@@ -44,15 +47,12 @@ class TableShape:
         rows = source.rows or 0
         is_text = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
         tile = min(rows, BLOCK_ROWS) * max(map(len, layout.groups)) * 10
-        return cls(rows, layout.groups, is_text, np.full(len(is_text), rows), tile, 0, 0)
+        counts = rows, ceil_div(rows, BLOCK_ROWS), layout.targets.group is not None
+        return cls(*counts, layout.groups, is_text, np.full(len(is_text), rows), tile, 0, 0)
 
     @property
     def block_rows(self) -> int:
         return min(self.rows, BLOCK_ROWS)
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.rows, BLOCK_ROWS)
 
     @property
     def index_bytes(self) -> int:

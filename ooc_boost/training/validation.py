@@ -1,7 +1,6 @@
 """A validation set, whose margins follow the model round by round."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,42 +14,36 @@ from ..data.features import announce_unknown
 from ..data.training_set import TrainingSet, targets_feed
 from ..data.vocabulary import count_unknown
 from ..learning.metrics import Metric
-from ..learning.objectives import Objective
-from ..model.labels import LabelSpec
+from ..learning.scoreboard import Scoreboard
+from ..model.content import ModelContent
 from ..model.predictor import Predictor
 from .plan import MemoryPlan, validation_demands
 
 
 class ValidationSet:
     def __init__(
-        self,
-        store: BlockStore,
-        name: str,
-        data: TrainingSet,
-        label: LabelSpec,
-        objective: Objective,
-        start_margins: Array,
-        plan: MemoryPlan,
-        scratch: Path,
+        self, store: BlockStore, name: str, data: TrainingSet, model: ModelContent, plan: MemoryPlan
     ) -> None:
-        self.name = name
-        self._store, self._workers, self._label = store, data.workers, label
-        self._objective = objective
-        self._start_margins: Array | None = start_margins
+        self.name, objective = name, model.objective
+        self._store, self._workers, self._objective = store, data.workers, objective
+        self._start_margins: Array | None = objective.start_margins(model.base_score)
         margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
             self._margins = stack.enter_context(
-                SpillArrays(shapes, np.float32, margins, scratch, data.meter)
+                SpillArrays(shapes, np.float32, margins, plan.resources.scratch, data.meter)
             )
             self._targets = stack.enter_context(
-                targets_feed(store, data.meter, plan.prefetch_bytes, labels)
+                targets_feed(store, model.label.classes, data.meter, plan.prefetch_bytes, labels)
             )
             self._dense = stack.enter_context(
-                DenseBlocks(store, data.features, data.meter, plan.prefetch_bytes, values)
+                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, values)
             )
-            if store.data_folder != data.store.data_folder:
-                unknown = count_unknown(store, data.features, self._dense.columns, data.meter)
+            if (store.data_folder, store.cache_prefix) != (
+                data.store.data_folder,
+                data.store.cache_prefix,
+            ):
+                unknown = count_unknown(store, model.features, self._dense.columns, data.meter)
                 announce_unknown(unknown, store.rows, f"the validation set {name!r}")
             self._cleanup = stack.pop_all()
 
@@ -61,25 +54,22 @@ class ValidationSet:
         self._cleanup.close()
 
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
-        tallies = {metric.name: metric.start() for metric in metrics}
-        blocks, classes = self._store.blocks, self._store.manifest.label.classes
+        blocks, scores = self._store.blocks, Scoreboard(metrics, self._objective)
 
         def visit(number: int) -> None:
-            block = blocks[number]
+            targets = self._targets.get((block := blocks[number], 0))
             if self._start_margins is None:
                 margins = self._margins.load(block)
             else:
                 margins = self._margins.blank(block)
-                margins[:] = self._start_margins[:, None]
+                own = targets.base_margins
+                margins[:] = self._start_margins[:, None] if own is None else own
             trees.add_to(margins, self._dense.windows(block, trees.features))
             self._margins.save(block, margins)
-            predictions = self._objective.inverse_link(margins)
-            targets = self._label.recode(self._targets.get((block, 0)), classes)
-            for tally in tallies.values():
-                tally.add(number, predictions, targets)
+            scores.add(number, margins, targets)
 
         self._targets.schedule((block, 0) for block in blocks)
         self._dense.schedule(trees.features)
         self._workers.map(visit, range(len(blocks)))
         self._start_margins = None
-        return {name: tally.result() for name, tally in tallies.items()}
+        return scores.results()

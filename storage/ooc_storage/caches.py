@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -17,6 +18,10 @@ from .locks import locked, remove_abandoned, temporary_folder
 from .resources import Resources
 from .store import BlockStore
 
+_VIEW = re.compile(r"view-(\d+)-[0-9a-f]{16}-")
+# Enough for five folds, whose bins then take about as much disk as the store.
+_VIEW_ROWS_SHARE, _MOST_VIEWS = 4, 16
+
 
 class DamagedCacheError(StorageError):
     """The cache is then removed. If it is read-only, wary `DerivedCaches` pass it over."""
@@ -27,12 +32,15 @@ class DerivedCaches:
         self, store: BlockStore, resources: Resources, meter: ReadMeter, is_wary: bool = False
     ) -> None:
         """If `is_wary`, each cache is read in full before use, and built again if damaged."""
-        self._store, self._resources, self._meter = store, resources, meter
+        self._store, self._resources, self.meter = store, resources, meter
+        self.variant: str | None = None  # Of what else the caches that follow depend on.
         self._is_wary = is_wary
         self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
         for home in store.cache_folders:
             remove_abandoned(home)
+        if store.cache_prefix:
+            _evict_views(store)
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +56,7 @@ class DerivedCaches:
     def disk_needs(self, kind: str, settings: object, size: int) -> list[Need]:
         """Where a cache of `size` bytes would go; nowhere if it exists."""
         own, *shards = self._store.cache_folders
-        if (own / _name(kind, settings)).exists():
+        if (own / self._name(kind, settings)).exists():
             return []
         if not all(os.access(folder.parent, os.W_OK) for folder in (own, *shards)):
             return [(self._resources.scratch, size)]
@@ -58,18 +66,26 @@ class DerivedCaches:
         self, kind: str, settings: object, fields: Fields, fill: Callable[[PartWriter], None]
     ) -> PartReader:
         """Open the cache of this kind and these settings, calling `fill` if there is none."""
-        name = _name(kind, settings)
+        name = self._name(kind, settings)
         folders = [home / name for home in self._store.cache_folders]
         self._opened.append(folders)
-        if (parts := self._trusted(folders, self._is_wary)) is not None:
-            return parts
-        homes = self._writable_homes()
-        with os_errors(f"write a cache in {str(homes[0])!r}"):
-            return self._build([home / name for home in homes], fields, fill)
+        if (parts := self._trusted(folders, self._is_wary)) is None:
+            homes = self._writable_homes()
+            with os_errors(f"write a cache in {str(homes[0])!r}"):
+                parts = self._build([home / name for home in homes], fields, fill)
+        if self._store.cache_prefix:
+            with suppress(OSError):  # Only eviction depends on these.
+                self._cleanup.enter_context(locked(folders[0], shared=True))
+                os.utime(folders[0])
+        return parts
+
+    def _name(self, kind: str, settings: object) -> str:
+        key = json.dumps(settings if self.variant is None else [settings, self.variant])
+        return f"{self._store.cache_prefix}{kind}-{_digest(key)}"
 
     def _trusted(self, folders: list[Path], is_wary: bool) -> PartReader | None:
         with suppress(DamagedCacheError):
-            parts = open_cache(self._store, folders, self._meter)
+            parts = open_cache(self._store, folders, self.meter)
             if not is_wary or not any(map(parts.damage, parts.keys())):
                 return parts
         return None
@@ -90,7 +106,7 @@ class DerivedCaches:
             drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
             writer = PartWriter(drafts[0], fields, drafts[1:])
             fill(writer)
-            origin = [self._store.fingerprint, own.name]
+            origin = [self._store.whole.fingerprint, own.name]
             create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
@@ -99,13 +115,13 @@ class DerivedCaches:
                 _remove(folders)
                 for draft, folder in zip(drafts[::-1], folders[::-1], strict=True):
                     draft.rename(folder)
-                return open_cache(self._store, folders, self._meter)
+                return open_cache(self._store, folders, self.meter)
 
 
 def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> PartReader:
     own, *shards = folders
     content = unsealed(read_attributes(own))
-    if content is None or content["origin"] != [store.fingerprint, own.name]:
+    if content is None or content["origin"] != [store.whole.fingerprint, own.name]:
         raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
     homes = [[folder] for folder in shards or [own]]
     return PartReader(own, content["parts"], meter, DamagedCacheError, homes)
@@ -116,5 +132,25 @@ def _remove(folders: list[Path]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _name(kind: str, settings: object) -> str:
-    return f"{kind}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}"
+def view_prefix(rows: int, selection: str) -> str:
+    return f"view-{rows}-{_digest(selection)}-"
+
+
+def _evict_views(store: BlockStore) -> None:
+    """Every filter and fold has caches of its own, so only the most recently used ones stay."""
+    rows = {store.cache_prefix: store.rows}
+    with suppress(OSError):
+        found = store.cache_folders[0].glob("view-*")
+        for folder in sorted(found, key=lambda folder: -folder.stat().st_mtime_ns):
+            if not (view := _VIEW.match(folder.name)) or view[0] in rows:
+                continue
+            fits = sum(rows.values()) + int(view[1]) <= _VIEW_ROWS_SHARE * store.whole.rows
+            if fits and len(rows) < _MOST_VIEWS:
+                rows[view[0]] = int(view[1])
+                continue
+            with suppress(BlockingIOError), locked(folder, wait=False):
+                _remove([home / folder.name for home in store.cache_folders])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -25,12 +25,20 @@ class StorageError(OocBoostError):
     """A store or model is damaged, or a disk refused to read or write."""
 
 
+class MissingExtraError(OocBoostError, ImportError):
+    """An optional dependency is not installed."""
+
+
 def refuse_newer_format(version: object, known: int, subject: str) -> None:
     if isinstance(version, int) and version > known:
         raise StorageError(
             f"{subject} has format version {version}, and this release reads up to "
             f"version {known}. Upgrade ooc-boost."
         )
+
+
+def missing_extra(purpose: str, package: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(f"{purpose} needs {package}. Install it, or ooc-boost[{extra}].")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
 from functools import cached_property
@@ -16,7 +16,14 @@ import numpy as np
 from .arrays import Array
 from .errors import InputError, OocBoostError, StorageError
 from .format.chunks import METADATA_FILE, read_attributes
-from .format.manifest import MANIFEST_KEY, LabelKind, Manifest, data_folders, shard_owner
+from .format.manifest import (
+    MANIFEST_KEY,
+    TARGET_FIELDS,
+    LabelKind,
+    Manifest,
+    data_folders,
+    shard_owner,
+)
 from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
 from .locks import locked
@@ -26,8 +33,18 @@ CACHE_FOLDER = "cache"
 
 
 class Targets(NamedTuple):
-    labels: Array  # A text label is the position of its class in the manifest.
-    weights: Array | None
+    labels: Array  # A text label is the position of its class.
+    weights: Array | None = None
+    base_margins: Array | None = None
+    groups: Array | None = None  # An id for each row.
+
+    def part(self, rows: slice | Array) -> "Targets":
+        return Targets._make(None if array is None else array[rows] for array in self)
+
+    @staticmethod
+    def join(parts: Sequence["Targets"]) -> "Targets":
+        fields = zip(*parts, strict=True)
+        return Targets._make(None if some[0] is None else np.concatenate(some) for some in fields)
 
 
 def is_store(path: object) -> bool:
@@ -41,6 +58,8 @@ def is_store(path: object) -> bool:
 
 
 class BlockStore:
+    cache_prefix = ""
+
     def __init__(self, path: PathLike) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
@@ -53,11 +72,27 @@ class BlockStore:
             raise StorageError(
                 f"The shard {str(absent)!r} of the store {str(self.path)!r} is gone. Is it mounted?"
             )
-        self.block_rows = self.manifest.block_rows
-        self.rows = sum(self.block_rows)
-        self.blocks = [block for block, rows in enumerate(self.block_rows) if rows]
+        self.description = f"the store {str(self.path)!r}"
         bounds = [*self.manifest.group_starts, len(self.manifest.features)]
         self.groups = [range(start, end) for start, end in pairwise(bounds)]
+
+    @property
+    def whole(self) -> "BlockStore":
+        """The store that this is a selection of, or itself."""
+        return self
+
+    @property
+    def block_rows(self) -> list[int]:
+        return self.manifest.block_rows
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(self.block_rows)
+
+    @cached_property
+    def blocks(self) -> list[int]:
+        """Those that have rows."""
+        return [block for block, rows in enumerate(self.block_rows) if rows]
 
     @cached_property
     def zero_filled(self) -> Array:
@@ -77,10 +112,10 @@ class BlockStore:
             self.data_folder / "tiles", self.manifest.tiles, meter, self._failure, homes, only
         )
 
-    def targets(self, meter: ReadMeter) -> PartReader:
-        """The labels and weights, keyed by block and 0."""
+    def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
+        """What `Targets` has, and the kept columns, keyed by block and 0."""
         homes = [folder / "targets" for folder in self.data_folders]
-        return PartReader(homes[-1], self.manifest.targets, meter, self._failure, [homes])
+        return PartReader(homes[-1], self.manifest.targets, meter, self._failure, [homes], only)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -98,17 +133,22 @@ class BlockStore:
                 stack.enter_context(locked(self.data_folder, shared=True))
             yield
 
-    def unpack_targets(self, arrays: Arrays) -> Targets:
+    def unpack_targets(self, arrays: Arrays, classes: Sequence[str] = ()) -> Targets:
+        """A text label becomes a position in `classes`, which default to the store's."""
         labels = arrays["label"]
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
-            classes = look_up(dictionary, text_array(self.manifest.label.classes))
-            np.take(classes, labels.astype(np.intp), out=labels)
-        return Targets(labels, None if self.manifest.weight is None else arrays["weight"])
+            numbers = look_up(dictionary, text_array([*(classes or self.manifest.label.classes)]))
+            np.take(numbers, labels.astype(np.intp), out=labels)
+        others = ("weight", "base_margin", "group")
+        return Targets(
+            labels, *(None if getattr(self.manifest, n) is None else arrays[n] for n in others)
+        )
 
     def stored_bytes(self) -> int:
-        meter = ReadMeter()
-        return int(self.tiles(meter).stored_bytes.sum() + self.targets(meter).stored_bytes.sum())
+        meter, fields = ReadMeter(), [name for name, _ in self.manifest.targets["fields"]]
+        grids = self.tiles(meter), self.targets(meter, fields)
+        return sum(int(parts.stored_bytes.sum()) for parts in grids)
 
     @property
     def own_paths(self) -> list[Path]:

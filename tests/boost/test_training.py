@@ -1,89 +1,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from sklearn import metrics
 
 import ooc_boost as ob
 from ooc_boost.data import vocabulary
-from ooc_boost.learning.metrics import AUC_SUMMARY_SIZE, metric_named
-from ooc_boost.learning.objectives import Logistic, SoftProb, SquaredError
-from ooc_storage.store import Targets
-from tests.support import METHODS, awkward_matrix, labels_for, nested, trees_in
-
-
-@pytest.mark.parametrize("objective", [SquaredError(), Logistic(), SoftProb(4)])
-def test_derivatives_match_numerical_ones(objective):
-    random = np.random.default_rng(0)
-    margins = np.float32(random.normal(0, 3, (objective.outputs, 200)))
-    labels = np.float32(random.integers(0, max(2, objective.outputs), 200))
-    loss = {
-        SquaredError: lambda m: (m[0] - labels) ** 2 / 2,
-        Logistic: lambda m: np.logaddexp(0, m[0]) - labels * m[0],
-        SoftProb: lambda m: np.logaddexp.reduce(m) - m[labels.astype(int), np.arange(200)],
-    }[type(objective)]
-    gradients, hessians = np.empty((2, *margins.shape), np.float32)
-    objective.derivatives(margins, labels, gradients, hessians)
-    for output, step in enumerate(np.eye(objective.outputs)[:, :, None] * 1e-3):
-        above, here, below = (loss(margins + sign * step) for sign in (1, 0, -1))
-        np.testing.assert_allclose(gradients[output], (above - below) / 2e-3, atol=1e-5)
-        # XGBoost doubles the softmax hessian.
-        curvature = (above - 2 * here + below) / 1e-6 * (1 + objective.is_multiclass)
-        np.testing.assert_allclose(hessians[output], curvature, atol=1e-5)
-
-
-ORACLES = {
-    "reg:squarederror": {
-        "rmse": metrics.root_mean_squared_error,
-        "mae": metrics.mean_absolute_error,
-    },
-    "binary:logistic": {
-        "logloss": metrics.log_loss,
-        "auc": metrics.roc_auc_score,
-        "error": lambda y, p, **w: 1 - metrics.accuracy_score(y, p > 0.5, **w),
-        "error@0.7": lambda y, p, **w: 1 - metrics.accuracy_score(y, p > 0.7, **w),
-    },
-    "multi:softprob": {
-        "mlogloss": metrics.log_loss,
-        "merror": lambda y, p, **w: 1 - metrics.accuracy_score(y, p.argmax(axis=1), **w),
-    },
-}
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("objective", ORACLES)
-def test_metrics_match_scikit_learn(objective, weighted, store_of):
-    random = np.random.default_rng(1)
-    matrix, signal = awkward_matrix(random, 145_000)
-    labels = np.float32(labels_for(objective, signal))
-    weights = np.float32(random.random(140_000)) if weighted else None
-    train = store_of(matrix[:5000], label=labels[:5000])
-    matrix, labels, names, history = matrix[5000:], labels[5000:], list(ORACLES[objective]), {}
-    valid = store_of(matrix, label=labels, weight=weights)
-    params = {"objective": objective, "eval_metric": names}
-    model = ob.train(params, train, 3, evals=[(valid, "v")], evals_result=history)
-    for rounds in (1, 3):
-        scores = model.predict(matrix, iteration_range=(0, rounds))
-        expected = {n: ORACLES[objective][n](labels, scores, sample_weight=weights) for n in names}
-        assert {n: history["v"][n][rounds - 1] for n in names} == pytest.approx(expected, rel=1e-5)
-    assert model.evaluate(valid, names) == pytest.approx(expected, rel=1e-5)
-    assert model.evaluate(matrix, names, label=labels, weight=weights) == pytest.approx(
-        expected, rel=1e-5
-    )
-
-
-@pytest.mark.parametrize("is_sorted", [False, True])
-def test_auc_of_many_distinct_scores_is_within_its_stated_error(is_sorted):
-    random = np.random.default_rng(2)
-    scores = np.float32(random.random(1 << 20))
-    scores = np.sort(scores) if is_sorted else scores
-    labels, tally = np.float32(random.random(1 << 20) < scores), metric_named("auc").start()
-    for block, (some, their) in enumerate(
-        zip(scores.reshape(16, -1), labels.reshape(16, -1), strict=True)
-    ):
-        tally.add(block, some[None], Targets(their, None))
-    assert tally.result() == pytest.approx(
-        metrics.roc_auc_score(labels, scores), abs=4 / AUC_SUMMARY_SIZE
-    )
+from tests.support import METHODS, awkward_matrix, nested, trees_in
 
 
 @pytest.mark.parametrize(("metric", "best"), [("logloss", np.argmin), ("auc", np.argmax)])

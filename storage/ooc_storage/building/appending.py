@@ -10,11 +10,11 @@ from ..format.manifest import FeatureKind, LabelKind, Manifest, SourceRecord
 from ..resources import Resources
 from ..sources.base import Source
 from ..sources.columns import NO_VALUES
-from ..sources.convert import ColumnType
+from ..sources.convert import ColumnType, natural_kind
 from ..sources.opening import is_sparse, list_paths
 from ..sources.partitions import guessed_text
 from ..sources.records import new_files
-from ..sources.targets import TargetColumns
+from ..sources.targets import Roles, TargetColumns
 from ..store import BlockStore
 from .choosing import ColumnOptions, kind_of, names_in, with_parts
 from .layout import Layout
@@ -30,20 +30,21 @@ def plan_append(
     if is_sparse(data):
         raise InputError("A sparse matrix cannot be appended. Stack the matrices, and overwrite.")
     if found := list_paths(data):
-        _require_same_label(manifest, options.label)
+        _require_same_label(manifest, options.roles.label)
         files, sources = new_files(found, manifest.sources)
         if not files:
             return None
         data = found._replace(files=files)
-    source, label, weight = options.open(data, resources)
+    source, roles = options.open(data, resources)
     if source.rows == 0:
         return None
     # So far, the others could be anything.
     settled = {f.name: f.kind for f in manifest.features if f.missing < store.rows}
     texts = manifest.texts
     is_text = {name: name in texts for name in settled}
-    source.expect_text(is_text | {label: manifest.label.kind is LabelKind.TEXT})
-    targets = _targets(manifest, source, label, weight, options.drop_missing_labels)
+    is_text |= {name: kind is FeatureKind.CATEGORY for name, kind in manifest.kept.items()}
+    source.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
+    targets = _targets(manifest, source, roles, options)
     if found:
         _require_same_spelling(manifest, source, options)
         for name in (*manifest.kinds, *(names_in(options.exclude).keys() & manifest.ignored)):
@@ -61,17 +62,26 @@ def plan_append(
 
 
 def _targets(
-    manifest: Manifest, source: Source, label: str, weight: str | None, drop: bool
+    manifest: Manifest, source: Source, roles: Roles, options: ColumnOptions
 ) -> TargetColumns:
-    _require_same_label(manifest, label)
-    if weight not in (None, manifest.weight):
-        raise _refusal(f"it was built without the weight {weight!r}")
+    _require_same_label(manifest, label := roles.label)
+    stored = Roles(label, manifest.weight, manifest.base_margin, manifest.group)
+    for role, given, known in zip(Roles._fields, roles, stored, strict=True):
+        if given not in (None, known):
+            raise _refusal(f"it was built without the {role.replace('_', ' ')} {given!r}")
+    if others := names_in(options.keep).keys() - manifest.kept:
+        raise _refusal(f"it does not keep {listing(sorted(others))}")
+    for name, known in manifest.kept.items():
+        if natural_kind(source.usable(name, "kept column").type) is not known:
+            source.forget_type_if_blank(name)
+            if (found := source.columns[name].type) is not ColumnType.NULL:
+                raise _misfit(f"The kept column {name!r} has become {found}")
     kind = manifest.label.kind
     source.usable(label, "label")
     _require_same_sort(source, label, kind is LabelKind.TEXT)
-    targets = TargetColumns.choose(source, label, manifest.weight, drop)
+    targets = TargetColumns.choose(source, stored, options.drop_missing_labels)
     is_same = targets.kind is kind or source.columns[label].type is ColumnType.NULL
-    return replace(targets, kind=kind if is_same else LabelKind.FLOAT)
+    return replace(targets, kind=kind if is_same else LabelKind.FLOAT, kept=manifest.kept)
 
 
 def _features(

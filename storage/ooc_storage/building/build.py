@@ -14,6 +14,7 @@ from ..arrays import BLOCK_ROWS, ceil_div
 from ..disk import require_disk, shortage, spread
 from ..errors import InputError
 from ..format.manifest import FORMAT_VERSION, LabelSummary, SourceRecord
+from ..grouping import GroupCheck
 from ..progress import Task
 from ..resources import Resources, streaming_plan
 from ..sources.base import Source
@@ -65,8 +66,12 @@ def _build(
     sources = [] if destination.is_temporary else [*map(record_of, source.locations)]
     plan, scratch = plan_build(source, layout, resources), resources.scratch
     recipe = _recipe(sources, layout, destination)
-    with destination.data_folder(recipe) as folder, Workers(plan.threads) as workers:
-        writer = BlockWriter(source, layout, folder, destination.shard_dirs)
+    with (
+        destination.data_folder(recipe) as folder,
+        GroupCheck(layout.targets.group, scratch) as group_check,
+        Workers(plan.threads) as workers,
+    ):
+        writer = BlockWriter(source, layout, folder, destination.shard_dirs, group_check)
         if layout.earlier is not None:
             writer.take_over(layout.earlier)
         written = _recover(writer, workers, resources)
@@ -91,11 +96,11 @@ def _build(
         groups = range(len(layout.groups))
         if source.seekable:
             run("Checking labels", lanes.for_targets(), [None])
-            check_label(writer.tally.summary())
+            check_label(writer.checked_label())
             run("Building", lanes.for_tiles(), groups)
         else:
             run("Building", [lanes.for_stream()], groups)
-            check_label(writer.tally.summary())
+            check_label(writer.checked_label())
         if layout.earlier is not None:
             writer.write_new_columns(layout.earlier)
         destination.publish(writer.finish(sources))

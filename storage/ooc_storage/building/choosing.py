@@ -9,9 +9,9 @@ from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
 from ..resources import Resources
 from ..sources.base import Source
-from ..sources.convert import natural_kind
+from ..sources.convert import ColumnType, natural_kind
 from ..sources.opening import open_source
-from ..sources.targets import TargetColumns
+from ..sources.targets import Roles, TargetColumns
 from .layout import Layout
 
 log = logging.getLogger("ooc_boost")
@@ -21,23 +21,25 @@ Names = dict[str, None]  # An ordered set.
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    label: Any
-    weight: Any = None
+    roles: Roles
     features: Iterable[str] | None = None
     exclude: Iterable[str] | None = None
     categorical: Iterable[str] | None = None
+    keep: Iterable[str] | None = None
     drop_missing_labels: bool = False
 
-    def open(self, data: Any, resources: Resources | None) -> tuple[Source, str, str | None]:
-        if self.label is None:
+    def open(self, data: Any, resources: Resources | None) -> tuple[Source, Roles]:
+        if self.roles.label is None:
             raise InputError("Name the label column: --label, or label= in Python.")
-        return open_source(data, self.label, self.weight, resources)
+        return open_source(data, self.roles, resources)
 
     def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
-        source, label, weight = self.open(data, resources)
-        targets = TargetColumns.choose(source, label, weight, self.drop_missing_labels)
+        source, roles = self.open(data, resources)
+        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, names_in(self.keep))
+        for name in filter(lambda name: source.columns[name].type is ColumnType.NULL, targets.kept):
+            raise InputError(f"The kept column {name!r} has no values, and so no type.")
         features = self.choose_features(source, targets)
-        source.announce_gaps(list(features))
+        source.announce_gaps([*features, *targets.kept])
         return source, Layout.of(source, features, targets, self.features is None)
 
     def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
@@ -54,14 +56,14 @@ class ColumnOptions:
         )
         for name in (*chosen, *as_category):
             source.usable(name, "feature")
-            if name in targets.names:
+            if name in (targets.label, targets.weight):
                 raise InputError(
                     f"Column {name!r} is the label or weight, so it cannot be a feature."
                 )
             if name in excluded:
                 raise InputError(f"Column {name!r} is both named as a feature and excluded.")
         if self.features is None:
-            chosen = _by_default(source, taken, as_category)
+            chosen = _by_default(source, taken - as_category.keys(), as_category)
         if left_out := [name for name in as_category if name not in chosen]:
             raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
         if not chosen:

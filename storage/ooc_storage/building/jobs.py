@@ -118,7 +118,7 @@ class Lanes:
                 for batch in pieces:
                     present = set(batch.schema.names)
                     for group, names in groups.items():
-                        some = batch.select([name for name in names if name in present])
+                        some = batch.select([n for n in dict.fromkeys(names) if n in present])
                         spans[group].append(file.append(some))
                 for group in groups:
                     yield Job(block, file.read(spans[group]), group, with_targets=False)

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
-from ..format.manifest import FeatureKind, LabelKind
+from ..format.kept import Exact, joined, kept_fields, unpack_kept
+from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelKind
 from ..format.parts import ReadMeter
-from ..format.text import text_array
+from ..format.text import decode_text, text_array
 from ..format.tiles import decode_tile, tile_dictionary
 from ..sources.base import Rows
 from ..store import BlockStore
@@ -19,12 +20,19 @@ class LastBlock(Rows):
         block, manifest = len(store.block_rows) - 1, store.manifest
         self._rows, self._later = store.block_rows[block], later
         self.count = self._rows + later.count
-        targets = store.unpack_targets(store.targets(ReadMeter()).read((block, 0)))
+        self._kinds, fields = manifest.kept, [*TARGET_FIELDS, *kept_fields(manifest.kept)]
+        self._kept = store.targets(ReadMeter(), fields).read((block, 0))
+        targets = store.unpack_targets(self._kept)
+        self._groups = targets.groups
         is_text = manifest.label.kind is LabelKind.TEXT
         classes = text_array(manifest.label.classes) if is_text else None
         self._targets = {manifest.label.name: _column(targets.labels, classes)}
-        if manifest.weight is not None and targets.weights is not None:
-            self._targets[manifest.weight] = wrap_numbers(targets.weights)
+        for name, values in (
+            (manifest.weight, targets.weights),
+            (manifest.base_margin, targets.base_margins),
+        ):
+            if name is not None and values is not None:
+                self._targets[name] = wrap_numbers(values)
         self._features: dict[str, tuple[int, FeatureKind]] = {}
         if group is not None and group < len(store.groups):
             self._arrays = store.tiles(ReadMeter()).read((block, group))
@@ -34,6 +42,12 @@ class LastBlock(Rows):
 
     def column(self, name: str) -> list[pa.Array]:
         return [self._stored(name), *self._later.column(name)]
+
+    def exact(self, name: str, kind: FeatureKind) -> Exact:
+        return joined(unpack_kept(self._kinds, name, self._kept), self._later.exact(name, kind))
+
+    def ids(self, name: str) -> Array:
+        return joined(self._groups, self._later.ids(name))
 
     def _stored(self, name: str) -> pa.Array:
         if name not in self._features:
@@ -47,7 +61,4 @@ class LastBlock(Rows):
 
 
 def _column(values: Array, dictionary: pa.Array | None) -> pa.Array:
-    if dictionary is None:
-        return wrap_numbers(values)
-    codes = np.nan_to_num(values, nan=len(dictionary)).astype(np.int32)
-    return pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)]).take(wrap_numbers(codes))
+    return wrap_numbers(values) if dictionary is None else decode_text(values, dictionary)

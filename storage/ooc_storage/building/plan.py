@@ -7,6 +7,7 @@ from typing import Self
 from ..arrays import BLOCK_ROWS, ceil_div
 from ..format.chunks import encode_chunk
 from ..format.parts import ReadMeter
+from ..grouping import CHECK_BYTES
 from ..resources import Resources
 from ..sizes import MIB
 from ..sources.base import Source
@@ -27,6 +28,8 @@ _TILE_TEXT_COPIES, _COLUMN_TEXT_COPIES = 3, 5
 _FIXED_BYTES = 40 * MIB
 # A part's record while the index is being gathered, and its folders and small files on disk.
 _PART_RECORD_BYTES, _PART_DISK_BYTES = 600, 48 << 10
+# A kept value or a group id, while it is converted and compressed.
+_KEPT_BYTES = 64
 _SAMPLED_TILES = 4
 _LAST_TILE_COPIES = 6
 
@@ -67,6 +70,7 @@ class BuildNeeds:
         text += _COLUMN_TEXT_COPIES * max(
             (source.row_bytes([name]) for names in texts for name in names), default=0
         )
+        decoded += rows * _KEPT_BYTES * (len(layout.targets.kept) + bool(layout.targets.group))
         parts = layout.blocks(source.rows or 0).stop * (len(groups) + 1)
         # An append decodes the last block's tile, and sorts it again with the new rows.
         last = 0 if layout.earlier is None else _last_tile_bytes(layout.earlier)
@@ -76,7 +80,9 @@ class BuildNeeds:
             thread=decoded + rows * (sorting + text) + _LAST_TILE_COPIES * last,
             narrowest_reader=max(narrowest_reader(source, names) for names in groups),
             widest_reader=max(map(source.reader_bytes, groups)),
-            fixed=_FIXED_BYTES + parts * _PART_RECORD_BYTES,
+            fixed=_FIXED_BYTES
+            + CHECK_BYTES * bool(layout.targets.group)
+            + parts * _PART_RECORD_BYTES,
             advice=source.advice_on_length([*layout.features]),
         )
 

@@ -8,12 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS
+from ..arrays import BLOCK_ROWS, Array
 from ..errors import listing
-from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord, StoredFeature
+from ..format.kept import kept_fields, pack_kept, taken
+from ..format.manifest import (
+    TARGET_FIELDS,
+    FeatureKind,
+    LabelSummary,
+    Manifest,
+    SourceRecord,
+    StoredFeature,
+)
 from ..format.parts import Arrays, PartKey, PartWriter, ReadMeter
 from ..format.text import pack_text, unpack_text
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
+from ..grouping import GroupCheck
 from ..sources.base import Rows, Source
 from ..sources.convert import merges_values
 from ..sources.targets import RowTargets, TargetTally
@@ -26,6 +35,9 @@ from .layout import Layout
 log = logging.getLogger("ooc_boost")
 
 
+_BESIDE_LABEL = ("weight", "base_margin", "group")
+
+
 class _TileNotes(NamedTuple):
     missing: list[int]
     zeros: list[int]
@@ -36,15 +48,22 @@ class BlockWriter:
     """Any thread may write or recover."""
 
     def __init__(
-        self, source: Source, layout: Layout, folder: Path, shards: Sequence[Path]
+        self,
+        source: Source,
+        layout: Layout,
+        folder: Path,
+        shards: Sequence[Path],
+        groups: GroupCheck,
     ) -> None:
-        self.tally = TargetTally(layout.targets, source)
+        self.tally, self._groups = TargetTally(layout.targets, source.description), groups
         self.finished: set[tuple[int, int | None]] = set()  # What was recovered, as in a job.
         self._layout, self._shards = layout, shards
         self._tiles = PartWriter(
             folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards]
         )
-        self._targets = PartWriter(folder / "targets", TARGET_FIELDS)
+        self._targets = PartWriter(
+            folder / "targets", TARGET_FIELDS | kept_fields(layout.targets.kept)
+        )
         self._folders = [folder.name]
         self._block_rows: dict[int, int] = {}
         self._counts = np.zeros((2, len(layout.features)), np.int64)  # Missing values, and zeros.
@@ -70,8 +89,9 @@ class BlockWriter:
         arrays, notes, size = found
         if group is None:
             classes = unpack_text(arrays["text"], arrays["text_lengths"])
-            weights = None if self._layout.targets.weight is None else arrays["weight"]
-            self._count_targets(block, RowTargets(arrays["label"], classes, weights, None), notes)
+            others = [arrays[name] if arrays[name].size else None for name in _BESIDE_LABEL]
+            targets = RowTargets(arrays["label"], classes, others[0], others[1], others[2], None)
+            self._count_targets(block, targets, notes)
         else:
             self._count_tile(group, _TileNotes(*notes))
         self.finished.add((block, group))
@@ -87,6 +107,8 @@ class BlockWriter:
             writer.inherit(parts, full, used)
         self._block_rows |= dict(enumerate(store.block_rows[:full]))
         self.tally.continue_from(store.manifest.label, sum(store.block_rows[full:]))
+        for block in range(0 if store.manifest.group is None else full):
+            self._groups.add(block, grids[1].read((block, 0))["group"])
         features = store.manifest.features
         self._counts[:, : len(features)] += np.transpose([(f.missing, f.zeros) for f in features])
         for group in range(len(store.groups) if full < len(store.block_rows) else 0):
@@ -103,21 +125,26 @@ class BlockWriter:
                     self._put((block, group), {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
 
     def write(self, job: Job) -> None:
-        layout, rows, kept = self._layout, job.rows, None
+        layout, rows, chosen = self._layout, job.rows, None
         if layout.earlier is not None and job.block < len(layout.earlier.block_rows):
             rows = LastBlock(layout.earlier, job.group, rows)
-        if job.with_targets or layout.targets.drop_missing_labels:
-            targets = layout.targets.read(rows, with_weights=job.with_targets)
-            kept = targets.kept
-            if job.with_targets:
-                self._write_targets(job.block, targets, rows.count)
+        if job.with_targets:
+            chosen = self._write_targets(job.block, rows)
+        elif layout.targets.drop_missing_labels:
+            chosen = layout.targets.labelled(rows)
         if job.group is not None and not self.tally.failed:
             features = self._features_of(job.group)
-            tile = encode_rows(rows, features, kept)
+            tile = encode_rows(rows, features, chosen)
             unsure = (name for name in features if name in self._may_merge)
             merged = [n for n in unsure if n in self._merged or merges_values(job.rows.column(n))]
             notes = _TileNotes(tile.missing.tolist(), tile.zeros.tolist(), merged)
             self._put((job.block, job.group), tile.arrays, notes)
+
+    def checked_label(self) -> LabelSummary:
+        """Once every block's targets are in."""
+        label = self.tally.summary()
+        self._groups.finish()
+        return label
 
     def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
         layout, label = self._layout, self.tally.summary()
@@ -141,6 +168,9 @@ class BlockWriter:
             group_starts=[group.start for group in layout.groups],
             label=label,
             weight=layout.targets.weight,
+            base_margin=layout.targets.base_margin,
+            group=layout.targets.group,
+            kept=layout.targets.kept,
             ignored=layout.ignored,
             takes_new_columns=layout.takes_new_columns,
             sources=[*layout.earlier_sources, *sources],
@@ -151,17 +181,22 @@ class BlockWriter:
     def _features_of(self, group: int) -> dict[str, FeatureKind]:
         return {name: self._layout.features[name] for name in self._layout.group_names[group]}
 
-    def _write_targets(self, block: int, targets: RowTargets, rows: int) -> None:
-        self._count_targets(block, targets, rows)
-        arrays: Arrays = {"label": targets.labels}
-        if targets.weights is not None:
-            arrays["weight"] = targets.weights
+    def _write_targets(self, block: int, rows: Rows) -> Array | None:
+        """The result is the rows that have a label."""
+        targets, kept = self._layout.targets.read(rows), self._layout.targets.kept
+        self._count_targets(block, targets, rows.count)
+        others = zip(_BESIDE_LABEL, targets[2:], strict=False)
+        arrays: Arrays = {"label": targets.labels} | {n: a for n, a in others if a is not None}
+        for name, kind in kept.items():
+            arrays |= pack_kept(kept, name, taken(rows.exact(name, kind), targets.chosen))
         if targets.classes is not None:
             arrays["text"], arrays["text_lengths"] = pack_text(targets.classes)
-        self._targets.write((block, 0), arrays, rows)
+        self._targets.write((block, 0), arrays, rows.count)
+        return targets.chosen
 
     def _count_targets(self, block: int, targets: RowTargets, rows: int) -> None:
         self.tally.add(targets, rows)
+        self._groups.add(block, targets.groups)
         self._block_rows[block] = len(targets.labels)
 
     def _put(self, key: PartKey, arrays: Arrays, notes: _TileNotes) -> None:

@@ -14,7 +14,14 @@ FORMAT_VERSION = 1
 MANIFEST_KEY = "ooc_boost_store"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}\.ooc")
 SHARD_OWNER = "shard_of"
-TARGET_FIELDS = {"label": "float32", "weight": "float32", "text": "uint8", "text_lengths": "int64"}
+TARGET_FIELDS = {
+    "label": "float32",
+    "weight": "float32",
+    "base_margin": "float32",
+    "group": "uint64",
+    "text": "uint8",
+    "text_lengths": "int64",
+}
 
 
 class FeatureKind(StrEnum):
@@ -66,6 +73,9 @@ class Manifest:
     group_starts: list[int]
     label: LabelSummary
     weight: str | None
+    base_margin: str | None
+    group: str | None
+    kept: dict[str, FeatureKind]  # Stored exactly, to choose rows by. Text is a category.
     ignored: list[str]
     takes_new_columns: bool
     sources: list[SourceRecord]
@@ -100,7 +110,8 @@ class Manifest:
             for feature in content["features"]
         ]
         sources = [SourceRecord(*record) for record in content["sources"]]
-        content.update(label=LabelSummary(**label), features=features, sources=sources)
+        kept = {name: FeatureKind(kind) for name, kind in content["kept"].items()}
+        content.update(label=LabelSummary(**label), features=features, sources=sources, kept=kept)
         return cls(**content)
 
 

@@ -21,6 +21,12 @@ def encode_text(text: pa.Array) -> CodedText:
     return CodedText(unwrap_numbers(codes), dictionary)
 
 
+def decode_text(codes: Array, dictionary: pa.Array) -> pa.Array:
+    positions = np.nan_to_num(codes, nan=len(dictionary)).astype(np.int32)
+    with_null = pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)])
+    return with_null.take(wrap_numbers(positions))
+
+
 def look_up(text: pa.Array, dictionary: pa.Array) -> Array:
     """Each value's position in `dictionary` as float32, or NaN if it is null or not there."""
     return unwrap_numbers(pc.index_in(text, value_set=dictionary).cast(pa.float32()))

@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from ..arrays import Array
 from ..errors import InputError, listing, suggestion
+from ..format.kept import Exact
 from ..format.manifest import FeatureKind
 from .columns import Column, part_of_blank
 from .convert import ColumnType, natural_kind, to_numbers
+from .exact import to_exact, to_group_ids
 from .lengths import Headroom
 from .locations import Location
 
@@ -33,6 +35,12 @@ class Rows:
             batch.column(at) if (at := batch.schema.get_field_index(name)) >= 0 else _nulls(batch)
             for batch in self.batches
         ]
+
+    def exact(self, name: str, kind: FeatureKind) -> Exact:
+        return to_exact(self.column(name), name, kind)
+
+    def ids(self, name: str) -> Array:
+        return to_group_ids(self.column(name), name)
 
     def fill(self, names: Sequence[str], lines: Array, out: Array) -> None:
         """Write the named columns, as float32, to those lines of `out`."""

@@ -13,22 +13,21 @@ from .base import Source
 from .listing import Listing, list_files
 from .memory import FrameSource, MatrixSource, StreamSource
 from .parquet import ParquetSource
+from .targets import NO_ROLES, Roles
 
 
 def open_source(
-    data: Any, label: Any = None, weight: Any = None, resources: Resources | None = None
-) -> tuple[Source, Any, Any]:
-    """The source, and the names that its label and weight go by (None where none was given)."""
-    given = {"label": label, "weight": weight}
+    data: Any, roles: Roles = NO_ROLES, resources: Resources | None = None
+) -> tuple[Source, Roles]:
+    """The source, and the names that the columns with those roles go by."""
+    given = roles._asdict()
     if isinstance(data, np.ndarray) or is_sparse(data):
         arrays = {role: values for role, values in given.items() if values is not None}
-        source = _open_matrix(data, arrays, resources)
-        label, weight = (role if role in arrays else None for role in given)
-        return source, label, weight
+        return _open_matrix(data, arrays, resources), Roles(**{role: role for role in arrays})
     for role, name in given.items():
         if name is not None and not isinstance(name, str):
             raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
-    return _open_table(data), label, weight
+    return _open_table(data), roles
 
 
 def is_sparse(data: Any) -> bool:

@@ -1,19 +1,21 @@
-"""Reading and checking the label and weight of each row."""
+"""Reading and checking what a row has beside its features: its label, weight and the like."""
 
 import logging
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array
 from ..errors import InputError
-from ..format.manifest import LabelKind, LabelSummary
-from ..format.text import encode_text
+from ..format.manifest import FeatureKind, LabelKind, LabelSummary
+from ..format.text import decode_text, encode_text
 from .base import Rows, Source
-from .convert import NUMERIC_TYPES, ColumnType, to_numbers, to_text
+from .convert import NUMERIC_TYPES, ColumnType, natural_kind, to_numbers, to_text
+from .exact import NO_GROUP
 
 log = logging.getLogger("ooc_boost")
 
@@ -21,11 +23,25 @@ MAX_CLASSES = 1024
 _HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
 
 
+class Roles(NamedTuple):
+    """The names of columns or, beside a matrix, arrays."""
+
+    label: Any = None
+    weight: Any = None
+    base_margin: Any = None
+    group: Any = None
+
+
+NO_ROLES = Roles()
+
+
 class RowTargets(NamedTuple):
     labels: Array  # Numbers, or codes into `classes`.
     classes: pa.Array | None
     weights: Array | None
-    kept: Array | None  # The rows that have a label; None if all have.
+    base_margins: Array | None
+    groups: Array | None
+    chosen: Array | None  # The rows that these are of; None if all.
 
 
 @dataclass(frozen=True)
@@ -33,55 +49,84 @@ class TargetColumns:
     label: str
     kind: LabelKind
     weight: str | None
+    base_margin: str | None
+    group: str | None
+    kept: dict[str, FeatureKind]
     drop_missing_labels: bool
 
     @classmethod
     def choose(
-        cls, source: Source, label: str, weight: str | None, drop_missing_labels: bool
+        cls, source: Source, roles: Roles, drop_missing_labels: bool, keep: Iterable[str] = ()
     ) -> "TargetColumns":
+        label, named = (
+            roles.label,
+            {role: name for role, name in _others(roles) if name is not None},
+        )
         label_type = source.usable(label, "label").type
         if label_type is ColumnType.TIMESTAMP:
             raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
-        if weight == label:
-            raise InputError(f"Column {label!r} cannot be both the label and the weight.")
-        if weight is not None and source.usable(weight, "weight").type not in NUMERIC_TYPES:
-            raise InputError(f"The weight {weight!r} must be a column of numbers.")
+        for role, name in named.items():
+            if name == label:
+                raise InputError(f"Column {label!r} cannot be both the label and the {role}.")
+            if source.usable(name, role).type not in NUMERIC_TYPES and role != "group":
+                raise InputError(f"The {role} {name!r} must be a column of numbers.")
         if not drop_missing_labels and (file := source.lacking(label)):
             raise InputError(
                 f"The label {label!r} is not in {file!r}. To leave its rows out, {_HOW_TO_DROP}."
             )
-        if weight is not None and not drop_missing_labels and (file := source.lacking(weight)):
-            raise InputError(f"The weight {weight!r} is not in {file!r}.")
+        for role, name in named.items():
+            if not drop_missing_labels and (file := source.lacking(name)):
+                raise InputError(f"The {role} {name!r} is not in {file!r}.")
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
-        return cls(label, kind, weight, drop_missing_labels)
+        kept = {name: natural_kind(source.usable(name, "kept column").type) for name in keep}
+        return cls(label, kind, *roles[1:], kept, drop_missing_labels)
 
     @property
     def names(self) -> list[str]:
-        return [self.label] if self.weight is None else [self.label, self.weight]
+        names = [self.label, self.weight, self.base_margin, self.group, *self.kept]
+        return [name for name in dict.fromkeys(names) if name is not None]
 
-    def read(self, rows: Rows, with_weights: bool = True) -> RowTargets:
-        """The targets of the rows that have a label."""
-        classes = weights = kept = None
+    def labelled(self, rows: Rows) -> Array | None:
+        """The rows that have a label; None if all have."""
+        return _unless_all(np.isfinite(self._labels(rows)[0]))
+
+    def read(self, rows: Rows, wanted: Array | None = None) -> RowTargets:
+        """The targets of the rows that have a label, and that the mask marks."""
+        labels, classes = self._labels(rows)
+        chosen = _unless_all(np.isfinite(labels) & (True if wanted is None else wanted))
+        weights, base_margins = (
+            None if name is None else to_numbers(rows.column(name), clip=False)
+            for name in (self.weight, self.base_margin)
+        )
+        others = [weights, base_margins, None if self.group is None else rows.ids(self.group)]
+        if chosen is not None:
+            labels, others = labels[chosen], [a if a is None else a[chosen] for a in others]
+        if classes is not None and wanted is not None:
+            labels, classes = encode_text(decode_text(labels, classes))
+        return RowTargets(labels, classes, others[0], others[1], others[2], chosen)
+
+    def _labels(self, rows: Rows) -> tuple[Array, pa.Array | None]:
         if self.kind is LabelKind.TEXT:
-            labels, classes = encode_text(to_text(rows.column(self.label), self.label))
-        else:
-            labels = to_numbers(rows.column(self.label), clip=False)
-        if self.weight is not None and with_weights:
-            weights = to_numbers(rows.column(self.weight), clip=False)
-        if not np.isfinite(labels).all():
-            kept = np.flatnonzero(np.isfinite(labels))
-            labels, weights = labels[kept], None if weights is None else weights[kept]
-        return RowTargets(labels, classes, weights, kept)
+            return encode_text(to_text(rows.column(self.label), self.label))
+        return to_numbers(rows.column(self.label), clip=False), None
+
+
+def _others(roles: Roles) -> Iterable[tuple[str, Any]]:
+    return zip(("weight", "base margin", "group"), roles[1:], strict=True)
+
+
+def _unless_all(mask: Array) -> Array | None:
+    return None if mask.all() else np.flatnonzero(mask)
 
 
 class TargetTally:
     """Counts what is wrong with the targets and summarises the rest. Any thread may add."""
 
-    def __init__(self, columns: TargetColumns, source: Source) -> None:
-        self._columns = columns
-        self._where = source.description
+    def __init__(self, columns: TargetColumns, where: str) -> None:
+        self._columns, self._where = columns, where
         self._lock = threading.Lock()
         self.rows = self.unlabelled = self._bad_weights = self._positive_weights = 0
+        self._bad_margins = self._ungrouped = 0
         self._minimum, self._maximum, self._whole = np.inf, -np.inf, True
         self._classes: set[str] = set()
         self._is_continued = False
@@ -103,6 +148,10 @@ class TargetTally:
             if weights is not None:
                 self._bad_weights += int((~(np.isfinite(weights) & (weights >= 0))).sum())
                 self._positive_weights += int((weights > 0).sum())
+            if targets.base_margins is not None:
+                self._bad_margins += int((~np.isfinite(targets.base_margins)).sum())
+            if targets.groups is not None:
+                self._ungrouped += int((targets.groups == NO_GROUP).sum())
             if targets.classes is not None:
                 self._classes.update(targets.classes[: MAX_CLASSES + 1].to_pylist())
             if len(self._classes) > MAX_CLASSES:
@@ -114,9 +163,8 @@ class TargetTally:
     @property
     def failed(self) -> bool:
         """Whether `summary` is already bound to raise, so that only counting is worth doing."""
-        return bool(
-            self._bad_weights or (self.unlabelled and not self._columns.drop_missing_labels)
-        )
+        unlabelled = 0 if self._columns.drop_missing_labels else self.unlabelled
+        return any((self._bad_weights, self._bad_margins, self._ungrouped, unlabelled))
 
     def summary(self) -> LabelSummary:
         label, weight = self._columns.label, self._columns.weight
@@ -136,6 +184,12 @@ class TargetTally:
                 f"The weight {weight!r} is negative, null or not finite in {self._bad_weights:,} "
                 f"of {total:,} rows of {self._where}. Weights must be zero or more."
             )
+        for count, fault in (
+            (self._bad_margins, f"base margin {self._columns.base_margin!r} is null or not finite"),
+            (self._ungrouped, f"group {self._columns.group!r} is null"),
+        ):
+            if count:
+                raise InputError(f"The {fault} in {count:,} of {total:,} rows of {self._where}.")
         if weight is not None and not self._positive_weights and not self._is_continued:
             raise InputError(f"The weight {weight!r} is zero in every row of {self._where}.")
         return self.summary_so_far()

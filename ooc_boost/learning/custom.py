@@ -1,0 +1,123 @@
+"""Objectives and metrics that are the user's own functions, in XGBoost's form."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError
+from ooc_storage.grouping import group_bounds
+from ooc_storage.store import Targets
+
+from .metrics import Metric
+from .objective import Objective, exact_total, total_weight
+from .tallies import Tally
+
+# Users' functions need not be safe for threads.
+_ONE_CALL_AT_A_TIME = threading.RLock()
+
+
+class Block:
+    """Some consecutive rows, with the getters of XGBoost's `DMatrix`. Groups are whole."""
+
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+
+    def num_row(self) -> int:
+        return len(self._targets.labels)
+
+    def get_label(self) -> Array:
+        return _copy(self._targets.labels)
+
+    def get_weight(self) -> Array:
+        """One for each row. Like the getters below, it is empty if there is no such column."""
+        return _copy(self._targets.weights)
+
+    def get_base_margin(self) -> Array:
+        return _copy(self._targets.base_margins)
+
+    def get_group(self) -> Array:
+        """Each group's number of rows."""
+        groups = self._targets.groups
+        return np.empty(0, np.int64) if groups is None else np.diff(group_bounds(groups))
+
+
+Function = Callable[[Array, Block], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomObjective(Objective):
+    """Gives only the derivatives. The model has the link of the objective that is named."""
+
+    function: Function
+
+    name = "the custom objective"
+    default_metric = "rmse"
+    by_group = True
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        result, shape = _call(self.function, margins, targets), margins.T.shape
+        try:
+            for out, values in zip((gradients, hessians), result, strict=True):
+                if np.shape(values) not in (shape, (margins.size,)):
+                    raise ValueError(f"one has the shape {np.shape(values)}")
+                out.T[:] = np.reshape(values, shape)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "obj must return the gradients and the hessians, each in the shape of the "
+                f"predictions: {error}."
+            ) from error
+        if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
+            raise InputError("obj returned a gradient or hessian that is not a finite float32.")
+        np.maximum(hessians, 0, out=hessians)
+
+    def row_weights(self, targets: Targets) -> None:
+        """As in XGBoost, the function applies them."""
+
+
+def custom_metric(function: Function, takes_margins: bool, by_group: bool) -> Metric:
+    def start(name: str) -> Tally:
+        return _CustomTally(function, by_group)
+
+    return Metric("custom_metric", start, takes_margins=takes_margins, by_group=by_group)
+
+
+class _CustomTally(Tally):
+    def __init__(self, function: Function, by_group: bool) -> None:
+        self._function, self._by_group = function, by_group
+        self._sums: dict[str, list[Array]] = defaultdict(list)
+
+    def add(self, block: int, predictions: Array, targets: Targets) -> None:
+        if not (mass := total_weight(targets)):
+            return
+        if self._by_group and targets.groups is not None:
+            mass = total_weight(targets.part(group_bounds(targets.groups)[:-1]))
+        result = _call(self._function, predictions, targets)
+        try:
+            pairs = result if isinstance(result, list) else [result]
+            scores = {name + "": float(value) for name, value in pairs}
+        except (TypeError, ValueError):
+            message = f"custom_metric must return a name and a number, not {result!r}."
+            raise InputError(message) from None
+        with _ONE_CALL_AT_A_TIME:
+            for name, score in scores.items():
+                self._sums[name].append(np.array([score * mass, mass]))
+
+    def results(self) -> dict[str, float]:
+        return {name: float(np.divide(*exact_total(sums))) for name, sums in self._sums.items()}
+
+
+def _call(function: Function, predictions: Array, targets: Targets) -> Any:
+    by_row = predictions.T.copy() if len(predictions) > 1 else predictions[0].copy()
+    with _ONE_CALL_AT_A_TIME:
+        return function(by_row, Block(targets))
+
+
+def _copy(values: Array | None) -> Array:
+    return np.empty(0, np.float32) if values is None else values.copy()

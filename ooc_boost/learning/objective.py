@@ -1,0 +1,158 @@
+"""What every objective owns: its derivatives, its link, its intercept and its range of labels."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.format.manifest import LabelKind, LabelSummary
+from ooc_storage.store import Targets
+
+EPSILON = 1e-6
+
+
+class Settings(NamedTuple):
+    """The parameters of objectives and metrics, with XGBoost's defaults."""
+
+    scale_pos_weight: float = 1.0
+    huber_slope: float = 1.0
+    quantile_alpha: float | None = None
+    tweedie_variance_power: float = 1.5
+    max_delta_step: float = 0.7
+    lambdarank_num_pair_per_sample: int = 32
+    lambdarank_normalization: bool = True
+    lambdarank_score_normalization: bool = True
+    ndcg_exp_gain: bool = True
+
+
+class LabelRange(NamedTuple):
+    low: float = -math.inf
+    high: float = math.inf
+    is_open: bool = False  # At the low end.
+    is_whole: bool = False
+
+    def check(self, user: str, label: LabelSummary) -> None:
+        is_low = label.minimum < self.low or (self.is_open and label.minimum == self.low)
+        if not is_low and label.maximum <= self.high and (label.whole or not self.is_whole):
+            return
+        wanted = f"{'above' if self.is_open else 'of at least'} {self.low:g}"
+        if self.high < math.inf:
+            wanted = f"from {self.low:g} to {self.high:g}"
+        raise InputError(
+            f"{user} needs labels {'that are whole, ' * self.is_whole}{wanted}, but the label "
+            f"{label.name!r} runs from {label.minimum:g} to {label.maximum:g}"
+            f"{', with fractions' * (not label.whole)}. Recode it, or choose another."
+        )
+
+
+UNIT_RANGE = LabelRange(0, 1)
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """Margins and derivatives are float32 arrays of outputs by rows."""
+
+    outputs: int = 1
+    settings: Settings = Settings()
+    residual_scale: float = 1.0  # Of the current round, for an objective that has a `quantile`.
+
+    name: ClassVar[str]
+    # Where XGBoost's model file has the settings that this objective uses, and their names.
+    section: ClassVar[str] = "reg_loss_param"
+    setting_names: ClassVar[tuple[str, ...]] = ("scale_pos_weight",)
+    is_classifier: ClassVar[bool] = False
+    is_multiclass: ClassVar[bool] = False
+    by_group: ClassVar[bool] = False  # Whether `derivatives` must see whole groups.
+    constant_hessian: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def default_metric(self) -> str: ...
+
+    @property
+    def label_range(self) -> LabelRange:
+        return LabelRange()
+
+    @property
+    def quantile(self) -> float | None:
+        """If there is one, each leaf is refitted to that quantile of its rows' residuals."""
+        return None
+
+    @abstractmethod
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        """Fill in the derivatives of each row's loss, before weighting."""
+
+    def inverse_link(self, margins: Array) -> Array:
+        return margins
+
+    def predictions(self, margins: Array) -> Array:
+        """What XGBoost's `predict` gives."""
+        return self.inverse_link(margins)[0]
+
+    def start_margins(self, base_score: Array) -> Array:
+        """From the scale on which `base_score` is given and saved."""
+        return base_score
+
+    def as_base_score(self, margins: Array) -> Array:
+        return self.inverse_link(margins[:, None])[:, 0]
+
+    def check_base_score(self, base_score: tuple[float, ...]) -> None:
+        if len(base_score) not in (1, self.outputs):
+            raise ParameterError(f"base_score must have {self.outputs} values, or one.")
+
+    def check_labels(self, label: LabelSummary) -> None:
+        if label.kind is LabelKind.TEXT and not self.is_classifier:
+            raise InputError(f"{self.name} needs numbers, but the label {label.name!r} is text.")
+        self.label_range.check(f"The objective {self.name}", label)
+
+    def row_weights(self, targets: Targets) -> Array | None:
+        if (factor := self.settings.scale_pos_weight) == 1:
+            return targets.weights
+        factors = np.where(targets.labels == 1, np.float32(factor), np.float32(1))
+        return factors if targets.weights is None else factors * targets.weights
+
+    @property
+    def starts_by_newton(self) -> bool:
+        """As in XGBoost, one step from a margin of zero then replaces the mean."""
+        return self.settings.scale_pos_weight != 1
+
+    def intercept_sums(self, targets: Targets) -> Array:
+        """A block's share of the sums that `intercept` needs."""
+        columns = [targets.labels, np.ones_like(targets.labels)]
+        if self.starts_by_newton:
+            margins, gradients, hessians = np.zeros((3, 1, len(targets.labels)), np.float32)
+            self.derivatives(margins, targets, gradients, hessians)
+            columns += [-gradients[0], hessians[0]]
+        weights = self.row_weights(targets)
+        return np.array([weighted_sum(column, weights) for column in columns])
+
+    def intercept(self, sums: Array, label: LabelSummary) -> Array:
+        """The default `base_score`."""
+        mean = np.array([sums[0] / sums[1]], np.float32)
+        if not self.starts_by_newton:
+            return mean
+        with np.errstate(over="ignore"):
+            start = self.as_base_score(np.array([sums[2] / max(sums[3], EPSILON)], np.float32))
+        # Far from zero the hessians can vanish, and the step then overshoots every label.
+        return start if min(label.minimum, 0) <= start[0] <= max(label.maximum, 1) else mean
+
+
+def weighted_sum(values: Array, weights: Array | None) -> float:
+    terms = values if weights is None else np.multiply(values, weights, dtype=np.float64)
+    return float(terms.sum(dtype=np.float64))
+
+
+def total_weight(targets: Targets) -> float:
+    return len(targets.labels) if targets.weights is None else weighted_sum(targets.weights, None)
+
+
+def exact_total(parts: Iterable[Array]) -> Array:
+    """The sum of the blocks' sums, whatever order they come in."""
+    return np.array([math.fsum(column) for column in zip(*parts, strict=True)])

@@ -1,0 +1,261 @@
+"""Reading XGBoost's JSON. The kernels do not check bounds, so everything is checked here."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.errors import (
+    InputError,
+    OocBoostError,
+    StorageError,
+    os_errors,
+    refuse_newer_format,
+)
+from ooc_storage.format.manifest import FeatureKind, LabelKind
+from ooc_storage.format.text import text_array, unpack_text
+from ooc_storage.resources import PathLike, Resources, user_path
+from ooc_storage.sizes import MIB
+from ooc_storage.sources.columns import MAX_FEATURES
+
+from ..data.features import NO_CATEGORIES, Feature
+from ..learning.objective import Objective, Settings
+from ..learning.objectives import OBJECTIVES
+from .content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
+from .labels import LabelSpec
+from .tree import NO_CHILD, NODE, Tree
+
+# Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
+_LARGE_FILE_BYTES = 16 * MIB
+_PREDICTION_BYTES = 192 * MIB
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+_UBJSON_STARTS = (b"{L", b"{i", b"{U")
+_SQUARE_BRACKETS = str.maketrans("()", "[]")
+_NOT_SET = 2**32 - 1
+_UNKNOWN_LABEL = LabelSpec("", LabelKind.FLOAT, ())
+
+
+class ModelFile(NamedTuple):
+    content: ModelContent
+    attributes: dict[str, str]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether XGBoost alone made it, so that nothing is known of its label."""
+        return ATTRIBUTE not in self.attributes
+
+
+class _UnsupportedError(Exception):
+    pass
+
+
+def read_model(path: PathLike, resources: Resources | None = None) -> ModelContent:
+    if (file := read_model_file(path, resources)).is_foreign:
+        raise InputError(
+            f"{str(path)!r} was not written by ooc-boost. To take it over, train with it as "
+            "--init-model (init_model= in Python), for 0 rounds or more."
+        )
+    return file.content
+
+
+def read_model_file(path: PathLike, resources: Resources | None) -> ModelFile:
+    shown = repr(str(path))
+    if not user_path(path).is_file():
+        raise InputError(f"There is no model file {shown}.")
+    with os_errors(f"read {shown}"), user_path(path).open("rb") as file, _parsing(shown):
+        # Large data files given by mistake are refused without being read.
+        if (start := file.peek(2))[:2] in _UBJSON_STARTS:
+            raise _UnsupportedError("UBJSON. Have XGBoost save it under a name that ends in .json")
+        _require(start.lstrip()[:1] == b"{", "it is not JSON")
+        if resources is not None:
+            _require_room(file, shown, resources)
+        return _parse(file, shown)
+
+
+def parse_model(data: bytes, shown: str) -> ModelFile:
+    with _parsing(shown):
+        return _parse(io.BytesIO(data), shown)
+
+
+@contextmanager
+def _parsing(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except OocBoostError:
+        raise
+    except _UnsupportedError as error:
+        raise InputError(f"{shown} uses what ooc-boost does not support: {error}.") from None
+    except _MALFORMED as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise StorageError(f"{shown} is not a model, or is damaged: {reason}.") from error
+
+
+def _parse(file: BinaryIO, shown: str) -> ModelFile:
+    learner = json.load(file, object_hook=_compact_tree)["learner"]
+    attributes = dict(learner["attributes"])
+    if ATTRIBUTE not in attributes:
+        _require('"format_version"' not in "".join(attributes.values()), "an attribute is misnamed")
+        return ModelFile(_content(learner, None), attributes)
+    extra = json.loads(attributes[ATTRIBUTE])
+    refuse_newer_format(extra["format_version"], FORMAT_VERSION, f"The model {shown}")
+    content, saved = _content(learner, extra), extra.pop("checksum")
+    # XGBoost may have added trees since.
+    own = content._replace(trees=content.trees[: extra["trees"]])
+    _require(saved == checksum(own, extra), "it has changed since ooc-boost wrote it")
+    return ModelFile(content, attributes)
+
+
+def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
+    """The file is held as bytes and as text, which one emoji can make four times as wide."""
+    if (size := os.fstat(file.fileno()).st_size) > _LARGE_FILE_BYTES:
+        is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
+        file.seek(0)
+        needed = max(size * (2 if is_ascii else 6), size + _PREDICTION_BYTES)
+        resources.require(needed, f"The model {shown}")
+
+
+def _require(holds: Any, reason: str) -> None:
+    if not holds:
+        raise ValueError(reason)
+
+
+def _compact_tree(entry: dict[str, Any]) -> Any:
+    """Turn each tree into arrays as soon as it is parsed, since lists of floats are large."""
+    if "left_children" not in entry:
+        return entry
+    if int(entry["tree_param"].get("size_leaf_vector", 1)) > 1:
+        raise _UnsupportedError("multi_strategy=multi_output_tree")
+    nodes = np.zeros(len(entry["left_children"]), NODE)
+    saved = {
+        "left": "left_children",
+        "feature": "split_indices",
+        "threshold": "split_conditions",
+        "default_left": "default_left",
+        "weight": "base_weights",
+        "gain": "loss_changes",
+        "cover": "sum_hessian",
+    }
+    for field, key in saved.items():
+        _require(len(entry[key]) == len(nodes), f"a tree's {key} has the wrong length")
+        with np.errstate(over="raise"):
+            nodes[field] = entry[key]
+    is_leaf = nodes["left"] == NO_CHILD
+    nodes["value"][is_leaf], nodes["threshold"][is_leaf] = nodes["threshold"][is_leaf], 0
+    spans = zip(
+        entry.get("categories_segments", ()), entry.get("categories_sizes", ()), strict=True
+    )
+    sets = (np.sort(np.array(entry["categories"][at : at + size], np.int32)) for at, size in spans)
+    return Tree(nodes, dict(zip(entry.get("categories_nodes", ()), sets, strict=True)))
+
+
+def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelContent:
+    settings, booster = learner["learner_model_param"], learner["gradient_booster"]
+    if booster["name"] != "gbtree" or {"weight_drop"} & {*booster, *booster["model"]}:
+        kind = "dart" if booster["name"] == "gbtree" else booster["name"]
+        raise _UnsupportedError(f"booster={kind!r}")
+    objective, booster = _objective(learner["objective"], settings), booster["model"]
+    for name, section in (
+        ("num_target", settings),
+        ("num_parallel_tree", booster["gbtree_model_param"]),
+    ):
+        if int(section.get(name, 1)) != 1:
+            raise _UnsupportedError(f"{name}={int(section[name])}")
+    features = _features(learner, extra)
+    base_score, outputs = (
+        np.array(json.loads(settings["base_score"]), np.float32),
+        objective.outputs,
+    )
+    base_score = base_score if base_score.ndim else base_score.repeat(outputs)
+    _require(base_score.shape == (outputs,), "base_score does not match num_class")
+    _require(
+        outputs and np.isfinite(objective.start_margins(base_score)).all(),
+        "base_score is not finite",
+    )
+    trees, own_trees = booster["trees"], 0 if extra is None else extra["trees"]
+    order = list(range(outputs)) * (len(trees) // outputs)
+    _require(booster["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
+    for number, tree in enumerate(trees):
+        _require(isinstance(tree, Tree) and len(tree.nodes), "a tree has no nodes")
+        trees[number] = tree if number < own_trees else tree.tidied()
+        _check_tree(trees[number], features)
+    label = _UNKNOWN_LABEL
+    if extra is not None:
+        saved, others = extra["label"], (extra[key] for key in ("weight", "base_margin", "group"))
+        label = LabelSpec(saved["name"], LabelKind(saved["kind"]), (*saved["classes"],), *others)
+    _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
+    return ModelContent(features, label, objective, base_score, trees)
+
+
+def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objective:
+    if (kind := OBJECTIVES.get(entry["name"])) is None:
+        raise _UnsupportedError(f"the objective {entry['name']!r}")
+    saved, settings = entry.get(kind.section, {}), Settings()._asdict()
+    for name, only in ("lambdarank_pair_method", "topk"), ("lambdarank_unbiased", "0"):
+        if saved.get(name, only) != only:
+            raise _UnsupportedError(f"{name}={saved[name]!r}")
+    for name in filter(saved.__contains__, kind.setting_names):
+        value, *others = np.ravel(json.loads(saved[name].translate(_SQUARE_BRACKETS))).tolist()
+        if others:
+            raise _UnsupportedError(f"several values of {name}")
+        if value != _NOT_SET:
+            is_whole = isinstance(settings[name], int)
+            settings[name] = (
+                type(settings[name])(value) if is_whole else float(str(np.float32(value)))
+            )
+    _require(all(settings[name] is not None for name in kind.setting_names), "it lacks a parameter")
+    return kind(int(model_settings["num_class"]) if kind.is_multiclass else 1, Settings(**settings))
+
+
+def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
+    names, booster = learner.get("feature_names"), learner["gradient_booster"]["model"]
+    count = len(extra["features"]) if extra else int(learner["learner_model_param"]["num_feature"])
+    _require(0 < count <= MAX_FEATURES, "num_feature is out of range")
+    encodings = booster.get("cats", {}).get("enc") or [{"offsets": [], "values": []}] * count
+    categories = [*map(_read_categories, encodings)]
+    if extra is not None:
+        features = [
+            Feature(entry["name"], FeatureKind(entry["kind"]), own, entry["text"])
+            for entry, own in zip(extra["features"], categories, strict=True)
+        ]
+        _require(names == xgboost_names(features), "its feature names disagree")
+        return features
+    names = names or [f"f{position}" for position in range(count)]
+    types = learner.get("feature_types") or ["float"] * count
+    for name, kind, own in zip(names, types, categories, strict=True):
+        if kind == "c" and not len(own):
+            raise _UnsupportedError(
+                f"categories without names, in {name!r}. XGBoost saves those from version 3.1, "
+                "when it trains on a data frame"
+            )
+    kinds = (FeatureKind.CATEGORY if len(own) else FeatureKind.NUMBER for own in categories)
+    return [*map(Feature, names, kinds, categories)]
+
+
+def _read_categories(encoding: dict[str, Any]) -> pa.Array:
+    if "offsets" not in encoding:
+        return text_array([str(int(number)) for number in encoding["values"]])
+    if not encoding["offsets"]:
+        return NO_CATEGORIES
+    data = np.array(encoding["values"], np.int8).view(np.uint8)
+    categories = unpack_text(data, np.diff(np.array(encoding["offsets"], np.int64)))
+    categories.validate(full=True)
+    return categories
+
+
+def _check_tree(tree: Tree, features: Sequence[Feature]) -> None:
+    nodes = tree.nodes
+    splits = np.flatnonzero(nodes["left"] != NO_CHILD)
+    left, used = nodes["left"][splits], nodes["feature"][splits]
+    is_tree = (left > splits).all() and np.array_equal(np.sort(left), np.arange(1, len(nodes), 2))
+    _require(is_tree and len(nodes) % 2, "a tree's children are not in order")
+    _require(((used >= 0) & (used < len(features))).all(), "a split names no feature")
+    _require(np.isfinite(nodes["threshold"] + nodes["value"]).all(), "a value is not finite")
+    for node, codes in tree.categories.items():
+        _require(isinstance(node, int) and node in splits, "a leaf has categories")
+        known = len(features[nodes["feature"][node]].categories)
+        _require(len(codes) and codes[0] >= 0 and codes[-1] < known, "a category is unknown")

@@ -1,0 +1,142 @@
+"""Writing XGBoost's JSON, with what XGBoost has no place for in its attributes."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ooc_storage.arrays import Array, offsets_of
+from ooc_storage.errors import InputError
+from ooc_storage.files import check_output, replacing
+from ooc_storage.format.text import pack_text
+from ooc_storage.resources import PathLike
+from ooc_storage.sources.listing import starts_like_parquet
+from ooc_storage.sources.locations import Location
+
+from ..data.features import Feature
+from ..learning.objective import Objective
+from .content import ATTRIBUTE, ModelContent, checksum, own_entry, xgboost_names
+from .tree import NO_CHILD, Tree
+
+_XGBOOST_VERSION = [3, 2, 0]
+_NO_PARENT = 2**31 - 1
+
+
+def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    target = check_output(path, inputs)
+    if target.suffix == ".ubj":
+        raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
+    if starts_like_parquet(Location.find(str(target))):
+        raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
+
+
+def write_model(
+    content: ModelContent, path: PathLike, attributes: Mapping[str, str] | None = None
+) -> None:
+    check_model_output(path)
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.writelines(json_pieces(content, attributes or {}))
+
+
+def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:
+    """The trees go one by one, so that the whole document is never in memory."""
+    head, tail = _dump(_document(content, attributes)).rsplit('"trees":[]', 1)
+    yield f'{head}"trees":['
+    for number, tree in enumerate(content.trees):
+        yield "," * bool(number) + _dump(_tree_entry(number, tree, len(content.features)))
+    yield f"]{tail}\n"
+
+
+def _dump(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
+
+def _floats(values: Array) -> list[float]:
+    """The shortest decimals that read back as the same float32."""
+    return list((values + np.float32(0)).astype(str).astype(np.float64).tolist())
+
+
+def _objective_entry(objective: Objective) -> dict[str, Any]:
+    settings = {n: f"{getattr(objective.settings, n):.9g}" for n in objective.setting_names}
+    if objective.is_multiclass:
+        settings["num_class"] = str(objective.outputs)
+    return {"name": objective.name} | ({objective.section: settings} if settings else {})
+
+
+def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str, Any]:
+    features, _, objective, base_score, trees = content
+    outputs, extra = objective.outputs, own_entry(content)
+    extra["checksum"] = checksum(content, extra)
+    booster = {
+        "cats": _categories_entry(features),
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
+        "tree_info": [number % outputs for number in range(len(trees))],
+        "trees": [],
+    }
+    learner = {
+        "attributes": {ATTRIBUTE: json.dumps(extra), **attributes},
+        "feature_names": xgboost_names(features),
+        "feature_types": ["c" if len(feature.categories) else "float" for feature in features],
+        "gradient_booster": {"model": booster, "name": "gbtree"},
+        "learner_model_param": {
+            "base_score": _dump(_floats(base_score)),
+            "boost_from_average": "0",
+            "num_class": str(outputs if objective.is_multiclass else 0),
+            "num_feature": str(len(features)),
+            "num_target": "1",
+        },
+        "objective": _objective_entry(objective),
+    }
+    return {"learner": learner, "version": _XGBOOST_VERSION}
+
+
+def _categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
+    counts = [len(feature.categories) for feature in features]
+    if not any(counts):
+        return {"enc": [], "feature_segments": [], "sorted_idx": []}
+    columns, orders = [], []
+    for feature in features:
+        data, lengths = pack_text(feature.categories)
+        offsets = offsets_of(lengths).tolist() if len(lengths) else []
+        columns.append({"offsets": offsets, "values": data.view(np.int8).tolist()})
+        # XGBoost compares signed bytes.
+        signed = (data ^ 0x80).tobytes()
+        keys = [signed[offsets[at] : offsets[at + 1]] for at in range(len(lengths))]
+        orders += sorted(range(len(keys)), key=keys.__getitem__)
+    return {"enc": columns, "feature_segments": offsets_of(counts).tolist(), "sorted_idx": orders}
+
+
+def _tree_entry(number: int, tree: Tree, feature_count: int) -> dict[str, Any]:
+    nodes = tree.nodes
+    left, is_leaf = nodes["left"], nodes["left"] == NO_CHILD
+    parents = np.full(len(nodes), _NO_PARENT)
+    parents[left[~is_leaf]] = parents[left[~is_leaf] + 1] = np.flatnonzero(~is_leaf)
+    listed = sorted(tree.categories)
+    sizes = [len(tree.categories[node]) for node in listed]
+    split_types = np.zeros(len(nodes), int)
+    split_types[listed] = 1
+    return {
+        "base_weights": _floats(nodes["weight"]),
+        "categories": [code for node in listed for code in tree.categories[node].tolist()],
+        "categories_nodes": listed,
+        "categories_segments": offsets_of(sizes)[:-1].tolist(),
+        "categories_sizes": sizes,
+        "default_left": nodes["default_left"].astype(int).tolist(),
+        "id": number,
+        "left_children": left.tolist(),
+        "loss_changes": _floats(nodes["gain"]),
+        "parents": parents.tolist(),
+        "right_children": np.where(is_leaf, NO_CHILD, left + 1).tolist(),
+        "split_conditions": _floats(np.where(is_leaf, nodes["value"], nodes["threshold"])),
+        "split_indices": nodes["feature"].tolist(),
+        "split_type": split_types.tolist(),
+        "sum_hessian": _floats(nodes["cover"]),
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(feature_count),
+            "num_nodes": str(len(nodes)),
+            "size_leaf_vector": "1",
+        },
+    }

@@ -1,0 +1,109 @@
+"""Importances, and learning curves."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ooc_storage.errors import InputError, os_errors
+from ooc_storage.resources import user_path
+
+from ..model.explainer import importances
+from ..params import whole_number
+from .canvas import Lettering, content_of, pyplot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NAME_WIDTH, _MOST_FEATURES = 36, 500
+_MEANINGS = {
+    "weight": "Number of splits",
+    "count": "Number of splits",
+    "gain": "Mean gain of a split",
+    "cover": "Mean cover of a split",
+    "total_gain": "Total gain",
+    "total_cover": "Total cover",
+}
+
+
+def plot_importance(
+    model: Any,
+    *,
+    importance_type: str = "total_gain",
+    max_num_features: int = 20,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The features with the highest `Model.get_score`. `model` may also be a path."""
+    plt, scores = pyplot(), importances(content_of(model), importance_type)
+    if not scores:
+        raise InputError("The model has no splits, so no feature has any importance.")
+    count = whole_number(1, _MOST_FEATURES)("The number of features", max_num_features)
+    names = sorted(scores, key=lambda name: -scores[name])[:count]
+    if ax is None:
+        ax = plt.subplots(figsize=(9, 1.3 + 0.36 * len(names)), layout="constrained")[1]
+    lettering, places = Lettering(names), range(len(names))
+    bars = ax.barh(places, [scores[name] for name in names], height=0.7)
+    ax.bar_label(bars, [_spelled(scores[name]) for name in names], padding=3, fontsize=8)
+    labels = [lettering.fit(name, _NAME_WIDTH, lines=2) for name in names]
+    ax.set_yticks(places, labels, fontsize=9, **lettering.style)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.margins(x=0.14)
+    ax.set_xlabel(_MEANINGS[importance_type])
+    shown = f": the top {len(names)} of {len(scores):,} in use" * (len(names) < len(scores))
+    ax.set_title(f"Feature importance{shown}")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plot_curves(history: Any) -> "list[Axes]":
+    """A panel for each metric. `history` is `train`'s `evals_result`, or the path of a report."""
+    plt, curves = pyplot(), _curves(history)
+    panels = plt.subplots(
+        len(curves),
+        figsize=(8, 1 + 2.8 * len(curves)),
+        sharex=True,
+        squeeze=False,
+        layout="constrained",
+    )[1][:, 0].tolist()
+    lettering = Lettering([*curves, *(name for by_set in curves.values() for name in by_set)])
+    for ax, (metric, by_set) in zip(panels, curves.items(), strict=True):
+        lines = [
+            ax.plot(np.arange(1, len(s) + 1), s, marker="." if len(s) < 30 else "")[0]
+            for s in by_set.values()
+        ]
+        legend = ax.legend(lines, ["-"] * len(lines), frameon=False)
+        for text, (name, scores) in zip(legend.get_texts(), by_set.items(), strict=True):
+            text.set(
+                text=f"{lettering.fit(name, _NAME_WIDTH)}: {scores[-1]:.5g}", **lettering.style
+            )
+        ax.set_ylabel(lettering.fit(metric, _NAME_WIDTH), **lettering.style)
+        ax.grid(alpha=0.3)
+        ax.locator_params("x", integer=True)
+    panels[0].set_title("Learning curves")
+    panels[-1].set_xlabel("Rounds")
+    return panels
+
+
+def _curves(history: Any) -> dict[str, dict[str, Any]]:
+    """By metric, and then by validation set."""
+    shown = "The history"
+    curves: dict[str, dict[str, Any]] = {}
+    try:
+        if isinstance(history, str | os.PathLike):
+            shown = repr(os.fspath(history))
+            with os_errors(f"read {shown}"):
+                history = json.loads(user_path(history).read_bytes())["history"]
+        for name, by_metric in history.items():
+            for metric, scores in by_metric.items():
+                if len(values := np.array(scores, np.float64).reshape(len(scores))):
+                    curves.setdefault(str(metric), {})[str(name)] = values
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise InputError(f"{shown} is neither train's --report nor its evals_result.") from None
+    if not curves:
+        raise InputError(f"{shown} has no scores. Train with a validation set or a --metric.")
+    return curves
+
+
+def _spelled(score: float) -> str:
+    return f"{score:,.0f}" if 100 <= score < 1e9 else f"{score:.3g}"

@@ -1,0 +1,360 @@
+"""Estimators for scikit-learn, with the parameters of XGBoost's."""
+
+import numbers
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError, ParameterError, missing_extra
+from ooc_storage.resources import Resources
+from ooc_storage.store import is_store
+
+from .api import train
+from .learning.objectives import objective_named
+from .model.model import Model
+from .store import Store, build_store, open_store
+from .training.callbacks import History
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("ooc_boost.sklearn", "scikit-learn", "sklearn") from error
+
+__all__ = ["OOCBoostClassifier", "OOCBoostRegressor"]
+
+# Those that are arguments of `train` or `build_store`, and not among the booster's parameters.
+_TRAIN_ARGUMENTS = (
+    "early_stopping_rounds",
+    "valid_fraction",
+    "callbacks",
+    "memory_limit",
+    "scratch",
+)
+_OTHER_ARGUMENTS = ("n_estimators", "categorical", "features", "exclude", "importance_type")
+_ARRAY_CHECKS = {"accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
+
+
+class _Rows(NamedTuple):
+    X: Any
+    y: Any = None
+    weight: Any = None
+    base_margin: Any = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Booster(BaseEstimator):  # type: ignore[misc]
+    """None stands for the default of the parameter of that name."""
+
+    n_estimators: int = 100
+    objective: str | None = None
+    eval_metric: str | Sequence[str] | None = None
+    base_score: float | None = None
+    tree_method: str | None = None
+    learning_rate: float | None = None
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    grow_policy: str | None = None
+    reg_lambda: float | None = None
+    reg_alpha: float | None = None
+    gamma: float | None = None
+    min_child_weight: float | None = None
+    max_delta_step: float | None = None
+    max_bin: int | None = None
+    sketch_eps: float | None = None
+    proposal: str | None = None
+    enable_bundle: bool | None = None
+    max_conflict_rate: float | None = None
+    sampling_method: str | None = None
+    subsample: float | None = None
+    top_rate: float | None = None
+    other_rate: float | None = None
+    colsample_bytree: float | None = None
+    colsample_bylevel: float | None = None
+    colsample_bynode: float | None = None
+    enable_categorical: bool | None = None
+    max_cat_to_onehot: int | None = None
+    max_cat_threshold: int | None = None
+    max_categories: int | dict[str, int] | None = None
+    monotone_constraints: Any = None
+    interaction_constraints: Any = None
+    scale_pos_weight: float | None = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbosity: int | None = None
+    early_stopping_rounds: int | None = None
+    valid_fraction: float | None = None
+    callbacks: Any = None
+    features: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    importance_type: str = "gain"
+    memory_limit: int | str | None = None
+    scratch: Any = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Sequence[Any] | None = None,
+        init_model: Any = None,
+        verbose: bool | int = False,
+    ) -> Self:
+        """`X` is an array, a data frame, Parquet paths or a store.
+
+        With paths, `y`, `sample_weight` and `base_margin` name columns, as they may with a data
+        frame. A store has its own. `eval_set` lists stores, or tuples of those four arguments.
+        """
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        sets = [_Rows(*e) if isinstance(e, tuple | list) else _Rows(e) for e in eval_set or ()]
+        resources = Resources.resolve(self.memory_limit, None, self.scratch)
+        history: History = {}
+        with resources.scratch_folder() as folder:
+            store = self._store(_Rows(X, y, sample_weight, base_margin), folder / "train", None)
+            names = [f"validation_{number}" for number in range(len(sets))]
+            others = [self._store(r, folder / n, store) for r, n in zip(sets, names, strict=True)]
+            self.model_: Model = train(
+                self._params(store),
+                store,
+                self.n_estimators,
+                evals=list(zip(others, names, strict=True)),
+                evals_result=history,
+                verbose_eval=verbose,
+                init_model=getattr(init_model, "model_", init_model),
+                **{name: getattr(self, name) for name in _TRAIN_ARGUMENTS},
+                features=self.features if _is_stored(X) else None,
+                exclude=self.exclude if _is_stored(X) else None,
+            )
+        if not hasattr(self, "n_features_in_"):
+            self.feature_names_in_ = np.array(self.model_.feature_names, object)
+            self.n_features_in_ = len(self.feature_names_in_)
+        self.evals_result_ = history
+        self.best_iteration_, self.best_score_ = self.model_.best_iteration, self.model_.best_score
+        return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        """By `importance_type`, for each input column. They add up to 1."""
+        check_is_fitted(self)
+        scores = self.model_.get_score(self.importance_type)
+        values = np.array([scores.get(name, 0.0) for name in self._input_names])
+        return values / (values.sum() or 1)
+
+    def apply(self, X: Any) -> Array:
+        """The leaf of each row in each tree."""
+        leaves = self._predict(X, pred_leaf=True, strict_shape=True)
+        return leaves.reshape(len(leaves), -1)
+
+    def save_model(self, path: str | os.PathLike[str]) -> None:
+        check_is_fitted(self)
+        self.model_.save_model(path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _labels(self, y: Array, is_first: bool) -> Array:
+        raise NotImplementedError
+
+    def _default_objective(self, store: Store) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def _input_names(self) -> list[str]:
+        numbered = (f"f{position}" for position in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    def _params(self, store: Store) -> dict[str, Any]:
+        others = (*_TRAIN_ARGUMENTS, *_OTHER_ARGUMENTS)
+        params = {
+            n: v for n, v in self.get_params(False).items() if n not in others and v is not None
+        }
+        if not isinstance(params.get("random_state", 0), numbers.Integral):
+            params["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
+        params = self._default_objective(store) | params
+        if objective_named(params["objective"]).is_classifier != isinstance(self, ClassifierMixin):
+            raise ParameterError(
+                f"{type(self).__name__} cannot have the objective {self.objective}."
+            )
+        return params
+
+    def _store(self, rows: _Rows, path: Path, first: Store | None) -> Store:
+        X, *roles = rows
+        if _is_stored(X):
+            if any(role is not None for role in roles):
+                raise InputError("A store has its own labels, weights and base margins.")
+            return X if isinstance(X, Store) else open_store(X)
+        if rows.y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if not _is_path(X):
+            X, roles = self._in_memory(X, roles, first is None)
+        columns = {"features": self.features, "exclude": self.exclude}
+        return build_store(
+            X,
+            path,
+            **dict(zip(("label", "weight", "base_margin"), roles, strict=True)),
+            **(columns if first is None else {"features": first.feature_names}),
+            categorical=self.categorical,
+            memory_limit=self.memory_limit,
+            threads=self.n_jobs,
+            scratch=self.scratch,
+        )
+
+    def _in_memory(self, X: Any, roles: list[Any], is_first: bool) -> tuple[Any, list[Any]]:
+        X = self._features(X, is_first, has_names=any(isinstance(role, str) for role in roles))
+        for at, (role, name) in enumerate(
+            zip(roles, ("y", "sample_weight", "base_margin"), strict=True)
+        ):
+            if role is None or isinstance(role, str):
+                continue
+            if at:
+                role = np.full(X.shape[0], role) if np.isscalar(role) else role
+                roles[at] = check_array(role, ensure_2d=False, dtype=np.float64, input_name=name)
+            else:
+                roles[at] = self._labels(column_or_1d(role, warn=True), is_first)
+            check_consistent_length(X, roles[at])
+            if _is_table(X):
+                X, roles[at] = _with_column(X, name, roles[at])
+        return X, roles
+
+    def _features(self, X: Any, is_first: bool, has_names: bool = False) -> Any:
+        """Tables are matched by name, and anything else by position."""
+        if _is_table(X) and (is_first or hasattr(self, "feature_names_in_")):
+            X = X if _is_pandas(X) else pa.table(X)
+            if is_first and not has_names:
+                names = X.columns if _is_pandas(X) else X.column_names
+                self.feature_names_in_ = np.array([*map(str, names)], object)
+                self.n_features_in_ = len(names)
+            return X
+        if not is_first and not hasattr(self, "n_features_in_"):
+            raise InputError(
+                "With paths or a store to fit on, eval_set must be of named columns too."
+            )
+        X = validate_data(self, X, reset=is_first, **_ARRAY_CHECKS)
+        if not hasattr(self, "feature_names_in_"):
+            return X
+        dense = X if isinstance(X, np.ndarray) else X.toarray()
+        return pa.table(list(dense.T), list(self.feature_names_in_))
+
+    def _predict(self, X: Any, base_margin: Any = None, **options: Any) -> Array:
+        check_is_fitted(self)
+        if not _is_stored(X) and not _is_path(X):
+            X = self._features(X, is_first=False)
+            if _is_table(X) and np.ndim(base_margin):
+                X, base_margin = _with_column(X, "base_margin", np.asarray(base_margin))
+        limits = {"memory_limit": self.memory_limit, "threads": self.n_jobs}
+        return self.model_.predict(X, base_margin=base_margin, **limits, **options)  # type: ignore[arg-type]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
+    """Boosted trees for a numeric target. The fitted `model_` is an `ooc_boost.Model`."""
+
+    huber_slope: float | None = None
+    quantile_alpha: float | None = None
+    tweedie_variance_power: float | None = None
+
+    def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        return self._predict(X, base_margin).astype(np.float64)
+
+    def _labels(self, y: Array, is_first: bool) -> Array:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+    def _default_objective(self, store: Store) -> dict[str, Any]:
+        return {"objective": "reg:squarederror"}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
+    """Boosted trees for classes. The fitted `model_` is an `ooc_boost.Model`.
+
+    A label column of numbers must count its classes from 0. An array may hold any.
+    """
+
+    @property
+    def classes_(self) -> Array:
+        check_is_fitted(self)
+        return np.array(self.model_.classes) if self._classes is None else self._classes
+
+    def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        chosen = self.predict_proba(X, base_margin=base_margin).argmax(axis=1)
+        return self.classes_[chosen]
+
+    def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
+        margins = self._predict(X, base_margin, output_margin=True, strict_shape=True)
+        shares = self.model_._content.objective.inverse_link(margins.T.copy()).T.astype(np.float64)
+        return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+
+    def decision_function(self, X: Any, *, base_margin: Any = None) -> Array:
+        margins = self._predict(X, base_margin, output_margin=True).astype(np.float64)
+        return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) else margins
+
+    def _store(self, rows: _Rows, path: Path, first: Store | None) -> Store:
+        if first is None:
+            self._classes: Array | None = None
+        return super()._store(rows, path, first)
+
+    def _labels(self, y: Array, is_first: bool) -> Array:
+        """Text stays as it is, so that the saved model has the classes' names."""
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        check_classification_targets(y)
+        if is_first:
+            self._classes = np.unique(y)
+            if len(self._classes) < 2:
+                raise InputError("y has only one class, and a classifier needs two.")
+        if self._classes is None or isinstance(self._classes[0], str):
+            return y
+        if len(unseen := np.setdiff1d(y, self._classes)):
+            raise InputError(f"eval_set has classes that y does not: {unseen.tolist()}.")
+        return self._classes.searchsorted(y)
+
+    def _default_objective(self, store: Store) -> dict[str, Any]:
+        label = store._blocks.manifest.label
+        return {"objective": "multi:softprob" if label.maximum > 1 else "binary:logistic"}
+
+
+def _is_stored(X: Any) -> bool:
+    return isinstance(X, Store) or is_store(X)
+
+
+def _is_path(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, str | os.PathLike)
+
+
+def _is_pandas(X: Any) -> bool:
+    return (pandas := sys.modules.get("pandas")) is not None and isinstance(X, pandas.DataFrame)
+
+
+def _is_table(X: Any) -> bool:
+    return _is_pandas(X) or hasattr(X, "__arrow_c_stream__")
+
+
+def _with_column(table: Any, name: str, values: Array) -> tuple[Any, str]:
+    """The table with one more column, which copies none of the others, and that column's name."""
+    while name in map(str, table.columns if _is_pandas(table) else table.column_names):
+        name += "_"
+    if not _is_pandas(table):
+        return table.append_column(name, pa.array(values)), name
+    table = table.copy(deep=False)
+    table[name] = values
+    return table, name

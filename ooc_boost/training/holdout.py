@@ -1,0 +1,19 @@
+"""Dividing one store into rows to train on and rows to validate on."""
+
+from typing import Any
+
+from ooc_storage.conditions import Condition
+from ooc_storage.selection import Draw, Selection, Split
+from ooc_storage.store import BlockStore
+from ooc_storage.views import select
+
+from ..params import fraction
+
+
+def divide(store: BlockStore, by: tuple[Condition, ...] | Draw, name: str) -> list[BlockStore]:
+    """The rest, and the rows that are held out."""
+    return [select(store, Selection(splits=(Split(by, side),)), name) for side in (False, True)]
+
+
+def fraction_draw(share: Any, seed: int) -> Draw:
+    return Draw(seed, 0.0, fraction("The validation fraction", share))

@@ -1,0 +1,121 @@
+"""A model that training goes on from. New data may bring it new categories."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.format.manifest import FeatureKind
+from ooc_storage.format.text import look_up, pack_text, unpack_text
+from ooc_storage.resources import Resources
+
+from ..data.features import Feature
+from ..model.content import checksum, own_entry
+from ..model.loading import parse_model, read_model_file
+from ..model.model import Model
+from ..model.tree import Tree
+from ..params import MAX_BINS, Params
+
+
+class InitialModel:
+    def __init__(self, given: Any, resources: Resources) -> None:
+        """From a `Model`, a file, or one of XGBoost's boosters or estimators."""
+        booster = given.get_booster() if hasattr(given, "get_booster") else given
+        if isinstance(given, Model):
+            content = given._content._replace(trees=list(given._content.trees))
+            self.content, self.is_foreign = content, False
+            return
+        if hasattr(booster, "save_raw"):
+            file = parse_model(bytes(booster.save_raw("json")), "The booster")
+        elif isinstance(given, str | os.PathLike):
+            file = read_model_file(given, resources)
+        else:
+            kind = type(given).__name__
+            raise ParameterError(f"init_model must be a model or the path of one, not a {kind}.")
+        self.content, self.is_foreign = file.content, file.is_foreign
+
+    @property
+    def rounds(self) -> int:
+        return len(self.content.trees) // self.content.objective.outputs
+
+    @property
+    def digest(self) -> str:
+        return checksum(self.content, own_entry(self.content))
+
+    @property
+    def is_unnamed(self) -> bool:
+        features = self.content.features
+        return self.is_foreign and all(f.name == f"f{at}" for at, f in enumerate(features))
+
+    def fill_in(self, params: Params) -> Params:
+        """The objective is the model's, as are those of its settings that are not given."""
+        objective, start = self.content.objective, self.content.base_score
+        classes = objective.outputs if objective.is_multiclass else None
+        for name, own in (("objective", objective.name), ("num_class", classes)):
+            if (given := getattr(params, name)) and own and given != own:
+                raise ParameterError(f"The initial model has {name}={own!r}, not {given!r}.")
+        if (
+            params.base_score
+            and (np.resize(params.base_score, len(start)).astype("f4") != start).any()
+        ):
+            raise ParameterError("The initial model has another base_score. Leave it out.")
+        settings = {
+            name: getattr(objective.settings, name)
+            for name in objective.setting_names
+            if getattr(params, name) is None
+        }
+        settings |= {"objective": objective.name, "num_class": classes or params.num_class}
+        return replace(params, base_score=None, **settings)
+
+    def kinds(self, offered: Sequence[str]) -> dict[str, FeatureKind]:
+        """Its features. If they have no names, they are the `offered` ones, in order."""
+        names = [feature.name for feature in self.content.features]
+        if self.is_unnamed and not set(names).issubset(offered):
+            if len(names) != len(offered):
+                raise InputError(
+                    f"The initial model has {len(names):,} features without names, and the data "
+                    f"has {len(offered):,}. Name them in order, with --feature or features=."
+                )
+            names = list(offered)
+        return {name: f.kind for name, f in zip(names, self.content.features, strict=True)}
+
+    def extended(self, features: Sequence[Feature]) -> tuple[list[Feature], list[Tree]]:
+        """`features` are the data's, and start with this model's. Predictions do not change."""
+        merged, recodings = list(features), {}
+        for at, (old, new) in enumerate(zip(self.content.features, features, strict=False)):
+            if old.kind is not new.kind:  # The data has no value in it.
+                merged[at] = replace(old, name=new.name)
+            elif old.is_category:
+                merged[at] = replace(new, categories=_union(old.categories, new.categories))
+                merged[at] = replace(merged[at], is_text=old.is_text or new.is_text)
+                if not merged[at].categories.equals(old.categories):
+                    codes = look_up(old.categories, merged[at].categories).astype(np.int32)
+                    others = np.setdiff1d(
+                        np.arange(len(merged[at].categories), dtype=np.int32), codes
+                    )
+                    recodings[at] = codes, others
+        return merged, [_recoded(tree, recodings) for tree in self.content.trees]
+
+
+def _union(old: pa.Array, new: pa.Array) -> pa.Array:
+    if len(old) > MAX_BINS:
+        raise InputError(f"The initial model has a feature of more than {MAX_BINS:,} categories.")
+    both = pa.concat_arrays([old, new]).unique()[:MAX_BINS]
+    return unpack_text(*pack_text(both.take(pc.sort_indices(both))))  # XGBoost takes no null mask.
+
+
+def _recoded(tree: Tree, recodings: Mapping[int, tuple[Array, Array]]) -> Tree:
+    """A category that the tree did not know goes on to go the way of missing values."""
+    sets = dict(tree.categories)
+    for node, listed in tree.categories.items():
+        feature, default_left = tree.nodes[["feature", "default_left"]][node].tolist()
+        if feature in recodings:
+            codes, others = recodings[feature]
+            sets[node] = np.union1d(codes[listed], others[:0] if default_left else others)
+    return Tree(tree.nodes, sets)

@@ -1,0 +1,159 @@
+"""What a training is asked to do, and what that means for the columns and labels at hand."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ooc_storage.building.choosing import names_in
+from ooc_storage.errors import InputError, ParameterError, listing, suggestion
+from ooc_storage.format.manifest import FeatureKind, LabelSummary
+from ooc_storage.sources.targets import Roles
+
+from ..data.vocabulary import check_category_limits
+from ..learning.custom import CustomObjective, Function, custom_metric
+from ..learning.metrics import Metric, choose_metrics, metric_named
+from ..learning.objective import Objective
+from ..learning.objectives import choose_objective, given_settings, objective_named
+from ..learning.regression import SquaredError
+from ..model.labels import LabelSpec, require_groups
+from ..params import Params, whole_number
+from .callbacks import EarlyStopping, TrainingCallback
+from .constraints import NamedConstraints
+from .initial import InitialModel
+
+# The grower reads the first, and the second has a value that changes nothing.
+_ALWAYS_WELCOME = {"max_delta_step", "scale_pos_weight"}
+
+
+class Learning(NamedTuple):
+    params: Params  # With the objective's name, and its defaults.
+    objective: Objective  # The model's.
+    loss: Objective  # Where the gradients come from: the same, or the user's function.
+    label: LabelSpec
+    metrics: list[Metric]
+
+    def check_validation(self, label: LabelSummary, roles: Roles, where: str) -> None:
+        self.label.check(label, self.objective, self.metrics)
+        self.label.require_base_margin(roles, where)
+        require_groups(self.metrics, roles, where)
+        if roles.base_margin is not None and self.label.base_margin is None:
+            raise InputError(f"There is a base margin in {where}, but none in the training set.")
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    params: Params
+    rounds: int
+    patience: int | None = None
+    callbacks: Sequence[TrainingCallback] = ()
+    features: Iterable[str] | None = None
+    exclude: Iterable[str] | None = None
+    initial: InitialModel | None = None
+    custom_objective: Function | None = None
+    custom_metric: Function | None = None
+    maximize: bool | None = None
+
+    def check(self, has_validation: bool) -> None:
+        """Refuse what is wrong whatever the data is."""
+        whole_number(0)("The number of rounds", self.rounds)
+        if self.patience is not None:
+            whole_number(1)("early_stopping_rounds", self.patience)
+            if not has_validation:
+                raise ParameterError("Early stopping needs a validation set: --valid, or evals=.")
+        for callback in self.callbacks:
+            if not all(
+                hasattr(callback, hook) for hook in vars(TrainingCallback) if hook[0] != "_"
+            ):
+                raise ParameterError(f"A callback must be a TrainingCallback, not {callback!r}.")
+        for name, given in ("obj", self.custom_objective), ("custom_metric", self.custom_metric):
+            if given is not None and not callable(given):
+                raise ParameterError(f"{name} must be a function, not {given!r}.")
+        if self.params.objective is not None:
+            objective_named(self.params.objective)
+        for name in self.params.eval_metric:
+            metric_named(name)
+
+    def learning(self, summary: LabelSummary, roles: Roles) -> Learning:
+        params, initial = self.params, self.initial
+        if initial is not None:
+            params = initial.fill_in(params)
+        elif self.custom_objective and not (
+            params.objective or params.num_class or summary.classes
+        ):
+            params = replace(params, objective=SquaredError.name)
+        objective = loss = choose_objective(params, summary)
+        label = LabelSpec.of(summary, roles, objective)
+        if initial is not None and not initial.is_foreign:
+            known = initial.content.label
+            known.check(summary, objective, [])
+            known.require_base_margin(roles, "the training set")
+            label = replace(label, kind=known.kind, classes=known.classes)
+        objective.check_labels(replace(summary, classes=label.classes))
+        _check_roles(objective, params, roles)
+        if self.custom_objective is not None:
+            if objective.settings.scale_pos_weight != 1:
+                raise ParameterError(
+                    "scale_pos_weight does not act on obj, which does the weighting."
+                )
+            loss = CustomObjective(objective.outputs, function=self.custom_objective)
+        metrics = self._metrics(objective, roles)
+        used = {*objective.setting_names, *(metric.setting for metric in metrics), *_ALWAYS_WELCOME}
+        for name in given_settings(params).keys() - used:
+            raise ParameterError(f"{name} has no effect on {objective.name}, or on these metrics.")
+        if "max_delta_step" in objective.setting_names:
+            params = replace(params, max_delta_step=objective.settings.max_delta_step)
+        return Learning(replace(params, objective=objective.name), objective, loss, label, metrics)
+
+    def choose_features(self, offered: Mapping[str, FeatureKind]) -> dict[str, FeatureKind]:
+        """The model's features, in its order."""
+        excluded = set(_with_parts(self.exclude, offered))
+        names = list(offered) if self.features is None else _with_parts(self.features, offered)
+        kinds = {name: offered[name] for name in names if name not in excluded}
+        if self.initial is not None:
+            known = self.initial.kinds(list(kinds))
+            if lost := [name for name in known if name not in kinds]:
+                raise InputError(
+                    f"The initial model has the features {listing(lost)}, and this training not."
+                )
+            kinds = known | {n: k for n, k in kinds.items() if n not in known and self.features}
+        if not kinds:
+            raise InputError("No feature is left to train on.")
+        check_category_limits(offered, self.params)
+        NamedConstraints.of(self.params, kinds)
+        return kinds
+
+    def early_stopping(self, data: str, metrics: list[Metric]) -> EarlyStopping | None:
+        if self.patience is None:
+            return None
+        rises = metrics[-1].higher_is_better if self.maximize is None else self.maximize
+        return EarlyStopping(int(self.patience), data, rises)
+
+    def _metrics(self, objective: Objective, roles: Roles) -> list[Metric]:
+        metrics = choose_metrics(self.params.eval_metric, objective)
+        if self.params.disable_default_eval_metric and not self.params.eval_metric:
+            metrics = []
+        if self.custom_metric is not None:
+            takes_margins, by_group = self.custom_objective is not None, roles.group is not None
+            metrics.append(custom_metric(self.custom_metric, takes_margins, by_group))
+        if not metrics and self.patience is not None:
+            raise ParameterError("Early stopping needs a metric, and the default one is disabled.")
+        return metrics
+
+
+def _check_roles(objective: Objective, params: Params, roles: Roles) -> None:
+    require_groups([objective], roles, "the training set")
+    if roles.base_margin is not None and objective.is_multiclass:
+        raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
+    if roles.base_margin is not None and params.base_score is not None:
+        raise ParameterError("The base margin takes the place of base_score. Leave that out.")
+
+
+def _with_parts(names: Iterable[str] | None, offered: Mapping[str, FeatureKind]) -> list[str]:
+    """A struct or list stands for its parts."""
+    found = []
+    for name in names_in(names):
+        parts = [name] if name in offered else [n for n in offered if n.startswith(f"{name}.")]
+        if not parts:
+            raise InputError(f"{name!r} is not a feature of the store.{suggestion(name, offered)}")
+        found += parts
+    return found

@@ -1,0 +1,62 @@
+"""A part with only some of its block's rows."""
+
+import numpy as np
+
+from ..arrays import Array, offsets_of
+from ..jit import kernel
+from .manifest import TARGET_FIELDS
+from .parts import Arrays
+from .tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED, decode_tile
+
+_u = np.uint64
+_LEFT_OUT = 1 << 16
+
+
+def narrow_targets(arrays: Arrays, mask: Array) -> Arrays:
+    by_row = (name for name in TARGET_FIELDS if not name.startswith("text"))
+    return arrays | {name: arrays[name][mask] for name in by_row if arrays[name].size}
+
+
+def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
+    """In place. A dictionary stays whole, with a count of zero for the values that are gone."""
+    layout, values, rows = (
+        arrays["layout"].reshape(-1, LAYOUT_WIDTH),
+        arrays["values"],
+        arrays["rows"],
+    )
+    new_rows = np.where(mask, np.cumsum(mask, dtype=np.uint32) - 1, _LEFT_OUT).astype(np.uint32)
+    lengths = layout[:, [PRESENT, LISTED_MISSING]].ravel()
+    count = _renumber(new_rows, lengths, values, rows)
+    layout[:, [PRESENT, LISTED_MISSING]] = lengths.reshape(-1, 2)
+    starts, firsts = offsets_of(lengths)[::2], offsets_of(layout[:, CATEGORIES])
+    for column in np.flatnonzero(layout[:, CATEGORIES]).tolist():
+        codes = values[starts[column] : starts[column + 1]].astype(np.intp)
+        counts = arrays["text_counts"][firsts[column] : firsts[column + 1]]
+        counts[:] = np.bincount(codes, minlength=len(counts))
+    return arrays | {"values": values[:count], "rows": rows[:count]}
+
+
+def count_missing_and_zeros(arrays: Arrays, row_count: int) -> Array:
+    """Both counts for each column, as a build makes them."""
+    tile, layout = decode_tile(arrays, row_count), arrays["layout"].reshape(-1, LAYOUT_WIDTH)
+    unlisted = row_count - (tile.ends - tile.starts)
+    zeros = np.where(layout[:, ZERO_FILLED], unlisted, 0)
+    for column in np.flatnonzero(~tile.zero_filled & (layout[:, CATEGORIES] == 0)).tolist():
+        present, zero = tile.values[tile.starts[column] : tile.ends[column]], np.float32(0)
+        zeros[column] = present.searchsorted(zero, "right") - present.searchsorted(zero)
+    return np.array([np.where(tile.zero_filled, layout[:, LISTED_MISSING], unlisted), zeros])
+
+
+@kernel
+def _renumber(new_rows: Array, lengths: Array, values: Array, rows: Array) -> int:
+    """Close the gaps in consecutive runs of entries, and note their new lengths."""
+    start = count = _u(0)
+    for run in range(len(lengths)):
+        end, first = start + _u(lengths[run]), count
+        for at in range(start, end):
+            row = new_rows[rows[at]]
+            # Written whether wanted or not, because a branch here would be unpredictable.
+            values[count], rows[count] = values[at], row
+            count += _u(row != _LEFT_OUT)
+        lengths[run], start = count - first, end
+    return int(count)

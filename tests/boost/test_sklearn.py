@@ -1,0 +1,91 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import ooc_boost as ob
+from ooc_boost.sklearn import OOCBoostClassifier, OOCBoostRegressor
+from tests.support import awkward_matrix
+
+ZERO_WEIGHTS = "As in XGBoost, a row of weight 0 still offers its values as thresholds."
+EXCEPTIONS = {
+    f"check_sample_weight_equivalence_on_{form}_data": ZERO_WEIGHTS for form in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [kind(n_estimators=5, max_depth=4) for kind in (OOCBoostClassifier, OOCBoostRegressor)],
+    expected_failed_checks=lambda estimator: EXCEPTIONS,
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def frame():
+    matrix, signal = awkward_matrix(np.random.default_rng(0), 600)
+    data = pd.DataFrame(matrix, columns=[*"abcdey"]).assign(kind=[*"xyz"] * 200)
+    return data, np.array(["low", "mid", "high"])[np.digitize(signal, [-1, 1])], signal
+
+
+def test_every_kind_of_input_gives_one_model(frame, parquet_of, store_of):
+    data, labels, _ = frame
+    weights = np.linspace(1, 2, len(data))
+    path = parquet_of(whole := data.assign(grade=labels, w=weights))
+    store = store_of(path, label="grade", weight="w")
+    expected = ob.train({"subsample": 0.8, "seed": 3}, store, 4).predict(path)
+    for X, *rest in (
+        (data, labels, weights),
+        (pl.from_pandas(data), pd.Series(labels), weights),
+        (whole, "grade", "w"),
+        (path, "grade", "w"),
+        ([str(path)], "grade", "w"),
+        (store,),
+        (store.path,),
+    ):
+        fitted = OOCBoostClassifier(n_estimators=4, subsample=0.8, random_state=3).fit(X, *rest)
+        fitted = pickle.loads(pickle.dumps(fitted))
+        for given in (X, data.iloc[:, ::-1]):
+            np.testing.assert_array_equal(fitted.predict_proba(given), expected)
+        assert fitted.classes_.tolist() == ["high", "low", "mid"]
+        assert fitted.feature_names_in_.tolist() == list(data) == fitted.model_.feature_names
+        assert fitted.score(X, labels) > 0.8
+        assert fitted.feature_importances_.sum() == pytest.approx(1)
+
+
+def test_a_grid_search_over_a_pipeline(frame):
+    data, _, signal = frame
+    pipeline = make_pipeline(StandardScaler(), OOCBoostRegressor(max_depth=2))
+    grid = {"oocboostregressor__n_estimators": [1, 20]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(data.drop(columns="kind"), signal)
+    assert search.best_params_ == {"oocboostregressor__n_estimators": 20}
+    assert search.best_score_ > 0.6
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray, sparse.csr_array])
+def test_early_stopping_on_an_eval_set_with_any_classes(form, frame):
+    data, labels = np.nan_to_num(frame[0].iloc[:, :6]), np.where(frame[2] > 0, 7, -3)
+    fitted = OOCBoostClassifier(early_stopping_rounds=2).fit(
+        form(data[:400]), labels[:400], eval_set=[(form(data[400:]), labels[400:])]
+    )
+    scores = fitted.evals_result_["validation_0"]["logloss"]
+    assert fitted.best_iteration_ == np.argmin(scores) == len(scores) - 3
+    assert fitted.score(form(data[400:]), labels[400:]) > 0.7
+    assert fitted.apply(form(data)).shape == (600, fitted.best_iteration_ + 1)
+
+
+def test_positive_weights_are_repeated_rows(frame):
+    data, signal = frame[0][:150], frame[2][:150]
+    counts, estimator = np.arange(150) % 3 + 1, OOCBoostRegressor(n_estimators=3, max_depth=3)
+    repeated = data.loc[data.index.repeat(counts)], signal.repeat(counts)
+    expected = estimator.fit(*repeated).predict(data)
+    np.testing.assert_allclose(
+        estimator.fit(data, signal, counts).predict(data), expected, atol=1e-5
+    )
