@@ -201,7 +201,8 @@ def labels_for(objective, signal):
         return np.floor(np.exp(signal / 4))
     if objective in ("reg:gamma", "reg:squaredlogerror"):
         return np.exp(signal / 4)
-    return (signal > np.median(signal)).astype(int) if objective.endswith("logistic") else signal
+    is_binary = objective.startswith("binary") or objective == "reg:logistic"
+    return (signal > np.median(signal)).astype(int) if is_binary else signal
 
 
 def xgboost_predictions(path, model, data, **options):

@@ -95,10 +95,14 @@ class StoreView(BlockStore):
             totals, lock = np.zeros((2, len(self.manifest.features)), np.int64), threading.Lock()
 
             def count(key: PartKey) -> None:
-                arrays, rows = tiles.read(key), self.block_rows[key[0]]
+                rows = self.block_rows[key[0]]
                 if self._is_cut(key[0]):
-                    writer.write(key, arrays)
-                found = count_missing_and_zeros(arrays, rows)
+                    writer.write(key, arrays := tiles.read(key))
+                    found = count_missing_and_zeros(arrays, rows)
+                elif notes := tiles.notes(key):
+                    found = np.array(notes[:2])
+                else:
+                    found = count_missing_and_zeros(tiles.read(key), rows)
                 with lock:
                     totals[:, self.groups[key[1]]] += found
                 task.advance(rows / len(self.groups))

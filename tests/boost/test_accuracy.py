@@ -9,6 +9,7 @@ import xgboost as xgb
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import ooc_boost as ob
+from bench_data.modelling import TASKS, held_out_scores
 from tests.support import METHODS, as_xgboost_table
 
 REAL = {
@@ -49,6 +50,14 @@ def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
     ratios = {method: np.mean(losses[method]) / np.mean(losses["xgboost"]) for method in METHODS}
     print(json.dumps({name: ratios}))
     assert max(ratios.values()) <= 1.02
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_other_objectives_do_as_well_as_xgboosts_on_real_tables(name, shared_data, tmp_path):
+    splits = 1 if TASKS[name].table == "flights" else 6
+    ours, theirs = held_out_scores(name, shared_data / "real", splits, 40, tmp_path)
+    assert ours[0] >= theirs[0] - 0.01 if name == "NDCG@10" else ours[0] <= 1.02 * theirs[0]
+    assert name != "pinball loss" or 0.88 < ours[1] < 0.92
 
 
 def hard_case(name, random, rows=150_000):

@@ -51,7 +51,7 @@ def test_a_large_model_is_refused_or_stays_under_the_limit(store_of, tmp_path):
     pq.write_table(table[:100], tmp_path / "t.parquet")
     params = {"objective": "reg:squarederror", "max_depth": 16}
     model = ob.train(params, store_of(table, label="label"), 1)
-    model._trees *= 800_000 // len(model._trees[0].nodes)
+    model._content.trees[:] *= 800_000 // len(model._content.trees[0].nodes)
     model.save_model(tmp_path / "m.json")
     arguments = "predict m.json t.parquet -o out.parquet --quiet"
     limit = limit_asked_for(arguments, tmp_path)

@@ -25,7 +25,7 @@ def test_a_small_eps_gives_exacts_partitions(objective, sampling, store_of):
     rounds = 1 if sampling else 3
     local = ob.train(params | LOCAL | {"sketch_eps": 1 / 4000}, store, rounds)
     exact = ob.train(params | {"tree_method": "exact"}, store, rounds)
-    for ours, theirs in zip(local._trees, exact._trees, strict=True):
+    for ours, theirs in zip(local._content.trees, exact._content.trees, strict=True):
         for field in ("feature", "gain", "cover", "value"):
             # Sorted, since a split between present and missing values may be mirrored.
             both = (np.sort(tree.nodes[field]) for tree in (ours, theirs))
@@ -44,7 +44,7 @@ def test_each_node_gets_candidates_at_its_own_weighted_quantiles(store_of):
     values = np.random.default_rng(3).exponential(size=100_000)
     store = store_of({"x": values, "y": values, "w": values}, weight="w")
     params = LOCAL | {"sketch_eps": 0.5, "max_depth": 4, "lambda": 0}
-    nodes = ob.train(params, store, 1)._trees[0].nodes
+    nodes = ob.train(params, store, 1)._content.trees[0].nodes
     # The one candidate is the node's weighted median, within the rank error.
     shares = nodes["cover"][nodes["left"][:15]] / nodes["cover"][:15]
     assert len(nodes) == 31

@@ -73,7 +73,7 @@ def test_trees_on_a_table_sorted_by_label_have_the_whole_tables_weight(name, sto
     labels = np.arange(200_000) >= 190_000
     store = store_of({"x": np.zeros(len(labels)), "y": labels})
     model = ob.train(SAMPLERS[name] | {"eta": 0.6}, store, 12)
-    covers = [tree.nodes["cover"][0] for tree in model._trees]
+    covers = [tree.nodes["cover"][0] for tree in model._content.trees]
     assert covers == pytest.approx([200_000 * 0.05 * 0.95] * 12, rel=0.05)
     assert model.predict(store)[0] == pytest.approx(0.05, rel=0.03)
 

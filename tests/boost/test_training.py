@@ -137,7 +137,7 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
     ("params", "options", "message"),
     [
         ({"max_dept": 3}, {}, "Unknown parameter 'max_dept'. Did you mean 'max_depth'"),
-        ({"monotone_constraints": "(1)"}, {}, "not supported"),
+        ({"rate_drop": 0.1}, {}, "not supported"),
         ({"booster": "dart"}, {}, "only gbtree"),
         ({"n_estimators": 5}, {}, "num_boost_round"),
         ({"eta": 0.1, "learning_rate": 0.2}, {}, "same parameter"),

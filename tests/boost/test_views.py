@@ -46,7 +46,7 @@ def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, s
 
 
 def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path):
-    matrix = np.random.default_rng(0).random((8, 20 * 65_000), np.float32)
+    matrix = np.random.default_rng(0).random((4, 40 * 65_000), np.float32)
     columns = {f"x{at}": column for at, column in enumerate(matrix)}
     day = np.arange(matrix.shape[1]) // 65_000
     store = store_of(columns | {"day": day, "y": matrix[0]}, keep=["day"])
@@ -56,9 +56,9 @@ def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path)
         assert cli("train", store.path, "--rounds", 2, *outputs, *more).status == 0
         return json.loads((tmp_path / "r.json").read_text())["bytes_read"]
 
-    first, again = (bytes_read("--where", "day>=18") / bytes_read() for _ in range(2))
+    first, again = (bytes_read("--where", "day>=36") / bytes_read() for _ in range(2))
     assert 0.08 < again < 0.13
-    assert 0.08 < first < 0.17
+    assert 0.08 < first < 0.16
 
 
 def test_the_command_line_chooses_rows_alike_from_a_store_and_a_source(

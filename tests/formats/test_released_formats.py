@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
@@ -36,6 +37,8 @@ def test_the_store_is_whole_and_takes_more_rows(kept, expected, caplog):
     assert not caplog.text
     model = ob.train(expected["params"], store, 2)
     np.testing.assert_allclose(model.predict(store), expected["2 rounds"], atol=1e-5)
+    ids = pq.read_table(kept / "rows.parquet")["id"].to_numpy()
+    assert store.filter(["id<10", "seen>2000-01-01", "colour!=none"]).rows == sum(ids < 10)
     longer = ob.build_store(kept / "rows.parquet", store.path, label="grade", append=True)
     np.testing.assert_allclose(model.predict(longer), expected["2 rounds"] * 2, atol=1e-5)
 

@@ -209,6 +209,11 @@ class PartReader:
     def read(self, key: PartKey) -> Arrays:
         return self.fetch(key)()
 
+    def notes(self, key: PartKey) -> Any:
+        """What the part was written with, or None if that is damaged."""
+        receipt = unsealed(read_attributes(Path(self._folder_of(key)))) or {}
+        return receipt["notes"] if receipt.get("records") == self._records[key].tolist() else None
+
     def is_in_page_cache(self, key: PartKey) -> bool:
         """Whether `fetch` would only copy memory, judging by one byte of the largest chunk."""
         sizes = self._records[key][:, 1]
