@@ -1,6 +1,7 @@
 """What the pictures share: matplotlib, and users' text drawn as it is."""
 
 import logging
+import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -64,4 +65,10 @@ class Lettering:
         if cell_len(text) > room:
             half = (room - lines) // 2
             text = f"{chop_cells(text, half)[0]}…{chop_cells(text[::-1], half)[0][::-1]}"
-        return "\n".join(chop_cells(text, width))
+        by_words = textwrap.wrap(text, width, break_on_hyphens=False)
+        fits = len(by_words) <= lines and all(cell_len(line) <= width for line in by_words)
+        return "\n".join(by_words if fits else chop_cells(text, width))
+
+
+def spelled(number: float) -> str:
+    return f"{number:,.0f}" if 100 <= number < 1e12 else f"{number:.3g}"

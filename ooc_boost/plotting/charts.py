@@ -11,7 +11,7 @@ from ooc_storage.resources import user_path
 
 from ..model.explainer import importances
 from ..params import whole_number
-from .canvas import Lettering, content_of, pyplot
+from .canvas import Lettering, content_of, pyplot, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,7 @@ def plot_importance(
         ax = plt.subplots(figsize=(9, 1.3 + 0.36 * len(names)), layout="constrained")[1]
     lettering, places = Lettering(names), range(len(names))
     bars = ax.barh(places, [scores[name] for name in names], height=0.7)
-    ax.bar_label(bars, [_spelled(scores[name]) for name in names], padding=3, fontsize=8)
+    ax.bar_label(bars, [spelled(scores[name]) for name in names], padding=3, fontsize=8)
     labels = [lettering.fit(name, _NAME_WIDTH, lines=2) for name in names]
     ax.set_yticks(places, labels, fontsize=9, **lettering.style)
     ax.set_ylim(len(names) - 0.4, -0.6)
@@ -103,7 +103,3 @@ def _curves(history: Any) -> dict[str, dict[str, Any]]:
     if not curves:
         raise InputError(f"{shown} has no scores. Train with a validation set or a --metric.")
     return curves
-
-
-def _spelled(score: float) -> str:
-    return f"{score:,.0f}" if 100 <= score < 1e9 else f"{score:.3g}"

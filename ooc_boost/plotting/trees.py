@@ -11,7 +11,7 @@ from ooc_storage.format.manifest import FeatureKind
 from ..data.features import Feature
 from ..model.tree import NO_CHILD, Tree
 from ..params import whole_number
-from .canvas import Lettering, content_of, pyplot
+from .canvas import Lettering, content_of, pyplot, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +56,7 @@ def plot_tree(
         elif record["left"] != NO_CHILD:
             text, colour = "more splits", _CUT
         box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#8895a7"}
-        text += ("\n" if node in tests else ", ") + f"cover {record['cover']:,.5g}"
+        text += ("\n" if node in tests else ", ") + f"cover {spelled(record['cover'])}"
         ax.text(*place, text, ha="center", va="center", fontsize=8, bbox=box, **lettering.style)
     ax.set(xlim=(-0.5, len(levels) - 0.5), ylim=(ends - 0.4, -0.6))
     ax.set_axis_off()
