@@ -14,6 +14,8 @@ class Case(NamedTuple):
     table: str  # The arguments of `bench_data.tables`, without the path.
     training: str = ""
     metric: str = "auc"
+    building: str = ""
+    predicting: str = ""
 
 
 CASES = {
@@ -31,6 +33,19 @@ CASES = {
     "goss": Case("higgs 20000000", "-p sampling_method=goss --learning-rate 0.5"),
     "lossguide": Case("higgs 5000000", "-p grow_policy=lossguide -p max_leaves=255 --max-depth 0"),
     "onehot": Case("onehot 2000000", "-p subsample=0.5"),
+    "ranking": Case(
+        "searches 10000000",
+        "--objective rank:ndcg --valid-fraction 0.2",
+        "ndcg@10",
+        "--group query",
+    ),
+    "quantile": Case(
+        "searches 10000000",
+        "--objective reg:quantileerror -p quantile_alpha=0.6 --where day<80 --valid-where day>=80",
+        "quantile",
+        "--keep day --exclude query",
+    ),
+    "contributions": Case("wide 200000", predicting="--contributions"),
 }
 
 
@@ -40,9 +55,9 @@ def run_case(case: Case, folder: Path, rounds: int, cold: bool) -> dict[str, flo
     generate(" ".join([shape, rows, "table.parquet", *options]), folder)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")} if cold else None
     steps = {
-        "build": "table.parquet -o store --label label",
+        "build": f"table.parquet -o store --label label {case.building}",
         "train": f"store -o model.json --rounds {rounds} --report run.json {case.training}",
-        "predict": "model.json table.parquet -o scores.parquet",
+        "predict": f"model.json table.parquet -o scores.parquet {case.predicting}",
         "evaluate": f"model.json table.parquet --metric {case.metric}",
     }
     common = f"--memory-limit {LIMIT_MIB}MiB --threads 2 --scratch . --quiet"

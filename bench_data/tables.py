@@ -115,6 +115,12 @@ def unique(random: Generator, rows: int, width: int) -> Columns:
     return {"id": ids} | higgs(random, rows, width - 1)
 
 
+def searches(random: Generator, rows: int, width: int) -> Columns:
+    """Higgs-shaped, in queries of twenty rows, each with an id and a day."""
+    ids = random.integers(2**62, size=rows // 20 + 1).repeat(20)[:rows]
+    return {"query": ids, "day": ids % 100} | higgs(random, rows, width - 2)
+
+
 SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
     "onehot": (onehot, 1000),
@@ -122,6 +128,7 @@ SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "mixed": (mixed, 20),
     "letters": (letters, 28),
     "unique": (unique, 28),
+    "searches": (searches, 28),
 }
 
 

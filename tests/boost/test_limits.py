@@ -29,6 +29,13 @@ SMALL_CASES = {
     "26 classes": Case("letters 1000000 --width=8", "--max-depth 4", "mlogloss"),
     "one row group": Case("higgs 3000000 --group-rows=3000000"),
     "unique text": Case("unique 2000000 --width=4"),
+    "ranking": Case(
+        "searches 2000000 --width=20",
+        "--objective rank:ndcg --valid-fraction 0.2",
+        "ndcg@10",
+        "--group query",
+        "--contributions",
+    ),
 }
 
 

@@ -72,6 +72,7 @@ VARIANTS = {
     "lossguide": {"grow_policy": "lossguide", "max_leaves": 12, "max_depth": 0, "num_class": 3},
     "local": {"tree_method": "approx", "proposal": "local", "sketch_eps": 0.2, "num_class": 3},
     "exact": {"tree_method": "exact", "sampling_method": "goss", "eta": 0.6},
+    "refitted": {"objective": "reg:absoluteerror", "monotone_constraints": (1,), "subsample": 0.4},
 }
 
 
