@@ -65,7 +65,8 @@ def train(
     if verbose_eval and parsed.verbosity:
         hooks.append(PrintScores(int(verbose_eval)))
     resources = _resources(parsed, memory_limit, threads, scratch)
-    initial = None if init_model is None else InitialModel(init_model, resources)
+    is_ready = init_model is None or isinstance(init_model, InitialModel)
+    initial = init_model if is_ready else InitialModel(init_model, resources)
     choices = _listed(features), _listed(exclude), initial, obj, custom_metric, maximize
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
     record = RunRecord({} if evals_result is None else evals_result)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
-from ooc_storage.errors import InputError, ParameterError, missing_extra
+from ooc_storage.errors import InputError, ParameterError, listing, missing_extra
 from ooc_storage.resources import Resources
 from ooc_storage.store import is_store
 
@@ -21,6 +21,7 @@ from .learning.objectives import objective_named
 from .model.model import Model
 from .store import Store, build_store, open_store
 from .training.callbacks import History
+from .training.initial import InitialModel
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -122,18 +123,20 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         sets = [_Rows(*e) if isinstance(e, tuple | list) else _Rows(e) for e in eval_set or ()]
         resources = Resources.resolve(self.memory_limit, None, self.scratch)
         history: History = {}
+        initial = None if init_model is None else InitialModel(init_model, resources)
+        self._begin(init_model, initial)
         with resources.scratch_folder() as folder:
             store = self._store(_Rows(X, y, sample_weight, base_margin), folder / "train", None)
             names = [f"validation_{number}" for number in range(len(sets))]
             others = [self._store(r, folder / n, store) for r, n in zip(sets, names, strict=True)]
             self.model_: Model = train(
-                self._params(store),
+                self._params(store, initial),
                 store,
                 self.n_estimators,
                 evals=list(zip(others, names, strict=True)),
                 evals_result=history,
                 verbose_eval=verbose,
-                init_model=getattr(init_model, "model_", init_model),
+                init_model=initial,
                 **{name: getattr(self, name) for name in _TRAIN_ARGUMENTS},
                 features=self.features if _is_stored(X) else None,
                 exclude=self.exclude if _is_stored(X) else None,
@@ -150,7 +153,12 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         """By `importance_type`, for each input column. They add up to 1."""
         check_is_fitted(self)
         scores = self.model_.get_score(self.importance_type)
-        values = np.array([scores.get(name, 0.0) for name in self._input_names])
+        by_column = dict.fromkeys(self._input_names, 0.0)
+        for name, score in scores.items():
+            while name not in by_column and "." in name:  # A part of a struct or list.
+                name = name.rpartition(".")[0]
+            by_column[name] += score
+        values = np.array([*by_column.values()])
         return values / (values.sum() or 1)
 
     def apply(self, X: Any) -> Array:
@@ -170,10 +178,13 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def _begin(self, given: Any, initial: InitialModel | None) -> None:
+        """Take over what a fit needs of the model that it goes on from."""
+
     def _labels(self, y: Array, is_first: bool) -> Array:
         raise NotImplementedError
 
-    def _default_objective(self, store: Store) -> dict[str, Any]:
+    def _default_objective(self, store: Store) -> str:
         raise NotImplementedError
 
     @property
@@ -181,17 +192,18 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         numbered = (f"f{position}" for position in range(self.n_features_in_))
         return list(getattr(self, "feature_names_in_", numbered))
 
-    def _params(self, store: Store) -> dict[str, Any]:
+    def _params(self, store: Store, initial: InitialModel | None) -> dict[str, Any]:
         others = (*_TRAIN_ARGUMENTS, *_OTHER_ARGUMENTS)
         params = {
             n: v for n, v in self.get_params(False).items() if n not in others and v is not None
         }
         if not isinstance(params.get("random_state", 0), numbers.Integral):
             params["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
-        params = self._default_objective(store) | params
+        own = self._default_objective(store) if initial is None else initial.content.objective.name
+        params.setdefault("objective", own)
         if objective_named(params["objective"]).is_classifier != isinstance(self, ClassifierMixin):
             raise ParameterError(
-                f"{type(self).__name__} cannot have the objective {self.objective}."
+                f"{type(self).__name__} cannot have the objective {params['objective']}."
             )
         return params
 
@@ -279,8 +291,8 @@ class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
     def _labels(self, y: Array, is_first: bool) -> Array:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def _default_objective(self, store: Store) -> dict[str, Any]:
-        return {"objective": "reg:squarederror"}
+    def _default_objective(self, store: Store) -> str:
+        return "reg:squarederror"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -308,28 +320,31 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         margins = self._predict(X, base_margin, output_margin=True).astype(np.float64)
         return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) else margins
 
-    def _store(self, rows: _Rows, path: Path, first: Store | None) -> Store:
-        if first is None:
-            self._classes: Array | None = None
-        return super()._store(rows, path, first)
+    def _begin(self, given: Any, initial: InitialModel | None) -> None:
+        self._classes: Array | None = getattr(given, "classes_", None)
+        if self._classes is None and initial is not None:
+            label, objective = initial.content.label, initial.content.objective
+            self._classes = np.array(label.class_values(objective).to_pylist())
 
     def _labels(self, y: Array, is_first: bool) -> Array:
         """Text stays as it is, so that the saved model has the classes' names."""
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
-        if is_first:
+        if is_first and self._classes is None:
             self._classes = np.unique(y)
             if len(self._classes) < 2:
                 raise InputError("y has only one class, and a classifier needs two.")
-        if self._classes is None or isinstance(self._classes[0], str):
+        if self._classes is None:
             return y
-        if len(unseen := np.setdiff1d(y, self._classes)):
-            raise InputError(f"eval_set has classes that y does not: {unseen.tolist()}.")
-        return self._classes.searchsorted(y)
+        if unseen := set(np.unique(y).tolist()).difference(self._classes.tolist()):
+            known = listing(self._classes.tolist())
+            raise InputError(
+                f"The classes {listing(sorted(unseen))} are not among the model's: {known}."
+            )
+        return y if isinstance(self._classes[0], str) else self._classes.searchsorted(y)
 
-    def _default_objective(self, store: Store) -> dict[str, Any]:
-        label = store._blocks.manifest.label
-        return {"objective": "multi:softprob" if label.maximum > 1 else "binary:logistic"}
+    def _default_objective(self, store: Store) -> str:
+        return "multi:softprob" if store._blocks.manifest.label.maximum > 1 else "binary:logistic"
 
 
 def _is_stored(X: Any) -> bool:

@@ -63,7 +63,11 @@ def run_training(
     output, report, checkpoint_folder, initial = written
     job.check(given.has_validation)
     data, job = tables.training_data(given, job)
-    kinds, drop = job.choose_features(tables.kinds_of(data)), given.columns.drop_missing_labels
+    kept = data.manifest.kept if isinstance(data, BlockStore) else ()
+    kinds, drop = (
+        job.choose_features(tables.kinds_of(data), kept),
+        given.columns.drop_missing_labels,
+    )
     others = [tables.validation_data(path, data, kinds, drop) for path in given.valid_paths]
     inputs = [file for entry in (data, *others) for file in tables.files_of(entry)]
     inputs += [] if checkpoint_folder is None else [checkpoint_folder / FILE_NAME]
@@ -90,9 +94,9 @@ def run_training(
         _write_report(report, record, model)
     total, first = model.num_boosted_rounds(), job.initial.rounds if job.initial else 0
     history = record.history.items()
-    kept = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
+    until = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
     best = "" if total - first == record.rounds else f", the best of {first + record.rounds:,}"
-    return f"Wrote {output}: {total:,} rounds{best}. {latest_scores(kept)}".rstrip()
+    return f"Wrote {output}: {total:,} rounds{best}. {latest_scores(until)}".rstrip()
 
 
 def _stores(

@@ -80,6 +80,13 @@ def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, Training
 
 def _source(given: DataOptions, job: TrainingJob) -> tuple[Unbuilt, TrainingJob]:
     columns, conditions = given.columns, given.where + given.valid_where
+    if columns.roles.label is None and job.initial is not None and not job.initial.is_foreign:
+        known = job.initial.content.label
+        own = known.name, known.weight, known.base_margin, known.group
+        roles = (
+            name if asked is None else asked for asked, name in zip(columns.roles, own, strict=True)
+        )
+        columns = replace(columns, roles=Roles._make(roles))
     if columns.roles.label is None:
         open_source(given.paths)  # A wrong path is the likelier mistake, so it is reported first.
         raise ParameterError("Training from Parquet needs --label.")

@@ -96,10 +96,12 @@ def _parsing(shown: str) -> Iterator[None]:
 
 
 def _parse(file: BinaryIO, shown: str) -> ModelFile:
-    learner = json.load(file, object_hook=_compact_tree)["learner"]
+    document = json.load(file, object_hook=_compact_tree)
+    learner = document["learner"]
     attributes = dict(learner["attributes"])
     if ATTRIBUTE not in attributes:
         _require('"format_version"' not in "".join(attributes.values()), "an attribute is misnamed")
+        _refuse_garbled_categories(learner, document["version"])
         return ModelFile(_content(learner, None), attributes)
     extra = json.loads(attributes[ATTRIBUTE])
     refuse_newer_format(extra["format_version"], FORMAT_VERSION, f"The model {shown}")
@@ -108,6 +110,17 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
     own = content._replace(trees=content.trees[: extra["trees"]])
     _require(saved == checksum(own, extra), "it has changed since ooc-boost wrote it")
     return ModelFile(content, attributes)
+
+
+def _refuse_garbled_categories(learner: dict[str, Any], version: list[int]) -> None:
+    """XGBoost 3.2 counts a pandas category's characters as its bytes, and so cuts the names."""
+    encodings = learner["gradient_booster"].get("model", {}).get("cats", {}).get("enc", ())
+    if version < [3, 4] and any(
+        "offsets" in e and min(e["values"], default=0) < 0 for e in encodings
+    ):
+        raise _UnsupportedError(
+            "categories beyond ASCII from XGBoost before 3.4, which garbles them"
+        )
 
 
 def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,11 @@ log = logging.getLogger("ooc_boost")
 
 _GROUP_BYTES = 8 * MIB
 _FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
+
+
+class _Part(NamedTuple):
+    table: pa.Table
+    contributions: Array  # As thousands of short Arrow columns, they would take far more room.
 
 
 def write_predictions(
@@ -49,6 +55,7 @@ def write_predictions(
     content = scorer.content
     own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
     fields = [pa.field(name, column.type) for name, column in own.items()]
+    narrow = pa.schema([*kept, *fields])
     fields += [pa.field(name, pa.float32()) for name in _contribution_names(content) * explains]
     schema = pa.schema([*kept, *fields])
     for name, count in Counter(schema.names).items():
@@ -57,13 +64,13 @@ def write_predictions(
         if count > 1:
             raise InputError(f"Two columns would be named {name!r}. Rename a class or a feature.")
 
-    def to_table(batch: Batch, margins: Array, contributions: Array | None) -> pa.Table:
+    def to_part(batch: Batch, margins: Array, contributions: Array | None) -> _Part:
         scorer.check_margins(margins)
         copied = [_kept(batch.origin, field) for field in kept if isinstance(batch.origin, Rows)]
-        columns = [*_prediction_columns(content, margins).values()]
-        if contributions is not None:
-            columns += map(wrap_numbers, contributions.reshape(batch.rows, -1).T.copy())
-        return pa.Table.from_arrays([*copied, *columns], schema=schema)
+        columns = [*copied, *_prediction_columns(content, margins).values()]
+        by_row = np.empty((batch.rows, 0), np.float32) if contributions is None else contributions
+        table = pa.Table.from_arrays(columns, schema=narrow)
+        return _Part(table, by_row.reshape(batch.rows, -1))
 
     rows = 0
     row_bytes = 8 * len(own) + 4 * (len(fields) - len(own))
@@ -72,32 +79,42 @@ def write_predictions(
     # The footer grows with the number of row groups, so their size is chosen to balance the two.
     footer_entry = len(schema) * _FOOTER_ENTRY_BYTES
     group_bytes = max(_GROUP_BYTES, math.isqrt(size * footer_entry // 2))
-    held = (size // group_bytes + 1) * footer_entry + 2 * min(size, group_bytes)
+    held = (size // group_bytes + 2) * footer_entry + 2 * min(size, group_bytes)
     title = "Explaining" if explains else "Predicting"
-    tables = scorer.map_margins(to_table, title, names, held, explains)
+    parts = scorer.map_margins(to_part, title, names, held, explains)
     # Scores seldom repeat, so trying a dictionary on them only costs time.
     coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with (
         replacing(path) as temporary,
         pq.ParquetWriter(temporary, schema, use_dictionary=coded) as writer,
     ):
-        for group in _row_groups(tables, group_bytes):
-            writer.write_table(group, group.num_rows)
-            rows += group.num_rows
+        for some in _row_groups(parts, group_bytes):
+            count = sum(len(part.table) for part in some)
+            writer.write_table(_joined(some, schema), count)
+            rows += count
     return rows
 
 
-def _row_groups(tables: Iterable[pa.Table], group_bytes: int) -> Iterator[pa.Table]:
+def _row_groups(parts: Iterable[_Part], group_bytes: int) -> Iterator[list[_Part]]:
     """Several batches to each, since the writer keeps every row group's metadata to the end."""
     held, size = [], 0
-    for table in tables:
-        held.append(table)
-        size += table.nbytes
+    for part in parts:
+        held.append(part)
+        size += part.table.nbytes + part.contributions.nbytes
         if size >= group_bytes:
-            yield pa.concat_tables(held)
+            yield held
             held, size = [], 0
     if held:
-        yield pa.concat_tables(held)
+        yield held
+
+
+def _joined(parts: list[_Part], schema: pa.Schema) -> pa.Table:
+    """Empties `parts`, to make room for the writer."""
+    table = pa.concat_tables(part.table for part in parts)
+    by_column = np.empty((len(schema) - table.num_columns, len(table)), np.float32)
+    np.concatenate([part.contributions.T for part in parts], axis=1, out=by_column)
+    parts.clear()
+    return pa.Table.from_arrays([*table.columns, *map(wrap_numbers, by_column)], schema=schema)
 
 
 def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ooc_storage.conditions import Condition
 from ooc_storage.selection import Draw, Selection, Split
 from ooc_storage.store import BlockStore
 from ooc_storage.views import select
@@ -10,7 +9,7 @@ from ooc_storage.views import select
 from ..params import fraction
 
 
-def divide(store: BlockStore, by: tuple[Condition, ...] | Draw, name: str) -> list[BlockStore]:
+def divide(store: BlockStore, by: Draw, name: str) -> list[BlockStore]:
     """The rest, and the rows that are held out."""
     return [select(store, Selection(splits=(Split(by, side),)), name) for side in (False, True)]
 

@@ -1,5 +1,7 @@
 """A model that training goes on from. New data may bring it new categories."""
 
+import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +16,7 @@ from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.text import look_up, pack_text, unpack_text
 from ooc_storage.resources import Resources
+from ooc_storage.store import BlockStore
 
 from ..data.features import Feature
 from ..model.content import checksum, own_entry
@@ -22,11 +25,16 @@ from ..model.model import Model
 from ..model.tree import Tree
 from ..params import MAX_BINS, Params
 
+log = logging.getLogger("ooc_boost")
+
 
 class InitialModel:
     def __init__(self, given: Any, resources: Resources) -> None:
-        """From a `Model`, a file, or one of XGBoost's boosters or estimators."""
+        """From a `Model`, a file, an estimator, or one of XGBoost's boosters."""
+        given = getattr(given, "model_", given)
         booster = given.get_booster() if hasattr(given, "get_booster") else given
+        if (missing := getattr(given, "missing", None)) is not None and not math.isnan(missing):
+            raise InputError(f"The estimator's missing={missing} is not supported. Only NaN is.")
         if isinstance(given, Model):
             content = given._content._replace(trees=list(given._content.trees))
             self.content, self.is_foreign = content, False
@@ -39,6 +47,10 @@ class InitialModel:
             kind = type(given).__name__
             raise ParameterError(f"init_model must be a model or the path of one, not a {kind}.")
         self.content, self.is_foreign = file.content, file.is_foreign
+        if (best := file.attributes.get("best_iteration", "")).isdecimal():
+            message = "XGBoost's best_iteration is %s, but all %s rounds are kept. Slice it to cut."
+            if int(best) + 1 < self.rounds:
+                log.warning(message, best, self.rounds)
 
     @property
     def rounds(self) -> int:
@@ -84,6 +96,17 @@ class InitialModel:
                 )
             names = list(offered)
         return {name: f.kind for name, f in zip(names, self.content.features, strict=True)}
+
+    def check_store(self, store: BlockStore) -> None:
+        """To XGBoost an absent entry of a sparse matrix is missing, and here it is zero."""
+        for tree in self.content.trees if self.is_foreign and store.manifest.is_sparse else ():
+            splits = tree.nodes[tree.splits]
+            if (splits["default_left"] != (splits["threshold"] > 0)).any():
+                raise InputError(
+                    "XGBoost reads an absent entry of a sparse matrix as missing, and its model "
+                    "sends those another way than zeros. Build the store from dense rows, with "
+                    "NaN for what it took as missing."
+                )
 
     def extended(self, features: Sequence[Feature]) -> tuple[list[Feature], list[Tree]]:
         """`features` are the data's, and start with this model's. Predictions do not change."""

@@ -1,6 +1,6 @@
 """What a training is asked to do, and what that means for the columns and labels at hand."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -33,7 +33,12 @@ class Learning(NamedTuple):
     metrics: list[Metric]
 
     def check_validation(self, label: LabelSummary, roles: Roles, where: str) -> None:
-        self.label.check(label, self.objective, self.metrics)
+        try:
+            self.label.check(label, self.objective, self.metrics)
+        except InputError as error:
+            is_class = self.objective.is_multiclass and not label.classes
+            advice = " If training lacks a class, set num_class." * is_class
+            raise InputError(f"Cannot validate on {where}. {error}{advice}") from None
         self.label.require_base_margin(roles, where)
         require_groups(self.metrics, roles, where)
         if roles.base_margin is not None and self.label.base_margin is None:
@@ -87,6 +92,11 @@ class TrainingJob:
             known = initial.content.label
             known.check(summary, objective, [])
             known.require_base_margin(roles, "the training set")
+            if known.base_margin is None and roles.base_margin is not None:
+                raise InputError(
+                    "The initial model starts from its base_score, which the base margin "
+                    f"{roles.base_margin!r} would replace. Build the store without that."
+                )
             label = replace(label, kind=known.kind, classes=known.classes)
         objective.check_labels(replace(summary, classes=label.classes))
         _check_roles(objective, params, roles)
@@ -104,8 +114,14 @@ class TrainingJob:
             params = replace(params, max_delta_step=objective.settings.max_delta_step)
         return Learning(replace(params, objective=objective.name), objective, loss, label, metrics)
 
-    def choose_features(self, offered: Mapping[str, FeatureKind]) -> dict[str, FeatureKind]:
+    def choose_features(
+        self, offered: Mapping[str, FeatureKind], kept: Collection[str]
+    ) -> dict[str, FeatureKind]:
         """The model's features, in its order."""
+        for name in (n for n in names_in(self.features) if n in kept and n not in offered):
+            raise InputError(
+                f"{name!r} is only kept. For a feature, build with --feature naming it too."
+            )
         excluded = set(_with_parts(self.exclude, offered))
         names = list(offered) if self.features is None else _with_parts(self.features, offered)
         kinds = {name: offered[name] for name in names if name not in excluded}

@@ -38,8 +38,10 @@ def train_model(
     began = time.perf_counter()
     job.check(bool(validation))
     learning = job.learning(store.manifest.label, roles_in(store))
-    kinds = job.choose_features(store.manifest.kinds)
+    kinds = job.choose_features(store.manifest.kinds, store.manifest.kept)
     find_columns(store, kinds)
+    if job.initial is not None:
+        job.initial.check_store(store)
     for other in validation.values():
         find_columns(other, kinds)
         learning.check_validation(other.manifest.label, roles_in(other), other.description)

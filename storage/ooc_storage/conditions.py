@@ -85,13 +85,19 @@ def _comparison(given: Any) -> Comparison:
     if _is_triple(given):
         return Comparison(given[0], "==" if given[1] == "=" else given[1], given[2])
     parts = _WRITTEN.fullmatch(given) if isinstance(given, str) else None
-    if parts is None or parts[4].startswith(("<", ">", "=")):
+    if parts is None:
         form = "COL OP VALUE" if isinstance(given, str) else "(column, operator, value)"
         raise ParameterError(
             f"A condition is {form}, with one of {listing(_OPERATORS)}, but this is {given!r}."
         )
     quoted, plain, sign, value = parts.groups()
-    value = value[1:-1] if re.fullmatch(_QUOTED, value) else value
+    if re.fullmatch(_QUOTED, value):
+        value = value[1:-1]
+    elif re.search("[<>=]", value):
+        raise ParameterError(
+            f"A condition is one COL OP VALUE, but this is {given!r}. "
+            "Give several one by one, and quote a name or value that has <, > or =."
+        )
     return Comparison(plain or quoted[1:-1], sign, value)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -22,23 +22,6 @@ from .workers import Workers
 
 _REMEMBERED_MASKS = 32
 _COUNT_FIELDS = {"layout": "int32", "text_counts": "int32", "totals": "int64"}
-
-
-class _NarrowedParts(PartReader):
-    def __init__(
-        self,
-        parts: PartReader,
-        block_rows: Sequence[int],
-        narrow: Callable[[int, int, Arrays], Arrays],
-    ) -> None:
-        vars(self).update(vars(parts))
-        self._narrow, is_chosen = narrow, np.array(block_rows)[:, None] > 0
-        self.decoded_bytes = parts.decoded_bytes * is_chosen
-        self.stored_bytes = parts.stored_bytes * is_chosen
-
-    def fetch(self, key: PartKey, lines: Sequence[int] | None = None) -> Callable[[], Arrays]:
-        decode = super().fetch(key)
-        return lambda: self._narrow(*key, decode())
 
 
 class StoreView(BlockStore):
@@ -63,6 +46,9 @@ class StoreView(BlockStore):
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
         self.cache_prefix = view_prefix(self.rows, repr(selection))
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return StoreView, (self._whole, self.selection, self.manifest)
+
     @property
     def whole(self) -> BlockStore:
         return self._whole
@@ -78,7 +64,7 @@ class StoreView(BlockStore):
             def recount(block: int, group: int, arrays: Arrays) -> Arrays:
                 return arrays | counts.read((block, group)) if counts and is_cut(block) else arrays
 
-            return _NarrowedParts(self._whole.tiles(meter, only), self.block_rows, recount)
+            return self._whole.tiles(meter, only).narrowed(self.blocks, recount)
         return self._narrowed(self._whole.tiles(meter), narrow_tile)
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
@@ -128,7 +114,7 @@ class StoreView(BlockStore):
         def if_cut(block: int, group: int, arrays: Arrays) -> Arrays:
             return narrow(arrays, np.asarray(self._mask(block))) if self._is_cut(block) else arrays
 
-        return _NarrowedParts(parts, self.block_rows, if_cut)
+        return parts.narrowed(self.blocks, if_cut)
 
 
 def select(store: BlockStore, more: Selection, purpose: str = "the conditions") -> BlockStore:

@@ -5,9 +5,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import xgboost as xgb
+from scipy import sparse
 
 import ooc_boost as ob
-from tests.support import awkward_matrix, labels_for, xgboost_predictions
+from tests.support import XGBOOST_VERSION, awkward_matrix, labels_for, xgboost_predictions
 
 
 @pytest.mark.parametrize(
@@ -158,3 +159,51 @@ def test_a_continued_run_checkpoints_and_stops_early(store_of, tmp_path, saved):
     assert saved(model).read_bytes() == saved(whole).read_bytes()
     with pytest.raises(ob.OocBoostError, match="differs in its initial model"):
         ob.train({}, store, 99, checkpoint=tmp_path / "c", **options | {"init_model": whole})
+
+
+def test_what_xgboost_read_otherwise_is_refused(store_of):
+    ones = sparse.random(400, 9, 0.3, "csr", rng=0, data_rvs=np.ones)
+    labels = ones @ np.arange(9)
+    with pytest.raises(ob.OocBoostError, match="absent entry"):
+        ob.train(
+            {},
+            store_of(ones, label=labels),
+            init_model=xgb.XGBRegressor(n_estimators=9).fit(ones, labels),
+        )
+    estimator = xgb.XGBRegressor(n_estimators=1, missing=0).fit(ones.toarray(), labels)
+    with pytest.raises(ob.OocBoostError, match="missing=0"):
+        ob.train({}, store_of(ones.toarray(), label=labels), init_model=estimator)
+    data, labels = frame([*"aéübc"], 0)
+    booster = xgb.train({}, matrix := xgb.DMatrix(data, labels, enable_categorical=True), 2)
+    store = store_of(data.assign(y=labels), categorical=["floor"])
+    if XGBOOST_VERSION < (3, 4):
+        with pytest.raises(ob.OocBoostError, match="beyond ASCII"):
+            ob.train({}, store, init_model=booster)
+    else:
+        ours = ob.train({}, store, 0, init_model=booster).predict(data)
+        np.testing.assert_allclose(ours, booster.predict(matrix), atol=1e-5)
+
+
+def test_a_source_gets_the_models_columns_and_no_new_base_margin(parquet_of, cli, tmp_path):
+    path, first, second = (
+        parquet_of({"x": [1, 2], "k": [1, 1], "y": [3, 4]}),
+        tmp_path / "a",
+        tmp_path / "b",
+    )
+    cli(
+        "train",
+        path,
+        "-o",
+        first,
+        "--label",
+        "y",
+        "--categorical",
+        "x",
+        "--exclude",
+        "k",
+        "--rounds",
+        1,
+    )
+    assert "3 rounds" in cli("train", path, "-o", second, "--init-model", first, "--rounds", 2).out
+    refusal = cli("train", path, "-o", second, "--init-model", first, "--base-margin", "k")
+    assert "starts from its base_score" in refusal.err

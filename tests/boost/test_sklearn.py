@@ -89,3 +89,19 @@ def test_positive_weights_are_repeated_rows(frame):
     np.testing.assert_allclose(
         estimator.fit(data, signal, counts).predict(data), expected, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("classes", [[*"abc"], [30, 10, 20]])
+def test_a_continued_classifier_keeps_its_classes(classes):
+    data, labels = np.arange(90.0)[:, None], np.repeat(classes, 30)
+    first = OOCBoostClassifier(n_estimators=9).fit(data, labels)
+    second = OOCBoostClassifier(n_estimators=1).fit(data[30:], labels[30:], init_model=first)
+    np.testing.assert_array_equal(second.predict(data), labels)
+    with pytest.raises(ValueError, match="not among the model's"):
+        OOCBoostClassifier().fit(data, np.repeat([c * 2 for c in classes], 30), init_model=first)
+
+
+def test_a_list_column_has_the_importance_of_its_parts(frame):
+    data = pd.DataFrame({"zero": 0.0, "both": [[value, 1.0] for value in frame[2]]})
+    fitted = OOCBoostRegressor(n_estimators=2).fit(data, frame[2])
+    assert fitted.feature_importances_.tolist() == [0, 1]

@@ -1,6 +1,7 @@
 """Filters, held-out rows and feature subsets act as copies would, without being any."""
 
 import json
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,7 @@ def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, s
         (["region==s", "day>40"], (pc.field("region") == "s") & (pc.field("day") > 40)),
     ):
         view, copy = store.filter(conditions), store_of(table.filter(mask), **KEPT)
+        view = pickle.loads(pickle.dumps(view))
         ours, expected = (ob.train(params, s, 2) for s in (view, copy))
         np.testing.assert_array_equal(ours.predict(table), expected.predict(table))
         np.testing.assert_array_equal(ours.predict(view), ours.predict(copy))

@@ -46,7 +46,7 @@ def test_a_condition_is_exact_and_no_null_meets_it(values, spellings, store_of, 
         expected = [place for place in range(3) if getattr(operator, name)(place, 1)]
         for condition in (
             *(("k", sign, value) for value in spellings),
-            f"k {sign} {spellings[-1]}",
+            f"k {sign} '{spellings[-1]}'",
         ):
             assert model.transform(store.filter([condition]))["x"].to_pylist() == expected
 
@@ -69,6 +69,7 @@ def test_ranges_decide_whole_blocks_rightly(store_of):
         ("x<1", "does not keep 'x'.*--keep"),
         ("dya<1", "Did you mean 'day'"),
         ("day=1", "COL OP VALUE"),
+        ("t>=a and t<b", "one by one"),
         ("t<>a", "COL OP VALUE"),
         (("day", "in", [1]), "A condition is"),
         ("day<soon", "needs a date or time"),

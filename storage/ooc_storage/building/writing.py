@@ -173,6 +173,7 @@ class BlockWriter:
             kept=layout.targets.kept,
             ignored=layout.ignored,
             takes_new_columns=layout.takes_new_columns,
+            is_sparse=layout.stored_entries is not None,
             sources=[*layout.earlier_sources, *sources],
             tiles=self._tiles.finish(),
             targets=self._targets.finish(),

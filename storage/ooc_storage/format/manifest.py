@@ -78,6 +78,7 @@ class Manifest:
     kept: dict[str, FeatureKind]  # Stored exactly, to choose rows by. Text is a category.
     ignored: list[str]
     takes_new_columns: bool
+    is_sparse: bool  # Whether it came from a sparse matrix, whose absent entries became zeros.
     sources: list[SourceRecord]
     tiles: dict[str, Any]
     targets: dict[str, Any]

@@ -5,6 +5,7 @@ homes, on different disks, among which its parts are dealt out. After an append,
 origin says which build's folder has it.
 """
 
+import copy
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -138,6 +139,7 @@ class PartReader:
     ) -> None:
         """`homes` go by disk and origin. `failure` makes the error about a damaged chunk."""
         self.meter, self._failure = meter, failure
+        self._narrow: Callable[[int, int, Arrays], Arrays] | None = None
         self.homes = [[str(home) for home in by_origin] for by_origin in homes]
         path, record = f"{folder}/{INDEX}/{CHUNK_FILE}", ChunkRecord(*description["index"])
         with self._advising():
@@ -153,6 +155,13 @@ class PartReader:
         item_sizes = np.array([np.dtype(self._fields[at][1]).itemsize for at in self._wanted])
         self.decoded_bytes: Array = self._records[:, :, self._wanted, 0] @ item_sizes
         self.stored_bytes: Array = self._records[:, :, self._wanted, 1].sum(axis=-1)
+
+    def narrowed(self, blocks: list[int], narrow: Callable[[int, int, Arrays], Arrays]) -> Self:
+        """A reader of only these blocks, which passes each key and whole part through `narrow`."""
+        other, is_chosen = copy.copy(self), np.isin(np.arange(len(self.index)), blocks)[:, None]
+        other.decoded_bytes = self.decoded_bytes * is_chosen
+        other.stored_bytes, other._narrow = self.stored_bytes * is_chosen, narrow
+        return other
 
     def keys(self) -> list[PartKey]:
         return [(block, group) for block, group in np.ndindex(*self.origins.shape)]
@@ -202,7 +211,8 @@ class PartReader:
 
         def decode() -> Arrays:
             with self._advising():
-                return {name: chunks.decode_chunk(*chunk) for name, chunk in fetched.items()}
+                arrays = {name: chunks.decode_chunk(*chunk) for name, chunk in fetched.items()}
+            return arrays if self._narrow is None else self._narrow(*key, arrays)
 
         return decode
 
