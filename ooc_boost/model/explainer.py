@@ -65,7 +65,7 @@ def importances(content: ModelContent, kind: str) -> dict[str, float]:
         )
     splits = np.concatenate([np.empty(0, NODE), *(t.nodes[t.splits] for t in content.trees)])
     used, places, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
-    scores = counts.astype(np.float64)
+    scores: Array = counts.astype(np.float64)
     if kind not in ("weight", "count"):
         scores = np.bincount(places, splits[kind.removeprefix("total_")], len(used))
         scores = scores if kind.startswith("total_") else scores / counts
