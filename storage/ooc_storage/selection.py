@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +83,8 @@ class RowChooser:
         if False in verdicts:
             return False
         undecided = (c for c, verdict in zip(conditions, verdicts, strict=True) if verdict is None)
-        return reduce(lambda mask, c: mask & self._by_value(c, block), undecided, True)  # type: ignore[arg-type,return-value]
+        masks = [self._by_value(condition, block) for condition in undecided]
+        return np.logical_and.reduce(masks) if masks else True
 
     def _by_range(self, condition: Condition, block: int) -> bool | None:
         name = condition.column

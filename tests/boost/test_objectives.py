@@ -202,7 +202,8 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
     if groups is not None:
         labels = np.float32(labels > 3)  # XGBoost's map takes only 0 and 1.
         weights, theirs = (weights[g] if weighted else None for g in (groups, np.unique(groups)))
-        names = names[:3] if weighted else names  # And its weighted map can exceed 1.
+        if weighted:  # XGBoost forgets the weight of a group that has no relevant row.
+            labels[np.unique(groups, return_index=True)[1]] = 1
     columns = {"label": labels, "weight": weights, "group": groups}
     valid = store_of(matrix, **columns)
     model = ob.train(
