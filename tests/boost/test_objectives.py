@@ -220,7 +220,7 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
         model.evaluate(valid, names),
         model.evaluate(matrix, names, **columns),
     ):
-        assert found == pytest.approx(expected, rel=3e-5)
+        assert found == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])

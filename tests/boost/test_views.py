@@ -47,7 +47,10 @@ def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, s
     store.verify()
 
 
-def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path):
+def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "ooc_boost.training.plan._PREFETCH_BYTES", 0
+    )  # Its reach depends on timing.
     matrix = np.random.default_rng(0).random((4, 40 * 65_000), np.float32)
     columns = {f"x{at}": column for at, column in enumerate(matrix)}
     day = np.arange(matrix.shape[1]) // 65_000
@@ -59,8 +62,8 @@ def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path)
         return json.loads((tmp_path / "r.json").read_text())["bytes_read"]
 
     first, again = (bytes_read("--where", "day>=36") / bytes_read() for _ in range(2))
-    assert 0.08 < again < 0.13
-    assert 0.08 < first < 0.2  # The reader runs on into a pass that never comes.
+    assert 0.08 < again < 0.12
+    assert 0.08 < first < 0.14
 
 
 def test_the_command_line_chooses_rows_alike_from_a_store_and_a_source(
