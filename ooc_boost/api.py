@@ -10,6 +10,7 @@ from typing import Any
 from ooc_storage.building.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
+from ooc_storage.locations import shown
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.store import BlockStore, is_store
 
@@ -50,6 +51,7 @@ def train(
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    client: Any = None,
 ) -> Model:
     """Boost trees on a store, with XGBoost's parameters.
 
@@ -58,13 +60,13 @@ def train(
     filled with every round's scores. `init_model` is a model to add rounds to, or its path; it may
     be XGBoost's. `obj` and `custom_metric` are XGBoost's functions, and see one block at a time.
     `checkpoint` names a folder, in which finished rounds are saved, and from which the same call
-    resumes.
+    resumes. With a Dask `client`, its workers do the work, each within the limits that are given.
     """
     parsed = parse_params(params)
     hooks = list(callbacks or ())
     if verbose_eval and parsed.verbosity:
         hooks.append(PrintScores(int(verbose_eval)))
-    resources = _resources(parsed, memory_limit, threads, scratch)
+    resources = _resources(parsed, memory_limit, threads, scratch, client)
     is_ready = init_model is None or isinstance(init_model, InitialModel)
     initial = init_model if is_ready else InitialModel(init_model, resources)
     choices = _listed(features), _listed(exclude), initial, obj, custom_metric, maximize
@@ -101,6 +103,7 @@ def cv(
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    client: Any = None,
 ) -> dict[str, list[float]]:
     """Every round's scores over `nfold` folds of one store, under keys such as "test-auc-mean".
 
@@ -112,7 +115,7 @@ def cv(
     choices = _listed(features), _listed(exclude), None, obj, custom_metric, maximize
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, (), *choices)
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
-    resources = _resources(parsed, memory_limit, threads, scratch)
+    resources = _resources(parsed, memory_limit, threads, scratch, client)
     with _notices(parsed.verbosity > 0):
         return cross_validate(job, _blocks(store), *folds, resources)
 
@@ -122,11 +125,15 @@ def load_model(path: PathLike) -> Model:
 
 
 def _resources(
-    params: Params, memory_limit: int | str | None, threads: int | None, scratch: PathLike | None
+    params: Params,
+    memory_limit: int | str | None,
+    threads: int | None,
+    scratch: PathLike | None,
+    client: Any,
 ) -> Resources:
     if threads and params.nthread and threads != params.nthread:
         raise ParameterError(f"threads={threads} and nthread={params.nthread} disagree. Give one.")
-    return Resources.resolve(memory_limit, threads or params.nthread, scratch)
+    return Resources.resolve(memory_limit, threads or params.nthread, scratch, client=client)
 
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:
@@ -137,7 +144,7 @@ def _blocks(store: Store | PathLike) -> BlockStore:
     if isinstance(store, Store):
         return store._blocks
     if not is_store(store):
-        given = repr(str(store)) if isinstance(store, str) else f"a {type(store).__name__}"
+        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
         raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
     return BlockStore(store)
 
@@ -154,7 +161,7 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
 
 
 @contextmanager
-def _notices(shown: bool) -> Iterator[None]:
+def _notices(are_shown: bool) -> Iterator[None]:
     """Each is given once, however many folds have cause."""
     caller, seen = threading.get_ident(), set()
 
@@ -163,7 +170,7 @@ def _notices(shown: bool) -> Iterator[None]:
             return True
         is_new = (message := record.getMessage()) not in seen
         seen.add(message)
-        return shown and is_new
+        return are_shown and is_new
 
     log = logging.getLogger("ooc_boost")
     log.addFilter(allow)

@@ -30,8 +30,10 @@ class Store:
         self._blocks = blocks
 
     @property
-    def path(self) -> Path:
-        return self._blocks.path
+    def path(self) -> Path | str:
+        """A URL is text, without its password and options."""
+        path = self._blocks.path
+        return path if isinstance(path, Path) else str(path)
 
     @property
     def rows(self) -> int:
@@ -162,16 +164,18 @@ def build_store(  # type: ignore[misc]
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    client: Any = None,
 ) -> Store | dict[str, int]:
-    """Stream `source` into a store at `path`.
+    """Stream `source` into a store at `path`, which may be an `s3://` URL.
 
     A source is a Parquet file, folder, glob or URL, a list of those, a table with the Arrow stream
     protocol, or a NumPy or SciPy matrix. `label`, `weight`, `group` and `base_margin` name columns;
     with a matrix they are arrays, of one value for each row. `keep` stores columns to filter by.
     `append` adds the files that the store does not have yet, or all of any other source.
     With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
+    With a Dask `client`, its workers build the blocks of Parquet files.
     """
-    resources = Resources.resolve(memory_limit, threads, scratch)
+    resources = Resources.resolve(memory_limit, threads, scratch, client=client)
     roles = Roles(label, weight, base_margin, group)
     columns = ColumnOptions(roles, features, exclude, categorical, keep, drop_missing_labels)
     destination = Destination.resolve(path, overwrite, append, shard_dirs)

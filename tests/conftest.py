@@ -23,6 +23,8 @@ from ooc_boost.training.trainer import train_model
 from ooc_storage.resources import Resources
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# For the processes that tests start, too.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1")
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +32,17 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="module")
+def port():
+    """Of an S3 server."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield server.get_host_and_port()[1]
+    server.stop()
 
 
 @pytest.fixture(autouse=True)

@@ -1,20 +1,20 @@
 """The text of `ooc-boost info`."""
 
-from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len
 
 from ooc_storage.errors import InputError, listing
+from ooc_storage.places import Remote, place_at
 from ooc_storage.sizes import format_size
 
 from .display import printable
 
 
-def facts_about(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise InputError(f"There is no store or model {str(path)!r}.")
-    if path.is_dir():
+def facts_about(path: str) -> dict[str, Any]:
+    if not (place := place_at(path)).exists():
+        raise InputError(f"There is no store or model {str(place)!r}.")
+    if place.is_dir() or isinstance(place, Remote):
         from ..store import open_store
 
         return open_store(path).info()

@@ -60,12 +60,23 @@ def _root(
 
 
 def _resources(
-    memory_limit: str | None, threads: int | None, scratch: Path | None, quiet: bool
+    memory_limit: str | None,
+    threads: int | None,
+    scratch: Path | None,
+    quiet: bool,
+    client: Any = None,
 ) -> "Resources":
     from ooc_storage.resources import Resources
 
-    progress = start_display(quiet)
-    return Resources.resolve(memory_limit, threads, scratch, whole_process=True, progress=progress)
+    limits, progress = (memory_limit, threads, scratch), start_display(quiet)
+    return Resources.resolve(*limits, whole_process=True, progress=progress, client=client)
+
+
+def _client(context: typer.Context, scheduler: str | None) -> Any:
+    """It is closed when the command ends."""
+    from ooc_storage.cluster.connecting import connected
+
+    return context.with_resource(connected(scheduler))
 
 
 def _column_or_number(text: str | None) -> str | float | None:
@@ -78,8 +89,9 @@ def _output(metavar: str, text: str) -> Any:
 
 @app.command()
 def build(
+    context: typer.Context,
     sources: options.Sources,
-    output: Annotated[Path, _output("STORE", "The folder to write the store to.")],
+    output: Annotated[str, _output("STORE", "The folder or s3:// URL to write the store to.")],
     label: options.Label,
     weight: options.Weight = None,
     group: options.Group = None,
@@ -103,6 +115,7 @@ def build(
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
+    scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Turn Parquet files into a store, which any number of trainings can read.
@@ -117,7 +130,7 @@ def build(
     from ..store import build_with
     from .info import describe_estimate
 
-    resources = _resources(memory_limit, threads, scratch, quiet)
+    resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
     roles = Roles(label, weight, base_margin, group)
     columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
     destination = Destination.resolve(output, overwrite, append, shard_dir)
@@ -126,11 +139,12 @@ def build(
         print(describe_estimate(store))
         return
     size = f"{len(store.feature_names):,} features, {format_size(store.info()['bytes'])}"
-    print(printable(f"The store {output} has {store.rows:,} rows, {size}."))
+    print(printable(f"The store {store.path} has {store.rows:,} rows, {size}."))
 
 
 @app.command()
 def train(
+    context: typer.Context,
     data: options.StoreOrSources,
     output: Annotated[Path, _output("MODEL.json", "The model file to write.")],
     rounds: Annotated[int, typer.Option(metavar="N", min=0, help="Boosting rounds.")] = 100,
@@ -192,6 +206,7 @@ def train(
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
+    scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Train a model on a store, or straight from Parquet through a temporary one."""
@@ -216,7 +231,8 @@ def train(
         "eval_metric": metric,
     }
     params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
-    resources = _resources(memory_limit, params.nthread, scratch, quiet or not params.verbosity)
+    is_quiet, client = quiet or not params.verbosity, _client(context, scheduler)
+    resources = _resources(memory_limit, params.nthread, scratch, is_quiet, client)
     roles = Roles(label, weight, base_margin, group)
     columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
@@ -230,9 +246,12 @@ def train(
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: options.ModelFile,
     sources: options.Sources,
-    output: Annotated[Path, _output("OUT.parquet", "The file to write the predictions to.")],
+    output: Annotated[
+        str, _output("OUT.parquet", "The file to write; with --scheduler, a folder of parts.")
+    ],
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="Copy a column over. Repeatable.")
     ] = None,
@@ -243,21 +262,24 @@ def predict(
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
+    scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Write one prediction for each input row, in input order."""
     from ooc_storage.files import check_output
+    from ooc_storage.locations import is_url, shown
 
     from ..model.loading import read_model
     from ..model.prediction_file import write_predictions
     from ..model.scoring import Scorer, open_to_score
 
-    resources = _resources(memory_limit, threads, scratch, quiet)
-    check_output(output, [model])
+    resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
+    if scheduler is None and not is_url(output):
+        check_output(output, [model])
     content = read_model(model, resources)
     opened, _, start = open_to_score(content, sources, _column_or_number(base_margin), resources)
     rows = write_predictions(Scorer(content, opened, start, resources), output, keep, contributions)
-    print(printable(f"Wrote {output}: {rows:,} rows."))
+    print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
 
 
 @app.command()
@@ -296,7 +318,7 @@ def evaluate(
 
 @app.command()
 def verify(
-    path: Annotated[Path, typer.Argument(metavar="STORE", help="The store to check.")],
+    path: Annotated[str, typer.Argument(metavar="STORE", help="The store to check.")],
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
@@ -308,12 +330,12 @@ def verify(
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     verifying.verify(store := BlockStore(path), resources)
-    print(printable(f"{path} is whole: {store.rows:,} rows."))
+    print(printable(f"{store.path} is whole: {store.rows:,} rows."))
 
 
 @app.command()
 def info(
-    path: Annotated[Path, typer.Argument(metavar="STORE|MODEL.json", help="What to describe.")],
+    path: Annotated[str, typer.Argument(metavar="STORE|MODEL.json", help="What to describe.")],
     as_json: options.AsJson = False,
 ) -> None:
     """Describe a store or a model."""

@@ -104,3 +104,7 @@ Scratch = Annotated[
 Quiet = Annotated[
     bool, typer.Option("--quiet", help="Show no progress.", rich_help_panel="Resources")
 ]
+Scheduler = Annotated[
+    str | None,
+    _machine("--scheduler", "ADDRESS", "Run on a Dask cluster. The limits are then each worker's."),
+]

@@ -18,6 +18,7 @@ from ooc_storage.building.sorting import load_kernels
 from ooc_storage.errors import MemoryLimitError, ParameterError
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.manifest import LabelSummary
+from ooc_storage.locations import shown
 from ooc_storage.resources import Resources, peak_memory
 from ooc_storage.sizes import MIB
 from ooc_storage.store import BlockStore
@@ -61,7 +62,7 @@ def run_training(
 ) -> str:
     """Write the model, and return a line about it."""
     output, report, checkpoint_folder, initial = written
-    job.check(given.has_validation)
+    job.check(given.has_validation, resources)
     data, job = tables.training_data(given, job)
     kept = data.manifest.kept if isinstance(data, BlockStore) else ()
     kinds, drop = (
@@ -125,15 +126,15 @@ def _stores(
     def check_before_building(label: LabelSummary) -> None:
         # Conditions may leave out the labels that would be refused.
         outputs = 1 if given.where else job.learning(label, roles).objective.outputs
-        if unbuilt and outputs > 1:
+        if unbuilt and outputs > 1 and resources.cluster is None:
             workload(outputs).require(resources, also=_BUILD_RESIDUE)
 
-    if unbuilt:
+    if unbuilt and resources.cluster is None:
         _check_fit(workload(1), unbuilt, resources)
     store, held_out = given.choose_rows(built(data, check_before_building))
     learning = job.learning(store.manifest.label, roles)
     checks = (
-        partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(path))
+        partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(shown(path)))
         for entry, path in zip(others, given.valid_paths, strict=True)
     )
     return store, [*map(built, others, checks), *held_out]
@@ -189,6 +190,6 @@ def _write_report(path: Path, record: RunRecord, model: Model) -> None:
         "scratch_bytes_read": record.scratch_bytes_read,
         "peak_memory_bytes": peak_memory(),
         "history": history,
-    }
+    } | ({"workers": [worker._asdict() for worker in record.workers]} if record.workers else {})
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(facts, indent=2) + "\n")

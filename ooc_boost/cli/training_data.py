@@ -72,7 +72,7 @@ def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, Training
     )
     if not repeats or columns.categorical or names_in(columns.keep).keys() - store.manifest.kept:
         raise ParameterError(
-            f"{paths[0]!r} is a store, whose columns were chosen when it was built. "
+            f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
             "Of the column options, give only --feature and --exclude, or build another."
         )
     return store, replace(job, features=columns.features, exclude=columns.exclude or None)

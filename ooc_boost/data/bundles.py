@@ -60,19 +60,24 @@ def code_counts(cuts: Cuts, has_missing: Array) -> Array:
 
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
-    listed, rows = data.store.listed_counts, data.store.rows
+    listed, rows, team = data.store.listed_counts, data.store.rows, data.workers.team
     alone = np.where(sparse_features(listed, rows), LOOSE, DENSE)
     features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
     origins, bundles = origins_of(data.store, features), np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
         codes = code_counts(cuts, data.missing > 0)[features]
-        bundles = _bundles(data, features, origins, codes, params.max_conflict_rate)
+        if not team.rank:
+            bundles = _bundles(data, features, origins, codes, params.max_conflict_rate)
+        bundles = team.merged(bundles, lambda first, _: first)
     feature_entries = np.zeros(len(listed), np.int64)
     bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)  # The first is LOOSE's.
     for entries in _entry_counts(data, features, origins, data.store.blocks):
         feature_entries[features] = np.maximum(feature_entries[features], entries)
         together = np.bincount(bundles + 1, entries, len(bundle_entries)).astype(np.int64)
         np.maximum(bundle_entries, together, out=bundle_entries)
+    feature_entries, bundle_entries = (
+        team.merged(most, np.maximum) for most in (feature_entries, bundle_entries)
+    )
     is_bundled = (bundles != LOOSE) & (bundle_entries[bundles + 1] <= _MOST_BUNDLE_ENTRIES)
     alone[features[is_bundled]] = bundles[is_bundled]
     return Arrangement(alone, feature_entries, bundle_entries[1:])

@@ -72,7 +72,7 @@ def propose(
     data: TrainingSet, tiles: Feed[SortedTile], weights: RowWeights, bins: int, task: Task
 ) -> list[Cuts]:
     """Sketch every numeric column in one pass, a run at a time so that few sketches are open."""
-    store, size = data.store, sketch_size(len(data.store.blocks), bins)
+    store, size = data.store, sketch_size(len(data.store.all_blocks), bins)
     lengths = np.minimum(store.listed_counts + 1, size)
     runs = [
         (group, np.array(features[run.start : run.stop]))
@@ -81,7 +81,8 @@ def propose(
     ]
     numeric = [run[~data.is_category[run]] - store.groups[group].start for group, run in runs]
     sketches = {at: Sketch(size) for at, columns in enumerate(numeric) if len(columns)}
-    work = [(at, *numbered) for at in sketches for numbered in enumerate(store.blocks)]
+    numbered, team = [*enumerate(store.blocks, store.first_number)], data.workers.team
+    work = [(at, *block) for at in sketches for block in numbered]
     remaining, lock = dict.fromkeys(sketches, len(store.blocks)), threading.Lock()
     proposed = {
         at: _cuts(data, features, _NO_SUMMARIES, bins)
@@ -98,10 +99,13 @@ def propose(
             remaining[at] -= 1
             is_last = not remaining[at]
         if is_last:
-            proposed[at] = _cuts(data, features, sketches.pop(at).result(), bins)
+            proposed[at] = _cuts(data, features, sketches.pop(at).result(team), bins)
 
     tiles.schedule((block, runs[at][0]) for at, _, block in work)
-    data.workers.map(visit, work)
+    # The members of a team must finish their sketches in the same order.
+    wave = len(numbered) if team.size > 1 else len(work) + 1
+    for start in range(0, len(work), wave):
+        data.workers.map(visit, work[start : start + wave])
     return [proposed[at] for at in range(len(runs))]
 
 

@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
 def resident_bytes(store: BlockStore, features: int) -> int:
     """What `DenseBlocks` can make use of."""
-    return _sorted_bytes(store) if _pins_tiles(store, features) else store.rows * 4 * features
+    return _sorted_bytes(store) if _pins_tiles(store, features) else store.own_rows * 4 * features
 
 
 def _sorted_bytes(store: BlockStore) -> int:
@@ -35,7 +35,7 @@ def _sorted_bytes(store: BlockStore) -> int:
 
 
 def _pins_tiles(store: BlockStore, features: int) -> bool:
-    return 2 * _sorted_bytes(store) < store.rows * 4 * features
+    return 2 * _sorted_bytes(store) < store.own_rows * 4 * features
 
 
 class DenseBlocks:

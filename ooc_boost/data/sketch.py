@@ -8,17 +8,24 @@ import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.format.tiles import SortedTile
+from ooc_storage.team import ALONE, Team
 
 from ..kernels import sketch as kernels
 from ..kernels.sketch import Summaries
 from .sort_keys import sort_keys, split_keys
 
 ENTRY_BYTES = 12
+_Waiting = dict[tuple[int, int], Summaries]  # By level, and place in that level.
 
 
 def merge_levels(blocks: int) -> int:
     """How often a value's summary is pruned: in its block, and at each level of the merge."""
     return 1 + math.ceil(math.log2(max(blocks, 1)))
+
+
+def held_summaries(blocks: int, is_shared: bool) -> int:
+    """One waits at each level. In a team, one at each end of a share, and as many again arrive."""
+    return merge_levels(blocks) * (5 if is_shared else 1)
 
 
 def summary_size(blocks: int, rank_error: float) -> int:
@@ -31,7 +38,7 @@ class Sketch:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._waiting: dict[tuple[int, int], Summaries] = {}
+        self._waiting: _Waiting = {}
         self._lock = threading.Lock()
 
     def add_tile(self, block: int, tile: SortedTile, columns: Array, row_weights: Array) -> None:
@@ -56,7 +63,19 @@ class Sketch:
 
     def add(self, block: int, summaries: Summaries) -> None:
         """Blocks are numbered from 0 without gaps. No summary may be longer than `size`."""
-        level, index = 0, block
+        self._add(0, block, summaries)
+
+    def result(self, team: Team = ALONE) -> Summaries:
+        """Of every member's blocks."""
+        return team.merged(self._waiting, self._absorb, self._collapse)
+
+    def _absorb(self, ours: _Waiting, theirs: _Waiting) -> _Waiting:
+        while theirs:
+            (level, index), summaries = theirs.popitem()
+            self._add(level, index, summaries)
+        return ours
+
+    def _add(self, level: int, index: int, summaries: Summaries) -> None:
         while True:
             with self._lock:
                 other = self._waiting.pop((level, index ^ 1), None)
@@ -66,8 +85,8 @@ class Sketch:
             summaries = self._merge(summaries, other)
             level, index = level + 1, index // 2
 
-    def result(self) -> Summaries:
-        merged, *larger = (self._waiting[key] for key in sorted(self._waiting))
+    def _collapse(self, waiting: _Waiting) -> Summaries:
+        merged, *larger = (waiting[key] for key in sorted(waiting))
         for summaries in larger:
             merged = self._merge(summaries, merged)
         return merged

@@ -1,8 +1,9 @@
 """Choosing each text column's most frequent categories from the blocks' dictionaries."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +14,35 @@ from ooc_storage.caches import DerivedCaches
 from ooc_storage.errors import ParameterError, suggestion
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import PartReader, PartWriter, ReadMeter
-from ooc_storage.format.text import look_up, pack_text, text_array, unpack_text
+from ooc_storage.format.text import look_up, pack_text, unpack_text
 from ooc_storage.format.tiles import DICTIONARY_FIELDS, tile_dictionary
 from ooc_storage.store import BlockStore
+from ooc_storage.team import ALONE, Team
 from ooc_storage.workers import Workers
 
 from ..params import Params
-from .features import Feature, place_of
+from .features import NO_CATEGORIES, Feature, place_of
 
 _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
 # Counts are exact up to this many distinct values. Beyond, each is low by at most rows / this.
 SUMMARY_SIZE = 2 * BLOCK_ROWS
+
+
+class _Summary(NamedTuple):
+    """Misra and Gries's, of how often the most frequent values occur."""
+
+    values: pa.Array = NO_CATEGORIES
+    counts: Array = np.empty(0, np.int64)
+    is_exact: bool = True
+
+    def merged(self, later: "_Summary") -> "_Summary":
+        merged = pa.concat_arrays([self.values, later.values]).dictionary_encode()
+        values, weights = merged.dictionary, np.concatenate([self.counts, later.counts])
+        counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
+        if len(values) <= SUMMARY_SIZE:
+            return _Summary(values, counts, self.is_exact and later.is_exact)
+        values, counts = _ranked(values, counts, SUMMARY_SIZE + 1)
+        return _Summary(values[:-1], counts[:-1] - counts[-1], False)
 
 
 def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -> None:
@@ -55,16 +74,24 @@ def training_features(
     if not columns:
         return features, {}
     limits = [params.category_limit(stored[column].name) for column in columns]
-    parts = store.tiles(meter, DICTIONARY_FIELDS)
+    parts, team = store.tiles(meter, DICTIONARY_FIELDS), workers.team
 
-    def write(writer: PartWriter, index: int) -> None:
-        categories, unknown = _most_frequent(store, parts, columns[index], limits[index])
+    def write(writer: PartWriter, index: int, own: _Summary | None = None) -> None:
+        own = own or _summarise(store, parts, columns[index])
+        categories, unknown = _most_frequent(store, parts, columns[index], limits[index], own, team)
         text, lengths = pack_text(categories)
         arrays = {"text": text, "text_lengths": lengths, "unknown_rows": np.array([unknown])}
         writer.write((index, 0), arrays)
 
     def fill(writer: PartWriter) -> None:
-        workers.map(partial(write, writer), range(len(columns)))
+        if team.size == 1:
+            workers.map(partial(write, writer), range(len(columns)))
+            return
+        # The members must put their columns together in the same order.
+        for first in range(0, len(columns), workers.count):
+            wave = workers.map(partial(_summarise, store, parts), columns[first:][: workers.count])
+            for index, own in enumerate(wave, first):
+                write(writer, index, own)
 
     cache = caches.get("categories", limits, _FIELDS, fill)
     unknown_rows = {}
@@ -77,7 +104,11 @@ def training_features(
 
 
 def count_unknown(
-    store: BlockStore, features: Sequence[Feature], columns: Sequence[int], meter: ReadMeter
+    store: BlockStore,
+    features: Sequence[Feature],
+    columns: Sequence[int],
+    meter: ReadMeter,
+    team: Team = ALONE,
 ) -> dict[str, int]:
     """How many rows of another store have a category that the feature does not know."""
     places = {
@@ -93,39 +124,35 @@ def count_unknown(
             dictionary, counts = tile_dictionary(read((block, group)), position)
             is_unknown = np.isnan(look_up(dictionary, feature.categories))
             unknown[feature.name] += int(counts[is_unknown].sum())
-    return unknown
+    totals = team.add_up(np.array([*unknown.values()], np.int64))
+    return dict(zip(unknown, totals.tolist(), strict=True))
 
 
-def _dictionaries(
-    store: BlockStore, parts: PartReader, column: int
-) -> Iterator[tuple[pa.Array, Array]]:
-    group, position = place_of(store, column)
+def _summarise(
+    store: BlockStore, parts: PartReader, column: int, earlier: _Summary | None = None
+) -> _Summary:
+    summary, (group, position) = earlier or _Summary(), place_of(store, column)
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
         present = np.flatnonzero(counts)  # A view's rows may lack some.
-        yield dictionary.take(wrap_numbers(present)), counts[present]
+        summary = summary.merged(_Summary(dictionary.take(wrap_numbers(present)), counts[present]))
+    return summary
 
 
 def _most_frequent(
-    store: BlockStore, parts: PartReader, column: int, limit: int
+    store: BlockStore, parts: PartReader, column: int, limit: int, own: _Summary, team: Team
 ) -> tuple[pa.Array, int]:
-    """By the Misra-Gries summary, merged in block order."""
-    values, counts = text_array([]), np.empty(0, np.int64)
-    is_exact = True
-    for dictionary, block_counts in _dictionaries(store, parts, column):
-        merged = pa.concat_arrays([values, dictionary]).dictionary_encode()
-        weights = np.concatenate([counts, block_counts])
-        values = merged.dictionary
-        counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
-        if len(values) > SUMMARY_SIZE:
-            values, counts = _ranked(values, counts, SUMMARY_SIZE + 1)
-            values, counts, is_exact = values[:-1], counts[:-1] - counts[-1], False
-    values, kept_counts = _ranked(values, counts, limit)
+    """The categories, and how many rows have others."""
+    summary: _Summary = team.merged(own, _Summary.merged)
+    if team.size > 1 and not summary.is_exact:
+        # What a full summary drops depends on the order of merging, which must be the blocks'.
+        summary = team.relayed(_Summary(), partial(_summarise, store, parts, column))
+    values, kept_counts = _ranked(summary.values, summary.counts, limit)
     values = values.take(pc.sort_indices(values))
-    if is_exact:
-        return values, int(counts.sum() - kept_counts.sum())
+    if summary.is_exact:
+        return values, int(summary.counts.sum() - kept_counts.sum())
     chosen = Feature("", FeatureKind.CATEGORY, values)
-    return values, count_unknown(store, [chosen], [column], parts.meter)[""]
+    return values, count_unknown(store, [chosen], [column], parts.meter, team)[""]
 
 
 def _ranked(values: pa.Array, counts: Array, limit: int) -> tuple[pa.Array, Array]:

@@ -12,10 +12,11 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.grouping import group_bounds
 from ooc_storage.store import Targets
+from ooc_storage.team import Team
 
 from .metrics import Metric
-from .objective import Objective, exact_total, total_weight
-from .tallies import Tally
+from .objective import Objective, total_weight
+from .tallies import Tally, mean_of
 
 # Users' functions need not be safe for threads.
 _ONE_CALL_AT_A_TIME = threading.RLock()
@@ -109,8 +110,9 @@ class _CustomTally(Tally):
             for name, score in scores.items():
                 self._sums[name].append(np.array([score * mass, mass]))
 
-    def results(self) -> dict[str, float]:
-        return {name: float(np.divide(*exact_total(sums))) for name, sums in self._sums.items()}
+    def results(self, team: Team) -> dict[str, float]:
+        names = dict.fromkeys(team.merged([*self._sums], list.__add__))
+        return {name: mean_of(self._sums[name], team) for name in names}
 
 
 def _call(function: Function, predictions: Array, targets: Targets) -> Any:

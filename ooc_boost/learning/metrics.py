@@ -33,7 +33,7 @@ class Metric:
     by_group: bool = False
     takes_margins: bool = False
     setting: str | None = None  # The parameter that it reads.
-    summary_bytes: Callable[[int], int] = lambda rows: 0
+    summary_bytes: Callable[[int, bool], int] = lambda rows, is_shared: 0
 
     def start(self) -> Tally:
         return self.make_tally(self.name)

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import LabelKind, LabelSummary
 from ooc_storage.store import Targets
+from ooc_storage.team import ALONE, Team
 
 EPSILON = 1e-6
 
@@ -153,6 +155,22 @@ def total_weight(targets: Targets) -> float:
     return len(targets.labels) if targets.weights is None else weighted_sum(targets.weights, None)
 
 
-def exact_total(parts: Iterable[Array]) -> Array:
-    """The sum of the blocks' sums, whatever order they come in."""
-    return np.array([math.fsum(column) for column in zip(*parts, strict=True)])
+def exact_total(parts: Iterable[Iterable[float]], team: Team = ALONE) -> Array:
+    """The sum of the blocks' sums, whatever order they come in and whichever member has them."""
+    columns: Iterable[Sequence[float]] = zip(*parts, strict=True)
+    if team.size > 1:
+        members = filter(None, team.gathered([*map(_exact_terms, columns)]))
+        columns = ([*chain(*terms)] for terms in zip(*members, strict=True))
+    return np.array([*map(_rounded_sum, columns)])
+
+
+def _rounded_sum(terms: Sequence[float]) -> float:
+    return math.fsum(terms) if all(map(math.isfinite, terms)) else sum(map(float, terms))
+
+
+def _exact_terms(terms: Sequence[float]) -> list[float]:
+    """A few numbers with exactly the same sum: it, what rounding took from it, and so on."""
+    found = [_rounded_sum(terms)]
+    while found[-1] and math.isfinite(found[-1]):
+        found.append(math.fsum([*terms, *(-term for term in found)]))
+    return found

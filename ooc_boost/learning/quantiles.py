@@ -43,7 +43,8 @@ def weighted_quantiles(
         return sums
 
     for shift in range(32 - DIGIT_BITS, -1, -DIGIT_BITS):
-        passed = np.cumsum(sum(workers.share(blocks, partial(weigh, start_pass(), shift))), axis=1)
+        own = np.asarray(sum(workers.share(blocks, partial(weigh, start_pass(), shift))))
+        passed = np.cumsum(workers.team.add_up(own), axis=1)
         if shift == 32 - DIGIT_BITS:
             totals = passed[:, -1].copy()
             ranks = np.minimum(np.ceil(alpha * totals).astype(np.int64).clip(1), totals)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.grouping import MAX_GROUP_ROWS, group_bounds
 from ooc_storage.store import Targets
+from ooc_storage.team import ALONE, Team
 
 from .metrics import Metric
 from .objective import Objective
@@ -30,12 +32,17 @@ class _Rows(NamedTuple):
 
 
 class Scoreboard:
-    def __init__(self, metrics: Sequence[Metric], objective: Objective) -> None:
-        self._objective = objective
+    def __init__(
+        self, metrics: Sequence[Metric], objective: Objective, team: Team = ALONE, first: int = 0
+    ) -> None:
+        """`first` is the number of this member's first block."""
+        self._objective, self._team = objective, team
         self._tallies = [(metric, metric.start()) for metric in metrics]
         self._by_group = any(metric.by_group for metric in metrics)
         self._ends: dict[int, list[_Rows]] = {}  # Each block's first and last group.
-        self._next_block = 0
+        self._next_block = first
+        # The first group may have begun with another member, and so waits to the end.
+        self._head: list[_Rows] | None = None if team.rank else []
         self._open: list[_Rows] = []  # The pieces of the group that the blocks so far end in.
         self._lock = threading.Lock()
 
@@ -57,8 +64,14 @@ class Scoreboard:
                 self._next_block += 1
 
     def results(self) -> dict[str, float]:
-        self._close()
-        return {name: s for _, tally in self._tallies for name, s in tally.results().items()}
+        team = self._team
+        if self._by_group:
+            members = team.gathered([*(self._head or ()), *self._open])
+            self._open = []
+            for piece in chain(*members) if not team.rank else ():
+                self._continue_with(piece)
+            self._close()
+        return {name: s for _, tally in self._tallies for name, s in tally.results(team).items()}
 
     def _continue_with(self, piece: _Rows) -> None:
         if self._open and self._open[0].group != piece.group:
@@ -68,7 +81,9 @@ class Scoreboard:
             raise InputError(f"A group has more than {MAX_GROUP_ROWS:,} rows, which is the limit.")
 
     def _close(self) -> None:
-        if self._open:
+        if self._open and self._head is None:
+            self._head = self._open
+        elif self._open:
             margins, targets = zip(*self._open, strict=True)
             self._score(-1, _Rows(np.hstack(margins), Targets.join(targets)), by_group=True)
         self._open = []

@@ -8,8 +8,9 @@ import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
 from ooc_storage.store import Targets
+from ooc_storage.team import Team
 
-from ..data.sketch import ENTRY_BYTES, Sketch, merge_levels, summarise_values
+from ..data.sketch import ENTRY_BYTES, Sketch, held_summaries, summarise_values
 from .objective import exact_total, total_weight, weighted_sum
 from .ranking import groups_of
 
@@ -27,7 +28,7 @@ class Tally(ABC):
         """Blocks are numbered from 0 without gaps. Any thread may add one."""
 
     @abstractmethod
-    def results(self) -> dict[str, float]: ...
+    def results(self, team: Team) -> dict[str, float]: ...
 
 
 class Mean(Tally):
@@ -40,8 +41,8 @@ class Mean(Tally):
             loss = weighted_sum(self._loss(predictions, targets.labels), targets.weights)
         self._sums.append(np.array([loss, total_weight(targets)]))
 
-    def results(self) -> dict[str, float]:
-        return {self._name: self._finish(_mean(self._sums))}
+    def results(self, team: Team) -> dict[str, float]:
+        return {self._name: self._finish(mean_of(self._sums, team))}
 
 
 class GroupMean(Tally):
@@ -58,8 +59,8 @@ class GroupMean(Tally):
             np.array([weighted_sum(s, weights) for s in (scores, np.ones_like(scores))])
         )
 
-    def results(self) -> dict[str, float]:
-        return {self._name: _mean(self._sums)}
+    def results(self, team: Team) -> dict[str, float]:
+        return {self._name: mean_of(self._sums, team)}
 
 
 class Area(Tally):
@@ -75,8 +76,8 @@ class Area(Tally):
         classes = [(1 - labels) * weights, labels * weights]
         self._sketch.add(block, summarise_values(predictions[0], classes))
 
-    def results(self) -> dict[str, float]:
-        scores, weights, (_, middle, end) = self._sketch.result()
+    def results(self, team: Team) -> dict[str, float]:
+        scores, weights, (_, middle, end) = self._sketch.result(team)
         if not 0 < middle < end:
             return {self._name: math.nan}
         distinct, places = np.unique(-scores[:end], return_inverse=True)
@@ -87,13 +88,11 @@ class Area(Tally):
         return {self._name: self._area(*passed)}
 
 
-def area_bytes(rows: int) -> int:
-    summaries = merge_levels(ceil_div(rows, BLOCK_ROWS)) + 8
+def area_bytes(rows: int, is_shared: bool) -> int:
+    summaries = held_summaries(ceil_div(rows, BLOCK_ROWS), is_shared) + 8
     return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 
-def _mean(sums: list[Array]) -> float:
-    if not np.isfinite(sums).all():
-        return float(sum(float(loss) for loss, _ in sums))
-    loss, mass = exact_total(sums)
+def mean_of(sums: list[Array], team: Team) -> float:
+    loss, mass = exact_total(sums, team)
     return float(loss / mass)

@@ -4,7 +4,7 @@ import itertools
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +25,7 @@ from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within, narrowest_reader
 from ooc_storage.sources.targets import NO_ROLES, Roles
 from ooc_storage.store import BlockStore, is_store
+from ooc_storage.views import share_of
 from ooc_storage.workers import Workers
 
 from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
@@ -55,6 +56,13 @@ class Batch(NamedTuple):
     origin: Rows | BlockSpan
 
 
+class Part(NamedTuple):
+    """Some of the data, for one worker of a cluster."""
+
+    span: range  # A source's rows, or the numbers of a store's blocks.
+    unknown: Counter[str]  # Rows with unknown categories are counted here, and not announced.
+
+
 class Reading(NamedTuple):
     """What to read, and how much a row's result takes."""
 
@@ -64,6 +72,7 @@ class Reading(NamedTuple):
     result_bytes: int
     other_columns: Sequence[str] = ()
     summary_bytes: int = 0
+    part: Part | None = None
 
 
 def open_data(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tuple[Data, Roles]:
@@ -81,17 +90,29 @@ def map_batches(
     data: Data, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
     if isinstance(data, BlockStore):
-        return _map_store(data, reading, resources, work)
-    names = [feature.name for feature in reading.features]
+        store = data if reading.part is None else share_of(data, reading.part.span)
+        return _map_store(store, reading, resources, work)
+    match_features(data, reading.features)
+    return _map_source(data, reading, resources, work)
+
+
+def match_features(data: Source, features: Sequence[Feature]) -> None:
+    names = [feature.name for feature in features]
     is_numbered = names == [f"f{position}" for position in range(len(names))]
     if isinstance(data, MatrixSource) and is_numbered and data.width != len(names):
         raise InputError(
             f"The matrix has {data.width} columns, but the model has {len(names)}. "
             "Pass only the columns that it was trained on."
         )
-    texts = {feature.name for feature in reading.features if feature.is_text}
-    data.match({feature.name: feature.kind for feature in reading.features}, texts)
-    return _map_source(data, reading, resources, work)
+    texts = {feature.name for feature in features if feature.is_text}
+    data.match({feature.name: feature.kind for feature in features}, texts)
+
+
+def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data: Data) -> None:
+    if reading.part is None:
+        announce_unknown(unknown, rows, data.description)
+    else:
+        reading.part.unknown.update(unknown)
 
 
 def _plan(
@@ -147,7 +168,7 @@ def _map_store(
 
     with store.in_use(), DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
         unknown = count_unknown(store, reading.features, dense.columns, meter)
-        announce_unknown(unknown, store.rows, store.description)
+        _note_unknown(reading, unknown, store.rows, store)
         dense.schedule(reading.wanted)
         with resources.progress.task(reading.title, store.rows, "rows") as task:
             yield from Workers(threads).ordered(run, range(len(spans)))
@@ -176,7 +197,8 @@ def _map_source(
 
     def pieces(size: int, reader_bytes: int) -> Iterator[tuple[int, Rows]]:
         nonlocal is_finished
-        rest = range(seen, source.rows or 0) if seen else None
+        span = range(source.rows or 0) if reading.part is None else reading.part.span
+        rest = span[seen:] if seen or reading.part else None
         with suppress(LongerThanPlannedError):
             for rows in cut_within(source, names, size, rest, reader_bytes, resources.scratch):
                 yield next(numbers), rows
@@ -188,7 +210,7 @@ def _map_source(
             yield from Workers(threads).ordered(run, pieces(size, reader_bytes))
             if not is_finished:
                 source.measure_lengths(names, size)
-    announce_unknown(unknown, seen, source.description)
+    _note_unknown(reading, unknown, seen, source)
 
 
 def _matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:

@@ -60,7 +60,7 @@ def evaluate(
 
 
 def _held_bytes(metrics: list[Metric], rows: int | None) -> int:
-    summaries = sum(metric.summary_bytes(rows or _MANY_ROWS) for metric in metrics)
+    summaries = sum(metric.summary_bytes(rows or _MANY_ROWS, False) for metric in metrics)
     return summaries + CHECK_BYTES * any(metric.by_group for metric in metrics)
 
 

@@ -114,9 +114,13 @@ class Model:
         iteration_range: tuple[int, int] = (0, 0),
         memory_limit: int | str | None = None,
         threads: int | None = None,
+        client: Any = None,
     ) -> int:
-        """Stream the `keep` columns and the predictions to a file; return the number of rows."""
-        resources = Resources.resolve(memory_limit, threads)
+        """Stream the `keep` columns and the predictions to a file; return the number of rows.
+
+        With a Dask `client`, its workers write a folder of parts, which may be at an `s3://` URL.
+        """
+        resources = Resources.resolve(memory_limit, threads, client=client)
         scorer = self._scorer(data, base_margin, iteration_range, resources)
         return write_predictions(scorer, path, keep, bool(contributions))
 

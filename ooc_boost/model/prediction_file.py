@@ -2,33 +2,38 @@
 
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ooc_storage.arrays import Array, wrap_numbers
+from ooc_storage.arrays import BLOCK_ROWS, Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
+from ooc_storage.locations import is_url
 from ooc_storage.resources import PathLike
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows
 from ooc_storage.store import BlockStore
 
-from .batches import Batch
+from .batches import Batch, Data, Part
 from .content import ModelContent
 from .scoring import Scorer
 
 log = logging.getLogger("ooc_boost")
 
 _GROUP_BYTES = 8 * MIB
+_UPLOAD_BYTES = 32 * MIB  # The pieces of a file that are on their way to a server.
 _FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
 
 
-class _Part(NamedTuple):
+class _Piece(NamedTuple):
     table: pa.Table
     contributions: Array  # As thousands of short Arrow columns, they would take far more room.
 
@@ -37,70 +42,104 @@ def write_predictions(
     scorer: Scorer, path: PathLike, keep: Iterable[str] | None, explains: bool
 ) -> int:
     """Write one row for each input row, in order, and return how many there are."""
-    names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
     data = scorer.data
-    if isinstance(data, BlockStore):
-        if names:
+    if (cluster := scorer.resources.cluster) is not None:
+        from .prediction_folder import write_folder
+
+        return write_folder(cluster, scorer, Columns.of(scorer, keep, explains), path)
+    if is_url(os.fspath(path)):
+        raise InputError("Only a cluster writes predictions to a URL. Give the path of a file.")
+    target = check_output(
+        path, data.own_paths if isinstance(data, BlockStore) else data.local_files
+    )
+    announce_if_in_source(target, data)
+    columns = Columns.of(scorer, keep, explains)
+    with replacing(path) as temporary:
+        return columns.write(scorer, temporary)
+
+
+def announce_if_in_source(target: Path, data: Data) -> None:
+    folders = () if isinstance(data, BlockStore) else data.folders
+    if any(folder.resolve() in target.parents for folder in folders):
+        log.warning("The output is in a source folder, so the next run would read it as input.")
+
+
+class Columns(NamedTuple):
+    kept: list[pa.Field]
+    predictions: list[pa.Field]
+    contributions: list[pa.Field]
+
+    @classmethod
+    def of(cls, scorer: Scorer, keep: Iterable[str] | None, explains: bool) -> "Columns":
+        names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
+        data, content, kept = scorer.data, scorer.content, []
+        if not isinstance(data, BlockStore):
+            data.expect_text({f.name: f.is_text for f in content.features})
+            kept = [pa.field(name, data.common_type(name)) for name in names]
+        elif names:
             raise InputError(
                 "Columns are copied only from a source. Predict from the Parquet files."
             )
-        check_output(path, data.own_paths)
-        kept = []
-    else:
-        target = check_output(path, data.local_files)
-        if any(folder.resolve() in target.parents for folder in data.folders):
-            log.warning("The output is in a source folder, so the next run would read it as input.")
-        data.expect_text({f.name: f.is_text for f in scorer.content.features})
-        kept = [pa.field(name, data.common_type(name)) for name in names]
-    content = scorer.content
-    own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
-    fields = [pa.field(name, column.type) for name, column in own.items()]
-    narrow = pa.schema([*kept, *fields])
-    fields += [pa.field(name, pa.float32()) for name in _contribution_names(content) * explains]
-    schema = pa.schema([*kept, *fields])
-    for name, count in Counter(schema.names).items():
-        if count > 1 and name in names:
-            raise InputError(f"Column {name!r} cannot be kept: the predictions take that name.")
-        if count > 1:
-            raise InputError(f"Two columns would be named {name!r}. Rename a class or a feature.")
+        own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
+        columns = cls(
+            kept,
+            [pa.field(name, column.type) for name, column in own.items()],
+            [pa.field(name, pa.float32()) for name in _contribution_names(content) * explains],
+        )
+        for name, count in Counter(field.name for field in chain(*columns)).items():
+            if count > 1 and name in names:
+                raise InputError(f"Column {name!r} cannot be kept: the predictions take that name.")
+            if count > 1:
+                raise InputError(
+                    f"Two columns would be named {name!r}. Rename a class or a feature."
+                )
+        return columns
 
-    def to_part(batch: Batch, margins: Array, contributions: Array | None) -> _Part:
-        scorer.check_margins(margins)
-        copied = [_kept(batch.origin, field) for field in kept if isinstance(batch.origin, Rows)]
-        columns = [*copied, *_prediction_columns(content, margins).values()]
-        by_row = np.empty((batch.rows, 0), np.float32) if contributions is None else contributions
-        table = pa.Table.from_arrays(columns, schema=narrow)
-        return _Part(table, by_row.reshape(batch.rows, -1))
+    def write(self, scorer: Scorer, file: Path | pa.NativeFile, part: Part | None = None) -> int:
+        data, names, explains = scorer.data, [f.name for f in self.kept], bool(self.contributions)
+        narrow, schema = pa.schema(self.kept + self.predictions), pa.schema(chain(*self))
 
-    rows = 0
-    row_bytes = 8 * len(own) + 4 * (len(fields) - len(own))
-    row_bytes += 0 if isinstance(data, BlockStore) else data.row_bytes(names)
-    size = _GROUP_BYTES if data.rows is None else data.rows * row_bytes
-    # The footer grows with the number of row groups, so their size is chosen to balance the two.
-    footer_entry = len(schema) * _FOOTER_ENTRY_BYTES
-    group_bytes = max(_GROUP_BYTES, math.isqrt(size * footer_entry // 2))
-    held = (size // group_bytes + 2) * footer_entry + 2 * min(size, group_bytes)
-    title = "Explaining" if explains else "Predicting"
-    parts = scorer.map_margins(to_part, title, names, held, explains)
-    # Scores seldom repeat, so trying a dictionary on them only costs time.
-    coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with (
-        replacing(path) as temporary,
-        pq.ParquetWriter(temporary, schema, use_dictionary=coded) as writer,
-    ):
-        for some in _row_groups(parts, group_bytes):
-            count = sum(len(part.table) for part in some)
-            writer.write_table(_joined(some, schema), count)
-            rows += count
-    return rows
+        def to_piece(batch: Batch, margins: Array, contributions: Array | None) -> _Piece:
+            scorer.check_margins(margins)
+            copied = [_kept(batch.origin, f) for f in self.kept if isinstance(batch.origin, Rows)]
+            columns = [*copied, *_prediction_columns(scorer.content, margins).values()]
+            by_row = np.empty((batch.rows, 0), "f4") if contributions is None else contributions
+            table = pa.Table.from_arrays(columns, schema=narrow)
+            return _Piece(table, by_row.reshape(batch.rows, -1))
+
+        row_bytes = 8 * len(self.predictions) + 4 * len(self.contributions)
+        row_bytes += 0 if isinstance(data, BlockStore) else data.row_bytes(names)
+        rows = data.rows
+        if part is not None:
+            rows = len(part.span) * (BLOCK_ROWS if isinstance(data, BlockStore) else 1)
+        size = _GROUP_BYTES if rows is None else rows * row_bytes
+        # The footer grows with the number of row groups, so their size balances the two.
+        footer_entry = len(schema) * _FOOTER_ENTRY_BYTES
+        group_bytes = max(_GROUP_BYTES, math.isqrt(size * footer_entry // 2))
+        held = (size // group_bytes + 2) * footer_entry + 2 * min(size, group_bytes)
+        held += 0 if isinstance(file, Path) else _UPLOAD_BYTES
+        pieces = scorer.map_margins(to_piece, self.title, names, held, explains, part)
+        # Scores seldom repeat, so trying a dictionary on them only costs time.
+        coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        rows = 0
+        with pq.ParquetWriter(file, schema, use_dictionary=coded) as writer:
+            for some in _row_groups(pieces, group_bytes):
+                count = sum(len(piece.table) for piece in some)
+                writer.write_table(_joined(some, schema), count)
+                rows += count
+        return rows
+
+    @property
+    def title(self) -> str:
+        return "Explaining" if self.contributions else "Predicting"
 
 
-def _row_groups(parts: Iterable[_Part], group_bytes: int) -> Iterator[list[_Part]]:
+def _row_groups(pieces: Iterable[_Piece], group_bytes: int) -> Iterator[list[_Piece]]:
     """Several batches to each, since the writer keeps every row group's metadata to the end."""
     held, size = [], 0
-    for part in parts:
-        held.append(part)
-        size += part.table.nbytes + part.contributions.nbytes
+    for piece in pieces:
+        held.append(piece)
+        size += piece.table.nbytes + piece.contributions.nbytes
         if size >= group_bytes:
             yield held
             held, size = [], 0
@@ -108,12 +147,12 @@ def _row_groups(parts: Iterable[_Part], group_bytes: int) -> Iterator[list[_Part
         yield held
 
 
-def _joined(parts: list[_Part], schema: pa.Schema) -> pa.Table:
-    """Empties `parts`, to make room for the writer."""
-    table = pa.concat_tables(part.table for part in parts)
+def _joined(pieces: list[_Piece], schema: pa.Schema) -> pa.Table:
+    """Empties `pieces`, to make room for the writer."""
+    table = pa.concat_tables(piece.table for piece in pieces)
     by_column = np.empty((len(schema) - table.num_columns, len(table)), np.float32)
-    np.concatenate([part.contributions.T for part in parts], axis=1, out=by_column)
-    parts.clear()
+    np.concatenate([piece.contributions.T for piece in pieces], axis=1, out=by_column)
+    pieces.clear()
     return pa.Table.from_arrays([*table.columns, *map(wrap_numbers, by_column)], schema=schema)
 
 

@@ -10,9 +10,9 @@ from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.text import pack_text
+from ooc_storage.locations import Location
 from ooc_storage.resources import PathLike
 from ooc_storage.sources.listing import starts_like_parquet
-from ooc_storage.sources.locations import Location
 
 from ..data.features import Feature
 from ..learning.objective import Objective

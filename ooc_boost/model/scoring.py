@@ -19,7 +19,7 @@ from ooc_storage.sources.convert import NUMERIC_TYPES, to_numbers
 from ooc_storage.sources.targets import Roles
 from ooc_storage.store import BlockStore
 
-from .batches import Batch, Data, Reading, Result, map_batches, open_data
+from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .content import ModelContent, xgboost_names
 from .explainer import Explainer
 from .predictor import LAYOUT_COPIES, Predictor
@@ -76,7 +76,8 @@ class Scorer:
         resources: Resources,
         rounds: range | None = None,
     ) -> None:
-        self.content, self.data, self._resources = content, data, resources
+        self.content, self.data, self.resources = content, data, resources
+        self.recipe = content, data, base_margin, rounds  # For the same on another machine.
         self._base_margin, self._outputs = base_margin, content.objective.outputs
         trees, outputs = content.trees, self._outputs
         self._trees = (
@@ -97,6 +98,7 @@ class Scorer:
         other_columns: Iterable[str] = (),
         held_bytes: int = 0,
         explains: bool = False,
+        part: Part | None = None,
     ) -> Iterator[Result]:
         """`work` gets the margins and, if it `explains`, their contributions."""
         explainer, start_of = self._explainer if explains else None, self._starts()
@@ -111,8 +113,10 @@ class Scorer:
         row_bytes = 16 * self._outputs + 64
         row_bytes += explains * 4 * (len(features) + 1) * (_CONTRIBUTION_COPIES * self._outputs + 1)
         own = [self._base_margin] if isinstance(self._base_margin, str) else []
-        reading = Reading(title, features, wanted, row_bytes, [*other_columns, *own], held_bytes)
-        return map_batches(self.data, reading, self._resources, run)
+        reading = Reading(
+            title, features, wanted, row_bytes, [*other_columns, *own], held_bytes, part
+        )
+        return map_batches(self.data, reading, self.resources, run)
 
     def predict(self, output_margin: bool) -> Array:
         objective = self.content.objective
@@ -138,7 +142,7 @@ class Scorer:
         count, predictor = len(self._trees), self._predictor
         reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
         parts = map_batches(
-            self.data, reading, self._resources, lambda b: predictor.leaves(b.rows, b.windows).T
+            self.data, reading, self.resources, lambda b: predictor.leaves(b.rows, b.windows).T
         )
         return _joined(np.empty((0, count), np.float32), parts)
 

@@ -42,7 +42,7 @@ class ValueRows:
             gradients.survey(data.workers)
         data.workers.map(refresh, data.store.blocks)
         data.passes += bool(len(trees.features))
-        return self.pairs.common_exponents()
+        return self.pairs.common_exponents(data.workers.team)
 
     def placing(self, forest: Forest, level: Level) -> Callable[[int], Array]:
         """Start a pass that gives each row's place among each tree's open nodes, or `NO_SLOT`."""

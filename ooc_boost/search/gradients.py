@@ -1,7 +1,6 @@
 """Each training row's margins, and the gradients that a round takes from them."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,12 +10,14 @@ from ooc_storage.arrays import Array
 from ooc_storage.feed import Feed
 from ooc_storage.spill import SpillArrays
 from ooc_storage.store import BlockStore, Targets
+from ooc_storage.team import Team
 from ooc_storage.workers import Workers
 
 from ..learning.objective import Objective, exact_total, total_weight, weighted_sum
 from ..learning.quantiles import SetRows, weighted_quantiles
 from .pairs import Pairs
 from .row_sampling import RowSampler
+from .whole_groups import WholeGroups
 
 _LEAST_SCALE = 1e-30  # When every residual is zero.
 
@@ -45,21 +46,27 @@ class Gradients:
         self._has_margins: set[int] = set()
         self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
         self._by_group = objective.by_group and store.manifest.group is not None
+        self._groups = WholeGroups(store.blocks, targets, self.margins)
         self.quantile, self._total_weight = objective.quantile, 0.0
         # If so, all the margins must be up to date before `survey`, and that before any gradient.
         self.looks_across = self._by_group or self.quantile is not None
 
     def survey(self, workers: Workers) -> None:
-        """Find the residuals' scale: the square of the mean of their roots."""
+        """Find what gradients need of other rows: a group's margins, or the residuals' scale.
+
+        That is the square of the mean of their roots.
+        """
 
         def sums(block: int) -> Array:
             residuals, targets = self._residuals(block)
             roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
             return np.array([roots, total_weight(targets)])
 
+        if self._by_group:
+            self._groups.exchange(workers.team)
         if self.quantile is not None:
             self.schedule(self._blocks)
-            roots, self._total_weight = exact_total(workers.map(sums, self._blocks))
+            roots, self._total_weight = exact_total(workers.map(sums, self._blocks), workers.team)
             scale = max(float(roots / self._total_weight) ** 2, _LEAST_SCALE)
             self._objective = replace(self._objective, residual_scale=scale)
 
@@ -79,6 +86,12 @@ class Gradients:
 
         sizes = int(set_of_node.max()) + 1, self._total_weight
         return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, workers)
+
+    def pool_scores(self, team: Team) -> None:
+        """After a round, since the next sample follows the scores of every member's blocks."""
+        if (strata := self.sampler.strata) is not None:
+            strata[: self._blocks[0]] = strata[self._blocks[-1] + 1 :] = 0
+            team.add_up(strata)
 
     def carried(self) -> Carried:
         strata = self.sampler.strata
@@ -109,7 +122,7 @@ class Gradients:
         """The weighted gradients, and then the hessians, each as outputs by rows."""
         targets, own = self._targets.get((block, 0)), slice(None)
         if self._by_group:
-            margins, targets, own = self._with_whole_groups(block, margins, targets)
+            margins, targets, own = self._groups.around(block, margins, targets)
         derivatives = np.empty((2, *margins.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
             self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
@@ -130,25 +143,3 @@ class Gradients:
         targets = self._targets.get((block, 0))
         with np.errstate(over="ignore"):
             return targets.labels - self.margins(block)[0], targets
-
-    def _with_whole_groups(
-        self, block: int, margins: Array, targets: Targets
-    ) -> tuple[Array, Targets, slice]:
-        """Add the rows that its first and last groups have in other blocks."""
-        before, after = ([*self._rest_of_group(block, targets, step)] for step in (-1, 1))
-        first = sum(some.shape[1] for some, _ in before)
-        all_margins, all_targets = zip(*before[::-1], (margins, targets), *after, strict=True)
-        own = slice(first, first + margins.shape[1])
-        return np.hstack(all_margins), Targets.join(all_targets), own
-
-    def _rest_of_group(
-        self, block: int, targets: Targets, step: int
-    ) -> Iterator[tuple[Array, Targets]]:
-        assert targets.groups is not None
-        group, at = targets.groups[0 if step < 0 else -1], bisect_left(self._blocks, block)
-        while 0 <= (at := at + step) < len(self._blocks):
-            other = self._targets.get((self._blocks[at], 0))
-            if len(rows := np.flatnonzero(other.groups == group)):
-                yield self.margins(self._blocks[at])[:, rows], other.part(rows)
-            if len(rows) < len(other.labels):
-                return

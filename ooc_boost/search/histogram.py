@@ -72,7 +72,7 @@ class HistogramSearch:
         rows = BinnedRows(data.store.blocks, tiles, gradients.pairs, positions, gradients, Adder())
         self._rows = self._all_rows = rows
         self._sample = None if heaps is None else Sample(data, rows, heaps)
-        self._one_thread = Workers(1)
+        self._one_thread, self._team = Workers(1), data.workers.team
         self._histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
@@ -99,7 +99,7 @@ class HistogramSearch:
             self._advance()
         if sample is not None:
             self._rows = sample.draw(self._step or RowStep(new_round=number), self._used_features)
-            self._step, self._exponents = None, self._rows.pairs.common_exponents()
+            self._step, self._exponents = None, self._rows.pairs.common_exponents(self._team)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         if level.depth:
@@ -117,8 +117,9 @@ class HistogramSearch:
         search = _LevelSearch(forest, level, totals, parents, first_parent, keeps)
         self._kept, self._last_nodes = {}, level.nodes
         bands, workers = self._bands(groups, len(level.nodes), room), self._data.workers
-        if len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._rows.blocks)):
-            # Wide data: each thread takes whole bands, and so needs no second copy of them.
+        is_wide = len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._rows.blocks))
+        if is_wide and self._team.size == 1:
+            # Each thread takes whole bands, and so needs no second copy of them.
             self._advance()
             runs = [self._rows.keys(band.groups) for band in bands]
             self._rows.tiles.schedule(interleave(runs, workers.count), used)
@@ -166,7 +167,7 @@ class HistogramSearch:
         if self._step is not None:
             self._rows.advance(self._step, len(self._data.features), self._data.workers)
             self._count_passes(bool(self._step.routes))
-            self._step, self._exponents = None, self._rows.pairs.common_exponents()
+            self._step, self._exponents = None, self._rows.pairs.common_exponents(self._team)
 
     def _node_bytes(self, group: int) -> int:
         return len(self._tiles.groups[group].edges) * BIN_BYTES
@@ -177,15 +178,15 @@ class HistogramSearch:
             return set()
         each = [self._node_bytes(group) * len(level.nodes) for group in groups]
         # Building comes first, unless it would need more than half of the room.
-        building = max(each) * working_copies(self._data.workers.count)
+        building = max(each) * working_copies(self._data.workers.most)
         return set(groups[: np.count_nonzero(np.cumsum(each) <= room - min(building, room / 2))])
 
     def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
-        threads = self._data.workers.count
+        threads = self._data.workers.most
         room = int(room / working_copies(threads))
         width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
-        if len(self._rows.blocks) < threads:
+        if len(self._rows.blocks) < threads and self._team.size == 1:
             width = min(width, ceil_div(len(groups), threads))
         bands = []
         for run in even_ranges(len(groups), ceil_div(len(groups), width)):
@@ -230,7 +231,10 @@ class HistogramSearch:
         built = self._rows.histograms(request, self._exponents, workers, step)
         # New gradients were summed at the last round's scale, which nearly always stays.
         is_new_round = step is not None and step.new_round is not None
-        if is_new_round and (exponents := self._rows.pairs.common_exponents()) != self._exponents:
+        if (
+            is_new_round
+            and (exponents := self._rows.pairs.common_exponents(self._team)) != self._exponents
+        ):
             del built
             self._exponents = exponents
             self._data.passes += 1

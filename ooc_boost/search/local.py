@@ -11,7 +11,7 @@ from ooc_storage.format.tiles import SortedTile
 from ooc_storage.spill import SpillArrays
 
 from ..data.cuts import Cuts, sketch_size, summary_picks
-from ..data.sketch import ENTRY_BYTES, Sketch, merge_levels
+from ..data.sketch import ENTRY_BYTES, Sketch, held_summaries
 from ..data.training_set import TrainingSet
 from ..kernels.local import add_by_value
 from ..kernels.splits import Best
@@ -43,14 +43,20 @@ class _Job(NamedTuple):
 
 
 def column_bytes(
-    listed: Array, categories: Array, nodes: int, blocks: int, bins: int, threads: int
+    listed: Array,
+    categories: Array,
+    nodes: int,
+    blocks: int,
+    bins: int,
+    threads: int,
+    is_shared: bool,
 ) -> Array:
     """What searching each column takes. `categories` is 0 for a numeric one."""
     entries = np.minimum(nodes * sketch_size(blocks, bins), listed + nodes) * (categories == 0)
     numeric = np.minimum(nodes * (bins + 1), listed + 2 * nodes)
     histograms = np.where(categories > 0, nodes * (categories + 1), numeric)
     # Summaries wait at each level of the merge, and each thread holds two and their merge.
-    sketching = (entries + nodes) * ENTRY_BYTES * (merge_levels(blocks) + 3 * threads)
+    sketching = (entries + nodes) * ENTRY_BYTES * (held_summaries(blocks, is_shared) + 3 * threads)
     return np.maximum(sketching, histograms * BIN_BYTES * (threads + 1))
 
 
@@ -116,7 +122,13 @@ class LocalSearch:
     def _bytes(self, features: Array, nodes: int, trees: int) -> Array:
         data = self._data
         listed = data.store.listed_counts[features] * min(nodes, trees)
-        rest = nodes, len(data.store.blocks), self._params.bins, data.workers.count
+        rest = (
+            nodes,
+            len(data.store.all_blocks),
+            self._params.bins,
+            data.workers.most,
+            data.workers.team.size > 1,
+        )
         return column_bytes(listed, data.category_counts[features], *rest)
 
     def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
@@ -150,13 +162,14 @@ class LocalSearch:
         data, bins = self._data, self._params.bins
         blocks, is_category = data.store.blocks, data.is_category[job.features]
         numeric = job.features[~is_category] - data.store.groups[job.group].start
-        sketches = [Sketch(sketch_size(len(blocks), bins)) for _ in job.nodes]
+        sketches = [Sketch(sketch_size(len(data.store.all_blocks), bins)) for _ in job.nodes]
 
         def visit(number: int) -> None:
             tile = self._tiles.get((blocks[number], job.group))
             views = self._views(job, blocks[number])
             for sketch, nodes, (slots, pairs) in zip(sketches, job.nodes, views, strict=True):
-                sketch.add_nodes(number, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
+                place = data.store.first_number + number
+                sketch.add_nodes(place, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
 
         data.workers.map(visit, range(len(blocks)))
         picks = summary_picks(is_category)
@@ -165,7 +178,8 @@ class LocalSearch:
         def cuts(nodes: _Nodes, sketch: Sketch) -> Cuts:
             """The summaries are ordered by column, and the cuts by node."""
             by_node = np.where(is_category, -1, picks * nodes.size + np.arange(nodes.size)[:, None])
-            return Cuts.of(sketch.result(), by_node.ravel(), np.tile(sizes, nodes.size))
+            summaries = sketch.result(data.workers.team)
+            return Cuts.of(summaries, by_node.ravel(), np.tile(sizes, nodes.size))
 
         return [*map(cuts, job.nodes, sketches)]
 
@@ -182,4 +196,5 @@ class LocalSearch:
             return sums
 
         by_thread = data.workers.share(data.store.blocks, add_blocks)
-        return [sum(others, first) for first, *others in zip(*by_thread, strict=True)]
+        own = [sum(others, first) for first, *others in zip(*by_thread, strict=True)]
+        return [*map(data.workers.team.add_up, own)]

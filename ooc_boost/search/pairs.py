@@ -12,8 +12,10 @@ import numpy as np
 from ooc_storage.arrays import BLOCK_ROWS, Array
 from ooc_storage.errors import InputError
 from ooc_storage.spill import BlockArrays
+from ooc_storage.team import Team
 
 from ..kernels import fixed_point
+from ..learning.objective import exact_total
 
 Exponents = tuple[int, int]  # Of the scales of gradients and of hessians.
 
@@ -70,9 +72,9 @@ class Pairs:
         gradient, hessian = self._grids[block, output].tolist()
         return None if gradient == _NO_GRID else (gradient, hessian)
 
-    def common_exponents(self) -> Exponents:
+    def common_exponents(self, team: Team) -> Exponents:
         """The scale at which no sum of the current gradients overflows."""
-        totals = [math.fsum(column) for column in self._bounds.T]
+        totals = exact_total(self._bounds.tolist(), team).tolist()
         if not all(map(math.isfinite, totals)):
             raise InputError(
                 "The gradients overflowed float32. Scale the labels or weights down, "

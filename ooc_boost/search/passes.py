@@ -87,7 +87,7 @@ class BinnedRows:
         while others:
             for total, part in zip(totals, others.pop(), strict=True):
                 total += part
-        return [bins.by_bin(totals.pop(0)) for bins in request.groups.values()]
+        return [bins.by_bin(workers.team.add_up(totals.pop(0))) for bins in request.groups.values()]
 
     def finish_trees(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
         """Add the last round's leaves to the block's margins, and return those."""

@@ -19,7 +19,8 @@ from .pairs import Pairs
 from .passes import BAND_GROUPS, BinnedRows, RowStep
 
 # The blocks whose samples are joined: few enough to share out well, and nearly sure to fit.
-_RUN_BLOCKS, _RUN_ROWS = 8, 0.97 * BLOCK_ROWS
+# No run crosses a multiple of that count, where a team's shares may thus end.
+RUN_BLOCKS, _RUN_ROWS = 8, 0.97 * BLOCK_ROWS
 
 
 class SampleHeaps(NamedTuple):
@@ -79,8 +80,11 @@ class Sample:
     def _runs(self) -> list[list[int]]:
         blocks, shares = self._all.blocks, self._all.gradients.sampler.shares
         expected = np.ceil(shares * self._data.store.block_rows)[blocks]
-        runs = runs_within((expected, _RUN_ROWS), (np.ones(len(blocks)), _RUN_BLOCKS))
-        return [blocks[run.start : run.stop] for run in runs]
+        return [
+            blocks[first + run.start : first + run.stop]
+            for first in range(0, len(blocks), RUN_BLOCKS)
+            for run in runs_within((expected[first : first + RUN_BLOCKS], _RUN_ROWS))
+        ]
 
     def _schedule(
         self,

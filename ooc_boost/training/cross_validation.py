@@ -21,7 +21,7 @@ def cross_validate(
     job: TrainingJob, store: BlockStore, folds: int, seed: int, resources: Resources
 ) -> dict[str, list[float]]:
     """Under early stopping, the folds go on in stages, each half as long as all before it."""
-    job.check(has_validation=True)
+    job.check(True, resources)
     metrics = job.learning(store.manifest.label, roles_in(store)).metrics
     draws = (Draw(seed, fold / folds, (fold + 1) / folds) for fold in range(folds))
     pairs = [divide(store, draw, f"one of {folds} folds") for draw in draws]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ooc_storage.building.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
 from ooc_storage.format.manifest import FeatureKind, LabelSummary
+from ooc_storage.resources import Resources
 from ooc_storage.sources.targets import Roles
 
 from ..data.vocabulary import check_category_limits
@@ -58,8 +59,13 @@ class TrainingJob:
     custom_metric: Function | None = None
     maximize: bool | None = None
 
-    def check(self, has_validation: bool) -> None:
+    def check(self, has_validation: bool, resources: Resources) -> None:
         """Refuse what is wrong whatever the data is."""
+        if resources.cluster is not None and self.params.tree_method == "exact":
+            raise ParameterError(
+                "exact cannot run on a cluster, since it needs all of a column's rows in one "
+                "order. Use hist or approx, or train on one machine."
+            )
         whole_number(0)("The number of rounds", self.rounds)
         if self.patience is not None:
             whole_number(1)("early_stopping_rounds", self.patience)

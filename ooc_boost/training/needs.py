@@ -12,6 +12,7 @@ from ooc_storage.errors import InputError
 from ooc_storage.jit import start_compiler
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
+from ooc_storage.team import EXCHANGE_BYTES
 
 from ..data import bundles, groups, merged, sketch
 from ..data.cuts import run_entries, sketch_size
@@ -58,6 +59,7 @@ class Workload:
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
     known_bins: BinSizes | None = None
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
+    is_shared: bool = False  # With other members of a team.
 
     @property
     def is_exact(self) -> bool:
@@ -89,7 +91,7 @@ class Workload:
             tile = max(tile, min(table.block_bytes, fullest))
         # An entry in a bundle takes at most this much of its line.
         sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
-        total = int(table.rows * widths.sum() + sparse_bytes)
+        total = int((table.rows * widths.sum() + sparse_bytes) * table.own_share)
         return BinSizes(np.array(group_bins), int(tile), total)
 
     def require(self, resources: Resources, also: int = 0) -> int:
@@ -112,7 +114,7 @@ class Workload:
 
     @property
     def fixed_bytes(self) -> int:
-        sketches = self._summary_bytes * sketch.merge_levels(self.table.blocks)
+        sketches = self._summary_bytes * sketch.held_summaries(self.table.blocks, self.is_shared)
         growing = 4 * self._widest_level * _GROWING_NODE_BYTES
         # Routing has a table for each split of categories: a level's, or for a sample the tree's.
         growing += (
@@ -128,10 +130,15 @@ class Workload:
         if self.params.colsample_bynode < 1 or self.params.interaction_constraints:
             growing += 2 * self._widest_level * len(self._bins)
         rows = max((other.rows for other in self.validation), default=0)
-        scoring = sum(metric_named(name).summary_bytes(rows) for name in self.params.eval_metric)
+        scoring = sum(
+            metric_named(name).summary_bytes(rows, self.is_shared)
+            for name in self.params.eval_metric
+        )
         indexes = sum(table.index_bytes for table in (self.table, *self.validation))
         growing = max(growing, LAYOUT_COPIES * self.resumed_bytes)
-        needed = indexes + growing + len(self._bins) * _FEATURE_BYTES
+        needed = (
+            indexes + growing + len(self._bins) * _FEATURE_BYTES + self.is_shared * EXCHANGE_BYTES
+        )
         if self.is_exact or self.is_local:
             return needed + scoring
         extra_groups = max(0, len(self.bin_sizes.group_bins) - len(self.table.groups))
@@ -192,7 +199,7 @@ class Workload:
         categories = np.where(table.is_text, np.maximum(self.category_counts, 1), 0)
         listed = table.listed * min(nodes, self.outputs)
         return local.column_bytes(
-            listed, categories, nodes, table.blocks, self.params.bins, threads
+            listed, categories, nodes, table.blocks, self.params.bins, threads, self.is_shared
         )
 
     @cached_property

@@ -85,7 +85,7 @@ class MemoryPlan:
     def scratch_bytes(self) -> int:
         return sum(d.size - self.allowances[d.name].granted for d in self.demands if d.spills)
 
-    def describe(self, cache_bytes: int) -> str:
+    def describe(self, activity: str, cache_bytes: int) -> str:
         total = sum(demand.size for demand in self.demands)
         held = sum(allowance.granted for allowance in self.allowances.values())
         streamed = [d.name for d in self.demands if self.allowances[d.name].granted < d.size]
@@ -97,7 +97,7 @@ class MemoryPlan:
         disk = f"up to {cache} of new cache and {scratch} of scratch"
         if self.may_batch:
             memory += "; deep levels may be built in batches"
-        return f"Plan for training: {count_threads(self.threads)}; {memory}. Disk: {disk}."
+        return f"Plan for {activity}: {count_threads(self.threads)}; {memory}. Disk: {disk}."
 
 
 def validation_demands(name: str) -> list[str]:
@@ -149,7 +149,7 @@ def list_demands(
 ) -> list[Demand]:
     """What is worth keeping in memory, the most valuable first."""
     meter, width = ReadMeter(), len(store.manifest.features)
-    cells, params = store.rows * work.outputs, work.params
+    cells, params = store.own_rows * work.outputs, work.params
     pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
     labels = Demand("labels", _target_bytes(store))
     values = Demand("values", dense.resident_bytes(store, width))
@@ -177,7 +177,7 @@ def list_demands(
         demands += [tiles] * is_redone
     for name, other in validation.items():
         sizes = (
-            other.rows * work.outputs * 4,
+            other.own_rows * work.outputs * 4,
             _target_bytes(other),
             dense.resident_bytes(other, width),
         )

@@ -1,19 +1,19 @@
-"""A run's rounds. They can go on from a checkpoint, or with a new setup after a cache fails."""
+"""A run's rounds. They go on from a checkpoint, or with a new setup if a cache or worker fails."""
 
 import logging
 import time
 from dataclasses import dataclass, field
 
 from ooc_storage.errors import OocBoostError
+from ooc_storage.progress import Progress
 
 from ..model.model import Model
-from ..model.predictor import Predictor
 from ..model.tree import Tree
 from ..search.gradients import Carried
+from .brief import Effort, Setup, WorkerEffort
 from .callbacks import EarlyStopping, History, latest_scores
 from .checkpoint import Checkpoint, Finished
 from .job import Learning, TrainingJob
-from .setup import Setup
 
 log = logging.getLogger("ooc_boost")
 
@@ -29,6 +29,11 @@ class RunRecord:
     passes: int = 0
     bytes_read: int = 0
     scratch_bytes_read: int = 0
+    workers: tuple[WorkerEffort, ...] = ()
+
+    def note(self, effort: Effort) -> None:
+        self.passes, self.bytes_read, self.scratch_bytes_read, waited, self.workers = effort
+        self.seconds["waiting_for_reads"] = waited
 
 
 @dataclass
@@ -43,6 +48,7 @@ class Rounds:
 
     def __post_init__(self) -> None:
         self._model: Model | None = None
+        self._begun = -1  # A round that is tried again is not announced again.
         self._total, self._outputs = int(self.job.rounds), self.learning.objective.outputs
         self._first = 0 if self.job.initial is None else self.job.initial.rounds
         self._trees: list[Tree] = (
@@ -57,7 +63,7 @@ class Rounds:
     def to_go_on_from(self) -> Finished | None:
         return self._finished() if self._trees and self.record.rounds < self._total else None
 
-    def run(self, setup: Setup) -> Model:
+    def run(self, setup: Setup, progress: Progress) -> Model:
         callbacks = self.job.callbacks
         if (model := self._model) is None:
             self._trees[: self._tree_count(0)] = setup.start.trees
@@ -65,10 +71,11 @@ class Rounds:
             for callback in callbacks:
                 callback.before_training(model)
         history, numbers = self.record.history, range(self.record.rounds, self._total)
-        with setup.grower.data.progress.task("Boosting", len(numbers), "rounds") as task:
+        with progress.task("Boosting", len(numbers), "rounds") as task:
             for number in numbers:
+                due, self._begun = callbacks if number > self._begun else (), number
                 # Lists, so that a callback that stops training hides the round from no other.
-                if any([hook.before_iteration(model, number, history) for hook in callbacks]):  # noqa: C419
+                if any([hook.before_iteration(model, number, history) for hook in due]):  # noqa: C419
                     break
                 self._add_round(setup, number)
                 task.advance(1, latest_scores(history))
@@ -96,19 +103,17 @@ class Rounds:
 
     def _add_round(self, setup: Setup, number: int) -> None:
         record, began = self.record, time.perf_counter()
-        trees = setup.grow_round(self._first + number)
+        trees, scores, carried, seconds = setup.grow_round(self._first + number)
         self._trees += trees
-        grown = time.perf_counter()
-        for other in setup.validation:
-            scores = other.add_round(Predictor(trees, self._outputs), self.learning.metrics)
-            for name, score in scores.items():
-                record.history.setdefault(other.name, {}).setdefault(name, []).append(score)
-        record.seconds["validate"] += time.perf_counter() - grown
+        for name, by_metric in scores.items():
+            for metric, score in by_metric.items():
+                record.history.setdefault(name, {}).setdefault(metric, []).append(score)
+        record.seconds["validate"] += seconds
         record.rounds = number + 1
-        self._reached = record.rounds, setup.grower.gradients.carried()
+        self._reached = record.rounds, carried
         if self.checkpoint is not None and self.checkpoint.is_due:
             self._save()
-        setup.plan.after_round(number, self._total, sum(tree.nbytes for tree in trees))
+        setup.after_round(number, self._total, sum(tree.nbytes for tree in trees))
         record.round_seconds.append(time.perf_counter() - began)
 
     def _is_out_of_patience(self, number: int) -> bool:

@@ -1,37 +1,34 @@
 """Putting a run's parts together under its memory plan."""
 
-import logging
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.caches import DerivedCaches
-from ooc_storage.disk import require_disk
+from ooc_storage.disk import Need, require_disk
 from ooc_storage.feed import Feed
-from ooc_storage.format.manifest import FeatureKind
+from ooc_storage.fetching import fetch_stores
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.residency import Allowance
-from ooc_storage.resources import Resources
+from ooc_storage.resources import Resources, on_workers
 from ooc_storage.spill import SpillArrays, SpillHeap
-from ooc_storage.store import BlockStore, Targets
-from ooc_storage.views import StoreView
+from ooc_storage.store import Targets
+from ooc_storage.team import ALONE, Team
 from ooc_storage.workers import Workers
 
 from ..data.bins import CachedBins, RoundBins
 from ..data.dense import DenseBlocks
-from ..data.features import Feature, announce_unknown, find_columns
 from ..data.merged import MergedColumns
 from ..data.training_set import TrainingSet, targets_feed
-from ..data.vocabulary import count_unknown, training_features
+from ..learning.metrics import Metric
 from ..learning.objective import Objective
 from ..model.content import ModelContent
 from ..model.predictor import Predictor
-from ..model.tree import Tree
 from ..params import Params
 from ..search.base import SplitSearch
 from ..search.by_value import ValueRows
@@ -42,11 +39,10 @@ from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample import SampleHeaps
-from .checkpoint import Finished
+from .brief import Brief, Effort, Grown
+from .columns import choose_columns
 from .constraints import Constraints, NamedConstraints
 from .grower import Grower
-from .initial import InitialModel
-from .job import Learning
 from .needs import BinSizes, Workload
 from .plan import (
     SAMPLE_DEMANDS,
@@ -58,119 +54,124 @@ from .plan import (
     position_type,
 )
 from .shape import TableShape
-from .starting import base_score, catch_up, vocabulary_digest
+from .starting import base_score, catch_up
 from .validation import ValidationSet
-
-log = logging.getLogger("ooc_boost")
-
-
-class Brief(NamedTuple):
-    store: BlockStore
-    validation: dict[str, BlockStore]
-    learning: Learning
-    kinds: dict[str, FeatureKind]  # The model's features.
-    initial: InitialModel | None
-    resources: Resources
 
 
 @dataclass(frozen=True)
-class Setup:
-    start: ModelContent  # Without trees, or with those of the initial model.
+class LocalSetup:
+    """Grows rounds in this process: on all the blocks, or as one member of a team."""
+
+    start: ModelContent
     grower: Grower
     positions: Array  # Of the store's features in the model.
     validation: list[ValidationSet]
+    metrics: list[Metric]
     plan: MemoryPlan
 
-    def grow_round(self, number: int) -> list[Tree]:
-        trees = self.grower.grow_round(number)
+    def grow_round(self, number: int) -> Grown:
+        trees, gradients = self.grower.grow_round(number), self.grower.gradients
+        gradients.pool_scores(self.grower.data.workers.team)
         for tree in trees:
             tree.nodes["feature"][tree.splits] = self.positions[tree.nodes["feature"][tree.splits]]
-        return trees
+        began = time.perf_counter()
+        scores = {
+            other.name: other.add_round(Predictor(trees, gradients.outputs), self.metrics)
+            for other in self.validation
+        }
+        return Grown(trees, scores, gradients.carried(), time.perf_counter() - began)
+
+    def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
+        self.plan.after_round(number, rounds, tree_bytes)
+
+    def effort(self) -> Effort:
+        data, meter = self.grower.data, self.grower.data.meter
+        return Effort(data.passes, meter.bytes_read, meter.scratch_bytes_read, meter.seconds_waited)
 
 
-def set_up(stack: ExitStack, brief: Brief, finished: Finished | None, is_wary: bool) -> Setup:
+def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = ALONE) -> LocalSetup:
     """Everything that needs closing goes on `stack`."""
-    store, validation, learning, kinds, initial, resources = brief
-    params, objective, loss, label, _ = learning
-    meter, shapes = ReadMeter(), [TableShape.of(other) for other in validation.values()]
-    caches = stack.enter_context(DerivedCaches(store, resources, meter, is_wary))
-    resumed = 0 if finished is None else sum(tree.nbytes for tree in finished.trees)
-
-    def planned(category_counts: list[int]) -> tuple[Workload, MemoryPlan]:
-        table = TableShape.of(store)
-        work = Workload(table, shapes, params, loss.outputs, category_counts, resumed_bytes=resumed)
-        return work, plan_memory(work, list_demands(work, loss, store, validation), resources)
-
-    # A first plan refuses a hopeless job at once; the real one needs the categories.
-    work, plan = planned([0] * len(store.manifest.features))
-    with Workers(plan.threads) as workers:
-        if isinstance(store, StoreView):
-            store = store.counted(caches, workers, resources.progress)
-        features, unknown = training_features(store, params, caches, workers, meter)
-    columns, trees = find_columns(store, kinds), list[Tree]()
-    chosen = [features[column] for column in columns]
-    if initial is not None:
-        chosen, trees = initial.extended(chosen)
-        unknown |= _adopt_categories(
-            store, features, dict(zip(columns, chosen, strict=True)), caches
-        )
-    if unknown or store is not brief.store:
-        announce_unknown({n: unknown.get(n, 0) for n in kinds}, store.rows, "the training set")
-        work, plan = planned([len(feature.categories) for feature in features])
-    cache_needs = caches.disk_needs(*main_cache(work, loss, store))
-    needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
-    require_disk(needs, "Training", "name another --scratch")
-    log.info("%s", plan.describe(sum(size for _, size in cache_needs)))
-
-    missing = np.array([f.missing + unknown.get(f.name, 0) for f in store.manifest.features])
-    constraints = Constraints(NamedConstraints.of(params, kinds), [*kinds], [*store.manifest.kinds])
-    reading = caches, meter, stack.enter_context(Workers(plan.threads)), resources.progress
-    data = TrainingSet(
-        store, features, missing, constraints.directions, *reading, plan.prefetch_bytes
+    work, plan = _planned(brief, resources, team, [0] * len(brief.store.manifest.features))
+    brief = _fetched(stack, brief, work, plan, team)
+    store, (params, objective, loss, label, metrics), kinds = (
+        brief.store,
+        brief.learning,
+        brief.kinds,
     )
+    caches = DerivedCaches(
+        store, resources, ReadMeter(), brief.is_wary, is_private=team is not ALONE
+    )
+    with Workers(plan.threads, team) as workers:
+        columns = choose_columns(brief, stack.enter_context(caches), workers, resources.progress)
+    if columns.unknown or columns.store is not store:
+        brief = brief._replace(store=(store := columns.store))
+        counts = [len(feature.categories) for feature in columns.features]
+        work, plan = _planned(brief, resources, team, counts)
+    _claim_disk(caches.disk_needs(*main_cache(work, loss, store)), plan, team)
+
+    constraints = Constraints(NamedConstraints.of(params, kinds), [*kinds], [*store.manifest.kinds])
+    workers, meter = stack.enter_context(Workers(plan.threads, team)), caches.meter
+    reading = caches, meter, workers, resources.progress, plan.prefetch_bytes
+    data = TrainingSet(store, columns.features, columns.missing, constraints.directions, *reading)
     targets = stack.enter_context(
         targets_feed(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
-    intercept = (
-        base_score(data, targets, learning) if initial is None else initial.content.base_score
-    )
-    start = ModelContent(chosen, label, objective, intercept, trees)
+    initial = brief.initial and brief.initial.content
+    intercept = initial.base_score if initial else base_score(data, targets, brief.learning)
+    start = ModelContent(columns.chosen, label, objective, intercept, columns.trees)
     parts, cached = _Parts(stack, data, plan, loss.outputs), None
     if caches_bins(work, loss):
         cached = _cached_bins(parts, targets, params)
         group_bins, sizes = np.array([len(g.edges) for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
-        plan.revise(work, known, list_demands(known, loss, store, validation))
+        plan.revise(work, known, list_demands(known, loss, store, brief.validation))
+    # The members must build the same histograms in the same batches.
+    plan.histogram_bytes = team.merged(plan.histogram_bytes, min)
     gradients = _gradients(parts, targets, params, loss, objective.start_margins(intercept))
-    search = _search(parts, gradients, cached, params)
+    grower = Grower(data, _search(parts, gradients, cached, params), gradients, constraints, params)
     sets = [
         stack.enter_context(ValidationSet(other, name, data, start, plan))
-        for name, other in validation.items()
+        for name, other in brief.validation.items()
     ]
-    if finished is not None:
-        so_far = start._replace(trees=trees + finished.trees[len(trees) :])
+    if (finished := brief.finished) is not None:
+        so_far = start._replace(trees=start.trees + finished.trees[len(start.trees) :])
         catch_up(data, gradients, so_far, finished)
         for other in sets:
             other.add_round(Predictor(so_far.trees, loss.outputs), [])
-    positions = np.zeros(len(features), np.int32)
-    positions[columns] = np.arange(len(columns))
-    return Setup(start, Grower(data, search, gradients, constraints, params), positions, sets, plan)
+    return LocalSetup(start, grower, columns.positions, sets, metrics, plan)
 
 
-def _adopt_categories(
-    store: BlockStore, features: list[Feature], wanted: dict[int, Feature], caches: DerivedCaches
-) -> dict[str, int]:
-    """Give `features` the categories of a continued model, and count the rows outside those."""
-    changed = {
-        column: feature
-        for column, feature in wanted.items()
-        if features[column].is_category
-        and not feature.categories.equals(features[column].categories)
-    }
-    for column, feature in changed.items():
-        features[column] = feature
-    caches.variant = vocabulary_digest(features) if changed else None
-    return count_unknown(store, [*changed.values()], [*changed], caches.meter)
+def _planned(
+    brief: Brief, resources: Resources, team: Team, category_counts: list[int]
+) -> tuple[Workload, MemoryPlan]:
+    """A first plan refuses a hopeless job at once; the real one needs the categories."""
+    table, *others = map(TableShape.of, [brief.store, *brief.validation.values()])
+    resumed = 0 if brief.finished is None else sum(tree.nbytes for tree in brief.finished.trees)
+    params, loss = brief.learning.params, brief.learning.loss
+    work = Workload(
+        table, others, params, loss.outputs, category_counts, None, resumed, team.size > 1
+    )
+    demands = list_demands(work, loss, brief.store, brief.validation)
+    return work, plan_memory(work, demands, resources)
+
+
+def _fetched(stack: ExitStack, brief: Brief, work: Workload, plan: MemoryPlan, team: Team) -> Brief:
+    """With the blocks that are on a server copied to scratch."""
+    stores = [brief.store, *brief.validation.values()]
+    if not (far := [store for store in stores if store.is_remote or team is not ALONE]):
+        return brief
+    folder = stack.enter_context(plan.resources.scratch_folder())
+    beside = main_cache(work, brief.learning.loss, brief.store)[2] + plan.scratch_bytes
+    near = dict(zip(far, fetch_stores(far, folder, beside, plan.resources), strict=True))
+    store, *others = (near.get(store, store) for store in stores)
+    return brief._replace(store=store, validation=dict(zip(brief.validation, others, strict=True)))
+
+
+def _claim_disk(cache_needs: list[Need], plan: MemoryPlan, team: Team) -> None:
+    resources, activity = plan.resources, f"training{on_workers(team.size) * (team is not ALONE)}"
+    needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
+    require_disk(needs, "Training", "name another --scratch")
+    resources.progress.announce(plan.describe(activity, sum(size for _, size in cache_needs)))
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,7 @@ class _Parts:
 def _gradients(
     parts: _Parts, targets: Feed[Targets], params: Params, objective: Objective, start: Array
 ) -> Gradients:
-    block_rows = parts.data.store.block_rows
+    block_rows = parts.data.store.manifest.block_rows
     pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
     margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
     return Gradients(targets, margins, pairs, sampler, objective, start, parts.data.store)

@@ -31,6 +31,7 @@ class TableShape:
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int
+    own_share: float = 1.0  # Of the rows, for a member of a team.
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
@@ -38,8 +39,10 @@ class TableShape:
         is_text = np.array([f.kind is FeatureKind.CATEGORY for f in store.manifest.features])
         tile = int((parts.decoded_bytes + parts.stored_bytes).max())
         sizes = tile, int(parts.decoded_bytes.sum(axis=1).max()), vocabulary.thread_bytes(store)
-        rows = store.rows, len(store.blocks), store.manifest.group is not None
-        return cls(*rows, store.groups, is_text, store.listed_counts, *sizes)
+        rows = store.rows, len(store.all_blocks), store.manifest.group is not None
+        return cls(
+            *rows, store.groups, is_text, store.listed_counts, *sizes, store.own_rows / store.rows
+        )
 
     @classmethod
     def expected(cls, source: Source, layout: Layout) -> Self:

@@ -1,6 +1,5 @@
-"""Where a run starts: its features, its intercept, and the margins of the trees so far."""
+"""Where a run starts: its intercept, and the margins of the trees so far."""
 
-import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +9,6 @@ from ooc_storage.feed import Feed
 from ooc_storage.store import Targets
 
 from ..data.dense import DenseBlocks
-from ..data.features import Feature
 from ..data.training_set import TrainingSet
 from ..learning.objective import exact_total, total_weight
 from ..learning.quantiles import SetRows, weighted_quantiles
@@ -23,10 +21,6 @@ from .job import Learning
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
 
 
-def vocabulary_digest(features: list[Feature]) -> str:
-    return hashlib.sha256(repr([f.categories.to_pylist() for f in features]).encode()).hexdigest()
-
-
 def base_score(data: TrainingSet, targets: Feed[Targets], learning: Learning) -> Array:
     params, objective, blocks = learning.params, learning.objective, data.store.blocks
     if learning.label.base_margin is not None:
@@ -36,7 +30,8 @@ def base_score(data: TrainingSet, targets: Feed[Targets], learning: Learning) ->
         return np.resize(np.array(given, np.float32), objective.outputs)
 
     def summed(sums_of: Callable[[Targets], Array]) -> Array:
-        return exact_total(data.workers.map(lambda b: sums_of(targets.get((b, 0))), blocks))
+        parts = data.workers.map(lambda block: sums_of(targets.get((block, 0))), blocks)
+        return exact_total(parts, data.workers.team)
 
     def labels_of(block: int) -> SetRows:
         own = targets.get((block, 0))
@@ -72,6 +67,7 @@ def catch_up(
         lambda b: sampler.factors(b, gradients.derivatives(b, gradients.margins(b))).size,
         data.store.blocks,
     )
+    gradients.pool_scores(data.workers.team)
     _add_trees(data, gradients, model._replace(trees=model.trees[-outputs:]))
 
 

@@ -17,10 +17,11 @@ from ..data.features import find_columns
 from ..model.labels import roles_in
 from ..model.model import Model
 from ..search.row_sampling import warm_up_rounds
+from .brief import Brief, Setup
 from .checkpoint import Checkpoint
 from .job import Learning, TrainingJob
 from .rounds import Rounds, RunRecord
-from .setup import Brief, set_up
+from .setup import set_up
 
 log = logging.getLogger("ooc_boost")
 
@@ -36,7 +37,7 @@ def train_model(
     checkpoint: Checkpoint | None = None,
 ) -> Model:
     began = time.perf_counter()
-    job.check(bool(validation))
+    job.check(bool(validation), resources)
     learning = job.learning(store.manifest.label, roles_in(store))
     kinds = job.choose_features(store.manifest.kinds, store.manifest.kept)
     find_columns(store, kinds)
@@ -52,33 +53,45 @@ def train_model(
 
     stopping = job.early_stopping(next(reversed(validation), ""), learning.metrics)
     rounds = Rounds(job, learning, stopping, checkpoint, record)
-    brief = Brief(store, validation, learning, kinds, job.initial, resources)
     record.seconds["validate"] = 0.0
 
     def attempt(is_wary: bool) -> Model:
+        brief = Brief(
+            store, validation, learning, kinds, job.initial, rounds.to_go_on_from, is_wary
+        )
         with ExitStack() as stack:
-            setup = set_up(stack, brief, rounds.to_go_on_from, is_wary)
+            setup = _set_up(stack, brief, resources)
             record.seconds.setdefault("prepare", time.perf_counter() - began)
-            model = rounds.run(setup)
-        meter = setup.grower.data.meter
+            model = rounds.run(setup, resources.progress)
         record.seconds["boost"] = time.perf_counter() - began - record.seconds["prepare"]
-        record.seconds["waiting_for_reads"] = meter.seconds_waited
-        record.passes, record.bytes_read = setup.grower.data.passes, meter.bytes_read
-        record.scratch_bytes_read = meter.scratch_bytes_read
+        record.note(setup.effort())
         return model
+
+    def with_any_workers(is_wary: bool) -> Model:
+        if resources.cluster is None:
+            return attempt(is_wary)
+        return resources.cluster.despite_losses(lambda: attempt(is_wary), lambda: record.rounds)
 
     with ExitStack() as stack:
         for used in {s.data_folder: s for s in (store, *validation.values())}.values():
             stack.enter_context(used.in_use())
             announce_changes(used)
         try:
-            model = _despite_damaged_caches(attempt)
+            model = _despite_damaged_caches(with_any_workers)
         except BaseException:
             rounds.rescue()
             raise
     for callback in job.callbacks:
         callback.after_training(model)
     return model
+
+
+def _set_up(stack: ExitStack, brief: Brief, resources: Resources) -> Setup:
+    if resources.cluster is None:
+        return set_up(stack, brief, resources)
+    from .on_cluster import ClusterSetup
+
+    return ClusterSetup(stack, brief, resources.cluster, resources.progress)
 
 
 def _announce(

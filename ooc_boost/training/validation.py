@@ -43,7 +43,9 @@ class ValidationSet:
                 data.store.data_folder,
                 data.store.cache_prefix,
             ):
-                unknown = count_unknown(store, model.features, self._dense.columns, data.meter)
+                unknown = count_unknown(
+                    store, model.features, self._dense.columns, data.meter, data.workers.team
+                )
                 announce_unknown(unknown, store.rows, f"the validation set {name!r}")
             self._cleanup = stack.pop_all()
 
@@ -54,7 +56,8 @@ class ValidationSet:
         self._cleanup.close()
 
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
-        blocks, scores = self._store.blocks, Scoreboard(metrics, self._objective)
+        blocks, first = self._store.blocks, self._store.first_number
+        scores = Scoreboard(metrics, self._objective, self._workers.team, first)
 
         def visit(number: int) -> None:
             targets = self._targets.get((block := blocks[number], 0))
@@ -66,7 +69,7 @@ class ValidationSet:
                 margins[:] = self._start_margins[:, None] if own is None else own
             trees.add_to(margins, self._dense.windows(block, trees.features))
             self._margins.save(block, margins)
-            scores.add(number, margins, targets)
+            scores.add(first + number, margins, targets)
 
         self._targets.schedule((block, 0) for block in blocks)
         self._dense.schedule(trees.features)

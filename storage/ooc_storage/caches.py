@@ -1,4 +1,4 @@
-"""Parts computed from a store, kept in it for later runs, or in scratch if it is read-only."""
+"""Parts computed from a store, kept in it for later runs, or else in scratch for this one."""
 
 import hashlib
 import json
@@ -29,17 +29,26 @@ class DamagedCacheError(StorageError):
 
 class DerivedCaches:
     def __init__(
-        self, store: BlockStore, resources: Resources, meter: ReadMeter, is_wary: bool = False
+        self,
+        store: BlockStore,
+        resources: Resources,
+        meter: ReadMeter,
+        is_wary: bool = False,
+        is_private: bool = False,
     ) -> None:
-        """If `is_wary`, each cache is read in full before use, and built again if damaged."""
+        """If `is_wary`, each cache is read in full before use, and built again if damaged.
+
+        If `is_private`, the store's own caches are neither read nor written.
+        """
+        self._homes = [] if is_private else store.cache_folders
         self._store, self._resources, self.meter = store, resources, meter
         self.variant: str | None = None  # Of what else the caches that follow depend on.
         self._is_wary = is_wary
         self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
-        for home in store.cache_folders:
+        for home in self._homes:
             remove_abandoned(home)
-        if store.cache_prefix:
+        if store.cache_prefix and self._homes:
             _evict_views(store)
 
     def __enter__(self) -> Self:
@@ -55,7 +64,9 @@ class DerivedCaches:
 
     def disk_needs(self, kind: str, settings: object, size: int) -> list[Need]:
         """Where a cache of `size` bytes would go; nowhere if it exists."""
-        own, *shards = self._store.cache_folders
+        if not self._homes:
+            return [(self._resources.scratch, size)]
+        own, *shards = self._homes
         if (own / self._name(kind, settings)).exists():
             return []
         if not all(os.access(folder.parent, os.W_OK) for folder in (own, *shards)):
@@ -67,13 +78,13 @@ class DerivedCaches:
     ) -> PartReader:
         """Open the cache of this kind and these settings, calling `fill` if there is none."""
         name = self._name(kind, settings)
-        folders = [home / name for home in self._store.cache_folders]
-        self._opened.append(folders)
-        if (parts := self._trusted(folders, self._is_wary)) is None:
+        folders = [home / name for home in self._homes]
+        self._opened += [folders] * bool(folders)
+        if not folders or (parts := self._trusted(folders, self._is_wary)) is None:
             homes = self._writable_homes()
             with os_errors(f"write a cache in {str(homes[0])!r}"):
                 parts = self._build([home / name for home in homes], fields, fill)
-        if self._store.cache_prefix:
+        if self._store.cache_prefix and folders:
             with suppress(OSError):  # Only eviction depends on these.
                 self._cleanup.enter_context(locked(folders[0], shared=True))
                 os.utime(folders[0])
@@ -92,9 +103,10 @@ class DerivedCaches:
 
     def _writable_homes(self) -> list[Path]:
         with suppress(OSError):
-            for home in self._store.cache_folders:
+            for home in self._homes:
                 create_group(home)
-            return self._store.cache_folders
+            if self._homes:
+                return self._homes
         return [self._cleanup.enter_context(self._resources.scratch_folder())]
 
     def _build(
@@ -104,7 +116,7 @@ class DerivedCaches:
         own = folders[0]
         with ExitStack() as stack:
             drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
-            writer = PartWriter(drafts[0], fields, drafts[1:])
+            writer = PartWriter(drafts[0], fields, drafts[1:]).begin()
             fill(writer)
             origin = [self._store.whole.fingerprint, own.name]
             create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))

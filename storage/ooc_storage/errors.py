@@ -25,6 +25,10 @@ class StorageError(OocBoostError):
     """A store or model is damaged, or a disk refused to read or write."""
 
 
+class ClusterError(OocBoostError):
+    """A scheduler cannot be reached, or its workers cannot do the job."""
+
+
 class MissingExtraError(OocBoostError, ImportError):
     """An optional dependency is not installed."""
 

@@ -44,7 +44,7 @@ class GroupCheck:
         self._files.close()
 
     def add(self, piece: int, ids: Array | None) -> None:
-        if ids is None:
+        if ids is None or not self._piles:
             return
         bounds = group_bounds(ids)
         runs = np.empty(len(bounds) - 1, _RUN)

@@ -1,5 +1,6 @@
 """How long work reports on itself. The command line supplies a display; the default is silent."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,9 @@ class Task:
 
 
 class Progress:
+    def announce(self, plan: str) -> None:
+        logging.getLogger("ooc_boost").info("%s", plan)
+
     @contextmanager
     def task(self, title: str, total: int | None, unit: str) -> Iterator[Task]:
         yield Task()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 import pyarrow as pa
@@ -17,6 +18,9 @@ from .errors import InputError, MemoryLimitError, ParameterError, os_errors
 from .locks import remove_abandoned, temporary_folder
 from .progress import Progress
 from .sizes import MIB, format_size, parse_size
+
+if TYPE_CHECKING:
+    from .cluster.crew import Cluster
 
 PathLike = str | os.PathLike[str]
 
@@ -27,6 +31,15 @@ _CONTAINER_FILES = (
 )
 
 
+class Allotment(NamedTuple):
+    """What the user asked for. Each worker of a cluster fills in its own defaults."""
+
+    memory_limit: int | None
+    threads: int | None
+    scratch: PathLike | None
+    whole_process: bool
+
+
 @dataclass(frozen=True)
 class Resources:
     memory_limit: int
@@ -34,6 +47,7 @@ class Resources:
     threads: int
     scratch: Path
     progress: Progress
+    cluster: "Cluster | None" = None
 
     @classmethod
     def resolve(
@@ -44,11 +58,20 @@ class Resources:
         *,
         whole_process: bool = False,
         progress: Progress | None = None,
+        client: Any = None,
     ) -> "Resources":
         """Fill in defaults. The limit covers the whole process, or what is added from now on."""
         limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
         if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
             raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
+        cluster = None
+        if client is not None:
+            from .cluster.connecting import cluster_of
+
+            given = None if memory_limit is None else limit
+            cluster = cluster_of(client, Allotment(given, threads, scratch, whole_process))
+            # It may be a disk that only the workers have.
+            scratch = scratch if scratch is not None and user_path(scratch).is_dir() else None
         folder = user_path(tempfile.gettempdir() if scratch is None else scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
@@ -59,6 +82,7 @@ class Resources:
             threads=int(threads) if threads and threads > 0 else _usable_cores(),
             scratch=folder,
             progress=progress or Progress(),
+            cluster=cluster,
         )
 
     def free_memory(self) -> int:
@@ -67,7 +91,7 @@ class Resources:
     def make_room(self, needed: int) -> None:
         """Have the allocators hand back what they hoard, if `needed` would not fit otherwise."""
         if _resident() + needed > self.ceiling:
-            _resident_after_release()
+            release_memory()
 
     def require(self, needed: int, purpose: str, advice: str = "") -> int:
         """Refuse unless `needed` bytes fit, and return what is left beside them."""
@@ -91,6 +115,10 @@ class Resources:
 
 def count_threads(threads: int) -> str:
     return f"{threads} threads" if threads > 1 else "1 thread"
+
+
+def on_workers(count: int) -> str:
+    return f" on each of {count} workers" if count > 1 else " on 1 worker"
 
 
 def streaming_plan(activity: str, threads: int, memory_bytes: int) -> str:
@@ -123,11 +151,15 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _resident_after_release() -> int:
-    """The resident size, once the allocators have handed back what earlier phases freed."""
+def release_memory() -> None:
+    """Have the allocators hand back what earlier phases freed."""
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def _resident_after_release() -> int:
+    release_memory()
     return _resident()
 
 

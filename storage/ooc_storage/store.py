@@ -1,5 +1,6 @@
 """An open store: its manifest, its parts, and the caches derived from them."""
 
+import copy
 import hashlib
 import json
 import os
@@ -27,7 +28,8 @@ from .format.manifest import (
 from .format.parts import Arrays, PartReader, ReadMeter
 from .format.text import look_up, text_array, unpack_text
 from .locks import locked
-from .resources import PathLike, user_path
+from .places import Place, Remote, place_at
+from .resources import PathLike
 
 CACHE_FOLDER = "cache"
 
@@ -49,9 +51,10 @@ class Targets(NamedTuple):
 
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike | Remote):
         return False
-    root = user_path(path)
+    if not (root := path if isinstance(path, Remote) else place_at(path)).is_dir():
+        return False
     return MANIFEST_KEY in read_attributes(root) or bool(
         data_folders(root) and not shard_owner(root)
     )
@@ -59,13 +62,16 @@ def is_store(path: object) -> bool:
 
 class BlockStore:
     cache_prefix = ""
+    first_number = 0  # How many of `all_blocks` come before `blocks`.
+    _copy: Path | None = None  # Where the parts are read from, if not from the store.
 
-    def __init__(self, path: PathLike) -> None:
-        if not isinstance(path, str | os.PathLike):
+    def __init__(self, path: PathLike | Remote) -> None:
+        if not isinstance(path, str | os.PathLike | Remote):
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
-        self.path = user_path(path)
+        self.path = path if isinstance(path, Remote) else place_at(path)
+        self._root = self.path.absolute()
         self.manifest = Manifest.read(self.path)
-        self.data_folders = [self.path.absolute() / name for name in self.manifest.data_folders]
+        self.data_folders = [self._root / name for name in self.manifest.data_folders]
         self.data_folder = self.data_folders[-1]
         self.shards = [Path(shard, self.data_folder.name) for shard in self.manifest.shard_dirs]
         if absent := next((shard for shard in self.shards if not shard.is_dir()), None):
@@ -82,16 +88,29 @@ class BlockStore:
         return self
 
     @property
+    def is_remote(self) -> bool:
+        return isinstance(self.path, Remote)
+
+    @property
     def block_rows(self) -> list[int]:
+        """In a team member's share, the blocks of the others have none."""
         return self.manifest.block_rows
 
     @cached_property
     def rows(self) -> int:
+        return sum(self.manifest.block_rows)
+
+    @cached_property
+    def own_rows(self) -> int:
         return sum(self.block_rows)
 
     @cached_property
+    def all_blocks(self) -> list[int]:
+        """Those that have rows, whichever member works on them."""
+        return [block for block, rows in enumerate(self.manifest.block_rows) if rows]
+
+    @cached_property
     def blocks(self) -> list[int]:
-        """Those that have rows."""
         return [block for block, rows in enumerate(self.block_rows) if rows]
 
     @cached_property
@@ -106,7 +125,8 @@ class BlockStore:
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """The sorted tiles, keyed by block and column group."""
-        disks = [shard.parent for shard in self.shards] or [self.data_folder.parent]
+        disks: Sequence[Place] = [shard.parent for shard in self.shards] or [self._root]
+        disks = disks if self._copy is None else [self._copy]
         homes = [[disk / name / "tiles" for name in self.manifest.data_folders] for disk in disks]
         return PartReader(
             self.data_folder / "tiles", self.manifest.tiles, meter, self._failure, homes, only
@@ -114,8 +134,22 @@ class BlockStore:
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         """What `Targets` has, and the kept columns, keyed by block and 0."""
-        homes = [folder / "targets" for folder in self.data_folders]
-        return PartReader(homes[-1], self.manifest.targets, meter, self._failure, [homes], only)
+        homes = [
+            (self._copy or self._root) / name / "targets" for name in self.manifest.data_folders
+        ]
+        index = self.data_folder / "targets"
+        return PartReader(index, self.manifest.targets, meter, self._failure, [homes], only)
+
+    def grids(self) -> tuple[PartReader, PartReader]:
+        """The tiles and the targets, with every array."""
+        meter, fields = ReadMeter(), [name for name, _ in self.manifest.targets["fields"]]
+        return self.tiles(meter), self.targets(meter, fields)
+
+    def read_from(self, folder: Path) -> "BlockStore":
+        """The same store, for reading parts that have been copied into `folder`."""
+        other = copy.copy(self)
+        other._copy = folder
+        return other
 
     @cached_property
     def fingerprint(self) -> str:
@@ -130,7 +164,8 @@ class BlockStore:
         """Meanwhile, a build that replaces the store or adds to it leaves this version whole."""
         with ExitStack() as stack:
             with suppress(OSError):  # Reading does not depend on it.
-                stack.enter_context(locked(self.data_folder, shared=True))
+                if isinstance(self.data_folder, Path):
+                    stack.enter_context(locked(self.data_folder, shared=True))
             yield
 
     def unpack_targets(self, arrays: Arrays, classes: Sequence[str] = ()) -> Targets:
@@ -146,27 +181,27 @@ class BlockStore:
         )
 
     def stored_bytes(self) -> int:
-        meter, fields = ReadMeter(), [name for name, _ in self.manifest.targets["fields"]]
-        grids = self.tiles(meter), self.targets(meter, fields)
-        return sum(int(parts.stored_bytes.sum()) for parts in grids)
+        return sum(int(parts.stored_bytes.sum()) for parts in self.grids())
 
     @property
     def own_paths(self) -> list[Path]:
         """What no output may replace or go into."""
         shards = (s.parent / folder.name for s in self.shards for folder in self.data_folders)
-        return [self.path / METADATA_FILE, *self.data_folders, *shards]
+        places = self.path / METADATA_FILE, *self.data_folders, *shards
+        return [place for place in places if isinstance(place, Path)]
 
     @property
     def cache_folders(self) -> list[Path]:
-        """The store's own, and then each shard's."""
-        return [home / CACHE_FOLDER for home in (self.data_folder, *self.shards)]
+        """The store's own, and then each shard's. A store at a URL has none."""
+        homes = self.data_folder, *self.shards
+        return [home / CACHE_FOLDER for home in homes if isinstance(home, Path)]
 
     @property
     def remedy(self) -> str:
         """For a chunk that cannot be read."""
         shown = repr(str(self.path))
         with suppress(OocBoostError):
-            if Manifest.read(self.path).data_folders == self.manifest.data_folders:
+            if Manifest.read(self._root).data_folders == self.manifest.data_folders:
                 return f"Build the store {shown} again with --overwrite."
         return f"The store {shown} was replaced, added to or moved. Open it again."
 

@@ -25,8 +25,8 @@ def verify(store: BlockStore, resources: Resources) -> None:
         faults = [fault for name in grids for fault in _faults(name, grids[name], resources)]
         if faults:
             raise StorageError(f"{_lines(faults)}\n{store.remedy}")
-        own = store.cache_folders[0]
-        for name in sorted(folder.name for folder in own.glob("[!.]*") if folder.is_dir()):
+        caches = (folder for own in store.cache_folders[:1] for folder in own.glob("[!.]*"))
+        for name in sorted(folder.name for folder in caches if folder.is_dir()):
             folders = [home / name for home in store.cache_folders]
             opening = partial(open_cache, store, folders, meter)
             for fault in _lines(_faults(name, opening, resources)).splitlines():

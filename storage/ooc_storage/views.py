@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,9 @@ class StoreView(BlockStore):
         selection: Selection,
         manifest: Manifest,
         counts: PartReader | None = None,
+        share: range | None = None,
     ) -> None:
+        """`share` has the numbers, among `all_blocks`, of those that this process works on."""
         self._whole, self.selection, self.manifest, self._counts = (
             whole,
             selection,
@@ -42,12 +45,24 @@ class StoreView(BlockStore):
         )
         self.path, self.groups, self.shards = whole.path, whole.groups, whole.shards
         self.data_folder, self.data_folders = whole.data_folder, whole.data_folders
-        self.description = f"the chosen part of {whole.description}"
+        self.is_chosen = selection != Selection()
+        self.description = "the chosen part of " * self.is_chosen + whole.description
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
-        self.cache_prefix = view_prefix(self.rows, repr(selection))
+        self.cache_prefix = view_prefix(self.rows, repr(selection)) * self.is_chosen
+        self.share = range(len(self.all_blocks)) if share is None else share
+        self.first_number = self.share.start
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return StoreView, (self._whole, self.selection, self.manifest)
+        return StoreView, (self._whole, self.selection, self.manifest, None, self.share)
+
+    @cached_property
+    def block_rows(self) -> list[int]:
+        own = set(self.all_blocks[self.share.start : self.share.stop])
+        return [rows * (block in own) for block, rows in enumerate(self.manifest.block_rows)]
+
+    def read_from(self, folder: Path) -> "StoreView":
+        whole = self._whole.read_from(folder)
+        return StoreView(whole, self.selection, self.manifest, self._counts, self.share)
 
     @property
     def whole(self) -> BlockStore:
@@ -95,7 +110,7 @@ class StoreView(BlockStore):
 
             with progress.task("Choosing rows", self.rows, "rows") as task:
                 workers.map(count, [(b, g) for b in self.blocks for g in range(len(self.groups))])
-            writer.write(totals_key, {"totals": totals})
+            writer.write(totals_key, {"totals": workers.team.add_up(totals)})
 
         counts = caches.get("counts", None, _COUNT_FIELDS, fill)
         totals = counts.read(totals_key)["totals"].reshape(2, -1).tolist()
@@ -103,9 +118,8 @@ class StoreView(BlockStore):
             replace(feature, missing=missing, zeros=zeros)
             for feature, missing, zeros in zip(self.manifest.features, *totals, strict=True)
         ]
-        return StoreView(
-            self._whole, self.selection, replace(self.manifest, features=features), counts
-        )
+        manifest = replace(self.manifest, features=features)
+        return StoreView(self._whole, self.selection, manifest, counts, self.share)
 
     def _is_cut(self, block: int) -> bool:
         return self.block_rows[block] < self._whole.block_rows[block]
@@ -146,6 +160,12 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     ]
     manifest = replace(whole.manifest, block_rows=block_rows, label=label, features=features)
     return StoreView(whole, selection, manifest)
+
+
+def share_of(store: BlockStore, numbers: range) -> StoreView:
+    """Some of its blocks. Its counts stay those of all the rows."""
+    selection = store.selection if isinstance(store, StoreView) else Selection()
+    return StoreView(store.whole, selection, store.manifest, None, numbers)
 
 
 def _for_each(mask: Mask, rows: Array) -> Array:

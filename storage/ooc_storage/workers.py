@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self, TypeVar
 
+from .team import ALONE, Team
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -17,6 +19,11 @@ class _StoppedError(Exception):
     """Ends a helper's work. The calling thread has an error of its own to raise."""
 
 
+def stop_when(stopped: threading.Event) -> None:
+    """Have this thread's work end once the event is set."""
+    _helper.stopped = stopped
+
+
 def end_if_stopped() -> None:
     """For long work to call now and then, so that an interrupt need not wait for it."""
     if (stopped := getattr(_helper, "stopped", None)) and stopped.is_set():
@@ -24,10 +31,15 @@ def end_if_stopped() -> None:
 
 
 class Workers:
-    """Runs items on `count` threads, the calling one among them."""
+    """Runs items on `count` threads, the calling one among them.
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    The items are this process's share. What is summed over them goes through `team` next.
+    """
+
+    def __init__(self, count: int, team: Team = ALONE) -> None:
+        self.count, self.team = count, team
+        # Work is cut up by this, so that all the members cut it alike.
+        self.most: int = team.merged(count, max)
         self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="ooc-worker")
 
     def __enter__(self) -> Self:
@@ -96,7 +108,7 @@ class Workers:
 
         def guarded(thread: int) -> Result:
             if thread:
-                _helper.stopped = stopped
+                stop_when(stopped)
             try:
                 return run(thread)
             except BaseException:

@@ -1,49 +1,18 @@
-"""s3:// sources, against moto's server on loopback."""
+"""s3:// sources and stores, against moto's server on loopback."""
 
-import io
+import itertools
+import shutil
 
-import boto3
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
 
 import ooc_boost as ob
+from ooc_storage.building import writing
+from ooc_storage.building.encoding import encode_rows
+from tests.buckets import SECRET, Bucket
 from tests.support import read_with_zarr
-
-SECRET = "dummy-secret"
-
-
-class Bucket:
-    def __init__(self, port, name):
-        self._port, self.name = port, name
-        keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": SECRET}
-        self.client = boto3.client(
-            "s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{port}", **keys
-        )
-        self.client.create_bucket(Bucket=name)
-
-    def put(self, key, columns=None):
-        body = io.BytesIO()
-        if columns:
-            pq.write_table(pa.table(columns), body)
-        self.client.put_object(Bucket=self.name, Key=key, Body=body.getvalue())
-
-    def url(self, path):
-        options = f"endpoint_override=127.0.0.1:{self._port}&scheme=http&region=us-east-1"
-        return f"s3://dummy:{SECRET}@{self.name}/{path}?{options}"
-
-
-@pytest.fixture(scope="module")
-def port():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-        server.start()
-        yield server.get_host_and_port()[1]
-        server.stop()
 
 
 def test_a_bucket_serves_every_command_and_its_password_is_kept_nowhere(port, cli, tmp_path):
@@ -90,3 +59,92 @@ def test_what_is_wrong_with_a_url_is_named(port, store_of):
         with pytest.raises(ob.OocBoostError, match=message) as raised:
             store_of(url)
         assert SECRET not in str(raised.value)
+
+
+def clicks(rows, seed=0):
+    x, noise = np.random.default_rng(seed).random((2, rows))
+    return {"x": x, "k": (x * 7).astype(int).astype(str), "day": np.arange(rows), "y": x > noise}
+
+
+def test_a_store_at_a_url_serves_every_command_as_a_local_one(port, cli, parquet_of, tmp_path):
+    bucket, sources = Bucket(port, "stores"), [parquet_of(clicks(70_000, seed)) for seed in (0, 1)]
+    results, said = [], []
+    for at, store in enumerate([tmp_path / "local", bucket.url("a/t.store")]):
+        model, scores = tmp_path / f"{at}.json", tmp_path / f"scores{at}.parquet"
+        rows = "--where", "day>9", "--valid-fraction", 0.2
+        outcomes = [
+            cli("build", sources[1], "-o", store, "--label", "y"),
+            cli("build", sources[0], "-o", store, "--label", "y", "--keep", "day", "--overwrite"),
+            cli("build", *sources, "-o", store, "--label", "y", "--append"),
+            cli("verify", store),
+            cli("train", store, "-o", model, "--rounds", 2, "--tree-method", "exact"),
+            cli("train", store, "-o", model, "--rounds", 2, "--valid", store, *rows),
+            cli("predict", model, store, "-o", scores),
+            cli("info", store),
+            cli("evaluate", model, store),
+        ]
+        assert [outcome.status for outcome in outcomes] == [0] * 9, [
+            o.err for o in outcomes if o.status
+        ]
+        results.append([model.read_bytes(), pq.read_table(scores), outcomes[-1].out])
+        said += outcomes
+    assert results[0] == results[1]
+    assert SECRET not in repr(said)
+    copy, local = (
+        ob.open_store(p) for p in (bucket.download(tmp_path) / "a/t.store", tmp_path / "local")
+    )
+    np.testing.assert_equal(read_with_zarr(copy), read_with_zarr(local))
+    assert len(bucket.files()) == sum(
+        f.is_file() and "cache" not in f.parts for f in local.path.rglob("*")
+    )
+
+
+def test_a_build_at_a_url_resumes_and_damage_there_is_named(port, parquet_of, monkeypatch, caplog):
+    bucket, source = Bucket(port, "damage"), parquet_of(clicks(140_000))
+    url, tiles = bucket.url("t"), itertools.count()
+
+    def interrupting(*arguments):
+        if next(tiles) == 2:
+            raise KeyboardInterrupt
+        return encode_rows(*arguments)
+
+    monkeypatch.setattr(writing, "encode_rows", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        ob.build_store(source, url, label="y", threads=1)
+    with pytest.raises(ob.OocBoostError, match="'s3://damage/t' is unfinished"):
+        ob.open_store(url)
+    store = ob.build_store(source, url, label="y")
+    assert (store.path, store.rows, next(tiles)) == ("s3://damage/t", 140_000, 4)
+    with pytest.raises(ob.OocBoostError, match="already exists"):
+        ob.build_store(source, url, label="y")
+
+    usage = shutil.disk_usage(source)._replace(free=1 << 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage)
+        unfetched = ob.train({}, store, 2)
+    assert "each pass fetches them" in caplog.text
+    np.testing.assert_array_equal(unfetched.predict(source), ob.train({}, url, 2).predict(source))
+
+    altered, lost = (next(k for k in bucket.files() if f"{b}-0/rows/c.0" in k) for b in (1, 2))
+    bucket.put(altered)
+    with pytest.raises(ob.OocBoostError, match=f"'s3://damage/{altered}' is damaged"):
+        ob.train({}, store)
+    bucket.client.delete_object(Bucket="damage", Key=lost)
+    with pytest.raises(ob.OocBoostError, match=f"{altered}.*\n.*{lost}': No such file"):
+        store.verify()
+
+
+def test_a_build_at_a_url_leaves_other_objects_alone(port, tmp_path):
+    bucket, table = Bucket(port, "others"), pa.table(clicks(9))
+    bucket.put("taken/notes.txt")
+    with pytest.raises(ob.OocBoostError, match="exists and is not a store"):
+        ob.build_store(table, bucket.url("taken"), label="y", overwrite=True)
+    with pytest.raises(ob.OocBoostError, match="do not go with a URL"):
+        ob.build_store(table, bucket.url("t"), label="y", shard_dirs=[tmp_path])
+    with pytest.raises(ob.OocBoostError, match="not a column"):
+        ob.build_store(table, bucket.url("t"), label="z")
+    with pytest.raises(ob.OocBoostError, match="'s3://others/t' does not exist"):
+        ob.open_store(bucket.url("t"))
+    with pytest.raises(ob.OocBoostError, match="Cannot write 's3://absent/t/"):
+        ob.build_store(table, bucket.url("t").replace("others", "absent"), label="y")
+    assert bucket.files() == ["taken/notes.txt"]

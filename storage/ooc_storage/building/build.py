@@ -4,29 +4,31 @@ import gc
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import astuple
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from ..arrays import BLOCK_ROWS, ceil_div
-from ..disk import require_disk, shortage, spread
+from ..disk import require_disk, shortage
 from ..errors import InputError
 from ..format.manifest import FORMAT_VERSION, LabelSummary, SourceRecord
 from ..grouping import GroupCheck
-from ..progress import Task
+from ..places import Place
 from ..resources import Resources, streaming_plan
 from ..sources.base import Source
 from ..sources.lengths import LongerThanPlannedError
 from ..sources.records import record_of
 from ..store import BlockStore
-from ..workers import Workers
 from .destination import Destination
-from .jobs import Job, Lanes
 from .layout import Layout
+from .local import LocalBuilder
 from .plan import estimate_store_bytes, most_store_bytes, plan_build
 from .writing import BlockWriter
+
+if TYPE_CHECKING:
+    from .on_cluster import ClusterBuilder
 
 log = logging.getLogger("ooc_boost")
 
@@ -69,42 +71,44 @@ def _build(
     with (
         destination.data_folder(recipe) as folder,
         GroupCheck(layout.targets.group, scratch) as group_check,
-        Workers(plan.threads) as workers,
     ):
         writer = BlockWriter(source, layout, folder, destination.shard_dirs, group_check)
-        if layout.earlier is not None:
-            writer.take_over(layout.earlier)
-        written = _recover(writer, workers, resources)
+        writer.begin()
+        own = LocalBuilder(source, layout, layout.blocks(source.rows or 0), writer, plan, resources)
+        builder = _builder(own, folder, destination)
+        written = builder.recover(writer.leftovers())
         # Sampling takes a moment, so it is done only if the worst case would not fit.
-        if shortage(spread(most_store_bytes(source, layout) - written, destination.homes)):
-            size = estimate_store_bytes(source, layout, plan, scratch) - written
-            require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
-        log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
-
-        def run(title: str, lanes: list[Iterator[Job]], groups: Sequence[int | None]) -> None:
-            def write(job: Job, task: Task) -> None:
-                writer.write(job)
-                task.advance(job.rows.count / len(groups))
-                # Buffers of uneven sizes, as for text, fragment the heap more with every tile.
-                resources.make_room(plan.working_bytes)
-
-            total = source.rows and _rows_left(source.rows, layout, writer, groups)
-            with resources.progress.task(title, total, "rows") as task:
-                workers.drain(lanes, lambda job: write(job, task))
-
-        lanes = Lanes(source, layout, plan, scratch, writer.finished)
-        groups = range(len(layout.groups))
+        if shortage(destination.disk_needs(most_store_bytes(source, layout) - written)):
+            _require_disk(
+                destination, estimate_store_bytes(source, layout, plan, scratch) - written
+            )
+        if builder is own:
+            log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
         if source.seekable:
-            run("Checking labels", lanes.for_targets(), [None])
+            builder.write_targets()
             check_label(writer.checked_label())
-            run("Building", lanes.for_tiles(), groups)
-        else:
-            run("Building", [lanes.for_stream()], groups)
+        builder.write_tiles()
+        if not source.seekable:
             check_label(writer.checked_label())
         if layout.earlier is not None:
             writer.write_new_columns(layout.earlier)
         destination.publish(writer.finish(sources))
     return BlockStore(destination.root)
+
+
+def _builder(
+    own: LocalBuilder, folder: Place, destination: Destination
+) -> "LocalBuilder | ClusterBuilder":
+    if own.resources.cluster is None:
+        return own
+    from .on_cluster import ClusterBuilder
+
+    own.source.require_files()
+    return ClusterBuilder(own.resources.cluster, own, folder, destination) if own.blocks else own
+
+
+def _require_disk(destination: Destination, size: int) -> None:
+    require_disk(destination.disk_needs(size), "The store", "spread it with --shard-dir")
 
 
 def _recipe(sources: list[SourceRecord], layout: Layout, destination: Destination) -> str | None:
@@ -114,28 +118,6 @@ def _recipe(sources: list[SourceRecord], layout: Layout, destination: Destinatio
     places = [[group.start for group in layout.groups], [*map(str, destination.shard_dirs)]]
     inputs = json.dumps([FORMAT_VERSION, sources, earlier, columns, places])
     return hashlib.sha256(inputs.encode()).hexdigest() if sources else None
-
-
-def _recover(writer: BlockWriter, workers: Workers, resources: Resources) -> int:
-    """The bytes that an unfinished build left whole. They are read, since they were not synced."""
-
-    def check(key: tuple[int, int | None]) -> int:
-        task.advance()
-        return writer.recover(*key)
-
-    if not (leftovers := writer.leftovers()):
-        return 0
-    with resources.progress.task("Checking finished parts", len(leftovers), "parts") as task:
-        size = sum(workers.map(check, leftovers))
-    log.warning("Resuming a build that had finished %s parts.", f"{len(writer.finished):,}")
-    return size
-
-
-def _rows_left(rows: int, layout: Layout, writer: BlockWriter, groups: Sequence[int | None]) -> int:
-    first, end = layout.first_row, layout.first_row + rows
-    blocks = np.array([block for block, group in writer.finished if group in groups], np.int64)
-    done = np.clip((blocks + 1) * BLOCK_ROWS, first, end) - np.clip(blocks * BLOCK_ROWS, first, end)
-    return rows - int(done.sum()) // len(groups)
 
 
 def estimate(
@@ -152,7 +134,7 @@ def _estimate(
 ) -> dict[str, int]:
     plan = plan_build(source, layout, resources)
     size = estimate_store_bytes(source, layout, plan, resources.scratch)
-    require_disk(spread(size, destination.homes), "The store", "spread it with --shard-dir")
+    _require_disk(destination, size)
     return {
         "rows": source.rows or 0,
         "features": len(layout.features),

@@ -3,19 +3,20 @@
 import logging
 import os
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..disk import flush_disks
-from ..errors import InputError, OocBoostError, ParameterError, os_errors
+from ..disk import Need, flush_disks, spread
+from ..errors import InputError, OocBoostError, ParameterError, StorageError, os_errors
 from ..format.chunks import METADATA_FILE, create_group, read_attributes, sealed, unsealed
 from ..format.manifest import SHARD_OWNER, Manifest, data_folders
-from ..format.parts import INDEX, ReadMeter
+from ..format.parts import INDEX, ReadMeter, keys_in
+from ..locations import is_url
 from ..locks import locked, remove_abandoned, sole_writer
+from ..places import Place, Remote, discard, place_at
 from ..resources import PathLike, user_path
 from ..store import CACHE_FOLDER, BlockStore, is_store
 
@@ -24,7 +25,7 @@ log = logging.getLogger("ooc_boost")
 
 @dataclass(frozen=True)
 class Destination:
-    root: Path
+    root: Place
     overwrite: bool = False
     append: bool = False
     shard_dirs: Sequence[Path] = ()  # Absolute. If there are any, the tiles go there.
@@ -37,8 +38,11 @@ class Destination:
         if overwrite and append:
             raise ParameterError("A build either appends or overwrites. Ask for one.")
         given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
+        root, given = place_at(path), list(given)
+        if given and (isinstance(root, Remote) or any(is_url(str(shard)) for shard in given)):
+            raise ParameterError("Shards are local disks, so they do not go with a URL.")
         shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
-        return cls(user_path(path), overwrite, append, list(shards))
+        return cls(root, overwrite, append, list(shards))
 
     def with_shards_of(self, store: BlockStore) -> "Destination":
         shards = [Path(shard) for shard in store.manifest.shard_dirs]
@@ -47,8 +51,12 @@ class Destination:
         return replace(self, shard_dirs=shards)
 
     @property
-    def homes(self) -> Sequence[Path]:
-        return self.shard_dirs or [self.root]
+    def disks(self) -> list[Path]:
+        """Those that are written to. A server's are its own affair."""
+        return [] if isinstance(self.root, Remote) else [self.root.absolute(), *self.shard_dirs]
+
+    def disk_needs(self, size: int) -> list[Need]:
+        return spread(size, self.shard_dirs or [self.root] if isinstance(self.root, Path) else [])
 
     @property
     def is_published(self) -> bool:
@@ -57,7 +65,7 @@ class Destination:
     def check(self) -> None:
         root, shown = self.root, repr(str(self.root))
         if not root.exists():
-            if not root.absolute().parent.is_dir():
+            if isinstance(root, Path) and not root.absolute().parent.is_dir():
                 raise InputError(f"The folder to hold {shown} does not exist. Create it first.")
         elif is_store(root):
             if self.is_published and not (self.overwrite or self.append):
@@ -79,14 +87,14 @@ class Destination:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other builds out. The methods below need this."""
+        """Keep other builds out, where there are locks. The methods below need this."""
         self.check()
-        with sole_writer(self.root, "build"):
+        with sole_writer(self.root, "build") if isinstance(self.root, Path) else nullcontext():
             self.check()
             yield
 
     @contextmanager
-    def data_folder(self, recipe: str | None) -> Iterator[Path]:
+    def data_folder(self, recipe: str | None) -> Iterator[Place]:
         """Where to write: the folder of an unfinished build of the same `recipe`, or a new one."""
         created = [shard for shard in self.shard_dirs if not shard.exists()]
         used = self._used_names()
@@ -115,12 +123,16 @@ class Destination:
 
     def publish(self, manifest: Manifest) -> None:
         if not self.is_temporary:
-            flush_disks([self.root, *self.shard_dirs])
+            flush_disks(self.disks)
+        # Without locks, a rival build may have taken these folders for leftovers.
+        if not all(_notes(self.root / name) for name in manifest.data_folders * (not self.disks)):
+            raise StorageError(f"Another build has written {str(self.root)!r} meanwhile.")
         manifest.write(self.root)
 
-    def tidy(self, but: Path | None = None) -> None:
+    def tidy(self, but: Place | None = None) -> None:
         """Remove what the manifest does not refer to, unless a run still reads an older version."""
-        remove_abandoned(self.root)
+        if isinstance(self.root, Path):
+            remove_abandoned(self.root)
         used, folders = self._used_names(), data_folders(self.root)
         if self.is_published and not used:
             return  # A damaged manifest: its data stays until a new one is in place.
@@ -141,14 +153,14 @@ class Destination:
         for grid in ("tiles", "targets"):
             _remove(folder / grid / INDEX for folder in owned)
         for parts in (store.tiles(ReadMeter()), store.targets(ReadMeter())):
-            _remove(part for part in parts.superseded() if part.parents[1] in owned)
+            _remove(part for part in parts.superseded() if part.parent.parent in owned)
 
     def _used_names(self) -> list[str]:
         with suppress(OocBoostError):
             return Manifest.read(self.root).data_folders
         return []
 
-    def _owned(self, folder: Path) -> list[Path]:
+    def _owned(self, folder: Place) -> list[Place]:
         """Its shards, and itself. A copy of a store must leave the shards to the original."""
         shards = (Path(shard, folder.name) for shard in _notes(folder).get("shard_dirs", ()))
         marks = {SHARD_OWNER: str(self.root.resolve())}
@@ -156,10 +168,13 @@ class Destination:
         ours = (s for s in shards if read_attributes(s) == marks or not (s / "tiles").exists())
         return [*ours, folder]
 
-    def _has_tiles(self, folder: Path) -> bool:
-        return any(any((home / folder.name).glob("tiles/*-*/zarr.json")) for home in self.homes)
+    def _has_tiles(self, folder: Place) -> bool:
+        homes: Sequence[Place] = self.shard_dirs or [self.root]
+        grids = (home / folder.name / "tiles" for home in homes)
+        parts = (g / f"{b}-{group}" for g in grids if g.is_dir() for b, group in keys_in(g))
+        return any((part / METADATA_FILE).exists() for part in parts)
 
-    def _create(self, folder: Path, recipe: str | None) -> None:
+    def _create(self, folder: Place, recipe: str | None) -> None:
         with os_errors(f"write to the store {str(self.root)!r}"):
             if not _notes(folder):
                 shard_dirs = [*map(str, self.shard_dirs)]
@@ -170,16 +185,18 @@ class Destination:
                 create_group(shard / folder.name, {SHARD_OWNER: str(self.root.resolve())})
 
 
-def _is_in_use(folder: Path) -> bool:
+def _is_in_use(folder: Place) -> bool:
+    if isinstance(folder, Remote):
+        return False
     with suppress(BlockingIOError), locked(folder, wait=False):
         return False
     return True
 
 
-def _notes(folder: Path) -> dict[str, Any]:
+def _notes(folder: Place) -> dict[str, Any]:
     return unsealed(read_attributes(folder)) or {}
 
 
-def _remove(folders: Iterable[Path]) -> None:
+def _remove(folders: Iterable[Place]) -> None:
     for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+        discard(folder)

@@ -2,13 +2,13 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..arrays import BLOCK_ROWS, even_ranges
+from ..arrays import BLOCK_ROWS
 from ..sources.base import Rows, Source, numbered_pieces
 from ..sources.spilling import Span, batch_file, cut_within
 from .layout import Layout
@@ -22,12 +22,23 @@ class Job(NamedTuple):
     with_targets: bool
 
 
+def block_runs(source: Source, layout: Layout, blocks: range, count: int) -> list[range]:
+    """Up to `count`, each of which the source can start to read at little cost."""
+    first = layout.first_row
+    rows = range(blocks.start * BLOCK_ROWS - first, blocks.stop * BLOCK_ROWS - first)
+    runs = source.runs(rows, count, BLOCK_ROWS)
+    return [
+        range((r.start + first) // BLOCK_ROWS, (r.stop + first) // BLOCK_ROWS) for r in runs if r
+    ]
+
+
 @dataclass(frozen=True)
 class Lanes:
     source: Source
     layout: Layout
     plan: BuildPlan
     scratch: Path
+    blocks: range
     finished: Container[tuple[int, int | None]]  # By block and group, as in a job.
 
     def for_targets(self) -> list[Iterator[Job]]:
@@ -69,12 +80,7 @@ class Lanes:
         return range(max(start, 0), min(stop, self.source.rows or 0))
 
     def _runs(self, count: int) -> list[range]:
-        """Runs of blocks. None starts deep in a row group, where Parquet cannot seek."""
-        blocks, rows = self.layout.blocks(self.source.rows or 0), self.source.rows or 0
-        runs = (blocks[run.start : run.stop] for run in even_ranges(len(blocks), count))
-        skipped = {r.start: self.source.rows_skipped_to_reach(self._rows_of(r).start) for r in runs}
-        cheap = [block for block in skipped if skipped[block] * 4 * count <= rows]
-        return [range(start, stop) for start, stop in pairwise([*cheap, blocks.stop])]
+        return block_runs(self.source, self.layout, self.blocks, count)
 
     def _read(self, run: range, band: Sequence[int | None]) -> Iterator[Job]:
         left = [b for b in run if any((b, group) not in self.finished for group in band)]

@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import BLOCK_ROWS, Array
-from ..errors import listing
+from ..errors import StorageError, listing
 from ..format.kept import kept_fields, pack_kept, taken
 from ..format.manifest import (
     TARGET_FIELDS,
@@ -19,10 +19,11 @@ from ..format.manifest import (
     SourceRecord,
     StoredFeature,
 )
-from ..format.parts import Arrays, PartKey, PartWriter, ReadMeter
+from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from ..format.text import pack_text, unpack_text
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
 from ..grouping import GroupCheck
+from ..places import Place
 from ..sources.base import Rows, Source
 from ..sources.convert import merges_values
 from ..sources.targets import RowTargets, TargetTally
@@ -44,6 +45,20 @@ class _TileNotes(NamedTuple):
     merged: list[str]  # Features in which float32 made distinct values equal.
 
 
+PartId = tuple[int, int | None]  # A block and a column group; None for its targets.
+
+
+class Receipt(NamedTuple):
+    """What a writer has written and counted, for the one that will finish the store."""
+
+    tiles: bytes
+    targets: bytes
+    tally: TargetTally
+    block_rows: dict[int, int]
+    counts: Array
+    merged: set[str]
+
+
 class BlockWriter:
     """Any thread may write or recover."""
 
@@ -51,12 +66,13 @@ class BlockWriter:
         self,
         source: Source,
         layout: Layout,
-        folder: Path,
+        folder: Place,
         shards: Sequence[Path],
         groups: GroupCheck,
     ) -> None:
+        self._folder = folder
         self.tally, self._groups = TargetTally(layout.targets, source.description), groups
-        self.finished: set[tuple[int, int | None]] = set()  # What was recovered, as in a job.
+        self.finished: set[PartId] = set()  # What was recovered.
         self._layout, self._shards = layout, shards
         self._tiles = PartWriter(
             folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards]
@@ -77,7 +93,33 @@ class BlockWriter:
         self._merged: set[str] = set()
         self._lock = threading.Lock()
 
-    def leftovers(self) -> list[tuple[int, int | None]]:
+    def begin(self) -> None:
+        self._tiles.begin()
+        self._targets.begin()
+        if self._layout.earlier is not None:
+            self._take_over(self._layout.earlier)
+
+    def receipt(self) -> Receipt:
+        grids = bytes(self._tiles.written), bytes(self._targets.written)
+        return Receipt(*grids, self.tally, self._block_rows, self._counts, self._merged)
+
+    def absorb(self, receipt: Receipt) -> None:
+        self._tiles.written += receipt.tiles
+        self._targets.written += receipt.targets
+        self.tally.absorb(receipt.tally)
+        self._block_rows |= receipt.block_rows
+        self._counts += receipt.counts
+        self._merged |= receipt.merged
+
+    def group_adder(self) -> Callable[[int], None]:
+        """For the check of groups, which no receipt has room for: reads a block's ids back."""
+        grid, homes = self._folder / "targets", [self._folder / "targets"] * len(self._folders)
+        parts = PartReader(
+            grid, self._targets.finish(), ReadMeter(), StorageError, [homes], ["group"]
+        )
+        return lambda block: self._groups.add(block, parts.read((block, 0))["group"])
+
+    def leftovers(self) -> list[PartId]:
         """The parts that an unfinished build began."""
         return [*((block, None) for block, _ in self._targets.found()), *self._tiles.found()]
 
@@ -97,7 +139,7 @@ class BlockWriter:
         self.finished.add((block, group))
         return size
 
-    def take_over(self, store: BlockStore) -> None:
+    def _take_over(self, store: BlockStore) -> None:
         """Start from the store's full blocks. Its last, if short, is written again."""
         layout, full = self._layout, self._layout.first_row // BLOCK_ROWS
         grids = store.tiles(ReadMeter()), store.targets(ReadMeter())

@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from numcodecs import blosc
 
 from ..arrays import Array
 from ..errors import StorageError
+from ..places import Place, Remote
 
 METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"
@@ -29,6 +29,8 @@ _WORTH_COMPRESSING = 0.75
 
 # As zarr does: Blosc's own threads would ignore the thread count and serialise on a global lock.
 blosc.use_threads = False
+
+ChunkPath = str | Remote  # Joining a `Path` would be a good part of a small chunk's cost.
 
 
 class ChunkRecord(NamedTuple):
@@ -57,7 +59,7 @@ def encode_chunk(array: Array) -> tuple[Array, bool]:
     return np.frombuffer(compressed, np.uint8), True
 
 
-def write_array(folder: Path, array: Array) -> ChunkRecord:
+def write_array(folder: Place, array: Array) -> ChunkRecord:
     payload, is_compressed = encode_chunk(array)
     checksum = crc32c(payload)
     grid = {"name": "regular", "configuration": {"chunk_shape": [array.size]}}
@@ -65,36 +67,61 @@ def write_array(folder: Path, array: Array) -> ChunkRecord:
     metadata = template | {"shape": [array.size], "chunk_grid": grid}
     folder.mkdir()
     (folder / METADATA_FILE).write_text(json.dumps(metadata))
-    with (folder / CHUNK_FILE).open("wb") as file:
+    chunk = folder / CHUNK_FILE
+    with chunk.writing() if isinstance(chunk, Remote) else chunk.open("wb") as file:
         file.write(payload.data)
         file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
     return ChunkRecord(array.size, len(payload) + _CHECKSUM_BYTES, checksum)
 
 
-def fetch_chunk(path: str, record: ChunkRecord) -> Array:
+def path_of(folder: Place) -> ChunkPath:
+    return folder if isinstance(folder, Remote) else str(folder)
+
+
+def within(folder: ChunkPath, name: str) -> ChunkPath:
+    return f"{folder}/{name}" if isinstance(folder, str) else folder / name
+
+
+def chunk_of(part: ChunkPath, array: str) -> ChunkPath:
+    return within(part, f"{array}/{CHUNK_FILE}")
+
+
+def fetch_chunk(path: ChunkPath, record: ChunkRecord) -> Array:
     """Up to one byte more than the record says, so that a longer file is noticed too."""
     stored = np.empty(record.stored_bytes + 1, np.uint8)
     if not record.items:
         return stored[:0]
+    if isinstance(path, Remote):
+        try:
+            data = np.frombuffer(path.read_bytes(), np.uint8)[: len(stored)]
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        stored[: len(data)] = data
+        return stored[: len(data)]
     with _OpenChunk(path) as chunk:
         return stored[: chunk.read_into(stored, 0, record.stored_bytes)]
 
 
-def is_in_page_cache(path: str, position: int) -> bool:
+def is_in_page_cache(path: ChunkPath, position: int) -> bool:
     """Whether a byte can be read without waiting. False where the system cannot tell."""
-    if hasattr(os, "RWF_NOWAIT"):
+    if isinstance(path, str) and hasattr(os, "RWF_NOWAIT"):
         with suppress(StorageError), _OpenChunk(path) as chunk:
             return bool(os.preadv(chunk.handle, [bytearray(1)], position, os.RWF_NOWAIT))
     return False
 
 
-def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> Array:
-    if not record.items:
-        return np.empty(0, dtype)
+def checked_payload(path: ChunkPath, stored: Array, record: ChunkRecord) -> Array:
     payload, trailer = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
     checksums = crc32c(payload), int.from_bytes(trailer, "little")
     if len(stored) != record.stored_bytes or checksums != (record.checksum, record.checksum):
         raise _damaged(path)
+    return payload
+
+
+def decode_chunk(path: ChunkPath, stored: Array, record: ChunkRecord, dtype: str) -> Array:
+    if not record.items:
+        return np.empty(0, dtype)
+    payload = checked_payload(path, stored, record)
     if record.is_raw(dtype):
         return payload.view(dtype)
     array = np.empty(record.items, dtype)
@@ -102,7 +129,7 @@ def decode_chunk(path: str, stored: Array, record: ChunkRecord, dtype: str) -> A
     return array
 
 
-def read_chunk(path: str, record: ChunkRecord, dtype: str) -> Array:
+def read_chunk(path: ChunkPath, record: ChunkRecord, dtype: str) -> Array:
     return decode_chunk(path, fetch_chunk(path, record), record, dtype)
 
 
@@ -128,7 +155,7 @@ class _OpenChunk:
         try:
             self.handle = os.open(path, os.O_RDONLY)
         except OSError as error:
-            raise self._unreadable(error) from error
+            raise _unreadable(path, error) from error
 
     def __enter__(self) -> Self:
         return self
@@ -136,7 +163,7 @@ class _OpenChunk:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         os.close(self.handle)
         if isinstance(error, OSError):
-            raise self._unreadable(error) from error
+            raise _unreadable(self._path, error) from error
 
     def read_into(self, out: Array, position: int, expected: int) -> int:
         view, done = out.data, 0
@@ -144,12 +171,13 @@ class _OpenChunk:
             done += count
         return done
 
-    def _unreadable(self, error: OSError) -> StorageError:
-        return StorageError(f"Cannot read the chunk {self._path!r}: {error.strerror}.")
+
+def _unreadable(path: ChunkPath, error: OSError) -> StorageError:
+    return StorageError(f"Cannot read the chunk {str(path)!r}: {error.strerror}.")
 
 
-def _damaged(path: str) -> StorageError:
-    return StorageError(f"The chunk {path!r} is damaged: it does not match its checksum.")
+def _damaged(path: ChunkPath) -> StorageError:
+    return StorageError(f"The chunk {str(path)!r} is damaged: it does not match its checksum.")
 
 
 def group_metadata(attributes: dict[str, Any] | None = None) -> str:
@@ -157,12 +185,12 @@ def group_metadata(attributes: dict[str, Any] | None = None) -> str:
     return json.dumps(group, allow_nan=False)
 
 
-def create_group(folder: Path, attributes: dict[str, Any] | None = None) -> None:
+def create_group(folder: Place, attributes: dict[str, Any] | None = None) -> None:
     folder.mkdir(exist_ok=True)
     (folder / METADATA_FILE).write_text(group_metadata(attributes))
 
 
-def read_attributes(folder: Path) -> dict[str, Any]:
+def read_attributes(folder: Place) -> dict[str, Any]:
     """A group's attributes; empty if the folder is no readable group."""
     try:
         return dict(json.loads((folder / METADATA_FILE).read_bytes())["attributes"])

@@ -1,13 +1,14 @@
 """The store's manifest: the root group's attributes, written last."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, StorageError, refuse_newer_format
 from ..files import replacing
+from ..places import Place, Remote
 from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
 
 FORMAT_VERSION = 1
@@ -91,13 +92,14 @@ class Manifest:
     def texts(self) -> set[str]:
         return {feature.name for feature in self.features if feature.is_text}
 
-    def write(self, root: Path) -> None:
+    def write(self, root: Place) -> None:
         entry = {"format_version": FORMAT_VERSION} | sealed(asdict(self))
-        with replacing(root / METADATA_FILE) as temporary:
-            temporary.write_text(group_metadata({MANIFEST_KEY: entry}))
+        file = root / METADATA_FILE
+        with nullcontext(file) if isinstance(file, Remote) else replacing(file) as draft:
+            draft.write_text(group_metadata({MANIFEST_KEY: entry}))
 
     @classmethod
-    def read(cls, root: Path) -> "Manifest":
+    def read(cls, root: Place) -> "Manifest":
         entry = read_attributes(root).get(MANIFEST_KEY)
         entry = entry if isinstance(entry, dict) else {}
         version = entry.pop("format_version", None)
@@ -116,21 +118,21 @@ class Manifest:
         return cls(**content)
 
 
-def data_folders(root: Path) -> list[Path]:
+def data_folders(root: Place) -> list[Place]:
     """The folders that builds have made in `root`, finished or not."""
     if not root.is_dir():
         return []
     return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.name)]
 
 
-def shard_owner(root: Path) -> str | None:
+def shard_owner(root: Place) -> str | None:
     """A store that keeps blocks in `root`, as one of its shards."""
     return next(
         filter(None, (read_attributes(f).get(SHARD_OWNER) for f in data_folders(root))), None
     )
 
 
-def _why_not_a_store(root: Path) -> Exception:
+def _why_not_a_store(root: Place) -> Exception:
     shown = repr(str(root))
     if owner := shard_owner(root):
         return InputError(f"{shown} is only a shard. Its store is {owner!r}.")

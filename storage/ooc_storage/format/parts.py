@@ -7,11 +7,10 @@ origin says which build's folder has it.
 
 import copy
 import hashlib
-import os
 import re
-import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,9 +20,20 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import StorageError, os_errors
+from ..places import Place, Remote, remove_tree
 from ..workers import end_if_stopped
 from . import chunks
-from .chunks import CHUNK_FILE, ChunkRecord, create_group, read_attributes, sealed, unsealed
+from .chunks import (
+    ChunkPath,
+    ChunkRecord,
+    chunk_of,
+    create_group,
+    path_of,
+    read_attributes,
+    sealed,
+    unsealed,
+    within,
+)
 
 PartKey = tuple[int, int]
 Arrays = dict[str, Array]
@@ -52,40 +62,56 @@ def _home_of(key: PartKey, homes: int) -> int:
     return (key[0] + key[1]) % homes
 
 
-def _keys_in(home: Path | str) -> list[PartKey]:
-    names = filter(None, map(_PART.fullmatch, os.listdir(home)))
+def _place(path: ChunkPath) -> Place:
+    return Path(path) if isinstance(path, str) else path
+
+
+def keys_in(home: Place) -> list[PartKey]:
+    names = filter(None, (_PART.fullmatch(entry.name) for entry in home.iterdir()))
     return [(int(name[1]), int(name[2])) for name in names]
 
 
 class PartWriter:
     """Any thread may write any part, in any order. An empty array takes no file."""
 
-    def __init__(self, folder: Path, fields: Fields, shards: Sequence[Path] = ()) -> None:
+    def __init__(self, folder: Place, fields: Fields, shards: Sequence[Place] = ()) -> None:
         self._folder, self._fields = folder, fields
         self._homes = list(shards) or [folder]
-        self._written = bytearray()  # Each part's key and records, as int64.
+        self.written = bytearray()  # Each part's key and records, as int64.
         self._inherited = np.empty((0, 0, len(fields) * len(ChunkRecord._fields) + 1), np.int64)
         self._origin = 0
-        for home in {folder, *shards}:
+
+    def begin(self) -> Self:
+        """Once for a grid, however many processes write its parts."""
+        for home in {self._folder, *self._homes}:
             with os_errors(f"write to {str(home)!r}"):
                 create_group(home)
+        return self
 
     def write(self, key: PartKey, arrays: Arrays, notes: Any = None) -> None:
         """The part's metadata comes last, with what `recover` needs and gives back."""
         records = np.zeros((len(self._fields), len(ChunkRecord._fields)), np.int64)
         part = self._folder_of(key)
+        places = {name: at for at, name in enumerate(self._fields)}
+        names = [name for name in self._fields if name in arrays and arrays[name].size]
+
+        def write(name: str) -> None:
+            array = arrays[name].astype(self._fields[name], copy=False)
+            records[places[name]] = chunks.write_array(part / name, array)
+
         with os_errors(f"write to {str(part.parent)!r}"):
             part.mkdir()
-            for position, (name, dtype) in enumerate(self._fields.items()):
-                if name in arrays and arrays[name].size:
-                    array = arrays[name].astype(dtype, copy=False)
-                    records[position] = chunks.write_array(part / name, array)
+            if isinstance(part, Remote):  # Its time goes on waiting for the server.
+                with ThreadPoolExecutor(thread_name_prefix="ooc-worker") as pool:
+                    list(pool.map(write, names))
+            else:
+                list(map(write, names))
             create_group(part, sealed({"key": key, "records": records.tolist(), "notes": notes}))
-        self._written.extend(np.append(key, records).tobytes())
+        self.written.extend(np.append(key, records).tobytes())
 
     def found(self) -> list[PartKey]:
         """The parts that an earlier writer began here. Each must go through `recover`."""
-        return sorted(key for home in self._homes for key in _keys_in(home))
+        return sorted(key for home in self._homes for key in keys_in(home))
 
     def recover(self, key: PartKey) -> tuple[Arrays, Any, int] | None:
         """The arrays, notes and stored bytes of a whole part. Any other is removed."""
@@ -95,13 +121,13 @@ class PartWriter:
             if receipt is not None and receipt["key"] == list(key):
                 records = [ChunkRecord(*record) for record in receipt["records"]]
                 arrays = {
-                    name: chunks.read_chunk(f"{part}/{name}/{CHUNK_FILE}", record, dtype)
+                    name: chunks.read_chunk(chunk_of(path_of(part), name), record, dtype)
                     for (name, dtype), record in zip(self._fields.items(), records, strict=True)
                 }
-                self._written.extend(np.append(key, records).tobytes())
+                self.written.extend(np.append(key, records).tobytes())
                 return arrays, receipt["notes"], sum(record.stored_bytes for record in records)
         with os_errors(f"remove the unfinished part {str(part)!r}"):
-            shutil.rmtree(part)
+            remove_tree(part)
         return None
 
     def inherit(self, parts: "PartReader", blocks: int, origins: Array) -> None:
@@ -112,36 +138,36 @@ class PartWriter:
     def finish(self) -> dict[str, Any]:
         """Write the index, and return the description that `PartReader` opens the grid with."""
         blocks, groups, width = self._inherited.shape
-        written = np.frombuffer(self._written, np.int64).reshape(-1, 1 + width)
+        written = np.frombuffer(self.written, np.int64).reshape(-1, 1 + width)
         grid = written[:, :2].max(axis=0, initial=0) + 1
         index = np.zeros((*grid, width), np.int64)
         index[..., -1] = self._origin
         index[:blocks, :groups] = self._inherited
         index[written[:, 0], written[:, 1], :-1] = written[:, 2:]
         with os_errors(f"write to {str(self._folder)!r}"):
-            shutil.rmtree(self._folder / INDEX, ignore_errors=True)
+            remove_tree(self._folder / INDEX)
             record = chunks.write_array(self._folder / INDEX, index)
         return {"grid": grid.tolist(), "fields": list(self._fields.items()), "index": list(record)}
 
-    def _folder_of(self, key: PartKey) -> Path:
+    def _folder_of(self, key: PartKey) -> Place:
         return self._homes[_home_of(key, len(self._homes))] / f"{key[0]}-{key[1]}"
 
 
 class PartReader:
     def __init__(
         self,
-        folder: Path,
+        folder: Place,
         description: dict[str, Any],
         meter: ReadMeter,
         failure: Callable[[str], StorageError],
-        homes: Sequence[Sequence[Path]],
+        homes: Sequence[Sequence[Place]],
         only: Iterable[str] | None = None,
     ) -> None:
         """`homes` go by disk and origin. `failure` makes the error about a damaged chunk."""
         self.meter, self._failure = meter, failure
         self._narrow: Callable[[int, int, Arrays], Arrays] | None = None
-        self.homes = [[str(home) for home in by_origin] for by_origin in homes]
-        path, record = f"{folder}/{INDEX}/{CHUNK_FILE}", ChunkRecord(*description["index"])
+        self.homes = [[*map(path_of, by_origin)] for by_origin in homes]
+        path, record = chunk_of(path_of(folder), INDEX), ChunkRecord(*description["index"])
         with self._advising():
             self.index = chunks.read_chunk(path, record, "int64").reshape(*description["grid"], -1)
         self._fields: list[tuple[str, str]] = description["fields"]
@@ -178,18 +204,31 @@ class PartReader:
         faults, part = [], self._folder_of(key)
         for (name, dtype), record in zip(self._fields, self._records[key].tolist(), strict=True):
             try:
-                chunks.read_chunk(f"{part}/{name}/{CHUNK_FILE}", ChunkRecord(*record), dtype)
+                chunks.read_chunk(chunk_of(part, name), ChunkRecord(*record), dtype)
             except StorageError as error:
                 faults.append(str(error))
         return faults
 
-    def superseded(self) -> Iterator[Path]:
+    def copy_to(self, other: "PartReader", key: PartKey) -> None:
+        """Put a part's chunks, once checked, where `other` looks for them on this machine."""
+        end_if_stopped()
+        for (name, _), numbers in zip(self._fields, self._records[key].tolist(), strict=True):
+            if not (record := ChunkRecord(*numbers)).items:
+                continue
+            path, copy = (chunk_of(parts._folder_of(key), name) for parts in (self, other))
+            with self._advising():
+                chunks.checked_payload(path, stored := chunks.fetch_chunk(path, record), record)
+            with os_errors(f"write {str(copy)!r}"):
+                Path(str(copy)).parent.mkdir(parents=True, exist_ok=True)
+                Path(str(copy)).write_bytes(stored.data)
+
+    def superseded(self) -> Iterator[Place]:
         """The parts that a later origin has written again."""
         for by_origin in self.homes:
-            for origin, home in enumerate(by_origin[:-1]):
-                with os_errors(f"list {home!r}"):
-                    keys = [key for key in _keys_in(home) if self.origins[key] != origin]
-                yield from (Path(home, f"{block}-{group}") for block, group in keys)
+            for origin, home in enumerate(map(_place, by_origin[:-1])):
+                with os_errors(f"list {str(home)!r}"):
+                    keys = [key for key in keys_in(home) if self.origins[key] != origin]
+                yield from (home / f"{block}-{group}" for block, group in keys)
 
     def fetch(self, key: PartKey, lines: Sequence[int] | None = None) -> Callable[[], Arrays]:
         """Read the part's bytes. Calling the result, on any thread, checks and decodes them.
@@ -199,13 +238,13 @@ class PartReader:
         end_if_stopped()
         part, records = self._folder_of(key), self._records[key]
         if lines is not None and ChunkRecord(*records[0]).is_raw(self._fields[0][1]):
-            arrays = self._read_lines(part, records, lines)
+            arrays = self._read_lines(str(part), records, lines)
             return lambda: arrays
         fetched = {}
         with self._advising():
             for at in self._wanted:
                 (name, dtype), record = self._fields[at], ChunkRecord(*records[at].tolist())
-                path = f"{part}/{name}/{CHUNK_FILE}"
+                path = chunk_of(part, name)
                 fetched[name] = path, chunks.fetch_chunk(path, record), record, dtype
         self.meter.add(bytes_read=self.stored_bytes.item(key))
 
@@ -221,27 +260,27 @@ class PartReader:
 
     def notes(self, key: PartKey) -> Any:
         """What the part was written with, or None if that is damaged."""
-        receipt = unsealed(read_attributes(Path(self._folder_of(key)))) or {}
+        receipt = unsealed(read_attributes(_place(self._folder_of(key)))) or {}
         return receipt["notes"] if receipt.get("records") == self._records[key].tolist() else None
 
     def is_in_page_cache(self, key: PartKey) -> bool:
         """Whether `fetch` would only copy memory, judging by one byte of the largest chunk."""
         sizes = self._records[key][:, 1]
         at = max(self._wanted, key=sizes.item)
-        path = f"{self._folder_of(key)}/{self._fields[at][0]}/{CHUNK_FILE}"
+        path = chunk_of(self._folder_of(key), self._fields[at][0])
         return chunks.is_in_page_cache(path, sizes.item(at) // 2)
 
-    def _folder_of(self, key: PartKey) -> str:
-        return f"{self.homes[self.home_of(key)][self.origins.item(key)]}/{key[0]}-{key[1]}"
+    def _folder_of(self, key: PartKey) -> ChunkPath:
+        return within(self.homes[self.home_of(key)][self.origins.item(key)], f"{key[0]}-{key[1]}")
 
     def _read_lines(self, part: str, records: Array, lines: Sequence[int]) -> Arrays:
         name, dtype = self._fields[0]
-        path, record = f"{part}/{LINES}/{CHUNK_FILE}", ChunkRecord(*records[-1].tolist())
+        path, record = chunk_of(part, LINES), ChunkRecord(*records[-1].tolist())
         with self._advising():
             table = chunks.read_chunk(path, record, "int64")
             wanted = table.reshape(-1, 3)[list(lines)]
             array = np.empty(records[0, 0], dtype)
-            chunks.read_lines(f"{part}/{name}/{CHUNK_FILE}", wanted, array)
+            chunks.read_lines(str(chunk_of(part, name)), wanted, array)
         self.meter.add(bytes_read=record.stored_bytes + int((wanted[:, 1] - wanted[:, 0]).sum()))
         return {name: array}
 

@@ -3,19 +3,20 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 
-from ..arrays import Array
+from ..arrays import Array, ceil_div, even_ranges
 from ..errors import InputError, listing, suggestion
 from ..format.kept import Exact
 from ..format.manifest import FeatureKind
+from ..locations import Location
 from .columns import Column, part_of_blank
 from .convert import ColumnType, natural_kind, to_numbers
 from .exact import to_exact, to_group_ids
 from .lengths import Headroom
-from .locations import Location
 
 log = logging.getLogger("ooc_boost")
 
@@ -66,6 +67,23 @@ class Source(ABC):
     @property
     def local_files(self) -> list[Path]:
         return [Path(file.path) for file in self.locations if file.is_local]
+
+    def require_files(self) -> None:
+        if not self.locations:
+            raise InputError(
+                f"Workers read Parquet files, and {self.description} is in this process. "
+                "Write it to Parquet, or leave client= out."
+            )
+
+    def runs(self, rows: range, count: int, size: int) -> list[range]:
+        """Up to `count` runs, cut every `size` rows. None starts deep in a row group."""
+        starts = {rows.start}
+        for run in even_ranges(ceil_div(len(rows), size), count)[1:]:
+            start = rows.start + run.start * size
+            if (skipped := self.rows_skipped_to_reach(start)) * 4 * count > len(rows):
+                start = max(rows.start, start - skipped // size * size)
+            starts.add(start)
+        return [range(*ends) for ends in pairwise([*sorted(starts), rows.stop])]
 
     @abstractmethod
     def batches(

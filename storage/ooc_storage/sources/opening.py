@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..locations import shown
 from ..resources import Resources
 from ..store import is_store
 from .base import Source
@@ -52,7 +53,9 @@ def list_paths(data: Any) -> Listing | None:
     if not paths:
         raise InputError("The list of paths is empty.")
     if store := next(filter(is_store, paths), None):
-        raise InputError(f"{os.fspath(store)!r} is a store, where Parquet files are expected.")
+        raise InputError(
+            f"{shown(os.fspath(store))!r} is a store, where Parquet files are expected."
+        )
     return list_files(paths)
 
 

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 
 from ..arrays import Array, offsets_of
 from ..errors import InputError
+from ..locations import Location
 from ..sizes import MIB
 from ..workers import end_if_stopped
 from .columns import Column, FieldPath, describe_columns, is_vector
 from .convert import stored_array, to_floats
-from .locations import Location
 from .nested import common_width, field_at, flatten, piece_rows
 from .partitions import Keys, keys_of
 
@@ -34,6 +34,9 @@ class Opener:
 
     def __init__(self) -> None:
         self._last: tuple[Location, pq.FileMetaData] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Opener, ()
 
     @contextmanager
     def open(self, file: Location) -> Iterator[pq.ParquetFile]:

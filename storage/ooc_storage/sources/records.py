@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from ..errors import InputError, OocBoostError, listing
 from ..format.manifest import SourceRecord
+from ..locations import Location
 from ..store import BlockStore
 from .listing import Listing
-from .locations import Location
 from .partitions import keys_in
 
 log = logging.getLogger("ooc_boost")

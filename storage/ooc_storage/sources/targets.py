@@ -21,6 +21,7 @@ log = logging.getLogger("ooc_boost")
 
 MAX_CLASSES = 1024
 _HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
+_COUNTS = ("rows", "unlabelled", "_bad_weights", "_positive_weights", "_bad_margins", "_ungrouped")
 
 
 class Roles(NamedTuple):
@@ -153,12 +154,27 @@ class TargetTally:
             if targets.groups is not None:
                 self._ungrouped += int((targets.groups == NO_GROUP).sum())
             if targets.classes is not None:
-                self._classes.update(targets.classes[: MAX_CLASSES + 1].to_pylist())
-            if len(self._classes) > MAX_CLASSES:
-                raise InputError(
-                    f"The label {self._columns.label!r} is text with more than {MAX_CLASSES:,} "
-                    "classes, which is the limit. If it holds numbers, convert it."
-                )
+                self._add_classes(targets.classes[: MAX_CLASSES + 1].to_pylist())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def absorb(self, other: "TargetTally") -> None:
+        """Add what another process has counted."""
+        for name in _COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self._minimum = min(self._minimum, other._minimum)
+        self._maximum = max(self._maximum, other._maximum)
+        self._whole &= other._whole
+        self._add_classes(other._classes)
+
+    def _add_classes(self, classes: Iterable[str]) -> None:
+        self._classes.update(classes)
+        if len(self._classes) > MAX_CLASSES:
+            raise InputError(
+                f"The label {self._columns.label!r} is text with more than {MAX_CLASSES:,} "
+                "classes, which is the limit. If it holds numbers, convert it."
+            )
 
     @property
     def failed(self) -> bool:

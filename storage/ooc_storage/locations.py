@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pyarrow as pa
 from pyarrow import fs
 
-from ..errors import InputError, OocBoostError, StorageError
+from .errors import InputError, OocBoostError, StorageError
 
 _LOCAL = fs.LocalFileSystem()
 _URL = re.compile(r"(\w[\w+.-]*://)([^/]*)([^?]*)(.*)", re.DOTALL)
@@ -29,11 +29,15 @@ class Location:
 
     @classmethod
     def find(cls, text: str) -> "Location":
+        return cls.named(text).looked_up()
+
+    @classmethod
+    def named(cls, text: str) -> "Location":
         if not (url := _URL.fullmatch(text)):
             name = os.path.expanduser(text)
             # Only the system knows where `..` leads from a link.
             path = os.path.realpath(name) if ".." in name.split("/") else os.path.abspath(name)
-            return cls(_LOCAL, path if name else "", name).looked_up()
+            return cls(_LOCAL, path if name else "", name)
         scheme, host, path, options = url.groups()
         name = shown(text)
         try:
@@ -41,7 +45,7 @@ class Location:
             system, path = fs.FileSystem.from_uri(scheme + host + quote(path, safe="/@") + options)
         except (OSError, ValueError, ImportError, pa.ArrowException) as error:
             raise InputError(f"Cannot open the URL {name!r}: {_reason(error)}.") from None
-        return cls(system, path.rstrip("/") or "/", name).looked_up()
+        return cls(system, path.rstrip("/") or "/", name)
 
     @property
     def is_local(self) -> bool:
@@ -118,6 +122,10 @@ def shown(text: str) -> str:
     """A path as it is, and a URL without what may be secret."""
     url = _URL.fullmatch(text)
     return _PASSWORD.sub("", "".join(url.groups()[:3])) if url else text
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.fullmatch(text))
 
 
 def split_options(text: str) -> tuple[str, str]:

@@ -1,0 +1,100 @@
+"""Predictions from a cluster: a folder of parts, whose names follow the order of the input."""
+
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ooc_storage.arrays import BLOCK_ROWS, even_ranges
+from ooc_storage.cluster.crew import Cluster
+from ooc_storage.cluster.member import Seat
+from ooc_storage.cluster.sharing import require_shared
+from ooc_storage.disk import flush_disks
+from ooc_storage.errors import InputError, os_errors
+from ooc_storage.part_folders import check_folder, part_name, replacing_folder
+from ooc_storage.places import Place, Remote, place_at
+from ooc_storage.resources import PathLike
+from ooc_storage.store import BlockStore
+
+from ..data.features import announce_unknown, find_columns
+from .batches import Data, Part, match_features
+from .prediction_file import Columns, announce_if_in_source
+from .scoring import Scorer
+
+# Several for each worker keep them all busy to the end, and short ones lose little with a worker.
+_PARTS_FOR_EACH_WORKER, _PART_ROWS, _MOST_PARTS = 4, 1 << 24, 100_000
+
+
+class _Order(NamedTuple):
+    file: Place
+    span: range
+
+
+def write_folder(cluster: Cluster, scorer: Scorer, columns: Columns, path: PathLike) -> int:
+    data, features, progress = scorer.data, scorer.content.features, scorer.resources.progress
+    if isinstance(data, BlockStore):
+        find_columns(data, {feature.name: feature.kind for feature in features})
+    else:
+        data.require_files()
+        match_features(data, features)
+    _check(folder := place_at(path).resolve(), data)
+    count = max(_PARTS_FOR_EACH_WORKER * len(cluster.workers()), (data.rows or 0) // _PART_ROWS)
+    unknown: Counter[str] = Counter()
+    rows = 0
+
+    def attempt() -> None:
+        nonlocal rows
+        with cluster.crew(len(orders), progress) as crew:
+            crew.all(_prepare, scorer.recipe, columns, draft)
+            with progress.task(columns.title, (data.rows or 0) - rows, "rows") as task:
+                for order, (written, unknown_here) in crew.deal(_write_part, [*orders], task):
+                    rows += written
+                    unknown.update(unknown_here)
+                    orders.remove(order)
+
+    with (
+        data.in_use() if isinstance(data, BlockStore) else nullcontext(),
+        replacing_folder(folder) as draft,
+    ):
+        spans = _spans(data, min(count, _MOST_PARTS))
+        orders = [_Order(draft / part_name(number), span) for number, span in enumerate(spans)]
+        cluster.despite_losses(attempt, lambda: rows)
+    announce_unknown(unknown, rows, data.description)
+    return rows
+
+
+def _check(folder: Place, data: Data) -> None:
+    check_folder(folder)
+    if isinstance(data, BlockStore):
+        is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
+    else:
+        files = (str(Path(f.path).resolve()) if f.is_local else f.name for f in data.locations)
+        is_input = any(file.startswith(f"{folder}/") for file in files)
+    if is_input:
+        raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
+    if isinstance(folder, Path):
+        announce_if_in_source(folder, data)
+
+
+def _spans(data: Data, count: int) -> list[range]:
+    if isinstance(data, BlockStore):
+        return even_ranges(len(data.blocks), count)
+    return data.runs(range(data.rows or 0), count, BLOCK_ROWS)
+
+
+def _prepare(seat: Seat, recipe: tuple[Any, ...], columns: Columns, draft: Place) -> None:
+    content, data, base_margin, rounds = recipe
+    inputs = [data.data_folder] if isinstance(data, BlockStore) else data.local_files[:1]
+    require_shared([*inputs, draft], seat.address)
+    seat.state = Scorer(content, data, base_margin, seat.resources, rounds), columns
+
+
+def _write_part(seat: Seat, order: _Order) -> tuple[int, Counter[str]]:
+    (scorer, columns), file, part = seat.state, order.file, Part(order.span, Counter())
+    with (
+        os_errors(f"write {str(file)!r}"),
+        file.writing() if isinstance(file, Remote) else nullcontext(file) as sink,
+    ):
+        rows = columns.write(scorer, sink, part)
+    flush_disks([file.parent] if isinstance(file, Path) else [])
+    return rows, part.unknown

@@ -1,0 +1,57 @@
+"""What the trainer asks of whatever grows its rounds, on this machine or on a cluster."""
+
+from typing import NamedTuple, Protocol
+
+from ooc_storage.format.manifest import FeatureKind
+from ooc_storage.store import BlockStore
+
+from ..model.content import ModelContent
+from ..model.tree import Tree
+from ..search.gradients import Carried
+from .checkpoint import Finished
+from .initial import InitialModel
+from .job import Learning
+
+
+class Brief(NamedTuple):
+    store: BlockStore
+    validation: dict[str, BlockStore]
+    learning: Learning
+    kinds: dict[str, FeatureKind]  # The model's features.
+    initial: InitialModel | None
+    finished: Finished | None  # What there is to go on from.
+    is_wary: bool  # Of the caches.
+
+
+class Grown(NamedTuple):
+    trees: list[Tree]
+    scores: dict[str, dict[str, float]]  # By validation set and metric.
+    carried: Carried
+    validation_seconds: float
+
+
+class WorkerEffort(NamedTuple):
+    bytes_sent: int  # To other workers, while boosting.
+    peak_memory_bytes: int
+
+
+class Effort(NamedTuple):
+    passes: int = 0
+    bytes_read: int = 0
+    scratch_bytes_read: int = 0
+    seconds_waited: float = 0.0
+    workers: tuple[WorkerEffort, ...] = ()
+
+
+class Setup(Protocol):
+    @property
+    def start(self) -> ModelContent:
+        """Without trees, or with those of the initial model."""
+
+    def grow_round(self, number: int) -> Grown: ...
+
+    def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
+        """The round is kept, so this may refuse to go on."""
+
+    def effort(self) -> Effort:
+        """Once it is closed."""

@@ -1,0 +1,62 @@
+"""A run's features: their categories, and their places in the store and in the model."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.caches import DerivedCaches
+from ooc_storage.progress import Progress
+from ooc_storage.store import BlockStore
+from ooc_storage.views import StoreView
+from ooc_storage.workers import Workers
+
+from ..data.features import Feature, announce_unknown, find_columns
+from ..data.vocabulary import count_unknown, training_features
+from ..model.tree import Tree
+from .brief import Brief
+
+
+class Columns(NamedTuple):
+    store: BlockStore  # With counts of its own, if it is a choice of rows.
+    features: list[Feature]  # The store's.
+    unknown: dict[str, int]  # How many rows have a category that a feature leaves out.
+    chosen: list[Feature]  # The model's.
+    positions: Array  # Of the store's features in the model.
+    trees: list[Tree]  # Any initial model's, with the codes of `chosen`.
+
+    @property
+    def missing(self) -> Array:
+        stored = self.store.manifest.features
+        return np.array([f.missing + self.unknown.get(f.name, 0) for f in stored])
+
+
+def choose_columns(
+    brief: Brief, caches: DerivedCaches, workers: Workers, progress: Progress
+) -> Columns:
+    store, meter = brief.store, caches.meter
+    if isinstance(store, StoreView) and store.is_chosen:
+        store = store.counted(caches, workers, progress)
+    features, unknown = training_features(store, brief.learning.params, caches, workers, meter)
+    columns, trees = find_columns(store, brief.kinds), list[Tree]()
+    chosen = [features[column] for column in columns]
+    if brief.initial is not None:
+        chosen, trees = brief.initial.extended(chosen)
+        changed = {
+            column: feature
+            for column, feature in zip(columns, chosen, strict=True)
+            if features[column].is_category
+            and not feature.categories.equals(features[column].categories)
+        }
+        features = [changed.get(column, feature) for column, feature in enumerate(features)]
+        caches.variant = _vocabulary_digest(features) if changed else None
+        unknown |= count_unknown(store, [*changed.values()], [*changed], meter, workers.team)
+    announce_unknown({n: unknown.get(n, 0) for n in brief.kinds}, store.rows, "the training set")
+    positions = np.zeros(len(features), np.int32)
+    positions[columns] = np.arange(len(columns))
+    return Columns(store, features, unknown, chosen, positions, trees)
+
+
+def _vocabulary_digest(features: list[Feature]) -> str:
+    return hashlib.sha256(repr([f.categories.to_pylist() for f in features]).encode()).hexdigest()

@@ -1,0 +1,216 @@
+"""The client's side: some workers that run jobs together, and what happens when one is lost."""
+
+import asyncio
+import gc
+import itertools
+import logging
+import pickle
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import cloudpickle
+import distributed
+
+from ..errors import ClusterError, InputError
+from ..progress import Progress, Task
+from ..resources import Allotment
+from .links import WorkerLostError
+from .member import Member, Reply, Terms, own_version
+from .reports import Replay
+
+log = logging.getLogger("ooc_boost")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Job = Callable[..., Result]  # Takes a `Seat` first.
+
+_WORKER_WAIT_SECONDS, _ROLL_CALL_SECONDS = 60, 1.0
+_MOST_FRUITLESS_LOSSES = 4
+
+
+class Cluster:
+    def __init__(self, client: Any, allotment: Allotment) -> None:
+        self.client, self.allotment = client, allotment
+        self.said: set[str] = set()
+
+    def addresses(self) -> list[str]:
+        try:
+            return sorted(self.client.nthreads())
+        except (OSError, RuntimeError) as error:
+            raise ClusterError(f"The scheduler no longer answers: {error}.") from error
+
+    def workers(self) -> list[str]:
+        """Waits for one, if there is none."""
+        began = time.monotonic()
+        for number in itertools.count():
+            if addresses := self.addresses():
+                break
+            if time.monotonic() > began + _WORKER_WAIT_SECONDS:
+                raise ClusterError(
+                    f"The cluster has had no worker for {_WORKER_WAIT_SECONDS} s. Start some."
+                )
+            if not number:
+                log.warning("Waiting for the cluster to have a worker.")
+            time.sleep(0.1)
+        return addresses
+
+    @contextmanager
+    def crew(self, most: int, progress: Progress) -> Iterator["Crew"]:
+        """Up to `most` of the present workers. They are left with nothing of it."""
+        crew = Crew(self, self.workers()[:most], progress)
+        try:
+            crew.enlist()
+            yield crew
+        finally:
+            crew.disband()
+
+    def despite_losses(self, attempt: Callable[[], Result], reached: Callable[[], int]) -> Result:
+        """Try again for as long as that gets the work further, as told by `reached`."""
+        losses, last = 0, reached()
+        while True:
+            try:
+                return attempt()
+            except WorkerLostError as error:
+                losses, last = 1 if reached() != last else losses + 1, reached()
+                if losses >= _MOST_FRUITLESS_LOSSES:
+                    raise ClusterError(
+                        f"{error} That is {losses} losses with no progress between them. Look in "
+                        "the workers' logs, and check that they can reach each other."
+                    ) from None
+                log.warning("%s Going on with the workers that the cluster has now.", str(error))
+            gc.collect()
+
+
+class Crew:
+    def __init__(self, cluster: Cluster, addresses: list[str], progress: Progress) -> None:
+        self.size = len(addresses)
+        self._cluster, self._addresses, self._progress = cluster, addresses, progress
+        self._name = f"ooc_boost_{secrets.token_hex(8)}"
+        self._holders: list[Any] = []  # Dask keeps each member for as long as its future is held.
+        self._last_roll_call = time.monotonic()
+
+    def enlist(self) -> None:
+        terms = Terms(self._name, self._addresses, self._cluster.allotment, own_version())
+        arrivals: dict[Future[Any], int] = {}
+        for rank, address in enumerate(self._addresses):
+            holder = self._cluster.client.submit(
+                Member, terms, rank, actor=True, key=f"{self._name}-{rank}", workers=[address]
+            )
+            self._holders.append(holder)
+            arrivals[self._started(partial(distributed.wait, holder))] = rank
+        for rank, _ in self._as_they_end(arrivals):
+            if (holder := self._holders[rank]).status == "error":
+                self._call_the_roll([rank])
+                raise ClusterError(
+                    f"The worker {self._addresses[rank]} cannot start: {holder.exception()}. The "
+                    "scheduler and every worker need the same Python and ooc-boost as the client."
+                )
+
+    def disband(self) -> None:
+        """Waits, so that no member still writes once the caller goes on."""
+        ranks = [rank for rank, holder in enumerate(self._holders) if holder.status == "finished"]
+        try:
+            for call, rank in {self._ask(rank, "leave"): rank for rank in ranks}.items():
+                with suppress(ClusterError):
+                    list(self._as_they_end({call: rank}))
+        finally:
+            for holder in self._holders:
+                holder.release()
+
+    def all(self, job: Job[Result], *arguments: Any) -> list[Result]:
+        """Run the job on every member at once. The results are in the order of their ranks."""
+        call, results = _packed(job, arguments), {}
+        with Replay(self._progress, self.size, self._cluster.said) as replay:
+            for rank, reply in self._replies(dict.fromkeys(range(self.size), call)):
+                replay.update(rank, reply.report)
+                if reply.outcome is not None:
+                    results[rank] = _unpacked(reply.outcome)
+        return [results[rank] for rank in range(self.size)]
+
+    def deal(
+        self, job: Job[Result], items: Sequence[Item], task: Task
+    ) -> Iterator[tuple[Item, Result]]:
+        """Give each item to the next member that is free. `task` counts their jobs' rows."""
+        waiting = iter(items)
+        held = dict(zip(range(self.size), waiting, strict=False))
+        calls = {rank: _packed(job, [item]) for rank, item in held.items()}
+        counted = dict.fromkeys(held, 0.0)
+        for rank, reply in self._replies(calls):
+            rows = sum(state.done for state in reply.report.tasks if state.unit == "rows")
+            task.advance(rows - counted[rank])
+            counted[rank] = rows if reply.outcome is None else 0
+            if reply.outcome is not None:
+                yield held[rank], _unpacked(reply.outcome)
+                for held[rank] in itertools.islice(waiting, 1):
+                    calls[rank] = _packed(job, [held[rank]])
+
+    def _replies(self, new: dict[int, bytes]) -> Iterator[tuple[int, Reply]]:
+        """Until every job has ended. Meanwhile, the caller may add jobs for idle members."""
+        calls: dict[Future[bytes], int] = {}
+
+        def start_new() -> None:
+            for rank in [*new]:
+                calls[self._ask(rank, "work", call=new.pop(rank))] = rank
+
+        start_new()
+        for rank, call in self._as_they_end(calls):
+            if call.cancelled() or call.exception():
+                raise self._loss(rank)
+            reply: Reply = pickle.loads(call.result())
+            if reply.outcome is None:
+                new[rank] = b""
+            yield rank, reply
+            start_new()
+
+    def _as_they_end(self, calls: dict[Future[Any], int]) -> Iterator[tuple[int, Future[Any]]]:
+        """A call to a worker that has died may never end, so the scheduler is asked too."""
+        try:
+            while calls:
+                for call in wait(calls, _ROLL_CALL_SECONDS, FIRST_COMPLETED).done:
+                    yield calls.pop(call), call
+                if calls and time.monotonic() > self._last_roll_call + _ROLL_CALL_SECONDS:
+                    self._call_the_roll([*calls.values()])
+        finally:
+            for call in calls:
+                call.cancel()
+
+    def _call_the_roll(self, ranks: list[int]) -> None:
+        present, self._last_roll_call = self._cluster.addresses(), time.monotonic()
+        for rank in ranks:
+            if self._addresses[rank] not in present:
+                raise self._loss(rank)
+
+    def _loss(self, rank: int) -> WorkerLostError:
+        return WorkerLostError(f"The worker {self._addresses[rank]} is lost.")
+
+    def _ask(self, rank: int, operation: str, **arguments: bytes) -> Future[Any]:
+        """By way of the scheduler, which may be all that the client can reach."""
+        message = {"op": f"{self._name}_{operation}", **arguments}
+        proxy = self._cluster.client.scheduler.proxy
+        return self._started(partial(proxy, worker=self._addresses[rank], msg=message))
+
+    def _started(self, ask: Callable[[], Awaitable[Result]]) -> Future[Result]:
+        async def await_it() -> Result:
+            with self._cluster.client.as_current():
+                return await ask()
+
+        return asyncio.run_coroutine_threadsafe(await_it(), self._cluster.client.loop.asyncio_loop)
+
+
+def _packed(job: Job[Any], arguments: Sequence[Any]) -> bytes:
+    try:
+        return cloudpickle.dumps((job, arguments))
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(f"A custom function cannot be sent to the workers: {error}.") from error
+
+
+def _unpacked(outcome: bytes) -> Any:
+    result, error = pickle.loads(outcome)
+    if error is not None:
+        raise error
+    return result

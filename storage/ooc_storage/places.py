@@ -1,0 +1,127 @@
+"""Where a store or an output is: a `Path`, or a `Remote`, which has a few of its methods."""
+
+import os
+import posixpath
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from .errors import StorageError
+from .locations import Location, is_url, split_options
+from .resources import PathLike, user_path
+
+# A small object then takes one request, and not the three of an upload in parts.
+_S3_OPTION = "allow_delayed_open"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """In an object store, where folders are implied by their files and nothing can be locked.
+
+    Only what is absent raises an `OSError`, so that a refusal or an outage is never taken for that.
+    """
+
+    url: str  # Without what may be secret.
+    _location: Location = field(compare=False, repr=False)
+
+    @classmethod
+    def at(cls, location: Location) -> "Remote":
+        return cls(location.name.rstrip("/"), location)
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Remote":
+        return Remote.at(self._location.child(name))
+
+    @property
+    def name(self) -> str:
+        return self._location.base_name
+
+    @property
+    def parent(self) -> "Remote":
+        system, path = self._location.system, posixpath.dirname(self._location.path)
+        return Remote.at(Location(system, path, posixpath.dirname(self.url)))
+
+    def absolute(self) -> "Remote":
+        return self
+
+    resolve = absolute
+
+    def exists(self) -> bool:
+        return self._location.looked_up().exists
+
+    def is_dir(self) -> bool:
+        return self._location.looked_up().is_folder
+
+    def iterdir(self) -> Iterator["Remote"]:
+        return map(Remote.at, self._location.children() if self.is_dir() else ())
+
+    def mkdir(self, exist_ok: bool = False) -> None:
+        """Writing a file makes its folders."""
+
+    def read_bytes(self) -> bytes:
+        location = self._location
+        with (
+            location.errors("read"),
+            suppress(FileNotFoundError),
+            location.system.open_input_file(location.path) as file,
+        ):
+            return bytes(file.read())
+        raise FileNotFoundError(2, "No such file or directory")
+
+    @contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """Readers see the old content until the block ends."""
+        location = self._location
+        with location.errors("write"), location.system.open_output_stream(location.path) as file:
+            yield file
+
+    def write_text(self, text: str) -> None:
+        with self.writing() as file:
+            file.write(text.encode())
+
+    def rename(self, target: "Remote") -> None:
+        with self._location.errors("move"):
+            self._location.system.move(self._location.path, target._location.path)
+
+    def unlink(self) -> None:
+        with self._location.errors("remove"):
+            self._location.system.delete_file(self._location.path)
+
+    def remove_tree(self) -> None:
+        with self._location.errors("remove"), suppress(FileNotFoundError):
+            self._location.system.delete_dir(self._location.path)
+
+
+Place = Path | Remote
+
+
+def place_at(path: PathLike) -> Place:
+    if not is_url(text := os.fspath(path)):
+        return user_path(text)
+    if text.startswith("s3://") and _S3_OPTION not in (options := split_options(text)[1]):
+        text += f"{'&' if options else '?'}{_S3_OPTION}=true"
+    location = Location.named(text)
+    return Path(location.path) if location.is_local else Remote.at(location)
+
+
+def remove_tree(place: Place) -> None:
+    """Nothing is done if it is absent."""
+    if isinstance(place, Remote):
+        place.remove_tree()
+    elif place.exists():
+        shutil.rmtree(place)
+
+
+def discard(place: Place) -> None:
+    """Remove as much of a folder as can be."""
+    if isinstance(place, Path):
+        shutil.rmtree(place, ignore_errors=True)
+        return
+    with suppress(StorageError):
+        place.remove_tree()

@@ -1,0 +1,181 @@
+"""Lost workers, errors on workers, and what a cluster refuses."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ooc_boost as ob
+from bench_data.loopback import wait_until
+from bench_data.tables import write_table
+from ooc_storage.cluster import crew
+
+ROWS = 9 << 16
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("source") / "t.parquet"
+    return write_table(path, "mixed", ROWS, 5, group_rows=1 << 16)
+
+
+@pytest.fixture(scope="module")
+def store(source):
+    return ob.build_store(source, source.with_name("store"), label="label")
+
+
+def doom(client, rank, target, calls):
+    """That worker's process is killed as the function returns for that many times."""
+
+    def patch():
+        import itertools
+        import pkgutil
+
+        owner, name = target.rsplit(".", 1)
+        owner, count = pkgutil.resolve_name(owner), itertools.count(1)
+
+        def fatal(*arguments, function=getattr(owner, name), **options):  # noqa: B008
+            result = function(*arguments, **options)
+            if next(count) == calls:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        setattr(owner, name, fatal)
+
+    client.run(patch, workers=[sorted(client.nthreads())[rank]])
+
+
+def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, tmp_path, caplog):
+    client = workers(4)
+    doom(client, 1, "ooc_storage.building.writing.encode_rows", 1)
+    built = ob.build_store(source, tmp_path / "store", label="label", client=client)
+    assert built._blocks.fingerprint == store._blocks.fingerprint
+
+    class Epochs(ob.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            epochs.append(epoch)
+
+    # Of three levels: in the second tree's second, and then in a later tree's third.
+    doom(client, 0, "ooc_boost.search.passes.BinnedRows.histograms", 5)
+    doom(client, 2, "ooc_boost.search.passes.BinnedRows.histograms", 12)
+    params, scores, epochs = {"max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}, [{}, {}], []
+    options = {"num_boost_round": 5, "valid_fraction": 0.1}
+    alone = ob.train(params, store, evals_result=scores[0], **options)
+    model = ob.train(
+        params, built, evals_result=scores[1], callbacks=[Epochs()], client=client, **options
+    )
+    assert saved(model).read_bytes() == saved(alone).read_bytes()
+    assert scores[0] == scores[1]
+    assert epochs == [0, 1, 2, 3, 4]
+    assert caplog.text.count("Going on with the workers") == 3
+    assert len(client.nthreads()) == 1
+
+
+def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source, store, tmp_path):
+    client = workers(3)
+    doom(client, 0, "ooc_storage.format.chunks.write_array", 1)
+    built = ob.build_store(source, tmp_path / "store", label="label", client=client)
+    built.verify()
+    assert built._blocks.fingerprint == store._blocks.fingerprint
+    model = ob.train({}, store, 2)
+    doom(client, 1, "ooc_boost.model.prediction_file._joined", 1)
+    assert model.predict_to_parquet(source, tmp_path / "scores", client=client) == ROWS
+    np.testing.assert_array_equal(
+        pq.read_table(tmp_path / "scores")["prediction"], model.predict(source)
+    )
+    assert len(client.nthreads()) == 1
+
+
+def test_a_job_that_kills_every_worker_ends(workers, store, monkeypatch):
+    monkeypatch.setattr(crew, "_MOST_FRUITLESS_LOSSES", 1)
+    with pytest.raises(ob.OocBoostError, match=r"is lost. That is 1 losses with no progress"):
+        ob.train({}, store, obj=lambda *_: os._exit(1), client=workers(1))
+    monkeypatch.setattr(crew, "_WORKER_WAIT_SECONDS", 0)
+    with pytest.raises(ob.OocBoostError, match="no worker"):
+        ob.train({}, store, client=workers(0))
+
+
+def test_errors_read_as_on_one_machine(workers, source, store, store_of, parquet_of, tmp_path):
+    damaged, labels = store_of(source, label="label"), np.zeros(ROWS)
+    next(damaged.path.glob("data-*/tiles/7-0/rows/c.0")).write_bytes(b"x")
+    labels[[5, -5]] = np.nan
+    rows = {"x": np.arange(ROWS), "y": labels, "q": np.arange(ROWS) // 9 % 40_000}
+    bad, model = parquet_of(rows, row_group_size=1 << 16), ob.train({}, store, 1)
+    for attempt in (
+        lambda **more: ob.train({}, damaged, **more),
+        lambda **more: ob.train({}, store, obj=lambda *_: None, **more),
+        lambda **more: ob.train({}, store, obj=lambda *_: 1 / 0, **more),
+        lambda **more: ob.train({"eta": 1e30, "objective": "reg:squarederror"}, store, **more),
+        lambda **more: store_of(bad, **more),
+        lambda **more: store_of(bad, label="x", group="q", **more),
+        lambda **more: model.predict_to_parquet(bad, tmp_path / "scores", **more),
+        lambda **more: model.predict_to_parquet(damaged, tmp_path / "scores", **more),
+    ):
+        with pytest.raises((ob.OocBoostError, ZeroDivisionError)) as alone:
+            attempt()
+        with pytest.raises(alone.type) as raised:
+            attempt(client=workers(2))
+        assert str(raised.value) == str(alone.value)
+    assert sorted(tmp_path.iterdir()) == sorted([bad, damaged.path])
+
+
+def test_what_a_cluster_refuses(workers, store, source, store_of, cli, loopback, tmp_path):
+    client, model = workers(2), ob.train({}, store, 1)
+    (tmp_path / "notes.txt").touch()
+    for message, attempt in {
+        "exact cannot run on a cluster": lambda: ob.train(
+            {"tree_method": "exact"}, store, client=client
+        ),
+        "must be a dask.distributed.Client": lambda: ob.train({}, store, client=loopback.address),
+        "Training needs a memory limit of": lambda: ob.train(
+            {}, store, memory_limit="9MiB", client=client
+        ),
+        "Write it to Parquet": lambda: store_of(pa.table({"x": [1], "y": [1]}), client=client),
+        "holds 'notes.txt'": lambda: model.predict_to_parquet(source, tmp_path, client=client),
+        "is a file": lambda: model.predict_to_parquet(store, source, client=client),
+    }.items():
+        with pytest.raises(ob.OocBoostError, match=message):
+            attempt()
+    moved = store_of(source, label="label")
+    moved.path.rename(tmp_path / "elsewhere")
+    with pytest.raises(ob.OocBoostError, match=r"does not see .* every machine shares"):
+        ob.train({}, moved, client=client)
+    done = cli("train", store.path, "-o", tmp_path / "m.json", "--scheduler", "nothing://127.0.0.1")
+    assert (done.status, done.err[:34]) == (1, "Error: Cannot reach the scheduler ")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_client_that_is_stopped_leaves_nothing(how, workers, loopback, store, tmp_path):
+    """The fixture checks that."""
+    workers(2)
+    options = ["-o", tmp_path / "m.json", "--rounds", "9999", "--checkpoint", tmp_path / "run"]
+    command = [sys.executable, "-m", "ooc_boost", "train", store.path, *options]
+    with subprocess.Popen([*command, "--scheduler", loopback.address]) as process:
+        try:
+            wait_until((tmp_path / "run" / "checkpoint.json").exists)
+        finally:
+            process.send_signal(how)
+    assert process.returncode == (130 if how == signal.SIGINT else -how)
+
+
+def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(workers, loopback, tmp_path):
+    workers(0)
+    workers(2)
+    reports = []
+    for rows in 200_000, 3_000_000:
+        table, report = write_table(tmp_path / "t.parquet", "higgs", rows, 20), tmp_path / "r.json"
+        options = "--label", "label", "--rounds", 2, "--max-depth", 3, "--memory-limit", "512MiB"
+        command = "train", table, "-o", tmp_path / "m.json", "--report", report, *options
+        arguments = [*map(str, command), "--scheduler", loopback.address]
+        subprocess.run([sys.executable, "-m", "ooc_boost", *arguments], check=True)
+        reports += json.loads(report.read_text())["workers"]
+    assert max(report["peak_memory_bytes"] for report in reports) < 512 << 20
+    sent = [report["bytes_sent"] for report in reports]
+    assert len(sent) == 4
+    assert 0 < max(sent) < 1.01 * min(sent)

@@ -1,0 +1,185 @@
+"""A cluster gives the store, the model, the scores and the predictions of one machine."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ooc_boost as ob
+from bench_data.tables import batches
+from tests.buckets import SECRET, Bucket
+from tests.support import sparse_matrix
+
+BLOCK = 1 << 16
+VARIANTS = {
+    "hist": {"subsample": 0.7, "colsample_bynode": 0.7, "eval_metric": ["auc", "logloss"]},
+    "approx": {"tree_method": "approx", "colsample_bytree": 0.6},
+    "local": {"tree_method": "approx", "proposal": "local", "sketch_eps": 0.1, "max_depth": 3},
+    "classes": {"num_class": 2, "max_leaves": 6, "grow_policy": "lossguide", "max_categories": 9},
+    "refitted": {"objective": "reg:quantileerror", "quantile_alpha": 0.7, "max_depth": 3},
+    "uncopied sample": {"tree_method": "approx", "proposal": "local", "max_depth": 2}
+    | {"sampling_method": "gradient_based", "subsample": 0.3},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Sorted by label, so that some workers see only one class."""
+    table = pa.Table.from_batches(batches("mixed", 4 * BLOCK + 999, 10))
+    random = np.random.default_rng(0)
+    for at, column in enumerate(sparse_matrix(random, len(table))[0].T):
+        table = table.append_column(f"s{at}", [column])
+    table = table.append_column("w", [random.random(len(table))]).sort_by("label")
+    return table.append_column("row", [np.arange(len(table))])
+
+
+@pytest.fixture(scope="module")
+def store(table, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sorted") / "store"
+    return ob.build_store(table, path, label="label", weight="w", keep=["row"])
+
+
+@pytest.fixture
+def outcome(saved):
+    def train(params, store, rounds=3, **options):
+        scores = {}
+        model = ob.train(params, store, rounds, evals_result=scores, **options)
+        return saved(model).read_bytes(), scores
+
+    return train
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_training(count, workers, store, outcome):
+    client, short = workers(count), store.filter(f"row > {2 * BLOCK - 9000}").filter("row < 150000")
+    for name, params in list(VARIANTS.items())[: 3 if count < 3 else None]:
+        evals = [(short, "two blocks"), (store, "all")]
+        alone = outcome(params, store, 2, evals=evals)
+        assert outcome(params, store, 2, evals=evals, client=client, threads=count) == alone, name
+
+
+def test_more_workers_than_blocks(workers, store_of, outcome):
+    for rows in 50, BLOCK + 1:
+        store = store_of({"x": np.arange(rows) % 11, "y": np.arange(rows) % 3})
+        assert outcome({}, store, client=workers(3)) == outcome({}, store)
+
+
+def test_samples_that_are_copied(workers, store_of, outcome):
+    x, noise = np.random.default_rng(0).random((2, 17 * BLOCK), np.float32)
+    store = store_of({"x": np.sort(x), "y": np.sort(x) ** 2 > noise})
+    for params in {"sampling_method": "goss", "eta": 0.9}, {"subsample": 0.3}:
+        assert outcome(params, store, 4, client=workers(3)) == outcome(params, store, 4)
+
+
+def test_groups_that_span_workers(workers, store_of, outcome):
+    random = np.random.default_rng(0)
+    sizes = [*[50] * 1300, 2000, *[7] * 9000, BLOCK, 3, *[100] * 900]
+    query = np.repeat(np.arange(len(sizes)), sizes)
+    x, y = random.random(len(query)), random.integers(0, 3, len(query)).astype(float)
+    y[2 * BLOCK : 3 * BLOCK - 3000] = np.nan  # The third block is then within one group.
+    y[3 * BLOCK - 2500 : 3 * BLOCK] = np.nan
+    store = store_of({"q": query, "x": x + y / 9, "y": y}, group="q", drop_missing_labels=True)
+    params = {"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "map"], "max_depth": 2}
+    alone = outcome(params, store, evals=[(store, "all")])
+    for count in 2, 3:
+        assert outcome(params, store, evals=[(store, "all")], client=workers(count)) == alone
+
+
+def test_more_categories_than_are_counted_exactly(workers, store_of, outcome):
+    codes = np.random.default_rng(0).integers(0, 400_000, 5 * BLOCK)
+    store = store_of({"k": codes.astype(str), "y": codes % 2})
+    assert outcome({}, store, 1, client=workers(3)) == outcome({}, store, 1)
+
+
+def test_custom_functions_views_early_stopping_and_checkpoints(workers, store, outcome, tmp_path):
+    options = {
+        "obj": lambda scores, rows: (scores - rows.get_label(), np.ones_like(scores)),
+        "custom_metric": lambda scores, rows: ("mean", scores.mean()),
+        "init_model": ob.train({"objective": "reg:squarederror"}, store.filter("row < 99"), 1),
+        "valid_fraction": 0.2,
+        "early_stopping_rounds": 2,
+    }
+    alone = outcome({}, store, 9, **options)
+    assert len(alone[1]["valid"]["mean"]) == 3
+    outcome({}, store, 1, checkpoint=tmp_path / "run", client=workers(2), **options)
+    assert outcome({}, store, 9, checkpoint=tmp_path / "run", client=workers(3), **options) == alone
+    assert ob.cv({}, store, 1, 2, client=workers(3)) == ob.cv({}, store, 1, 2)
+
+
+def test_workers_with_different_memory_and_threads(workers, store, outcome):
+    def starve(dask_worker, is_starved):
+        from ooc_boost.training import plan, setup
+
+        def starved(*arguments):
+            made = plan.plan_memory(*arguments)
+            made.threads, made.histogram_bytes, made.revise = 3, 50_000, lambda *_: None
+            made.share_out(0)
+            return made
+
+        setup.plan_memory = starved if is_starved else plan.plan_memory
+
+    client = workers(3)
+    client.run(starve, is_starved=True, workers=sorted(client.nthreads())[1:2])
+    try:
+        for params in {"max_depth": 4}, VARIANTS["local"]:
+            assert outcome(params, store, 1, client=client) == outcome(params, store, 1)
+    finally:
+        client.run(starve, is_starved=False)
+
+
+def test_building_and_appending(workers, table, parquet_of, store_of, tmp_path):
+    table = table.append_column("q", [np.arange(len(table)) // 9])
+    files = [
+        parquet_of(table[:99_999].drop_columns("x0")),
+        parquet_of(table[99_999:], row_group_size=50_000),
+    ]
+    options = {"label": "label", "group": "q", "keep": ["row"], "shard_dirs": [tmp_path / "shard"]}
+    alone, path = store_of(files, **options), tmp_path / "store"
+    ob.build_store(files[0], path, client=workers(3), **options)
+    appended = ob.build_store(files, path, append=True, client=workers(3), **options)
+    built = store_of(files, client=workers(3), **options)
+    assert built._blocks.fingerprint == alone._blocks.fingerprint
+    assert appended.info()["features"] == built.info()["features"] == alone.info()["features"]
+    appended.verify()
+    model = ob.train({}, alone, 2)
+    np.testing.assert_array_equal(model.predict(appended), model.predict(alone))
+
+
+def test_the_commands(workers, loopback, table, parquet_of, cli, tmp_path, monkeypatch):
+    source, _ = parquet_of(table, row_group_size=40_000).name, workers(3)
+    monkeypatch.chdir(tmp_path)  # The workers are elsewhere.
+    results = []
+    for name, more in ("alone", ()), ("cluster", ("--scheduler", loopback.address)):
+        model, scores = f"{name}.json", f"{name}.out"
+        training = "--rounds", 2, "--valid", source, "-p", "max_categories=5", "--report", "r.json"
+        outcomes = [
+            cli("build", source, "-o", name, "--label", "label", "--exclude", "row", *more),
+            cli("train", name, "-o", model, *training, *more),
+            cli("predict", model, name, "-o", scores, *more),
+            cli("predict", model, source, "-o", scores, "--keep", "row", "--contributions", *more),
+        ]
+        assert [outcome.status for outcome in outcomes] == [0] * 4, outcomes
+        lines = [line.replace(name, "") for o in outcomes for line in o.err.splitlines()]
+        notices = [line for line in lines if line.startswith(("Column", "float32", "Chose"))]
+        results.append([(tmp_path / model).read_bytes(), pq.read_table(scores), notices])
+    assert results[0] == results[1]
+    assert len(list(tmp_path.glob("cluster.out/part-*"))) > 2
+    assert "Plan for training on each of 3 workers: 1 thread" in outcomes[1].err
+    assert f"Building: {len(table):,} rows" in outcomes[0].err
+
+
+def test_nothing_is_shared_but_a_bucket(workers, port, store_of, outcome, tmp_path):
+    bucket, client = Bucket(port, "cluster"), workers(3)
+    columns = {"x": np.arange(2 * BLOCK + 5) % 1000, "y": np.arange(2 * BLOCK + 5) % 7}
+    bucket.put("rows/0.parquet", columns)
+    store = ob.build_store(bucket.url("rows"), bucket.url("store"), label="y", client=client)
+    assert outcome({}, store, client=client) == outcome({}, store_of(columns))
+    model = ob.train({}, store, 2)
+    for data in store, bucket.url("rows"):
+        assert model.predict_to_parquet(data, bucket.url("scores"), client=client) == store.rows
+    scores = pq.read_table(bucket.download(tmp_path) / "scores")["prediction"]
+    np.testing.assert_array_equal(scores, model.predict(pa.table(columns)))
+    assert [key for key in bucket.files() if "/_" in key] == ["scores/_SUCCESS"]
+    with pytest.raises(ob.OocBoostError, match=r"'s3://cluster/rows' holds '0.parquet'") as raised:
+        model.predict_to_parquet(store, bucket.url("rows"), client=client)
+    assert SECRET not in str(raised.value)

@@ -1,0 +1,51 @@
+"""What members put together, for any size of team."""
+
+import math
+import pickle
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from ooc_boost.data.sketch import Sketch, summarise_values
+from ooc_boost.learning.objective import exact_total
+from ooc_storage.team import Team
+
+
+class Threads(Team):
+    def __init__(self, rank, size, wires):
+        self.rank, self.size, self._wires = rank, size, wires
+
+    def send(self, receiver, value):
+        self._wires[self.rank, receiver].put(pickle.dumps(value))
+
+    def receive(self, sender):
+        return pickle.loads(self._wires[sender, self.rank].get(timeout=20))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 8, 16])
+def test_every_member_gets_what_one_process_would(size):
+    random = np.random.default_rng(size)
+    terms = random.normal(size=(23, 2)) * 10.0 ** random.integers(-30, 30, (23, 2))
+    blocks = [summarise_values(random.random(9, np.float32), [random.random(9)]) for _ in terms]
+    shares = np.split(np.arange(23), np.sort(random.integers(0, 23, size - 1)))
+    wires = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
+
+    def work(team, own):
+        sketch = Sketch(12)
+        for block in own:
+            sketch.add(block, blocks[block])
+        values, weights, (_, end) = sketch.result(team)
+        return [
+            [*values[:end], *weights[:end]],
+            exact_total(terms[own], team).tolist(),
+            team.relayed([], lambda earlier: [*earlier, *own]),
+            np.unique(team.add_up(np.full(600_000, len(own)))).tolist(),
+        ]
+
+    with ThreadPoolExecutor(size) as pool:
+        results = list(pool.map(work, [Threads(r, size, wires) for r in range(size)], shares))
+    sketched = work(Team(), range(23))[0]
+    assert results == [[sketched, [*map(math.fsum, terms.T)], [*range(23)], [23]]] * size
+    assert all(wire.empty() for wire in wires.values())
