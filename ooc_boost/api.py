@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ooc_storage.building.choosing import names_in
+from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.locations import shown
@@ -133,7 +134,7 @@ def _resources(
 ) -> Resources:
     if threads and params.nthread and threads != params.nthread:
         raise ParameterError(f"threads={threads} and nthread={params.nthread} disagree. Give one.")
-    return Resources.resolve(memory_limit, threads or params.nthread, scratch, client=client)
+    return resources_with(client, memory_limit, threads or params.nthread, scratch)
 
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 from ooc_storage.building.appending import plan_append
 from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
+from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.conditions import comparisons
 from ooc_storage.errors import listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
@@ -175,7 +176,7 @@ def build_store(  # type: ignore[misc]
     With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     With a Dask `client`, its workers build the blocks of Parquet files.
     """
-    resources = Resources.resolve(memory_limit, threads, scratch, client=client)
+    resources = resources_with(client, memory_limit, threads, scratch)
     roles = Roles(label, weight, base_margin, group)
     columns = ColumnOptions(roles, features, exclude, categorical, keep, drop_missing_labels)
     destination = Destination.resolve(path, overwrite, append, shard_dirs)

@@ -7,14 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ooc_storage.errors import printable
 from ooc_storage.progress import Progress, Task
 
 _SECONDS_BETWEEN_LINES = 5.0
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that text from a file cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def say(message: str) -> None:
@@ -53,6 +49,9 @@ class _Meter(Task):
         with self._lock:
             self.done, self.status = self.done + amount, printable(status)
             self._on_change(self)
+
+    def backdate(self, seconds: float) -> None:
+        self._began -= seconds
 
     def describe(self, finished: bool = False) -> str:
         seconds = time.perf_counter() - self._began

@@ -4,11 +4,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from ooc_storage.errors import InputError, listing
+from ooc_storage.errors import InputError, listing, printable
 from ooc_storage.places import Remote, place_at
 from ooc_storage.sizes import format_size
-
-from .display import printable
 
 
 def facts_about(path: str) -> dict[str, Any]:

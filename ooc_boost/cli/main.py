@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ooc_storage.errors import OocBoostError, ParameterError
+from ooc_storage.errors import OocBoostError, ParameterError, printable
 from ooc_storage.interrupts import careful_interrupts, interrupt_on_terminate
 
 from .. import __version__
 from . import options
-from .display import printable, say, start_display
+from .display import say, start_display
 from .plot import app as plot_app
 
 if TYPE_CHECKING:
@@ -66,10 +66,10 @@ def _resources(
     quiet: bool,
     client: Any = None,
 ) -> "Resources":
-    from ooc_storage.resources import Resources
+    from ooc_storage.cluster.connecting import resources_with
 
-    limits, progress = (memory_limit, threads, scratch), start_display(quiet)
-    return Resources.resolve(*limits, whole_process=True, progress=progress, client=client)
+    limits = memory_limit, threads, scratch
+    return resources_with(client, *limits, whole_process=True, progress=start_display(quiet))
 
 
 def _client(context: typer.Context, scheduler: str | None) -> Any:

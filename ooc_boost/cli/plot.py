@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ooc_storage.errors import ParameterError
+from ooc_storage.errors import ParameterError, printable
 
 from . import options
-from .display import printable, start_display
+from .display import start_display
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,9 +64,9 @@ def _begin(output: Path, source: Path) -> Any:
     from ooc_storage.files import check_output
 
     start_display(quiet=True)
+    check_output(output, [source])
     if output.suffix.lower() not in _FORMATS:
         raise ParameterError(f"The picture {str(output)!r} must end in {', '.join(_FORMATS)}.")
-    check_output(output, [source])
     from .. import plotting
     from ..plotting.canvas import pyplot
 

@@ -15,7 +15,7 @@ from ooc_storage.building.build import build
 from ooc_storage.building.destination import Destination
 from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
-from ooc_storage.errors import MemoryLimitError, ParameterError
+from ooc_storage.errors import ClusterError, MemoryLimitError, ParameterError
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.locations import shown
@@ -154,7 +154,7 @@ def _saving_if_stopped(output: Path) -> Iterator[TrainingCallback]:
     watch = _ModelWatch()
     try:
         yield watch
-    except (KeyboardInterrupt, MemoryLimitError):
+    except (KeyboardInterrupt, MemoryLimitError, ClusterError):
         if watch.model is not None and (rounds := watch.model.num_boosted_rounds()):
             path = output.with_name(f"{output.stem}.interrupted.json")
             watch.model.save_model(path)

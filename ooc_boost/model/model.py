@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
+from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
@@ -120,7 +121,7 @@ class Model:
 
         With a Dask `client`, its workers write a folder of parts, which may be at an `s3://` URL.
         """
-        resources = Resources.resolve(memory_limit, threads, client=client)
+        resources = resources_with(client, memory_limit, threads)
         scorer = self._scorer(data, base_margin, iteration_range, resources)
         return write_predictions(scorer, path, keep, bool(contributions))
 

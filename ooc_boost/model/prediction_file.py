@@ -17,6 +17,7 @@ from ooc_storage.arrays import BLOCK_ROWS, Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.files import check_output, replacing
 from ooc_storage.locations import is_url
+from ooc_storage.places import Place
 from ooc_storage.resources import PathLike
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows
@@ -58,9 +59,9 @@ def write_predictions(
         return columns.write(scorer, temporary)
 
 
-def announce_if_in_source(target: Path, data: Data) -> None:
+def announce_if_in_source(target: Place, data: Data) -> None:
     folders = () if isinstance(data, BlockStore) else data.folders
-    if any(folder.resolve() in target.parents for folder in folders):
+    if any(str(target).startswith(f"{folder.real_name}/") for folder in folders):
         log.warning("The output is in a source folder, so the next run would read it as input.")
 
 

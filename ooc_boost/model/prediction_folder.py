@@ -2,15 +2,14 @@
 
 from collections import Counter
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ooc_storage.arrays import BLOCK_ROWS, even_ranges
 from ooc_storage.cluster.crew import Cluster
 from ooc_storage.cluster.member import Seat
 from ooc_storage.cluster.sharing import require_shared
-from ooc_storage.disk import flush_disks
-from ooc_storage.errors import InputError, os_errors
+from ooc_storage.errors import InputError
+from ooc_storage.files import replacing
 from ooc_storage.part_folders import check_folder, part_name, replacing_folder
 from ooc_storage.places import Place, Remote, place_at
 from ooc_storage.resources import PathLike
@@ -68,12 +67,10 @@ def _check(folder: Place, data: Data) -> None:
     if isinstance(data, BlockStore):
         is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
     else:
-        files = (str(Path(f.path).resolve()) if f.is_local else f.name for f in data.locations)
-        is_input = any(file.startswith(f"{folder}/") for file in files)
+        is_input = any(file.real_name.startswith(f"{folder}/") for file in data.locations)
     if is_input:
         raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
-    if isinstance(folder, Path):
-        announce_if_in_source(folder, data)
+    announce_if_in_source(folder, data)
 
 
 def _spans(data: Data, count: int) -> list[range]:
@@ -91,10 +88,6 @@ def _prepare(seat: Seat, recipe: tuple[Any, ...], columns: Columns, draft: Place
 
 def _write_part(seat: Seat, order: _Order) -> tuple[int, Counter[str]]:
     (scorer, columns), file, part = seat.state, order.file, Part(order.span, Counter())
-    with (
-        os_errors(f"write {str(file)!r}"),
-        file.writing() if isinstance(file, Remote) else nullcontext(file) as sink,
-    ):
-        rows = columns.write(scorer, sink, part)
-    flush_disks([file.parent] if isinstance(file, Path) else [])
-    return rows, part.unknown
+    # Never in place, since a worker that was given up for lost may yet go on writing.
+    with file.writing() if isinstance(file, Remote) else replacing(file) as sink:
+        return columns.write(scorer, sink, part), part.unknown

@@ -8,9 +8,8 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from ooc_storage.errors import missing_extra
+from ooc_storage.errors import missing_extra, printable
 
-from ..cli.display import printable
 from ..model.content import ModelContent
 from ..model.loading import read_model
 from ..model.model import Model

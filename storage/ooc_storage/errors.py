@@ -20,6 +20,10 @@ class ParameterError(InputError):
 class MemoryLimitError(OocBoostError, ValueError):
     """The memory limit cannot hold the job."""
 
+    def __init__(self, message: str, enough: int = 0) -> None:
+        super().__init__(message)
+        self.enough = enough
+
 
 class StorageError(OocBoostError):
     """A store or model is damaged, or a disk refused to read or write."""
@@ -50,6 +54,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a file cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

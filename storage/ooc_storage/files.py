@@ -8,12 +8,12 @@ from pathlib import Path
 
 from .errors import InputError, os_errors
 from .locks import temporary_folder
-from .resources import PathLike
+from .resources import PathLike, user_path
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = Path(os.path.realpath(user_path(path)))
     shown = repr(os.fspath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"The output {shown} is not a regular file. Give the path of a file.")
@@ -22,7 +22,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"The folder of the output {shown} is not writable.")
     for given in inputs:
-        source = Path(os.path.realpath(given))
+        source = Path(os.path.realpath(user_path(given)))
         if source == target or (source.exists() and target.exists() and source.samefile(target)):
             raise InputError(f"The output {shown} is also an input. Choose another path.")
         if source in target.parents:

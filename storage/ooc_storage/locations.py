@@ -68,6 +68,11 @@ class Location:
         """The same from any working folder."""
         return self.path if self.is_local else self.name
 
+    @property
+    def real_name(self) -> str:
+        """The same through any link."""
+        return os.path.realpath(self.path) if self.is_local else self.name.rstrip("/")
+
     def looked_up(self) -> "Location":
         if not self.path:
             return replace(self, type=fs.FileType.NotFound)

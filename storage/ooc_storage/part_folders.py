@@ -1,12 +1,14 @@
 """A folder of Parquet parts as an output. It replaces only one that was written in this way."""
 
+import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .errors import InputError, listing, os_errors
-from .locks import temporary_folder
+from .locks import TEMPORARY, temporary_folder
 from .places import Place, Remote, discard
 
 # Readers of Parquet folders pass over names that start with an underscore.
@@ -41,7 +43,13 @@ def replacing_folder(folder: Place) -> Iterator[Place]:
         return
     with os_errors(f"write {str(folder)!r}"), temporary_folder(folder.parent) as temporary:
         (draft := temporary / "new").mkdir()
+        if folder.exists():
+            with suppress(PermissionError):
+                os.chown(draft, -1, folder.stat().st_gid)
+            shutil.copymode(folder, draft)
         yield draft
+        for left_by_lost_worker in (e for e in draft.iterdir() if TEMPORARY.fullmatch(e.name)):
+            discard(left_by_lost_worker)
         (draft / _MARKER).touch()
         check_folder(folder)
         if folder.exists():

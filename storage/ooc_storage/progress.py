@@ -9,6 +9,9 @@ class Task:
     def advance(self, amount: float = 1, status: str = "") -> None:
         """Count finished work. Any thread may call this."""
 
+    def backdate(self, seconds: float) -> None:
+        """The work began so long before it was heard of."""
+
 
 class Progress:
     def announce(self, plan: str) -> None:

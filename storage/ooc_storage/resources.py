@@ -3,13 +3,14 @@
 import ctypes
 import numbers
 import os
+import re
 import resource
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import psutil
 import pyarrow as pa
@@ -31,15 +32,6 @@ _CONTAINER_FILES = (
 )
 
 
-class Allotment(NamedTuple):
-    """What the user asked for. Each worker of a cluster fills in its own defaults."""
-
-    memory_limit: int | None
-    threads: int | None
-    scratch: PathLike | None
-    whole_process: bool
-
-
 @dataclass(frozen=True)
 class Resources:
     memory_limit: int
@@ -48,6 +40,8 @@ class Resources:
     scratch: Path
     progress: Progress
     cluster: "Cluster | None" = None
+    # Added to the limit that a refusal names, as a process's size differs a little from run to run.
+    leeway: int = 24 * MIB
 
     @classmethod
     def resolve(
@@ -58,20 +52,11 @@ class Resources:
         *,
         whole_process: bool = False,
         progress: Progress | None = None,
-        client: Any = None,
     ) -> "Resources":
         """Fill in defaults. The limit covers the whole process, or what is added from now on."""
         limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
         if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
             raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
-        cluster = None
-        if client is not None:
-            from .cluster.connecting import cluster_of
-
-            given = None if memory_limit is None else limit
-            cluster = cluster_of(client, Allotment(given, threads, scratch, whole_process))
-            # It may be a disk that only the workers have.
-            scratch = scratch if scratch is not None and user_path(scratch).is_dir() else None
         folder = user_path(tempfile.gettempdir() if scratch is None else scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
@@ -82,7 +67,6 @@ class Resources:
             threads=int(threads) if threads and threads > 0 else _usable_cores(),
             scratch=folder,
             progress=progress or Progress(),
-            cluster=cluster,
         )
 
     def free_memory(self) -> int:
@@ -97,11 +81,11 @@ class Resources:
         """Refuse unless `needed` bytes fit, and return what is left beside them."""
         spare = self.free_memory() - needed
         if spare < 0:
-            # Rounded well up, since the process starts at a slightly different size each time.
-            enough = (self.memory_limit - spare + 24 * MIB) // (16 * MIB) * (16 * MIB)
+            enough = (self.memory_limit - spare + self.leeway) // (16 * MIB) * (16 * MIB)
             raise MemoryLimitError(
                 f"{purpose} needs a memory limit of {format_size(enough)}, "
-                f"but the limit is {format_size(self.memory_limit)}. Raise it{advice}."
+                f"but the limit is {format_size(self.memory_limit)}. Raise it{advice}.",
+                enough,
             )
         return spare
 
@@ -127,6 +111,12 @@ def streaming_plan(activity: str, threads: int, memory_bytes: int) -> str:
 
 
 def user_path(path: PathLike) -> Path:
+    # One slash, since a `Path` drops the other. The rest of a URL may hold a password.
+    if url := re.match(r"([a-z][a-z0-9]+):/", os.fspath(path)):
+        raise InputError(
+            "Models, checkpoints, reports, pictures and scratch need a path on this machine, "
+            f"and one of them is given as {url[1]}://..."
+        )
     return Path(os.path.expanduser(path))
 
 

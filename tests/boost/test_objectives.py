@@ -12,6 +12,7 @@ from ooc_boost.learning.objective import Settings
 from ooc_boost.learning.objectives import OBJECTIVES
 from ooc_boost.learning.tallies import AUC_SUMMARY_SIZE
 from ooc_storage.store import Targets
+from ooc_storage.team import ALONE
 from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
 
 SETTINGS = {
@@ -232,7 +233,7 @@ def test_auc_of_many_distinct_scores_is_within_its_stated_error(is_sorted):
     for block, rows in enumerate(np.arange(1 << 20).reshape(16, -1)):
         tally.add(block, scores[None, rows], Targets(labels[rows]))
     expected = metrics.roc_auc_score(labels, scores)
-    assert tally.results()["auc"] == pytest.approx(expected, abs=4 / AUC_SUMMARY_SIZE)
+    assert tally.results(ALONE)["auc"] == pytest.approx(expected, abs=4 / AUC_SUMMARY_SIZE)
 
 
 def test_a_base_margin_is_xgboosts_in_training_validation_and_prediction(store_of, saved):

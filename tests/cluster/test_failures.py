@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 
 import ooc_boost as ob
 from bench_data.loopback import wait_until
@@ -84,11 +85,14 @@ def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source,
     built.verify()
     assert built._blocks.fingerprint == store._blocks.fingerprint
     model = ob.train({}, store, 2)
+    (tmp_path / "scores").mkdir(0o750)
     doom(client, 1, "ooc_boost.model.prediction_file._joined", 1)
     assert model.predict_to_parquet(source, tmp_path / "scores", client=client) == ROWS
     np.testing.assert_array_equal(
         pq.read_table(tmp_path / "scores")["prediction"], model.predict(source)
     )
+    assert (tmp_path / "scores").stat().st_mode & 0o777 == 0o750
+    assert not list(tmp_path.glob("scores/.*"))
     assert len(client.nthreads()) == 1
 
 
@@ -97,7 +101,7 @@ def test_a_job_that_kills_every_worker_ends(workers, store, monkeypatch):
     with pytest.raises(ob.OocBoostError, match=r"is lost. That is 1 losses with no progress"):
         ob.train({}, store, obj=lambda *_: os._exit(1), client=workers(1))
     monkeypatch.setattr(crew, "_WORKER_WAIT_SECONDS", 0)
-    with pytest.raises(ob.OocBoostError, match="no worker"):
+    with pytest.raises(ob.OocBoostError, match="no worker running"):
         ob.train({}, store, client=workers(0))
 
 
@@ -179,3 +183,36 @@ def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(workers, lo
     sent = [report["bytes_sent"] for report in reports]
     assert len(sent) == 4
     assert 0 < max(sent) < 1.01 * min(sent)
+
+
+def test_a_paused_worker_is_passed_over_and_dasks_own_limit_is_named(workers, store):
+    def allow(dask_worker, size, pauses_at):
+        manager = dask_worker.memory_manager
+        manager.memory_limit, manager.memory_pause_fraction = size, pauses_at
+
+    client = workers(2)
+    first, second = sorted(client.nthreads())
+    try:
+        client.run(allow, size=1 << 30, pauses_at=0.01, workers=[first])
+        wait_until(lambda: crew.Cluster(client, None).workers() == [second])
+        assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
+        client.run(allow, size=100 << 20, pauses_at=99, workers=[second])
+        with pytest.raises(ob.OocBoostError, match="three quarters of the 100 MiB") as raised:
+            ob.train({}, store, 1, client=client)
+        enough = int(str(raised.value).split()[-2].replace(",", "")) << 20
+        client.run(allow, size=enough, pauses_at=0.8, workers=[second])
+        assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
+    finally:
+        client.run(allow, size=8 << 30, pauses_at=0.8)
+        wait_until(lambda: len(crew.Cluster(client, None).workers()) == 2)
+
+
+def test_a_client_that_closes_in_the_middle_of_a_run(workers, loopback, store):
+    class Closing(ob.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            client.close()
+
+    workers(2)
+    client = Client(loopback.address, set_as_default=False)
+    with pytest.raises(ob.OocBoostError, match="no longer answers: the client is closed"):
+        ob.train({}, store, callbacks=[Closing()], client=client)

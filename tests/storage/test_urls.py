@@ -148,3 +148,22 @@ def test_a_build_at_a_url_leaves_other_objects_alone(port, tmp_path):
     with pytest.raises(ob.OocBoostError, match="Cannot write 's3://absent/t/"):
         ob.build_store(table, bucket.url("t").replace("others", "absent"), label="y")
     assert bucket.files() == ["taken/notes.txt"]
+
+
+def test_a_url_where_a_path_is_needed_is_refused_unshown(port, cli, store_of, saved, tmp_path):
+    url, store = Bucket(port, "local").url("m.json"), store_of(clicks(9))
+    train, model = ("train", store.path, "-o", tmp_path / "m.json"), saved(ob.train({}, store, 1))
+    for command in (
+        ("train", store.path, "-o", url),
+        *(
+            (*train, flag, url)
+            for flag in ("--checkpoint", "--scratch", "--report", "--init-model")
+        ),
+        ("predict", url, store.path, "-o", tmp_path / "p"),
+        ("predict", model, store.path, "-o", url),
+        ("plot", "tree", model, "-o", url),
+        ("plot", "curves", url, "-o", tmp_path / "c.png"),
+        ("info", url),
+    ):
+        done = cli(*command)
+        assert (done.status, SECRET in done.err) == (1, False), command

@@ -1,14 +1,13 @@
-"""From a user's Dask client, or a scheduler's address, to a `Cluster`."""
+"""From a user's Dask client, or a scheduler's address, to `Resources` with a cluster."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from ..errors import ClusterError, ParameterError, missing_extra
-from ..resources import Allotment
-
-if TYPE_CHECKING:
-    from .crew import Cluster
+from ..progress import Progress
+from ..resources import PathLike, Resources, user_path
 
 
 def _client_class() -> Any:
@@ -19,7 +18,23 @@ def _client_class() -> Any:
     return Client
 
 
-def cluster_of(client: Any, allotment: Allotment) -> "Cluster":
+def resources_with(
+    client: Any,
+    memory_limit: int | str | None,
+    threads: int | None,
+    scratch: PathLike | None = None,
+    whole_process: bool = False,
+    progress: Progress | None = None,
+) -> Resources:
+    """This process's, and with a client its cluster."""
+    folder = None if scratch is None else user_path(scratch).absolute()
+    # It may be a disk that only the workers have.
+    own = None if client is not None and folder is not None and not folder.is_dir() else scratch
+    resources = Resources.resolve(
+        memory_limit, threads, own, whole_process=whole_process, progress=progress
+    )
+    if client is None:
+        return resources
     if not isinstance(client, _client_class()):
         kind = type(client).__name__
         raise ParameterError(f"client must be a dask.distributed.Client, not a {kind}.")
@@ -28,8 +43,11 @@ def cluster_of(client: Any, allotment: Allotment) -> "Cluster":
     if client.status != "running":
         raise ClusterError(f"The Dask client is {client.status}. Make a new one.")
     from .crew import Cluster
+    from .member import Allotment
 
-    return Cluster(client, allotment)
+    limit = None if memory_limit is None else resources.memory_limit
+    allotment = Allotment(limit, threads, folder, whole_process)
+    return replace(resources, cluster=Cluster(client, allotment))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import logging
+import math
 import pickle
 import secrets
 import time
@@ -18,9 +19,8 @@ import distributed
 
 from ..errors import ClusterError, InputError
 from ..progress import Progress, Task
-from ..resources import Allotment
 from .links import WorkerLostError
-from .member import Member, Reply, Terms, own_version
+from .member import Allotment, Member, Reply, Terms, own_version
 from .reports import Replay
 
 log = logging.getLogger("ooc_boost")
@@ -29,8 +29,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Job = Callable[..., Result]  # Takes a `Seat` first.
 
-_WORKER_WAIT_SECONDS, _ROLL_CALL_SECONDS = 60, 1.0
+_WORKER_WAIT_SECONDS, _QUIET_WAIT_SECONDS, _ROLL_CALL_SECONDS = 60, 5, 1.0
 _MOST_FRUITLESS_LOSSES = 4
+_INTERRUPTED_WAIT_SECONDS = 3
 
 
 class Cluster:
@@ -38,36 +39,47 @@ class Cluster:
         self.client, self.allotment = client, allotment
         self.said: set[str] = set()
 
-    def addresses(self) -> list[str]:
+    def states(self) -> dict[str, str]:
+        """Each worker's, such as `running` or `paused`, by its address."""
+        reason: object = f"the client is {self.client.status}"
         try:
-            return sorted(self.client.nthreads())
-        except (OSError, RuntimeError) as error:
-            raise ClusterError(f"The scheduler no longer answers: {error}.") from error
+            if self.client.status == "running":
+                workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+                return {address: worker["status"] for address, worker in workers.items()}
+        except (OSError, RuntimeError, AttributeError) as error:  # The last if it closes meanwhile.
+            reason = str(error).rstrip(".")
+        raise ClusterError(f"The scheduler no longer answers: {reason}.")
 
     def workers(self) -> list[str]:
-        """Waits for one, if there is none."""
+        """Those that take work. Waits for one, if there is none."""
         began = time.monotonic()
-        for number in itertools.count():
-            if addresses := self.addresses():
-                break
+        while "running" not in (states := self.states()).values():
             if time.monotonic() > began + _WORKER_WAIT_SECONDS:
+                advice = "Dask has paused them, for lack of memory" if states else "Start some"
                 raise ClusterError(
-                    f"The cluster has had no worker for {_WORKER_WAIT_SECONDS} s. Start some."
+                    f"The cluster has had no worker running for {_WORKER_WAIT_SECONDS} s. {advice}."
                 )
-            if not number:
-                log.warning("Waiting for the cluster to have a worker.")
+            self.say("Waiting for the cluster to have a running worker.")
             time.sleep(0.1)
-        return addresses
+        return sorted(address for address, state in states.items() if state == "running")
+
+    def say(self, notice: str) -> None:
+        if notice not in self.said:
+            self.said.add(notice)
+            log.warning("%s", notice)
 
     @contextmanager
     def crew(self, most: int, progress: Progress) -> Iterator["Crew"]:
         """Up to `most` of the present workers. They are left with nothing of it."""
-        crew = Crew(self, self.workers()[:most], progress)
+        crew, patience = Crew(self, self.workers()[:most], progress), math.inf
         try:
             crew.enlist()
             yield crew
+        except KeyboardInterrupt:
+            patience = _INTERRUPTED_WAIT_SECONDS
+            raise
         finally:
-            crew.disband()
+            crew.disband(time.monotonic() + patience)
 
     def despite_losses(self, attempt: Callable[[], Result], reached: Callable[[], int]) -> Result:
         """Try again for as long as that gets the work further, as told by `reached`."""
@@ -76,6 +88,7 @@ class Cluster:
             try:
                 return attempt()
             except WorkerLostError as error:
+                self.states()  # It may be the scheduler that is lost.
                 losses, last = 1 if reached() != last else losses + 1, reached()
                 if losses >= _MOST_FRUITLESS_LOSSES:
                     raise ClusterError(
@@ -92,7 +105,7 @@ class Crew:
         self._cluster, self._addresses, self._progress = cluster, addresses, progress
         self._name = f"ooc_boost_{secrets.token_hex(8)}"
         self._holders: list[Any] = []  # Dask keeps each member for as long as its future is held.
-        self._last_roll_call = time.monotonic()
+        self._began = self._last_roll_call = time.monotonic()
 
     def enlist(self) -> None:
         terms = Terms(self._name, self._addresses, self._cluster.allotment, own_version())
@@ -111,13 +124,16 @@ class Crew:
                     "scheduler and every worker need the same Python and ooc-boost as the client."
                 )
 
-    def disband(self) -> None:
+    def disband(self, deadline: float) -> None:
         """Waits, so that no member still writes once the caller goes on."""
         ranks = [rank for rank, holder in enumerate(self._holders) if holder.status == "finished"]
+        calls = {}
+        with suppress(ClusterError):
+            calls = {self._ask(rank, "leave"): rank for rank in ranks}
         try:
-            for call, rank in {self._ask(rank, "leave"): rank for rank in ranks}.items():
-                with suppress(ClusterError):
-                    list(self._as_they_end({call: rank}))
+            for call, rank in calls.items():
+                with suppress(ClusterError, TimeoutError):
+                    list(self._as_they_end({call: rank}, deadline))
         finally:
             for holder in self._holders:
                 holder.release()
@@ -167,12 +183,16 @@ class Crew:
             yield rank, reply
             start_new()
 
-    def _as_they_end(self, calls: dict[Future[Any], int]) -> Iterator[tuple[int, Future[Any]]]:
+    def _as_they_end(
+        self, calls: dict[Future[Any], int], deadline: float = math.inf
+    ) -> Iterator[tuple[int, Future[Any]]]:
         """A call to a worker that has died may never end, so the scheduler is asked too."""
         try:
             while calls:
                 for call in wait(calls, _ROLL_CALL_SECONDS, FIRST_COMPLETED).done:
                     yield calls.pop(call), call
+                if calls and time.monotonic() > deadline:
+                    raise TimeoutError
                 if calls and time.monotonic() > self._last_roll_call + _ROLL_CALL_SECONDS:
                     self._call_the_roll([*calls.values()])
         finally:
@@ -180,10 +200,16 @@ class Crew:
                 call.cancel()
 
     def _call_the_roll(self, ranks: list[int]) -> None:
-        present, self._last_roll_call = self._cluster.addresses(), time.monotonic()
+        states, self._last_roll_call = self._cluster.states(), time.monotonic()
         for rank in ranks:
-            if self._addresses[rank] not in present:
+            if (address := self._addresses[rank]) not in states:
                 raise self._loss(rank)
+            if self._holders[rank].status != "pending":
+                continue
+            if states[address] != "running":
+                raise WorkerLostError(f"The worker {address} is {states[address]}.")
+            if time.monotonic() > self._began + _QUIET_WAIT_SECONDS:
+                self._cluster.say(f"Waiting for the worker {address} to finish its other tasks.")
 
     def _loss(self, rank: int) -> WorkerLostError:
         return WorkerLostError(f"The worker {self._addresses[rank]} is lost.")
@@ -191,14 +217,16 @@ class Crew:
     def _ask(self, rank: int, operation: str, **arguments: bytes) -> Future[Any]:
         """By way of the scheduler, which may be all that the client can reach."""
         message = {"op": f"{self._name}_{operation}", **arguments}
-        proxy = self._cluster.client.scheduler.proxy
-        return self._started(partial(proxy, worker=self._addresses[rank], msg=message))
+        client, address = self._cluster.client, self._addresses[rank]
+        return self._started(lambda: client.scheduler.proxy(worker=address, msg=message))
 
     def _started(self, ask: Callable[[], Awaitable[Result]]) -> Future[Result]:
         async def await_it() -> Result:
             with self._cluster.client.as_current():
                 return await ask()
 
+        if self._cluster.client.status != "running":
+            self._cluster.states()
         return asyncio.run_coroutine_threadsafe(await_it(), self._cluster.client.loop.asyncio_loop)
 
 

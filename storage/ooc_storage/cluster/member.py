@@ -11,21 +11,33 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 from distributed import get_worker
 
-from ..errors import ClusterError, MemoryLimitError, OocBoostError
-from ..resources import Allotment, Resources, available_memory, release_memory
-from ..sizes import format_size
+from ..errors import ClusterError, InputError, MemoryLimitError, OocBoostError
+from ..resources import Resources, available_memory, release_memory
+from ..sizes import MIB, format_size
 from ..workers import stop_when
-from .links import DELIVERY, WorkerTeam
+from .links import DELIVERY, WorkerLostError, WorkerTeam
 from .reports import Recorder, Report
 
 _REPORT_SECONDS = 0.25
 # By default, Dask pauses a worker at 0.8 of its own limit, and kills it at 0.95.
 _SHARE_OF_DASK_LIMIT = 0.75
+# Workers differ in size, and each keeps the code that a refused run has loaded.
+_LEEWAY = 64 * MIB
+
+
+class Allotment(NamedTuple):
+    """What the user asked for. Each worker fills in its own defaults."""
+
+    memory_limit: int | None
+    threads: int | None
+    scratch: Path | None
+    whole_process: bool
 
 
 class Terms(NamedTuple):
@@ -44,6 +56,17 @@ def own_version() -> str:
     return version("ooc-boost")
 
 
+class _Stop(threading.Event):
+    """Also set once the worker closes, whose process would otherwise wait for the job."""
+
+    def __init__(self, worker: Any) -> None:
+        super().__init__()
+        self._worker = worker
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._worker.status.name in ("closing", "closed")
+
+
 class Seat:
     """What a job is given. `state`, and what is on `stack`, last until the crew disbands."""
 
@@ -53,8 +76,8 @@ class Seat:
         self.stack, self.recorder = ExitStack(), Recorder()
         self.state: Any = None
         self._worker, self._terms = worker, terms
-        self._advice = ""
-        self._stopped = threading.Event()
+        self._is_capped = False
+        self._stopped = _Stop(worker)
         self._thread = ThreadPoolExecutor(1, "ooc-member", stop_when, (self._stopped,))
         self._left: Future[None] | None = None
         self._operations = {
@@ -69,6 +92,8 @@ class Seat:
         limit, threads, scratch, whole_process = self._terms.allotment
         worker, host = self._worker, self.address.rpartition(":")[0]
         neighbours = sum(other.rpartition(":")[0] == host for other in self._terms.addresses)
+        if scratch is not None and not scratch.is_dir():
+            raise InputError(f"The worker {self.address} has no scratch folder {str(scratch)!r}.")
         resources = Resources.resolve(
             limit or available_memory() // 2 // neighbours,
             threads or worker.state.nthreads,
@@ -78,14 +103,9 @@ class Seat:
         )
         dask_limit = worker.memory_manager.memory_limit
         excess = resources.ceiling - int(_SHARE_OF_DASK_LIMIT * dask_limit) if dask_limit else 0
-        if excess <= 0:
-            return resources
-        self._advice = (
-            f" The worker {self.address} takes at most three quarters of the "
-            f"{format_size(dask_limit)} that Dask allows it, so raise that too."
-        )
-        limit = max(0, resources.memory_limit - excess)
-        return replace(resources, memory_limit=limit, ceiling=resources.ceiling - excess)
+        self._is_capped, excess = excess > 0, max(0, excess)
+        limit, ceiling = resources.memory_limit - excess, resources.ceiling - excess
+        return replace(resources, memory_limit=limit, ceiling=ceiling, leeway=_LEEWAY)
 
     def leave(self) -> Future[None]:
         if self._left is None:
@@ -112,13 +132,32 @@ class Seat:
                     f"The worker {self.address} has ooc-boost {own_version()}, and the client "
                     f"{self._terms.version}. Install the same on all."
                 )
-            job, arguments = pickle.loads(call)
+            job, arguments = self._unpacked(call)
             with self.recorder.taking_notices():
                 return pickle.dumps((job(self, *arguments), None))
         except MemoryLimitError as error:
-            return self._failure(MemoryLimitError(f"{error}{self._advice}"))
+            return self._failure(self._under_dasks_limit(error) if self._is_capped else error)
         except BaseException as error:
-            return self._failure(error)
+            closed = WorkerLostError(f"The worker {self.address} has closed.")
+            return self._failure(closed if self._stopped.is_set() else error)
+
+    def _unpacked(self, call: bytes) -> Any:
+        try:
+            return pickle.loads(call)
+        except ImportError as error:
+            raise ClusterError(
+                f"The worker {self.address} cannot load a custom function: {error}. "
+                "Install its module there, or define it in the script itself."
+            ) from error
+
+    def _under_dasks_limit(self, error: MemoryLimitError) -> MemoryLimitError:
+        allowed = self._worker.memory_manager.memory_limit
+        peak = self.resources.ceiling - self.resources.memory_limit + error.enough
+        return MemoryLimitError(
+            f"The worker {self.address} needs {format_size(peak)}, and takes at most three "
+            f"quarters of the {format_size(allowed)} that Dask allows it. "
+            f"Start the workers with a memory limit of {format_size(peak / _SHARE_OF_DASK_LIMIT)}."
+        )
 
     def _failure(self, error: BaseException) -> bytes:
         note = f"On the worker {self.address}:\n{traceback.format_exc()}"
@@ -144,4 +183,4 @@ class Member:
     """An actor only for its life's sake: Dask drops it once its client has gone, for any cause."""
 
     def __init__(self, terms: Terms, rank: int) -> None:
-        weakref.finalize(self, Seat(get_worker(), terms, rank).leave)
+        weakref.finalize(self, Seat(get_worker(), terms, rank).leave).atexit = False

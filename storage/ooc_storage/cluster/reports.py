@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ class TaskState:
     unit: str
     done: float = 0
     is_open: bool = True
+    age: float = 0  # In seconds.
 
 
 class Report(NamedTuple):
@@ -42,20 +44,22 @@ class Recorder(Progress):
         self.clear()
 
     def clear(self) -> None:
-        self._tasks: list[TaskState] = []
+        self._tasks: list[tuple[TaskState, float]] = []  # With the time at which each began.
         self._notices: list[tuple[int, str]] = []
 
     def report(self) -> Report:
-        return Report([replace(task) for task in self._tasks], [*self._notices])
+        tasks = [replace(t, age=t.age or time.monotonic() - began) for t, began in self._tasks]
+        return Report(tasks, [*self._notices])
 
     def announce(self, plan: str) -> None:
         self._notices.append((logging.INFO, plan))
 
     @contextmanager
     def task(self, title: str, total: int | None, unit: str) -> Iterator[Task]:
-        self._tasks.append(state := TaskState(title, total, unit))
+        state, began = TaskState(title, total, unit), time.monotonic()
+        self._tasks.append((state, began))
         yield _Counting(state)
-        state.is_open = False
+        state.is_open, state.age = False, time.monotonic() - began
 
     @contextmanager
     def taking_notices(self) -> Iterator[None]:
@@ -92,9 +96,11 @@ class Replay(ExitStack):
                 log.log(level, "%s", text)
         while states := [r.tasks[self._number] for r in self._reports if r.tasks[self._number :]]:
             first, done = states[0], sum(state.done for state in states)
-            self._task = self._task or self.enter_context(
-                self._progress.task(first.title, first.total, first.unit)
-            )
+            if self._task is None:
+                self._task = self.enter_context(
+                    self._progress.task(first.title, first.total, first.unit)
+                )
+                self._task.backdate(max(state.age for state in states))
             self._task.advance(done - self._shown)
             self._shown = done
             if len(states) < len(self._reports) or any(state.is_open for state in states):

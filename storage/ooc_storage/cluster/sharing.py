@@ -12,5 +12,6 @@ def require_shared(places: Iterable[Place], address: str) -> None:
         if isinstance(place, Path) and not place.exists():
             raise ClusterError(
                 f"The worker {address} does not see {str(place)!r}. A cluster needs its files at "
-                "an s3:// URL, or at the same path on a file system that every machine shares."
+                "an s3:// URL, or at the same path on a file system that every machine shares. "
+                "For a temporary store, that means --scratch."
             )

@@ -58,7 +58,7 @@ class Source(ABC):
     columns: dict[str, Column]
     rows: int | None = None
     locations: Sequence[Location] = ()
-    folders: Sequence[Path] = ()
+    folders: Sequence[Location] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0

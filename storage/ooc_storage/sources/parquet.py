@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -38,7 +37,7 @@ class ParquetSource(Source):
 
     def __init__(self, found: Listing) -> None:
         self.locations, self.description = found.files, found.description
-        self.folders = [Path(root.path) for root in found.roots if root.is_local and root.is_folder]
+        self.folders = [root for root in found.roots if root.is_folder]
         footers = FooterReader()
         files = [footers.read(location) for location in found.files]
         self.rows = footers.rows
