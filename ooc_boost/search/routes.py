@@ -12,7 +12,7 @@ from ..kernels.rows import NO_LINE, RULE, route_few, route_rows
 from .forest import Forest
 
 # Up to this many splits in a tree, a sweep for each is quicker than one that looks rules up.
-_FEW_SPLITS = 16
+_FEW_SPLITS = 32
 
 
 class Route(NamedTuple):
