@@ -47,9 +47,7 @@ def compare(folder: Path, method: str, address: str) -> list[Figures]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--rows", type=int, nargs="+", default=[2 * BLOCK_ROWS, 5 * 10**6, 2 * 10**7]
-    )
+    parser.add_argument("--rows", type=int, nargs="+", default=[2 * BLOCK_ROWS, 2 * 10**7])
     parser.add_argument("--method", default="hist")
     parser.add_argument("--scratch", type=Path, help="where the table goes; it is deleted after")
     arguments = parser.parse_args()
