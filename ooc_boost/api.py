@@ -9,17 +9,16 @@ from typing import Any
 
 from ooc_storage.building.choosing import names_in
 from ooc_storage.cluster.connecting import resources_with
-from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.errors import ParameterError
 from ooc_storage.interrupts import careful_interrupts
-from ooc_storage.locations import shown
 from ooc_storage.resources import PathLike, Resources
-from ooc_storage.store import BlockStore, is_store
+from ooc_storage.store import BlockStore
 
 from .learning.custom import Function
 from .model.loading import read_model
 from .model.model import Model
 from .params import SEED, Params, parse_params, whole_number
-from .store import Store
+from .store import Store, blocks_of
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
 from .training.cross_validation import cross_validate
@@ -74,7 +73,7 @@ def train(
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    blocks, validation = _blocks(store), _validation(evals)
+    blocks, validation = blocks_of(store), _validation(evals)
     if valid_fraction is not None:
         if "valid" in validation:
             raise ParameterError(
@@ -118,11 +117,11 @@ def cv(
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     with _notices(parsed.verbosity > 0):
-        return cross_validate(job, _blocks(store), *folds, resources)
+        return cross_validate(job, blocks_of(store), *folds, resources)
 
 
 def load_model(path: PathLike) -> Model:
-    return Model(*read_model(path))
+    return Model(read_model(path))
 
 
 def _resources(
@@ -141,15 +140,6 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
 
 
-def _blocks(store: Store | PathLike) -> BlockStore:
-    if isinstance(store, Store):
-        return store._blocks
-    if not is_store(store):
-        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
-        raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
-    return BlockStore(store)
-
-
 def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[str, BlockStore]:
     stores = {}
     for entry in evals if isinstance(evals, Iterable) else [evals] if evals else []:
@@ -157,7 +147,7 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
             raise ParameterError('evals must be a list of pairs, such as [(store, "valid")].')
         if entry[1] in stores:
             raise ParameterError(f"Two validation sets are named {entry[1]!r}.")
-        stores[entry[1]] = _blocks(entry[0])
+        stores[entry[1]] = blocks_of(entry[0])
     return stores
 
 

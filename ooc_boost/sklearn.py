@@ -14,12 +14,11 @@ import pyarrow as pa
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError, listing, missing_extra
 from ooc_storage.resources import Resources
-from ooc_storage.store import is_store
 
 from .api import train
 from .learning.objectives import objective_named
-from .model.model import Model
-from .store import Store, build_store, open_store
+from .model.model import Model, content_of
+from .store import Store, blocks_of, build_store, is_stored, open_store
 from .training.callbacks import History
 from .training.initial import InitialModel
 
@@ -138,8 +137,8 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
                 verbose_eval=verbose,
                 init_model=initial,
                 **{name: getattr(self, name) for name in _TRAIN_ARGUMENTS},
-                features=self.features if _is_stored(X) else None,
-                exclude=self.exclude if _is_stored(X) else None,
+                features=self.features if is_stored(X) else None,
+                exclude=self.exclude if is_stored(X) else None,
             )
         if not hasattr(self, "n_features_in_"):
             self.feature_names_in_ = np.array(self.model_.feature_names, object)
@@ -209,7 +208,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
     def _store(self, rows: _Rows, path: Path, first: Store | None) -> Store:
         X, *roles = rows
-        if _is_stored(X):
+        if is_stored(X):
             if any(role is not None for role in roles):
                 raise InputError("A store has its own labels, weights and base margins.")
             return X if isinstance(X, Store) else open_store(X)
@@ -269,7 +268,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
     def _predict(self, X: Any, base_margin: Any = None, **options: Any) -> Array:
         check_is_fitted(self)
-        if not _is_stored(X) and not _is_path(X):
+        if not is_stored(X) and not _is_path(X):
             X = self._features(X, is_first=False)
             if _is_table(X) and np.ndim(base_margin):
                 X, base_margin = _with_column(X, "base_margin", np.asarray(base_margin))
@@ -313,7 +312,8 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
         margins = self._predict(X, base_margin, output_margin=True, strict_shape=True)
-        shares = self.model_._content.objective.inverse_link(margins.T.copy()).T.astype(np.float64)
+        objective = content_of(self.model_).objective
+        shares = objective.inverse_link(margins.T.copy()).T.astype(np.float64)
         return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Array:
@@ -344,11 +344,8 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         return y if isinstance(self._classes[0], str) else self._classes.searchsorted(y)
 
     def _default_objective(self, store: Store) -> str:
-        return "multi:softprob" if store._blocks.manifest.label.maximum > 1 else "binary:logistic"
-
-
-def _is_stored(X: Any) -> bool:
-    return isinstance(X, Store) or is_store(X)
+        label = blocks_of(store).manifest.label
+        return "multi:softprob" if label.maximum > 1 else "binary:logistic"
 
 
 def _is_path(X: Any) -> bool:

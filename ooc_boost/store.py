@@ -11,14 +11,15 @@ from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
 from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.conditions import comparisons
-from ooc_storage.errors import listing
+from ooc_storage.errors import InputError, ParameterError, listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
 from ooc_storage.interrupts import careful_interrupts
+from ooc_storage.locations import shown
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.selection import Selection, conditions_on
 from ooc_storage.sources.opening import is_sparse
 from ooc_storage.sources.targets import Roles
-from ooc_storage.store import BlockStore
+from ooc_storage.store import BlockStore, is_store
 from ooc_storage.verifying import verify
 
 log = logging.getLogger("ooc_boost")
@@ -27,7 +28,9 @@ log = logging.getLogger("ooc_boost")
 class Store:
     """Training data on disk, from `build_store` or `open_store`."""
 
-    def __init__(self, blocks: BlockStore) -> None:
+    def __init__(self, blocks: BlockStore, /) -> None:
+        if not isinstance(blocks, BlockStore):
+            raise ParameterError("A Store comes from build_store or open_store, not from Store().")
         self._blocks = blocks
 
     @property
@@ -90,6 +93,20 @@ class Store:
     def __repr__(self) -> str:
         size = f"{self.rows:,} rows, {len(self.feature_names):,} features"
         return f"<ooc_boost.Store {str(self.path)!r}: {size}>"
+
+
+def is_stored(data: Any) -> bool:
+    return isinstance(data, Store) or is_store(data)
+
+
+def blocks_of(store: Store | PathLike) -> BlockStore:
+    """For the rest of the package. It is no member, so that users' programs cannot rely on it."""
+    if isinstance(store, Store):
+        return store._blocks
+    if not is_store(store):
+        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
+        raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
+    return BlockStore(store)
 
 
 @careful_interrupts()

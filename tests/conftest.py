@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_boost.api import _blocks
 from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
+from ooc_boost.store import blocks_of
 from ooc_boost.training import plan, setup
 from ooc_boost.training.job import TrainingJob
 from ooc_boost.training.rounds import RunRecord
@@ -110,7 +110,7 @@ def streamed(monkeypatch):
 
     def train(params, store, rounds):
         job, record = TrainingJob(parse_params(params), rounds), RunRecord()
-        return train_model(job, _blocks(store), {}, Resources.resolve(), record), record
+        return train_model(job, blocks_of(store), {}, Resources.resolve(), record), record
 
     return train
 

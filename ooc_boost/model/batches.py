@@ -24,14 +24,14 @@ from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within, narrowest_reader
 from ooc_storage.sources.targets import NO_ROLES, Roles
-from ooc_storage.store import BlockStore, is_store
+from ooc_storage.store import BlockStore
 from ooc_storage.views import share_of
 from ooc_storage.workers import Workers
 
 from ..data.dense import WINDOW_BYTES, DenseBlocks, Window
 from ..data.features import Feature, announce_unknown
 from ..data.vocabulary import count_unknown
-from ..store import Store
+from ..store import blocks_of, is_stored
 
 log = logging.getLogger("ooc_boost")
 
@@ -77,12 +77,10 @@ class Reading(NamedTuple):
 
 def open_data(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tuple[Data, Roles]:
     """As `open_source`, but a store is welcome too."""
-    if isinstance(data, list | tuple) and len(data) == 1 and is_store(data[0]):
+    if isinstance(data, list | tuple) and len(data) == 1 and is_stored(data[0]):
         data = data[0]
-    if isinstance(data, Store):
-        return data._blocks, roles
-    if is_store(data):
-        return BlockStore(data), roles
+    if is_stored(data):
+        return blocks_of(data), roles
     return open_source(data, roles, resources)
 
 

@@ -1,7 +1,7 @@
 """The public face of a trained model."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -14,18 +14,14 @@ from ooc_storage.resources import PathLike, Resources
 from ooc_storage.sources.opening import is_sparse
 from ooc_storage.sources.targets import Roles
 
-from ..data.features import Feature
-from ..learning.objective import Objective
 from . import scoring
 from .batches import open_data
 from .content import FORMAT_VERSION, ModelContent
 from .evaluation import evaluate
 from .explainer import importances
-from .labels import LabelSpec
 from .loading import parse_model
 from .prediction_file import write_predictions
 from .saving import json_pieces, write_model
-from .tree import Tree
 
 
 class Model:
@@ -35,15 +31,10 @@ class Model:
     that a method returns.
     """
 
-    def __init__(
-        self,
-        features: Sequence[Feature],
-        label: LabelSpec,
-        objective: Objective,
-        base_score: Array,
-        trees: list[Tree],
-    ) -> None:
-        self._content = ModelContent(features, label, objective, base_score, trees)
+    def __init__(self, content: ModelContent, /) -> None:
+        if not isinstance(content, ModelContent):
+            raise ParameterError("A Model comes from train or load_model, and not from Model().")
+        self._content = content
         # Set by early stopping, and not saved: the model ends at the best round anyway.
         self.best_iteration: int | None = None
         self.best_score: float | None = None
@@ -85,10 +76,8 @@ class Model:
             raise ParameterError("Features are always matched by name, and so always validated.")
         if pred_leaf and pred_contribs:
             raise ParameterError("pred_leaf and pred_contribs give different things. Ask for one.")
-        resources, outputs = (
-            Resources.resolve(memory_limit, threads),
-            self._content.objective.outputs,
-        )
+        resources = Resources.resolve(memory_limit, threads)
+        outputs = self._content.objective.outputs
         if pred_leaf and outputs == 1:
             base_margin = 0
         scorer = self._scorer(data, base_margin, iteration_range, resources)
@@ -216,3 +205,8 @@ class Model:
             )
         opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
         return scoring.Scorer(self._content, opened, start, resources, range(first, end or rounds))
+
+
+def content_of(model: Model) -> ModelContent:
+    """For the rest of the package. It is no member, so that users' programs cannot rely on it."""
+    return model._content

@@ -12,7 +12,7 @@ from ooc_storage.errors import missing_extra, printable
 
 from ..model.content import ModelContent
 from ..model.loading import read_model
-from ..model.model import Model
+from ..model.model import Model, content_of
 
 log = logging.getLogger("ooc_boost")
 
@@ -25,10 +25,10 @@ def pyplot() -> Any:
     return plt
 
 
-def content_of(model: Any) -> ModelContent:
+def content_to_draw(model: Any) -> ModelContent:
     """Of a model, its path, or a fitted estimator."""
     model = getattr(model, "model_", model)
-    return model._content if isinstance(model, Model) else read_model(model)
+    return content_of(model) if isinstance(model, Model) else read_model(model)
 
 
 class Lettering:

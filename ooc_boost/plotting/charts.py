@@ -11,7 +11,7 @@ from ooc_storage.resources import user_path
 
 from ..model.explainer import importances
 from ..params import whole_number
-from .canvas import Lettering, content_of, pyplot, spelled
+from .canvas import Lettering, content_to_draw, pyplot, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def plot_importance(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The features with the highest `Model.get_score`. `model` may also be a path."""
-    plt, scores = pyplot(), importances(content_of(model), importance_type)
+    plt, scores = pyplot(), importances(content_to_draw(model), importance_type)
     if not scores:
         raise InputError("The model has no splits, so no feature has any importance.")
     count = whole_number(1, _MOST_FEATURES)("The number of features", max_num_features)

@@ -11,7 +11,7 @@ from ooc_storage.format.manifest import FeatureKind
 from ..data.features import Feature
 from ..model.tree import NO_CHILD, Tree
 from ..params import whole_number
-from .canvas import Lettering, content_of, pyplot, spelled
+from .canvas import Lettering, content_to_draw, pyplot, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ def plot_tree(
     model: Any, *, tree_idx: int = 0, max_depth: int = 4, ax: "Axes | None" = None
 ) -> "Axes":
     """The top `max_depth` levels of splits. `model` may also be a path."""
-    plt, content = pyplot(), content_of(model)
+    plt, content = pyplot(), content_to_draw(model)
     if not content.trees:
         raise InputError("The model has no trees.")
     number = whole_number(0, len(content.trees) - 1)("The tree's number", tree_idx)

@@ -82,10 +82,8 @@ class Grower:
         weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
 
     def _set_values(self, forest: Forest) -> None:
-        weights, rate = (
-            self._weights(forest, np.arange(len(forest.nodes))),
-            self.params.learning_rate,
-        )
+        weights = self._weights(forest, np.arange(len(forest.nodes)))
+        rate = self.params.learning_rate
         if self.gradients.quantile is not None:
             self._refit(forest, weights)
         if np.abs(weights).max() * max(1, rate) > FLOAT32_MAX:

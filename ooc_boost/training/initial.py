@@ -21,7 +21,7 @@ from ooc_storage.store import BlockStore
 from ..data.features import Feature
 from ..model.content import checksum, own_entry
 from ..model.loading import parse_model, read_model_file
-from ..model.model import Model
+from ..model.model import Model, content_of
 from ..model.tree import Tree
 from ..params import MAX_BINS, Params
 
@@ -36,8 +36,8 @@ class InitialModel:
         if (missing := getattr(given, "missing", None)) is not None and not math.isnan(missing):
             raise InputError(f"The estimator's missing={missing} is not supported. Only NaN is.")
         if isinstance(given, Model):
-            content = given._content._replace(trees=list(given._content.trees))
-            self.content, self.is_foreign = content, False
+            content = content_of(given)
+            self.content, self.is_foreign = content._replace(trees=list(content.trees)), False
             return
         if hasattr(booster, "save_raw"):
             file = parse_model(bytes(booster.save_raw("json")), "The booster")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ooc_storage.errors import OocBoostError
 from ooc_storage.progress import Progress
 
-from ..model.model import Model
+from ..model.model import Model, content_of
 from ..model.tree import Tree
 from ..search.gradients import Carried
 from .brief import Effort, Setup, WorkerEffort
@@ -67,7 +67,7 @@ class Rounds:
         callbacks = self.job.callbacks
         if (model := self._model) is None:
             self._trees[: self._tree_count(0)] = setup.start.trees
-            model = self._model = Model(*setup.start._replace(trees=self._trees))
+            model = self._model = Model(setup.start._replace(trees=self._trees))
             for callback in callbacks:
                 callback.before_training(model)
         history, numbers = self.record.history, range(self.record.rounds, self._total)
@@ -142,7 +142,7 @@ class Rounds:
 
     def _save(self) -> None:
         if self.checkpoint and self._model:
-            self.checkpoint.save(self._model._content, self._finished())
+            self.checkpoint.save(content_of(self._model), self._finished())
 
 
 def _until(history: History, rounds: int) -> History:
