@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+# Python compiles the few modules that get imported, which halves the time to install.
+INSTALL = $(BIN)/pip install --quiet --no-compile --editable
+
+.PHONY: demo test lint check-wheel bench
 
 demo: $(VENV)/has-core
 	$(BIN)/python -m bench_data.demo
@@ -16,16 +19,23 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/has-dev
+check-wheel:
+	$(PYTHON) -m tests.install.check_install $(ARGS)
+
+bench: $(VENV)/has-bench
 	$(BIN)/python -m bench_data.benchmark $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-core: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/has-core
+
+$(VENV)/has-bench: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[bench]'
+	touch $@ $(VENV)/has-core $(VENV)/has-dev

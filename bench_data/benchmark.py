@@ -1,4 +1,4 @@
-"""Runs ooc-boost beside XGBoost and LightGBM, and prints a table for each workload."""
+"""Runs ooc-boost beside XGBoost, LightGBM and CatBoost, and prints a table for each workload."""
 
 import argparse
 import json

@@ -161,12 +161,47 @@ def lightgbm(spec: Spec, tick: Tick) -> Scores:
     return lambda path: np.asarray(booster.predict(_read(path)[0]))
 
 
+def catboost(spec: Spec, tick: Tick) -> Scores:
+    """Its own symmetric trees, which are its quickest, on every row and with one Newton step."""
+    from catboost import CatBoostClassifier
+
+    class Clock:
+        def after_iteration(self, info: Any) -> bool:
+            tick()
+            return True
+
+    model = CatBoostClassifier(
+        iterations=spec.rounds,
+        depth=spec.depth,
+        learning_rate=_LEARNING_RATE,
+        l2_leaf_reg=1,
+        border_count=254,
+        boosting_type="Plain",
+        bootstrap_type="No",
+        random_strength=0,
+        leaf_estimation_iterations=1,
+        metric_period=spec.rounds,
+        thread_count=spec.threads,
+        allow_writing_files=False,
+        silent=True,
+    )
+    model.fit(*_read(spec.train), callbacks=[Clock()])
+    return lambda path: np.asarray(model.predict_proba(_read(path)[0])[:, 1])
+
+
+_LIBRARIES = {
+    "ooc-boost": ooc_boost,
+    "XGBoost": xgboost,
+    "LightGBM": lightgbm,
+    "CatBoost": catboost,
+}
+
+
 def run(spec: Spec) -> dict[str, float]:
     """Whatever the first round takes beyond the others' mean counts as preparation."""
-    contestant = {"ooc-boost": ooc_boost, "XGBoost": xgboost, "LightGBM": lightgbm}[spec.library]
     ends: list[float] = []
     began = time.perf_counter()
-    scores = contestant(spec, lambda: ends.append(time.perf_counter()))
+    scores = _LIBRARIES[spec.library](spec, lambda: ends.append(time.perf_counter()))
     per_tree, peak = (ends[-1] - ends[0]) / (len(ends) - 1), peak_memory()
 
     from sklearn.metrics import roc_auc_score

@@ -57,7 +57,7 @@ def _reading(method: str) -> list[Contestant]:
     return [_ours(method + name, patches, tree_method=method) for name, patches in variants.items()]
 
 
-_HIST = [*_beside_xgboost("hist"), *_lightgbm()]
+_HIST = [*_beside_xgboost("hist"), *_lightgbm(), Contestant("CatBoost", "symmetric")]
 _EXACT = _ours("exact", tree_method="exact")
 _METHODS = [_HIST[0], _ours("approx", tree_method="approx"), _EXACT]
 _DENSE = {
@@ -68,7 +68,7 @@ _SPARSE = [
     _HIST[0],
     _ours("hist, no bundling", enable_bundle=False),
     _ours("hist, dense scanning", _DENSE),
-    *_HIST[1:],
+    *_HIST[1:4],
 ]
 _LOSSGUIDE: dict[str, Any] = {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}
 _GOSS = [

@@ -46,7 +46,9 @@ def refuse_newer_format(version: object, known: int, subject: str) -> None:
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> MissingExtraError:
-    return MissingExtraError(f"{purpose} needs {package}. Install it, or ooc-boost[{extra}].")
+    return MissingExtraError(
+        f"{purpose} needs {package}, from the extra {extra!r}. Run: pip install {package}"
+    )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -33,7 +33,7 @@ def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
         classes, labels = np.unique(labels, return_inverse=True)
         params, loss = params | {"num_class": len(classes) * (len(classes) > 2)}, log_loss
     train, test, model, scores = (tmp_path / file for file in ("a.pq", "b.pq", "m.json", "s.pq"))
-    losses = {method: [] for method in ["xgboost", *METHODS]}
+    losses, store = {method: [] for method in ["xgboost", *METHODS]}, tmp_path / "store"
     for split in range(10):
         held_out = np.random.default_rng(split).random(len(labels)) < 0.2
         data = xgb.DMatrix(features.filter(~held_out), labels[~held_out], enable_categorical=True)
@@ -41,9 +41,10 @@ def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
         losses["xgboost"].append(loss(labels[held_out], theirs))
         pq.write_table(table.filter(~held_out), train)
         pq.write_table(table.filter(held_out), test)
+        assert cli("build", train, "-o", store, "--label", label, "--overwrite").status == 0
         for method in METHODS:
-            options = ["--label", label, "--rounds", rounds, "--tree-method", method]
-            assert cli("train", train, "-o", model, *options).status == 0
+            options = ["--rounds", rounds, "--tree-method", method]
+            assert cli("train", store, "-o", model, *options).status == 0
             assert cli("predict", model, test, "-o", scores).status == 0
             ours = pq.read_table(scores).to_pandas().filter(regex="prediction|probability")
             losses[method].append(loss(labels[held_out], ours.to_numpy().squeeze()))
