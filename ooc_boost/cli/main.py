@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 import math
 import re
@@ -32,6 +34,8 @@ app.add_typer(plot_app, name="plot")
 
 def main() -> None:
     interrupt_on_terminate()
+    # A last search for cycles among numba's objects would add a tenth to a short command.
+    atexit.register(gc.freeze)
     try:
         with careful_interrupts():
             app(prog_name="ooc-boost")

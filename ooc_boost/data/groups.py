@@ -242,6 +242,11 @@ class Groups(list[GroupBins]):
             self.group_of[group.features] = at
             self.column_of[group.features] = np.arange(len(group.features))
 
+    def edges_of(self, feature: int) -> Array:
+        """Without that of the bin for missing values."""
+        group, column = self[self.group_of.item(feature)], self.column_of.item(feature)
+        return group.edges[group.starts.item(column) : group.starts.item(column + 1) - 1]
+
 
 def _panel(index: int, tile: Tile) -> Array:
     return tile.panels[index]

@@ -42,7 +42,7 @@ def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:
         params.min_child_weight,
     )
     units = (2.0**-exponent for exponent in exponents)
-    return Scoring(*(float(np.float32(value)) for value in settings), *units)
+    return Scoring(*np.array(settings, np.float32).tolist(), *units)
 
 
 def in_real_units(totals: Array, scoring: Scoring) -> Array:

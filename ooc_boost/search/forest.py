@@ -52,13 +52,15 @@ class Forest:
         self.nodes["gain"][parents] = np.minimum(splits["gain"], FLOAT32_MAX)
         for field in ("feature", "threshold", "default_left"):
             self.nodes[field][parents] = splits[field]
-        for at in np.flatnonzero(splits["category_count"]):
-            codes = best.categories[at, : splits["category_count"][at]]
-            self.categories[int(parents[at])] = np.sort(codes)
+        counts = splits["category_count"]
+        for at in counts.nonzero()[0].tolist():
+            self.categories[parents.item(at)] = np.sort(best.categories[at, : counts.item(at)])
         sums = np.column_stack([splits[f] for f in ("left_g", "left_h", "right_g", "right_h")])
-        self.nodes = np.concatenate([self.nodes, _leaves(2 * len(parents))])
-        self.tree_of = np.concatenate([self.tree_of, np.repeat(self.tree_of[parents], 2)])
-        self.parent_of = np.concatenate([self.parent_of, np.repeat(parents, 2)])
+        # Not by `np.concatenate`, which takes long to compare the fields of records.
+        self.nodes, above = _leaves(first + 2 * len(parents)), self.nodes
+        self.nodes[:first] = above
+        self.tree_of = np.concatenate([self.tree_of, self.tree_of[parents].repeat(2)])
+        self.parent_of = np.concatenate([self.parent_of, parents.repeat(2)])
         self.sums = np.concatenate([self.sums, sums.reshape(-1, 2)])
         inherited = self.weight_bounds[parents].repeat(2, axis=0)
         self.weight_bounds = np.concatenate([self.weight_bounds, inherited])
@@ -98,7 +100,7 @@ class Forest:
 
     def tree_spans(self, nodes: Array) -> list[slice]:
         """Each tree's share of `nodes`, which are ordered by tree."""
-        bounds = np.searchsorted(self.tree_of[nodes], np.arange(self.tree_count + 1)).tolist()
+        bounds = self.tree_of[nodes].searchsorted(np.arange(self.tree_count + 1)).tolist()
         return [slice(start, end) for start, end in pairwise(bounds)]
 
     def trees(self) -> list[Tree]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import Array, offsets_of
+from ooc_storage.arrays import Array
 
 from ..data.groups import Groups, Lookup, Tile
 from ..kernels.rows import NO_LINE, RULE, route_few, route_rows
@@ -41,12 +41,13 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
     """The routes of some levels' splits, in order."""
     rules, tables = _rules(forest, np.concatenate([np.empty(0, np.intp), *levels]), groups)
     routes, first_line = [], 0
-    for group, lookup, nodes in _by_lookup(forest, levels, groups):
+    for group, lookup, nodes, lines in _by_lookup(forest, levels, groups):
         features, trees = forest.nodes["feature"][nodes], forest.tree_of[nodes]
-        rules["line"][nodes] = first_line + lookup.columns.searchsorted(groups.column_of[features])
+        rules["line"][nodes] = first_line + lines
         # The last bin is for missing values. If there are none, its code may not fit the line.
-        rules["high"][nodes] = np.minimum(rules["high"][nodes], np.iinfo(lookup.dtype).max)
-        by_tree = {tree: nodes[trees == tree] for tree in np.unique(trees).tolist()}
+        last_code = 256**lookup.dtype.itemsize - 1
+        rules["high"][nodes] = np.minimum(rules["high"][nodes], last_code)
+        by_tree = {tree: nodes[trees == tree] for tree in _distinct(trees)}
         is_few = max(map(len, by_tree.values())) <= _FEW_SPLITS and not rules["table"][nodes].any()
         routes.append(
             Route(group, lookup.read, features, first_line, by_tree, is_few, rules, tables)
@@ -55,34 +56,45 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
     return routes
 
 
+def _distinct(values: Array) -> list[int]:
+    """For a level's few values, this is several times as quick as `np.unique`."""
+    return sorted(set(values.tolist()))
+
+
 def _by_lookup(
     forest: Forest, levels: Iterable[Array], groups: Groups
-) -> Iterator[tuple[int, Lookup, Array]]:
+) -> Iterator[tuple[int, Lookup, Array, Array]]:
+    """A group, one of its lookups, the nodes that this serves, and their lines in it."""
     for parents in levels:
         features = forest.nodes["feature"][parents]
         group_of, column_of = groups.group_of[features], groups.column_of[features]
-        for group in np.unique(group_of).tolist():
-            nodes, columns = parents[group_of == group], column_of[group_of == group]
-            for lookup in groups[group].lookups(np.unique(columns)):
-                if (is_here := np.isin(columns, lookup.columns)).any():
-                    yield group, lookup, nodes[is_here]
+        for group in _distinct(group_of):
+            in_group = group_of == group
+            nodes, columns = parents[in_group], column_of[in_group]
+            for lookup in groups[group].lookups(np.array(_distinct(columns))):
+                lines = lookup.columns.searchsorted(columns)
+                if (is_here := lookup.columns.take(lines, mode="clip") == columns).any():
+                    yield group, lookup, nodes[is_here], lines[is_here]
 
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:
     """A rule for every node, still without its line, and the tables of categories."""
     rules, splits = np.zeros(len(forest.nodes), RULE), forest.nodes[parents]
-    rules["line"], rules["left"][parents] = NO_LINE, splits["left"]
-    lows, missing_bins = np.empty((2, len(parents)), np.int64)
-    for at, (feature, threshold) in enumerate(splits[["feature", "threshold"]].tolist()):
-        bins, column = groups[groups.group_of[feature]], groups.column_of[feature]
-        edges = bins.edges[bins.starts[column] : bins.starts[column + 1] - 1]
-        lows[at], missing_bins[at] = edges.searchsorted(np.float32(threshold)), len(edges)
-    # A split of categories sends no run of bins right but the one for missing values.
-    has_table = np.isin(parents, [*forest.categories])
-    rules["low"][parents] = np.where(has_table, missing_bins, lows)
-    rules["high"][parents] = missing_bins - splits["default_left"]
-    bounds = 1 + offsets_of(missing_bins[has_table] + 1)
-    rules["table"][parents[has_table]], tables = bounds[:-1], np.zeros(bounds[-1], np.uint8)
-    for node, start in zip(parents[has_table].tolist(), bounds.tolist(), strict=False):
-        tables[start + forest.categories[node]] = 1
-    return rules, tables
+    rules["line"] = NO_LINE
+    tables, table_start = [np.zeros(1, np.uint8)], 1
+    fields = (splits[name].tolist() for name in ("left", "feature", "default_left"))
+    for node, threshold, left, feature, default_left in zip(
+        parents.tolist(), splits["threshold"], *fields, strict=True
+    ):
+        edges = groups.edges_of(feature)
+        missing_bin = len(edges)
+        if (categories := forest.categories.get(node)) is None:
+            table, low = 0, edges.searchsorted(threshold)
+        else:
+            # It sends no run of bins right but the one for missing values.
+            table, low = table_start, missing_bin
+            tables.append(np.zeros(missing_bin + 1, np.uint8))
+            tables[-1][categories] = 1
+            table_start += missing_bin + 1
+        rules[node] = NO_LINE, left, table, low, missing_bin - default_left
+    return rules, np.concatenate(tables)
