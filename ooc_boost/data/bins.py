@@ -18,9 +18,11 @@ from ooc_storage.spill import SpillHeap
 
 from ..params import Params
 from . import bundles
+from .binned import Allocate, Tile
+from .binned_dense import DenseBins
 from .bundles import Arrangement, arrange
 from .cuts import Cuts, RowWeights, propose
-from .groups import Allocate, DenseBins, Groups, Tile
+from .groups import Groups
 from .training_set import TrainingSet
 
 # With a larger share of its columns wanted, a tile is quicker to read whole.
@@ -74,7 +76,7 @@ class CachedBins:
         lines = {}
         for group, bins in enumerate(self.groups):
             if isinstance(bins, DenseBins):
-                wanted = features[bins.line_features]
+                wanted = bins.lines_of(features[bins.features])
                 if wanted.mean() <= _WORTH_SKIPPING:
                     lines[group] = tuple(np.flatnonzero(wanted).tolist())
         self._feed.schedule(keys, lines)

@@ -41,7 +41,7 @@ class Arrangement(NamedTuple):
 
 
 def cache_settings(params: Params) -> object:
-    return {"conflicts": params.max_conflict_rate if params.enable_bundle else None, "layout": 1}
+    return {"conflicts": params.max_conflict_rate if params.enable_bundle else None, "layout": 2}
 
 
 def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Array:

@@ -94,13 +94,16 @@ def add_packed(
         last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
         a, b = bins[lines[first]], bins[lines[min(first + 1, last)]]
         c, d = bins[lines[min(first + 2, last)]], bins[lines[last]]
-        if is_woven:
+        if is_woven and first < last:
             for row in range(len(a)):
                 words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
         start = _u(0)
         for slot in range(len(histograms)):
             end = _u(packed.slot_ends[slot])
-            if end - start == _u(len(a)):
+            if first == last:
+                for at in range(start, end):
+                    sums[a[rows[at]]] += pairs[at]
+            elif end - start == _u(len(a)):
                 for row in range(len(a)):
                     _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[row])
             elif is_woven:
@@ -220,6 +223,22 @@ def add_entries(
             gradient = np.int64(halves[row + row] * scales[0])
             hessian = np.int64(halves[row + row + _u(1)] * scales[1])
             add(histograms, (wanted[at] >> _u(32)) * stride + code, gradient, hessian)
+
+
+@kernel
+def sum_by_field(
+    sums: Array, fields: Array, line_starts: Array, line_sizes: Array, starts: Array, out: Array
+) -> None:
+    """Add the sums of each line's codes to the bins that they stand for, field by field."""
+    for node in range(len(sums)):
+        for column in range(len(fields)):
+            line, shift, mask = fields[column].line, fields[column].shift, fields[column].mask
+            first_code, first_bin = _u(line_starts[line]), _u(starts[column])
+            last_bin = _u(starts[column + 1] - 1)  # A field has room for bins that do not exist.
+            for code in range(_u(line_sizes[line])):
+                place = min(first_bin + (code >> shift & mask), last_bin)
+                out[node, place, 0] += sums[node, first_code + code, 0]
+                out[node, place, 1] += sums[node, first_code + code, 1]
 
 
 @kernel

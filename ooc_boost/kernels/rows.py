@@ -17,7 +17,11 @@ NO_SLOT = NO_LINE = np.uint32(0xFFFFFFFF)
 _u = np.uint64
 
 # The bins from `low` to `high` go right, as do those that the node's table marks, if it has one.
-RULE = np.dtype([("line", "u4"), ("left", "u4"), ("table", "u4"), ("low", "u2"), ("high", "u2")])
+# A row's bin is `code >> shift & mask`, by its code in `line`.
+RULE = np.dtype(
+    [(name, "u4") for name in ("line", "left", "table")]
+    + [(name, "u2") for name in ("low", "high", "shift", "mask")]
+)
 
 # Rows are compared this many at a time, and a list of rows needs as many spare places.
 STRIDE = 8
@@ -41,7 +45,7 @@ def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positi
         line = _u(rule.line) - _u(first_line)
         # Masks in place of branches, which would be unpredictable.
         moves = _u(0) - _u(line < _u(len(bins)))
-        code = _u(bins[line & moves, row])
+        code = _u(bins[line & moves, row]) >> rule.shift & rule.mask
         goes_right = _u((code >= rule.low) & (code <= rule.high))
         if len(tables) > 1:
             goes_right |= _u(tables[(rule.table + code) * _u(rule.table != 0) & moves])
@@ -55,9 +59,13 @@ def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, position
         rule = rules[parent]
         codes = bins[rule.line - first_line]
         node, left = positions.dtype.type(parent), positions.dtype.type(rule.left)
-        low, high = codes.dtype.type(rule.low), codes.dtype.type(rule.high)
+        # The bounds are shifted, and not the codes, since bytes have no vector shift.
+        narrow = codes.dtype.type
+        low, high = narrow(rule.low << rule.shift), narrow(rule.high << rule.shift)
+        mask = narrow(rule.mask << rule.shift)
         for row in range(len(positions)):
-            child = positions.dtype.type(left + ((codes[row] >= low) & (codes[row] <= high)))
+            code = narrow(codes[row] & mask)
+            child = positions.dtype.type(left + ((code >= low) & (code <= high)))
             positions[row] = child if positions[row] == node else positions[row]
 
 

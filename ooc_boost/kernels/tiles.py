@@ -33,11 +33,22 @@ def _count_below(values: Array, limits: Array, counts: Array) -> None:
 
 @kernel
 def bin_columns(
-    tile: SortedTile, columns: Array, edges: Array, edge_spans: Array, lines: Array, panel: Array
+    tile: SortedTile,
+    columns: Array,
+    edges: Array,
+    edge_spans: Array,
+    places: tuple[Array, Array],
+    panel: Array,
 ) -> None:
-    """Write each row's bin. A column's edges end with one for missing values, which is NaN."""
+    """Write each row's bin. A column's edges end with one for missing values, which is NaN.
+
+    `places` has each column's field, and whether it shares its line, which then starts as zeros.
+    """
+    fields, is_shared = places
+    apart = np.empty(panel.shape[1], panel.dtype)
     for index in range(len(columns)):
-        column, out = columns[index], panel[lines[index]]
+        column, line = columns[index], panel[fields[index].line]
+        out = apart if is_shared[index] else line
         cuts = edges[edge_spans[index, 0] + 1 : edge_spans[index, 1] - 1]
         start, present_end = tile.starts[column], tile.present_ends[column]
         rows, missing_bin = tile.rows[start : tile.ends[column]], len(cuts) + 1
@@ -54,6 +65,9 @@ def bin_columns(
             for at in range(first, ends[code]):
                 out[rows[at]] = code
             first = ends[code]
+        shift = fields[index].shift
+        for row in range(len(line) if is_shared[index] else 0):
+            line[row] |= apart[row] << shift
 
 
 @kernel

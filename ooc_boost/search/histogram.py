@@ -11,9 +11,9 @@ from ooc_storage.feed import interleave
 from ooc_storage.spill import SpillArrays
 from ooc_storage.workers import Workers
 
+from ..data.binned import GroupBins
 from ..data.bins import BinnedTiles, RoundBins
 from ..data.cuts import Cuts
-from ..data.groups import GroupBins
 from ..data.training_set import TrainingSet
 from ..kernels.histogram import add_siblings
 from ..kernels.splits import Best
@@ -170,7 +170,7 @@ class HistogramSearch:
             self._step, self._exponents = None, self._rows.pairs.common_exponents(self._team)
 
     def _node_bytes(self, group: int) -> int:
-        return len(self._tiles.groups[group].edges) * BIN_BYTES
+        return self._tiles.groups[group].histogram_bins * BIN_BYTES
 
     def _groups_to_keep(self, groups: list[int], level: Level, room: int) -> set[int]:
         """Those whose histograms stay, so that the next level builds only the smaller children."""

@@ -11,8 +11,8 @@ from ooc_storage.format.parts import PartKey
 from ooc_storage.spill import BlockArrays
 from ooc_storage.workers import Workers
 
+from ..data.binned import Tile
 from ..data.bins import BinnedTiles
-from ..data.groups import Tile
 from ..kernels.rows import add_leaves
 from .gradients import Gradients
 from .pairs import Exponents, Pairs

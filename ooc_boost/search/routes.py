@@ -7,7 +7,8 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 
-from ..data.groups import Groups, Lookup, Tile
+from ..data.binned import Lookup, Tile
+from ..data.groups import Groups
 from ..kernels.rows import NO_LINE, RULE, route_few, route_rows
 from .forest import Forest
 
@@ -41,12 +42,12 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
     """The routes of some levels' splits, in order."""
     rules, tables = _rules(forest, np.concatenate([np.empty(0, np.intp), *levels]), groups)
     routes, first_line = [], 0
-    for group, lookup, nodes, lines in _by_lookup(forest, levels, groups):
+    for group, lookup, nodes, fields in _by_lookup(forest, levels, groups):
         features, trees = forest.nodes["feature"][nodes], forest.tree_of[nodes]
-        rules["line"][nodes] = first_line + lines
-        # The last bin is for missing values. If there are none, its code may not fit the line.
-        last_code = 256**lookup.dtype.itemsize - 1
-        rules["high"][nodes] = np.minimum(rules["high"][nodes], last_code)
+        rules["line"][nodes] = first_line + fields["line"]
+        rules["shift"][nodes], rules["mask"][nodes] = fields["shift"], fields["mask"]
+        # The last bin is for missing values. If there are none, it may not fit the field.
+        rules["high"][nodes] = np.minimum(rules["high"][nodes], fields["mask"])
         by_tree = {tree: nodes[trees == tree] for tree in _distinct(trees)}
         is_few = max(map(len, by_tree.values())) <= _FEW_SPLITS and not rules["table"][nodes].any()
         routes.append(
@@ -64,7 +65,7 @@ def _distinct(values: Array) -> list[int]:
 def _by_lookup(
     forest: Forest, levels: Iterable[Array], groups: Groups
 ) -> Iterator[tuple[int, Lookup, Array, Array]]:
-    """A group, one of its lookups, the nodes that this serves, and their lines in it."""
+    """A group, one of its lookups, the nodes that this serves, and their fields in it."""
     for parents in levels:
         features = forest.nodes["feature"][parents]
         group_of, column_of = groups.group_of[features], groups.column_of[features]
@@ -72,13 +73,13 @@ def _by_lookup(
             in_group = group_of == group
             nodes, columns = parents[in_group], column_of[in_group]
             for lookup in groups[group].lookups(np.array(_distinct(columns))):
-                lines = lookup.columns.searchsorted(columns)
-                if (is_here := lookup.columns.take(lines, mode="clip") == columns).any():
-                    yield group, lookup, nodes[is_here], lines[is_here]
+                places = lookup.columns.searchsorted(columns)
+                if (is_here := lookup.columns.take(places, mode="clip") == columns).any():
+                    yield group, lookup, nodes[is_here], lookup.fields[places[is_here]]
 
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:
-    """A rule for every node, still without its line, and the tables of categories."""
+    """A rule for every node, still without its field, and the tables of categories."""
     rules, splits = np.zeros(len(forest.nodes), RULE), forest.nodes[parents]
     rules["line"] = NO_LINE
     tables, table_start = [np.zeros(1, np.uint8)], 1
@@ -96,5 +97,5 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
             tables.append(np.zeros(missing_bin + 1, np.uint8))
             tables[-1][categories] = 1
             table_start += missing_bin + 1
-        rules[node] = NO_LINE, left, table, low, missing_bin - default_left
+        rules[node] = NO_LINE, left, table, low, missing_bin - default_left, 0, 0
     return rules, np.concatenate(tables)

@@ -11,8 +11,8 @@ from ooc_storage.arrays import BLOCK_ROWS, Array, runs_within
 from ooc_storage.feed import interleave
 from ooc_storage.spill import SpillHeap
 
+from ..data.binned import Tile
 from ..data.bins import HeapTiles
-from ..data.groups import Tile
 from ..data.training_set import TrainingSet
 from ..kernels.sampling import list_drawn, take_scaled
 from .pairs import Pairs

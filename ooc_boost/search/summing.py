@@ -8,7 +8,7 @@ import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array
 
-from ..data.groups import GroupBins, Tile
+from ..data.binned import GroupBins, Tile
 from ..kernels import histogram as kernels
 from ..kernels.histogram import LANE_BINS, Columns
 from ..kernels.rows import NO_SLOT, STRIDE, Selection, drop_zeros, select_few, select_rows

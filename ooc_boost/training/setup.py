@@ -122,7 +122,7 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
     parts, cached = _Parts(stack, data, plan, loss.outputs), None
     if caches_bins(work, loss):
         cached = _cached_bins(parts, targets, params)
-        group_bins, sizes = np.array([len(g.edges) for g in cached.groups]), cached.tile_bytes
+        group_bins, sizes = np.array([g.histogram_bins for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, loss, store, brief.validation))
     # The members must build the same histograms in the same batches.
