@@ -38,31 +38,41 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{whole_seconds:02}".removeprefix("0:")
 
 
+def _speed(rate: float) -> str:
+    return f"{rate / 1e6:.1f}M/s" if rate >= 1e6 else f"{rate:,.{0 if rate >= 100 else 2}f}/s"
+
+
 class _Meter(Task):
     def __init__(self, total: int | None, unit: str, on_change: Callable[["_Meter"], None]) -> None:
         self.total, self.done, self.status = total, 0.0, ""
         self._unit, self._on_change = unit, on_change
         self._began = time.perf_counter()
+        # When the first step ended, and its size. It may have compiled, so it foretells nothing.
+        self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
     def advance(self, amount: float = 1, status: str = "") -> None:
         with self._lock:
             self.done, self.status = self.done + amount, printable(status)
+            self._first = self._first or (time.perf_counter(), self.done)
             self._on_change(self)
 
     def backdate(self, seconds: float) -> None:
         self._began -= seconds
 
-    def describe(self, finished: bool = False) -> str:
+    def describe(self) -> str:
+        count = f"{self.done:,.0f}" + (f"/{self.total:,}" if self.total else "")
+        parts, (since, before) = [f"{count} {self._unit}"], self._first or (0.0, 0.0)
+        if self.done > before:
+            rate = (self.done - before) / (time.perf_counter() - since)
+            parts.append(_speed(rate))
+            if self.total:
+                parts.append(f"{_clock(max(0, self.total - self.done) / rate)} left")
+        return ", ".join(filter(None, [*parts, self.status]))
+
+    def summary(self) -> str:
         seconds = time.perf_counter() - self._began
-        rate = self.done / seconds
-        count = f"{self.done:,.0f}" + ("" if finished or not self.total else f"/{self.total:,}")
-        speed = f"{rate / 1e6:.1f}M" if rate >= 1e6 else f"{rate:,.{0 if rate >= 100 else 2}f}"
-        parts = [f"{count} {self._unit}", f"{speed}/s"]
-        if finished:
-            parts.append(f"{seconds:.1f} s")
-        elif self.total and rate:
-            parts.append(f"{_clock(max(0, self.total - self.done) / rate)} left")
+        parts = [f"{self.done:,.0f} {self._unit}", _speed(self.done / seconds), f"{seconds:.1f} s"]
         return ", ".join(filter(None, [*parts, self.status]))
 
 
@@ -79,7 +89,7 @@ class _Lines(Progress):
 
         meter = _Meter(total, unit, report)
         yield meter
-        say(f"{title}: {meter.describe(finished=True)}")
+        say(f"{title}: {meter.summary()}")
 
 
 class _Bars(Progress):
@@ -104,4 +114,4 @@ class _Bars(Progress):
         )
         with display:
             yield meter
-        say(f"{title}: {meter.describe(finished=True)}")
+        say(f"{title}: {meter.summary()}")
