@@ -9,9 +9,11 @@ from typing import Any
 
 from ooc_storage.building.choosing import names_in
 from ooc_storage.cluster.connecting import resources_with
+from ooc_storage.conditions import comparisons
 from ooc_storage.errors import ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
+from ooc_storage.selection import conditions_on
 from ooc_storage.store import BlockStore
 
 from .learning.custom import Function
@@ -22,7 +24,7 @@ from .store import Store, blocks_of
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
 from .training.cross_validation import cross_validate
-from .training.holdout import divide, fraction_draw
+from .training.holdout import divide, fraction_draw, numbered
 from .training.initial import InitialModel
 from .training.job import TrainingJob
 from .training.rounds import RunRecord
@@ -36,6 +38,7 @@ def train(
     num_boost_round: int = 10,
     *,
     evals: Sequence[tuple[Store | PathLike, str]] | None = None,
+    valid_where: Any = None,
     valid_fraction: float | None = None,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
@@ -55,8 +58,9 @@ def train(
 ) -> Model:
     """Boost trees on a store, with XGBoost's parameters.
 
-    `valid_fraction` holds rows out as a last validation set, named "valid". Early stopping follows
-    the last metric on the last set, and the model then ends at the best round. `evals_result` is
+    `valid_where` (conditions, as for `Store.filter`) and `valid_fraction` hold rows out of
+    training, as validation sets after `evals` that are named "valid" and "valid2". Early stopping
+    follows the last metric on the last set, and ends the model at the best round. `evals_result` is
     filled with every round's scores. `init_model` is a model to add rounds to, or its path; it may
     be XGBoost's. `obj` and `custom_metric` are XGBoost's functions, and see one block at a time.
     `checkpoint` names a folder, in which finished rounds are saved, and from which the same call
@@ -73,14 +77,10 @@ def train(
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    blocks, validation = blocks_of(store), _validation(evals)
-    if valid_fraction is not None:
-        if "valid" in validation:
-            raise ParameterError(
-                "valid_fraction makes a set named 'valid'. Rename the one in evals."
-            )
-        draw = fraction_draw(valid_fraction, parsed.seed)
-        blocks, validation["valid"] = divide(blocks, draw, "valid_fraction")
+    blocks, held_out = _hold_out(blocks_of(store), valid_where, valid_fraction, parsed.seed)
+    if taken := held_out.keys() & (validation := _validation(evals)).keys():
+        raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
+    validation |= held_out
     with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
         return train_model(job, blocks, validation, resources, record, saved)
 
@@ -138,6 +138,19 @@ def _resources(
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
+
+
+def _hold_out(
+    store: BlockStore, where: Any, fraction: float | None, seed: int
+) -> tuple[BlockStore, dict[str, BlockStore]]:
+    held_out: list[BlockStore] = []
+    if conditions := conditions_on(store, comparisons(where)):
+        store, met = divide(store, conditions, "valid_where")
+        held_out.append(met)
+    if fraction is not None:
+        store, drawn = divide(store, fraction_draw(fraction, seed), "valid_fraction")
+        held_out.append(drawn)
+    return store, numbered(held_out)
 
 
 def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[str, BlockStore]:

@@ -40,7 +40,14 @@ _TRAIN_ARGUMENTS = (
     "memory_limit",
     "scratch",
 )
-_OTHER_ARGUMENTS = ("n_estimators", "categorical", "features", "exclude", "importance_type")
+_OTHER_ARGUMENTS = (
+    "n_estimators",
+    "categorical",
+    "features",
+    "exclude",
+    "drop_missing_labels",
+    "importance_type",
+)
 _ARRAY_CHECKS = {"accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
 
 
@@ -97,6 +104,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
     features: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
+    drop_missing_labels: bool = False
     importance_type: str = "gain"
     memory_limit: int | str | None = None
     scratch: Any = None
@@ -225,6 +233,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
             **dict(zip(("label", "weight", "base_margin"), roles, strict=True)),
             **(columns if first is None else {"features": first.feature_names}),
             categorical=self.categorical,
+            drop_missing_labels=self.drop_missing_labels,
             memory_limit=self.memory_limit,
             threads=self.n_jobs,
             scratch=self.scratch,

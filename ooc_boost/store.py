@@ -174,6 +174,7 @@ def build_store(  # type: ignore[misc]
     exclude: Iterable[str] | None = None,
     categorical: Iterable[str] | None = None,
     keep: Iterable[str] | None = None,
+    keep_features: Iterable[str] | None = None,
     drop_missing_labels: bool = False,
     shard_dirs: Iterable[PathLike] | None = None,
     append: bool = False,
@@ -188,14 +189,16 @@ def build_store(  # type: ignore[misc]
 
     A source is a Parquet file, folder, glob or URL, a list of those, a table with the Arrow stream
     protocol, or a NumPy or SciPy matrix. `label`, `weight`, `group` and `base_margin` name columns;
-    with a matrix they are arrays, of one value for each row. `keep` stores columns to filter by.
+    with a matrix they are arrays, of one value for each row. `keep` stores columns to filter by,
+    and `keep_features` those that are features as well.
     `append` adds the files that the store does not have yet, or all of any other source.
     With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
     With a Dask `client`, its workers build the blocks of Parquet files.
     """
     resources = resources_with(client, memory_limit, threads, scratch)
     roles = Roles(label, weight, base_margin, group)
-    columns = ColumnOptions(roles, features, exclude, categorical, keep, drop_missing_labels)
+    names = features, exclude, categorical, keep, keep_features
+    columns = ColumnOptions(roles, *names, drop_missing_labels)
     destination = Destination.resolve(path, overwrite, append, shard_dirs)
     return build_with(source, destination, columns, resources, dry_run)
 

@@ -104,6 +104,7 @@ def build(
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
     keep: options.Keep = None,
+    keep_feature: options.KeepFeature = None,
     drop_missing_labels: options.DropMissingLabels = False,
     append: Annotated[
         bool, typer.Option("--append", help="Add the files that the store does not have yet.")
@@ -136,7 +137,8 @@ def build(
 
     resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
     roles = Roles(label, weight, base_margin, group)
-    columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
+    names = feature or None, exclude, categorical, keep, keep_feature
+    columns = ColumnOptions(roles, *names, drop_missing_labels)
     destination = Destination.resolve(output, overwrite, append, shard_dir)
     store = build_with(sources, destination, columns, resources, dry_run)
     if isinstance(store, dict):
@@ -206,6 +208,7 @@ def train(
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
     keep: options.Keep = None,
+    keep_feature: options.KeepFeature = None,
     drop_missing_labels: options.DropMissingLabels = False,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
@@ -238,7 +241,8 @@ def train(
     is_quiet, client = quiet or not params.verbosity, _client(context, scheduler)
     resources = _resources(memory_limit, params.nthread, scratch, is_quiet, client)
     roles = Roles(label, weight, base_margin, group)
-    columns = ColumnOptions(roles, feature or None, exclude, categorical, keep, drop_missing_labels)
+    names = feature or None, exclude, categorical, keep, keep_feature
+    columns = ColumnOptions(roles, *names, drop_missing_labels)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     conditions = comparisons(where), comparisons(valid_where)
     given = DataOptions(data, columns, valid or [], *conditions, draw)
@@ -252,7 +256,7 @@ def train(
 def predict(
     context: typer.Context,
     model: options.ModelFile,
-    sources: options.Sources,
+    sources: options.StoreOrSources,
     output: Annotated[
         str, _output("OUT.parquet", "The file to write; with --scheduler, a folder of parts.")
     ],

@@ -43,6 +43,10 @@ Keep = Annotated[
     list[str] | None,
     _column("--keep", "Store a column exactly, for --where, and not as a feature. Repeatable."),
 ]
+KeepFeature = Annotated[
+    list[str] | None,
+    _column("--keep-feature", "The same, for a column that is also a feature. Repeatable."),
+]
 Features = Annotated[
     list[str] | None, _column("--feature", "Use only these features. Repeat for each.")
 ]

@@ -30,7 +30,7 @@ def importance(
     kind: Annotated[
         str,
         typer.Option(
-            "--type", metavar="NAME", help="total_gain, gain, total_cover, cover or count."
+            "--type", metavar="NAME", help="total_gain, gain, total_cover, cover or weight."
         ),
     ] = "total_gain",
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many features to show.")] = 20,

@@ -27,6 +27,7 @@ from ..model.model import Model
 from ..model.saving import check_model_output
 from ..training.callbacks import TrainingCallback, latest_scores
 from ..training.checkpoint import FILE_NAME, open_checkpoint
+from ..training.holdout import numbered
 from ..training.job import TrainingJob
 from ..training.needs import Workload
 from ..training.rounds import RunRecord
@@ -83,7 +84,7 @@ def run_training(
                 stack.enter_context(entry.in_use())
         checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
         store, sets = _stores(stack, job, given, [data, *others], resources)
-        validation = {f"valid{at + 1}" if sets[1:] else "valid": s for at, s in enumerate(sets)}
+        validation = numbered(sets)
         if job.params.eval_metric and not validation:
             validation = {"train": store}
         record.seconds["build"] = time.perf_counter() - began
@@ -91,9 +92,9 @@ def run_training(
             job = replace(job, callbacks=[stack.enter_context(_saving_if_stopped(output))])
         model = train_model(job, store, validation, resources, record, checkpoint)
         model.save_model(output)
-    if report is not None:
-        _write_report(report, record, model)
     total, first = model.num_boosted_rounds(), job.initial.rounds if job.initial else 0
+    if report is not None:
+        _write_report(report, record, model, total - first)
     history = record.history.items()
     until = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
     best = "" if total - first == record.rounds else f", the best of {first + record.rounds:,}"
@@ -173,7 +174,7 @@ def _check_fit(workload: Workload, unbuilt: list[Unbuilt], resources: Resources)
     workload.require(resources, also=_BUILD_RESIDUE)
 
 
-def _write_report(path: Path, record: RunRecord, model: Model) -> None:
+def _write_report(path: Path, record: RunRecord, model: Model, rounds_kept: int) -> None:
     history = {
         name: {
             metric: [s if math.isfinite(s) else None for s in all_] for metric, all_ in by.items()
@@ -183,6 +184,7 @@ def _write_report(path: Path, record: RunRecord, model: Model) -> None:
     facts = {
         "seconds": record.seconds,
         "rounds": record.rounds,
+        "rounds_kept": rounds_kept,
         "round_seconds": record.round_seconds,
         "best_iteration": model.best_iteration,
         "passes": record.passes,

@@ -70,7 +70,8 @@ def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, Training
     repeats = all(
         name in (None, own) for name, own in zip(columns.roles, roles_in(store), strict=True)
     )
-    if not repeats or columns.categorical or names_in(columns.keep).keys() - store.manifest.kept:
+    is_new = columns.categorical or columns.kept.keys() - store.manifest.kept
+    if not repeats or is_new or names_in(columns.keep_features).keys() - store.manifest.kinds:
         raise ParameterError(
             f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
             "Of the column options, give only --feature and --exclude, or build another."
@@ -97,7 +98,8 @@ def _source(given: DataOptions, job: TrainingJob) -> tuple[Unbuilt, TrainingJob]
     bind(conditions, layout.targets.kept)
     named = {*names_in(columns.keep), *names_in(columns.exclude), *columns.roles, *layout.features}
     if columns.features is None and (implied := [name for name in keep if name not in named]):
-        log.warning("%s is kept for the conditions, and so is no feature.", listing(implied))
+        message = "%s is kept for the conditions, and so is no feature. --keep-feature gives both."
+        log.warning(message, listing(implied))
     return Unbuilt(source, layout), replace(job, features=columns.features and [*layout.features])
 
 

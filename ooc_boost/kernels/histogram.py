@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from ooc_storage.arrays import Array
 from ooc_storage.jit import kernel
 
-from .rows import NO_SLOT, Selection
+from .rows import Selection
 
 # Columns are visited four at a time: that shares each row's loads, and still fits the L1 cache.
 LANES = 4
@@ -217,7 +217,7 @@ def add_entries(
             # Written whether wanted or not, because a branch here would be unpredictable.
             slot = slot_of_node[positions[np.uint16(entry)]]
             wanted[count] = _u(slot) << _u(32) | _u(entry)
-            count += _u(slot != NO_SLOT)
+            count += _u(slot < len(histograms))
         for at in range(count):
             row, code = _u(np.uint16(wanted[at])), _u(np.uint16(wanted[at] >> _u(16)))
             gradient = np.int64(halves[row + row] * scales[0])

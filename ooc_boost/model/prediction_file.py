@@ -29,6 +29,7 @@ from .scoring import Scorer
 
 log = logging.getLogger("ooc_boost")
 
+_OTHER_FORMATS = {".arrow", ".csv", ".feather", ".json", ".jsonl", ".npy", ".tsv", ".txt", ".xlsx"}
 _GROUP_BYTES = 8 * MIB
 _UPLOAD_BYTES = 32 * MIB  # The pieces of a file that are on their way to a server.
 _FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
@@ -53,6 +54,8 @@ def write_predictions(
     target = check_output(
         path, data.own_paths if isinstance(data, BlockStore) else data.local_files
     )
+    if target.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"Predictions are Parquet, so {target.name!r} would mislead. Rename it.")
     announce_if_in_source(target, data)
     columns = Columns.of(scorer, keep, explains)
     with replacing(path) as temporary:

@@ -58,7 +58,7 @@ def plot_importance(
 
 def plot_curves(history: Any) -> "list[Axes]":
     """A panel for each metric. `history` is `train`'s `evals_result`, or the path of a report."""
-    plt, curves = pyplot(), _curves(history)
+    plt, (curves, kept) = pyplot(), _curves(history)
     panels = plt.subplots(
         len(curves),
         figsize=(8, 1 + 2.8 * len(curves)),
@@ -74,26 +74,30 @@ def plot_curves(history: Any) -> "list[Axes]":
         ]
         legend = ax.legend(lines, ["-"] * len(lines), frameon=False)
         for text, (name, scores) in zip(legend.get_texts(), by_set.items(), strict=True):
-            text.set(
-                text=f"{lettering.fit(name, _NAME_WIDTH)}: {scores[-1]:.5g}", **lettering.style
-            )
+            score = scores[:kept][-1]
+            text.set(text=f"{lettering.fit(name, _NAME_WIDTH)}: {score:.5g}", **lettering.style)
+        if kept is not None:
+            ax.axvline(kept, color="grey", linestyle=":")
         ax.set_ylabel(lettering.fit(metric, _NAME_WIDTH), **lettering.style)
         ax.grid(alpha=0.3)
         ax.locator_params("x", integer=True)
-    panels[0].set_title("Learning curves")
+    panels[0].set_title("Learning curves" + (f": the model ends at round {kept:,}" if kept else ""))
     panels[-1].set_xlabel("Rounds")
     return panels
 
 
-def _curves(history: Any) -> dict[str, dict[str, Any]]:
-    """By metric, and then by validation set."""
-    shown = "The history"
+def _curves(history: Any) -> tuple[dict[str, dict[str, Any]], int | None]:
+    """By metric and then by validation set; and the rounds kept, if a report has fewer than ran."""
+    shown, kept = "The history", None
     curves: dict[str, dict[str, Any]] = {}
     try:
         if isinstance(history, str | os.PathLike):
             shown = repr(os.fspath(history))
             with os_errors(f"read {shown}"):
-                history = json.loads(user_path(history).read_bytes())["history"]
+                report = json.loads(user_path(history).read_bytes())
+            history = report["history"]
+            if 0 < report["rounds_kept"] < report["rounds"]:
+                kept = int(report["rounds_kept"])
         for name, by_metric in history.items():
             for metric, scores in by_metric.items():
                 if len(values := np.array(scores, np.float64).reshape(len(scores))):
@@ -102,4 +106,4 @@ def _curves(history: Any) -> dict[str, dict[str, Any]]:
         raise InputError(f"{shown} is neither train's --report nor its evals_result.") from None
     if not curves:
         raise InputError(f"{shown} has no scores. Train with a validation set or a --metric.")
-    return curves
+    return curves, kept

@@ -24,7 +24,7 @@ from .gradients import Gradients
 from .pairs import Exponents
 from .passes import BAND_GROUPS, BinnedRows, RowStep
 from .routes import plan_routes
-from .sample import Sample, SampleHeaps
+from .sample_copy import Sample, SampleHeaps
 from .summing import Adder, Request
 
 # Scanning fewer bins than this is quicker than handing them to another thread.

@@ -14,7 +14,7 @@ from ooc_storage.arrays import Array, ceil_div
 from ..kernels import sampling as kernels
 from ..kernels.sampling import Rule
 from ..params import Params
-from .sampling import row_draws
+from .draws import row_draws
 
 # With up to this share of the rows, copying them out is quicker than passing over the others.
 _COMPACT_SHARE = 0.5

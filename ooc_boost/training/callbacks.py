@@ -4,7 +4,7 @@ import math
 import sys
 from typing import TYPE_CHECKING
 
-from ooc_storage.errors import InputError
+from ooc_storage.errors import InputError, ParameterError
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -26,6 +26,23 @@ class TrainingCallback:
 
     def after_training(self, model: "Model") -> "Model":
         return model
+
+
+# These call what only XGBoost's own booster has.
+_INSTEAD_OF_XGBOOSTS = {
+    "EarlyStopping": "Give early_stopping_rounds.",
+    "LearningRateScheduler": "Train in stages, each with the last one's model as init_model.",
+    "TrainingCheckPoint": "Give checkpoint.",
+}
+
+
+def check_callback(callback: object) -> None:
+    if not all(hasattr(callback, hook) for hook in vars(TrainingCallback) if hook[0] != "_"):
+        raise ParameterError(f"A callback must be a TrainingCallback, not {callback!r}.")
+    for kind in type(callback).__mro__:
+        if kind.__module__ == "xgboost.callback" and kind.__name__ in _INSTEAD_OF_XGBOOSTS:
+            advice = _INSTEAD_OF_XGBOOSTS[kind.__name__]
+            raise ParameterError(f"XGBoost's {kind.__name__} is not supported. {advice}")
 
 
 class EarlyStopping:

@@ -12,9 +12,9 @@ from ..kernels.splits import leaf_weights
 from ..model.tree import NO_CHILD, Tree
 from ..params import Params
 from ..search.base import SplitSearch, part_of, scoring_for
+from ..search.draws import ColumnSampler
 from ..search.forest import Forest
 from ..search.gradients import Gradients
-from ..search.sampling import ColumnSampler
 from .constraints import Constraints
 from .leaf_limit import LeafLimit
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ooc_storage.conditions import Condition
 from ooc_storage.selection import Draw, Selection, Split
 from ooc_storage.store import BlockStore
 from ooc_storage.views import select
@@ -9,9 +10,14 @@ from ooc_storage.views import select
 from ..params import fraction
 
 
-def divide(store: BlockStore, by: Draw, name: str) -> list[BlockStore]:
+def divide(store: BlockStore, by: Draw | tuple[Condition, ...], name: str) -> list[BlockStore]:
     """The rest, and the rows that are held out."""
     return [select(store, Selection(splits=(Split(by, side),)), name) for side in (False, True)]
+
+
+def numbered(sets: list[BlockStore]) -> dict[str, BlockStore]:
+    """Names for validation sets. The first keeps its name when another is added."""
+    return {f"valid{at + 1}" if at else "valid": store for at, store in enumerate(sets)}
 
 
 def fraction_draw(share: Any, seed: int) -> Draw:

@@ -18,7 +18,7 @@ from ..learning.objectives import choose_objective, given_settings, objective_na
 from ..learning.regression import SquaredError
 from ..model.labels import LabelSpec, require_groups
 from ..params import Params, whole_number
-from .callbacks import EarlyStopping, TrainingCallback
+from .callbacks import EarlyStopping, TrainingCallback, check_callback
 from .constraints import NamedConstraints
 from .initial import InitialModel
 
@@ -70,12 +70,12 @@ class TrainingJob:
         if self.patience is not None:
             whole_number(1)("early_stopping_rounds", self.patience)
             if not has_validation:
-                raise ParameterError("Early stopping needs a validation set: --valid, or evals=.")
+                raise ParameterError(
+                    "Early stopping needs a validation set: --valid, --valid-where or "
+                    "--valid-fraction (evals=, valid_where= or valid_fraction= in Python)."
+                )
         for callback in self.callbacks:
-            if not all(
-                hasattr(callback, hook) for hook in vars(TrainingCallback) if hook[0] != "_"
-            ):
-                raise ParameterError(f"A callback must be a TrainingCallback, not {callback!r}.")
+            check_callback(callback)
         for name, given in ("obj", self.custom_objective), ("custom_metric", self.custom_metric):
             if given is not None and not callable(given):
                 raise ParameterError(f"{name} must be a function, not {given!r}.")
@@ -126,7 +126,8 @@ class TrainingJob:
         """The model's features, in its order."""
         for name in (n for n in names_in(self.features) if n in kept and n not in offered):
             raise InputError(
-                f"{name!r} is only kept. For a feature, build with --feature naming it too."
+                f"{name!r} is only kept. For a feature too, build with --keep-feature "
+                "(keep_features= in Python)."
             )
         excluded = set(_with_parts(self.exclude, offered))
         names = list(offered) if self.features is None else _with_parts(self.features, offered)

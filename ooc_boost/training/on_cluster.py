@@ -15,7 +15,7 @@ from ooc_storage.views import share_of
 
 from ..model.content import ModelContent
 from ..search.row_sampling import copies_sample
-from ..search.sample import RUN_BLOCKS
+from ..search.sample_copy import RUN_BLOCKS
 from .brief import Brief, Effort, Grown, WorkerEffort
 from .setup import LocalSetup, set_up
 

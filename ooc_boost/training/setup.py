@@ -38,7 +38,7 @@ from ..search.histogram import HistogramSearch
 from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
-from ..search.sample import SampleHeaps
+from ..search.sample_copy import SampleHeaps
 from .brief import Brief, Effort, Grown
 from .columns import choose_columns
 from .constraints import Constraints, NamedConstraints

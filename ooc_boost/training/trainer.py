@@ -12,6 +12,7 @@ from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.resources import Resources
 from ooc_storage.sources.records import announce_changes
 from ooc_storage.store import BlockStore
+from ooc_storage.views import have_a_row_in_common
 
 from ..data.features import find_columns
 from ..model.labels import roles_in
@@ -48,10 +49,18 @@ def train_model(
         learning.check_validation(other.manifest.label, roles_in(other), other.description)
         learning.label.announce_other_name(other)
     _announce(job, learning, kinds, store)
+    followed = next(reversed(validation), "")
+    if job.patience is not None and have_a_row_in_common(store, validation[followed]):
+        log.warning(
+            "Early stopping follows %r, which has rows that are trained on, so its scores "
+            "flatter. Hold them out with --valid-where or --valid-fraction (valid_where= or "
+            "valid_fraction= in Python).",
+            followed,
+        )
     if checkpoint is not None:
         checkpoint.check_run(job, list(kinds), store, validation)
 
-    stopping = job.early_stopping(next(reversed(validation), ""), learning.metrics)
+    stopping = job.early_stopping(followed, learning.metrics)
     rounds = Rounds(job, learning, stopping, checkpoint, record)
     record.seconds["validate"] = 0.0
 

@@ -39,6 +39,7 @@ class Comparison(NamedTuple):
     column: str
     sign: str
     value: Any
+    is_bare_number: bool = False  # Text that was written as a number, without quotes.
 
 
 class Condition(NamedTuple):
@@ -91,6 +92,7 @@ def _comparison(given: Any) -> Comparison:
             f"A condition is {form}, with one of {listing(_OPERATORS)}, but this is {given!r}."
         )
     quoted, plain, sign, value = parts.groups()
+    is_bare_number = re.fullmatch(r"[-+]?\d+(\.\d+)?", value) is not None
     if re.fullmatch(_QUOTED, value):
         value = value[1:-1]
     elif re.search("[<>=]", value):
@@ -98,10 +100,16 @@ def _comparison(given: Any) -> Comparison:
             f"A condition is one COL OP VALUE, but this is {given!r}. "
             "Give several one by one, and quote a name or value that has <, > or =."
         )
-    return Comparison(plain or quoted[1:-1], sign, value)
+    return Comparison(plain or quoted[1:-1], sign, value, is_bare_number)
 
 
 def _value(asked: Comparison, kind: FeatureKind) -> str | tuple[float, float]:
+    if kind is FeatureKind.CATEGORY and asked.is_bare_number:
+        raise ParameterError(
+            f"Column {asked.column!r} is text, in which '10' comes before '9', and '09' is not "
+            "'9'. To compare text, quote the value as the column spells it, with any leading "
+            "zeros, as in \"month<'09'\"."
+        )
     wanted = "text"
     with suppress(ValueError, TypeError, OverflowError):
         if kind is FeatureKind.NUMBER:

@@ -17,7 +17,7 @@ from .format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from .format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
 from .format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from .progress import Progress
-from .selection import Mask, RowChooser, Selection
+from .selection import Mask, RowChooser, Selection, Split
 from .store import BlockStore
 from .workers import Workers
 
@@ -138,7 +138,7 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     """
     if more == Selection():
         return store
-    earlier, whole = store.selection if isinstance(store, StoreView) else Selection(), store.whole
+    earlier, whole = _selection_of(store), store.whole
     selection = Selection(earlier.conditions + more.conditions, earlier.splits + more.splits)
     chooser, parts = RowChooser(whole, selection), whole.targets(ReadMeter())
     block_rows, labels, weight = [0] * len(whole.block_rows), _Labels(), 0.0
@@ -164,8 +164,22 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
 
 def share_of(store: BlockStore, numbers: range) -> StoreView:
     """Some of its blocks. Its counts stay those of all the rows."""
-    selection = store.selection if isinstance(store, StoreView) else Selection()
-    return StoreView(store.whole, selection, store.manifest, None, numbers)
+    return StoreView(store.whole, _selection_of(store), store.manifest, None, numbers)
+
+
+def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
+    """Only views of one store can be told to."""
+    ours, theirs = _selection_of(first), _selection_of(second)
+    opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
+    if first.data_folder != second.data_folder or opposites.intersection(theirs.splits):
+        return False
+    both = Selection(ours.conditions + theirs.conditions, ours.splits + theirs.splits)
+    chooser = RowChooser(first.whole, both)
+    return any(np.any(chooser.mask(block)) for block in {*first.blocks} & {*second.blocks})
+
+
+def _selection_of(store: BlockStore) -> Selection:
+    return store.selection if isinstance(store, StoreView) else Selection()
 
 
 def _for_each(mask: Mask, rows: Array) -> Array:

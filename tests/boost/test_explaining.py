@@ -119,3 +119,15 @@ def test_the_bars_are_the_importances(store_of):
     plt.close("all")
     top = sorted(model.get_score().items(), key=lambda pair: -pair[1])[:3]
     assert [*zip(names, widths, strict=True)] == top
+
+
+def test_the_curves_give_the_score_of_the_round_that_was_kept(store_of, cli, tmp_path):
+    noise, report = np.random.default_rng(0).normal(size=(2, 500)), tmp_path / "run.json"
+    options = ["--valid-fraction", 0.3, "--early-stopping-rounds", 4, "--report", report]
+    store = store_of({"x": noise[0], "y": noise[1]})
+    assert cli("train", store.path, "-o", tmp_path / "m.json", *options).status == 0
+    (axes,) = ob.plot_curves(report)
+    plt.close("all")
+    scores = axes.lines[0].get_ydata()
+    assert axes.get_legend().get_texts()[0].get_text() == f"valid: {scores.min():.5g}"
+    assert axes.lines[1].get_xdata()[0] == scores.argmin() + 1 == len(scores) - 4

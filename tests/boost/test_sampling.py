@@ -5,7 +5,7 @@ import pytest
 import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.params import parse_params
-from ooc_boost.search import row_sampling, sample
+from ooc_boost.search import row_sampling, sample_copy
 from tests.support import awkward_matrix, labels_for, sparse_matrix
 
 SAMPLERS = {
@@ -104,7 +104,7 @@ def test_a_run_that_draws_more_than_a_block_holds_is_cut(store_of, monkeypatch):
     matrix, labels = sparse_matrix(np.random.default_rng(2), 200_000)
     store, params = store_of(matrix, label=labels), {"subsample": 0.5, "max_depth": 3}
     expected = ob.train(params, store, 2).predict(store)
-    monkeypatch.setattr(sample, "_RUN_ROWS", 1e9)
+    monkeypatch.setattr(sample_copy, "_RUN_ROWS", 1e9)
     np.testing.assert_array_equal(ob.train(params, store, 2).predict(store), expected)
 
 

@@ -105,3 +105,11 @@ def test_a_list_column_has_the_importance_of_its_parts(frame):
     data = pd.DataFrame({"zero": 0.0, "both": [[value, 1.0] for value in frame[2]]})
     fitted = OOCBoostRegressor(n_estimators=2).fit(data, frame[2])
     assert fitted.feature_importances_.tolist() == [0, 1]
+
+
+def test_rows_of_a_file_without_a_label_can_be_dropped(parquet_of):
+    path = parquet_of({"x": [1, 2, 3], "y": [1.0, None, 3.0]})
+    with pytest.raises(ob.OocBoostError, match="drop_missing_labels"):
+        OOCBoostRegressor(n_estimators=0).fit(path, "y")
+    fitted = OOCBoostRegressor(n_estimators=0, drop_missing_labels=True).fit(path, "y")
+    assert fitted.predict(path).tolist() == [2, 2, 2]

@@ -1,6 +1,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import xgboost as xgb
 
 import ooc_boost as ob
 from ooc_boost.data import vocabulary
@@ -171,3 +172,15 @@ def test_bad_requests_are_explained(params, options, message, store_of):
     with pytest.raises(ob.OocBoostError, match=message) as raised:
         ob.train(params, store_of({"x": [1, 2, 3], "y": [0, 1, 2]}), 5, **options)
     assert isinstance(raised.value, ValueError)
+
+
+def test_what_only_looks_right_is_refused(store_of, tmp_path):
+    store = store_of({"x": [1, 2], "y": [3, 4]})
+    for callback in (xgb.callback.EarlyStopping(rounds=2), xgb.callback.LearningRateScheduler([1])):
+        with pytest.raises(ob.OocBoostError, match=f"{type(callback).__name__} is not supported"):
+            ob.train({}, store, 1, callbacks=[callback])
+    with pytest.raises(ob.OocBoostError, match="Predictions are Parquet"):
+        ob.train({}, store, 1).predict_to_parquet(store, tmp_path / "scores.csv")
+    for public in (ob.Model, ob.Store):
+        with pytest.raises(ob.OocBoostError, match="comes from"):
+            public(store.path)

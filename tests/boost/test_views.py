@@ -170,3 +170,36 @@ def test_only_the_latest_views_keep_their_caches(store_of):
     for limit in range(10, 17):
         ob.train({}, store.filter(f"k<{limit}"), 1)
     assert len([*store.path.glob("*/cache/view-*-bins-*")]) == 4
+
+
+def test_valid_where_is_two_filters_and_a_leak_is_named(store_of, saved, cli, tmp_path, caplog):
+    store, by_keyword, by_filters = store_of(events(3000), **KEPT), {}, {}
+    early, late, stops = store.filter("day<80"), store.filter("day>=80"), {"verbose_eval": False}
+    stops["early_stopping_rounds"] = 2
+    recent, params = store.filter("day<95"), {"tree_method": "exact", "max_depth": 3}
+    held_out = ob.train(params, recent, 9, valid_where="day>=80", evals_result=by_keyword, **stops)
+    evals = [(late.filter("day<95"), "valid")]
+    filtered = ob.train(params, early, 9, evals=evals, evals_result=by_filters, **stops)
+    assert saved(held_out).read_bytes() == saved(filtered).read_bytes()
+    assert by_keyword == by_filters
+    ob.train({}, store, 1, valid_where="day>=80", valid_fraction=0.2, evals_result=by_keyword)
+    assert list(by_keyword) == ["valid", "valid2"]
+    assert "rows that are trained on" not in caplog.text
+    for trained in (ob.open_store(store.path), store.filter("day<=80")):
+        caplog.clear()
+        ob.train({}, trained, 1, evals=evals, **stops)
+        assert "rows that are trained on" in caplog.text
+
+
+def test_a_column_can_be_kept_and_be_a_feature(store_of, parquet_of, cli, tmp_path):
+    table = pa.table({"a": [1, 2, 3], "day": [4, 5, 6], "b": [7, 8, 9], "y": [0.5, 1, 2]})
+    store = store_of(table, keep_features=["day"])
+    assert (store.feature_names, store.filter("day>4").rows) == (["a", "day", "b"], 2)
+    assert store_of(table, features=["b"], keep_features=["day"]).feature_names == ["b", "day"]
+    appended = ob.build_store(table, store.path, label="y", append=True)
+    assert (appended.feature_names, appended.filter("day>4").rows) == (["a", "day", "b"], 4)
+    options = ["--label", "y", "--keep-feature", "day", "--where", "day>4", "--rounds", 1]
+    assert cli("train", parquet_of(table), "-o", tmp_path / "m.json", *options).status == 0
+    assert ob.load_model(tmp_path / "m.json").feature_names == ["a", "day", "b"]
+    with pytest.raises(ob.OocBoostError, match="label or weight"):
+        store_of(table, keep_features=["y"])

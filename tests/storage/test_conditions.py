@@ -60,7 +60,7 @@ def test_ranges_decide_whole_blocks_rightly(store_of):
         met = getattr(operator, name)(day, 2)
         assert store.filter(("day", sign, 2)).rows == (met & ~is_null).sum()
         assert store.filter(f"name{sign}'2'").rows == met.sum()
-    assert store.filter("flag==true").filter(["name<6", "day>-1"]).rows == 60_000 - 39
+    assert store.filter("flag==true").filter(["name<'6'", "day>-1"]).rows == 60_000 - 39
 
 
 @pytest.mark.parametrize(
@@ -83,3 +83,14 @@ def test_a_wrong_condition_is_named(condition, message, store_of):
     columns = {"day": [date(2025, 1, 1)], "t": ["a"], "n": [1]}
     with pytest.raises(ob.OocBoostError, match=message):
         store_of(columns | {"x": [1], "y": [1]}, keep=list(columns)).filter(condition)
+
+
+def test_a_bare_number_is_not_compared_with_padded_partitions(folder_of, store_of, cli, tmp_path):
+    folder = folder_of({f"month={m:02}/0.parquet": {"x": [m], "y": [m / 2]} for m in range(1, 13)})
+    store, model = store_of(folder, keep=["month"]), tmp_path / "m.json"
+    assert store.filter("month<'09'").rows == 8
+    assert cli("train", store.path, "-o", model, "--rounds", 1).status == 0
+    for condition in ("month<9", "month!=9", "month==09"):
+        with pytest.raises(ob.OocBoostError, match="'month' is text"):
+            store.filter(condition)
+        assert "'month' is text" in cli("evaluate", model, folder, "--where", condition).err

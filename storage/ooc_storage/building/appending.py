@@ -69,7 +69,7 @@ def _targets(
     for role, given, known in zip(Roles._fields, roles, stored, strict=True):
         if given not in (None, known):
             raise _refusal(f"it was built without the {role.replace('_', ' ')} {given!r}")
-    if others := names_in(options.keep).keys() - manifest.kept:
+    if others := options.kept.keys() - manifest.kept:
         raise _refusal(f"it does not keep {listing(sorted(others))}")
     for name, known in manifest.kept.items():
         if natural_kind(source.usable(name, "kept column").type) is not known:

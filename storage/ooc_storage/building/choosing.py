@@ -26,7 +26,12 @@ class ColumnOptions:
     exclude: Iterable[str] | None = None
     categorical: Iterable[str] | None = None
     keep: Iterable[str] | None = None
+    keep_features: Iterable[str] | None = None
     drop_missing_labels: bool = False
+
+    @property
+    def kept(self) -> Names:
+        return names_in(self.keep) | names_in(self.keep_features)
 
     def open(self, data: Any, resources: Resources | None) -> tuple[Source, Roles]:
         if self.roles.label is None:
@@ -35,7 +40,7 @@ class ColumnOptions:
 
     def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
         source, roles = self.open(data, resources)
-        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, names_in(self.keep))
+        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, self.kept)
         for name in filter(lambda name: source.columns[name].type is ColumnType.NULL, targets.kept):
             raise InputError(f"The kept column {name!r} has no values, and so no type.")
         features = self.choose_features(source, targets)
@@ -54,7 +59,8 @@ class ColumnOptions:
         chosen, as_category = (
             _asked_for(source, n, taken) for n in (self.features, self.categorical)
         )
-        for name in (*chosen, *as_category):
+        also_kept = names_in(self.keep_features)
+        for name in (*chosen, *as_category, *also_kept):
             source.usable(name, "feature")
             if name in (targets.label, targets.weight):
                 raise InputError(
@@ -63,7 +69,9 @@ class ColumnOptions:
             if name in excluded:
                 raise InputError(f"Column {name!r} is both named as a feature and excluded.")
         if self.features is None:
-            chosen = _by_default(source, taken - as_category.keys(), as_category)
+            named = as_category | also_kept
+            chosen = _by_default(source, taken - named.keys(), named)
+        chosen |= also_kept
         if left_out := [name for name in as_category if name not in chosen]:
             raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
         if not chosen:
