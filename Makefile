@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-# Python compiles the few modules that get imported, which halves the time to install.
+# Installing is quicker if Python compiles only the modules that get imported. It must keep them.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL = $(BIN)/pip install --quiet --no-compile --editable
 
 .PHONY: demo test lint check-wheel bench

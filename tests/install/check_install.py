@@ -30,7 +30,7 @@ class Installation:
         self.home, self.work = home, home / "work"
         self.work.mkdir()
         subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
-        unset = {"NUMBA_CACHE_DIR", "PYTHONPATH"}
+        unset = {"NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH"}
         self.environment = {name: v for name, v in os.environ.items() if name not in unset}
         self.environment["XDG_CACHE_HOME"] = str(home / "cache")
 
