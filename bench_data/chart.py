@@ -17,7 +17,7 @@ class Panel(NamedTuple):
 
 
 PANELS = [
-    Panel("Seconds for a tree", "Per tree, s", "{:.2f}"),
+    Panel("Seconds for a tree", "Per tree, s", "{:.3f}"),
     Panel("Seconds to prepare", "Prepare, s", "{:.0f}"),
     Panel("Peak memory, MiB", "Peak, MiB", "{:,.0f}"),
 ]
