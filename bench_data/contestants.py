@@ -162,7 +162,7 @@ def lightgbm(spec: Spec, tick: Tick) -> Scores:
 
 
 def catboost(spec: Spec, tick: Tick) -> Scores:
-    """Its own symmetric trees, which are its quickest, on every row and with one Newton step."""
+    """Its default symmetric trees, on every row and with one Newton step."""
     from catboost import CatBoostClassifier
 
     class Clock:

@@ -10,8 +10,9 @@ from typing import Any
 from ooc_storage.building.choosing import names_in
 from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.conditions import comparisons
-from ooc_storage.errors import ParameterError
+from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
+from ooc_storage.locations import shown
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.selection import conditions_on
 from ooc_storage.store import BlockStore
@@ -20,7 +21,7 @@ from .learning.custom import Function
 from .model.loading import read_model
 from .model.model import Model
 from .params import SEED, Params, parse_params, whole_number
-from .store import Store, blocks_of
+from .store import Store, blocks_of, is_stored
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
 from .training.cross_validation import cross_validate
@@ -77,7 +78,7 @@ def train(
     job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    blocks, held_out = _hold_out(blocks_of(store), valid_where, valid_fraction, parsed.seed)
+    blocks, held_out = _hold_out(_training_blocks(store), valid_where, valid_fraction, parsed.seed)
     if taken := held_out.keys() & (validation := _validation(evals)).keys():
         raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
     validation |= held_out
@@ -117,7 +118,7 @@ def cv(
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     with _notices(parsed.verbosity > 0):
-        return cross_validate(job, blocks_of(store), *folds, resources)
+        return cross_validate(job, _training_blocks(store), *folds, resources)
 
 
 def load_model(path: PathLike) -> Model:
@@ -140,6 +141,13 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
 
 
+def _training_blocks(store: Store | PathLike) -> BlockStore:
+    if not is_stored(store):
+        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
+        raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
+    return blocks_of(store)
+
+
 def _hold_out(
     store: BlockStore, where: Any, fraction: float | None, seed: int
 ) -> tuple[BlockStore, dict[str, BlockStore]]:
@@ -160,7 +168,7 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
             raise ParameterError('evals must be a list of pairs, such as [(store, "valid")].')
         if entry[1] in stores:
             raise ParameterError(f"Two validation sets are named {entry[1]!r}.")
-        stores[entry[1]] = blocks_of(entry[0])
+        stores[entry[1]] = _training_blocks(entry[0])
     return stores
 
 

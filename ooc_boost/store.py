@@ -11,10 +11,9 @@ from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
 from ooc_storage.cluster.connecting import resources_with
 from ooc_storage.conditions import comparisons
-from ooc_storage.errors import InputError, ParameterError, listing
+from ooc_storage.errors import ParameterError, listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
 from ooc_storage.interrupts import careful_interrupts
-from ooc_storage.locations import shown
 from ooc_storage.resources import PathLike, Resources
 from ooc_storage.selection import Selection, conditions_on
 from ooc_storage.sources.opening import is_sparse
@@ -101,12 +100,7 @@ def is_stored(data: Any) -> bool:
 
 def blocks_of(store: Store | PathLike) -> BlockStore:
     """For the rest of the package. It is no member, so that users' programs cannot rely on it."""
-    if isinstance(store, Store):
-        return store._blocks
-    if not is_store(store):
-        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
-        raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
-    return BlockStore(store)
+    return store._blocks if isinstance(store, Store) else BlockStore(store)
 
 
 @careful_interrupts()

@@ -10,6 +10,7 @@ from ooc_storage.arrays import Array, offsets_of
 from ..kernels.histogram import Columns, sum_by_field
 from ..kernels.tiles import bin_columns
 from .binned import Allocate, GroupBins, Lookup, Sources, Tile, columns_of
+from .bundles import code_counts
 from .cuts import BYTE_CODES, Cuts
 from .fields import FIELD, ONE_BYTE, TWO_BYTES, line_count, pack_bytes, whole_lines
 from .training_set import TrainingSet
@@ -22,8 +23,7 @@ class DenseBins(GroupBins):
 
     def __init__(self, data: TrainingSet, features: Array, cuts: Cuts) -> None:
         super().__init__(data, features, cuts)
-        bins = np.diff(self.starts)
-        used_bins = bins - 1 + (data.missing[features] > 0)
+        used_bins = 1 + code_counts(Cuts(self.edges, self.starts), data.missing[features] > 0)
         is_broad = used_bins > BYTE_CODES
         broad, narrow = np.flatnonzero(is_broad), np.flatnonzero(~is_broad)
         kinds = [
@@ -38,11 +38,11 @@ class DenseBins(GroupBins):
             self._fields["line"][columns] += len(self.line_widths)
             self._lookups.append(Lookup(columns, fields, partial(_panel, len(self.panels))))
             self.panels.append((line_count(fields), dtype))
-        self._lay_out_codes(bins)
+        self._lay_out_codes()
 
-    def _lay_out_codes(self, bins: Array) -> None:
+    def _lay_out_codes(self) -> None:
         """A line's codes take the place of its first feature's bins."""
-        lines, fields = self._fields["line"], self._fields
+        lines, fields, bins = self._fields["line"], self._fields, np.diff(self.starts)
         _, firsts, self._members = np.unique(lines, return_index=True, return_counts=True)
         all_ones = np.bincount(lines, fields["mask"] << fields["shift"]).astype(np.int64)
         self._line_sizes = np.where(self._members > 1, all_ones + 1, bins[firsts])

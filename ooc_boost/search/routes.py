@@ -58,7 +58,7 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
 
 
 def _distinct(values: Array) -> list[int]:
-    """For a level's few values, this is several times as quick as `np.unique`."""
+    """For a level's few values, this is quicker than `np.unique`."""
     return sorted(set(values.tolist()))
 
 
@@ -82,7 +82,7 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
     """A rule for every node, still without its field, and the tables of categories."""
     rules, splits = np.zeros(len(forest.nodes), RULE), forest.nodes[parents]
     rules["line"] = NO_LINE
-    tables, table_start = [np.zeros(1, np.uint8)], 1
+    marked, table_end = {}, 1  # Each table's categories, by its start.
     fields = (splits[name].tolist() for name in ("left", "feature", "default_left"))
     for node, threshold, left, feature, default_left in zip(
         parents.tolist(), splits["threshold"], *fields, strict=True
@@ -93,9 +93,10 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
             table, low = 0, edges.searchsorted(threshold)
         else:
             # It sends no run of bins right but the one for missing values.
-            table, low = table_start, missing_bin
-            tables.append(np.zeros(missing_bin + 1, np.uint8))
-            tables[-1][categories] = 1
-            table_start += missing_bin + 1
+            table, low = table_end, missing_bin
+            marked[table], table_end = categories, table + missing_bin + 1
         rules[node] = NO_LINE, left, table, low, missing_bin - default_left, 0, 0
-    return rules, np.concatenate(tables)
+    tables = np.zeros(table_end, np.uint8)
+    for start, categories in marked.items():
+        tables[start:][categories] = 1
+    return rules, tables
