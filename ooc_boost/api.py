@@ -74,8 +74,18 @@ def train(
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     is_ready = init_model is None or isinstance(init_model, InitialModel)
     initial = init_model if is_ready else InitialModel(init_model, resources)
-    choices = _listed(features), _listed(exclude), initial, obj, custom_metric, maximize
-    job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, hooks, *choices)
+    job = TrainingJob(
+        parsed,
+        num_boost_round,
+        early_stopping_rounds,
+        callbacks=hooks,
+        features=_listed(features),
+        exclude=_listed(exclude),
+        initial=initial,
+        custom_objective=obj,
+        custom_metric=custom_metric,
+        maximize=maximize,
+    )
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
     blocks, held_out = _hold_out(_training_blocks(store), valid_where, valid_fraction, parsed.seed)
@@ -113,8 +123,16 @@ def cv(
     """
     parsed = parse_params(params)
     parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
-    choices = _listed(features), _listed(exclude), None, obj, custom_metric, maximize
-    job = TrainingJob(parsed, num_boost_round, early_stopping_rounds, (), *choices)
+    job = TrainingJob(
+        parsed,
+        num_boost_round,
+        early_stopping_rounds,
+        features=_listed(features),
+        exclude=_listed(exclude),
+        custom_objective=obj,
+        custom_metric=custom_metric,
+        maximize=maximize,
+    )
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     with _notices(parsed.verbosity > 0):

@@ -190,9 +190,15 @@ def build_store(  # type: ignore[misc]
     With a Dask `client`, its workers build the blocks of Parquet files.
     """
     resources = resources_with(client, memory_limit, threads, scratch)
-    roles = Roles(label, weight, base_margin, group)
-    names = features, exclude, categorical, keep, keep_features
-    columns = ColumnOptions(roles, *names, drop_missing_labels)
+    columns = ColumnOptions(
+        roles=Roles(label, weight, base_margin, group),
+        features=features,
+        exclude=exclude,
+        categorical=categorical,
+        keep=keep,
+        keep_features=keep_features,
+        drop_missing_labels=drop_missing_labels,
+    )
     destination = Destination.resolve(path, overwrite, append, shard_dirs)
     return build_with(source, destination, columns, resources, dry_run)
 

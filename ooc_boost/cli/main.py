@@ -136,9 +136,15 @@ def build(
     from .info import describe_estimate
 
     resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
-    roles = Roles(label, weight, base_margin, group)
-    names = feature or None, exclude, categorical, keep, keep_feature
-    columns = ColumnOptions(roles, *names, drop_missing_labels)
+    columns = ColumnOptions(
+        roles=Roles(label, weight, base_margin, group),
+        features=feature or None,
+        exclude=exclude,
+        categorical=categorical,
+        keep=keep,
+        keep_features=keep_feature,
+        drop_missing_labels=drop_missing_labels,
+    )
     destination = Destination.resolve(output, overwrite, append, shard_dir)
     store = build_with(sources, destination, columns, resources, dry_run)
     if isinstance(store, dict):
@@ -240,9 +246,15 @@ def train(
     params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
     is_quiet, client = quiet or not params.verbosity, _client(context, scheduler)
     resources = _resources(memory_limit, params.nthread, scratch, is_quiet, client)
-    roles = Roles(label, weight, base_margin, group)
-    names = feature or None, exclude, categorical, keep, keep_feature
-    columns = ColumnOptions(roles, *names, drop_missing_labels)
+    columns = ColumnOptions(
+        roles=Roles(label, weight, base_margin, group),
+        features=feature or None,
+        exclude=exclude,
+        categorical=categorical,
+        keep=keep,
+        keep_features=keep_feature,
+        drop_missing_labels=drop_missing_labels,
+    )
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     conditions = comparisons(where), comparisons(valid_where)
     given = DataOptions(data, columns, valid or [], *conditions, draw)

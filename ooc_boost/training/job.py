@@ -1,7 +1,7 @@
 """What a training is asked to do, and what that means for the columns and labels at hand."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from ooc_storage.building.choosing import names_in
@@ -51,6 +51,7 @@ class TrainingJob:
     params: Params
     rounds: int
     patience: int | None = None
+    _: KW_ONLY
     callbacks: Sequence[TrainingCallback] = ()
     features: Iterable[str] | None = None
     exclude: Iterable[str] | None = None

@@ -19,7 +19,7 @@ log = logging.getLogger("ooc_boost")
 Names = dict[str, None]  # An ordered set.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ColumnOptions:
     roles: Roles
     features: Iterable[str] | None = None
