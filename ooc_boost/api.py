@@ -68,9 +68,12 @@ def train(
     resumes. With a Dask `client`, its workers do the work, each within the limits that are given.
     """
     parsed = parse_params(params)
-    hooks = list(callbacks or ())
+    hooks = _callbacks(callbacks)
     if verbose_eval and parsed.verbosity:
-        hooks.append(PrintScores(int(verbose_eval)))
+        period = 1 if verbose_eval is True else whole_number(1)("verbose_eval", verbose_eval)
+        hooks.append(PrintScores(period))
+    if not isinstance(evals_result, dict | None):
+        raise ParameterError(f"evals_result must be a dict, not a {type(evals_result).__name__}.")
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     is_ready = init_model is None or isinstance(init_model, InitialModel)
     initial = init_model if is_ready else InitialModel(init_model, resources)
@@ -155,6 +158,12 @@ def _resources(
     return resources_with(client, memory_limit, threads or params.nthread, scratch)
 
 
+def _callbacks(given: Sequence[TrainingCallback] | None) -> list[TrainingCallback]:
+    if not isinstance(given, Iterable | None):
+        raise ParameterError("callbacks must be a list, even of one.")
+    return list(given or ())
+
+
 def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
 
@@ -162,7 +171,7 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
 def _training_blocks(store: Store | PathLike) -> BlockStore:
     if not is_stored(store):
         given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
-        raise InputError(f"train reads stores, and {given} is not one. Call build_store first.")
+        raise InputError(f"Training reads stores, and {given} is not one. Call build_store first.")
     return blocks_of(store)
 
 

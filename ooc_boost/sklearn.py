@@ -4,7 +4,7 @@ import numbers
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,11 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
+from ooc_storage.building.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError, listing, missing_extra
+from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.resources import Resources
 
 from .api import train
 from .learning.objectives import objective_named
+from .model.content import ModelContent
 from .model.model import Model, content_of
 from .store import Store, blocks_of, build_store, is_stored, open_store
 from .training.callbacks import History
@@ -127,16 +130,16 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
-        sets = [_Rows(*e) if isinstance(e, tuple | list) else _Rows(e) for e in eval_set or ()]
+        sets = [*map(_validation_rows, eval_set or ())]
         resources = Resources.resolve(self.memory_limit, None, self.scratch)
         history: History = {}
         initial = None if init_model is None else InitialModel(init_model, resources)
-        self._begin(init_model, initial)
+        self._begin(init_model, initial, has_array=not (y is None or isinstance(y, str)))
         with resources.scratch_folder() as folder:
             store = self._store(_Rows(X, y, sample_weight, base_margin), folder / "train", None)
             names = [f"validation_{number}" for number in range(len(sets))]
             others = [self._store(r, folder / n, store) for r, n in zip(sets, names, strict=True)]
-            self.model_: Model = train(
+            model = train(
                 self._params(store, initial),
                 store,
                 self.n_estimators,
@@ -148,6 +151,8 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
                 features=self.features if is_stored(X) else None,
                 exclude=self.exclude if is_stored(X) else None,
             )
+        self.model_ = Model(self._finish(content_of(model)))
+        self.model_.best_iteration, self.model_.best_score = model.best_iteration, model.best_score
         if not hasattr(self, "n_features_in_"):
             self.feature_names_in_ = np.array(self.model_.feature_names, object)
             self.n_features_in_ = len(self.feature_names_in_)
@@ -185,8 +190,11 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _begin(self, given: Any, initial: InitialModel | None) -> None:
+    def _begin(self, given: Any, initial: InitialModel | None, has_array: bool) -> None:
         """Take over what a fit needs of the model that it goes on from."""
+
+    def _finish(self, content: ModelContent) -> ModelContent:
+        return content
 
     def _labels(self, y: Array, is_first: bool) -> Array:
         raise NotImplementedError
@@ -219,7 +227,14 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         if is_stored(X):
             if any(role is not None for role in roles):
                 raise InputError("A store has its own labels, weights and base margins.")
-            return X if isinstance(X, Store) else open_store(X)
+            store = X if isinstance(X, Store) else open_store(X)
+            kinds = blocks_of(store).manifest.kinds
+            for name in names_in(self.categorical):
+                if kinds.get(name) is not FeatureKind.CATEGORY:
+                    raise InputError(
+                        f"{name!r} is not categorical in the store. Build it with categorical=."
+                    )
+            return store
         if rows.y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -329,11 +344,24 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         margins = self._predict(X, base_margin, output_margin=True).astype(np.float64)
         return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) else margins
 
-    def _begin(self, given: Any, initial: InitialModel | None) -> None:
+    def _begin(self, given: Any, initial: InitialModel | None, has_array: bool) -> None:
         self._classes: Array | None = getattr(given, "classes_", None)
         if self._classes is None and initial is not None:
             label, objective = initial.content.label, initial.content.objective
             self._classes = np.array(label.class_values(objective).to_pylist())
+        if initial is not None and has_array and (label := initial.content.label).is_renumbered:
+            initial.content = initial.content._replace(label=replace(label, classes=()))
+
+    def _finish(self, content: ModelContent) -> ModelContent:
+        """Training saw positions. The model gets the numbers that they stand for."""
+        classes = self._classes
+        if classes is None or classes.dtype.kind not in "iuf":
+            return content
+        if np.array_equal(classes, np.arange(len(classes))):
+            return content
+        kind = LabelKind.INTEGER if np.can_cast(classes.dtype, np.int64) else LabelKind.FLOAT
+        spelled = tuple(str(int(number)) for number in classes)
+        return content._replace(label=replace(content.label, kind=kind, classes=spelled))
 
     def _labels(self, y: Array, is_first: bool) -> Array:
         """Text stays as it is, so that the saved model has the classes' names."""
@@ -355,6 +383,14 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
     def _default_objective(self, store: Store) -> str:
         label = blocks_of(store).manifest.label
         return "multi:softprob" if label.maximum > 1 else "binary:logistic"
+
+
+def _validation_rows(entry: Any) -> _Rows:
+    if is_stored(entry):
+        return _Rows(entry)
+    if not isinstance(entry, tuple | list) or not 1 <= len(entry) <= len(_Rows._fields):
+        raise ParameterError("eval_set must be a list of stores or tuples, such as [(X, y)].")
+    return _Rows(*entry)
 
 
 def _is_path(X: Any) -> bool:

@@ -69,17 +69,20 @@ class Store:
             "blocks": len(blocks.block_rows if blocks is blocks.whole else blocks.blocks),
             "bytes": blocks.stored_bytes(),
             "cache_bytes": sum(file.stat().st_size for file in cached),
-            "shard_dirs": manifest.shard_dirs or None,
-            "source_files": len(manifest.sources) or None,
+            "shard_dirs": list(manifest.shard_dirs),
+            "source_files": len(manifest.sources),
             "label": manifest.label.name,
             "weight": manifest.weight,
             "base_margin": manifest.base_margin,
             "group": manifest.group,
-            "kept": list(manifest.kept) or None,
+            "kept": list(manifest.kept),
             "classes": list(manifest.label.classes) or None,
             "features": [
-                {"name": feature.name, "kind": str(feature.kind)}
-                | ({"missing": feature.missing} if blocks is blocks.whole else {})
+                {
+                    "name": feature.name,
+                    "kind": str(feature.kind),
+                    "missing": feature.missing if blocks is blocks.whole else None,
+                }
                 for feature in manifest.features
             ],
         }
@@ -121,7 +124,7 @@ def build_with(
                 log.warning("There is no store %r yet, so it is built.", str(destination.root))
             work = columns.apply(data, resources)
         if dry_run:
-            return build.estimate(*work, destination, resources)
+            return build.estimate(*work, destination, resources)._asdict()
         blocks = build.build(*work, destination, resources)
     if is_sparse(data):
         _announce_zeros_unlike_missing(blocks)
@@ -131,9 +134,11 @@ def build_with(
 def _unchanged(
     store: BlockStore, destination: Destination, dry_run: bool
 ) -> Store | dict[str, int]:
+    from ooc_storage.building.build import Estimate
+
     log.warning("There are no new rows, so the store %r stays as it is.", str(store.path))
     if dry_run:
-        return {"rows": 0, "features": len(store.manifest.features), "store_bytes": 0}
+        return Estimate(features=len(store.manifest.features))._asdict()
     destination.tidy()
     return Store(store)
 

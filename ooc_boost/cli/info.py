@@ -26,7 +26,7 @@ def describe(facts: dict[str, Any]) -> str:
     summary = [
         [key.replace("_", " "), _spell(key, value)]
         for key, value in (facts | {"features": len(features)}).items()
-        if value is not None
+        if value not in (None, [])
     ]
     keys = list(dict.fromkeys(key for feature in features for key in feature))
     rows = [[_spell(key, feature.get(key, "")) for key in keys] for feature in features]
@@ -43,9 +43,7 @@ def describe_estimate(estimate: dict[str, int]) -> str:
         "memory_bytes": "memory, up to",
         "least_memory_bytes": "lowest memory limit, about",
     }
-    return _table(
-        [[title, _spell(key, estimate[key])] for key, title in titles.items() if key in estimate]
-    )
+    return _table([[title, _spell(key, estimate[key])] for key, title in titles.items()])
 
 
 def _spell(key: str, value: Any) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ooc_storage.errors import OocBoostError, ParameterError, printable
 from ooc_storage.interrupts import careful_interrupts, interrupt_on_terminate
@@ -84,7 +85,11 @@ def _client(context: typer.Context, scheduler: str | None) -> Any:
 
 
 def _column_or_number(text: str | None) -> str | float | None:
-    return float(text) if text and re.fullmatch(r"-?\d*\.?\d+(e-?\d+)?", text) else text
+    return (
+        float(text)
+        if text and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
+        else text
+    )
 
 
 def _output(metavar: str, text: str) -> Any:
@@ -154,7 +159,21 @@ def build(
     print(printable(f"The store {store.path} has {store.rows:,} rows, {size}."))
 
 
-@app.command()
+class _TrainCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A shell turns `--valid held/*` into one set to validate on, and more to train on."""
+        words = list(args)
+        rest, sources = super().parse_args(ctx, args), ctx.params["data"]
+        for flag, following in zip(words, words[2:], strict=False):
+            if flag == "--valid" and following in sources and len(sources) > 1:
+                raise ParameterError(
+                    f"--valid takes one path, so {following!r} would be trained on. Name a folder, "
+                    "or quote the glob. Put what is to be trained on before --valid."
+                )
+        return rest
+
+
+@app.command(cls=_TrainCommand)
 def train(
     context: typer.Context,
     data: options.StoreOrSources,

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,10 +15,10 @@ from ooc_storage.building.destination import Destination
 from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
 from ooc_storage.errors import ClusterError, MemoryLimitError, ParameterError
-from ooc_storage.files import check_output, replacing
+from ooc_storage.files import check_output
 from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.locations import shown
-from ooc_storage.resources import Resources, peak_memory
+from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.store import BlockStore
 
@@ -33,6 +32,7 @@ from ..training.needs import Workload
 from ..training.rounds import RunRecord
 from ..training.trainer import train_model
 from . import training_data as tables
+from .report import write_report
 from .training_data import DataOptions, Entry, Unbuilt
 
 log = logging.getLogger("ooc_boost")
@@ -94,7 +94,7 @@ def run_training(
         model.save_model(output)
     total, first = model.num_boosted_rounds(), job.initial.rounds if job.initial else 0
     if report is not None:
-        _write_report(report, record, model, total - first)
+        write_report(report, record, model, total - first)
     history = record.history.items()
     until = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
     best = "" if total - first == record.rounds else f", the best of {first + record.rounds:,}"
@@ -172,26 +172,3 @@ def _check_fit(workload: Workload, unbuilt: list[Unbuilt], resources: Resources)
     if building.least + residue > workload.least_bytes + _BUILD_RESIDUE:
         building.require(resources, also=residue)
     workload.require(resources, also=_BUILD_RESIDUE)
-
-
-def _write_report(path: Path, record: RunRecord, model: Model, rounds_kept: int) -> None:
-    history = {
-        name: {
-            metric: [s if math.isfinite(s) else None for s in all_] for metric, all_ in by.items()
-        }
-        for name, by in record.history.items()
-    }
-    facts = {
-        "seconds": record.seconds,
-        "rounds": record.rounds,
-        "rounds_kept": rounds_kept,
-        "round_seconds": record.round_seconds,
-        "best_iteration": model.best_iteration,
-        "passes": record.passes,
-        "bytes_read": record.bytes_read,
-        "scratch_bytes_read": record.scratch_bytes_read,
-        "peak_memory_bytes": peak_memory(),
-        "history": history,
-    } | ({"workers": [worker._asdict() for worker in record.workers]} if record.workers else {})
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(facts, indent=2) + "\n")

@@ -18,7 +18,7 @@ from ooc_storage.store import BlockStore, is_store
 from ooc_storage.views import select
 
 from ..data.features import find_columns
-from ..model.labels import roles_in
+from ..model.labels import repeats_roles, roles_in
 from ..training.holdout import divide
 from ..training.initial import InitialModel
 from ..training.job import TrainingJob
@@ -67,9 +67,7 @@ def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, Training
     if len(paths) > 1 or not is_store(paths[0]):
         return _source(given, job)
     store = BlockStore(paths[0])
-    repeats = all(
-        name in (None, own) for name, own in zip(columns.roles, roles_in(store), strict=True)
-    )
+    repeats = repeats_roles(columns.roles, store)
     is_new = columns.categorical or columns.kept.keys() - store.manifest.kept
     if not repeats or is_new or names_in(columns.keep_features).keys() - store.manifest.kinds:
         raise ParameterError(

@@ -25,7 +25,7 @@ from ..learning.metrics import Metric, choose_metrics
 from ..learning.scoreboard import Scoreboard
 from .batches import Batch, BlockSpan
 from .content import ModelContent
-from .labels import LabelSpec, require_groups, roles_in
+from .labels import LabelSpec, repeats_roles, require_groups, roles_in
 from .scoring import Scorer, open_to_score
 
 _MANY_ROWS = 1 << 32  # Assumed of a stream, whose length is unknown.
@@ -45,7 +45,7 @@ def evaluate(
     opened, roles, base_margin = open_to_score(content, data, roles.base_margin, resources, own)
     scores = Scoreboard(metrics, content.objective)
     if isinstance(opened, BlockStore):
-        if any(role is not None for role in roles):
+        if not repeats_roles(roles, opened):
             raise InputError(
                 "A store has its own label, weight and groups. Leave those options out."
             )

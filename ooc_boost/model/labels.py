@@ -24,6 +24,7 @@ _ARROW_TYPES = {
     LabelKind.BOOLEAN: pa.bool_(),
     LabelKind.INTEGER: pa.int64(),
     LabelKind.FLOAT: pa.float64(),
+    LabelKind.TEXT: pa.string(),
 }
 
 
@@ -31,7 +32,7 @@ _ARROW_TYPES = {
 class LabelSpec:
     name: str
     kind: LabelKind
-    classes: tuple[str, ...]  # Of a text label.
+    classes: tuple[str, ...]  # Of a text label, or of numbers that do not count from 0.
     weight: str | None = None
     base_margin: str | None = None
     group: str | None = None
@@ -43,10 +44,15 @@ class LabelSpec:
             kind = LabelKind.INTEGER
         return cls(label.name, kind, label.classes, *roles[1:])
 
+    @property
+    def is_renumbered(self) -> bool:
+        """Whether an estimator trained on the positions of numbers such as -1 and 1."""
+        return bool(self.classes) and self.kind is not LabelKind.TEXT
+
     def class_values(self, objective: Objective) -> pa.Array:
         """A classifier's classes, spelled as in the label column."""
-        if self.kind is LabelKind.TEXT:
-            return text_array(self.classes).cast(pa.string())
+        if self.classes:
+            return text_array(self.classes).cast(_ARROW_TYPES[self.kind])
         return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
 
     def check(self, other: LabelSummary, objective: Objective, metrics: Sequence[Metric]) -> None:
@@ -70,6 +76,11 @@ class LabelSpec:
             log.warning(message, str(store.path), name, self.name)
 
     def check_kind(self, name: str, kind: LabelKind) -> None:
+        if self.is_renumbered:
+            raise InputError(
+                f"The model's classes, {listing(map(int, self.classes))}, do not count from 0. "
+                "Only OOCBoostClassifier reads such labels: use its score or fit, with an array."
+            )
         if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):
             raise InputError(f"The label {name!r} is {kind} here, but {self.kind} in training.")
 
@@ -93,6 +104,12 @@ class LabelSpec:
 def roles_in(store: BlockStore) -> Roles:
     manifest = store.manifest
     return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
+
+
+def repeats_roles(given: Roles, store: BlockStore) -> bool:
+    """Whether each role is left out, or names the column that the store was built with."""
+    pairs = zip(given, roles_in(store), strict=True)
+    return all(role is None or (isinstance(role, str) and role == own) for role, own in pairs)
 
 
 def require_groups(users: Sequence[Metric | Objective], roles: Roles, where: str) -> None:

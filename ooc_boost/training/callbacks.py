@@ -1,10 +1,9 @@
 """Hooks into the boosting loop, with the same form as XGBoost's."""
 
-import math
 import sys
 from typing import TYPE_CHECKING
 
-from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.errors import ParameterError
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -43,25 +42,6 @@ def check_callback(callback: object) -> None:
         if kind.__module__ == "xgboost.callback" and kind.__name__ in _INSTEAD_OF_XGBOOSTS:
             advice = _INSTEAD_OF_XGBOOSTS[kind.__name__]
             raise ParameterError(f"XGBoost's {kind.__name__} is not supported. {advice}")
-
-
-class EarlyStopping:
-    def __init__(self, patience: int, data: str, higher_is_better: bool) -> None:
-        self._patience, self._data = patience, data
-        self._sign = 1 if higher_is_better else -1
-        self.best_round: int | None = None
-        self.best_score = -self._sign * math.inf
-
-    def stops_after(self, epoch: int, history: History) -> bool:
-        *_, (metric, scores) = history[self._data].items()
-        if math.isnan(score := scores[epoch]):
-            cause = ", as that set has only one class" * metric.startswith("auc")
-            raise InputError(
-                f"Early stopping cannot follow {metric} on {self._data!r}: it is undefined{cause}."
-            )
-        if self.best_round is None or self._sign * score > self._sign * self.best_score:
-            self.best_round, self.best_score = epoch, score
-        return epoch - self.best_round >= self._patience
 
 
 class PrintScores(TrainingCallback):

@@ -18,9 +18,10 @@ from ..learning.objectives import choose_objective, given_settings, objective_na
 from ..learning.regression import SquaredError
 from ..model.labels import LabelSpec, require_groups
 from ..params import Params, whole_number
-from .callbacks import EarlyStopping, TrainingCallback, check_callback
+from .callbacks import TrainingCallback, check_callback
 from .constraints import NamedConstraints
 from .initial import InitialModel
+from .stopping import EarlyStopping
 
 # The grower reads the first, and the second has a value that changes nothing.
 _ALWAYS_WELCOME = {"max_delta_step", "scale_pos_weight"}

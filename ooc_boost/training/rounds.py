@@ -11,9 +11,10 @@ from ..model.model import Model, content_of
 from ..model.tree import Tree
 from ..search.gradients import Carried
 from .brief import Effort, Setup, WorkerEffort
-from .callbacks import EarlyStopping, History, latest_scores
+from .callbacks import History, latest_scores
 from .checkpoint import Checkpoint, Finished
 from .job import Learning, TrainingJob
+from .stopping import EarlyStopping
 
 log = logging.getLogger("ooc_boost")
 

@@ -95,10 +95,10 @@ def _comparison(given: Any) -> Comparison:
     is_bare_number = re.fullmatch(r"[-+]?\d+(\.\d+)?", value) is not None
     if re.fullmatch(_QUOTED, value):
         value = value[1:-1]
-    elif re.search("[<>=]", value):
+    elif not value or re.search("[<>=\"']", value):
         raise ParameterError(
             f"A condition is one COL OP VALUE, but this is {given!r}. "
-            "Give several one by one, and quote a name or value that has <, > or =."
+            "Give several one by one, and quote a value that is empty or has <, >, = or a quote."
         )
     return Comparison(plain or quoted[1:-1], sign, value, is_bare_number)
 

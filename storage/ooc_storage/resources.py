@@ -111,6 +111,8 @@ def streaming_plan(activity: str, threads: int, memory_bytes: int) -> str:
 
 
 def user_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ParameterError(f"A path must be text or a Path, not a {type(path).__name__}.")
     # One slash, since a `Path` drops the other. The rest of a URL may hold a password.
     if url := re.match(r"([a-z][a-z0-9]+):/", os.fspath(path)):
         raise InputError(

@@ -184,3 +184,24 @@ def test_a_second_run_compiles_nothing(folder):
     ).stdout
     assert "data loaded" in trace
     assert "data saved" not in trace
+
+
+def test_a_glob_that_the_shell_expanded_after_valid_is_not_trained_on(cli, folder):
+    write_table(folder / "more.parquet", "mixed", 100, 10, seed=2)
+    options = "--label", "label", "--rounds", 1, "-o", "m.json"
+    expanded = "--valid", "test.parquet", "more.parquet"
+    for words in (("train.parquet", *expanded), (*expanded, "train.parquet")):
+        outcome = cli("train", *words, *options)
+        assert (outcome.status, "'more.parquet' would be trained on" in outcome.err) == (2, True)
+    assert cli("train", "--valid", "test.parquet", "train.parquet", *options).status == 0
+    assert cli("train", "train.parquet", "more.parquet", *expanded[:2], *options).status == 0
+
+
+def test_a_base_margin_may_be_any_spelling_of_a_number(cli, folder):
+    cli("train", "train.parquet", "--label", "label", "--rounds", 1, "-o", "m.json")
+    scores = {
+        cli("evaluate", "m.json", "test.parquet", "--base-margin", number).out
+        for number in ("1", "+1.", "1e+0", ".1E1")
+    }
+    assert len(scores) == 1
+    assert scores.pop().startswith("logloss")

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
@@ -113,3 +114,37 @@ def test_rows_of_a_file_without_a_label_can_be_dropped(parquet_of):
         OOCBoostRegressor(n_estimators=0).fit(path, "y")
     fitted = OOCBoostRegressor(n_estimators=0, drop_missing_labels=True).fit(path, "y")
     assert fitted.predict(path).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("classes", [[2, 10, 9], [1, -1, 1], [4.0, 1.0, 2.0]])
+def test_a_saved_classifier_has_numbers_that_do_not_count_from_0(classes, store_of, tmp_path):
+    data, labels = pd.DataFrame({"x": np.arange(90.0)}), np.repeat(classes, 30)
+    OOCBoostClassifier(n_estimators=9).fit(data, labels).save_model(path := tmp_path / "m.json")
+    model = ob.load_model(path)
+    assert model.classes == sorted(set(classes))
+    model.predict_to_parquet(data, tmp_path / "p.parquet")
+    predicted = pq.read_table(tmp_path / "p.parquet")["predicted_class"].to_numpy()
+    np.testing.assert_array_equal(predicted, labels, strict=True)
+    continued = OOCBoostClassifier(n_estimators=1).fit(data, labels, init_model=path)
+    assert (continued.score(data, labels), continued.model_.classes) == (1, model.classes)
+
+    # Read as positions, these labels would be in range, and wrong.
+    table = data.assign(y=1)
+    for misuse in (
+        lambda: model.evaluate(table),
+        lambda: model.evaluate(store_of(table)),
+        lambda: ob.train({}, store_of(table), 1, init_model=model),
+        lambda: OOCBoostClassifier().fit(table, "y", init_model=model),
+    ):
+        with pytest.raises(ob.OocBoostError, match="do not count from 0"):
+            misuse()
+
+
+def test_what_a_fit_cannot_use_is_refused(store_of):
+    data, labels = np.arange(4.0)[:, None], [0, 1, 0, 1]
+    with pytest.raises(ob.OocBoostError, match="eval_set must be a list"):
+        OOCBoostClassifier().fit(data, labels, eval_set=(data, labels))
+    estimator, table = OOCBoostClassifier(categorical=["x"]), {"x": [1, 2, 3, 4], "y": labels}
+    with pytest.raises(ob.OocBoostError, match="'x' is not categorical in the store"):
+        estimator.fit(store_of(table))
+    assert estimator.fit(store_of(table, categorical=["x"])).n_features_in_ == 1

@@ -164,6 +164,10 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
             "of row state.*limit is 1 MiB.*approx",
         ),
         ({}, {"callbacks": [print]}, "must be a TrainingCallback"),
+        ({}, {"callbacks": ob.TrainingCallback()}, "callbacks must be a list"),
+        ({}, {"evals_result": []}, "evals_result must be a dict"),
+        ({}, {"verbose_eval": "x"}, "verbose_eval"),
+        ({}, {"checkpoint": 3}, "A path must be"),
         ({"nthread": 1}, {"threads": 2}, "disagree"),
         ({"eta": 1e30}, {}, "overflowed"),
     ],
@@ -181,6 +185,31 @@ def test_what_only_looks_right_is_refused(store_of, tmp_path):
             ob.train({}, store, 1, callbacks=[callback])
     with pytest.raises(ob.OocBoostError, match="Predictions are Parquet"):
         ob.train({}, store, 1).predict_to_parquet(store, tmp_path / "scores.csv")
+    for takes_path in (ob.load_model, ob.train({}, store, 1).save_model):
+        with pytest.raises(ob.OocBoostError, match="A path must be"):
+            takes_path(None)
     for public in (ob.Model, ob.Store):
         with pytest.raises(ob.OocBoostError, match="comes from"):
             public(store.path)
+
+
+def test_descriptions_keep_their_keys(parquet_of, store_of):
+    path = parquet_of({"x": [1, None], "day": [1, 2], "y": [3, 4]})
+    plain, kept = store_of(path), store_of(path, keep=["day"])
+    assert (plain.info()["kept"], plain.info()["shard_dirs"]) == ([], [])
+    missing = [s.info()["features"][0]["missing"] for s in (kept, kept.filter("day>1"))]
+    assert missing == [1, None]
+    first, again = (
+        ob.build_store(path, plain.path, label="y", dry_run=True, **{how: True})
+        for how in ("overwrite", "append")
+    )
+    assert first.keys() == again.keys()
+    assert (first["rows"], again["rows"]) == (2, 0)
+
+
+def test_evaluate_takes_the_label_that_a_store_has(store_of):
+    model = ob.train({}, store := store_of({"x": [1, 2], "y": [3, 4]}), 1)
+    assert model.evaluate(store, label="y") == model.evaluate(store)
+    for other in ("x", np.array([3, 4])):
+        with pytest.raises(ob.OocBoostError, match="its own label"):
+            model.evaluate(store, label=other)

@@ -70,6 +70,9 @@ def test_ranges_decide_whole_blocks_rightly(store_of):
         ("dya<1", "Did you mean 'day'"),
         ("day=1", "COL OP VALUE"),
         ("t>=a and t<b", "one by one"),
+        ("t != 'a' and 'b'", "one by one"),
+        ("t!='a", "has <, >, = or a quote"),
+        ("t!=", "quote a value that is empty"),
         ("t<>a", "COL OP VALUE"),
         (("day", "in", [1]), "A condition is"),
         ("day<soon", "needs a date or time"),
@@ -94,3 +97,8 @@ def test_a_bare_number_is_not_compared_with_padded_partitions(folder_of, store_o
         with pytest.raises(ob.OocBoostError, match="'month' is text"):
             store.filter(condition)
         assert "'month' is text" in cli("evaluate", model, folder, "--where", condition).err
+
+
+def test_empty_text_and_quotes_can_be_quoted(store_of):
+    store = store_of({"t": ["", "it's", "it's"], "x": [1, 2, 3], "y": [1, 2, 3]}, keep=["t"])
+    assert [store.filter(condition).rows for condition in ("t==''", 't=="it\'s"')] == [1, 2]

@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import astuple
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -120,9 +120,21 @@ def _recipe(sources: list[SourceRecord], layout: Layout, destination: Destinatio
     return hashlib.sha256(inputs.encode()).hexdigest() if sources else None
 
 
+class Estimate(NamedTuple):
+    """Its names are the keys of a dry run's result. The defaults are for no new rows."""
+
+    rows: int = 0
+    features: int = 0
+    store_bytes: int = 0
+    hist_cache_bytes: int = 0
+    threads: int = 0
+    memory_bytes: int = 0
+    least_memory_bytes: int = 0
+
+
 def estimate(
     source: Source, layout: Layout, destination: Destination, resources: Resources
-) -> dict[str, int]:
+) -> Estimate:
     """What `build` would need, without writing anything."""
     if source.rows is None:
         raise InputError("A dry run would use up an Arrow stream. It takes files or a matrix.")
@@ -131,19 +143,19 @@ def estimate(
 
 def _estimate(
     source: Source, layout: Layout, destination: Destination, resources: Resources
-) -> dict[str, int]:
+) -> Estimate:
     plan = plan_build(source, layout, resources)
     size = estimate_store_bytes(source, layout, plan, resources.scratch)
     _require_disk(destination, size)
-    return {
-        "rows": source.rows or 0,
-        "features": len(layout.features),
-        "store_bytes": size,
-        "hist_cache_bytes": _bin_bytes(source.rows or 0, layout),
-        "threads": plan.threads,
-        "memory_bytes": plan.memory_bytes,
-        "least_memory_bytes": plan.least_memory_bytes,
-    }
+    return Estimate(
+        rows=source.rows or 0,
+        features=len(layout.features),
+        store_bytes=size,
+        hist_cache_bytes=_bin_bytes(source.rows or 0, layout),
+        threads=plan.threads,
+        memory_bytes=plan.memory_bytes,
+        least_memory_bytes=plan.least_memory_bytes,
+    )
 
 
 def _bin_bytes(rows: int, layout: Layout) -> int:
