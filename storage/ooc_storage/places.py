@@ -102,8 +102,8 @@ Place = Path | Remote
 
 
 def place_at(path: PathLike) -> Place:
-    if not is_url(text := os.fspath(path)):
-        return user_path(text)
+    if not isinstance(path, str | os.PathLike) or not is_url(text := os.fspath(path)):
+        return user_path(path)
     if text.startswith("s3://") and _S3_OPTION not in (options := split_options(text)[1]):
         text += f"{'&' if options else '?'}{_S3_OPTION}=true"
     location = Location.named(text)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -185,7 +187,8 @@ def test_what_only_looks_right_is_refused(store_of, tmp_path):
             ob.train({}, store, 1, callbacks=[callback])
     with pytest.raises(ob.OocBoostError, match="Predictions are Parquet"):
         ob.train({}, store, 1).predict_to_parquet(store, tmp_path / "scores.csv")
-    for takes_path in (ob.load_model, ob.train({}, store, 1).save_model):
+    build = partial(ob.build_store, np.ones((2, 2)), label=[1, 2])
+    for takes_path in (ob.load_model, ob.train({}, store, 1).save_model, build):
         with pytest.raises(ob.OocBoostError, match="A path must be"):
             takes_path(None)
     for public in (ob.Model, ob.Store):
