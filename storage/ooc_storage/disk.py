@@ -1,4 +1,4 @@
-"""Checking for free disk before the work that needs it, and flushing what that wrote."""
+"""Free disk, flushing what was written, and what the page cache holds."""
 
 import ctypes
 import os
@@ -10,6 +10,9 @@ from .errors import StorageError, os_errors
 from .sizes import format_size
 
 Need = tuple[Path, int]
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_SYNC_FILE_RANGE_WRITE, _RWF_NOWAIT = 2, 8  # Linux's flags.
 
 
 def spread(size: int, folders: Sequence[Path]) -> list[Need]:
@@ -28,9 +31,27 @@ def shortage(needs: Iterable[Need]) -> tuple[Path, int, int] | None:
     return None
 
 
+def reads_at_once(handle: int, position: int) -> bool:
+    """Whether the page cache has that byte of an open file. False where the system cannot tell."""
+    # Not by `os.preadv`: portable builds of Python, such as conda's, refuse its flags.
+    if not (preadv2 := getattr(_LIBC, "preadv2", None)):
+        return False
+    byte = ctypes.c_byte()
+    buffer = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    return preadv2(handle, buffer, 1, ctypes.c_long(position), _RWF_NOWAIT) == 1
+
+
+def begin_flush(path: Path) -> None:
+    """Set the disk to work beside the processors. `flush_disks` waits, and reports any failure."""
+    if sync_file_range := getattr(_LIBC, "sync_file_range", None):
+        whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
+        with path.open("rb", buffering=0) as file:
+            sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
+
+
 def flush_disks(folders: Iterable[Path]) -> None:
     """A whole file system at a time, since syncing a million files would take hours."""
-    if not (syncfs := getattr(ctypes.CDLL(None, use_errno=True), "syncfs", None)):
+    if not (syncfs := getattr(_LIBC, "syncfs", None)):
         os.sync()
         return
     for folder in folders:

@@ -72,7 +72,8 @@ def _build(
         destination.data_folder(recipe) as folder,
         GroupCheck(layout.targets.group, scratch) as group_check,
     ):
-        writer = BlockWriter(source, layout, folder, destination.shard_dirs, group_check)
+        shards, is_flushed = destination.shard_dirs, not destination.is_temporary
+        writer = BlockWriter(source, layout, folder, shards, group_check, is_flushed)
         writer.begin()
         own = LocalBuilder(source, layout, layout.blocks(source.rows or 0), writer, plan, resources)
         builder = _builder(own, folder, destination)

@@ -104,7 +104,8 @@ def _write_run(seat: Seat, order: _Order) -> Receipt:
     site: _Site = seat.state[0]
     plan: BuildPlan = seat.state[1]
     with GroupCheck(None, seat.resources.scratch) as unchecked:
-        writer = BlockWriter(site.source, site.layout, site.folder, site.shards, unchecked)
+        places = site.folder, site.shards
+        writer = BlockWriter(site.source, site.layout, *places, unchecked, bool(site.disks))
         builder = LocalBuilder(site.source, site.layout, order.blocks, writer, plan, seat.resources)
         builder.recover(order.leftovers)
         (builder.write_tiles if order.is_tiles else builder.write_targets)()

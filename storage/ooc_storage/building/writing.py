@@ -69,16 +69,17 @@ class BlockWriter:
         folder: Place,
         shards: Sequence[Path],
         groups: GroupCheck,
+        is_flushed: bool,
     ) -> None:
         self._folder = folder
         self.tally, self._groups = TargetTally(layout.targets, source.description), groups
         self.finished: set[PartId] = set()  # What was recovered.
         self._layout, self._shards = layout, shards
         self._tiles = PartWriter(
-            folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards]
+            folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards], is_flushed
         )
         self._targets = PartWriter(
-            folder / "targets", TARGET_FIELDS | kept_fields(layout.targets.kept)
+            folder / "targets", TARGET_FIELDS | kept_fields(layout.targets.kept), (), is_flushed
         )
         self._folders = [folder.name]
         self._block_rows: dict[int, int] = {}

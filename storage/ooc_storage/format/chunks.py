@@ -17,6 +17,7 @@ from fastcrc import crc32
 from numcodecs import blosc
 
 from ..arrays import Array
+from ..disk import reads_at_once
 from ..errors import StorageError
 from ..places import Place, Remote
 
@@ -103,10 +104,9 @@ def fetch_chunk(path: ChunkPath, record: ChunkRecord) -> Array:
 
 
 def is_in_page_cache(path: ChunkPath, position: int) -> bool:
-    """Whether a byte can be read without waiting. False where the system cannot tell."""
-    if isinstance(path, str) and hasattr(os, "RWF_NOWAIT"):
+    if isinstance(path, str):
         with suppress(StorageError), _OpenChunk(path) as chunk:
-            return bool(os.preadv(chunk.handle, [bytearray(1)], position, os.RWF_NOWAIT))
+            return reads_at_once(chunk.handle, position)
     return False
 
 

@@ -19,6 +19,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..arrays import Array
+from ..disk import begin_flush
 from ..errors import StorageError, os_errors
 from ..places import Place, Remote, remove_tree
 from ..workers import end_if_stopped
@@ -41,6 +42,8 @@ Fields = Mapping[str, str]  # Array name to dtype.
 # An optional last array, from `chunks.line_table`, by which lines of the first are read alone.
 LINES = "lines"
 INDEX = "index"
+# Smaller chunks wait for the closing flush, which writes many at once.
+_FLUSH_BYTES = 2**17
 _PART = re.compile(r"(\d+)-(\d+)")
 
 
@@ -74,8 +77,10 @@ def keys_in(home: Place) -> list[PartKey]:
 class PartWriter:
     """Any thread may write any part, in any order. An empty array takes no file."""
 
-    def __init__(self, folder: Place, fields: Fields, shards: Sequence[Place] = ()) -> None:
-        self._folder, self._fields = folder, fields
+    def __init__(
+        self, folder: Place, fields: Fields, shards: Sequence[Place] = (), is_flushed: bool = False
+    ) -> None:
+        self._folder, self._fields, self._is_flushed = folder, fields, is_flushed
         self._homes = list(shards) or [folder]
         self.written = bytearray()  # Each part's key and records, as int64.
         self._inherited = np.empty((0, 0, len(fields) * len(ChunkRecord._fields) + 1), np.int64)
@@ -97,7 +102,9 @@ class PartWriter:
 
         def write(name: str) -> None:
             array = arrays[name].astype(self._fields[name], copy=False)
-            records[places[name]] = chunks.write_array(part / name, array)
+            records[places[name]] = record = chunks.write_array(part / name, array)
+            if self._is_flushed and isinstance(part, Path) and record.stored_bytes >= _FLUSH_BYTES:
+                begin_flush(part / name / chunks.CHUNK_FILE)
 
         with os_errors(f"write to {str(part.parent)!r}"):
             part.mkdir()

@@ -1,0 +1,44 @@
+import os
+
+import numpy as np
+import pytest
+
+from ooc_storage import disk
+from ooc_storage.format import parts
+from ooc_storage.format.chunks import is_in_page_cache
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="it is what the probe is checked against")
+def test_the_page_cache_is_probed_on_a_python_that_lacks_the_flag(tmp_path, monkeypatch):
+    files = [tmp_path / str(number) for number in range(40)]
+    for path in files:
+        path.write_bytes(bytes(2**16))
+    with files[0].open("rb") as file:
+        try:
+            os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+        except OSError:
+            pytest.skip("this file system cannot tell")
+    monkeypatch.delattr(os, "RWF_NOWAIT")
+    assert all(is_in_page_cache(str(path), 2**15) for path in files)
+    assert not is_in_page_cache(str(files[0]), 2**16)
+    assert not is_in_page_cache(str(tmp_path / "absent"), 0)
+
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # A probe starts a read, which a quick disk may finish before it answers.
+    assert not all(is_in_page_cache(str(path), 2**15) for path in files)
+
+
+def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path, cli, monkeypatch):
+    begun = []
+    monkeypatch.setattr(parts, "begin_flush", lambda p: (begun.append(p), disk.begin_flush(p)))
+    table = parquet_of(dict(zip("xy", np.random.default_rng(0).random((2, 70_000)), strict=True)))
+    outcome = cli("train", table, "--label", "y", "--rounds", 1, "-o", new_path(".json"))
+    assert (outcome.status, begun) == (0, [])
+
+    assert cli("build", table, "--label", "y", "-o", store := new_path()).status == 0
+    large = [path for path in store.rglob("c.0") if path.stat().st_size >= 2**17]
+    assert large
+    assert sorted(begun) == sorted(large)
