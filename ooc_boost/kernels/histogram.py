@@ -19,7 +19,7 @@ from .rows import Selection
 LANES = 4
 LANE_BINS = 256
 # From this many nodes on, each one's rows are so far apart that it pays to weave the columns.
-_WOVEN_SLOTS = 8
+_WOVEN_SLOTS = 12
 _ENTRY_BATCH = 1024
 _u = np.uint64
 
@@ -88,39 +88,64 @@ def add_packed(
     For many nodes the four columns are first woven into `words`, so that a row costs one load.
     """
     rows, pairs, lines = packed.rows, packed.pairs, columns.lines
-    sums = np.zeros(LANES * LANE_BINS, np.int64)
+    sums, flat = np.zeros(LANES * LANE_BINS, np.int64), histograms.reshape(-1)
     is_woven = len(histograms) >= _WOVEN_SLOTS
     for first in range(0, len(lines), LANES):
         last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
         a, b = bins[lines[first]], bins[lines[min(first + 1, last)]]
         c, d = bins[lines[min(first + 2, last)]], bins[lines[last]]
         if is_woven and first < last:
-            for row in range(len(a)):
-                words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
+            _weave((a, b, c, d), words)
         start = _u(0)
         for slot in range(len(histograms)):
             end = _u(packed.slot_ends[slot])
             if first == last:
-                for at in range(start, end):
-                    sums[a[rows[at]]] += pairs[at]
+                _add_one_line(sums, a, rows[start:end], pairs[start:end])
             elif end - start == _u(len(a)):
                 for row in range(len(a)):
                     _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[row])
             elif is_woven:
-                for at in range(start, end):
-                    word, byte = words[rows[at]], np.uint8
-                    codes = byte(word), byte(word >> 8), byte(word >> 16), byte(word >> 24)
-                    _add_to_lanes(sums, codes, pairs[at])
+                _add_words(sums, words, rows[start:end], pairs[start:end])
             else:
-                for at in range(start, end):
-                    row = rows[at]
-                    _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[at])
+                _add_lines(sums, (a, b, c, d), rows[start:end], pairs[start:end])
             start = end
             for column in range(first, last + 1):
                 size = min(int(np.int64(columns.sizes[column])), LANE_BINS)
-                target = histograms[slot, np.int64(columns.starts[column]) :].reshape(-1)
-                _flush(sums[(column - first) * LANE_BINS :][:size], shifts, target)
+                place = slot * histograms.shape[1] + np.int64(columns.starts[column])
+                _flush(sums, _u((column - first) * LANE_BINS), size, shifts, flat, _u(place))
             sums[:] = 0
+
+
+# These loop over whole slices. From `start` to `end`, their arrays would not fit the registers.
+
+
+@kernel
+def _add_one_line(sums: Array, line: Array, rows: Array, pairs: Array) -> None:
+    for at in range(len(rows)):
+        sums[line[rows[at]]] += pairs[at]
+
+
+@kernel
+def _add_lines(sums: Array, lines: tuple[Array, ...], rows: Array, pairs: Array) -> None:
+    a, b, c, d = lines
+    for at in range(len(rows)):
+        row = rows[at]
+        _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[at])
+
+
+@kernel
+def _weave(lines: tuple[Array, ...], words: Array) -> None:
+    a, b, c, d = lines
+    for row in range(len(a)):
+        words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
+
+
+@kernel
+def _add_words(sums: Array, words: Array, rows: Array, pairs: Array) -> None:
+    for at in range(len(rows)):
+        word, byte = words[rows[at]], np.uint8
+        codes = byte(word), byte(word >> 8), byte(word >> 16), byte(word >> 24)
+        _add_to_lanes(sums, codes, pairs[at])
 
 
 @kernel
@@ -130,11 +155,14 @@ def _add_to_lanes(sums: Array, codes: tuple[Any, ...], pair: int) -> None:
 
 
 @kernel
-def _flush(packed: Array, shifts: tuple[int, int], sums: Array) -> None:
-    for code in range(len(packed)):
-        hessian = np.int64(np.int32(packed[code]))
-        sums[2 * code] += ((packed[code] - hessian) >> 32) << shifts[0]
-        sums[2 * code + 1] += hessian << shifts[1]
+def _flush(
+    packed: Array, first: Any, count: int, shifts: tuple[int, int], sums: Array, first_bin: Any
+) -> None:
+    for code in range(_u(count)):
+        pair, at = packed[first + code], _u(2) * (first_bin + code)
+        hessian = np.int64(np.int32(pair))
+        sums[at] += np.int64(np.int32((pair - hessian) >> 32)) << shifts[0]
+        sums[at + _u(1)] += hessian << shifts[1]
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from .forest import Forest
 from .pairs import Exponents, scales
 
 # Up to this many nodes, a sweep for each is quicker than sorting the rows.
-_FEW_NODES = 4
+_FEW_NODES = 8
 # With the sparse columns that routing decodes.
 WORKSPACE_BYTES = BLOCK_ROWS * 82
 _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
