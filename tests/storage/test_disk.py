@@ -38,7 +38,8 @@ def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path,
     outcome = cli("train", table, "--label", "y", "--rounds", 1, "-o", new_path(".json"))
     assert (outcome.status, begun) == (0, [])
 
-    assert cli("build", table, "--label", "y", "-o", store := new_path()).status == 0
+    store = new_path()
+    assert cli("build", table, "--label", "y", "-o", store).status == 0
     large = [path for path in store.rglob("c.0") if path.stat().st_size >= 2**17]
     assert large
     assert sorted(begun) == sorted(large)
