@@ -47,7 +47,7 @@ class ExactSearch:
         histogram_bytes: int,
     ) -> None:
         self._data, self._merged, self._rows, self._params = data, merged, rows, params
-        self._histogram_bytes = histogram_bytes // data.workers.count
+        self.histogram_bytes = histogram_bytes
         # The one thing that must be in memory: a sorted column visits the rows in any order.
         self._tables = np.empty((outputs, data.store.rows), ROW)
         self._scoring: Scoring = scoring_for(params)
@@ -142,7 +142,8 @@ class ExactSearch:
 
     def _search_categories(self, pack: int, feature: int, trees: list[_TreeScan]) -> None:
         bins = self._data.category_counts.item(feature) + 1
-        batch = max(1, self._histogram_bytes // (len(trees) or 1) // (bins * BIN_BYTES))
+        room = self.histogram_bytes // self._data.workers.count
+        batch = max(1, room // (len(trees) or 1) // (bins * BIN_BYTES))
         for first in range(0, max((len(t.sweep.totals) for t in trees), default=0), batch):
             nodes = slice(first, first + batch)
             sums = [np.zeros((len(t.sweep.totals[nodes]), bins, 2), np.int64) for t in trees]

@@ -73,7 +73,7 @@ class HistogramSearch:
         self._rows = self._all_rows = rows
         self._sample = None if heaps is None else Sample(data, rows, heaps)
         self._one_thread, self._team = Workers(1), data.workers.team
-        self._histogram_bytes = histogram_bytes
+        self.histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
         self._step: RowStep | None = None
@@ -109,7 +109,7 @@ class HistogramSearch:
         used = self._used_features
         groups = np.unique(self._tiles.groups.group_of[used]).tolist()
         parents = self._kept if level.depth else {}
-        room = self._histogram_bytes - sum(parent.nbytes for parent in parents.values())
+        room = self.histogram_bytes - sum(parent.nbytes for parent in parents.values())
         keeps = self._groups_to_keep(groups, level, room)
         room -= sum(map(self._node_bytes, keeps)) * len(level.nodes)
         first_parent = int(self._last_nodes[0]) if level.depth else 0

@@ -73,7 +73,7 @@ class LocalSearch:
         histogram_bytes: int,
     ) -> None:
         self._data, self._tiles, self._rows, self._slots = data, tiles, rows, slots
-        self._params, self._histogram_bytes = params, histogram_bytes
+        self._params, self.histogram_bytes = params, histogram_bytes
         self._exponents: Exponents = (0, 0)
 
     def begin_round(self, number: int, tree_features: Array) -> None:
@@ -107,7 +107,7 @@ class LocalSearch:
         for group, span in enumerate(self._data.store.groups):
             if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
                 continue
-            size, room = len(level.nodes), self._histogram_bytes
+            size, room = len(level.nodes), self.histogram_bytes
             while (needs := self._bytes(features, size, len(spans))).max() > room and size > 1:
                 size = (size + 1) // 2
             for run in runs_within((needs, room)):

@@ -36,7 +36,7 @@ def choose_columns(
     brief: Brief, caches: DerivedCaches, workers: Workers, progress: Progress
 ) -> Columns:
     store, meter = brief.store, caches.meter
-    if isinstance(store, StoreView) and store.is_chosen:
+    if isinstance(store, StoreView) and store.is_uncounted:
         store = store.counted(caches, workers, progress)
     features, unknown = training_features(store, brief.learning.params, caches, workers, meter)
     columns, trees = find_columns(store, brief.kinds), list[Tree]()

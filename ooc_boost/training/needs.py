@@ -29,10 +29,10 @@ from ..search.passes import BAND_GROUPS
 from ..search.summing import WORKSPACE_BYTES
 from .shape import TILE_INDEX_BYTES, TableShape
 
-# What compiling the training kernels adds.
-_COMPILER_BYTES = 96 * MIB
-# What choosing the categories leaves in memory, so that the plan made after it fits too.
-_VOCABULARY_BYTES = 24 * MIB
+# What compiling all of a run's kernels adds. Loading them from the cache adds about a quarter.
+_COMPILER_BYTES = 144 * MIB
+# What choosing rows and categories leaves in memory, so that the plan made after it fits too.
+_CHOOSING_BYTES = 24 * MIB
 # What growing keeps for each node: its split, sums and routing rule, with their copies.
 _GROWING_NODE_BYTES = 400
 # A feature's record, and its place in the groups and in the masks of sampling.
@@ -108,8 +108,9 @@ class Workload:
 
     @property
     def least_bytes(self) -> int:
-        is_yet_to_choose = self.table.is_text.any() and not any(self.category_counts)
-        starting = _COMPILER_BYTES + _VOCABULARY_BYTES * bool(is_yet_to_choose)
+        lacks_categories = self.table.is_text.any() and not any(self.category_counts)
+        is_yet_to_choose = bool(lacks_categories or self.table.is_uncounted)
+        starting = _COMPILER_BYTES + _CHOOSING_BYTES * is_yet_to_choose
         return starting + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
 
     @property

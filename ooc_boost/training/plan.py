@@ -24,6 +24,8 @@ _PREFETCH_BYTES = 8 * MIB
 # A few kernels are first called, and so compiled, in later rounds.
 _LATE_COMPILER_BYTES = 24 * MIB
 _MODEL_STEP_BYTES = 4 * MIB
+# Of the spare memory, while the deepest levels do not fit.
+_HISTOGRAM_SHARE = 7 / 8
 # A sample's size is a matter of chance.
 _SAMPLE_MARGIN, _SAMPLE_MARGIN_BYTES = 1.1, 1 << 16
 SAMPLE_DEMANDS = [f"sampled {kind}" for kind in ("positions", "gradients", "bins")]
@@ -41,7 +43,7 @@ class MemoryPlan:
     threads: int
     prefetch_bytes: int  # For each reader.
     histogram_bytes: int
-    may_batch: bool  # Whether the deepest levels' histograms may not fit at once.
+    lacking_bytes: int  # What the deepest levels' histograms would take beyond that.
     merge_bytes: int
     passing_bytes: int  # What comes and goes within a round.
     demands: list[Demand]
@@ -49,7 +51,7 @@ class MemoryPlan:
 
     def __post_init__(self) -> None:
         self.allowances = {demand.name: Allowance() for demand in self.demands}
-        self._rounds_run = self._measured_at = 0
+        self._rounds_run = self._measured_at = self._added_bytes = 0
 
     def share_out(self, spare: int) -> None:
         for name, size, _ in self.demands:
@@ -58,18 +60,22 @@ class MemoryPlan:
 
     def revise(self, guessed: Workload, known: Workload, demands: list[Demand]) -> None:
         """Hand on what was set aside for bins that turned out fewer."""
-        histograms = min(self.histogram_bytes, known.useful_histogram_bytes(self.threads))
+        useful = known.useful_histogram_bytes(self.threads)
+        histograms = min(self.histogram_bytes, useful)
         freed = self.histogram_bytes - histograms + max(0, guessed.fixed_bytes - known.fixed_bytes)
         self.histogram_bytes, self.passing_bytes = histograms, self.passing_bytes - freed
-        self.demands = demands
+        self.demands, self.lacking_bytes = demands, useful - histograms
         self.share_out(freed + sum(allowance.granted for allowance in self.allowances.values()))
 
-    def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
-        """Share the memory out again by measurement, once compiled and as the model grows."""
+    def after_round(self, number: int, rounds: int, tree_bytes: int) -> bool:
+        """Share the memory out again by measurement, once compiled and as the model grows.
+
+        Returns whether it did, on which the members of a team agree.
+        """
         self.model_bytes += tree_bytes
         self._rounds_run += 1
         if self._rounds_run > 2 and self.model_bytes < self._measured_at + _MODEL_STEP_BYTES:
-            return
+            return False
         self._measured_at = self.model_bytes
         held = sum(allowance.held for allowance in self.allowances.values())
         needed = self.passing_bytes + tree_bytes - held
@@ -79,7 +85,16 @@ class MemoryPlan:
             purpose = f"The model takes {size} after {done:,} rounds, so growing all {rounds:,}"
             to_come = self.model_bytes // done * (rounds - done)
             self.resources.require(needed + to_come, purpose, ", or grow fewer or smaller trees")
-        self.share_out(spare - _LATE_COMPILER_BYTES)
+        spare = max(0, spare - _LATE_COMPILER_BYTES)
+        share = int((spare + self.histogram_bytes) * _HISTOGRAM_SHARE)
+        self._added_bytes = min(self.lacking_bytes, max(0, share - self.histogram_bytes))
+        self.share_out(spare - self._added_bytes)
+        return True
+
+    @property
+    def histogram_room(self) -> int:
+        """What was planned, and what measuring has since found spare."""
+        return self.histogram_bytes + self._added_bytes
 
     @property
     def scratch_bytes(self) -> int:
@@ -95,7 +110,7 @@ class MemoryPlan:
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
         cache, scratch = format_size(cache_bytes), format_size(self.scratch_bytes)
         disk = f"up to {cache} of new cache and {scratch} of scratch"
-        if self.may_batch:
+        if self.lacking_bytes:
             memory += "; deep levels may be built in batches"
         return f"Plan for {activity}: {count_threads(self.threads)}; {memory}. Disk: {disk}."
 
@@ -134,13 +149,13 @@ def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> 
     left = room - threads * work.thread_bytes
     prefetch = min(_PREFETCH_BYTES * ceil_div(threads, 2), left // 8 // readers)
     spare = room - threads * per_thread - readers * prefetch
-    histograms = min(work.useful_histogram_bytes(threads), spare * 7 // 8)
+    useful = work.useful_histogram_bytes(threads)
+    histograms = min(useful, int(spare * _HISTOGRAM_SHARE))
     passing = work.fixed_bytes + threads * per_thread + readers * prefetch + histograms
     merging = work.row_table_bytes + left - readers * prefetch
-    is_batched = histograms < work.useful_histogram_bytes(threads)
-    sizes = prefetch, histograms, is_batched, merging, passing
+    sizes = prefetch, histograms, useful - histograms, merging, passing
     plan = MemoryPlan(resources, threads, *sizes, demands, work.resumed_bytes)
-    plan.share_out(spare - histograms - _LATE_COMPILER_BYTES)
+    plan.share_out(spare - histograms)
     return plan
 
 

@@ -82,7 +82,8 @@ class LocalSetup:
         return Grown(trees, scores, gradients.carried(), time.perf_counter() - began)
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
-        self.plan.after_round(number, rounds, tree_bytes)
+        if self.plan.after_round(number, rounds, tree_bytes):
+            self.grower.search.histogram_bytes = _agreed_room(self.plan, self.grower.data)
 
     def effort(self) -> Effort:
         data, meter = self.grower.data, self.grower.data.meter
@@ -125,8 +126,6 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
         group_bins, sizes = np.array([g.histogram_bins for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, loss, store, brief.validation))
-    # The members must build the same histograms in the same batches.
-    plan.histogram_bytes = team.merged(plan.histogram_bytes, min)
     gradients = _gradients(parts, targets, params, loss, objective.start_margins(intercept))
     grower = Grower(data, _search(parts, gradients, cached, params), gradients, constraints, params)
     sets = [
@@ -224,11 +223,16 @@ def _cached_bins(parts: _Parts, targets: Feed[Targets], params: Params) -> Cache
     return parts.stack.enter_context(bins)
 
 
+def _agreed_room(plan: MemoryPlan, data: TrainingSet) -> int:
+    """The members of a team must build the same histograms in the same batches."""
+    return int(data.workers.team.merged(plan.histogram_room, min))
+
+
 def _search(
     parts: _Parts, gradients: Gradients, cached: CachedBins | None, params: Params
 ) -> SplitSearch:
     data, plan = parts.data, parts.plan
-    rest = params, plan.histogram_bytes
+    rest = params, _agreed_room(plan, data)
     if params.tree_method == "exact":
         merged = MergedColumns(data, plan.merge_bytes, plan.allowances["columns"])
         parts.stack.enter_context(merged)

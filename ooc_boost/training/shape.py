@@ -12,6 +12,7 @@ from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.sources.base import Source
 from ooc_storage.store import BlockStore
+from ooc_storage.views import StoreView
 
 from ..data import vocabulary
 from ..data.dense import WINDOW_BYTES
@@ -32,6 +33,7 @@ class TableShape:
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int
     own_share: float = 1.0  # Of the rows, for a member of a team.
+    is_uncounted: bool = False  # A choice of rows, of which `listed` is an estimate.
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
@@ -40,9 +42,8 @@ class TableShape:
         tile = int((parts.decoded_bytes + parts.stored_bytes).max())
         sizes = tile, int(parts.decoded_bytes.sum(axis=1).max()), vocabulary.thread_bytes(store)
         rows = store.rows, len(store.all_blocks), store.manifest.group is not None
-        return cls(
-            *rows, store.groups, is_text, store.listed_counts, *sizes, store.own_rows / store.rows
-        )
+        part = store.own_rows / store.rows, isinstance(store, StoreView) and store.is_uncounted
+        return cls(*rows, store.groups, is_text, store.listed_counts, *sizes, *part)
 
     @classmethod
     def expected(cls, source: Source, layout: Layout) -> Self:

@@ -88,6 +88,10 @@ class StoreView(BlockStore):
     def stored_bytes(self) -> int:
         return self._whole.stored_bytes()
 
+    @property
+    def is_uncounted(self) -> bool:
+        return self.is_chosen and self._counts is None
+
     def counted(self, caches: DerivedCaches, workers: Workers, progress: Progress) -> "StoreView":
         """With its own counts of missing values, zeros and categories, which training needs."""
         totals_key, tiles = (len(self.block_rows), 0), self.tiles(caches.meter)

@@ -1,6 +1,7 @@
 """Memory, disk and reads. Peaks are the operating system's, for a process of its own."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -17,7 +18,15 @@ from bench_data.commands import LIMIT_MIB, run_command
 from bench_data.limits import Case, run_case
 from bench_data.tables import batches, write_table
 from ooc_boost.model.tree import Tree
+from ooc_boost.params import parse_params
+from ooc_boost.store import blocks_of
+from ooc_boost.training import needs
+from ooc_boost.training.job import TrainingJob
+from ooc_boost.training.rounds import RunRecord
+from ooc_boost.training.trainer import train_model
 from ooc_storage import disk
+from ooc_storage.resources import Resources
+from ooc_storage.sizes import MIB
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within
 
@@ -139,6 +148,32 @@ def test_the_limit_that_a_refusal_names_works_and_gives_the_same_model(method, t
     )
     run_command(f"{arguments} roomy.json", tmp_path)
     assert (tmp_path / "tight.json").read_bytes() == (tmp_path / "roomy.json").read_bytes()
+
+
+def test_the_limit_that_a_refusal_names_holds_while_many_kernels_compile(store_of, tmp_path):
+    table = pa.Table.from_batches(batches("searches", 300_000, 28))
+    store = store_of(table, label="label", group="query")
+    options = "--objective rank:ndcg --tree-method approx -p sampling_method=goss --learning-rate 1"
+    arguments = f"train {store.path} -o m --rounds 3 --valid-fraction 0.2 {options}"
+    limit = limit_asked_for(arguments, tmp_path)
+    uncached = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    assert (
+        run_command(f"{arguments} --memory-limit {limit}MiB", tmp_path, uncached).peak_mib < limit
+    )
+
+
+def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, saved, monkeypatch):
+    def train(rounds):
+        job, record = TrainingJob(parse_params({"max_depth": 11}), rounds), RunRecord()
+        model = train_model(job, blocks_of(store), {}, Resources.resolve("1GiB", 1), record)
+        return saved(model).read_bytes(), record.passes
+
+    store = store_of(pa.Table.from_batches(batches("higgs", 30_000, 28)), label="label")
+    roomy, fewest = train(2)
+    monkeypatch.setattr(needs, "_COMPILER_BYTES", 980 * MIB)
+    (_, batched), (tight, both) = train(1), train(2)
+    assert tight == roomy
+    assert batched > both - batched == fewest / 2
 
 
 def test_a_sampled_tree_of_many_leaves_and_bins_stays_under_the_limit(store_of, tmp_path):
