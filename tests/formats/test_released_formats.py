@@ -1,9 +1,11 @@
 """Files of each format version, which every later release must open. Never write them again.
 
 The store was appended to once and has the caches of `hist`. `rows.parquet` holds its rows.
+Each checkpoint has two rounds.
 """
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -13,6 +15,9 @@ import pytest
 
 import ooc_boost as ob
 
+IDS = np.arange(60)
+MATRIX = np.column_stack([IDS % 7, IDS % 5]).astype(float)
+
 
 @pytest.fixture(params=["version_1"])
 def kept(request, tmp_path):
@@ -21,7 +26,8 @@ def kept(request, tmp_path):
 
 @pytest.fixture
 def expected(kept):
-    return json.loads((kept / "expected.json").read_text())
+    files = kept.glob("expected*.json")
+    return {key: value for file in files for key, value in json.loads(file.read_text()).items()}
 
 
 def test_the_model_predicts_as_it_did(kept, expected):
@@ -49,3 +55,63 @@ def test_the_checkpoint_resumes(kept, expected, caplog):
     model = ob.train(expected["params"], store, 4, **options)
     assert "which has 2 rounds" in caplog.text
     np.testing.assert_allclose(model.predict(store), expected["4 rounds"], atol=1e-5)
+
+
+@pytest.fixture
+def resumes(kept, expected, caplog):
+    """Checks that a checkpoint goes on to the model that its own release would have made."""
+
+    def check(name, params, store, **options):
+        model = ob.train(params, store, 4, checkpoint=kept / "checkpoints" / name, **options)
+        assert "which has 2 rounds" in caplog.text
+        np.testing.assert_allclose(model.predict(store), expected["resumed"][name], atol=1e-5)
+
+    return check
+
+
+def test_a_checkpoint_of_a_filtered_store_resumes(kept, expected, resumes):
+    store = ob.open_store(kept / "store").filter(["id<50", "seen>2000-01-01", "colour!=none"])
+    resumes("filtered", expected["params"], store, valid_where="id<5", valid_fraction=0.2)
+
+
+def test_a_checkpoint_with_an_initial_model_resumes(kept, resumes):
+    store = ob.open_store(kept / "store")
+    resumes("continued", {"max_depth": 2}, store, init_model=kept / "model.json")
+
+
+def test_a_checkpoint_keeps_its_numbering_of_the_classes(store_of, resumes):
+    store = store_of(MATRIX, label=3 + IDS % 7 // 3)
+    resumes("classes_from_3", {"objective": "multi:softprob"}, store)
+
+
+def test_a_checkpoint_with_a_base_margin_resumes(store_of, resumes):
+    store = store_of(MATRIX, label=IDS % 7, base_margin=IDS % 3 / 2)
+    resumes("offset", {"objective": "count:poisson"}, store)
+
+
+def test_a_checkpoint_of_a_custom_objective_resumes(store_of, resumes):
+    def squared(margins, block):
+        return margins - block.get_label(), np.ones_like(margins)
+
+    resumes("custom", {}, store_of(MATRIX, label=IDS % 7), obj=squared)
+
+
+def unpickled(kept, name):
+    return pickle.loads((kept / "pickles" / f"{name}.pickle").read_bytes())
+
+
+def test_the_pickled_model_predicts_as_it_did(kept, expected):
+    model = unpickled(kept, "model")
+    assert [model.best_iteration, model.best_score] == expected["best"]
+    np.testing.assert_allclose(model.predict(kept / "store"), expected["model"], atol=1e-6)
+
+
+def test_the_pickled_estimators_predict_as_they_did(kept, expected):
+    regressor = unpickled(kept, "regressor")
+    np.testing.assert_allclose(regressor.predict(MATRIX), expected["regressor"], atol=1e-6)
+    classifier = unpickled(kept, "classifier")
+    np.testing.assert_allclose(classifier.predict_proba(MATRIX), expected["classifier"], atol=1e-6)
+    labels = np.array([-1, 4, 9])[IDS % 7 // 3]
+    assert classifier.score(MATRIX, labels) == 1
+    classifier.fit(MATRIX, labels, init_model=classifier.model_)
+    assert classifier.model_.num_boosted_rounds() == 4
