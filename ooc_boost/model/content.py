@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..learning.objective import Objective
 from .labels import LabelSpec
 from .tree import NO_CHILD, Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ATTRIBUTE = "ooc_boost"
 # XGBoost refuses the brackets in a name, and its parser does not decode control characters.
 _REFUSED = re.compile(r"[\[\]<\x00-\x1f]")
@@ -27,6 +27,26 @@ class ModelContent(NamedTuple):
     objective: Objective
     base_score: Array
     trees: list[Tree]
+    params: Mapping[str, Any] | None  # Those that carry on in further training; None if unknown.
+    list_lengths: Mapping[str, int]  # Of the list columns whose elements are features.
+
+
+def with_intercepts_in_leaves(content: ModelContent) -> ModelContent:
+    """The same predictions from a `base_score` of one number, which every XGBoost reads.
+
+    A softmax has an intercept for each class. Each is added to the leaves of that class's first
+    tree, which is the first addition that a prediction makes anyway.
+    """
+    if has_one_intercept(content) or not content.trees:
+        return content
+    trees = list(content.trees)
+    for output, intercept in enumerate(content.base_score):
+        trees[output] = trees[output].shifted(intercept)
+    return content._replace(base_score=np.zeros_like(content.base_score), trees=trees)
+
+
+def has_one_intercept(content: ModelContent) -> bool:
+    return bool((content.base_score == content.base_score[0]).all())
 
 
 def xgboost_names(features: Sequence[Feature]) -> list[str]:
@@ -44,9 +64,22 @@ def xgboost_names(features: Sequence[Feature]) -> list[str]:
 
 def own_entry(content: ModelContent) -> dict[str, Any]:
     """What XGBoost has no place for."""
+    return _format_1_entry(content) | {
+        "format_version": FORMAT_VERSION,
+        "params": content.params,
+        "list_lengths": content.list_lengths,
+    }
+
+
+def fingerprint(content: ModelContent) -> str:
+    """Identifies a model in a checkpoint, and so must be the same in every release."""
+    return checksum(content, _format_1_entry(content))
+
+
+def _format_1_entry(content: ModelContent) -> dict[str, Any]:
     label = content.label
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "features": [{"name": f.name, "kind": f.kind, "text": f.is_text} for f in content.features],
         "label": {"name": label.name, "kind": label.kind, "classes": label.classes},
         "weight": label.weight,

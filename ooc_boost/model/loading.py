@@ -201,7 +201,10 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
         saved, others = extra["label"], (extra[key] for key in ("weight", "base_margin", "group"))
         label = LabelSpec(saved["name"], LabelKind(saved["kind"]), (*saved["classes"],), *others)
     _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
-    return ModelContent(features, label, objective, base_score, trees)
+    # Format 1 has neither of these.
+    params = (extra or {}).get("params")
+    list_lengths = (extra or {}).get("list_lengths", {})
+    return ModelContent(features, label, objective, base_score, trees, params, list_lengths)
 
 
 def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objective:

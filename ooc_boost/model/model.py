@@ -21,7 +21,7 @@ from .evaluation import evaluate
 from .explainer import importances
 from .loading import parse_model
 from .prediction_file import write_predictions
-from .saving import json_pieces, write_model
+from .saving import announce_misreadings, json_pieces, write_model
 
 
 class Model:
@@ -157,6 +157,7 @@ class Model:
     def save_model(self, path: PathLike) -> None:
         """Write XGBoost's JSON format. An existing file is replaced atomically."""
         write_model(self._content, path)
+        announce_misreadings(self._content)
 
     def info(self) -> dict[str, Any]:
         """What `ooc-boost info --json` prints."""

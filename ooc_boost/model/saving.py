@@ -1,13 +1,14 @@
 """Writing XGBoost's JSON, with what XGBoost has no place for in its attributes."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
-from ooc_storage.errors import InputError
+from ooc_storage.errors import InputError, listing
 from ooc_storage.files import check_output, replacing
 from ooc_storage.format.text import pack_text
 from ooc_storage.locations import Location
@@ -16,8 +17,18 @@ from ooc_storage.sources.listing import starts_like_parquet
 
 from ..data.features import Feature
 from ..learning.objective import Objective
-from .content import ATTRIBUTE, ModelContent, checksum, own_entry, xgboost_names
+from .content import (
+    ATTRIBUTE,
+    ModelContent,
+    checksum,
+    has_one_intercept,
+    own_entry,
+    with_intercepts_in_leaves,
+    xgboost_names,
+)
 from .tree import NO_CHILD, Tree
+
+log = logging.getLogger("ooc_boost")
 
 _XGBOOST_VERSION = [3, 2, 0]
 _NO_PARENT = 2**31 - 1
@@ -39,8 +50,21 @@ def write_model(
         file.writelines(json_pieces(content, attributes or {}))
 
 
+def announce_misreadings(content: ModelContent) -> None:
+    """Name what XGBoost would get wrong about this model without raising an error."""
+    if categorical := [feature.name for feature in content.features if len(feature.categories)]:
+        log.warning(
+            "XGBoost before 3.1 ignores the names of the categories in %s, and so misreads a data "
+            "frame. Serve this model with 3.1 or later, or on the rows that `transform` gives.",
+            listing(categorical, 3),
+        )
+    if not content.trees and not has_one_intercept(content):
+        log.warning("XGBoost before 3.1 misreads a model of several classes that has no trees.")
+
+
 def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:
     """The trees go one by one, so that the whole document is never in memory."""
+    content = with_intercepts_in_leaves(content)
     head, tail = _dump(_document(content, attributes)).rsplit('"trees":[]', 1)
     yield f'{head}"trees":['
     for number, tree in enumerate(content.trees):
@@ -65,8 +89,12 @@ def _objective_entry(objective: Objective) -> dict[str, Any]:
 
 
 def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str, Any]:
-    features, _, objective, base_score, trees = content
-    outputs, extra = objective.outputs, own_entry(content)
+    features = content.features
+    objective = content.objective
+    trees = content.trees
+    outputs = objective.outputs
+    base_score = _floats(content.base_score)
+    extra = own_entry(content)
     extra["checksum"] = checksum(content, extra)
     booster = {
         "cats": _categories_entry(features),
@@ -81,7 +109,8 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
         "feature_types": ["c" if len(feature.categories) else "float" for feature in features],
         "gradient_booster": {"model": booster, "name": "gbtree"},
         "learner_model_param": {
-            "base_score": _dump(_floats(base_score)),
+            # XGBoost before 3.1 silently takes a list for 0.5.
+            "base_score": _dump(base_score[0] if has_one_intercept(content) else base_score),
             "boost_from_average": "0",
             "num_class": str(outputs if objective.is_multiclass else 0),
             "num_feature": str(len(features)),

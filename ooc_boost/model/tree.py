@@ -46,6 +46,12 @@ class Tree(NamedTuple):
     def depth(self) -> int:
         return len(self.levels()) - 1
 
+    def shifted(self, amount: np.float32) -> "Tree":
+        """A copy with `amount` added to every leaf."""
+        nodes = self.nodes.copy()
+        nodes["value"][nodes["left"] == NO_CHILD] += amount
+        return Tree(nodes, self.categories)
+
     def tidied(self) -> "Tree":
         """One of XGBoost's, without its deleted nodes, placeholders and infinite thresholds."""
         order = np.concatenate(self.levels())

@@ -19,7 +19,7 @@ from ooc_storage.resources import Resources
 from ooc_storage.store import BlockStore
 
 from ..data.features import Feature
-from ..model.content import checksum, own_entry
+from ..model.content import fingerprint
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
 from ..model.tree import Tree
@@ -58,7 +58,7 @@ class InitialModel:
 
     @property
     def digest(self) -> str:
-        return checksum(self.content, own_entry(self.content))
+        return fingerprint(self.content)
 
     @property
     def is_unnamed(self) -> bool:

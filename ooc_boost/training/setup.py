@@ -119,7 +119,7 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
     )
     initial = brief.initial and brief.initial.content
     intercept = initial.base_score if initial else base_score(data, targets, brief.learning)
-    start = ModelContent(columns.chosen, label, objective, intercept, columns.trees)
+    start = ModelContent(columns.chosen, label, objective, intercept, columns.trees, None, {})
     parts, cached = _Parts(stack, data, plan, loss.outputs), None
     if caches_bins(work, loss):
         cached = _cached_bins(parts, targets, params)
