@@ -1,6 +1,7 @@
 """`train`, `cv` and `load_model`."""
 
 import logging
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,9 @@ from .training.initial import InitialModel
 from .training.job import TrainingJob
 from .training.rounds import RunRecord
 from .training.trainer import train_model
+from .training.verdict import announce_if_worse, describe_scores
+
+log = logging.getLogger("ooc_boost")
 
 
 @careful_interrupts()
@@ -61,15 +65,17 @@ def train(
 
     `valid_where` (conditions, as for `Store.filter`) and `valid_fraction` hold rows out of
     training, as validation sets after `evals` that are named "valid" and "valid2". Early stopping
-    follows the last metric on the last set, and ends the model at the best round. `evals_result` is
-    filled with every round's scores. `init_model` is a model to add rounds to, or its path; it may
-    be XGBoost's. `obj` and `custom_metric` are XGBoost's functions, and see one block at a time.
+    follows the last metric on the last held-out set, and ends the model at the best round.
+    `evals_result` is filled with every round's scores. `init_model` is a model to add rounds to, or
+    its path; it may be XGBoost's. Its parameters carry on unless `params` has others.
+    `obj` and `custom_metric` are XGBoost's functions, and `obj` sees one block at a time.
     `checkpoint` names a folder, in which finished rounds are saved, and from which the same call
     resumes. With a Dask `client`, its workers do the work, each within the limits that are given.
     """
     parsed = parse_params(params)
     hooks = _callbacks(callbacks)
-    if verbose_eval and parsed.verbosity:
+    is_verbose = verbose_eval and parsed.verbosity
+    if is_verbose:
         period = 1 if verbose_eval is True else whole_number(1)("verbose_eval", verbose_eval)
         hooks.append(PrintScores(period))
     if not isinstance(evals_result, dict | None):
@@ -77,6 +83,8 @@ def train(
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     is_ready = init_model is None or isinstance(init_model, InitialModel)
     initial = init_model if is_ready else InitialModel(init_model, resources)
+    if initial is not None:
+        parsed = initial.pass_on(parsed)
     job = TrainingJob(
         parsed,
         num_boost_round,
@@ -96,7 +104,13 @@ def train(
         raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
     validation |= held_out
     with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
-        return train_model(job, blocks, validation, resources, record, saved)
+        model = train_model(job, blocks, validation, resources, record, saved)
+        if scores := describe_scores(record.final_scores, record.baselines.constant):
+            log.info("%s", scores)
+            if is_verbose:
+                print(f"[final] {scores}", file=sys.stderr)
+        announce_if_worse(record)
+    return model
 
 
 @careful_interrupts()
@@ -211,7 +225,6 @@ def _notices(are_shown: bool) -> Iterator[None]:
         seen.add(message)
         return are_shown and is_new
 
-    log = logging.getLogger("ooc_boost")
     log.addFilter(allow)
     try:
         yield

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from ooc_storage.errors import ParameterError, listing, suggestion
@@ -187,6 +187,8 @@ class Params:
     seed: int = _param(0, SEED, "random_state")
     nthread: int | None = _param(None, whole_number(-1), "n_jobs")
     verbosity: int = _param(1, whole_number(0, 3))
+    # The names of those above that are not just defaults.
+    given: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def bins(self) -> int:
@@ -212,7 +214,23 @@ class Params:
         return self.max_categories
 
 
-_FIELDS = {name: spec for spec in fields(Params) for name in (spec.name, *spec.metadata["aliases"])}
+_SPECS = [spec for spec in fields(Params) if spec.metadata]
+_FIELDS = {name: spec for spec in _SPECS for name in (spec.name, *spec.metadata["aliases"])}
+# Their defaults follow the units of the hessians.
+HESSIAN_PARAMS = ("reg_lambda", "min_child_weight")
+# The first few change no tree. The others are the objective's, and are saved with it.
+_NOT_CARRIED = frozenset(
+    """eval_metric disable_default_eval_metric enable_bundle max_conflict_rate nthread verbosity
+    objective num_class scale_pos_weight huber_slope quantile_alpha tweedie_variance_power
+    lambdarank_num_pair_per_sample lambdarank_normalization lambdarank_score_normalization
+    ndcg_exp_gain""".split()  # noqa: SIM905
+)
+# Giving another value to a key makes the model's values of these meaningless.
+_DEPENDANTS = {
+    "tree_method": ("proposal",),
+    "sampling_method": ("subsample", "top_rate", "other_rate"),
+    "max_bin": ("sketch_eps",),
+}
 # XGBoost's parameters of which only the listed values, those that describe ooc-boost, are built.
 _ONLY = {
     "booster": ("gbtree",),
@@ -241,7 +259,10 @@ _ARGUMENTS = {
 
 
 def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> Params:
-    """Check a mapping, or pairs in which `eval_metric` may repeat. None stands for the default."""
+    """Check a mapping, or pairs in which `eval_metric` may repeat. None stands for the default.
+
+    Each is checked by itself. `check_together` follows, once any initial model has had its say.
+    """
     try:
         items = given.items() if isinstance(given, Mapping) else given or ()
         pairs = [(name, value) for name, value in items]
@@ -263,18 +284,43 @@ def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) ->
                     "set the same parameter. Give only one."
                 )
             values[spec.name], spelled[spec.name] = checked, name
-    params = Params(**values)
-    _check_together(params, values)
-    return params
+    return Params(**values, given=frozenset(values))
 
 
-def _check_together(params: Params, given: Iterable[str]) -> None:
+def as_json(params: Params) -> dict[str, Any]:
+    """Every parameter, as JSON gives it back."""
+    return json.loads(json.dumps({spec.name: getattr(params, spec.name) for spec in _SPECS}))
+
+
+def to_carry_on(params: Params) -> dict[str, Any]:
+    """What a model keeps of its parameters for further training."""
+    defaults = as_json(Params())
+    return {
+        name: value
+        for name, value in as_json(params).items()
+        if name in params.given - _NOT_CARRIED
+        and (value != defaults[name] or name in HESSIAN_PARAMS)
+    }
+
+
+def inheriting(params: Params, carried: Mapping[str, Any]) -> Params:
+    """`params`, with a model's `carried` ones in place of the defaults."""
+    earlier = parse_params(carried)
+    names = set(earlier.given - params.given)
+    for name, dependants in _DEPENDANTS.items():
+        if name in params.given and getattr(params, name) != getattr(earlier, name):
+            names.difference_update(dependants)
+    values = {name: getattr(earlier, name) for name in names}
+    return replace(params, **values, given=params.given | names)
+
+
+def check_together(params: Params) -> None:
     if not params.max_depth and not params.max_leaves:
         raise ParameterError("max_depth=0 lifts the limit on depth, and so needs max_leaves.")
     if params.proposal == "local" and params.tree_method != "approx":
         raise ParameterError("proposal=local needs the tree method approx.")
     if params.sampling_method != "goss":
-        if rates := sorted({"top_rate", "other_rate"}.intersection(given)):
+        if rates := sorted({"top_rate", "other_rate"} & params.given):
             raise ParameterError(f"{rates[0]} needs sampling_method=goss.")
     elif params.subsample < 1:
         raise ParameterError("goss samples by top_rate and other_rate. Leave subsample out.")

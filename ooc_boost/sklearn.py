@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +12,12 @@ import pyarrow as pa
 
 from ooc_storage.arrays import Array
 from ooc_storage.building.choosing import names_in
+from ooc_storage.classes import MAX_CLASS_VALUE
 from ooc_storage.errors import InputError, ParameterError, listing, missing_extra
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.resources import Resources
+from ooc_storage.sources.opening import is_pandas, table_or_matrix
+from ooc_storage.views import labels_of, weighted_rows
 
 from .api import train
 from .learning.objectives import objective_named
@@ -134,7 +136,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         resources = Resources.resolve(self.memory_limit, None, self.scratch)
         history: History = {}
         initial = None if init_model is None else InitialModel(init_model, resources)
-        self._begin(init_model, initial, has_array=not (y is None or isinstance(y, str)))
+        self._begin(init_model, initial)
         with resources.scratch_folder() as folder:
             store = self._store(_Rows(X, y, sample_weight, base_margin), folder / "train", None)
             names = [f"validation_{number}" for number in range(len(sets))]
@@ -190,7 +192,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _begin(self, given: Any, initial: InitialModel | None, has_array: bool) -> None:
+    def _begin(self, given: Any, initial: InitialModel | None) -> None:
         """Take over what a fit needs of the model that it goes on from."""
 
     def _finish(self, content: ModelContent) -> ModelContent:
@@ -261,6 +263,8 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         ):
             if role is None or isinstance(role, str):
                 continue
+            if np.ma.is_masked(role):
+                raise InputError(f"{name} has masked values. Leave those rows out.")
             if at:
                 role = np.full(X.shape[0], role) if np.isscalar(role) else role
                 roles[at] = check_array(role, ensure_2d=False, dtype=np.float64, input_name=name)
@@ -273,10 +277,11 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
     def _features(self, X: Any, is_first: bool, has_names: bool = False) -> Any:
         """Tables are matched by name, and anything else by position."""
+        X = _in_plain_form(X)
         if _is_table(X) and (is_first or hasattr(self, "feature_names_in_")):
-            X = X if _is_pandas(X) else pa.table(X)
+            X = X if is_pandas(X) else pa.table(X)
             if is_first and not has_names:
-                names = X.columns if _is_pandas(X) else X.column_names
+                names = X.columns if is_pandas(X) else X.column_names
                 self.feature_names_in_ = np.array([*map(str, names)], object)
                 self.n_features_in_ = len(names)
             return X
@@ -320,10 +325,7 @@ class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
-    """Boosted trees for classes. The fitted `model_` is an `ooc_boost.Model`.
-
-    A label column of numbers must count its classes from 0. An array may hold any.
-    """
+    """Boosted trees for classes. The fitted `model_` is an `ooc_boost.Model`."""
 
     @property
     def classes_(self) -> Array:
@@ -344,27 +346,32 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         margins = self._predict(X, base_margin, output_margin=True).astype(np.float64)
         return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) else margins
 
-    def _begin(self, given: Any, initial: InitialModel | None, has_array: bool) -> None:
-        self._classes: Array | None = getattr(given, "classes_", None)
-        if self._classes is None and initial is not None:
-            label, objective = initial.content.label, initial.content.objective
-            self._classes = np.array(label.class_values(objective).to_pylist())
-        if initial is not None and has_array and (label := initial.content.label).is_renumbered:
+    def _begin(self, given: Any, initial: InitialModel | None) -> None:
+        self._classes: Array | None = None
+        if initial is None:
+            return
+        label, objective = initial.content.label, initial.content.objective
+        saved = np.array(label.class_values(objective).to_pylist())
+        self._classes = getattr(given, "classes_", saved)
+        if label.is_renumbered and not _can_be_labels(saved):
             initial.content = initial.content._replace(label=replace(label, classes=()))
 
     def _finish(self, content: ModelContent) -> ModelContent:
-        """Training saw positions. The model gets the numbers that they stand for."""
-        classes = self._classes
-        if classes is None or classes.dtype.kind not in "iuf":
+        """Drop the classes that had no weight. If training saw positions, save their numbers."""
+        if self._classes is None:
             return content
-        if np.array_equal(classes, np.arange(len(classes))):
+        trained = content.label.class_values(content.objective).to_pylist()
+        is_trained = np.isin(self._stored(self._classes), trained)
+        stands_for_numbers = self._classes.dtype.kind in "iuf" and not _can_be_labels(self._classes)
+        if np.count_nonzero(is_trained) == len(trained):
+            self._classes = self._classes[is_trained]
+        if not stands_for_numbers:
             return content
-        kind = LabelKind.INTEGER if np.can_cast(classes.dtype, np.int64) else LabelKind.FLOAT
-        spelled = tuple(str(int(number)) for number in classes)
+        kind = LabelKind.INTEGER if np.can_cast(self._classes.dtype, np.int64) else LabelKind.FLOAT
+        spelled = tuple(str(int(number)) for number in self._classes)
         return content._replace(label=replace(content.label, kind=kind, classes=spelled))
 
     def _labels(self, y: Array, is_first: bool) -> Array:
-        """Text stays as it is, so that the saved model has the classes' names."""
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
         if is_first and self._classes is None:
@@ -378,11 +385,24 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
             raise InputError(
                 f"The classes {listing(sorted(unseen))} are not among the model's: {known}."
             )
-        return y if isinstance(self._classes[0], str) else self._classes.searchsorted(y)
+        return self._stored(y)
+
+    def _stored(self, y: Array) -> Array:
+        """The classes themselves if a store can hold them, and otherwise their positions."""
+        assert self._classes is not None
+        return y if _can_be_labels(self._classes) else self._classes.searchsorted(y)
 
     def _default_objective(self, store: Store) -> str:
-        label = blocks_of(store).manifest.label
-        return "multi:softprob" if label.maximum > 1 else "binary:logistic"
+        labels = labels_of(weighted_rows(blocks_of(store)))
+        count = len(labels.summary.classes) or len(labels.find_values())
+        has_fractions = not labels.summary.whole and labels.summary.maximum <= 1
+        return "multi:softprob" if count > 2 and not has_fractions else "binary:logistic"
+
+
+def _can_be_labels(classes: Array) -> bool:
+    if classes.dtype.kind in "biuf":
+        return bool(np.abs(classes.astype(np.float64)).max() < MAX_CLASS_VALUE)
+    return isinstance(classes[0], str)
 
 
 def _validation_rows(entry: Any) -> _Rows:
@@ -398,20 +418,27 @@ def _is_path(X: Any) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _is_pandas(X: Any) -> bool:
-    return (pandas := sys.modules.get("pandas")) is not None and isinstance(X, pandas.DataFrame)
+def _in_plain_form(X: Any) -> Any:
+    """Containers that scikit-learn's own checks would refuse, or strip of their masks."""
+    if type(X).__name__ == "LazyFrame":
+        return X.collect()
+    X = table_or_matrix(X)
+    if np.ma.isMaskedArray(X) or (isinstance(X, np.ndarray) and X.dtype.kind in "US"):
+        return np.ma.filled(X.astype(np.float64), np.nan)
+    return X
 
 
 def _is_table(X: Any) -> bool:
-    return _is_pandas(X) or hasattr(X, "__arrow_c_stream__")
+    return is_pandas(X) or hasattr(X, "__arrow_c_stream__")
 
 
 def _with_column(table: Any, name: str, values: Array) -> tuple[Any, str]:
     """The table with one more column, which copies none of the others, and that column's name."""
-    while name in map(str, table.columns if _is_pandas(table) else table.column_names):
+    while name in map(str, table.columns if is_pandas(table) else table.column_names):
         name += "_"
-    if not _is_pandas(table):
+    if not is_pandas(table):
         return table.append_column(name, pa.array(values)), name
     table = table.copy(deep=False)
+    table.columns = [*map(str, table.columns)]  # With two levels, a name would be a whole group.
     table[name] = values
     return table, name

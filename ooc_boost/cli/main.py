@@ -210,7 +210,7 @@ def train(
         typer.Option(
             metavar="N",
             min=1,
-            help="Stop when the last metric on the last validation set has not improved "
+            help="Stop when the last metric on the last held-out set has not improved "
             "for N rounds.",
         ),
     ] = None,
@@ -274,10 +274,12 @@ def train(
         keep_features=keep_feature,
         drop_missing_labels=drop_missing_labels,
     )
+    initial = None if init_model is None else InitialModel(init_model, resources)
+    if initial is not None:
+        params = initial.pass_on(params)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     conditions = comparisons(where), comparisons(valid_where)
     given = DataOptions(data, columns, valid or [], *conditions, draw)
-    initial = None if init_model is None else InitialModel(init_model, resources)
     job = TrainingJob(params, rounds, early_stopping_rounds, initial=initial)
     written = Outputs(output, report, checkpoint, init_model)
     print(printable(run_training(job, given, written, resources)))

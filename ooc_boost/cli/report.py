@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 from ooc_storage.files import replacing
 from ooc_storage.resources import peak_memory
@@ -11,24 +12,30 @@ from ..model.model import Model
 from ..training.rounds import RunRecord
 
 
-def write_report(path: Path, record: RunRecord, model: Model, rounds_kept: int) -> None:
-    history = {
-        name: {
-            metric: [s if math.isfinite(s) else None for s in all_] for metric, all_ in by.items()
-        }
-        for name, by in record.history.items()
-    }
+def write_report(path: Path, record: RunRecord, model: Model) -> None:
     facts = {
         "seconds": record.seconds,
         "rounds": record.rounds,
-        "rounds_kept": rounds_kept,
+        "rounds_kept": record.rounds_kept,
         "round_seconds": record.round_seconds,
         "best_iteration": model.best_iteration,
         "passes": record.passes,
         "bytes_read": record.bytes_read,
         "scratch_bytes_read": record.scratch_bytes_read,
         "peak_memory_bytes": peak_memory(),
-        "history": history,
+        "history": _finite(record.history),
+        "final_scores": _finite(record.final_scores),
+        "constant_scores": _finite(record.baselines.constant),
+        "initial_scores": _finite(record.baselines.initial),
     } | ({"workers": [worker._asdict() for worker in record.workers]} if record.workers else {})
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(facts, indent=2) + "\n")
+
+
+def _finite(scores: Any) -> Any:
+    """With null for what is not finite, which JSON cannot hold."""
+    if isinstance(scores, dict):
+        return {name: _finite(some) for name, some in scores.items()}
+    if isinstance(scores, list):
+        return [_finite(score) for score in scores]
+    return scores if math.isfinite(scores) else None

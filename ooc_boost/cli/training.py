@@ -14,23 +14,25 @@ from ooc_storage.building.build import build
 from ooc_storage.building.destination import Destination
 from ooc_storage.building.plan import BuildNeeds
 from ooc_storage.building.sorting import load_kernels
-from ooc_storage.errors import ClusterError, MemoryLimitError, ParameterError
+from ooc_storage.classes import Labels
+from ooc_storage.errors import OocBoostError, ParameterError
 from ooc_storage.files import check_output
-from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.locations import shown
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.store import BlockStore
+from ooc_storage.views import labels_of, weighted_rows
 
 from ..model.model import Model
 from ..model.saving import check_model_output
-from ..training.callbacks import TrainingCallback, latest_scores
+from ..training.callbacks import TrainingCallback
 from ..training.checkpoint import FILE_NAME, open_checkpoint
 from ..training.holdout import numbered
 from ..training.job import TrainingJob
 from ..training.needs import Workload
 from ..training.rounds import RunRecord
 from ..training.trainer import train_model
+from ..training.verdict import announce_if_worse, describe_scores
 from . import training_data as tables
 from .report import write_report
 from .training_data import DataOptions, Entry, Unbuilt
@@ -83,7 +85,10 @@ def run_training(
             if isinstance(entry, BlockStore):
                 stack.enter_context(entry.in_use())
         checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
-        store, sets = _stores(stack, job, given, [data, *others], resources)
+        as_resumed = job
+        if checkpoint is not None:
+            as_resumed = replace(job, params=checkpoint.with_saved_objective(job.params))
+        store, sets = _stores(stack, as_resumed, given, [data, *others], resources)
         validation = numbered(sets)
         if job.params.eval_metric and not validation:
             validation = {"train": store}
@@ -92,13 +97,14 @@ def run_training(
             job = replace(job, callbacks=[stack.enter_context(_saving_if_stopped(output))])
         model = train_model(job, store, validation, resources, record, checkpoint)
         model.save_model(output)
-    total, first = model.num_boosted_rounds(), job.initial.rounds if job.initial else 0
     if report is not None:
-        write_report(report, record, model, total - first)
-    history = record.history.items()
-    until = {name: {m: s[: total - first] for m, s in scores.items()} for name, scores in history}
-    best = "" if total - first == record.rounds else f", the best of {first + record.rounds:,}"
-    return f"Wrote {output}: {total:,} rounds{best}. {latest_scores(until)}".rstrip()
+        write_report(report, record, model)
+    announce_if_worse(record)
+    total = model.num_boosted_rounds()
+    dropped = record.rounds - record.rounds_kept
+    best = f", the best of {total + dropped:,}" if dropped else ""
+    scores = describe_scores(record.final_scores, record.baselines.constant)
+    return f"Wrote {output}: {total:,} rounds{best}. {scores}".rstrip()
 
 
 def _stores(
@@ -112,9 +118,9 @@ def _stores(
     data, *others = entries
     roles, unbuilt = tables.roles_of(data), [e for e in entries if isinstance(e, Unbuilt)]
 
-    def built(entry: Entry, check: Callable[[LabelSummary], object]) -> BlockStore:
+    def built(entry: Entry, check: Callable[[Labels], object]) -> BlockStore:
         if isinstance(entry, BlockStore):
-            check(entry.manifest.label)
+            check(labels_of(weighted_rows(entry)))
             return entry
         folder = stack.enter_context(resources.scratch_folder()) / "store"
         destination = Destination(folder, is_temporary=True)
@@ -124,16 +130,16 @@ def _stores(
     def workload(outputs: int) -> Workload:
         return Workload(tables.shape_of(data), [*map(tables.shape_of, others)], job.params, outputs)
 
-    def check_before_building(label: LabelSummary) -> None:
+    def check_before_building(labels: Labels) -> None:
         # Conditions may leave out the labels that would be refused.
-        outputs = 1 if given.where else job.learning(label, roles).objective.outputs
+        outputs = 1 if given.where else job.learning(labels, roles).objective.outputs
         if unbuilt and outputs > 1 and resources.cluster is None:
             workload(outputs).require(resources, also=_BUILD_RESIDUE)
 
     if unbuilt and resources.cluster is None:
         _check_fit(workload(1), unbuilt, resources)
     store, held_out = given.choose_rows(built(data, check_before_building))
-    learning = job.learning(store.manifest.label, roles)
+    learning = job.learning(labels_of(weighted_rows(store)), roles)
     checks = (
         partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(shown(path)))
         for entry, path in zip(others, given.valid_paths, strict=True)
@@ -155,13 +161,26 @@ def _saving_if_stopped(output: Path) -> Iterator[TrainingCallback]:
     watch = _ModelWatch()
     try:
         yield watch
-    except (KeyboardInterrupt, MemoryLimitError, ClusterError):
-        if watch.model is not None and (rounds := watch.model.num_boosted_rounds()):
-            path = output.with_name(f"{output.stem}.interrupted.json")
-            watch.model.save_model(path)
-            message = "Saved the %s finished rounds as %r. With --checkpoint, a run can resume."
-            log.warning(message, f"{rounds:,}", str(path))
+    except (KeyboardInterrupt, OocBoostError):
+        if watch.model is not None and watch.model.num_boosted_rounds():
+            _save_beside(watch.model, output)
         raise
+
+
+def _save_beside(model: Model, output: Path) -> None:
+    """Under a name that is free, since an earlier run may have got further."""
+    path = output.with_name(f"{output.stem}.interrupted.json")
+    number = 1
+    while path.exists():
+        number += 1
+        path = output.with_name(f"{output.stem}.interrupted-{number}.json")
+    try:
+        model.save_model(path)
+    except OocBoostError as error:
+        log.warning("The finished rounds could not be saved. %s", error)
+    else:
+        message = "Saved the %s finished rounds as %r. With --checkpoint, a run can resume."
+        log.warning(message, f"{model.num_boosted_rounds():,}", str(path))
 
 
 def _check_fit(workload: Workload, unbuilt: list[Unbuilt], resources: Resources) -> None:

@@ -12,6 +12,7 @@ from ooc_storage.errors import InputError, ParameterError, listing
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.selection import Draw, Selection, Split, conditions_on
 from ooc_storage.sources.base import Source
+from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.targets import Roles, TargetColumns
 from ooc_storage.store import BlockStore, is_store
@@ -119,6 +120,8 @@ def validation_data(path: str, data: Entry, features: dict[str, FeatureKind], dr
     source, roles = open_source(path)[0], roles_of(data)
     if not source.rows:
         raise InputError(f"There are no rows in {source.description}.")
+    names = data.manifest.column_names if isinstance(data, BlockStore) else data.source.columns
+    refuse_longer_lists(list_lengths(features, names), source.columns, source.description)
     source.expect_text({roles.label: kind is LabelKind.TEXT})
     source.match(features, texts)
     group = roles.group if roles.group in source.columns else None

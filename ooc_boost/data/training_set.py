@@ -46,6 +46,6 @@ def targets_feed(
     prefetch_bytes: int,
     allowance: Allowance,
 ) -> Feed[Targets]:
-    """Keyed by block and 0. A text label is a position in `classes`."""
+    """Keyed by block and 0. A class is a position in `classes`."""
     parts = store.targets(meter)
     return Feed(parts, lambda _, a: store.unpack_targets(a, classes), prefetch_bytes, allowance)

@@ -43,11 +43,13 @@ def log_factorials(counts: Array, out: Array) -> None:
 def squared_log_derivatives(
     margins: Array, labels: Array, gradients: Array, hessians: Array
 ) -> None:
+    """The loss is not convex, so the hessian is the secant that leads a row to its label."""
     for row in range(len(margins)):
         shifted = max(np.float64(margins[row]) + 1, _FLOOR)
-        error = math.log(shifted / (np.float64(labels[row]) + 1))
+        residual = shifted - 1 - np.float64(labels[row])
+        error = math.log1p(residual / (np.float64(labels[row]) + 1))
         gradients[row] = error / shifted
-        hessians[row] = max((1 - error) / (shifted * shifted), _FLOOR)
+        hessians[row] = (error / residual if residual else 1 / shifted) / shifted
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""Loops over the groups of a ranking task. Rows with equal scores keep their order."""
+"""Loops over the groups of a ranking task.
+
+In the gradients, rows with equal scores keep their order. A metric averages over their orders.
+"""
 
 import math
 from typing import NamedTuple
@@ -36,16 +39,12 @@ def _discounts(bounds: Array) -> Array:
 
 
 @kernel
-def _dcg(gains: Array, order: Array, discounts: Array, top: int) -> float:
+def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
+    order = _ranks(gains.astype(np.float32))
     total = 0.0
     for rank in range(min(top, len(order))):
         total += gains[order[rank]] * discounts[rank]
     return total
-
-
-@kernel
-def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
-    return _dcg(gains, _ranks(gains.astype(np.float32)), discounts, top)
 
 
 @kernel
@@ -97,6 +96,31 @@ def lambdas(
 
 
 @kernel
+def _tie(scores: Array, values: Array, order: Array, start: int) -> tuple[int, float]:
+    """Where the run of equal scores from rank `start` ends, and the sum of its rows' values."""
+    end = start + 1
+    total = np.float64(values[order[start]])
+    while end < len(order) and scores[order[end]] == scores[order[start]]:
+        total += values[order[end]]
+        end += 1
+    return end, float(total)
+
+
+@kernel
+def _dcg(scores: Array, gains: Array, discounts: Array, top: int) -> float:
+    """Each rank of a tie has the tie's mean gain."""
+    order = _ranks(scores)
+    total = 0.0
+    start = 0
+    while start < min(top, len(order)):
+        end, gain = _tie(scores, gains, order, start)
+        for rank in range(start, min(end, top)):
+            total += gain / (end - start) * discounts[rank]
+        start = end
+    return total
+
+
+@kernel
 def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> None:
     """Here and below, a group without a relevant row keeps what `out` has."""
     discounts = _discounts(bounds)
@@ -104,18 +128,26 @@ def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> No
         first, end = bounds[group], bounds[group + 1]
         ideal = _ideal_dcg(gains[first:end], discounts, top)
         if ideal > 0:
-            out[group] = _dcg(gains[first:end], _ranks(scores[first:end]), discounts, top) / ideal
+            out[group] = _dcg(scores[first:end], gains[first:end], discounts, top) / ideal
 
 
 @kernel
-def average_precision(
-    scores: Array, is_relevant: Array, bounds: Array, top: int, out: Array
-) -> None:
+def average_precision(scores: Array, relevance: Array, bounds: Array, top: int, out: Array) -> None:
+    """`relevance` is 0 or 1. Each rank of a tie adds its expected precision."""
     for group in range(len(out)):
-        hits, total = 0, 0.0
-        for rank, row in enumerate(_ranks(scores[bounds[group] : bounds[group + 1]])):
-            if is_relevant[bounds[group] + row]:
-                hits += 1
-                total += hits / (rank + 1) if rank < top else 0.0
+        own = slice(bounds[group], bounds[group + 1])
+        order = _ranks(scores[own])
+        hits = 0.0
+        total = 0.0
+        start = 0
+        while start < len(order):
+            end, tied_hits = _tie(scores[own], relevance[own], order, start)
+            chance = tied_hits / (end - start)
+            # Given that one row of the tie is a hit, this is the chance that another is too.
+            other_chance = (tied_hits - 1) / max(end - start - 1, 1)
+            for rank in range(start, min(end, top)):
+                total += chance * (hits + 1 + (rank - start) * other_chance) / (rank + 1)
+            hits += tied_hits
+            start = end
         if hits:
             out[group] = total / min(hits, top)

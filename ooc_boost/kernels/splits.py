@@ -16,8 +16,10 @@ from ooc_storage.jit import kernel
 Record = Any
 _u = np.uint64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-# A split must gain more than this, as in XGBoost.
-MIN_GAIN = float(np.float32(1e-6))
+_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+# A gain below this share of the children's scores is rounding. A fixed least gain, such as
+# XGBoost's 1e-6, would be in the units of the labels and weights.
+_ROUNDING = 2.0**-46
 # Few enough that a batch of gathered rows stays in the L1 cache.
 _BATCH_ROWS = 256
 
@@ -110,7 +112,7 @@ def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[
 def _gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring) -> float:
     """Of a left child with these sums. Rounded to float32, so that ties fall as in XGBoost.
 
-    It is zero if a child is too light, or if the two are in the wrong order.
+    It is zero if a child is too light, if the two are in the wrong order, or if they are alike.
     """
     lighter = min(h, total[1] - h)
     if lighter <= 0 or lighter * scoring.hessian_unit < scoring.min_child_weight:
@@ -120,7 +122,9 @@ def _gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring
     if node.direction * (right_weight - left_weight) < 0:
         return 0.0
     gain = left + right - _score(total[0], total[1], node, scoring)[0]
-    return np.float64(np.float32(gain)) if gain < _FLOAT32_MAX else gain
+    if gain <= _ROUNDING * (abs(left) + abs(right)):
+        return 0.0
+    return np.float64(np.float32(gain)) if _FLOAT32_TINY < gain < _FLOAT32_MAX else gain
 
 
 @kernel

@@ -6,17 +6,24 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError, listing
-from ooc_storage.format.manifest import LabelKind, LabelSummary
+from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.store import Targets
 
 from ..kernels import losses
 from .objective import EPSILON, UNIT_RANGE, LabelRange, Objective
+
+# A leaf that has found a rare class has a Newton step of one over that class's share, where the
+# logarithm of that would do. Unclipped, it saturates the probabilities, and training diverges.
+_LARGEST_LEAF = 4.0
 
 
 class LogisticRegression(Objective):
     name = "reg:logistic"
     default_metric = "rmse"
     label_range = UNIT_RANGE
+    takes_scale_pos_weight = True
+    largest_leaf = _LARGEST_LEAF
+    has_units = False
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
@@ -33,8 +40,8 @@ class LogisticRegression(Objective):
         probability = np.clip(base_score[0], np.float32(EPSILON), one - np.float32(EPSILON))
         return np.array([-math.log(one / probability - one)], np.float32)
 
-    def intercept(self, sums: Array, label: LabelSummary) -> Array:
-        return np.clip(super().intercept(sums, label), np.float32(EPSILON), np.float32(1 - EPSILON))
+    def intercept(self, sums: Array) -> Array:
+        return np.clip(super().intercept(sums), np.float32(EPSILON), np.float32(1 - EPSILON))
 
     def check_base_score(self, base_score: tuple[float, ...]) -> None:
         super().check_base_score(base_score)
@@ -48,7 +55,7 @@ class Logistic(LogisticRegression):
     is_classifier = True
 
     def check_labels(self, label: LabelSummary) -> None:
-        if label.kind is LabelKind.TEXT and len(label.classes) != 2:
+        if label.classes and len(label.classes) != 2:
             advice = " Use multi:softprob." if len(label.classes) > 2 else ""
             raise InputError(
                 f"{self.name} needs two classes, but the label {label.name!r} has "
@@ -62,6 +69,8 @@ class SoftProb(Objective):
     default_metric = "mlogloss"
     is_classifier = True
     is_multiclass = True
+    largest_leaf = _LARGEST_LEAF
+    has_units = False
     section, setting_names = "softmax_multiclass_param", ()
 
     @property
@@ -84,14 +93,14 @@ class SoftProb(Objective):
     def intercept_sums(self, targets: Targets) -> Array:
         return np.bincount(targets.labels.astype(np.intp), targets.weights, self.outputs)
 
-    def intercept(self, sums: Array, label: LabelSummary) -> Array:
+    def intercept(self, sums: Array) -> Array:
         logs = np.array([math.log(share + EPSILON) for share in sums / math.fsum(sums)])
         return np.asarray(logs - math.fsum(logs) / len(logs), np.float32)
 
     def check_labels(self, label: LabelSummary) -> None:
-        if label.kind is LabelKind.TEXT and len(label.classes) != self.outputs:
+        if label.classes and len(label.classes) != self.outputs:
             raise InputError(
-                f"{self.name} is set to {self.outputs} classes, but the label {label.name!r} has "
+                f"{self.name} has num_class={self.outputs}, but the label {label.name!r} has "
                 f"{len(label.classes)}: {listing(label.classes)}."
             )
         super().check_labels(label)
@@ -99,6 +108,7 @@ class SoftProb(Objective):
 
 class SoftMax(SoftProb):
     name = "multi:softmax"
+    predicts_class = True
 
     def predictions(self, margins: Array) -> Array:
         return np.asarray(margins.argmax(axis=0), np.float32)

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,10 @@ from .tallies import Tally, mean_of
 
 # Users' functions need not be safe for threads.
 _ONE_CALL_AT_A_TIME = threading.RLock()
+# A whole set's predictions and targets by block, joined, and copied for the function, which gets
+# as much again to work in.
+_WHOLE_SET_OUTPUT_BYTES = 24
+_WHOLE_SET_ROW_BYTES = 96
 
 
 class Block:
@@ -83,36 +87,73 @@ class CustomObjective(Objective):
 
 
 def custom_metric(function: Function, takes_margins: bool, by_group: bool) -> Metric:
+    """The mean of the function's scores on the blocks, which is right only for a mean."""
+
     def start(name: str) -> Tally:
-        return _CustomTally(function, by_group)
+        return _MeanTally(function, by_group)
 
     return Metric("custom_metric", start, takes_margins=takes_margins, by_group=by_group)
 
 
-class _CustomTally(Tally):
+def on_whole_sets(metric: Metric, function: Function, outputs: int) -> Metric:
+    """The same custom metric from one call with all the rows, as in XGBoost."""
+
+    def summary_bytes(rows: int, is_shared: bool) -> int:
+        return rows * (outputs * _WHOLE_SET_OUTPUT_BYTES + _WHOLE_SET_ROW_BYTES)
+
+    def start(name: str) -> Tally:
+        return _WholeSetTally(function)
+
+    return replace(metric, make_tally=start, by_group=False, summary_bytes=summary_bytes)
+
+
+def custom_scores(function: Function, predictions: Array, targets: Targets) -> dict[str, float]:
+    result = _call(function, predictions, targets)
+    try:
+        pairs = result if isinstance(result, list) else [result]
+        return {name + "": float(value) for name, value in pairs}
+    except (TypeError, ValueError):
+        message = f"custom_metric must return a name and a number, not {result!r}."
+        raise InputError(message) from None
+
+
+def weight_in_mean(targets: Targets) -> float:
+    """Of the groups if there are any, and otherwise of the rows."""
+    if targets.groups is not None:
+        targets = targets.part(group_bounds(targets.groups)[:-1])
+    return total_weight(targets)
+
+
+class _MeanTally(Tally):
     def __init__(self, function: Function, by_group: bool) -> None:
         self._function, self._by_group = function, by_group
         self._sums: dict[str, list[Array]] = defaultdict(list)
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
-        if not (mass := total_weight(targets)):
-            return
-        if self._by_group and targets.groups is not None:
-            mass = total_weight(targets.part(group_bounds(targets.groups)[:-1]))
-        result = _call(self._function, predictions, targets)
-        try:
-            pairs = result if isinstance(result, list) else [result]
-            scores = {name + "": float(value) for name, value in pairs}
-        except (TypeError, ValueError):
-            message = f"custom_metric must return a name and a number, not {result!r}."
-            raise InputError(message) from None
+        mass = weight_in_mean(targets) if self._by_group else total_weight(targets)
         with _ONE_CALL_AT_A_TIME:
-            for name, score in scores.items():
+            for name, score in custom_scores(self._function, predictions, targets).items():
                 self._sums[name].append(np.array([score * mass, mass]))
 
     def results(self, team: Team) -> dict[str, float]:
         names = dict.fromkeys(team.merged([*self._sums], list.__add__))
         return {name: mean_of(self._sums[name], team) for name in names}
+
+
+class _WholeSetTally(Tally):
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._blocks: dict[int, tuple[Array, Targets]] = {}
+
+    def add(self, block: int, predictions: Array, targets: Targets) -> None:
+        self._blocks[block] = predictions.copy(), targets
+
+    def results(self, team: Team) -> dict[str, float]:
+        return dict(team.merged(self._blocks, dict.__or__, self._scores))
+
+    def _scores(self, blocks: dict[int, tuple[Array, Targets]]) -> dict[str, float]:
+        predictions, targets = zip(*(blocks[number] for number in sorted(blocks)), strict=True)
+        return custom_scores(self._function, np.hstack(predictions), Targets.join(targets))
 
 
 def _call(function: Function, predictions: Array, targets: Targets) -> Any:

@@ -44,11 +44,15 @@ def _residuals(predictions: Array, labels: Array) -> Array:
 
 
 def _squared_log_error(predictions: Array, labels: Array) -> Array:
-    return np.square(np.log1p(predictions[0], dtype=np.float64) - np.log1p(labels, dtype="f8"))
+    """As in the objective, a prediction of -1 or less counts as just above that."""
+    floored = np.maximum(predictions[0], EPSILON - 1, dtype=np.float64)
+    return np.square(np.log1p(floored) - np.log1p(labels, dtype=np.float64))
 
 
 def _pseudo_huber(slope: float, predictions: Array, labels: Array) -> Array:
-    return slope**2 * (np.sqrt(1 + np.square(_residuals(predictions, labels) / slope)) - 1)
+    """In a form that keeps its digits where the residuals are far below the slope."""
+    squares = np.square(_residuals(predictions, labels))
+    return squares / (np.sqrt(1 + squares / slope**2) + 1)
 
 
 def _pinball(alpha: float, predictions: Array, labels: Array) -> Array:
@@ -56,22 +60,24 @@ def _pinball(alpha: float, predictions: Array, labels: Array) -> Array:
     return np.maximum((1 - alpha) * residuals, -alpha * residuals)
 
 
+def _positive_means(predictions: Array) -> Array:
+    return np.maximum(predictions[0], np.finfo(np.float32).tiny, dtype=np.float64)
+
+
 def _poisson(predictions: Array, labels: Array) -> Array:
-    means, log_factorials = (
-        np.maximum(predictions[0], _MIN_PROBABILITY, dtype="f8"),
-        np.empty(len(labels)),
-    )
+    means = _positive_means(predictions)
+    log_factorials = np.empty(len(labels))
     losses.log_factorials(labels, log_factorials)
     return log_factorials + means - labels * np.log(means)
 
 
 def _gamma_deviance(predictions: Array, labels: Array) -> Array:
-    ratios = np.add(labels, EPSILON, dtype="f8") / np.add(predictions[0], EPSILON, dtype="f8")
+    ratios = labels / _positive_means(predictions)
     return 2 * (ratios - np.log(ratios) - 1)
 
 
 def _gamma(predictions: Array, labels: Array) -> Array:
-    means = np.maximum(predictions[0], EPSILON, dtype=np.float64)
+    means = _positive_means(predictions)
     return labels / means + np.log(means)
 
 
@@ -122,7 +128,8 @@ def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
         if is_ndcg:
             ranking_kernels.ndcg(predictions, gains_of(labels, settings), bounds, top, scores)
         else:
-            ranking_kernels.average_precision(predictions, labels > 0, bounds, top, scores)
+            relevance = (labels > 0).astype(np.float64)
+            ranking_kernels.average_precision(predictions, relevance, bounds, top, scores)
         return scores
 
     metric = Metric(name, partial(GroupMean, score), higher_is_better=True, by_group=True)

@@ -37,6 +37,7 @@ class LabelRange(NamedTuple):
     high: float = math.inf
     is_open: bool = False  # At the low end.
     is_whole: bool = False
+    advice: str = "Recode it, or choose another."
 
     def check(self, user: str, label: LabelSummary) -> None:
         is_low = label.minimum < self.low or (self.is_open and label.minimum == self.low)
@@ -48,11 +49,23 @@ class LabelRange(NamedTuple):
         raise InputError(
             f"{user} needs labels {'that are whole, ' * self.is_whole}{wanted}, but the label "
             f"{label.name!r} runs from {label.minimum:g} to {label.maximum:g}"
-            f"{', with fractions' * (not label.whole)}. Recode it, or choose another."
+            f"{', with fractions' * (not label.whole)}. {self.advice}"
         )
 
 
 UNIT_RANGE = LabelRange(0, 1)
+
+
+class GradientSums(NamedTuple):
+    """Of one output's weighted gradients g and hessians h, over all the training rows."""
+
+    g: float
+    abs_g: float
+    squared_g: float
+    h: float
+    perfect_gain: float  # The sum of g² / h: what giving each row its own leaf would gain.
+    weight: float
+    rows: float
 
 
 @dataclass(frozen=True)
@@ -69,8 +82,13 @@ class Objective(ABC):
     setting_names: ClassVar[tuple[str, ...]] = ("scale_pos_weight",)
     is_classifier: ClassVar[bool] = False
     is_multiclass: ClassVar[bool] = False
+    predicts_class: ClassVar[bool] = False  # Whether `predictions` gives a class's position.
     by_group: ClassVar[bool] = False  # Whether `derivatives` must see whole groups.
     constant_hessian: ClassVar[bool] = False
+    takes_scale_pos_weight: ClassVar[bool] = False
+    largest_leaf: ClassVar[float | None] = None  # After shrinkage, unless `max_delta_step` is set.
+    has_units: ClassVar[bool] = True  # Whether a margin is in the label's units, and no logarithm.
+    is_minimised_by_mean: ClassVar[bool] = True  # Whether the best constant is the mean label.
 
     @property
     @abstractmethod
@@ -90,6 +108,18 @@ class Objective(ABC):
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
         """Fill in the derivatives of each row's loss, before weighting."""
+
+    def leaf_weights(self, newton_steps: Array) -> Array:
+        """Each leaf's weight, as a rising function of its Newton step."""
+        return newton_steps
+
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """What one row adds to a leaf's hessian, in the units of the labels and weights."""
+        mean = sums.h / sums.rows
+        if self.has_units or not sums.h:
+            return mean
+        # Where events are rare, the row that counts is one with an event. This ratio is its size.
+        return max(mean, sums.squared_g / sums.h)
 
     def inverse_link(self, margins: Array) -> Array:
         return margins
@@ -120,30 +150,15 @@ class Objective(ABC):
         factors = np.where(targets.labels == 1, np.float32(factor), np.float32(1))
         return factors if targets.weights is None else factors * targets.weights
 
-    @property
-    def starts_by_newton(self) -> bool:
-        """As in XGBoost, one step from a margin of zero then replaces the mean."""
-        return self.settings.scale_pos_weight != 1
-
     def intercept_sums(self, targets: Targets) -> Array:
         """A block's share of the sums that `intercept` needs."""
-        columns = [targets.labels, np.ones_like(targets.labels)]
-        if self.starts_by_newton:
-            margins, gradients, hessians = np.zeros((3, 1, len(targets.labels)), np.float32)
-            self.derivatives(margins, targets, gradients, hessians)
-            columns += [-gradients[0], hessians[0]]
         weights = self.row_weights(targets)
+        columns = [targets.labels, np.ones_like(targets.labels)]
         return np.array([weighted_sum(column, weights) for column in columns])
 
-    def intercept(self, sums: Array, label: LabelSummary) -> Array:
-        """The default `base_score`."""
-        mean = np.array([sums[0] / sums[1]], np.float32)
-        if not self.starts_by_newton:
-            return mean
-        with np.errstate(over="ignore"):
-            start = self.as_base_score(np.array([sums[2] / max(sums[3], EPSILON)], np.float32))
-        # Far from zero the hessians can vanish, and the step then overshoots every label.
-        return start if min(label.minimum, 0) <= start[0] <= max(label.maximum, 1) else mean
+    def intercept(self, sums: Array) -> Array:
+        """The mean label, as a `base_score`."""
+        return np.array([sums[0] / sums[1]], np.float32)
 
 
 def weighted_sum(values: Array, weights: Array | None) -> float:

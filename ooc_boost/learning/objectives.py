@@ -1,8 +1,12 @@
 """Choosing an objective by its name, or from the label."""
 
-from ooc_storage.errors import ParameterError, listing, suggestion
-from ooc_storage.format.manifest import LabelSummary
-from ooc_storage.sources.targets import MAX_CLASSES
+from dataclasses import replace
+
+import numpy as np
+
+from ooc_storage.classes import MAX_CLASS_VALUE, MAX_CLASSES, Labels, spelled
+from ooc_storage.errors import InputError, ParameterError, listing, suggestion
+from ooc_storage.format.manifest import LabelKind, LabelSummary
 
 from ..params import Params
 from . import classification, ranking, regression
@@ -41,8 +45,49 @@ def objective_named(name: str) -> type[Objective]:
 def default_objective(label: LabelSummary, num_class: int | None) -> str:
     if len(label.classes) > 2 or (num_class or 0) > 1:
         return classification.SoftProb.name
-    is_binary = label.whole and label.minimum >= 0 and label.maximum <= 1
+    is_binary = len(label.classes) == 2 or (label.whole and _lies_in(label, 1))
     return classification.Logistic.name if is_binary else regression.SquaredError.name
+
+
+def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -> LabelSummary:
+    """The label as an objective sees it. A classifier's classes are the label's values.
+
+    Numbers that count from 0 are their own positions, and so have no `classes`.
+    """
+    label = labels.summary
+    if label.kind is LabelKind.TEXT:
+        return label
+    as_numbers = replace(label, classes=())
+    if not kind.is_classifier:
+        return as_numbers
+    if kind.is_multiclass:
+        if label.whole and _lies_in(label, (num_class or 2) - 1):
+            return as_numbers
+    elif _lies_in(label, 1):
+        return as_numbers  # Fractions are probabilities.
+    values = labels.find_values()
+    if len(values) > MAX_CLASSES:
+        raise InputError(
+            f"{kind.name} needs classes, but the label {label.name!r} has more than "
+            f"{MAX_CLASSES:,} values, from {label.minimum:g} to {label.maximum:g}. "
+            "Choose another objective."
+        )
+    if np.abs(values).max() >= MAX_CLASS_VALUE:
+        raise InputError(
+            f"The label {label.name!r} has classes from {label.minimum:g} to {label.maximum:g}, "
+            "and is float32, which may have merged some. Convert it to text."
+        )
+    if kind.is_multiclass and num_class is None and (values == np.arange(len(values))).all():
+        return as_numbers
+    return as_positions(label, spelled(values))
+
+
+def as_positions(label: LabelSummary, classes: tuple[str, ...]) -> LabelSummary:
+    return replace(label, minimum=0.0, maximum=len(classes) - 1.0, whole=True, classes=classes)
+
+
+def _lies_in(label: LabelSummary, highest: int) -> bool:
+    return label.minimum >= 0 and label.maximum <= highest
 
 
 def given_settings(params: Params) -> dict[str, float]:
@@ -51,7 +96,8 @@ def given_settings(params: Params) -> dict[str, float]:
 
 
 def choose_objective(params: Params, label: LabelSummary) -> Objective:
-    kind = objective_named(params.objective or default_objective(label, params.num_class))
+    """The one that `params` names, for a label from `with_classes`."""
+    kind = objective_named(str(params.objective))
     outputs, settings = 1, Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
     if kind.is_multiclass:
         outputs = params.num_class or min(max(int(label.maximum) + 1, 2), MAX_CLASSES)
@@ -59,8 +105,11 @@ def choose_objective(params: Params, label: LabelSummary) -> Objective:
             raise ParameterError(f"num_class must be from 2 to {MAX_CLASSES:,}, not {outputs}.")
     elif (params.num_class or 0) > 1:
         raise ParameterError(f"num_class goes with multi:softprob, not with {kind.name}.")
-    if settings.scale_pos_weight != 1 and "scale_pos_weight" not in kind.setting_names:
-        raise ParameterError(f"{kind.name} has no scale_pos_weight. Use a weight column.")
+    if settings.scale_pos_weight != 1 and not (kind.takes_scale_pos_weight and label.whole):
+        raise ParameterError(
+            f"scale_pos_weight weighs the second of two classes, and {kind.name} has no such "
+            f"class in the label {label.name!r}. Set it to 1, and use a weight column."
+        )
     if settings.quantile_alpha is None and "quantile_alpha" in kind.setting_names:
         raise ParameterError(f"{kind.name} needs quantile_alpha, such as 0.9.")
     objective = kind(outputs, settings)

@@ -9,11 +9,14 @@ from ooc_storage.grouping import group_bounds
 from ooc_storage.store import Targets
 
 from ..kernels import ranking as kernels
-from .objective import LabelRange, Objective, Settings
+from .objective import GradientSums, LabelRange, Objective, Settings
 
 
 def grade_range(settings: Settings) -> LabelRange:
-    return LabelRange(0, 31, is_whole=True) if settings.ndcg_exp_gain else LabelRange(0)
+    if not settings.ndcg_exp_gain:
+        return LabelRange(0)
+    advice = "To take the labels as the gains themselves, set ndcg_exp_gain=false."
+    return LabelRange(0, 31, is_whole=True, advice=advice)
 
 
 def gains_of(labels: Array, settings: Settings) -> Array:
@@ -61,7 +64,11 @@ class RankPairwise(Objective):
         bounds = groups_of(targets)[0]
         kernels.lambdas(margins[0], gains, bounds, pairing, gradients[0], hessians[0])
 
-    def intercept(self, sums: Array, label: LabelSummary) -> Array:
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """The pairs' pulls have no units, so only the weights do."""
+        return sums.weight / sums.rows
+
+    def intercept(self, sums: Array) -> Array:
         return np.zeros(1, np.float32)
 
 

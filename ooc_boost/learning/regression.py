@@ -10,7 +10,10 @@ from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.store import Targets
 
 from ..kernels import losses
-from .objective import EPSILON, LabelRange, Objective
+from .objective import EPSILON, GradientSums, LabelRange, Objective
+
+# The largest size of (y - mean) / (y + mean) that sums of rounded gradients can be trusted for.
+_MOST_CONTRAST = 1 - 1e-4
 
 
 class SquaredError(Objective):
@@ -29,25 +32,30 @@ class SquaredLogError(Objective):
     name = "reg:squaredlogerror"
     default_metric = "rmsle"
     label_range = LabelRange(-1, is_open=True)
-    starts_by_newton = True
+    is_minimised_by_mean = False
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
         losses.squared_log_derivatives(margins[0], targets.labels, gradients[0], hessians[0])
 
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """That of the largest label, since a row's hessian falls with the square of its label."""
+        return sums.weight / sums.rows / (1 + label.maximum) ** 2
+
 
 class PseudoHuber(Objective):
+    """The hessian is that of a parabola above the loss, as the loss's own vanishes far out."""
+
     name = "reg:pseudohubererror"
     default_metric = "mphe"
     section, setting_names = "pseudo_huber_param", ("huber_slope",)
-    starts_by_newton = True
+    is_minimised_by_mean = False
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        shrinkage = _huber_shrinkage(margins, targets, self.settings.huber_slope, gradients)
-        np.multiply(shrinkage * shrinkage, shrinkage, out=hessians)
+        hessians[:] = _huber_shrinkage(margins, targets, self.settings.huber_slope, gradients)
 
 
 class AbsoluteError(Objective):
@@ -84,6 +92,7 @@ class QuantileError(Objective):
 
 class _LogLink(Objective):
     label_range = LabelRange(0)
+    has_units = False
 
     def inverse_link(self, margins: Array) -> Array:
         return _exp(margins)
@@ -91,8 +100,8 @@ class _LogLink(Objective):
     def start_margins(self, base_score: Array) -> Array:
         return np.array([math.log(base_score[0])], np.float32)
 
-    def intercept(self, sums: Array, label: LabelSummary) -> Array:
-        start = super().intercept(sums, label)
+    def intercept(self, sums: Array) -> Array:
+        start = super().intercept(sums)
         return start if start[0] > 0 else np.array([EPSILON], np.float32)
 
     def check_base_score(self, base_score: tuple[float, ...]) -> None:
@@ -121,8 +130,11 @@ class Gamma(_LogLink):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        np.multiply(targets.labels, _exp(-margins), out=hessians)
-        np.subtract(1, hessians, out=gradients)
+        _log_link_derivatives(targets.labels * _exp(-margins), 1, gradients, hessians)
+
+    def leaf_weights(self, newton_steps: Array) -> Array:
+        """The logarithm of the leaf's mean ratio of label to prediction, which is the optimum."""
+        return 2 * np.arctanh(np.clip(newton_steps / 2, -_MOST_CONTRAST, _MOST_CONTRAST))
 
 
 class Tweedie(_LogLink):
@@ -138,8 +150,19 @@ class Tweedie(_LogLink):
     ) -> None:
         low, high = (np.float32(k - self.settings.tweedie_variance_power) for k in (1, 2))
         observed, expected = targets.labels * _exp(low * margins), _exp(high * margins)
-        np.subtract(expected, observed, out=gradients)
-        np.subtract(high * expected, low * observed, out=hessians)
+        _log_link_derivatives(observed, expected, gradients, hessians)
+
+
+def _log_link_derivatives(
+    observed: Array, expected: Array | int, gradients: Array, hessians: Array
+) -> None:
+    """The hessian is the mean of the gradient's two terms, so that no step goes past the optimum.
+
+    It equals the loss's own at the optimum, and everywhere for a Tweedie power of 1.5.
+    """
+    np.subtract(expected, observed, out=gradients)
+    np.add(expected, observed, out=hessians)
+    hessians /= 2
 
 
 def _exp(margins: Array) -> Array:

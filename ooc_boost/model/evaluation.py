@@ -15,11 +15,11 @@ from ooc_storage.grouping import CHECK_BYTES, GroupCheck
 from ooc_storage.resources import Resources
 from ooc_storage.selection import Selection, conditions_on
 from ooc_storage.sources.base import Rows, Source
-from ooc_storage.sources.convert import natural_kind
+from ooc_storage.sources.convert import natural_kind, to_numbers
 from ooc_storage.sources.memory import MatrixSource
 from ooc_storage.sources.targets import Roles, TargetColumns, TargetTally
 from ooc_storage.store import BlockStore, Targets
-from ooc_storage.views import select
+from ooc_storage.views import labels_of, select, weighted_rows
 
 from ..learning.metrics import Metric, choose_metrics
 from ..learning.scoreboard import Scoreboard
@@ -49,7 +49,7 @@ def evaluate(
             raise InputError(
                 "A store has its own label, weight and groups. Leave those options out."
             )
-        opened = select(opened, Selection(conditions_on(opened, where)))
+        opened = weighted_rows(select(opened, Selection(conditions_on(opened, where))))
         _add_store(Scorer(content, opened, base_margin, resources), opened, metrics, scores)
     else:
         columns = _target_columns(content.label, opened, roles, metrics, drop_missing_labels)
@@ -68,9 +68,9 @@ def _add_store(
     scorer: Scorer, store: BlockStore, metrics: list[Metric], scores: Scoreboard
 ) -> None:
     label, parts = scorer.content.label, store.targets(ReadMeter())
-    label.check(store.manifest.label, scorer.content.objective, metrics)
+    label.check(labels_of(store), scorer.content.objective, metrics)
     require_groups(metrics, roles_in(store), store.description)
-    label.announce_other_name(store)
+    label.check_name(store)
 
     def add(batch: Batch, margins: Array, _: object) -> None:
         assert isinstance(batch.origin, BlockSpan)
@@ -113,19 +113,26 @@ def _add_source(
         c.column: natural_kind(source.usable(c.column, "condition's column").type) for c in where
     }
     conditions = bind(where, kinds)
-    checks = TargetTally(columns, "the chosen part of " * bool(where) + source.description)
+    described = source.description
+    if where:
+        described = f"the chosen part of {described}"
+    if columns.weight is not None:
+        described += " that have a weight"
+    checks = TargetTally(columns, described)
 
     def add(batch: Batch, margins: Array, _: object) -> None:
         rows = batch.origin
         assert isinstance(rows, Rows)
         masks = [c.holds(rows.exact(c.column, kinds[c.column])) for c in conditions]
+        if columns.weight is not None:
+            masks.append(to_numbers(rows.column(columns.weight)) != 0)
         wanted = reduce(np.logical_and, masks) if masks else None
         read = columns.read(rows, wanted)
         checks.add(read, batch.rows if wanted is None else int(wanted.sum()))
         if checks.failed:
             return
         if checks.rows:
-            content.label.check(checks.summary_so_far(), content.objective, metrics)
+            content.label.check(checks.labels_so_far(), content.objective, metrics)
         groups.add(batch.number, read.groups)
         classes = () if read.classes is None else read.classes.to_pylist()
         targets = content.label.recode(

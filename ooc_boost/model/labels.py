@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ooc_storage.arrays import wrap_numbers
-from ooc_storage.errors import InputError, listing
+from ooc_storage.classes import Labels, class_positions, unseen_classes
+from ooc_storage.errors import InputError
 from ooc_storage.format.manifest import LabelKind, LabelSummary
 from ooc_storage.format.text import text_array
 from ooc_storage.sources.targets import Roles
@@ -17,6 +18,7 @@ from ooc_storage.store import BlockStore, Targets
 
 from ..learning.metrics import Metric
 from ..learning.objective import Objective
+from ..learning.objectives import as_positions
 
 log = logging.getLogger("ooc_boost")
 
@@ -46,7 +48,7 @@ class LabelSpec:
 
     @property
     def is_renumbered(self) -> bool:
-        """Whether an estimator trained on the positions of numbers such as -1 and 1."""
+        """Whether the classes are numbers, such as -1 and 1, that are not their own positions."""
         return bool(self.classes) and self.kind is not LabelKind.TEXT
 
     def class_values(self, objective: Objective) -> pa.Array:
@@ -55,13 +57,21 @@ class LabelSpec:
             return text_array(self.classes).cast(_ARROW_TYPES[self.kind])
         return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
 
-    def check(self, other: LabelSummary, objective: Objective, metrics: Sequence[Metric]) -> None:
-        """Refuse labels that the model cannot be measured on."""
-        self.check_kind(other.name, other.kind)
-        self._check_classes(other.classes)
-        objective.check_labels(replace(other, classes=self.classes))
+    def check(
+        self, labels: Labels, objective: Objective, metrics: Sequence[Metric]
+    ) -> LabelSummary:
+        """Refuse labels that the model cannot be measured on, and return them as it sees them."""
+        label = labels.summary
+        self.check_kind(label.name, label.kind)
+        if self.is_renumbered:
+            class_positions(labels.find_values(), self.classes)
+        elif self.classes:
+            self._check_classes(label.classes)
+        label = as_positions(label, self.classes) if self.classes else replace(label, classes=())
+        objective.check_labels(label)
         for metric in metrics:
-            metric.label_range.check(f"The metric {metric.name!r}", other)
+            metric.label_range.check(f"The metric {metric.name!r}", label)
+        return label
 
     def require_base_margin(self, other: Roles, where: str) -> None:
         if self.base_margin is not None and other.base_margin is None:
@@ -70,22 +80,26 @@ class LabelSpec:
                 "none. Name its column with --base-margin (base_margin= in Python)."
             )
 
-    def announce_other_name(self, store: BlockStore) -> None:
-        if (name := store.manifest.label.name) != self.name:
-            message = "The store %r has the label %r, but the model learns %r."
-            log.warning(message, str(store.path), name, self.name)
+    def check_name(self, store: BlockStore) -> None:
+        """Another name may be the same label, unless the store had this one too."""
+        name = store.manifest.label.name
+        if name == self.name:
+            return
+        facts = f"The store {str(store.path)!r} has the label {name!r}"
+        if self.name in store.manifest.column_names:
+            raise InputError(
+                f"{facts}, but the model learns its column {self.name!r}. Build it with that label."
+            )
+        log.warning("%s, which is taken for the model's %r.", facts, self.name)
 
     def check_kind(self, name: str, kind: LabelKind) -> None:
-        if self.is_renumbered:
-            raise InputError(
-                f"The model's classes, {listing(map(int, self.classes))}, do not count from 0. "
-                "Only OOCBoostClassifier reads such labels: use its score or fit, with an array."
-            )
         if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):
             raise InputError(f"The label {name!r} is {kind} here, but {self.kind} in training.")
 
     def recode(self, targets: Targets, classes: Sequence[str]) -> Targets:
-        """Turn codes into `classes` into the model's class numbers."""
+        """Turn numbers, or codes into text `classes`, into the model's class positions."""
+        if self.is_renumbered:
+            return targets._replace(labels=class_positions(targets.labels, self.classes))
         if tuple(classes) == self.classes:
             return targets
         self._check_classes(classes)
@@ -95,10 +109,7 @@ class LabelSpec:
 
     def _check_classes(self, classes: Sequence[str]) -> None:
         if unseen := sorted(set(classes) - set(self.classes)):
-            raise InputError(
-                f"The label has classes that training did not see: {listing(unseen)}. "
-                f"The model's classes are {listing(self.classes)}."
-            )
+            raise unseen_classes(unseen, self.classes)
 
 
 def roles_in(store: BlockStore) -> Roles:

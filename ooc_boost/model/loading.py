@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage.classes import MAX_CLASSES
 from ooc_storage.errors import (
     InputError,
     OocBoostError,
@@ -28,6 +29,7 @@ from ..learning.objective import Objective, Settings
 from ..learning.objectives import OBJECTIVES
 from .content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
 from .labels import LabelSpec
+from .saving import NO_PARENT, categories_entry, feature_types
 from .tree import NO_CHILD, NODE, Tree
 
 # Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
@@ -48,6 +50,13 @@ class ModelFile(NamedTuple):
     def is_foreign(self) -> bool:
         """Whether XGBoost alone made it, so that nothing is known of its label."""
         return ATTRIBUTE not in self.attributes
+
+
+class _SavedTree(NamedTuple):
+    tree: Tree
+    number: int
+    feature_count: int
+    node_count: int  # Without those that pruning has deleted.
 
 
 class _UnsupportedError(Exception):
@@ -157,13 +166,37 @@ def _compact_tree(entry: dict[str, Any]) -> Any:
         _require(len(entry[key]) == len(nodes), f"a tree's {key} has the wrong length")
         with np.errstate(over="raise"):
             nodes[field] = entry[key]
+    _check_links(entry)
     is_leaf = nodes["left"] == NO_CHILD
     nodes["value"][is_leaf], nodes["threshold"][is_leaf] = nodes["threshold"][is_leaf], 0
     spans = zip(
         entry.get("categories_segments", ()), entry.get("categories_sizes", ()), strict=True
     )
     sets = (np.sort(np.array(entry["categories"][at : at + size], np.int32)) for at, size in spans)
-    return Tree(nodes, dict(zip(entry.get("categories_nodes", ()), sets, strict=True)))
+    tree = Tree(nodes, dict(zip(entry.get("categories_nodes", ()), sets, strict=True)))
+    is_listed = np.isin(np.arange(len(nodes)), list(tree.categories))
+    split_types = np.array(entry.get("split_type", is_listed))
+    _require(np.array_equal(split_types, is_listed), "a split's type is wrong")
+    sizes = [len(codes) for codes in tree.categories.values()]
+    _require(sizes == entry.get("categories_sizes", []), "a split lacks some categories")
+    stated = entry["tree_param"]
+    node_count = int(stated["num_nodes"]) - int(stated.get("num_deleted", 0))
+    return _SavedTree(tree, entry["id"], int(stated["num_feature"]), node_count)
+
+
+def _check_links(entry: dict[str, Any]) -> None:
+    """A tree's file says much twice. XGBoost may read either, so the two must agree."""
+    left = np.array(entry["left_children"])
+    splits = np.flatnonzero(left != NO_CHILD)
+    right = np.where(left == NO_CHILD, NO_CHILD, left + 1)
+    parents = np.array(entry["parents"])
+    _require(int(entry["tree_param"]["num_nodes"]) == len(left), "a tree's num_nodes is wrong")
+    _require(np.array_equal(entry["right_children"], right), "a tree's children are not in order")
+    _require(len(parents) == len(left), "a tree's parents has the wrong length")
+    _require(parents[0] in (NO_PARENT, -1), "a tree's root has a parent")
+    for children in (left[splits], right[splits]):
+        _require(np.array_equal(parents[children], splits), "a node's parent is wrong")
+    _require(set(entry["default_left"]) <= {0, 1}, "a default_left is not 0 or 1")
 
 
 def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelContent:
@@ -185,16 +218,21 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
     )
     base_score = base_score if base_score.ndim else base_score.repeat(outputs)
     _require(base_score.shape == (outputs,), "base_score does not match num_class")
-    _require(
-        outputs and np.isfinite(objective.start_margins(base_score)).all(),
-        "base_score is not finite",
-    )
+    _require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
     trees, own_trees = booster["trees"], 0 if extra is None else extra["trees"]
     order = list(range(outputs)) * (len(trees) // outputs)
     _require(booster["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
-    for number, tree in enumerate(trees):
-        _require(isinstance(tree, Tree) and len(tree.nodes), "a tree has no nodes")
+    stated = int(booster["gbtree_model_param"]["num_trees"])
+    _require(stated == len(trees), "num_trees is not the number of trees")
+    starts = list(range(0, len(trees) + 1, outputs))
+    _require(booster.get("iteration_indptr", starts) == starts, "iteration_indptr is wrong")
+    for number, entry in enumerate(trees):
+        _require(isinstance(entry, _SavedTree) and len(entry.tree.nodes), "a tree has no nodes")
+        _require(entry.number == number, "its trees are not in order")
+        _require(entry.feature_count <= len(features), "a tree's num_feature is wrong")
+        tree = entry.tree
         trees[number] = tree if number < own_trees else tree.tidied()
+        _require(entry.node_count == len(trees[number].nodes), "a tree's num_deleted is wrong")
         _check_tree(trees[number], features)
     label = _UNKNOWN_LABEL
     if extra is not None:
@@ -224,12 +262,20 @@ def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objecti
                 type(settings[name])(value) if is_whole else float(str(np.float32(value)))
             )
     _require(all(settings[name] is not None for name in kind.setting_names), "it lacks a parameter")
-    return kind(int(model_settings["num_class"]) if kind.is_multiclass else 1, Settings(**settings))
+    classes = int(model_settings["num_class"])
+    if not kind.is_multiclass:
+        _require(classes in (0, 1), f"num_class does not go with {kind.name}")
+        return kind(1, Settings(**settings))
+    _require(classes == int(saved["num_class"]), "its two values of num_class disagree")
+    _require(classes > 0, "num_class is 0")
+    if classes > MAX_CLASSES:
+        raise _UnsupportedError(f"num_class={classes:,}, where the limit is {MAX_CLASSES:,}")
+    return kind(classes, Settings(**settings))
 
 
 def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
     names, booster = learner.get("feature_names"), learner["gradient_booster"]["model"]
-    count = len(extra["features"]) if extra else int(learner["learner_model_param"]["num_feature"])
+    count = int(learner["learner_model_param"]["num_feature"])
     _require(0 < count <= MAX_FEATURES, "num_feature is out of range")
     encodings = booster.get("cats", {}).get("enc") or [{"offsets": [], "values": []}] * count
     categories = [*map(_read_categories, encodings)]
@@ -239,6 +285,9 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
             for entry, own in zip(extra["features"], categories, strict=True)
         ]
         _require(names == xgboost_names(features), "its feature names disagree")
+        _require(count == len(features), "num_feature is not the number of features")
+        _require(learner["feature_types"] == feature_types(features), "a feature's type is wrong")
+        _require(_has_order(booster["cats"], features), "its categories' order is wrong")
         return features
     names = names or [f"f{position}" for position in range(count)]
     types = learner.get("feature_types") or ["float"] * count
@@ -250,6 +299,14 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
             )
     kinds = (FeatureKind.CATEGORY if len(own) else FeatureKind.NUMBER for own in categories)
     return [*map(Feature, names, kinds, categories)]
+
+
+def _has_order(saved: dict[str, Any], features: Sequence[Feature]) -> bool:
+    """XGBoost looks categories up through these two lists."""
+    expected = categories_entry(features)
+    if not expected["enc"]:
+        return not saved["sorted_idx"]
+    return all(saved[key] == expected[key] for key in ("feature_segments", "sorted_idx"))
 
 
 def _read_categories(encoding: dict[str, Any]) -> pa.Array:

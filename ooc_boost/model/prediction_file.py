@@ -1,6 +1,5 @@
 """Predictions streamed to a Parquet file, beside the columns that the user keeps."""
 
-import logging
 import math
 import os
 from collections import Counter
@@ -26,8 +25,6 @@ from ooc_storage.store import BlockStore
 from .batches import Batch, Data, Part
 from .content import ModelContent
 from .scoring import Scorer
-
-log = logging.getLogger("ooc_boost")
 
 _OTHER_FORMATS = {".arrow", ".csv", ".feather", ".json", ".jsonl", ".npy", ".tsv", ".txt", ".xlsx"}
 _GROUP_BYTES = 8 * MIB
@@ -56,16 +53,18 @@ def write_predictions(
     )
     if target.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"Predictions are Parquet, so {target.name!r} would mislead. Rename it.")
-    announce_if_in_source(target, data)
+    refuse_if_in_source(target, data)
     columns = Columns.of(scorer, keep, explains)
     with replacing(path) as temporary:
         return columns.write(scorer, temporary)
 
 
-def announce_if_in_source(target: Place, data: Data) -> None:
-    folders = () if isinstance(data, BlockStore) else data.folders
-    if any(str(target).startswith(f"{folder.real_name}/") for folder in folders):
-        log.warning("The output is in a source folder, so the next run would read it as input.")
+def refuse_if_in_source(file: Place, data: Data) -> None:
+    if not isinstance(data, BlockStore) and data.would_read(str(file)):
+        raise InputError(
+            f"The next run would read {str(file)!r} as part of {data.description}. "
+            "Write the predictions elsewhere, or under a name that starts with _."
+        )
 
 
 class Columns(NamedTuple):

@@ -17,7 +17,7 @@ from ooc_storage.store import BlockStore
 
 from ..data.features import announce_unknown, find_columns
 from .batches import Data, Part, match_features
-from .prediction_file import Columns, announce_if_in_source
+from .prediction_file import Columns, refuse_if_in_source
 from .scoring import Scorer
 
 # Several for each worker keep them all busy to the end, and short ones lose little with a worker.
@@ -70,7 +70,7 @@ def _check(folder: Place, data: Data) -> None:
         is_input = any(file.real_name.startswith(f"{folder}/") for file in data.locations)
     if is_input:
         raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
-    announce_if_in_source(folder, data)
+    refuse_if_in_source(folder / part_name(0), data)
 
 
 def _spans(data: Data, count: int) -> list[range]:

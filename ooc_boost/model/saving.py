@@ -31,7 +31,7 @@ from .tree import NO_CHILD, Tree
 log = logging.getLogger("ooc_boost")
 
 _XGBOOST_VERSION = [3, 2, 0]
-_NO_PARENT = 2**31 - 1
+NO_PARENT = 2**31 - 1
 
 
 def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -57,6 +57,11 @@ def announce_misreadings(content: ModelContent) -> None:
             "XGBoost before 3.1 ignores the names of the categories in %s, and so misreads a data "
             "frame. Serve this model with 3.1 or later, or on the rows that `transform` gives.",
             listing(categorical, 3),
+        )
+    if content.objective.predicts_class and content.label.is_renumbered:
+        log.warning(
+            "XGBoost gives a class as its position among %s, and not as that number.",
+            listing(content.label.classes),
         )
     if not content.trees and not has_one_intercept(content):
         log.warning("XGBoost before 3.1 misreads a model of several classes that has no trees.")
@@ -97,7 +102,7 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
     extra = own_entry(content)
     extra["checksum"] = checksum(content, extra)
     booster = {
-        "cats": _categories_entry(features),
+        "cats": categories_entry(features),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
         "tree_info": [number % outputs for number in range(len(trees))],
@@ -106,7 +111,7 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
     learner = {
         "attributes": {ATTRIBUTE: json.dumps(extra), **attributes},
         "feature_names": xgboost_names(features),
-        "feature_types": ["c" if len(feature.categories) else "float" for feature in features],
+        "feature_types": feature_types(features),
         "gradient_booster": {"model": booster, "name": "gbtree"},
         "learner_model_param": {
             # XGBoost before 3.1 silently takes a list for 0.5.
@@ -121,7 +126,11 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
     return {"learner": learner, "version": _XGBOOST_VERSION}
 
 
-def _categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
+def feature_types(features: Sequence[Feature]) -> list[str]:
+    return ["c" if len(feature.categories) else "float" for feature in features]
+
+
+def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
     counts = [len(feature.categories) for feature in features]
     if not any(counts):
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
@@ -140,7 +149,7 @@ def _categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
 def _tree_entry(number: int, tree: Tree, feature_count: int) -> dict[str, Any]:
     nodes = tree.nodes
     left, is_leaf = nodes["left"], nodes["left"] == NO_CHILD
-    parents = np.full(len(nodes), _NO_PARENT)
+    parents = np.full(len(nodes), NO_PARENT)
     parents[left[~is_leaf]] = parents[left[~is_leaf] + 1] = np.flatnonzero(~is_leaf)
     listed = sorted(tree.categories)
     sizes = [len(tree.categories[node]) for node in listed]

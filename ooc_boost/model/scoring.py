@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ooc_storage.arrays import Array, wrap_numbers
+from ooc_storage.classes import values_of
 from ooc_storage.errors import InputError
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 from ooc_storage.sources.base import Rows
+from ooc_storage.sources.columns import refuse_longer_lists
 from ooc_storage.sources.convert import NUMERIC_TYPES, to_numbers
 from ooc_storage.sources.targets import Roles
 from ooc_storage.store import BlockStore
@@ -76,6 +78,7 @@ class Scorer:
         resources: Resources,
         rounds: range | None = None,
     ) -> None:
+        _check_lists(content, data)
         self.content, self.data, self.resources = content, data, resources
         self.recipe = content, data, base_margin, rounds  # For the same on another machine.
         self._base_margin, self._outputs = base_margin, content.objective.outputs
@@ -120,12 +123,16 @@ class Scorer:
 
     def predict(self, output_margin: bool) -> Array:
         objective = self.content.objective
+        label = self.content.label
 
         def finish(margins: Array) -> Array:
             self.check_margins(margins)
             if output_margin:
                 return margins.T if objective.is_multiclass else margins[0]
-            return objective.predictions(margins)
+            predictions = objective.predictions(margins)
+            if objective.predicts_class and label.is_renumbered:
+                return values_of(label.classes)[predictions.astype(np.intp)]
+            return predictions
 
         nothing = finish(np.empty((objective.outputs, 0), np.float32))
         return _joined(nothing, self.map_margins(lambda _, margins, __: finish(margins)))
@@ -170,6 +177,11 @@ class Scorer:
         return column
 
 
+def _check_lists(content: ModelContent, data: Data) -> None:
+    columns = data.manifest.column_names if isinstance(data, BlockStore) else data.columns
+    refuse_longer_lists(content.list_lengths, columns, data.description)
+
+
 def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
     """Grown in place, since concatenating would hold the result twice."""
     result = nothing.copy()
@@ -181,6 +193,7 @@ def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
 
 
 def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
+    _check_lists(content, data)
     features, names = content.features, xgboost_names(content.features)
     reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
     dictionaries = [feature.categories.cast(pa.string()) for feature in features]

@@ -9,7 +9,7 @@ from ooc_storage.arrays import Array
 
 from ..data.cuts import Cuts
 from ..data.training_set import TrainingSet
-from ..kernels.splits import MIN_GAIN, SPLIT, Best, Scoring, scan_categories, scan_histograms
+from ..kernels.splits import SPLIT, Best, Scoring, scan_categories, scan_histograms
 from ..params import Params
 from .forest import Forest, Level
 
@@ -53,7 +53,7 @@ def in_real_units(totals: Array, scoring: Scoring) -> Array:
 def no_splits(level: Level, data: TrainingSet, params: Params) -> Best:
     splits = np.zeros(len(level.nodes), SPLIT)
     splits["low"], splits["high"] = level.weight_bounds.T
-    splits["gain"], splits["feature"] = MIN_GAIN, -1
+    splits["feature"] = -1
     width = min(params.max_cat_threshold - 1, int(data.category_counts.max()))
     return Best(splits, np.zeros((len(splits), width), np.int32))
 

@@ -13,7 +13,7 @@ from ooc_storage.store import BlockStore, Targets
 from ooc_storage.team import Team
 from ooc_storage.workers import Workers
 
-from ..learning.objective import Objective, exact_total, total_weight, weighted_sum
+from ..learning.objective import GradientSums, Objective, exact_total, total_weight, weighted_sum
 from ..learning.quantiles import SetRows, weighted_quantiles
 from .pairs import Pairs
 from .row_sampling import RowSampler
@@ -37,12 +37,14 @@ class Gradients:
         pairs: Pairs,
         sampler: RowSampler,
         objective: Objective,
-        start_margins: Array,
         store: BlockStore,
     ) -> None:
         self.pairs, self.sampler, self.outputs = pairs, sampler, objective.outputs
         self._targets, self._margins = targets, margins
-        self._objective, self._start_margins = objective, start_margins
+        self._objective = objective
+        self._start_margins = np.zeros(objective.outputs, np.float32)
+        # With base margins: an intercept that gradients include, and that is in no tree yet.
+        self._pending_intercept = np.float32(0)
         self._has_margins: set[int] = set()
         self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
         self._by_group = objective.by_group and store.manifest.group is not None
@@ -50,6 +52,38 @@ class Gradients:
         self.quantile, self._total_weight = objective.quantile, 0.0
         # If so, all the margins must be up to date before `survey`, and that before any gradient.
         self.looks_across = self._by_group or self.quantile is not None
+
+    def start_from(self, intercepts: Array) -> None:
+        """Set the margin of each output before any tree. It is added to any base margins.
+
+        A base margin replaces a model's `base_score`, so there the first tree must take it in.
+        """
+        if self._has_base_margins:
+            self._pending_intercept = intercepts[0]
+        else:
+            self._start_margins = intercepts
+
+    def take_pending_intercept(self) -> np.float32:
+        """What the tree that is being finished must add to its leaves: 0 for all but the first."""
+        intercept = self._pending_intercept
+        self._pending_intercept = np.float32(0)
+        return intercept
+
+    def sums(self, workers: Workers) -> list[GradientSums]:
+        """For each output, at the present margins."""
+
+        def of_block(block: int) -> Array:
+            weight = total_weight(self._targets.get((block, 0)))
+            derivatives = self.derivatives(block, self.margins(block))
+            return np.ravel([_sums(g, h, weight) for g, h in zip(*derivatives, strict=True)])
+
+        self.survey(workers)
+        self.schedule(self._blocks)
+        totals = exact_total(workers.map(of_block, self._blocks), workers.team)
+        return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
+
+    def leaf_weights(self, newton_steps: Array) -> Array:
+        return self._objective.leaf_weights(newton_steps)
 
     def survey(self, workers: Workers) -> None:
         """Find what gradients need of other rows: a group's margins, or the residuals' scale.
@@ -123,6 +157,8 @@ class Gradients:
         targets, own = self._targets.get((block, 0)), slice(None)
         if self._by_group:
             margins, targets, own = self._groups.around(block, margins, targets)
+        if self._pending_intercept:
+            margins = margins + self._pending_intercept
         derivatives = np.empty((2, *margins.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
             self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
@@ -142,4 +178,19 @@ class Gradients:
     def _residuals(self, block: int) -> tuple[Array, Targets]:
         targets = self._targets.get((block, 0))
         with np.errstate(over="ignore"):
-            return targets.labels - self.margins(block)[0], targets
+            margins = self.margins(block)[0] + self._pending_intercept
+            return targets.labels - margins, targets
+
+
+def _sums(gradients: Array, hessians: Array, weight: float) -> GradientSums:
+    with np.errstate(all="ignore"):  # An overflow is reported by the first round.
+        squares = np.square(gradients, dtype=np.float64)
+        return GradientSums(
+            g=weighted_sum(gradients, None),
+            abs_g=weighted_sum(np.abs(gradients), None),
+            squared_g=squares.sum(),
+            h=weighted_sum(hessians, None),
+            perfect_gain=np.nansum(squares / hessians),
+            weight=weight,
+            rows=len(gradients),
+        )

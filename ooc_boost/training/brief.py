@@ -1,6 +1,6 @@
 """What the trainer asks of whatever grows its rounds, on this machine or on a cluster."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.store import BlockStore
@@ -8,6 +8,7 @@ from ooc_storage.store import BlockStore
 from ..model.content import ModelContent
 from ..model.tree import Tree
 from ..search.gradients import Carried
+from .callbacks import Scores
 from .checkpoint import Finished
 from .initial import InitialModel
 from .job import Learning
@@ -19,15 +20,24 @@ class Brief(NamedTuple):
     learning: Learning
     kinds: dict[str, FeatureKind]  # The model's features.
     initial: InitialModel | None
-    finished: Finished | None  # What there is to go on from.
+    carried_params: dict[str, Any]  # For the model to keep.
+    finished: Finished | None  # This run's rounds so far, after any initial model's.
+    has_rounds_left: bool
     is_wary: bool  # Of the caches.
 
 
 class Grown(NamedTuple):
     trees: list[Tree]
-    scores: dict[str, dict[str, float]]  # By validation set and metric.
+    scores: Scores
     carried: Carried
     validation_seconds: float
+
+
+class Baselines(NamedTuple):
+    """The scores that the new rounds have to beat."""
+
+    constant: Scores
+    initial: Scores  # Empty without an initial model.
 
 
 class WorkerEffort(NamedTuple):
@@ -47,6 +57,9 @@ class Setup(Protocol):
     @property
     def start(self) -> ModelContent:
         """Without trees, or with those of the initial model."""
+
+    @property
+    def baselines(self) -> Baselines: ...
 
     def grow_round(self, number: int) -> Grown: ...
 

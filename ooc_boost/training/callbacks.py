@@ -8,6 +8,7 @@ from ooc_storage.errors import ParameterError
 if TYPE_CHECKING:
     from ..model.model import Model
 
+Scores = dict[str, dict[str, float]]  # By validation set and metric.
 History = dict[str, dict[str, list[float]]]  # By validation set, metric and round.
 
 

@@ -6,30 +6,33 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, OocBoostError, StorageError, refuse_newer_format
 from ooc_storage.format.chunks import sealed, unsealed
 from ooc_storage.locks import sole_writer
 from ooc_storage.resources import PathLike, Resources, user_path
 from ooc_storage.store import BlockStore
 
+from ..learning.objective import Objective
 from ..model.content import ModelContent
 from ..model.loading import read_model_file
 from ..model.saving import write_model
 from ..model.tree import Tree
-from ..params import Params
+from ..params import Params, as_json
 from ..search.gradients import Carried
 from .callbacks import History
 from .job import TrainingJob
+from .probes import Probes, are_alike
 
 log = logging.getLogger("ooc_boost")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "checkpoint.json"
 _ATTRIBUTE = "ooc_boost_checkpoint"
 _WITHOUT_EFFECT = ("nthread", "verbosity")
@@ -40,6 +43,7 @@ _PAUSE = 20
 class Finished(NamedTuple):
     """Whole rounds. Margins are not among this: they follow from the trees."""
 
+    base_score: Array
     trees: list[Tree]
     history: History
     carried: Carried | None
@@ -50,6 +54,7 @@ class Checkpoint:
         self.path, self.finished = folder / FILE_NAME, None
         self._run: dict[str, Any] = {"params": _settings(params)}
         self._saved_run: dict[str, Any] = {}
+        self._objective: Objective | None = None
         self._saved_trees, self._due = 0, 0.0
         if self.path.exists():
             self.finished = self._read(resources)
@@ -63,17 +68,37 @@ class Checkpoint:
         store: BlockStore,
         validation: Mapping[str, BlockStore],
     ) -> None:
-        functions = job.custom_objective, job.custom_metric
         self._run |= {
             "training set": store.fingerprint,
             "validation sets": {name: other.fingerprint for name, other in validation.items()},
             "features": features,
             "initial model": job.initial and job.initial.digest,
-            "custom functions": [f and getattr(f, "__name__", type(f).__name__) for f in functions],
         }
         for part in list(self._run)[1:] if self.finished else ():
             if self._saved_run[part] != self._run[part]:
                 raise self._refusal(f"that differs in its {part}")
+
+    def check_functions(self, job: TrainingJob, probes: Probes) -> None:
+        """Custom functions are known by what they return. Format 1 has only their names."""
+        self._run["probes"] = probes
+        if self.finished is None:
+            return
+        if "probes" not in self._saved_run:
+            functions = job.custom_objective, job.custom_metric
+            names = [f and getattr(f, "__name__", type(f).__name__) for f in functions]
+            if names != self._saved_run["custom functions"]:
+                raise self._refusal("that differs in its custom functions")
+            return
+        for name, results in probes.items():
+            if not are_alike(results, self._saved_run["probes"][name]):
+                raise self._refusal(f"whose {name} gave other results on the same rows")
+
+    def with_saved_objective(self, params: Params) -> Params:
+        """A resumed run keeps the objective and the number of classes that it chose."""
+        if self._objective is None:
+            return params
+        classes = self._objective.outputs if self._objective.is_multiclass else params.num_class
+        return replace(params, objective=self._objective.name, num_class=classes)
 
     @property
     def is_due(self) -> bool:
@@ -107,11 +132,13 @@ class Checkpoint:
             entry = {}
         version = entry.pop("format_version", None)
         refuse_newer_format(version, FORMAT_VERSION, f"The checkpoint {shown}")
-        if version != FORMAT_VERSION or (state := unsealed(entry)) is None:
+        if version not in (1, FORMAT_VERSION) or (state := unsealed(entry)) is None:
             raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
         self._saved_run, strata = state["run"], state["strata"]
         strata = strata and np.frombuffer(base64.b64decode(strata), "<f4")
-        return Finished(content.trees, state["history"], Carried(state["exponents"], strata))
+        self._objective = content.objective
+        carried = Carried(state["exponents"], strata)
+        return Finished(content.base_score, content.trees, state["history"], carried)
 
     def _check_params(self) -> None:
         # A parameter that is newer than the checkpoint had its default.
@@ -141,6 +168,4 @@ def open_checkpoint(
 
 
 def _settings(params: Params) -> dict[str, Any]:
-    """As JSON gives them back."""
-    settings = json.loads(json.dumps(asdict(params)))
-    return {name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT}
+    return {name: value for name, value in as_json(params).items() if name not in _WITHOUT_EFFECT}

@@ -74,11 +74,10 @@ class Grower:
     def _refit(self, forest: Forest, weights: Array) -> None:
         owners = forest.owners()
         leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
-        sets, step = leaves.searchsorted(owners).astype(np.uint32), self.params.max_delta_step
+        sets = leaves.searchsorted(owners).astype(np.uint32)
         quantiles = self.gradients.residual_quantiles(
             sets, lambda: self.search.row_nodes(forest), self.data.workers
         )
-        quantiles = np.clip(quantiles, -step, step) if step else quantiles
         weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
 
     def _set_values(self, forest: Forest) -> None:
@@ -86,12 +85,16 @@ class Grower:
         rate = self.params.learning_rate
         if self.gradients.quantile is not None:
             self._refit(forest, weights)
+        weights = self.gradients.leaf_weights(weights)
+        if step := self.params.max_delta_step:
+            weights = np.clip(weights, -step, step)
         if np.abs(weights).max() * max(1, rate) > FLOAT32_MAX:
             raise InputError(
                 "A leaf's value overflowed float32. Raise lambda or set max_delta_step."
             )
         forest.nodes["weight"] = weights
         forest.nodes["value"] = forest.nodes["weight"] * np.float32(rate)
+        forest.nodes["value"] += self.gradients.take_pending_intercept()
         forest.nodes["cover"] = np.minimum(forest.sums[:, 1], FLOAT32_MAX)
 
 

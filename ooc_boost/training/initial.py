@@ -16,6 +16,8 @@ from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.text import look_up, pack_text, unpack_text
 from ooc_storage.resources import Resources
+from ooc_storage.sources.columns import refuse_longer_lists
+from ooc_storage.sources.targets import Roles
 from ooc_storage.store import BlockStore
 
 from ..data.features import Feature
@@ -23,7 +25,7 @@ from ..model.content import fingerprint
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
 from ..model.tree import Tree
-from ..params import MAX_BINS, Params
+from ..params import MAX_BINS, Params, inheriting
 
 log = logging.getLogger("ooc_boost")
 
@@ -47,10 +49,15 @@ class InitialModel:
             kind = type(given).__name__
             raise ParameterError(f"init_model must be a model or the path of one, not a {kind}.")
         self.content, self.is_foreign = file.content, file.is_foreign
-        if (best := file.attributes.get("best_iteration", "")).isdecimal():
+        best = file.attributes.get("best_iteration", "")
+        if not best.isdecimal() or int(best) + 1 >= self.rounds:
+            return
+        # The model is the one that predicts: an estimator stops at the best round, a booster not.
+        if booster is not given:
+            del self.content.trees[(int(best) + 1) * self.content.objective.outputs :]
+        else:
             message = "XGBoost's best_iteration is %s, but all %s rounds are kept. Slice it to cut."
-            if int(best) + 1 < self.rounds:
-                log.warning(message, best, self.rounds)
+            log.warning(message, best, self.rounds)
 
     @property
     def rounds(self) -> int:
@@ -65,6 +72,10 @@ class InitialModel:
         features = self.content.features
         return self.is_foreign and all(f.name == f"f{at}" for at, f in enumerate(features))
 
+    def pass_on(self, params: Params) -> Params:
+        """The parameters that grew this model take the place of the defaults."""
+        return inheriting(params, self.content.params or {})
+
     def fill_in(self, params: Params) -> Params:
         """The objective is the model's, as are those of its settings that are not given."""
         objective, start = self.content.objective, self.content.base_score
@@ -72,11 +83,10 @@ class InitialModel:
         for name, own in (("objective", objective.name), ("num_class", classes)):
             if (given := getattr(params, name)) and own and given != own:
                 raise ParameterError(f"The initial model has {name}={own!r}, not {given!r}.")
-        if (
-            params.base_score
-            and (np.resize(params.base_score, len(start)).astype("f4") != start).any()
-        ):
-            raise ParameterError("The initial model has another base_score. Leave it out.")
+        if params.base_score not in (None, self.pass_on(Params()).base_score):
+            asked = np.resize(np.array(params.base_score, np.float32), len(start))
+            if (asked != start).any():
+                raise ParameterError("The initial model has another base_score. Leave it out.")
         settings = {
             name: getattr(objective.settings, name)
             for name in objective.setting_names
@@ -97,8 +107,22 @@ class InitialModel:
             names = list(offered)
         return {name: f.kind for name, f in zip(names, self.content.features, strict=True)}
 
+    def check_base_margin(self, roles: Roles) -> None:
+        known = self.content.label
+        known.require_base_margin(roles, "the training set")
+        if known.base_margin is None and roles.base_margin is not None:
+            raise InputError(
+                "The initial model starts from its base_score, which the base margin "
+                f"{roles.base_margin!r} would replace. Build the store without that."
+            )
+
     def check_store(self, store: BlockStore) -> None:
-        """To XGBoost an absent entry of a sparse matrix is missing, and here it is zero."""
+        """Refuse training rows that this model would misread."""
+        if not self.is_foreign:
+            self.content.label.check_name(store)
+        columns = store.manifest.column_names
+        refuse_longer_lists(self.content.list_lengths, columns, store.description)
+        # To XGBoost an absent entry of a sparse matrix is missing, and here it is zero.
         for tree in self.content.trees if self.is_foreign and store.manifest.is_sparse else ():
             splits = tree.nodes[tree.splits]
             if (splits["default_left"] != (splits["threshold"] > 0)).any():

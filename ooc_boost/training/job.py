@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
+from ooc_storage.arrays import FLOAT32_MAX
 from ooc_storage.building.choosing import names_in
+from ooc_storage.classes import Labels
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
-from ooc_storage.format.manifest import FeatureKind, LabelSummary
+from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.resources import Resources
 from ooc_storage.sources.targets import Roles
 
@@ -14,11 +16,17 @@ from ..data.vocabulary import check_category_limits
 from ..learning.custom import CustomObjective, Function, custom_metric
 from ..learning.metrics import Metric, choose_metrics, metric_named
 from ..learning.objective import Objective
-from ..learning.objectives import choose_objective, given_settings, objective_named
+from ..learning.objectives import (
+    choose_objective,
+    default_objective,
+    given_settings,
+    objective_named,
+    with_classes,
+)
 from ..learning.regression import SquaredError
 from ..model.labels import LabelSpec, require_groups
-from ..params import Params, whole_number
-from .callbacks import TrainingCallback, check_callback
+from ..params import Params, check_together, whole_number
+from .callbacks import Scores, TrainingCallback, check_callback
 from .constraints import NamedConstraints
 from .initial import InitialModel
 from .stopping import EarlyStopping
@@ -34,11 +42,11 @@ class Learning(NamedTuple):
     label: LabelSpec
     metrics: list[Metric]
 
-    def check_validation(self, label: LabelSummary, roles: Roles, where: str) -> None:
+    def check_validation(self, labels: Labels, roles: Roles, where: str) -> None:
         try:
-            self.label.check(label, self.objective, self.metrics)
+            self.label.check(labels, self.objective, self.metrics)
         except InputError as error:
-            is_class = self.objective.is_multiclass and not label.classes
+            is_class = self.objective.is_multiclass and self.label.kind is not LabelKind.TEXT
             advice = " If training lacks a class, set num_class." * is_class
             raise InputError(f"Cannot validate on {where}. {error}{advice}") from None
         self.label.require_base_margin(roles, where)
@@ -63,6 +71,7 @@ class TrainingJob:
 
     def check(self, has_validation: bool, resources: Resources) -> None:
         """Refuse what is wrong whatever the data is."""
+        check_together(self.params)
         if resources.cluster is not None and self.params.tree_method == "exact":
             raise ParameterError(
                 "exact cannot run on a cluster, since it needs all of a column's rows in one "
@@ -86,28 +95,22 @@ class TrainingJob:
         for name in self.params.eval_metric:
             metric_named(name)
 
-    def learning(self, summary: LabelSummary, roles: Roles) -> Learning:
-        params, initial = self.params, self.initial
-        if initial is not None:
-            params = initial.fill_in(params)
-        elif self.custom_objective and not (
-            params.objective or params.num_class or summary.classes
-        ):
-            params = replace(params, objective=SquaredError.name)
-        objective = loss = choose_objective(params, summary)
-        label = LabelSpec.of(summary, roles, objective)
-        if initial is not None and not initial.is_foreign:
+    def learning(self, labels: Labels, roles: Roles) -> Learning:
+        params = self._with_objective(labels)
+        initial = self.initial
+        if initial is None or initial.is_foreign:
+            summary = with_classes(labels, objective_named(str(params.objective)), params.num_class)
+            objective = choose_objective(params, summary)
+            objective.check_labels(summary)
+            label = LabelSpec.of(summary, roles, objective)
+        else:
             known = initial.content.label
-            known.check(summary, objective, [])
-            known.require_base_margin(roles, "the training set")
-            if known.base_margin is None and roles.base_margin is not None:
-                raise InputError(
-                    "The initial model starts from its base_score, which the base margin "
-                    f"{roles.base_margin!r} would replace. Build the store without that."
-                )
-            label = replace(label, kind=known.kind, classes=known.classes)
-        objective.check_labels(replace(summary, classes=label.classes))
-        _check_roles(objective, params, roles)
+            summary = known.check(labels, initial.content.objective, [])
+            initial.check_base_margin(roles)
+            objective = choose_objective(params, summary)
+            label = replace(LabelSpec.of(summary, roles, objective), kind=known.kind)
+        _check_roles(objective, roles)
+        loss = objective
         if self.custom_objective is not None:
             if objective.settings.scale_pos_weight != 1:
                 raise ParameterError(
@@ -120,7 +123,10 @@ class TrainingJob:
             raise ParameterError(f"{name} has no effect on {objective.name}, or on these metrics.")
         if "max_delta_step" in objective.setting_names:
             params = replace(params, max_delta_step=objective.settings.max_delta_step)
-        return Learning(replace(params, objective=objective.name), objective, loss, label, metrics)
+        elif params.max_delta_step is None and loss.largest_leaf and params.learning_rate:
+            step = min(loss.largest_leaf / params.learning_rate, FLOAT32_MAX)
+            params = replace(params, max_delta_step=step)
+        return Learning(params, objective, loss, label, metrics)
 
     def choose_features(
         self, offered: Mapping[str, FeatureKind], kept: Collection[str]
@@ -153,6 +159,26 @@ class TrainingJob:
         rises = metrics[-1].higher_is_better if self.maximize is None else self.maximize
         return EarlyStopping(int(self.patience), data, rises)
 
+    def directions(self, metrics: list[Metric], scores: Scores) -> dict[str, bool]:
+        """Whether higher is better, for each metric in `scores` of which that is known."""
+        known = {metric.name: metric.higher_is_better for metric in metrics}
+        is_stated = self.maximize is not None or self.patience is not None
+        if self.custom_metric is not None and is_stated and scores:
+            *_, last = next(iter(scores.values()))
+            known[last] = bool(self.maximize)
+        return known
+
+    def _with_objective(self, labels: Labels) -> Params:
+        params = self.params
+        if self.initial is not None:
+            return self.initial.fill_in(params)
+        if params.objective is not None:
+            return params
+        has_classes = params.num_class or labels.summary.kind is LabelKind.TEXT
+        if self.custom_objective is not None and not has_classes:
+            return replace(params, objective=SquaredError.name)
+        return replace(params, objective=default_objective(labels.summary, params.num_class))
+
     def _metrics(self, objective: Objective, roles: Roles) -> list[Metric]:
         metrics = choose_metrics(self.params.eval_metric, objective)
         if self.params.disable_default_eval_metric and not self.params.eval_metric:
@@ -165,12 +191,10 @@ class TrainingJob:
         return metrics
 
 
-def _check_roles(objective: Objective, params: Params, roles: Roles) -> None:
+def _check_roles(objective: Objective, roles: Roles) -> None:
     require_groups([objective], roles, "the training set")
     if roles.base_margin is not None and objective.is_multiclass:
         raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
-    if roles.base_margin is not None and params.base_score is not None:
-        raise ParameterError("The base margin takes the place of base_score. Leave that out.")
 
 
 def _with_parts(names: Iterable[str] | None, offered: Mapping[str, FeatureKind]) -> list[str]:

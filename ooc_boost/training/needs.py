@@ -17,7 +17,7 @@ from ooc_storage.team import EXCHANGE_BYTES
 from ..data import bundles, groups, merged, sketch
 from ..data.cuts import run_entries, sketch_size
 from ..kernels.splits import ROW
-from ..learning.metrics import metric_named
+from ..learning.metrics import Metric, metric_named
 from ..learning.quantiles import SET_BYTES
 from ..learning.regression import AbsoluteError, QuantileError
 from ..model.predictor import LAYOUT_COPIES
@@ -60,6 +60,7 @@ class Workload:
     known_bins: BinSizes | None = None
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
     is_shared: bool = False  # With other members of a team.
+    metrics: Sequence[Metric] | None = None  # Once the label has settled them.
 
     @property
     def is_exact(self) -> bool:
@@ -131,10 +132,8 @@ class Workload:
         if self.params.colsample_bynode < 1 or self.params.interaction_constraints:
             growing += 2 * self._widest_level * len(self._bins)
         rows = max((other.rows for other in self.validation), default=0)
-        scoring = sum(
-            metric_named(name).summary_bytes(rows, self.is_shared)
-            for name in self.params.eval_metric
-        )
+        metrics = self.metrics or map(metric_named, self.params.eval_metric)
+        scoring = sum(metric.summary_bytes(rows, self.is_shared) for metric in metrics)
         indexes = sum(table.index_bytes for table in (self.table, *self.validation))
         growing = max(growing, LAYOUT_COPIES * self.resumed_bytes)
         needed = (

@@ -16,7 +16,7 @@ from ooc_storage.views import share_of
 from ..model.content import ModelContent
 from ..search.row_sampling import copies_sample
 from ..search.sample_copy import RUN_BLOCKS
-from .brief import Brief, Effort, Grown, WorkerEffort
+from .brief import Baselines, Brief, Effort, Grown, WorkerEffort
 from .setup import LocalSetup, set_up
 
 
@@ -27,9 +27,9 @@ class ClusterSetup:
         unit = RUN_BLOCKS if copies_sample(brief.learning.params) else 1
         units = ceil_div(len(brief.store.blocks), unit)
         self._crew = stack.enter_context(cluster.crew(units, progress))
-        start, *_ = self._crew.all(_set_up, brief, unit)
-        assert start is not None
-        self.start: ModelContent = start
+        prepared, *_ = self._crew.all(_set_up, brief, unit)
+        assert prepared is not None
+        self.start, self.baselines = prepared
         self._efforts = [Effort()]
         stack.push(self._finish)
 
@@ -56,7 +56,7 @@ def _share(store: BlockStore, team: Team, unit: int = 1) -> BlockStore:
     return share_of(store, range(*(min(blocks, end * unit) for end in ends)))
 
 
-def _set_up(seat: Seat, brief: Brief, unit: int) -> ModelContent | None:
+def _set_up(seat: Seat, brief: Brief, unit: int) -> tuple[ModelContent, Baselines] | None:
     """Every member comes to the same results, here and in each round, so one sends them."""
     stores, team = [brief.store, *brief.validation.values()], seat.team
     require_shared((f for s in stores for f in (s.data_folder, *s.shards)), seat.address)
@@ -64,7 +64,7 @@ def _set_up(seat: Seat, brief: Brief, unit: int) -> ModelContent | None:
     own = brief._replace(store=_share(brief.store, team, unit), validation=validation)
     seat.state = setup = set_up(seat.stack, own, seat.resources, team)
     team.bytes_sent = 0
-    return None if team.rank else setup.start
+    return None if team.rank else (setup.start, setup.baselines)
 
 
 def _grow_round(seat: Seat, number: int) -> Grown | None:

@@ -16,6 +16,7 @@ from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.residency import Allowance
 from ooc_storage.resources import Resources, on_workers
+from ooc_storage.sources.columns import list_lengths
 from ooc_storage.spill import SpillArrays, SpillHeap
 from ooc_storage.store import Targets
 from ooc_storage.team import ALONE, Team
@@ -29,6 +30,7 @@ from ..learning.metrics import Metric
 from ..learning.objective import Objective
 from ..model.content import ModelContent
 from ..model.predictor import Predictor
+from ..model.tree import Tree
 from ..params import Params
 from ..search.base import SplitSearch
 from ..search.by_value import ValueRows
@@ -39,7 +41,8 @@ from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample_copy import SampleHeaps
-from .brief import Brief, Effort, Grown
+from .brief import Baselines, Brief, Effort, Grown
+from .callbacks import Scores
 from .columns import choose_columns
 from .constraints import Constraints, NamedConstraints
 from .grower import Grower
@@ -54,7 +57,7 @@ from .plan import (
     position_type,
 )
 from .shape import TableShape
-from .starting import base_score, catch_up
+from .starting import catch_up, choose_start, margins_before_trees
 from .validation import ValidationSet
 
 
@@ -63,6 +66,7 @@ class LocalSetup:
     """Grows rounds in this process: on all the blocks, or as one member of a team."""
 
     start: ModelContent
+    baselines: Baselines
     grower: Grower
     positions: Array  # Of the store's features in the model.
     validation: list[ValidationSet]
@@ -117,27 +121,61 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
     targets = stack.enter_context(
         targets_feed(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
-    initial = brief.initial and brief.initial.content
-    intercept = initial.base_score if initial else base_score(data, targets, brief.learning)
-    start = ModelContent(columns.chosen, label, objective, intercept, columns.trees, None, {})
     parts, cached = _Parts(stack, data, plan, loss.outputs), None
+    gradients = _gradients(parts, targets, params, loss)
+    base_score, first_margins, constant, params = choose_start(data, targets, gradients, brief)
+    start = ModelContent(
+        features=columns.chosen,
+        label=label,
+        objective=objective,
+        base_score=base_score,
+        trees=columns.trees,
+        params=brief.carried_params,
+        list_lengths=list_lengths(kinds, store.manifest.column_names),
+    )
     if caches_bins(work, loss):
         cached = _cached_bins(parts, targets, params)
         group_bins, sizes = np.array([g.histogram_bins for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, loss, store, brief.validation))
-    gradients = _gradients(parts, targets, params, loss, objective.start_margins(intercept))
     grower = Grower(data, _search(parts, gradients, cached, params), gradients, constraints, params)
     sets = [
         stack.enter_context(ValidationSet(other, name, data, start, plan))
         for name, other in brief.validation.items()
     ]
+    baselines = Baselines(constant=_restart(sets, constant, [], metrics), initial={})
+    if brief.initial is not None:
+        baselines.initial.update(_restart(sets, margins_before_trees(start), start.trees, metrics))
+    if brief.has_rounds_left:
+        _go_on(start, first_margins, brief, grower, sets)
+    return LocalSetup(start, baselines, grower, columns.positions, sets, metrics, plan)
+
+
+def _restart(
+    sets: list[ValidationSet], margins: Array, trees: list[Tree], metrics: list[Metric]
+) -> Scores:
+    return {other.name: other.restart(margins, trees, metrics) for other in sets}
+
+
+def _go_on(
+    start: ModelContent,
+    first_margins: Array,
+    brief: Brief,
+    grower: Grower,
+    sets: list[ValidationSet],
+) -> None:
+    """Give all the rows the margins of the trees so far."""
+    so_far, carried = start, None
     if (finished := brief.finished) is not None:
-        so_far = start._replace(trees=start.trees + finished.trees[len(start.trees) :])
-        catch_up(data, gradients, so_far, finished)
-        for other in sets:
-            other.add_round(Predictor(so_far.trees, loss.outputs), [])
-    return LocalSetup(start, grower, columns.positions, sets, metrics, plan)
+        so_far = start._replace(base_score=finished.base_score, trees=finished.trees)
+        carried = finished.carried
+    margins = margins_before_trees(so_far)
+    if finished is not None or brief.initial is None:  # Or else they have been scored just so.
+        _restart(sets, margins, so_far.trees, [])
+    has_pending_intercept = not so_far.trees and so_far.label.base_margin is not None
+    grower.gradients.start_from(first_margins if has_pending_intercept else margins)
+    if so_far.trees:
+        catch_up(grower.data, grower.gradients, so_far, carried)
 
 
 def _planned(
@@ -145,10 +183,18 @@ def _planned(
 ) -> tuple[Workload, MemoryPlan]:
     """A first plan refuses a hopeless job at once; the real one needs the categories."""
     table, *others = map(TableShape.of, [brief.store, *brief.validation.values()])
-    resumed = 0 if brief.finished is None else sum(tree.nbytes for tree in brief.finished.trees)
+    so_far = brief.finished or (brief.initial and brief.initial.content)
+    resumed = sum(tree.nbytes for tree in so_far.trees) if so_far else 0
     params, loss = brief.learning.params, brief.learning.loss
     work = Workload(
-        table, others, params, loss.outputs, category_counts, None, resumed, team.size > 1
+        table,
+        others,
+        params,
+        loss.outputs,
+        category_counts,
+        resumed_bytes=resumed,
+        is_shared=team.size > 1,
+        metrics=brief.learning.metrics,
     )
     demands = list_demands(work, loss, brief.store, brief.validation)
     return work, plan_memory(work, demands, resources)
@@ -204,12 +250,12 @@ class _Parts:
 
 
 def _gradients(
-    parts: _Parts, targets: Feed[Targets], params: Params, objective: Objective, start: Array
+    parts: _Parts, targets: Feed[Targets], params: Params, objective: Objective
 ) -> Gradients:
     block_rows = parts.data.store.manifest.block_rows
     pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
     margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
-    return Gradients(targets, margins, pairs, sampler, objective, start, parts.data.store)
+    return Gradients(targets, margins, pairs, sampler, objective, parts.data.store)
 
 
 def _cached_bins(parts: _Parts, targets: Feed[Targets], params: Params) -> CachedBins:

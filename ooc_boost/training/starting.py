@@ -1,6 +1,6 @@
 """Where a run starts: its intercept, and the margins of the trees so far."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,50 +10,81 @@ from ooc_storage.store import Targets
 
 from ..data.dense import DenseBlocks
 from ..data.training_set import TrainingSet
-from ..learning.objective import exact_total, total_weight
-from ..learning.quantiles import SetRows, weighted_quantiles
 from ..model.content import ModelContent
 from ..model.predictor import Predictor
-from ..search.gradients import Gradients
-from .checkpoint import Finished
-from .job import Learning
+from ..params import Params
+from ..search.gradients import Carried, Gradients
+from .brief import Brief
+from .intercept import InterceptFitter
+from .units import require_learnable, with_defaults_in_units
 
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
 
 
-def base_score(data: TrainingSet, targets: Feed[Targets], learning: Learning) -> Array:
-    params, objective, blocks = learning.params, learning.objective, data.store.blocks
-    if learning.label.base_margin is not None:
-        return objective.as_base_score(np.zeros(1, np.float32))
-    if params.base_score is not None or learning.loss is not objective:
-        given = params.base_score or _CUSTOM_BASE_SCORE
-        return np.resize(np.array(given, np.float32), objective.outputs)
+class Start(NamedTuple):
+    """Margins have one value for each output, and are added to any base margins."""
 
-    def summed(sums_of: Callable[[Targets], Array]) -> Array:
-        parts = data.workers.map(lambda block: sums_of(targets.get((block, 0))), blocks)
-        return exact_total(parts, data.workers.team)
+    base_score: Array
+    margins: Array  # At which the first tree's gradients are taken.
+    constant_margins: Array  # Of the constant model.
+    params: Params  # With the defaults that follow the data's units.
 
-    def labels_of(block: int) -> SetRows:
-        own = targets.get((block, 0))
-        return SetRows(own.labels, np.zeros(len(own.labels), np.uint32), own.weights)
 
-    targets.schedule((block, 0) for block in blocks)
-    if objective.quantile is None:
-        return objective.intercept(summed(objective.intercept_sums), data.store.manifest.label)
-    weight = summed(lambda own: np.array([total_weight(own)])).item()
-    return weighted_quantiles(
-        objective.quantile, 1, weight, lambda: labels_of, blocks, data.workers
-    )
+def choose_start(
+    data: TrainingSet, targets: Feed[Targets], gradients: Gradients, brief: Brief
+) -> Start:
+    """Fit the intercept, and hold the parameters against the gradients there."""
+    params, objective, loss, label, _ = brief.learning
+    fitter = InterceptFitter(data, targets, gradients, objective)
+    is_custom = loss is not objective
+    given = params.base_score
+    if label.base_margin is not None:
+        zero = np.zeros(1, np.float32)
+        base_score = objective.as_base_score(zero)
+        default_margins = zero if is_custom else fitter.over_base_margins()
+    else:
+        base_score = (
+            _repeated(_CUSTOM_BASE_SCORE, loss.outputs) if is_custom else fitter.base_score()
+        )
+        default_margins = objective.start_margins(base_score)
+    margins = default_margins
+    if given is not None:
+        margins = objective.start_margins(_repeated(given, loss.outputs))
+        if label.base_margin is None:
+            base_score = _repeated(given, loss.outputs)
+    if brief.initial is not None:
+        base_score = brief.initial.content.base_score
+
+    # The units come from the data alone, so that a continued run finds the same defaults.
+    gradients.start_from(default_margins)
+    outputs = gradients.sums(data.workers)
+    require_learnable(params, outputs)
+    typical = max(objective.typical_hessian(sums, data.store.manifest.label) for sums in outputs)
+    constant_margins = default_margins
+    if is_custom and brief.validation:
+        constant_margins = fitter.for_custom_objective(default_margins)
+    return Start(base_score, margins, constant_margins, with_defaults_in_units(params, typical))
+
+
+def _repeated(base_score: float | tuple[float, ...], outputs: int) -> Array:
+    return np.resize(np.array(base_score, np.float32), outputs)
+
+
+def margins_before_trees(model: ModelContent) -> Array:
+    """What a model adds to a row's base margin, or starts from if it has none."""
+    if model.label.base_margin is not None:
+        return np.zeros(1, np.float32)
+    return model.objective.start_margins(model.base_score)
 
 
 def catch_up(
-    data: TrainingSet, gradients: Gradients, model: ModelContent, finished: Finished
+    data: TrainingSet, gradients: Gradients, model: ModelContent, carried: Carried | None
 ) -> None:
     """The trees are added in the same order as in training, and so give the same margins."""
     outputs, sampler = gradients.outputs, gradients.sampler
-    if finished.carried is not None:
+    if carried is not None:
         _add_trees(data, gradients, model)
-        gradients.carry_on(finished.carried)
+        gradients.carry_on(carried)
         return
     sampler.begin_round(len(model.trees) // outputs - 1)
     if sampler.strata is None:

@@ -4,23 +4,38 @@ import math
 
 from ooc_storage.errors import InputError
 
-from .callbacks import History
+from .callbacks import History, Scores
+
+# The best round, if none has improved on the initial model.
+NO_ROUND = -1
 
 
 class EarlyStopping:
     def __init__(self, patience: int, data: str, higher_is_better: bool) -> None:
         self._patience, self._data = patience, data
         self._sign = 1 if higher_is_better else -1
+        self.restart({})
+
+    def restart(self, initial: Scores) -> None:
+        """Forget every round. Any initial model's scores are the first to beat."""
         self.best_round: int | None = None
         self.best_score = -self._sign * math.inf
+        if initial:
+            *_, (metric, score) = initial[self._data].items()
+            self._offer(NO_ROUND, metric, score)
 
     def stops_after(self, epoch: int, history: History) -> bool:
         *_, (metric, scores) = history[self._data].items()
-        if math.isnan(score := scores[epoch]):
-            cause = ", as that set has only one class" * metric.startswith("auc")
+        return epoch - self._offer(epoch, metric, scores[epoch]) >= self._patience
+
+    def _offer(self, epoch: int, metric: str, score: float) -> int:
+        """Returns the best round so far."""
+        if math.isnan(score):
+            cause = ", as that set has only one class" if metric.startswith("auc") else ""
             raise InputError(
                 f"Early stopping cannot follow {metric} on {self._data!r}: it is undefined{cause}."
             )
         if self.best_round is None or self._sign * score > self._sign * self.best_score:
-            self.best_round, self.best_score = epoch, score
-        return epoch - self.best_round >= self._patience
+            self.best_round = epoch
+            self.best_score = score
+        return self.best_round

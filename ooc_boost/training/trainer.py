@@ -5,22 +5,28 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
+from ooc_storage.arrays import BLOCK_ROWS
 from ooc_storage.caches import DamagedCacheError
-from ooc_storage.errors import listing
+from ooc_storage.errors import InputError, listing
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.resources import Resources
+from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
 from ooc_storage.sources.records import announce_changes
 from ooc_storage.store import BlockStore
-from ooc_storage.views import have_a_row_in_common
+from ooc_storage.views import have_a_row_in_common, labels_of, weighted_rows
 
 from ..data.features import find_columns
+from ..learning.custom import Function, on_whole_sets
 from ..model.labels import roles_in
 from ..model.model import Model
+from ..params import to_carry_on
 from ..search.row_sampling import warm_up_rounds
 from .brief import Brief, Setup
 from .checkpoint import Checkpoint
 from .job import Learning, TrainingJob
+from .probes import is_mean, probe_functions
 from .rounds import Rounds, RunRecord
 from .setup import set_up
 
@@ -39,26 +45,21 @@ def train_model(
 ) -> Model:
     began = time.perf_counter()
     job.check(bool(validation), resources)
-    learning = job.learning(store.manifest.label, roles_in(store))
     kinds = job.choose_features(store.manifest.kinds, store.manifest.kept)
-    find_columns(store, kinds)
-    if job.initial is not None:
-        job.initial.check_store(store)
-    for other in validation.values():
-        find_columns(other, kinds)
-        learning.check_validation(other.manifest.label, roles_in(other), other.description)
-        learning.label.announce_other_name(other)
-    _announce(job, learning, kinds, store)
-    followed = next(reversed(validation), "")
-    if job.patience is not None and have_a_row_in_common(store, validation[followed]):
-        log.warning(
-            "Early stopping follows %r, which has rows that are trained on, so its scores "
-            "flatter. Hold them out with --valid-where or --valid-fraction (valid_where= or "
-            "valid_fraction= in Python).",
-            followed,
-        )
+    carried_params = to_carry_on(job.params)
     if checkpoint is not None:
         checkpoint.check_run(job, list(kinds), store, validation)
+        job = replace(job, params=checkpoint.with_saved_objective(job.params))
+    followed = _set_to_follow(store, validation) if job.patience is not None else ""
+    store = weighted_rows(store)
+    validation = {name: weighted_rows(other) for name, other in validation.items()}
+    learning = job.learning(labels_of(store), roles_in(store))
+    _check_stores(job, learning, kinds, store, validation)
+    _announce(job, learning, kinds, store)
+    if checkpoint is not None:
+        checkpoint.check_functions(job, probe_functions(job, learning, store))
+    if job.custom_metric is not None and validation:
+        learning = _with_exact_custom_metric(learning, job.custom_metric, validation)
 
     stopping = job.early_stopping(followed, learning.metrics)
     rounds = Rounds(job, learning, stopping, checkpoint, record)
@@ -66,7 +67,15 @@ def train_model(
 
     def attempt(is_wary: bool) -> Model:
         brief = Brief(
-            store, validation, learning, kinds, job.initial, rounds.to_go_on_from, is_wary
+            store=store,
+            validation=validation,
+            learning=learning,
+            kinds=kinds,
+            initial=job.initial,
+            carried_params=carried_params,
+            finished=rounds.to_go_on_from,
+            has_rounds_left=rounds.has_rounds_left,
+            is_wary=is_wary,
         )
         with ExitStack() as stack:
             setup = _set_up(stack, brief, resources)
@@ -90,9 +99,52 @@ def train_model(
         except BaseException:
             rounds.rescue()
             raise
+    record.higher_is_better = job.directions(learning.metrics, record.baselines.constant)
     for callback in job.callbacks:
         callback.after_training(model)
     return model
+
+
+def _set_to_follow(store: BlockStore, validation: dict[str, BlockStore]) -> str:
+    """For early stopping: the last one that is held out. Scores on trained rows only improve."""
+    for name in reversed(validation):
+        if not have_a_row_in_common(store, validation[name]):
+            return name
+    raise InputError(
+        f"Early stopping needs held-out rows, and {listing(validation)} has rows that are trained "
+        "on. Hold some out with --valid-where or --valid-fraction (valid_where= or "
+        "valid_fraction= in Python)."
+    )
+
+
+def _check_stores(
+    job: TrainingJob,
+    learning: Learning,
+    kinds: dict[str, FeatureKind],
+    store: BlockStore,
+    validation: dict[str, BlockStore],
+) -> None:
+    find_columns(store, kinds)
+    if job.initial is not None:
+        job.initial.check_store(store)
+    lengths = list_lengths(kinds, store.manifest.column_names)
+    for other in validation.values():
+        find_columns(other, kinds)
+        refuse_longer_lists(lengths, other.manifest.column_names, other.description)
+        learning.label.check_name(other)
+        learning.check_validation(labels_of(other), roles_in(other), other.description)
+
+
+def _with_exact_custom_metric(
+    learning: Learning, function: Function, validation: dict[str, BlockStore]
+) -> Learning:
+    """A mean can be put together from blocks. Any other metric needs a set's rows at once."""
+    largest = max(validation.values(), key=lambda store: store.rows)
+    if largest.rows > BLOCK_ROWS and is_mean(function, learning, largest):
+        return learning
+    *others, by_block = learning.metrics
+    whole = on_whole_sets(by_block, function, learning.loss.outputs)
+    return learning._replace(metrics=[*others, whole])
 
 
 def _set_up(stack: ExitStack, brief: Brief, resources: Resources) -> Setup:
@@ -110,14 +162,17 @@ def _announce(
     if job.params.objective is None and initial is None and job.custom_objective is None:
         hint = " To rank within groups, choose rank:ndcg." * (label.group is not None)
         log.warning("Chose the objective %s for the label %r.%s", objective.name, label.name, hint)
-    if objective.is_multiclass and store.manifest.label.minimum > 0 and initial is None:
-        log.warning("Classes are numbered from 0, so class 0 of %r has no rows.", label.name)
     if job.rounds and int(job.rounds) + (initial.rounds if initial else 0) <= warm_up_rounds(
         job.params
     ):
         log.warning("goss starts after 1 / learning_rate rounds, so these all see every row.")
     if initial is None:
         return
+    if initial.content.params is None and job.rounds and "learning_rate" not in job.params.given:
+        log.warning(
+            "The initial model's file does not say which parameters grew it. Give them again, "
+            "or the new rounds have the defaults."
+        )
     if initial.is_unnamed and "f0" not in kinds:
         log.warning("The initial model's features have no names. They are %s.", listing(kinds))
     if initial.is_foreign and label.classes:

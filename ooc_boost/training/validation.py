@@ -1,5 +1,6 @@
 """A validation set, whose margins follow the model round by round."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Self
 
@@ -17,6 +18,7 @@ from ..learning.metrics import Metric
 from ..learning.scoreboard import Scoreboard
 from ..model.content import ModelContent
 from ..model.predictor import Predictor
+from ..model.tree import Tree
 from .plan import MemoryPlan, validation_demands
 
 
@@ -26,7 +28,7 @@ class ValidationSet:
     ) -> None:
         self.name, objective = name, model.objective
         self._store, self._workers, self._objective = store, data.workers, objective
-        self._start_margins: Array | None = objective.start_margins(model.base_score)
+        self._start_margins: Array | None = None  # Set for the pass that starts them anew.
         margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
@@ -55,6 +57,13 @@ class ValidationSet:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    def restart(
+        self, margins: Array, trees: Sequence[Tree], metrics: list[Metric]
+    ) -> dict[str, float]:
+        """Score a whole model, which later rounds then add to. Base margins go on `margins`."""
+        self._start_margins = margins
+        return self.add_round(Predictor(trees, self._objective.outputs), metrics)
+
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
         blocks, first = self._store.blocks, self._store.first_number
         scores = Scoreboard(metrics, self._objective, self._workers.team, first)
@@ -65,8 +74,9 @@ class ValidationSet:
                 margins = self._margins.load(block)
             else:
                 margins = self._margins.blank(block)
-                own = targets.base_margins
-                margins[:] = self._start_margins[:, None] if own is None else own
+                margins[:] = self._start_margins[:, None]
+                if targets.base_margins is not None:
+                    margins += targets.base_margins
             trees.add_to(margins, self._dense.windows(block, trees.features))
             self._margins.save(block, margins)
             scores.add(first + number, margins, targets)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,13 @@ class Split:
 
 
 @dataclass(frozen=True)
+class HasWeight:
+    """The condition that a row's weight is not 0."""
+
+
+@dataclass(frozen=True)
 class Selection:
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[Condition | HasWeight, ...] = ()
     splits: tuple[Split, ...] = ()
 
 
@@ -57,13 +63,15 @@ class RowChooser:
         self._store, self._selection, self._kept = store, selection, store.manifest.kept
         meter, kept = ReadMeter(), self._kept
         splits = (split.by for split in selection.splits if not isinstance(split.by, Draw))
-        names = {condition.column for some in (selection.conditions, *splits) for condition in some}
+        conditions = chain(selection.conditions, *splits)
+        names = {condition.column for condition in conditions if isinstance(condition, Condition)}
         self._columns = {name: store.targets(meter, kept_fields(kept, name)) for name in names}
         self._ranges = {
             name: store.targets(meter, [field_of(kept, name, field) for field in _RANGE_FIELDS])
             for name in names
         }
         self._groups = store.targets(meter, ["group"])
+        self._weights = store.targets(meter, ["weight"])
 
     def meets_conditions(self, block: int) -> Mask:
         return self._all_hold(self._selection.conditions, block)
@@ -78,7 +86,7 @@ class RowChooser:
             mask = mask & (is_held_out == split.is_held_out)
         return mask
 
-    def _all_hold(self, conditions: Sequence[Condition], block: int) -> Mask:
+    def _all_hold(self, conditions: Sequence[Condition | HasWeight], block: int) -> Mask:
         verdicts = [self._by_range(condition, block) for condition in conditions]
         if False in verdicts:
             return False
@@ -86,7 +94,9 @@ class RowChooser:
         masks = [self._by_value(condition, block) for condition in undecided]
         return np.logical_and.reduce(masks) if masks else True
 
-    def _by_range(self, condition: Condition, block: int) -> bool | None:
+    def _by_range(self, condition: Condition | HasWeight, block: int) -> bool | None:
+        if isinstance(condition, HasWeight):
+            return None
         name = condition.column
         arrays = self._ranges[name].read((block, 0))
         if isinstance(condition.value, str):
@@ -95,7 +105,9 @@ class RowChooser:
             )
         return condition.verdict(*arrays[field_of(self._kept, name, "range")].tolist())
 
-    def _by_value(self, condition: Condition, block: int) -> Array:
+    def _by_value(self, condition: Condition | HasWeight, block: int) -> Array:
+        if isinstance(condition, HasWeight):
+            return self._weights.read((block, 0))["weight"] != 0
         name = condition.column
         return condition.holds(unpack_kept(self._kept, name, self._columns[name].read((block, 0))))
 

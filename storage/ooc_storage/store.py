@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
+from .classes import class_positions
 from .errors import InputError, OocBoostError, StorageError
 from .format.chunks import METADATA_FILE, read_attributes
 from .format.manifest import (
@@ -35,7 +36,7 @@ CACHE_FOLDER = "cache"
 
 
 class Targets(NamedTuple):
-    labels: Array  # A text label is the position of its class.
+    labels: Array  # A class is given by its position.
     weights: Array | None = None
     base_margins: Array | None = None
     groups: Array | None = None  # An id for each row.
@@ -155,7 +156,10 @@ class BlockStore:
     def fingerprint(self) -> str:
         """Equal for stores that were built from the same rows and columns."""
         manifest, meter = self.manifest, ReadMeter()
-        columns = [[(f.name, f.kind) for f in manifest.features], astuple(manifest.label)]
+        label = manifest.label
+        if label.kind is not LabelKind.TEXT:
+            label = replace(label, classes=())  # Not every release has noted those of numbers.
+        columns = [[(f.name, f.kind) for f in manifest.features], astuple(label)]
         chunks = [self.tiles(meter).digest(), self.targets(meter).digest()]
         return hashlib.sha256(json.dumps([columns, manifest.weight, chunks]).encode()).hexdigest()
 
@@ -169,12 +173,14 @@ class BlockStore:
             yield
 
     def unpack_targets(self, arrays: Arrays, classes: Sequence[str] = ()) -> Targets:
-        """A text label becomes a position in `classes`, which default to the store's."""
+        """A label becomes its position in `classes`. For text, they default to the store's."""
         labels = arrays["label"]
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
             numbers = look_up(dictionary, text_array([*(classes or self.manifest.label.classes)]))
             np.take(numbers, labels.astype(np.intp), out=labels)
+        elif classes:
+            labels[:] = class_positions(labels, classes)
         others = ("weight", "base_margin", "group")
         return Targets(
             labels, *(None if getattr(self.manifest, n) is None else arrays[n] for n in others)

@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +12,13 @@ import numpy as np
 
 from .arrays import Array
 from .caches import DerivedCaches, view_prefix
+from .classes import MAX_CLASSES, Labels, with_values_of
 from .errors import InputError
 from .format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from .format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
 from .format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from .progress import Progress
-from .selection import Mask, RowChooser, Selection, Split
+from .selection import HasWeight, Mask, RowChooser, Selection, Split
 from .store import BlockStore
 from .workers import Workers
 
@@ -166,16 +167,49 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     return StoreView(whole, selection, manifest)
 
 
+def weighted_rows(store: BlockStore) -> BlockStore:
+    """Without the rows of weight 0, whose values would offer thresholds, categories and classes."""
+    if store.manifest.weight is None:
+        return store
+    weights = store.whole.targets(ReadMeter(), ["weight"])
+    blocks = store.whole.blocks if _selection_of(store).splits else store.blocks
+    is_done = HasWeight() in _selection_of(store).conditions
+    if is_done or all(weights.read((block, 0))["weight"].all() for block in blocks):
+        return store
+    return select(store, Selection((HasWeight(),)))
+
+
+def labels_of(store: BlockStore) -> Labels:
+    """As the label's range does, its values ignore any split."""
+
+    @cache
+    def find_values() -> Array:
+        chooser = RowChooser(store.whole, _selection_of(store))
+        parts = store.whole.targets(ReadMeter(), ["label"])
+        values = np.empty(0, np.float32)
+        for block in store.whole.blocks:
+            if len(values) <= MAX_CLASSES and np.any(met := chooser.meets_conditions(block)):
+                labels = parts.read((block, 0))["label"]
+                values = with_values_of(values, labels[_for_each(met, labels)])
+        return values
+
+    return Labels(store.manifest.label, find_values)
+
+
 def share_of(store: BlockStore, numbers: range) -> StoreView:
     """Some of its blocks. Its counts stay those of all the rows."""
     return StoreView(store.whole, _selection_of(store), store.manifest, None, numbers)
 
 
 def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
-    """Only views of one store can be told to."""
+    """This shows only in views of one store, or of two that were built from the same rows."""
     ours, theirs = _selection_of(first), _selection_of(second)
     opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
-    if first.data_folder != second.data_folder or opposites.intersection(theirs.splits):
+    is_same_table = (
+        first.whole.fingerprint == second.whole.fingerprint
+        and first.manifest.kept == second.manifest.kept
+    )
+    if not is_same_table or opposites.intersection(theirs.splits):
         return False
     both = Selection(ours.conditions + theirs.conditions, ours.splits + theirs.splits)
     chooser = RowChooser(first.whole, both)

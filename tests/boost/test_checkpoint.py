@@ -115,9 +115,9 @@ def test_a_file_that_cannot_be_resumed_is_named_and_kept(store_of, tmp_path):
     store, path = store_of({"x": [1, 2], "y": [3, 4]}), tmp_path / "checkpoint.json"
     ob.train({}, store, 1, checkpoint=tmp_path).save_model(tmp_path / "model")
     document = json.loads(path.read_text())
-    document["learner"]["attributes"]["ooc_boost_checkpoint"] = '{"format_version": 2}'
+    document["learner"]["attributes"]["ooc_boost_checkpoint"] = '{"format_version": 99}'
     cases = {
-        json.dumps(document): "checkpoint.* has format version 2",
+        json.dumps(document): "checkpoint.* has format version 99",
         (tmp_path / "model").read_text(): "not a checkpoint",
         "my notes": "Cannot resume",
     }

@@ -18,11 +18,23 @@ def queries(sizes):
     return pa.table({"a": a, "b": b, "q": groups, "y": labels})
 
 
+def tied_ndcg(gains, scores):
+    """At 4. Each row of a tie has the tie's mean gain."""
+    _, ties = np.unique(scores, return_inverse=True)
+    shared = (np.bincount(ties, gains) / np.bincount(ties))[ties]
+    discounts = 1 / np.log2(np.arange(2, 6))[: len(gains)]
+    ideal = np.sort(gains)[::-1][:4] @ discounts
+    return shared[np.argsort(-scores)][:4] @ discounts / ideal if ideal else 1
+
+
 def test_queries_across_files_and_blocks_give_xgboosts_model(store_of, folder_of, streamed, saved):
     table = queries([30] * 1000 + [65_536] + [7] * 5000 + [3000, 1, 1, 90])
     matrix, params = np.column_stack([table["a"], table["b"]]), RANKING | {"tree_method": "exact"}
-    data, theirs, ours = xgb.DMatrix(matrix, table["y"], qid=table["q"]), {}, {}
-    expected = xgb.train(params, data, 2, evals=[(data, "t")], evals_result=theirs).predict(data)
+    data, ours = xgb.DMatrix(matrix, table["y"], qid=table["q"]), {}
+    expected = xgb.train(params, data, 2).predict(data)
+    bounds = np.flatnonzero(np.diff(table["q"])) + 1
+    gains = 2.0 ** table["y"].to_numpy() - 1
+    ndcg = np.mean([*map(tied_ndcg, np.split(gains, bounds), np.split(expected, bounds))])
     table = table.set_column(2, "q", table["q"].cast(pa.string()))
     folder = folder_of({"0": table[:70_001]})
     store = store_of(folder, group="q")
@@ -32,7 +44,7 @@ def test_queries_across_files_and_blocks_give_xgboosts_model(store_of, folder_of
         params = RANKING | {"tree_method": method}
         model = ob.train(params, store, 2, evals=[(store, "t")], evals_result=ours)
         np.testing.assert_allclose(model.predict(table), expected, atol=2e-4)
-        assert ours["t"]["ndcg@4"] == pytest.approx(theirs["t"]["ndcg@4"], abs=1e-5)
+        assert ours["t"]["ndcg@4"][-1] == pytest.approx(ndcg, abs=1e-5)
         assert saved(streamed(params, store, 2)[0]).read_bytes() == saved(model).read_bytes()
     assert model.evaluate(folder) == pytest.approx({"ndcg@4": ours["t"]["ndcg@4"][-1]})
 
@@ -48,7 +60,7 @@ def test_held_out_rows_and_custom_functions_get_whole_groups(store_of):
     store, seen = store_of(queries([70] * 2000), group="q"), {"train": [], "valid": []}
     ob.train({}, store, 1, valid_fraction=0.25, obj=sizes("train"), custom_metric=sizes("valid"))
     assert set(seen["train"]) == set(seen["valid"]) == {70}
-    assert 430 < len(seen["valid"]) < 570
+    assert 430 < len(seen["valid"]) / 2 < 570  # It is scored for the constant model too.
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,9 @@ def test_training_again_reads_no_parquet(store_of, parquet_of, saved, monkeypatc
 
 def test_row_numbers_do_not_wrap(parquet_of):
     file = parquet_of({"x": np.arange(1 << 22, dtype=np.int32)}, use_dictionary=False)
-    source = open_source([file] * 1025)[0]
+    links = [file.with_name(f"link-{number}.parquet") for number in range(1025)]
+    for link in links:
+        link.symlink_to(file)
+    source = open_source(links)[0]
     (rows,) = source.cut(["x"], 10, range(2**32 + 5, 2**32 + 7))
     assert (source.rows, rows.column("x")[0].to_pylist()) == (2**32 + 2**22, [5, 6])

@@ -162,7 +162,7 @@ def test_the_prediction_file(labels, columns, store_of, parquet_of, new_path):
         assert written["predicted_class"].equals(table["y"])
 
 
-def test_outputs_cannot_harm_data(store_of, parquet_of, saved, caplog):
+def test_outputs_cannot_harm_data(store_of, parquet_of, saved):
     source = parquet_of({"x": [1, 2], "y": [0, 5]})
     store = store_of(source)
     model = ob.train({}, store, 1)
@@ -171,8 +171,6 @@ def test_outputs_cannot_harm_data(store_of, parquet_of, saved, caplog):
             model.save_model(target)
     with pytest.raises(ob.OocBoostError, match="among a store's data"):
         model.predict_to_parquet(store, next(store.path.rglob("c.0")))
-    model.predict_to_parquet(source.parent, source.with_name("scores.parquet"))
-    assert "would read it as input" in caplog.text
     private = saved(model)
     private.chmod(0o600)
     model.save_model(private)
@@ -230,9 +228,9 @@ def test_other_files_are_not_taken_for_models(store_of, parquet_of, saved, new_p
     )
     xgb.train({}, xgb.DMatrix(np.eye(2), [0, 1]), 1).save_model(foreign)
     cut.write_text(ours.read_text()[:-30])
-    ours.write_text(ours.read_text().replace('format_version\\": 1', 'format_version\\": 2'))
+    ours.write_text(ours.read_text().replace('format_version\\": 2', 'format_version\\": 99'))
     cases = {
-        ours: "version 2",
+        ours: "version 99",
         foreign: "not written by",
         cut: "damaged",
         parquet_of({"x": [1]}): "not JSON",

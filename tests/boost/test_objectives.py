@@ -22,6 +22,7 @@ SETTINGS = {
 }
 SCALE, ROWS, STEP = 1.7, 200, 1e-4
 REFITTED = {"reg:absoluteerror": 0.5, "reg:quantileerror": 0.8}
+OWN_STEPS = {*REFITTED, "reg:gamma", "reg:pseudohubererror", "reg:squaredlogerror"}
 
 
 def logistic(m, y):
@@ -47,14 +48,18 @@ LOSSES = {
     "reg:squarederror": (lambda m, y: (m[0] - y) ** 2 / 2, None),
     "reg:squaredlogerror": (
         lambda m, y: (np.log1p(m[0]) - np.log1p(y)) ** 2 / 2,
-        lambda g, h, r: np.maximum(h, 1e-6),
+        lambda g, h, r: g / r,
     ),
-    "reg:pseudohubererror": (pseudo_huber(2.0), None),
+    "reg:pseudohubererror": (pseudo_huber(2.0), lambda g, h, r: g / r),
     "reg:absoluteerror": (pseudo_huber(SCALE), lambda g, h, r: g / r),
     "reg:quantileerror": (rounded_pinball, lambda g, h, r: (g - SCALE / 2 * (1 - 2 * 0.8)) / r),
     "count:poisson": (lambda m, y: np.exp(m[0]) - y * m[0], lambda g, h, r: h * np.exp(0.7)),
-    "reg:gamma": (lambda m, y: y * np.exp(-m[0]) + m[0], None),
-    "reg:tweedie": (lambda m, y: y * np.exp(-0.3 * m[0]) / 0.3 + np.exp(0.7 * m[0]) / 0.7, None),
+    # With a power p, the mean of the gradient's two terms is h + (p - 1.5) g.
+    "reg:gamma": (lambda m, y: y * np.exp(-m[0]) + m[0], lambda g, h, r: h + 0.5 * g),
+    "reg:tweedie": (
+        lambda m, y: y * np.exp(-0.3 * m[0]) / 0.3 + np.exp(0.7 * m[0]) / 0.7,
+        lambda g, h, r: h - 0.2 * g,
+    ),
     "reg:logistic": (logistic, None),
     "binary:logistic": (logistic, None),
     "multi:softprob": (softmax, lambda g, h, r: 2 * h),
@@ -114,6 +119,7 @@ def problem(name, rows=3000, seed=0):
 def test_xgboost_trains_the_same_and_scores_the_saved_model_the_same(name, store_of, saved):
     matrix, labels, groups, params = problem(name)
     store, params = store_of(matrix, label=labels, group=groups), params | {"tree_method": "exact"}
+    params.pop("tweedie_variance_power", None)  # The steps are XGBoost's at its default power.
     ours, theirs, data = {}, {}, xgb.DMatrix(matrix, labels, qid=groups)
     model = ob.train(params, store, 4, evals=[(store, "t")], evals_result=ours)
     loaded = ob.load_model(path := saved(model))
@@ -123,7 +129,7 @@ def test_xgboost_trains_the_same_and_scores_the_saved_model_the_same(name, store
     )
     booster = xgb.train(params, data, 4, evals=[(data, "t")], evals_result=theirs)
     assert list(ours["t"]) == list(theirs["t"])
-    if name not in REFITTED:
+    if name not in OWN_STEPS:
         assert np.isclose(model.predict(matrix), booster.predict(data), atol=1e-3).mean() > 0.98
     xgb.Booster(model_file=path).save_model(path)
     np.testing.assert_array_equal(ob.load_model(path).predict(matrix), model.predict(matrix))
@@ -195,7 +201,9 @@ ORACLES = {
 @pytest.mark.parametrize("name", ORACLES)
 def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, saved):
     matrix, labels, groups, params = problem(name, 5000)
-    train, names, history = store_of(matrix, label=labels, group=groups), [*ORACLES[name]], {}
+    offsets = None if groups is None else np.zeros(len(labels))
+    train = store_of(matrix, label=labels, group=groups, base_margin=offsets)
+    names, history = [*ORACLES[name]], {}
     matrix, labels, groups, _ = problem(name, 140_000, seed=1)
     weights = theirs = (
         np.float32(np.random.default_rng(2).random(len(labels))) if weighted else None
@@ -206,15 +214,19 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
         if weighted:  # XGBoost forgets the weight of a group that has no relevant row.
             labels[np.unique(groups, return_index=True)[1]] = 1
     columns = {"label": labels, "weight": weights, "group": groups}
+    if groups is not None:  # XGBoost does not average over ties, so offsets break them.
+        offsets = np.random.default_rng(3).normal(size=len(labels))
+        columns["base_margin"] = offsets
     valid = store_of(matrix, **columns)
     model = ob.train(
         params | {"eval_metric": names}, train, 3, evals=[(valid, "v")], evals_result=history
     )
     booster = xgb.Booster(params | {"eval_metric": names}, model_file=saved(model))
     data = xgb.DMatrix(matrix, labels, weight=theirs, qid=groups, feature_names=model.feature_names)
+    data.set_info(base_margin=offsets)
     booster.set_param([("eval_metric", metric) for metric in names])
     expected = {k[5:]: float(v) for k, v in (p.split(":") for p in booster.eval(data).split()[1:])}
-    scores = model.predict(matrix)
+    scores = model.predict(valid)
     expected |= {n: f(labels, scores, sample_weight=weights) for n, f in ORACLES[name].items() if f}
     for found in (
         {metric: history["v"][metric][-1] for metric in names},
@@ -239,6 +251,7 @@ def test_auc_of_many_distinct_scores_is_within_its_stated_error(is_sorted):
 def test_a_base_margin_is_xgboosts_in_training_validation_and_prediction(store_of, saved):
     matrix, labels, _, params = problem("count:poisson")
     offsets, params = np.log(np.linspace(0.1, 2, len(labels))), params | {"tree_method": "exact"}
+    params["base_score"] = 1  # A margin of 0, in place of the intercept that XGBoost lacks.
     table = pa.table({f"f{at}": c for at, c in enumerate(matrix.T)} | {"y": labels, "e": offsets})
     store, data = store_of(table, base_margin="e"), xgb.DMatrix(matrix, labels, base_margin=offsets)
     ours, theirs = {}, {}
@@ -290,11 +303,11 @@ def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, s
     store = store_of(matrix, label=labels, weight=np.linspace(1, 3, len(labels)))
     error = "merror" if name.startswith("multi") else "error"
     params, sizes, history = params | {"tree_method": method, "eval_metric": error}, set(), {}
-    options = {"evals": [(store, "t")], "evals_result": history, "early_stopping_rounds": 1}
+    options = {"evals": [(store, "t")], "evals_result": history}
     model = ob.train(
         params, store, 3, obj=objective, custom_metric=accuracy, maximize=True, **options
     )
-    expected = ob.train(params | {"base_score": 0.5}, store, 3).predict(matrix)
+    expected = ob.train(params | {"base_score": 0.5, "max_delta_step": 0}, store, 3).predict(matrix)
     assert np.isclose(model.predict(matrix), expected, atol=1e-3).mean() > 0.99
     assert sizes == {65_536, 70_000 - 65_536}
     np.testing.assert_allclose(history["t"]["accuracy"], 1 - np.array(history["t"][error]), 1e-5)
@@ -308,7 +321,7 @@ def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, s
         ({"objective": "reg:quantileerror"}, {}, "needs quantile_alpha"),
         ({"quantile_alpha": [0.1, 0.9]}, {}, "a model for each quantile"),
         ({"huber_slope": 2}, {}, "huber_slope has no effect"),
-        ({"objective": "count:poisson", "scale_pos_weight": 2}, {}, "has no scale_pos_weight"),
+        ({"objective": "count:poisson", "scale_pos_weight": 2}, {}, "scale_pos_weight weighs"),
         ({"objective": "rank:ndcg"}, {}, "needs groups.*--group"),
         ({"eval_metric": "map@3"}, {"valid_fraction": 0.5}, "map@3 needs groups"),
         ({}, {"obj": lambda m, b: m}, "must return the gradients and the hessians"),

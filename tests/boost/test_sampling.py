@@ -6,7 +6,7 @@ import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.params import parse_params
 from ooc_boost.search import row_sampling, sample_copy
-from tests.support import awkward_matrix, labels_for, sparse_matrix
+from tests.support import awkward_matrix, labels_for, sparse_matrix, trees_in
 
 SAMPLERS = {
     "goss": {"sampling_method": "goss"},
@@ -122,11 +122,11 @@ def test_a_sampled_tree_reads_the_bins_once(name, store_of, streamed):
 def test_goss_that_would_see_every_row_samples_nothing(store_of, saved, caplog):
     matrix, labels = awkward_matrix(np.random.default_rng(3), 500)
     store, goss = store_of(matrix, label=labels), {"sampling_method": "goss"}
-    expected = saved(ob.train({}, store, 3)).read_bytes()
-    assert saved(ob.train(goss, store, 3)).read_bytes() == expected
+    expected = trees_in(saved(ob.train({}, store, 3)))
+    assert trees_in(saved(ob.train(goss, store, 3))) == expected
     assert "these all see every row" in caplog.text
     everything = ob.train(goss | {"top_rate": 0.7, "other_rate": 0.1 + 0.2}, store, 5)
-    assert saved(everything).read_bytes() == saved(ob.train({}, store, 5)).read_bytes()
+    assert trees_in(saved(everything)) == trees_in(saved(ob.train({}, store, 5)))
 
 
 def test_a_sample_without_rows_gives_an_empty_tree(store_of):

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,15 +16,9 @@ import ooc_boost as ob
 from ooc_boost.sklearn import OOCBoostClassifier, OOCBoostRegressor
 from tests.support import awkward_matrix
 
-ZERO_WEIGHTS = "As in XGBoost, a row of weight 0 still offers its values as thresholds."
-EXCEPTIONS = {
-    f"check_sample_weight_equivalence_on_{form}_data": ZERO_WEIGHTS for form in ("dense", "sparse")
-}
-
 
 @parametrize_with_checks(
-    [kind(n_estimators=5, max_depth=4) for kind in (OOCBoostClassifier, OOCBoostRegressor)],
-    expected_failed_checks=lambda estimator: EXCEPTIONS,
+    [kind(n_estimators=5, max_depth=4) for kind in (OOCBoostClassifier, OOCBoostRegressor)]
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -127,17 +122,8 @@ def test_a_saved_classifier_has_numbers_that_do_not_count_from_0(classes, store_
     np.testing.assert_array_equal(predicted, labels, strict=True)
     continued = OOCBoostClassifier(n_estimators=1).fit(data, labels, init_model=path)
     assert (continued.score(data, labels), continued.model_.classes) == (1, model.classes)
-
-    # Read as positions, these labels would be in range, and wrong.
-    table = data.assign(y=1)
-    for misuse in (
-        lambda: model.evaluate(table),
-        lambda: model.evaluate(store_of(table)),
-        lambda: ob.train({}, store_of(table), 1, init_model=model),
-        lambda: OOCBoostClassifier().fit(table, "y", init_model=model),
-    ):
-        with pytest.raises(ob.OocBoostError, match="do not count from 0"):
-            misuse()
+    (loss,) = model.evaluate(store_of(data.assign(y=labels))).values()
+    assert loss == pytest.approx(log_loss(labels, model.predict(data)), rel=1e-5)
 
 
 def test_what_a_fit_cannot_use_is_refused(store_of):

@@ -39,6 +39,7 @@ def test_exact_grows_the_brute_force_tree(case, weighted, store_of, saved, monke
     params = REGULARISERS[case] | {"max_depth": 4, "tree_method": "exact", "base_score": 0}
     model = ob.train(params, store_of(matrix, label=labels, weight=weights), 1)
     gradients = (-np.float32(labels) * np.float32(weights)).astype(float)
+    matrix, gradients, weights = (values[weights > 0] for values in (matrix, gradients, weights))
     expected = brute_force_tree(matrix, gradients, weights, params)
     agreed, tied = compare_trees(nested(trees_in(saved(model))[0]), expected, matrix)
     assert agreed >= 5
@@ -54,7 +55,8 @@ def test_exact_grows_xgboosts_trees(case, objective, store_of, saved):
     random = np.random.default_rng(case)
     matrix, signal = awkward_matrix(random, 4000)
     labels, weights = labels_for(objective, signal), random.uniform(0.2, 3, 4000)
-    params |= {"num_class": 3} if objective.startswith("multi") else {}
+    # One intercept for all classes stays out of the leaves.
+    params |= {"num_class": 3, "base_score": 0.5} if objective.startswith("multi") else {}
     ours = trees_in(saved(ob.train(params, store_of(matrix, label=labels, weight=weights), 3)))
     theirs = trees_in(xgb.train(params, xgb.DMatrix(matrix, labels, weight=weights), 3))
     agreed = 0

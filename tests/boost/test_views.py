@@ -102,15 +102,15 @@ def test_the_command_line_chooses_rows_alike_from_a_store_and_a_source(
 
 
 def held_out(store, call):
-    """The labels that `call` trains and validates on, in the order that it reaches them."""
+    """The labels of each small set that `call` validates on, in the order that it reaches them."""
 
     def note(predictions, block):
-        seen.append(block.get_label())
+        seen[block.get_label().tobytes()] = block.get_label()
         return "zero", 0
 
-    seen = []
+    seen = {}
     call({"custom_metric": note, "threads": 1})
-    return seen
+    return list(seen.values())
 
 
 def test_a_held_out_fraction_follows_the_seed_and_survives_an_append(store_of):
@@ -172,7 +172,7 @@ def test_only_the_latest_views_keep_their_caches(store_of):
     assert len([*store.path.glob("*/cache/view-*-bins-*")]) == 4
 
 
-def test_valid_where_is_two_filters_and_a_leak_is_named(store_of, saved, cli, tmp_path, caplog):
+def test_valid_where_is_two_filters_and_a_leak_is_refused(store_of, saved):
     store, by_keyword, by_filters = store_of(events(3000), **KEPT), {}, {}
     early, late, stops = store.filter("day<80"), store.filter("day>=80"), {"verbose_eval": False}
     stops["early_stopping_rounds"] = 2
@@ -184,11 +184,9 @@ def test_valid_where_is_two_filters_and_a_leak_is_named(store_of, saved, cli, tm
     assert by_keyword == by_filters
     ob.train({}, store, 1, valid_where="day>=80", valid_fraction=0.2, evals_result=by_keyword)
     assert list(by_keyword) == ["valid", "valid2"]
-    assert "rows that are trained on" not in caplog.text
     for trained in (ob.open_store(store.path), store.filter("day<=80")):
-        caplog.clear()
-        ob.train({}, trained, 1, evals=evals, **stops)
-        assert "rows that are trained on" in caplog.text
+        with pytest.raises(ob.OocBoostError, match="rows that are trained on"):
+            ob.train({}, trained, 1, evals=evals, **stops)
 
 
 def test_a_column_can_be_kept_and_be_a_feature(store_of, parquet_of, cli, tmp_path):

@@ -222,14 +222,13 @@ def test_an_append_refuses_what_would_be_misread(
         append(folder_of({} if after is None else {"b": ROW | after}, folder), store, **options)
 
 
-@pytest.mark.parametrize(("first", "second"), [("12", "01"), ("1.1", "1.10")])
-def test_a_key_that_a_fresh_build_would_retype_is_announced(
-    first, second, store_of, folder_of, caplog
-):
-    folder = folder_of({f"k={first}/a": ROW})
+def test_a_key_stays_a_number_unless_that_would_merge_two_values(store_of, folder_of):
+    folder = folder_of({"k=1.1/a": ROW})
     store = store_of(folder)
-    append(folder_of({f"k={second}/a": ROW}, folder), store)
-    assert "The partition key 'k' stays a number" in caplog.text
+    store = append(folder_of({"k=02/a": ROW}, folder), store)
+    assert store.info()["features"][-1] == {"name": "k", "kind": "number", "missing": 0}
+    with pytest.raises(ob.OocBoostError, match="'k' is a number in the store"):
+        append(folder_of({"k=1.10/a": ROW}, folder), store)
 
 
 def test_a_shard_is_no_store_and_hides_no_files(store_of, folder_of, tmp_path):

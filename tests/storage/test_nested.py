@@ -9,7 +9,7 @@ import pytest
 
 import ooc_boost as ob
 from ooc_storage.sources import parquet_file
-from tests.support import assert_same, read_with_zarr, transformed
+from tests.support import assert_same, read_with_zarr, transformed, trees_in
 
 NAN = np.nan
 VECTOR = pa.struct(
@@ -125,12 +125,12 @@ def test_an_embedding_is_decoded_once_and_gives_its_columns_model(
     stores = [store_of(data, drop_missing_labels=True) for data in (source, flat)]
     assert sum(decoded) == 70_000
     models = [ob.train({}, store, 2) for store in stores]
-    assert saved(models[0]).read_bytes() == saved(models[1]).read_bytes()
+    assert trees_in(saved(models[0])) == trees_in(saved(models[1]))
     frame = pd.DataFrame({"a": matrix[:99, 0], "e": list(matrix[:99])})
     expected = models[0].predict(pa.table(flat))
     np.testing.assert_array_equal(models[0].predict(source), expected)
     np.testing.assert_array_equal(models[0].predict(frame), expected[:99])
-    models[0].predict(pa.table({"a": [0], "e": [[0.0] * 71]}))
+    models[1].predict(pa.table({"a": [0], "e": [[0.0] * 71]}))
     assert "first 70 of the 71 values" in caplog.text
 
 

@@ -12,7 +12,7 @@ from ..sources.base import Source
 from ..sources.columns import NO_VALUES
 from ..sources.convert import ColumnType, natural_kind
 from ..sources.opening import is_sparse, list_paths
-from ..sources.partitions import guessed_text
+from ..sources.partitions import merged_keys
 from ..sources.records import new_files
 from ..sources.targets import Roles, TargetColumns
 from ..store import BlockStore
@@ -53,7 +53,7 @@ def plan_append(
     source.match(features, texts | {n for n in features.keys() - settled if _is_text(source, n)})
     for name in settled:
         _require_same_sort(source, name, is_text[name])
-    _announce_retyped_keys(sources, source, settled.keys() - texts)
+    _require_distinct_keys(sources, source, settled.keys() - texts)
     layout = Layout.of(source, features, targets, manifest.takes_new_columns)
     ignored = list(dict.fromkeys([*manifest.ignored, *layout.ignored]))
     return source, replace(
@@ -81,7 +81,12 @@ def _targets(
     _require_same_sort(source, label, kind is LabelKind.TEXT)
     targets = TargetColumns.choose(source, stored, options.drop_missing_labels)
     is_same = targets.kind is kind or source.columns[label].type is ColumnType.NULL
-    return replace(targets, kind=kind if is_same else LabelKind.FLOAT, kept=manifest.kept)
+    return replace(
+        targets,
+        kind=kind if is_same else LabelKind.FLOAT,
+        kept=manifest.kept,
+        is_categorical=bool(manifest.label.classes),
+    )
 
 
 def _features(
@@ -135,15 +140,14 @@ def _require_same_spelling(manifest: Manifest, source: Source, options: ColumnOp
         raise _misfit(f"The store's feature {absent[name.lower()]!r} is now spelled {name!r}")
 
 
-def _announce_retyped_keys(
+def _require_distinct_keys(
     earlier: Sequence[SourceRecord], source: Source, numeric: set[str]
 ) -> None:
     old, new = [record.name for record in earlier], [file.identity for file in source.locations]
-    if keys := sorted((guessed_text(old + new) - guessed_text(old)) & numeric):
-        log.warning(
-            "The partition key %s stays a number, so that 01 is 1 and 1.10 is 1.1. "
-            "A fresh build would read it as text.",
-            listing(keys),
+    if keys := sorted((merged_keys(old + new) - merged_keys(old)) & numeric):
+        raise _misfit(
+            f"The partition key {listing(keys)} is a number in the store, and now has values, "
+            "such as 1.1 and 1.10, that differ only as text"
         )
 
 

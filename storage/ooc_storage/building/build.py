@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from ..arrays import BLOCK_ROWS, ceil_div
+from ..classes import Labels
 from ..disk import require_disk, shortage
 from ..errors import InputError
-from ..format.manifest import FORMAT_VERSION, LabelSummary, SourceRecord
+from ..format.manifest import FORMAT_VERSION, SourceRecord
 from ..grouping import GroupCheck
 from ..places import Place
 from ..resources import Resources, streaming_plan
@@ -40,11 +41,11 @@ def build(
     layout: Layout,
     destination: Destination,
     resources: Resources,
-    check_label: Callable[[LabelSummary], object] = lambda label: None,
+    check_labels: Callable[[Labels], object] = lambda labels: None,
 ) -> BlockStore:
-    """Write to a claimed destination. `check_label` may refuse the labels once they are known."""
+    """Write to a claimed destination. `check_labels` may refuse the labels once they are known."""
     return _replanning(
-        lambda: _build(source, layout, destination, resources, check_label), source, layout
+        lambda: _build(source, layout, destination, resources, check_labels), source, layout
     )
 
 
@@ -63,7 +64,7 @@ def _build(
     layout: Layout,
     destination: Destination,
     resources: Resources,
-    check_label: Callable[[LabelSummary], object],
+    check_labels: Callable[[Labels], object],
 ) -> BlockStore:
     sources = [] if destination.is_temporary else [*map(record_of, source.locations)]
     plan, scratch = plan_build(source, layout, resources), resources.scratch
@@ -87,10 +88,10 @@ def _build(
             log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
         if source.seekable:
             builder.write_targets()
-            check_label(writer.checked_label())
+            writer.check_targets(check_labels)
         builder.write_tiles()
         if not source.seekable:
-            check_label(writer.checked_label())
+            writer.check_targets(check_labels)
         if layout.earlier is not None:
             writer.write_new_columns(layout.earlier)
         destination.publish(writer.finish(sources))

@@ -87,7 +87,10 @@ def kind_of(source: Source, name: str, as_category: bool) -> FeatureKind:
 
 
 def names_in(names: Iterable[str] | None) -> Names:
-    return dict.fromkeys([names] if isinstance(names, str) else () if names is None else names)
+    """A data frame's columns may have numbers or tuples for names, which are known as text."""
+    if names is None:
+        return {}
+    return dict.fromkeys([names] if isinstance(names, str) else map(str, names))
 
 
 def with_parts(source: Source, names: Iterable[str] | None) -> Names:

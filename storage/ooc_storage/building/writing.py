@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import BLOCK_ROWS, Array
+from ..classes import Labels
 from ..errors import StorageError, listing
 from ..format.kept import kept_fields, pack_kept, taken
 from ..format.manifest import (
     TARGET_FIELDS,
     FeatureKind,
-    LabelSummary,
     Manifest,
     SourceRecord,
     StoredFeature,
@@ -183,11 +183,12 @@ class BlockWriter:
             notes = _TileNotes(tile.missing.tolist(), tile.zeros.tolist(), merged)
             self._put((job.block, job.group), tile.arrays, notes)
 
-    def checked_label(self) -> LabelSummary:
+    def check_targets(self, check_labels: Callable[[Labels], object]) -> None:
         """Once every block's targets are in."""
-        label = self.tally.summary()
+        self.tally.summary()
         self._groups.finish()
-        return label
+        if not self.tally.has_weightless_rows:  # Those may have any label.
+            check_labels(self.tally.labels_so_far())
 
     def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
         layout, label = self._layout, self.tally.summary()

@@ -54,7 +54,8 @@ class LabelSummary:
     minimum: float
     maximum: float
     whole: bool  # Whether every label is a whole number.
-    classes: tuple[str, ...]  # Of a text label, in the order of their UTF-8 bytes.
+    # Of a text label, in the order of their UTF-8 bytes; or a categorical's numbers, rising.
+    classes: tuple[str, ...]
 
 
 class SourceRecord(NamedTuple):
@@ -91,6 +92,11 @@ class Manifest:
     @property
     def texts(self) -> set[str]:
         return {feature.name for feature in self.features if feature.is_text}
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those of the source, but for its label and the like."""
+        return [*self.kinds, *self.kept, *self.ignored]
 
     def write(self, root: Place) -> None:
         entry = {"format_version": FORMAT_VERSION} | sealed(asdict(self))

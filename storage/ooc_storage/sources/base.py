@@ -58,7 +58,6 @@ class Source(ABC):
     columns: dict[str, Column]
     rows: int | None = None
     locations: Sequence[Location] = ()
-    folders: Sequence[Location] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0
@@ -67,6 +66,10 @@ class Source(ABC):
     @property
     def local_files(self) -> list[Path]:
         return [Path(file.path) for file in self.locations if file.is_local]
+
+    def would_read(self, file: str) -> bool:
+        """Whether a Parquet file at that real path or URL would become part of this source."""
+        return False
 
     def require_files(self) -> None:
         if not self.locations:

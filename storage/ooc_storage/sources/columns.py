@@ -1,8 +1,9 @@
 """What an Arrow schema offers as columns. Structs and lists of one length offer their parts too."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 
 import pyarrow as pa
 
@@ -61,9 +62,9 @@ def describe_columns(schema: pa.Schema, width_of: WidthOf = lambda path: None) -
                 column = replace(column, is_index=is_index, is_categorical=name in declared)
             found.append((name, column))
     columns = dict(found)
-    for name, count in Counter(name for name, _ in found).items():
-        if count > 1:
-            problem = f"{count} columns have that name"
+    for name, times in Counter(name for name, _ in found).items():
+        if times > 1:
+            problem = f"{times} columns have that name"
             columns[name] = replace(columns[name], problem=problem, conflicting=True)
     return columns
 
@@ -84,6 +85,29 @@ def part_of_blank(name: str, columns: Mapping[str, Column]) -> Column | None:
     if is_plain_list(whole.arrow_type):
         return replace(NO_VALUES, problem=f"{above!r} is not a list of floats of one length")
     return None
+
+
+def list_lengths(features: Iterable[str], columns: Iterable[str]) -> dict[str, int]:
+    """Of the lists among the `columns` that have an element among the features."""
+    names = set(columns)
+    parts = (name.rpartition(".") for name in features if "." in name)
+    lists = dict.fromkeys(whole for whole, _, last in parts if last.isdecimal() and whole in names)
+    return {name: _length(name, names) for name in lists}
+
+
+def refuse_longer_lists(lengths: Mapping[str, int], columns: Iterable[str], where: str) -> None:
+    """The start of a longer list, such as another embedding, means something else."""
+    names = set(columns) if lengths else set()
+    for name, length in lengths.items():
+        if f"{name}.{length}" in names:
+            raise InputError(
+                f"The lists in {name!r} have {length:,} values in training, "
+                f"but {_length(name, names):,} in {where}."
+            )
+
+
+def _length(name: str, columns: set[str]) -> int:
+    return next(at for at in count() if f"{name}.{at}" not in columns)
 
 
 def check_width(features: int, where: str) -> None:

@@ -25,17 +25,30 @@ _FOLDER_MARKER = "_$folder$"
 class Listing(NamedTuple):
     files: list[Location]
     roots: list[Location]  # What was given, or for a glob the folder that it starts from.
+    patterns: list[list[str]]  # For each root, the parts of the glob below it.
     description: str
+
+    def would_list(self, file: str) -> bool:
+        """Whether the same paths would also give a new Parquet file at that real path or URL."""
+        for root, pattern in zip(self.roots, self.patterns, strict=True):
+            start = root.real_name.rstrip("/") + "/"
+            if root.is_folder and file.startswith(start):
+                *folders, name = file.removeprefix(start).split("/")
+                is_hidden = _is_hidden(name, False) or any(_is_hidden(f, True) for f in folders)
+                if not is_hidden and _starts_with_match([*folders, name], pattern):
+                    return True
+        return False
 
 
 def list_files(paths: Sequence[PathLike]) -> Listing:
     texts = [os.fspath(path) for path in paths]
-    files, roots = [], []
+    files, roots, patterns = [], [], []
     cleared: set[tuple[str, bool]] = set()
     for text in texts:
         root, pattern = _split_pattern(text)
         refuse_part_of_logged_table(root, cleared)
         roots.append(root)
+        patterns.append(pattern)
         if not root.is_folder:
             if not root.base_name.endswith(_SUFFIXES) and not starts_like_parquet(root):
                 refuse_delimited_text(root)
@@ -48,10 +61,11 @@ def list_files(paths: Sequence[PathLike]) -> Listing:
         files += _data_files(sorted(found.values(), key=lambda f: f.path.split("/")), text)
     counts = Counter(file.identity for file in files)
     if repeated := [name for name, count in counts.items() if count > 1]:
-        log.warning(
-            "These files are given more than once, and read each time: %s.", listing(repeated, 3)
+        raise InputError(
+            f"These files are given more than once, so their rows would count twice: "
+            f"{listing(repeated, 3)}. Give paths that do not overlap."
         )
-    return Listing(files, roots, listing(map(shown, texts), 3))
+    return Listing(files, roots, patterns, listing(map(shown, texts), 3))
 
 
 def starts_like_parquet(file: Location) -> bool:
@@ -83,6 +97,17 @@ def _matches(place: Location, pattern: Sequence[str]) -> Iterator[Location]:
                 yield from _matches(entry, pattern if is_recursive else pattern[1:])
 
 
+def _starts_with_match(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As `_matches`, for the names along one path that need not exist."""
+    if not pattern:
+        return True
+    if not names:
+        return False
+    if pattern[0] == "**":
+        return _starts_with_match(names, pattern[1:]) or _starts_with_match(names[1:], pattern)
+    return fnmatchcase(names[0], pattern[0]) and _starts_with_match(names[1:], pattern[1:])
+
+
 def _walk(place: Location) -> Iterator[Location]:
     if not place.is_folder:
         yield place
@@ -97,7 +122,8 @@ def _visible_entries(folder: Location) -> list[Location]:
     if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):  # A store, or a shard.
         entries = [e for e in entries if not DATA_FOLDER.fullmatch(e.base_name)]
         entries = [e for e in entries if e.base_name != METADATA_FILE]
-    return [entry for entry in entries if not _hidden(entry) and not _leads_back_up(entry)]
+    visible = (entry for entry in entries if not _is_hidden(entry.base_name, entry.is_folder))
+    return [entry for entry in visible if not _leads_back_up(entry)]
 
 
 def _leads_back_up(entry: Location) -> bool:
@@ -106,9 +132,8 @@ def _leads_back_up(entry: Location) -> bool:
     return any(os.path.samefile(entry.path, above.path) for above in entry.ancestors())
 
 
-def _hidden(entry: Location) -> bool:
-    name = entry.base_name
-    is_partition = entry.is_folder and "=" in name
+def _is_hidden(name: str, is_folder: bool) -> bool:
+    is_partition = is_folder and "=" in name
     is_marker = (name.startswith("_") and not is_partition) or name.endswith(_FOLDER_MARKER)
     return name.startswith(".") or is_marker
 

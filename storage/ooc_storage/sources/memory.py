@@ -1,8 +1,7 @@
-"""Sources that the calling program hands over: Arrow streams, data frames and NumPy matrices."""
+"""Sources that the calling program hands over: Arrow streams and NumPy matrices."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -17,10 +16,10 @@ from .convert import ColumnType
 from .lengths import mean_length
 from .nested import LIST_READER_BYTES, common_width, field_at, flatten, piece_rows
 
-_TRANSPOSE_ROWS = _SAMPLE_ROWS = 1024
+_TRANSPOSE_ROWS = 1024
 
 
-class _TableSource(Source):
+class TableSource(Source):
     """Batches of whole top-level columns, from which the wanted ones are taken."""
 
     @abstractmethod
@@ -44,7 +43,7 @@ class _TableSource(Source):
             yield flatten(batch.slice(start, size), columns, self.description)
 
 
-class StreamSource(_TableSource):
+class StreamSource(TableSource):
     """Anything with the Arrow stream protocol. It is read once, from start to end."""
 
     def __init__(self, stream: Any) -> None:
@@ -80,58 +79,6 @@ class StreamSource(_TableSource):
             raise InputError(f"Reading {self.description} failed: {error}") from error
 
 
-class FrameSource(_TableSource):
-    """A pandas data frame. Its own Arrow stream would copy all of it, unwanted columns included."""
-
-    seekable = True
-    description = "the DataFrame"
-
-    def __init__(self, frame: Any) -> None:
-        self.rows = len(frame)
-        self._series = {str(name): series for name, series in frame.items()}
-        fields, problems = [], {}
-        for name, series in frame.items():
-            try:
-                is_untyped = series.dtype == object
-                data_type = (
-                    pa.infer_type(series.array.to_numpy(), from_pandas=True)
-                    if is_untyped
-                    else pa.array(series.iloc[:0]).type
-                )
-            except (pa.ArrowException, TypeError, ValueError) as error:
-                data_type, problems[str(name)] = pa.null(), str(error)
-            fields.append(pa.field(str(name), data_type))
-        self._types = {field.name: field.type for field in fields}
-        self.columns = describe_columns(pa.schema(fields), self._width_of)
-        for name, problem in problems.items():
-            self.columns[name] = replace(self.columns[name], problem=problem)
-
-    def _sample(self, name: str) -> pa.RecordBatch:
-        values = self._column(name, slice(0, None, (self.rows or 0) // _SAMPLE_ROWS + 1))
-        is_chunked = isinstance(values, pa.ChunkedArray)
-        return pa.record_batch([values.combine_chunks() if is_chunked else values], [name])
-
-    def batches(
-        self, names: Sequence[str], batch_rows: int, rows: range | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        wanted = range(self.rows or 0) if rows is None else rows
-        size = piece_rows(map(self.columns.__getitem__, names), batch_rows)
-        whole = dict.fromkeys((self.columns[name].path or (name,))[0] for name in names)
-        # Any column serves to count the rows.
-        held = [name for name in whole if name in self._series] or [next(iter(self._series))]
-        for start in wanted[::size]:
-            span = slice(start, min(start + size, wanted.stop))
-            for batch in pa.table({name: self._column(name, span) for name in held}).to_batches():
-                yield from self._taken(batch, names)
-
-    def _column(self, name: str, rows: slice) -> pa.Array:
-        series = self._series[name].iloc[rows]
-        try:
-            return pa.array(series, self._types[name] if series.dtype == object else None)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"Cannot read column {name!r}: {error}. Give it one type.") from error
-
-
 class MatrixSource(Source):
     """A matrix whose columns are `f0`, `f1`, ..., with named arrays beside it."""
 
@@ -139,7 +86,7 @@ class MatrixSource(Source):
     description = "the matrix"
 
     def __init__(self, matrix: Array, beside: Mapping[str, Any]) -> None:
-        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        if matrix.ndim != 2 or matrix.dtype.kind in "cV":
             raise InputError(
                 "A matrix must have two dimensions and hold numbers, "
                 f"but this one has shape {matrix.shape} and dtype {matrix.dtype}."
@@ -149,8 +96,8 @@ class MatrixSource(Source):
         check_width(self.width, self.description)
         self._positions = {f"f{position}": position for position in range(self.width)}
         self._beside = {name: self._checked(name, values) for name, values in beside.items()}
-        self._dtype = matrix.dtype.newbyteorder("=") if matrix.dtype != bool else np.dtype(np.uint8)
-        if np.ma.isMaskedArray(matrix) or matrix.dtype.itemsize > 8:
+        self._dtype = arrow_dtype(matrix.dtype) if matrix.dtype != bool else np.dtype(np.uint8)
+        if np.ma.isMaskedArray(matrix) or matrix.dtype.kind not in "biuf":
             self._dtype = np.dtype(np.float64)
         kind = ColumnType.FLOAT if self._dtype.kind == "f" else ColumnType.INTEGER
         self.columns = dict.fromkeys(
@@ -159,11 +106,18 @@ class MatrixSource(Source):
         self.columns |= describe_columns(pa.schema({n: a.type for n, a in self._beside.items()}))
 
     def _checked(self, name: str, values: Any) -> pa.Array:
+        if np.shape(values) == (self.rows, 1):
+            values = np.ravel(values)
         if np.shape(values) != (self.rows,):
             raise InputError(
                 f"With a matrix, {name} is an array of one value for each of the {self.rows:,} "
                 f"rows, but this one has shape {np.shape(values)}."
             )
+        if hasattr(getattr(values, "dtype", None), "fill_value"):  # Sparse, in pandas.
+            values = np.asarray(values)
+        dtype = getattr(values, "dtype", None)
+        if isinstance(dtype, np.dtype) and arrow_dtype(dtype) != dtype:
+            values = values.astype(arrow_dtype(dtype))
         try:
             return pa.chunked_array([pa.array(values, from_pandas=True)]).combine_chunks()
         except (pa.ArrowException, TypeError) as error:
@@ -182,12 +136,32 @@ class MatrixSource(Source):
             yield pa.RecordBatch.from_arrays(arrays, names=inside + beside)
 
     def _transposed(self, start: int, stop: int, positions: list[int]) -> Array:
-        masked = np.ma.isMaskedArray(self._matrix)
         columns = np.empty((len(positions), stop - start), self._dtype)
         # In strips that fit the cache, since one column of a row-major matrix touches every line.
         for first in range(start, stop if positions else start, _TRANSPOSE_ROWS):
             strip = np.take(self._matrix[first : min(first + _TRANSPOSE_ROWS, stop)], positions, 1)
-            if masked:
-                strip = np.ma.filled(strip.astype(np.float64), np.nan)
-            columns[:, first - start : first - start + len(strip)] = strip.T
+            try:
+                columns[:, first - start : first - start + len(strip)] = _as_numbers(strip).T
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"A matrix must hold numbers: {error}. For text, pass a data frame."
+                ) from error
         return columns
+
+
+def arrow_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The nearest that Arrow takes: in this machine's byte order, and of at most 64 bits."""
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return np.dtype(np.float64)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _as_numbers(values: Array) -> Array:
+    """Times become seconds, and what is masked becomes NaN."""
+    if values.dtype.kind == "M":
+        values = values - np.datetime64(0, "s")
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(np.float64), np.nan)
+    return values

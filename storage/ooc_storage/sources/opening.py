@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from ..locations import shown
 from ..resources import Resources
 from ..store import is_store
 from .base import Source
+from .frames import FrameSource, column_name
 from .listing import Listing, list_files
-from .memory import FrameSource, MatrixSource, StreamSource
+from .memory import MatrixSource, StreamSource
 from .parquet import ParquetSource
 from .targets import NO_ROLES, Roles
 
@@ -21,6 +23,9 @@ def open_source(
     data: Any, roles: Roles = NO_ROLES, resources: Resources | None = None
 ) -> tuple[Source, Roles]:
     """The source, and the names that the columns with those roles go by."""
+    data = table_or_matrix(data)
+    if is_pandas(data):
+        roles = Roles._make(column_name(data, role) for role in roles)
     given = roles._asdict()
     if isinstance(data, np.ndarray) or is_sparse(data):
         arrays = {role: values for role, values in given.items() if values is not None}
@@ -31,13 +36,37 @@ def open_source(
     return _open_table(data), roles
 
 
+def table_or_matrix(data: Any) -> Any:
+    """A series is a table of one column. Nested lists, and other arrays, are a NumPy matrix."""
+    if hasattr(data, "to_frame") and hasattr(data, "dtype"):
+        return data.to_frame()
+    if isinstance(data, np.matrix):
+        return np.asarray(data)
+    is_table = is_pandas(data) or hasattr(data, "__arrow_c_stream__") or isinstance(data, Listing)
+    is_nested = isinstance(data, list | tuple) and not _are_paths(data)
+    if is_table or not (is_nested or hasattr(data, "__array__")):
+        return data
+    try:
+        return np.asanyarray(data)
+    except ValueError as error:
+        raise InputError(f"Cannot read the {type(data).__name__} as a matrix: {error}") from error
+
+
+def is_pandas(data: Any) -> bool:
+    return (pandas := sys.modules.get("pandas")) is not None and isinstance(data, pandas.DataFrame)
+
+
+def _are_paths(items: Iterable[Any]) -> bool:
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
 def is_sparse(data: Any) -> bool:
     return (sparse := sys.modules.get("scipy.sparse")) is not None and sparse.issparse(data)
 
 
 def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources | None) -> Source:
     if isinstance(data, np.ndarray):
-        return MatrixSource(data.view(np.ndarray) if type(data) is np.matrix else data, beside)
+        return MatrixSource(data, beside)
     from .sparse import SparseSource  # Imports numba, which opening a store does without.
 
     return SparseSource(data, beside, resources or Resources.resolve())
@@ -46,9 +75,7 @@ def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources | None)
 def list_paths(data: Any) -> Listing | None:
     """The files, if the data is a path or a list of them."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(paths, list | tuple) or not all(
-        isinstance(p, str | os.PathLike) for p in paths
-    ):
+    if not isinstance(paths, list | tuple) or not _are_paths(paths):
         return None
     if not paths:
         raise InputError("The list of paths is empty.")
@@ -62,7 +89,7 @@ def list_paths(data: Any) -> Listing | None:
 def _open_table(data: Any) -> Source:
     if found := data if isinstance(data, Listing) else list_paths(data):
         return ParquetSource(found)
-    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+    if is_pandas(data):
         return FrameSource(data)
     if hasattr(data, "__arrow_c_stream__"):
         return StreamSource(data)

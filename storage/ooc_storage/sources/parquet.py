@@ -37,7 +37,7 @@ class ParquetSource(Source):
 
     def __init__(self, found: Listing) -> None:
         self.locations, self.description = found.files, found.description
-        self.folders = [root for root in found.roots if root.is_folder]
+        self._listing = found
         footers = FooterReader()
         files = [footers.read(location) for location in found.files]
         self.rows = footers.rows
@@ -55,6 +55,9 @@ class ParquetSource(Source):
         self._measured: set[tuple[str, int]] = set()
         counts = f"{self.rows:,} rows in {len(files):,} file" + "s" * (len(files) > 1)
         log.info("Found %s: %s.", counts, self.description)
+
+    def would_read(self, file: str) -> bool:
+        return self._listing.would_list(file)
 
     def expect_text(self, is_text: Mapping[str, bool]) -> None:
         if not self._keys.keys().isdisjoint(is_text):
@@ -164,7 +167,7 @@ class ParquetSource(Source):
         for name in self._keys.keys() & names:
             lengths[name] = 8 + max(len((f.keys.get(name) or "").encode()) for f in self._files)
         for file in self._files[:: max(1, len(self._files) // 4)]:
-            with file.opener.open(file.location) as opened:
+            with file.open() as opened:
                 group = opened.metadata.row_group(int(file.group_rows.argmax()))
                 chunks = map(group.column, range(group.num_columns))
                 stored = {c.path_in_schema: c.total_uncompressed_size for c in chunks}
@@ -180,7 +183,7 @@ class ParquetSource(Source):
         if self.longest_row_group * 8 <= _OPEN_COLUMN_BYTES:
             return _OPEN_COLUMN_BYTES
         file = max(self._files, key=lambda file: file.group_rows.max())
-        with file.opener.open(file.location) as opened:
+        with file.open() as opened:
             index = int(file.group_rows.argmax())
             group = opened.metadata.row_group(index)
             largest = max(

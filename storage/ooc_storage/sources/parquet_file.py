@@ -1,5 +1,6 @@
 """One Parquet file: what its footer says, and its columns, read in small buffers."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,10 +24,25 @@ _SAMPLED_LISTS, _PROBE_ROWS = 64, 4096
 _INT96_SLIP = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
 _INT96_SLIPPED = -7 * 10**18
 
+Version = tuple[object, ...]
+
 
 def buffer_bytes(file: Location) -> int:
     """Each refill from a server is a request."""
     return MIB // 4 if file.is_local else 2 * MIB
+
+
+def version_of(file: Location) -> Version:
+    """Differs once the file has been written or replaced, even with its size and time kept."""
+    with file.errors("read", " as Parquet"):
+        if file.is_local:
+            found = os.stat(file.path)
+            return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        with file.system.open_input_file(file.path) as source:
+            if tag := source.metadata().get("ETag"):
+                return source.size(), tag
+        found_there = file.looked_up()
+        return found_there.size, found_there.modified_ns
 
 
 class Opener:
@@ -72,6 +88,7 @@ class Schema:
 @dataclass
 class DataFile:
     location: Location
+    version: Version  # From before its footer was read.
     opener: Opener
     schema: Schema
     keys: Keys  # Those that the file has no column for.
@@ -82,6 +99,27 @@ class DataFile:
     @property
     def group_rows(self) -> Array:
         return np.diff(self.group_starts)
+
+    @contextmanager
+    def open(self) -> Iterator[pq.ParquetFile]:
+        """Columns are read at different times, and must all come from one version of the file.
+
+        It is checked afterwards, which also covers a change in the middle of the read.
+        """
+        try:
+            with self.opener.open(self.location) as opened:
+                yield opened
+        except Exception:
+            self._require_unchanged()  # A change would explain any other failure.
+            raise
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if version_of(self.location) != self.version:
+            raise InputError(
+                f"{self.location.name!r} changed while it was being read. "
+                "Run this again once its writer has finished."
+            )
 
     def typed(self, name: str) -> Column | None:
         column = self.schema.columns.get(name)
@@ -95,7 +133,7 @@ class DataFile:
         if not len(groups):
             return
         row = int(starts[groups[0]])
-        with self.opener.open(self.location) as opened:
+        with self.open() as opened:
             columns = {name: column for name in names if (column := self.typed(name))}
             for batch in _batches(opened, columns, batch_rows, groups.tolist()):
                 first, last = max(rows.start, row), min(rows.stop, row + batch.num_rows)
@@ -111,7 +149,7 @@ class DataFile:
 
     def find_blanks(self, names: Sequence[str]) -> None:
         """Reading a column ends at its first value. Footers would not count NaN."""
-        with self.opener.open(self.location) as opened:
+        with self.open() as opened:
             for name in names:
                 if not any(map(_has_value, self.pieces(opened, name, _PROBE_ROWS))):
                     self.blank.add(name)
@@ -139,6 +177,7 @@ class FooterReader:
         self._last: pa.Schema | None = None  # Unless its columns depend on the values too.
 
     def read(self, location: Location) -> DataFile:
+        version = version_of(location)
         with self._opener.open(location) as opened:
             footer, arrow_schema = opened.metadata, opened.schema_arrow
             sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
@@ -147,7 +186,15 @@ class FooterReader:
         starts = self.rows + offsets_of(sizes)
         self.rows += sum(sizes)
         keys = {k: text for k, text in keys_of(location).items() if k not in self._schema.columns}
-        return DataFile(location, self._opener, self._schema, keys, starts, footer.serialized_size)
+        return DataFile(
+            location=location,
+            version=version,
+            opener=self._opener,
+            schema=self._schema,
+            keys=keys,
+            group_starts=starts,
+            footer_bytes=footer.serialized_size,
+        )
 
     def _describe(self, opened: pq.ParquetFile, arrow_schema: pa.Schema) -> None:
         def width_of(path: FieldPath) -> int | None:

@@ -18,6 +18,8 @@ from ..locations import Location
 Keys = dict[str, str | None]
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+# How other writers spell a null. They count as one only in a key that is not text.
+_OTHER_NULLS = frozenset({"NULL", "null", "None", "NaT", "<NA>", ""})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = r"\d{4}-\d\d-\d\d"
 _LEADING_ZERO = re.compile(r"-?0\d")
@@ -64,22 +66,32 @@ class KeyColumn:
     def __init__(self, values: Iterable[str | None], is_text: bool | None) -> None:
         """`is_text` is what training, or a file that has the column, says of it."""
         texts = list(dict.fromkeys(value for value in values if value is not None))
+        present = [text for text in texts if text not in _OTHER_NULLS]
+        typed = None if is_text else _typed(present, is_guess=is_text is None)
+        if typed is not None:
+            texts = present
         self._positions = {text: position for position, text in enumerate(texts)}
-        typed = None if is_text else _typed(texts, is_guess=is_text is None)
         self._values = text_array(texts) if typed is None else typed
         self.type = self._values.type if texts else pa.null()
 
     def repeat(self, text: str, rows: int) -> pa.Array:
+        if text not in self._positions:
+            return pa.nulls(rows, self.type)
         return self._values.take(wrap_numbers(np.full(rows, self._positions[text], np.int32)))
 
+    @property
+    def merges_values(self) -> bool:
+        """Whether two spellings, such as `1.1` and `1.10`, have become one value."""
+        return len(self._values.unique()) < len(self._values)
 
-def guessed_text(files: Iterable[str]) -> set[str]:
-    """The keys on these files' paths that would be read as text."""
+
+def merged_keys(files: Iterable[str]) -> set[str]:
+    """The keys on these files' paths that lose a distinction if they are not read as text."""
     values = defaultdict(set)
     for folder in set(map(dirname, files)):
         for key, value in keys_in(folder).items():
             values[key].add(value)
-    return {key for key in values if pa.types.is_large_string(KeyColumn(values[key], None).type)}
+    return {key for key in values if KeyColumn(values[key], is_text=False).merges_values}
 
 
 def _typed(texts: Sequence[str], is_guess: bool) -> pa.Array | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array
+from ..classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
 from ..errors import InputError
 from ..format.manifest import FeatureKind, LabelKind, LabelSummary
 from ..format.text import decode_text, encode_text
@@ -19,7 +20,6 @@ from .exact import NO_GROUP
 
 log = logging.getLogger("ooc_boost")
 
-MAX_CLASSES = 1024
 _HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
 _COUNTS = ("rows", "unlabelled", "_bad_weights", "_positive_weights", "_bad_margins", "_ungrouped")
 
@@ -54,6 +54,7 @@ class TargetColumns:
     group: str | None
     kept: dict[str, FeatureKind]
     drop_missing_labels: bool
+    is_categorical: bool  # Whether the label's writer declared its values to be classes.
 
     @classmethod
     def choose(
@@ -80,7 +81,8 @@ class TargetColumns:
                 raise InputError(f"The {role} {name!r} is not in {file!r}.")
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
         kept = {name: natural_kind(source.usable(name, "kept column").type) for name in keep}
-        return cls(label, kind, *roles[1:], kept, drop_missing_labels)
+        is_categorical = source.columns[label].is_categorical
+        return cls(label, kind, *roles[1:], kept, drop_missing_labels, is_categorical)
 
     @property
     def names(self) -> list[str]:
@@ -130,12 +132,17 @@ class TargetTally:
         self._bad_margins = self._ungrouped = 0
         self._minimum, self._maximum, self._whole = np.inf, -np.inf, True
         self._classes: set[str] = set()
+        self._values = np.empty(0, np.float32)
         self._is_continued = False
 
     def continue_from(self, earlier: LabelSummary, repeated_rows: int) -> None:
         """For an append, which will add the store's last `repeated_rows` again."""
         self._minimum, self._maximum, self._whole = earlier.minimum, earlier.maximum, earlier.whole
-        self._classes, self._is_continued = set(earlier.classes), True
+        if earlier.kind is LabelKind.TEXT:
+            self._classes = set(earlier.classes)
+        else:
+            self._values = values_of(earlier.classes)
+        self._is_continued = True
         self.rows = -repeated_rows
 
     def add(self, targets: RowTargets, input_rows: int) -> None:
@@ -146,6 +153,7 @@ class TargetTally:
             self._minimum = min(self._minimum, float(labels.min(initial=np.inf)))
             self._maximum = max(self._maximum, float(labels.max(initial=-np.inf)))
             self._whole = self._whole and bool((labels == np.trunc(labels)).all())
+            self._values = with_values_of(self._values, labels)
             if weights is not None:
                 self._bad_weights += int((~(np.isfinite(weights) & (weights >= 0))).sum())
                 self._positive_weights += int((weights > 0).sum())
@@ -167,6 +175,7 @@ class TargetTally:
         self._maximum = max(self._maximum, other._maximum)
         self._whole &= other._whole
         self._add_classes(other._classes)
+        self._values = with_values_of(self._values, other._values)
 
     def _add_classes(self, classes: Iterable[str]) -> None:
         self._classes.update(classes)
@@ -215,9 +224,18 @@ class TargetTally:
             classes = tuple(sorted(self._classes, key=str.encode))
             maximum = len(classes) - 1.0 if classes else self._maximum
             span = self._minimum + 0.0, maximum + 0.0
+            if self._columns.is_categorical and not classes and len(self._values) <= MAX_CLASSES:
+                classes = spelled(self._values)
             return LabelSummary(
                 self._columns.label, self._columns.kind, *span, self._whole, classes
             )
+
+    def labels_so_far(self) -> Labels:
+        return Labels(self.summary_so_far(), lambda: self._values)
+
+    @property
+    def has_weightless_rows(self) -> bool:
+        return self._columns.weight is not None and self._positive_weights < self.rows
 
     def announce_dropped(self) -> None:
         if self.unlabelled:

@@ -1,0 +1,115 @@
+"""The constant model: the intercept with the lowest training loss."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ooc_storage.arrays import FLOAT32_MAX, Array
+from ooc_storage.errors import InputError
+from ooc_storage.feed import Feed
+from ooc_storage.store import Targets
+
+from ..data.training_set import TrainingSet
+from ..learning.objective import GradientSums, Objective, exact_total, total_weight
+from ..learning.quantiles import SetRows, weighted_quantiles
+from ..search.gradients import Gradients
+
+# The search ends once the gradients' sum is this share of the sum of their sizes.
+_TOLERANCE = 1e-6
+_MOST_PASSES = 50
+# Of the interval around the root. On a strongly curved sum, interpolation alone would crawl.
+_LEAST_SHARE = 1 / 16
+
+
+@dataclass(frozen=True)
+class InterceptFitter:
+    data: TrainingSet
+    targets: Feed[Targets]
+    gradients: Gradients
+    objective: Objective
+
+    def base_score(self) -> Array:
+        """The best constant prediction, for rows without base margins."""
+        objective = self.objective
+        if objective.quantile is not None:
+            return self._quantile(objective.quantile)
+        mean = self._mean()
+        return mean if objective.is_minimised_by_mean else self._search_from(mean)
+
+    def over_base_margins(self) -> Array:
+        """The best constant to add to every row's base margin."""
+        objective = self.objective
+        if objective.quantile is not None:
+            return self._quantile(objective.quantile)
+        if objective.by_group:
+            return np.zeros(1, np.float32)  # It would change no ranking.
+        total, rows = self._summed(_base_margin_sums)
+        return self._search_from(objective.start_margins(self._mean()) - np.float32(total / rows))
+
+    def for_custom_objective(self, start: Array) -> Array:
+        """The best constant margins that can be found from the function's gradients alone."""
+        if self.objective.is_multiclass:
+            return self._mean()
+        with suppress(InputError):  # The function need not be finite so far from its start.
+            return self._search_from(start)
+        return start
+
+    def _mean(self) -> Array:
+        return self.objective.intercept(self._summed(self.objective.intercept_sums))
+
+    def _summed(self, sums_of: Callable[[Targets], Array]) -> Array:
+        blocks = self.data.store.blocks
+        self.targets.schedule((block, 0) for block in blocks)
+        parts = self.data.workers.map(lambda block: sums_of(self.targets.get((block, 0))), blocks)
+        return exact_total(parts, self.data.workers.team)
+
+    def _quantile(self, alpha: float) -> Array:
+        def residuals_of(block: int) -> SetRows:
+            labels, weights, base_margins, _ = self.targets.get((block, 0))
+            residuals = labels if base_margins is None else labels - base_margins
+            return SetRows(residuals, np.zeros(len(labels), np.uint32), weights)
+
+        weight = self._summed(lambda targets: np.array([total_weight(targets)])).item()
+        blocks = self.data.store.blocks
+        return weighted_quantiles(alpha, 1, weight, lambda: residuals_of, blocks, self.data.workers)
+
+    def _search_from(self, guess: Array) -> Array:
+        def sums_at(margin: float) -> GradientSums:
+            self.gradients.start_from(np.array([margin], np.float32))
+            return self.gradients.sums(self.data.workers)[0]
+
+        return np.array([_root(sums_at, guess.item())], np.float32)
+
+
+def _base_margin_sums(targets: Targets) -> Array:
+    assert targets.base_margins is not None
+    return np.array([targets.base_margins.sum(dtype=np.float64), len(targets.labels)])
+
+
+def _root(sums_at: Callable[[float], GradientSums], margin: float) -> float:
+    """The margin at which the gradients add up to zero. Each try is a pass over the labels.
+
+    Newton's first step is doubled until the sum changes its sign. Interpolating between the
+    nearest margins on either side then closes in.
+    """
+    ends: dict[bool, tuple[float, float]] = {}  # A margin and its sum, below and above the root.
+    step = 0.0
+    for _ in range(_MOST_PASSES):
+        sums = sums_at(margin)
+        if not abs(sums.g) > _TOLERANCE * sums.abs_g or not sums.h:
+            break
+        is_above = sums.g > 0
+        ends[is_above] = margin, sums.g
+        if len(ends) == 1:
+            step = 2 * step or -sums.g / sums.h
+        else:
+            far_margin, far_sum = ends[not is_above]
+            share = sums.g / (sums.g - far_sum)
+            step = (far_margin - margin) * min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
+        following = float(np.float32(np.clip(margin + step, -FLOAT32_MAX, FLOAT32_MAX)))
+        if following == margin:
+            break
+        margin = following
+    return margin

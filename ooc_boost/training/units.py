@@ -1,0 +1,60 @@
+"""Parameters that are in the units of the labels and weights."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ooc_storage.errors import ParameterError
+
+from ..learning.objective import GradientSums
+from ..params import HESSIAN_PARAMS, Params
+
+log = logging.getLogger("ooc_boost")
+
+# From this hessian of a typical row on, XGBoost's defaults of 1 stand for ten rows or fewer.
+_ORDINARY_HESSIAN = 0.1
+# A penalty or a clip that leaves less than this share of every step stalls training.
+_LEAST_SHARE_OF_STEP = 0.01
+
+
+def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
+    """The defaults of `lambda` and `min_child_weight` mean one row, however light rows are."""
+    unset = [name for name in HESSIAN_PARAMS if name not in params.given]
+    if not unset or not 0 < typical_hessian < _ORDINARY_HESSIAN:
+        return params
+    message = "A typical row has a hessian of %.3g, which is thus the default of %s."
+    log.info(message, typical_hessian, " and ".join(unset))
+    return replace(params, **dict.fromkeys(unset, typical_hessian))  # type: ignore[arg-type]
+
+
+def require_learnable(params: Params, outputs: Sequence[GradientSums]) -> None:
+    """Refuse a given parameter that would stop all learning, whatever the features are.
+
+    `outputs` has the sums at the constant model.
+    """
+    if not all(sums.h for sums in outputs) or not any(sums.abs_g for sums in outputs):
+        return
+    hessian = max(sums.h for sums in outputs)
+    gradient = max(sums.abs_g for sums in outputs)
+    gain = max(sums.perfect_gain for sums in outputs)
+    step = min(sums.abs_g / sums.h for sums in outputs)
+    all_hessians = f"all the rows' hessians add up to {hessian:.3g}"
+    faults = {
+        "min_child_weight": (params.min_child_weight > hessian / 2, all_hessians),
+        "reg_lambda": (params.reg_lambda * _LEAST_SHARE_OF_STEP > hessian, all_hessians),
+        "reg_alpha": (
+            params.reg_alpha >= gradient / 2,
+            f"the sizes of all the rows' gradients add up to {gradient:.3g}",
+        ),
+        "gamma": (params.gamma > gain, f"no split can gain more than {gain:.3g}"),
+        "max_delta_step": (
+            0 < (params.max_delta_step or 0) < _LEAST_SHARE_OF_STEP * step,
+            f"a typical row needs a step of {step:.3g}",
+        ),
+    }
+    for name, (stops_learning, cause) in faults.items():
+        if stops_learning and name in params.given:
+            raise ParameterError(
+                f"With {name}={getattr(params, name):g} the trees cannot learn, since {cause}. "
+                "It is in the units of the labels and weights: scale it to them, or leave it out."
+            )
