@@ -92,7 +92,7 @@ def test_from_parquet_to_predictions(cli, folder):
         (
             "train.parquet --label x1 --drop-missing-labels --objective binary:logistic",
             1,
-            "needs classes",
+            "needs two classes",
         ),
         ("train.parquet --label label -p max_dept=3", 2, "Did you mean 'max_depth'"),
         ('train.parquet --label label -p max_categories={"typo":3}', 2, "'typo'"),

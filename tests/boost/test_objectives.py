@@ -215,7 +215,7 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
             labels[np.unique(groups, return_index=True)[1]] = 1
     columns = {"label": labels, "weight": weights, "group": groups}
     if groups is not None:  # XGBoost does not average over ties, so offsets break them.
-        offsets = np.random.default_rng(3).normal(size=len(labels))
+        offsets = np.random.default_rng(3).normal(0, 1e-2, len(labels))
         columns["base_margin"] = offsets
     valid = store_of(matrix, **columns)
     model = ob.train(

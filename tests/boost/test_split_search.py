@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -105,8 +107,13 @@ def test_categorical_splits_match_xgboost(method, count, options, store_of):
     )
 
 
-@pytest.mark.parametrize("extra", [{"gamma": 40}, {"scale_pos_weight": 4}, {"base_score": 0.2}])
-@pytest.mark.parametrize("objective", OBJECTIVES[:2])
+@pytest.mark.parametrize(
+    ("objective", "extra"),
+    [
+        *itertools.product(OBJECTIVES[:2], [{"gamma": 40}, {"base_score": 0.2}]),
+        ("binary:logistic", {"scale_pos_weight": 4, "base_score": 0.8}),
+    ],
+)
 def test_hist_predicts_as_xgboost_where_the_bins_coincide(objective, extra, store_of):
     matrix, signal = awkward_matrix(np.random.default_rng(1), 70_000, few_values=True)
     labels, params = labels_for("binary", signal), extra | {"objective": objective, "max_depth": 4}

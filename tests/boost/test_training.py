@@ -156,7 +156,7 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
         ({"objective": "binary:logistc"}, {}, "Did you mean 'binary:logistic'"),
         ({"objective": "binary:logistic"}, {}, "needs two classes.* has 3"),
         ({"objective": "multi:softprob", "num_class": 2}, {}, "num_class=2, but the label"),
-        ({"objective": "multi:softprob", "scale_pos_weight": 2}, {}, "no scale_pos_weight"),
+        ({"objective": "multi:softprob", "scale_pos_weight": 2}, {}, "scale_pos_weight weighs"),
         ({"eval_metric": "mlogloss"}, {}, "does not go with reg:squarederror"),
         ({"max_categories": {"x": 3}}, {}, "not a categorical feature"),
         ({}, {"early_stopping_rounds": 3}, "needs a validation set"),
