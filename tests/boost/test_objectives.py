@@ -215,8 +215,9 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
             labels[np.unique(groups, return_index=True)[1]] = 1
     columns = {"label": labels, "weight": weights, "group": groups}
     if groups is not None:  # XGBoost does not average over ties, so offsets break them.
-        offsets = np.random.default_rng(3).normal(0, 1e-2, len(labels))
+        offsets = np.random.default_rng(3).normal(size=len(labels))
         columns["base_margin"] = offsets
+        params["lambdarank_num_pair_per_sample"] = 99  # XGBoost cuts a plain ndcg or map there.
     valid = store_of(matrix, **columns)
     model = ob.train(
         params | {"eval_metric": names}, train, 3, evals=[(valid, "v")], evals_result=history

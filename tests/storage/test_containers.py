@@ -82,7 +82,7 @@ def test_intervals_are_categories_that_are_matched_by_value(store_of):
 
 def test_columns_go_by_the_keys_that_pandas_has_for_them(store_of, new_path):
     frame = TABLES["two levels of names"].copy()
-    frame["target"] = LEVELS
+    frame["target", ""] = LEVELS
     frame.to_parquet(path := new_path(".parquet"))
     for label in ("target", ("target", "")):
         model = ob.train(FIT, store_of(frame, label=label, exclude=[("y", "min")]), 2)
