@@ -193,7 +193,7 @@ ORACLES = {
         "mlogloss": metrics.log_loss,
         "merror": lambda y, p, **w: 1 - metrics.accuracy_score(y, p.argmax(axis=1), **w),
     },
-    "rank:ndcg": dict.fromkeys(["ndcg", "ndcg@10", "ndcg@3-", "map", "map@5", "map@2-"]),
+    "rank:ndcg": dict.fromkeys(["ndcg@99", "ndcg@10", "ndcg@3-", "map@99", "map@5", "map@2-"]),
 }
 
 
@@ -217,7 +217,6 @@ def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, sa
     if groups is not None:  # XGBoost does not average over ties, so offsets break them.
         offsets = np.random.default_rng(3).normal(size=len(labels))
         columns["base_margin"] = offsets
-        params["lambdarank_num_pair_per_sample"] = 99  # XGBoost cuts a plain ndcg or map there.
     valid = store_of(matrix, **columns)
     model = ob.train(
         params | {"eval_metric": names}, train, 3, evals=[(valid, "v")], evals_result=history
