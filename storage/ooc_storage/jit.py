@@ -1,8 +1,4 @@
-"""The one decorator that compiles kernels.
-
-numba's cache watches only the file that a kernel is in, so kernels that call each other, and the
-constants that they use, share a file.
-"""
+"""The one decorator that compiles kernels."""
 
 import logging
 from collections.abc import Callable
@@ -10,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+
+from .kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,10 +35,8 @@ event.register("numba:compile", _FirstCompilation())  # type: ignore[no-untyped-
 def kernel(function: Function) -> Function:
     """Serial, without the GIL, and without fastmath, which would reorder sums and ignore NaN."""
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-    try:
-        compiled = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No cache folder is writable.
-        compiled = numba.njit(**options)(function)
+    compiled: Any = numba.njit(**options)(function)
+    compiled._cache = KernelCache(function, options)  # Where `cache=True` would put numba's own.
     return cast(Function, compiled)
 
 
