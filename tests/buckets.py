@@ -1,10 +1,15 @@
 """Buckets of moto's S3 server, on loopback."""
 
 import io
+import threading
+from typing import NamedTuple
 
 import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
+import werkzeug
+from moto.server import create_backend_app
+from werkzeug.serving import make_server
 
 SECRET = "dummy-secret"
 
@@ -39,3 +44,47 @@ class Bucket:
                 self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
             )
         return folder
+
+
+class Request(NamedTuple):
+    method: str
+    key: str
+    query: str
+    is_copy: bool
+
+
+class Gateway:
+    """An S3 server on loopback whose faults a test chooses.
+
+    `refusal` takes each `Request`, and returns an HTTP status to fail it with, or None.
+    """
+
+    def __init__(self):
+        self.refusal = lambda request: None
+        self.lists_milliseconds = False
+        self._s3 = create_backend_app("s3")
+        self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
+        self.port = self._server.server_port
+        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01])
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._thread.join()
+
+    def _answer(self, environ, start_response):
+        key = environ["PATH_INFO"].lstrip("/").partition("/")[2]
+        is_copy = "HTTP_X_AMZ_COPY_SOURCE" in environ
+        request = Request(environ["REQUEST_METHOD"], key, environ["QUERY_STRING"], is_copy)
+        if status := self.refusal(request):
+            werkzeug.Request(environ).get_data()
+            code = {400: "InvalidRequest", 403: "AccessDenied", 503: "SlowDown"}[status]
+            body = f"<Error><Code>{code}</Code><Message>{'Refused. ' * 30}</Message></Error>"
+            return werkzeug.Response(body, status)(environ, start_response)
+        response = self._s3(environ, start_response)
+        if self.lists_milliseconds and "list-type" in request.query:
+            return [b"".join(response).replace(b".000Z", b".250Z")]
+        return response

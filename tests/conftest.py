@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,15 @@ def port():
     server.start()
     yield server.get_host_and_port()[1]
     server.stop()
+
+
+@pytest.fixture
+def gateway():
+    """An S3 server whose faults the test chooses."""
+    from tests.buckets import Gateway
+
+    with Gateway() as gateway:
+        yield gateway
 
 
 @pytest.fixture(autouse=True)
@@ -161,3 +171,12 @@ def cli(monkeypatch, capsys):
     signal.signal(signal.SIGTERM, on_terminate)
     logging.getLogger("ooc_boost").handlers.clear()
     logging.getLogger("ooc_boost").setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def ram_disk():
+    """A new folder on a tmpfs."""
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("there is no /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)

@@ -100,10 +100,10 @@ MemoryLimit = Annotated[
         "Peak memory of the whole process, such as 512MiB or 2GB. Default: half of what is free.",
     ),
 ]
-Threads = Annotated[int | None, _machine("--threads", "N", "Default: every core.", min=1)]
+Threads = Annotated[int | None, _machine("--threads", "N", "Default: every usable core.", min=1)]
 Scratch = Annotated[
     Path | None,
-    _machine("--scratch", "DIR", "Where to spill. Default: the system's temporary folder."),
+    _machine("--scratch", "DIR", "Where to spill. Default: a temporary folder on a disk."),
 ]
 Quiet = Annotated[
     bool, typer.Option("--quiet", help="Show no progress.", rich_help_panel="Resources")

@@ -5,7 +5,6 @@ import numbers
 import os
 import re
 import resource
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,21 +14,17 @@ from typing import TYPE_CHECKING
 import psutil
 import pyarrow as pa
 
+from . import cgroups
 from .errors import InputError, MemoryLimitError, ParameterError, os_errors
 from .locks import remove_abandoned, temporary_folder
 from .progress import Progress
+from .scratch import default_scratch, warn_if_ram_disk
 from .sizes import MIB, format_size, parse_size
 
 if TYPE_CHECKING:
     from .cluster.crew import Cluster
 
 PathLike = str | os.PathLike[str]
-
-# The limit and the usage of a container, under control groups v2 and v1.
-_CONTAINER_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "rss"),
-)
 
 
 @dataclass(frozen=True)
@@ -57,14 +52,15 @@ class Resources:
         limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
         if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
             raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
-        folder = user_path(tempfile.gettempdir() if scratch is None else scratch)
+        folder = default_scratch() if scratch is None else user_path(scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
+        warn_if_ram_disk(folder)
         remove_abandoned(folder)
         return cls(
             memory_limit=limit,
             ceiling=limit if whole_process else limit + _resident_after_release(),
-            threads=int(threads) if threads and threads > 0 else _usable_cores(),
+            threads=int(threads) if threads and threads > 0 else usable_cores(),
             scratch=folder,
             progress=progress or Progress(),
         )
@@ -124,14 +120,16 @@ def user_path(path: PathLike) -> Path:
 
 def available_memory() -> int:
     available = int(psutil.virtual_memory().available)
-    for limit_file, usage_file, usage_key in _CONTAINER_FILES:
-        try:
-            limit = int(Path(limit_file).read_text())
-            usage = dict(line.split() for line in Path(usage_file).read_text().splitlines())
-            available = min(available, limit - int(usage[usage_key]))
-        except (OSError, ValueError, KeyError):
-            continue  # No container of this kind, or one without a limit.
-    return available
+    allowed = cgroups.free_memory()
+    return available if allowed is None else min(available, allowed)
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return min(cores, cgroups.cpu_limit() or cores)
 
 
 def peak_memory() -> int:
@@ -157,9 +155,3 @@ def _resident_after_release() -> int:
 
 def _resident() -> int:
     return int(psutil.Process().memory_info().rss)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -16,6 +16,7 @@ import ooc_boost as ob
 from bench_data.loopback import wait_until
 from bench_data.tables import write_table
 from ooc_storage.cluster import crew
+from ooc_storage.cluster.connecting import resources_with
 
 ROWS = 9 << 16
 
@@ -216,3 +217,20 @@ def test_a_client_that_closes_in_the_middle_of_a_run(workers, loopback, store):
     client = Client(loopback.address, set_as_default=False)
     with pytest.raises(ob.OocBoostError, match="no longer answers: the client is closed"):
         ob.train({}, store, callbacks=[Closing()], client=client)
+
+
+def test_a_worker_whose_own_folder_is_a_ram_disk_spills_to_a_real_one(workers, ram_disk):
+    def move(dask_worker, folder):
+        before = dask_worker.local_directory
+        dask_worker.local_directory = folder
+        return before
+
+    client = workers(1)
+    resources = resources_with(client, None, None)
+    (own,) = client.run(move, folder=str(ram_disk)).values()
+    try:
+        with resources.cluster.crew(1, resources.progress) as members:
+            scratch = members.all(lambda seat: seat.resources.scratch)
+    finally:
+        client.run(move, folder=own)
+    assert scratch == [resources.scratch]

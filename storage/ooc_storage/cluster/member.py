@@ -18,7 +18,8 @@ import cloudpickle
 from distributed import get_worker
 
 from ..errors import ClusterError, InputError, MemoryLimitError, OocBoostError
-from ..resources import Resources, available_memory, release_memory
+from ..resources import Resources, available_memory, release_memory, usable_cores
+from ..scratch import default_scratch
 from ..sizes import MIB, format_size
 from ..workers import stop_when
 from .links import DELIVERY, WorkerLostError, WorkerTeam
@@ -96,8 +97,8 @@ class Seat:
             raise InputError(f"The worker {self.address} has no scratch folder {str(scratch)!r}.")
         resources = Resources.resolve(
             limit or available_memory() // 2 // neighbours,
-            threads or worker.state.nthreads,
-            scratch or worker.local_directory,
+            threads or min(worker.state.nthreads, usable_cores()),
+            scratch or default_scratch(Path(worker.local_directory)),
             whole_process=whole_process,
             progress=self.recorder,
         )
