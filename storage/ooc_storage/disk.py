@@ -1,9 +1,12 @@
 """Free disk, flushing what was written, and what the page cache holds."""
 
 import ctypes
+import errno
+import fcntl
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import StorageError, os_errors
@@ -12,7 +15,11 @@ from .sizes import format_size
 Need = tuple[Path, int]
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
-_SYNC_FILE_RANGE_WRITE, _RWF_NOWAIT = 2, 8  # Linux's flags.
+# Linux's flags.
+_SYNC_FILE_RANGE_WRITE = 2
+_RWF_NOWAIT = 8
+# The ways in which a file system says that it lacks an operation.
+_UNSUPPORTED = (errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOTTY)
 
 
 def spread(size: int, folders: Sequence[Path]) -> list[Need]:
@@ -24,7 +31,8 @@ def shortage(needs: Iterable[Need]) -> tuple[Path, int, int] | None:
     needed: dict[int, int] = {}
     for folder, size in needs:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        device, free = existing.stat().st_dev, shutil.disk_usage(existing).free
+        device = existing.stat().st_dev
+        free = shutil.disk_usage(existing).free
         needed[device] = needed.get(device, 0) + size
         if needed[device] > free:
             return folder, needed[device], free
@@ -49,18 +57,53 @@ def begin_flush(path: Path) -> None:
             sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
 
 
+def sync_file(path: Path) -> None:
+    """Wait until a file's content would survive a power cut."""
+    with _opened(path) as handle:
+        _sync(handle)
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until the names in a folder would survive a power cut, where that can be asked for."""
+    # A folder may be writable and not readable, and not every file system syncs folders.
+    with suppress(PermissionError), _opened(folder) as handle:
+        try:
+            _sync(handle)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+
+
 def flush_disks(folders: Iterable[Path]) -> None:
     """A whole file system at a time, since syncing a million files would take hours."""
-    if not (syncfs := getattr(_LIBC, "syncfs", None)):
-        os.sync()
-        return
     for folder in folders:
-        with os_errors(f"write to {str(folder)!r}"):
-            handle = os.open(folder, os.O_RDONLY)
-            failure = syncfs(handle) and ctypes.get_errno()
-            os.close(handle)
-            if failure:
-                raise OSError(failure, os.strerror(failure))
+        with os_errors(f"write to {str(folder)!r}"), _opened(folder) as handle:
+            if not hasattr(_LIBC, "syncfs"):
+                os.sync()
+            elif _LIBC.syncfs(handle) != 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            sync_folder(folder)  # On macOS, only this empties the drive's own cache.
+
+
+def _sync(handle: int) -> None:
+    # On macOS, `fsync` leaves the data in the drive's cache.
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+    os.fsync(handle)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        yield handle
+    finally:
+        os.close(handle)
 
 
 def require_disk(needs: Iterable[Need], purpose: str, advice: str) -> None:

@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from .disk import sync_file, sync_folder
 from .errors import InputError, os_errors
 from .locks import temporary_folder
 from .resources import PathLike, user_path
@@ -36,17 +37,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = check_output(path)
     with os_errors(f"write {os.fspath(path)!r}"), temporary_folder(target.parent) as folder:
         yield (temporary := folder / "draft")
-        _sync(temporary)
+        sync_file(temporary)
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
-        with suppress(OSError):  # Not every file system syncs folders.
-            _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+        sync_folder(target.parent)

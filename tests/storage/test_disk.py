@@ -1,9 +1,14 @@
+import errno
+import fcntl
 import os
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from ooc_storage import disk
+from ooc_storage.errors import StorageError
+from ooc_storage.files import replacing
 from ooc_storage.format import parts
 from ooc_storage.format.chunks import is_in_page_cache
 
@@ -43,3 +48,32 @@ def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path,
     large = [path for path in store.rglob("c.0") if path.stat().st_size >= 2**17]
     assert large
     assert sorted(begun) == sorted(large)
+
+
+@pytest.fixture
+def full_syncs(monkeypatch):
+    """Gives the system macOS's `F_FULLFSYNC`, and lists the inodes that it is asked for."""
+    inodes = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda handle, _: inodes.append(os.fstat(handle).st_ino))
+    return inodes
+
+
+def test_macos_is_asked_to_empty_the_drives_cache(full_syncs, store_of):
+    store = store_of({"x": [1], "y": [1]}).path
+    data_then_manifest_then_its_name = [store, store / "zarr.json", store]
+    assert full_syncs == [path.stat().st_ino for path in data_then_manifest_then_its_name]
+
+
+@pytest.mark.parametrize(("number", "content"), [(errno.ENOTSUP, "new"), (errno.EIO, "old")])
+def test_only_a_full_sync_that_is_unsupported_may_fail(
+    number, content, full_syncs, tmp_path, monkeypatch
+):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(fcntl, "fcntl", fail)
+    (tmp_path / "model").write_text("old")
+    with suppress(StorageError), replacing(tmp_path / "model") as draft:
+        draft.write_text("new")
+    assert (tmp_path / "model").read_text() == content
