@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ooc_storage.building.choosing import names_in
-from ooc_storage.cluster.connecting import resources_with
+from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.conditions import comparisons
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
@@ -33,6 +33,7 @@ from .training.trainer import train_model
 
 
 @careful_interrupts()
+@keeps_cluster_alive
 def train(
     params: Mapping[str, Any] | Iterable[tuple[str, Any]],
     store: Store | PathLike,
@@ -100,6 +101,7 @@ def train(
 
 
 @careful_interrupts()
+@keeps_cluster_alive
 def cv(
     params: Mapping[str, Any] | Iterable[tuple[str, Any]],
     store: Store | PathLike,

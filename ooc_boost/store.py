@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 from ooc_storage.building.appending import plan_append
 from ooc_storage.building.choosing import ColumnOptions
 from ooc_storage.building.destination import Destination
-from ooc_storage.cluster.connecting import resources_with
+from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.conditions import comparisons
 from ooc_storage.errors import ParameterError, listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
@@ -161,7 +161,8 @@ def build_store(
 def build_store(
     source: Any, path: PathLike, *, dry_run: Literal[False] = False, **options: Any
 ) -> Store: ...
-def build_store(  # type: ignore[misc]
+@keeps_cluster_alive  # type: ignore[misc]
+def build_store(
     source: Any,
     path: PathLike,
     *,

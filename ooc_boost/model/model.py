@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
-from ooc_storage.cluster.connecting import resources_with
+from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.interrupts import careful_interrupts
 from ooc_storage.resources import PathLike, Resources
@@ -93,6 +93,7 @@ class Model:
         return leaves[:, 0] if leaves.shape[1] == 1 else leaves
 
     @careful_interrupts()
+    @keeps_cluster_alive
     def predict_to_parquet(
         self,
         data: Any,

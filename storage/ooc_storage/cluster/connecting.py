@@ -1,13 +1,17 @@
 """From a user's Dask client, or a scheduler's address, to `Resources` with a cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ..errors import ClusterError, ParameterError, missing_extra
 from ..progress import Progress
 from ..resources import PathLike, Resources, user_path
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _client_class() -> Any:
@@ -16,6 +20,16 @@ def _client_class() -> Any:
     except ImportError as error:
         raise missing_extra("A cluster", "Dask's distributed", "dask") from error
     return Client
+
+
+def _check_client(client: Any) -> None:
+    if not isinstance(client, _client_class()):
+        kind = type(client).__name__
+        raise ParameterError(f"client must be a dask.distributed.Client, not a {kind}.")
+    if client.asynchronous:
+        raise ParameterError("client must not be asynchronous. Make one with Client(address).")
+    if client.status != "running":
+        raise ClusterError(f"The Dask client is {client.status}. Make a new one.")
 
 
 def resources_with(
@@ -35,13 +49,7 @@ def resources_with(
     )
     if client is None:
         return resources
-    if not isinstance(client, _client_class()):
-        kind = type(client).__name__
-        raise ParameterError(f"client must be a dask.distributed.Client, not a {kind}.")
-    if client.asynchronous:
-        raise ParameterError("client must not be asynchronous. Make one with Client(address).")
-    if client.status != "running":
-        raise ClusterError(f"The Dask client is {client.status}. Make a new one.")
+    _check_client(client)
     from .crew import Cluster
     from .member import Allotment
 
@@ -60,5 +68,28 @@ def connected(address: str | None) -> Iterator[Any]:
         client = make_client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise ClusterError(f"Cannot reach the scheduler {address!r}: {error}.") from error
-    with client:
+    with client, _kept_alive(client):
         yield client
+
+
+def keeps_cluster_alive(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function with a `client` keyword: its cluster counts as busy until it returns.
+
+    That covers the steps which run on the client alone, such as listing files or choosing rows.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with _kept_alive(keywords.get("client")):
+            return function(*arguments, **keywords)
+
+    return wrapper
+
+
+def _kept_alive(client: Any) -> AbstractContextManager[None]:
+    if client is None:
+        return nullcontext()
+    _check_client(client)
+    from .keepalive import keep_alive
+
+    return keep_alive(client)

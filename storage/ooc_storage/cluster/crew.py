@@ -10,7 +10,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ import distributed
 
 from ..errors import ClusterError, InputError
 from ..progress import Progress, Task
+from .keepalive import keep_alive
 from .links import WorkerLostError
 from .member import Allotment, Member, Reply, Terms, own_version
 from .reports import Replay
@@ -29,14 +30,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Job = Callable[..., Result]  # Takes a `Seat` first.
 
-_WORKER_WAIT_SECONDS, _QUIET_WAIT_SECONDS, _ROLL_CALL_SECONDS = 60, 5, 1.0
+_WORKER_WAIT_SECONDS = 600  # An adaptive cluster may take minutes to start a machine.
+_QUIET_WAIT_SECONDS = 5
+_ROLL_CALL_SECONDS = 1.0
 _MOST_FRUITLESS_LOSSES = 4
 _INTERRUPTED_WAIT_SECONDS = 3
 
 
 class Cluster:
     def __init__(self, client: Any, allotment: Allotment) -> None:
-        self.client, self.allotment = client, allotment
+        self.client = client
+        self.allotment = allotment
         self.said: set[str] = set()
 
     def states(self) -> dict[str, str]:
@@ -52,16 +56,23 @@ class Cluster:
 
     def workers(self) -> list[str]:
         """Those that take work. Waits for one, if there is none."""
-        began = time.monotonic()
+        states = self.states()
+        if "running" not in states.values():
+            self.say("Waiting for the cluster to have a running worker.")
+            with keep_alive(self.client):  # An adaptive cluster starts a worker only for a task.
+                states = self._states_once_one_runs()
+        return sorted(address for address, state in states.items() if state == "running")
+
+    def _states_once_one_runs(self) -> dict[str, str]:
+        deadline = time.monotonic() + _WORKER_WAIT_SECONDS
         while "running" not in (states := self.states()).values():
-            if time.monotonic() > began + _WORKER_WAIT_SECONDS:
+            if time.monotonic() > deadline:
                 advice = "Dask has paused them, for lack of memory" if states else "Start some"
                 raise ClusterError(
                     f"The cluster has had no worker running for {_WORKER_WAIT_SECONDS} s. {advice}."
                 )
-            self.say("Waiting for the cluster to have a running worker.")
             time.sleep(0.1)
-        return sorted(address for address, state in states.items() if state == "running")
+        return states
 
     def say(self, notice: str) -> None:
         if notice not in self.said:
@@ -71,25 +82,34 @@ class Cluster:
     @contextmanager
     def crew(self, most: int, progress: Progress) -> Iterator["Crew"]:
         """Up to `most` of the present workers. They are left with nothing of it."""
-        crew, patience = Crew(self, self.workers()[:most], progress), math.inf
-        try:
-            crew.enlist()
-            yield crew
-        except KeyboardInterrupt:
-            patience = _INTERRUPTED_WAIT_SECONDS
-            raise
-        finally:
-            crew.disband(time.monotonic() + patience)
+        addresses = self.workers()[:most]
+        crew = Crew(self, addresses, progress)
+        patience = math.inf
+        with ExitStack() as stack:
+            for address in addresses:
+                stack.enter_context(keep_alive(self.client, address))
+            try:
+                crew.enlist()
+                yield crew
+            except KeyboardInterrupt:
+                patience = _INTERRUPTED_WAIT_SECONDS
+                raise
+            finally:
+                crew.disband(time.monotonic() + patience)
 
     def despite_losses(self, attempt: Callable[[], Result], reached: Callable[[], int]) -> Result:
         """Try again for as long as that gets the work further, as told by `reached`."""
-        losses, last = 0, reached()
+        losses = 0
+        last = reached()
         while True:
             try:
                 return attempt()
             except WorkerLostError as error:
                 self.states()  # It may be the scheduler that is lost.
-                losses, last = 1 if reached() != last else losses + 1, reached()
+                if reached() != last:
+                    losses = 0
+                    last = reached()
+                losses += 1
                 if losses >= _MOST_FRUITLESS_LOSSES:
                     raise ClusterError(
                         f"{error} That is {losses} losses with no progress between them. Look in "
