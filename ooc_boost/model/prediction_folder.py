@@ -9,9 +9,8 @@ from ooc_storage.cluster.crew import Cluster
 from ooc_storage.cluster.member import Seat
 from ooc_storage.cluster.sharing import require_shared
 from ooc_storage.errors import InputError
-from ooc_storage.files import replacing
-from ooc_storage.part_folders import check_folder, part_name, replacing_folder
-from ooc_storage.places import Place, Remote, place_at
+from ooc_storage.part_folders import check_folder, new_part, replacing_folder
+from ooc_storage.places import Place, place_at
 from ooc_storage.resources import PathLike
 from ooc_storage.store import BlockStore
 
@@ -21,16 +20,27 @@ from .prediction_file import Columns, announce_if_in_source
 from .scoring import Scorer
 
 # Several for each worker keep them all busy to the end, and short ones lose little with a worker.
-_PARTS_FOR_EACH_WORKER, _PART_ROWS, _MOST_PARTS = 4, 1 << 24, 100_000
+_PARTS_FOR_EACH_WORKER = 4
+_PART_ROWS = 1 << 24
+_MOST_PARTS = 100_000
 
 
 class _Order(NamedTuple):
-    file: Place
+    folder: Place
+    number: int
     span: range
 
 
+class _Written(NamedTuple):
+    file_name: str
+    rows: int
+    unknown: Counter[str]  # The rows with an unknown category, by feature.
+
+
 def write_folder(cluster: Cluster, scorer: Scorer, columns: Columns, path: PathLike) -> int:
-    data, features, progress = scorer.data, scorer.content.features, scorer.resources.progress
+    data = scorer.data
+    features = scorer.content.features
+    progress = scorer.resources.progress
     if isinstance(data, BlockStore):
         find_columns(data, {feature.name: feature.kind for feature in features})
     else:
@@ -44,11 +54,12 @@ def write_folder(cluster: Cluster, scorer: Scorer, columns: Columns, path: PathL
     def attempt() -> None:
         nonlocal rows
         with cluster.crew(len(orders), progress) as crew:
-            crew.all(_prepare, scorer.recipe, columns, draft)
+            crew.all(_prepare, scorer.recipe, columns, draft.folder)
             with progress.task(columns.title, (data.rows or 0) - rows, "rows") as task:
-                for order, (written, unknown_here) in crew.deal(_write_part, [*orders], task):
-                    rows += written
-                    unknown.update(unknown_here)
+                for order, written in crew.deal(_write_part, [*orders], task):
+                    draft.accept(order.number, written.file_name)
+                    rows += written.rows
+                    unknown.update(written.unknown)
                     orders.remove(order)
 
     with (
@@ -56,7 +67,7 @@ def write_folder(cluster: Cluster, scorer: Scorer, columns: Columns, path: PathL
         replacing_folder(folder) as draft,
     ):
         spans = _spans(data, min(count, _MOST_PARTS))
-        orders = [_Order(draft / part_name(number), span) for number, span in enumerate(spans)]
+        orders = [_Order(draft.folder, number, span) for number, span in enumerate(spans)]
         cluster.despite_losses(attempt, lambda: rows)
     announce_unknown(unknown, rows, data.description)
     return rows
@@ -86,8 +97,9 @@ def _prepare(seat: Seat, recipe: tuple[Any, ...], columns: Columns, draft: Place
     seat.state = Scorer(content, data, base_margin, seat.resources, rounds), columns
 
 
-def _write_part(seat: Seat, order: _Order) -> tuple[int, Counter[str]]:
-    (scorer, columns), file, part = seat.state, order.file, Part(order.span, Counter())
-    # Never in place, since a worker that was given up for lost may yet go on writing.
-    with file.writing() if isinstance(file, Remote) else replacing(file) as sink:
-        return columns.write(scorer, sink, part), part.unknown
+def _write_part(seat: Seat, order: _Order) -> _Written:
+    scorer, columns = seat.state
+    part = Part(order.span, Counter())
+    with new_part(order.folder) as (file_name, sink):
+        rows = columns.write(scorer, sink, part)
+    return _Written(file_name, rows, part.unknown)

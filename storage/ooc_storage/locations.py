@@ -14,6 +14,7 @@ from pyarrow import fs
 from .errors import InputError, OocBoostError, StorageError
 
 _LOCAL = fs.LocalFileSystem()
+_SECOND_NS = 1_000_000_000
 _URL = re.compile(r"(\w[\w+.-]*://)([^/]*)([^?]*)(.*)", re.DOTALL)
 _PASSWORD = re.compile(r"(?<=://)[^/@:]*:(?!\d+/)[^@]*@")
 
@@ -43,6 +44,10 @@ class Location:
         try:
             # The path is taken literally, so that `%2F` in a partition's name stays as it is.
             system, path = fs.FileSystem.from_uri(scheme + host + quote(path, safe="/@") + options)
+            if system.type_name == "s3":
+                from .s3 import with_retries  # Some builds of pyarrow have no S3.
+
+                system = with_retries(system, options)
         except (OSError, ValueError, ImportError, pa.ArrowException) as error:
             raise InputError(f"Cannot open the URL {name!r}: {_reason(error)}.") from None
         return cls(system, path.rstrip("/") or "/", name)
@@ -72,6 +77,16 @@ class Location:
     def real_name(self) -> str:
         """The same through any link."""
         return os.path.realpath(self.path) if self.is_local else self.name.rstrip("/")
+
+    def has_time(self, modified_ns: int) -> bool:
+        """Whether it was last modified at that time, to the precision of the coarser of the two.
+
+        A server gives whole seconds for a single object, and may give milliseconds in a listing.
+        """
+        is_coarse = self.modified_ns % _SECOND_NS == 0 or modified_ns % _SECOND_NS == 0
+        if is_coarse and not self.is_local:
+            return self.modified_ns // _SECOND_NS == modified_ns // _SECOND_NS
+        return self.modified_ns == modified_ns
 
     def looked_up(self) -> "Location":
         if not self.path:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .errors import InputError, os_errors
 
-TEMPORARY = re.compile(r"\.ooc-boost-[0-9a-f]{12}\.tmp")
+_TEMPORARY = re.compile(r"\.ooc-boost-[0-9a-f]{12}\.tmp")
 # A file, since network file systems share locks only on those.
 _IN_USE = "in-use"
 
@@ -32,7 +32,8 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[N
 @contextmanager
 def sole_writer(folder: Path, rival: str) -> Iterator[None]:
     """Create the folder if need be, and remove it again if it stays empty."""
-    shown, is_new = repr(str(folder)), not folder.exists()
+    shown = repr(str(folder))
+    is_new = not folder.exists()
     with ExitStack() as stack:
         with os_errors(f"write to {shown}"):
             folder.mkdir(exist_ok=True)
@@ -48,6 +49,10 @@ def sole_writer(folder: Path, rival: str) -> Iterator[None]:
                     folder.rmdir()
 
 
+def temporary_name() -> str:
+    return f".ooc-boost-{secrets.token_hex(6)}.tmp"
+
+
 @contextmanager
 def temporary_folder(parent: Path) -> Iterator[Path]:
     """It is removed at the end or, if the process is killed, by `remove_abandoned`."""
@@ -56,7 +61,7 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
         folder = None
         # Until it is locked, another process may take it for abandoned.
         while folder is None or not (folder / _IN_USE).exists():
-            folder = parent / f".ooc-boost-{secrets.token_hex(6)}.tmp"
+            folder = parent / temporary_name()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(0o700)
             with suppress(FileNotFoundError):
@@ -68,7 +73,7 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
 
 def remove_abandoned(parent: Path) -> None:
     with suppress(OSError):
-        for name in filter(TEMPORARY.fullmatch, os.listdir(parent)):
+        for name in filter(_TEMPORARY.fullmatch, os.listdir(parent)):
             with suppress(OSError):
                 found = (parent / name).lstat()
                 if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():

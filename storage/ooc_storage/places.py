@@ -12,10 +12,13 @@ import pyarrow as pa
 
 from .errors import StorageError
 from .locations import Location, is_url, split_options
+from .locks import temporary_name
 from .resources import PathLike, user_path
+from .sizes import MIB
 
 # A small object then takes one request, and not the three of an upload in parts.
 _S3_OPTION = "allow_delayed_open"
+_UPLOAD_PIECE_BYTES = 10 * MIB  # The size that pyarrow uploads in.
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,8 @@ class Remote:
 
     @property
     def parent(self) -> "Remote":
-        system, path = self._location.system, posixpath.dirname(self._location.path)
-        return Remote.at(Location(system, path, posixpath.dirname(self.url)))
+        path = posixpath.dirname(self._location.path)
+        return Remote.at(Location(self._location.system, path, posixpath.dirname(self.url)))
 
     def absolute(self) -> "Remote":
         return self
@@ -76,7 +79,11 @@ class Remote:
 
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
-        """Readers see the old content until the block ends."""
+        """Upload a new object.
+
+        pyarrow cannot abort an upload, so if the block fails, what it has written still becomes
+        the object. To write over one that matters, use `replacing`.
+        """
         location = self._location
         with location.errors("write"), location.system.open_output_stream(location.path) as file:
             yield file
@@ -85,9 +92,39 @@ class Remote:
         with self.writing() as file:
             file.write(text.encode())
 
-    def rename(self, target: "Remote") -> None:
-        with self._location.errors("move"):
-            self._location.system.move(self._location.path, target._location.path)
+    @contextmanager
+    def replacing(self) -> Iterator["Remote"]:
+        """Yield a draft of up to 5 GiB, which takes this object's place if the block succeeds."""
+        draft = self.parent / temporary_name()
+        try:
+            yield draft
+            draft._copy_on_server(self)
+        finally:
+            with suppress(StorageError):
+                draft.unlink()
+
+    def copy_to(self, target: "Remote") -> None:
+        """Copy an object of any size. A failure may leave a part of it at `target`."""
+        try:
+            self._copy_on_server(target)
+        except StorageError:
+            # pyarrow asks for a copy in one request, which S3 refuses above 5 GiB.
+            self._copy_through_this_machine(target)
+
+    def _copy_on_server(self, target: "Remote") -> None:
+        with target._location.errors("write"):
+            self._location.system.copy_file(self._location.path, target._location.path)
+
+    def _copy_through_this_machine(self, target: "Remote") -> None:
+        location = self._location
+        with (
+            location.errors("read"),
+            location.system.open_input_file(location.path) as source,
+            target.writing() as sink,
+        ):
+            while piece := source.read_buffer(_UPLOAD_PIECE_BYTES):
+                sink.write(piece)
+                sink.flush()  # Or pieces would pile up in memory behind a slow upload.
 
     def unlink(self) -> None:
         with self._location.errors("remove"):

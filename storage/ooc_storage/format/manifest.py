@@ -1,7 +1,6 @@
 """The store's manifest: the root group's attributes, written last."""
 
 import re
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -95,7 +94,7 @@ class Manifest:
     def write(self, root: Place) -> None:
         entry = {"format_version": FORMAT_VERSION} | sealed(asdict(self))
         file = root / METADATA_FILE
-        with nullcontext(file) if isinstance(file, Remote) else replacing(file) as draft:
+        with file.replacing() if isinstance(file, Remote) else replacing(file) as draft:
             draft.write_text(group_metadata({MANIFEST_KEY: entry}))
 
     @classmethod

@@ -12,6 +12,7 @@ from ..errors import InputError, listing
 from ..format.chunks import METADATA_FILE
 from ..format.manifest import DATA_FOLDER
 from ..locations import Location, shown, split_options
+from ..part_folders import refuse_mixed_parts
 from ..resources import PathLike
 from .other_formats import refuse_delimited_text, refuse_logged_table, refuse_part_of_logged_table
 
@@ -94,6 +95,7 @@ def _walk(place: Location) -> Iterator[Location]:
 def _visible_entries(folder: Location) -> list[Location]:
     entries = folder.children()
     refuse_logged_table(folder, entries)
+    refuse_mixed_parts(folder.name, [entry.base_name for entry in entries])
     if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):  # A store, or a shard.
         entries = [e for e in entries if not DATA_FOLDER.fullmatch(e.base_name)]
         entries = [e for e in entries if e.base_name != METADATA_FILE]

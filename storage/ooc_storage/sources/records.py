@@ -71,7 +71,10 @@ def _has_changed(file: Location, record: SourceRecord) -> bool:
         return True
     if file.modified_ns == record.modified_ns:
         return False
-    return _digested_bytes(file) < file.size or record_of(file).digest != record.digest
+    # The digest of a large file covers only its end, so it cannot outweigh another time.
+    if _digested_bytes(file) < file.size and not file.has_time(record.modified_ns):
+        return True
+    return record_of(file).digest != record.digest
 
 
 def _digested_bytes(file: Location) -> int:
