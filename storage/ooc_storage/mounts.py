@@ -1,5 +1,6 @@
 """The file systems that this process sees, as Linux lists them."""
 
+import functools
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -29,6 +30,7 @@ def mounts() -> list[Mount]:
     return [_parse(line) for line in process_file("mountinfo")]
 
 
+@functools.lru_cache(maxsize=4096)  # Every call of `predict` asks for the mounts.
 def _parse(line: str) -> Mount:
     """See proc_pid_mountinfo(5). The number of fields before the dash varies."""
     before, _, after = line.partition(" - ")

@@ -14,7 +14,7 @@ ON_LOOPBACK = {
     "dashboard_address": "127.0.0.1:0",
     "processes": False,
     "threads_per_worker": 1,
-    "memory_limit": 0,
+    "memory_limit": 1.0,  # All of the machine, since they share the tests' process.
 }
 
 
