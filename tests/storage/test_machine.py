@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -103,7 +102,7 @@ def test_without_limits_the_defaults_are_the_machines(files, machine):
 
 def test_scratch_avoids_a_temporary_folder_in_memory(ram_disk, monkeypatch, caplog):
     monkeypatch.setattr(tempfile, "tempdir", str(ram_disk))
-    assert Resources.resolve().scratch == Path("/var/tmp")
+    assert Resources.resolve().scratch.stat().st_dev != ram_disk.stat().st_dev
     assert not caplog.text
 
 

@@ -122,7 +122,9 @@ class Cluster:
 class Crew:
     def __init__(self, cluster: Cluster, addresses: list[str], progress: Progress) -> None:
         self.size = len(addresses)
-        self._cluster, self._addresses, self._progress = cluster, addresses, progress
+        self._cluster = cluster
+        self._addresses = addresses
+        self._progress = progress
         self._name = f"ooc_boost_{secrets.token_hex(8)}"
         self._holders: list[Any] = []  # Dask keeps each member for as long as its future is held.
         self._began = self._last_roll_call = time.monotonic()
@@ -160,7 +162,8 @@ class Crew:
 
     def all(self, job: Job[Result], *arguments: Any) -> list[Result]:
         """Run the job on every member at once. The results are in the order of their ranks."""
-        call, results = _packed(job, arguments), {}
+        call = _packed(job, arguments)
+        results = {}
         with Replay(self._progress, self.size, self._cluster.said) as replay:
             for rank, reply in self._replies(dict.fromkeys(range(self.size), call)):
                 replay.update(rank, reply.report)
@@ -220,7 +223,8 @@ class Crew:
                 call.cancel()
 
     def _call_the_roll(self, ranks: list[int]) -> None:
-        states, self._last_roll_call = self._cluster.states(), time.monotonic()
+        states = self._cluster.states()
+        self._last_roll_call = time.monotonic()
         for rank in ranks:
             if (address := self._addresses[rank]) not in states:
                 raise self._loss(rank)
@@ -237,7 +241,8 @@ class Crew:
     def _ask(self, rank: int, operation: str, **arguments: bytes) -> Future[Any]:
         """By way of the scheduler, which may be all that the client can reach."""
         message = {"op": f"{self._name}_{operation}", **arguments}
-        client, address = self._cluster.client, self._addresses[rank]
+        client = self._cluster.client
+        address = self._addresses[rank]
         return self._started(lambda: client.scheduler.proxy(worker=address, msg=message))
 
     def _started(self, ask: Callable[[], Awaitable[Result]]) -> Future[Result]:

@@ -35,5 +35,7 @@ def _wait_until_released() -> None:
     # A task that has seceded takes none of the worker's threads, and an adaptive cluster never
     # chooses its worker for closing.
     secede()
-    while task.state != "cancelled" and worker.status.name not in ("closing", "closed"):
+    while task.state in ("executing", "long-running"):
+        if worker.status.name in ("closing", "closed"):
+            return
         time.sleep(_POLL_SECONDS)

@@ -24,14 +24,18 @@ class WorkerLostError(ClusterError):
 class WorkerTeam(Team):
     def __init__(self, worker: Any, name: str, addresses: list[str], rank: int) -> None:
         """`name` starts those of the crew's operations, among all that a worker answers."""
-        self.rank, self.size = rank, len(addresses)
+        self.rank = rank
+        self.size = len(addresses)
         self.bytes_sent = 0
-        self._worker, self._name, self._addresses = worker, name, addresses
+        self._worker = worker
+        self._name = name
+        self._addresses = addresses
         self._inboxes = [queue.SimpleQueue[bytes]() for _ in addresses]
 
     def send(self, receiver: int, value: Any) -> None:
         # Pickled here, since Dask would do it on the thread that must also answer heartbeats.
-        data, address = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), self._addresses[receiver]
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        address = self._addresses[receiver]
         self.bytes_sent += len(data)
 
         async def deliver() -> Any:

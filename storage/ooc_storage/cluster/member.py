@@ -74,9 +74,11 @@ class Seat:
     def __init__(self, worker: Any, terms: Terms, rank: int) -> None:
         self.address = terms.addresses[rank]
         self.team = WorkerTeam(worker, terms.name, terms.addresses, rank)
-        self.stack, self.recorder = ExitStack(), Recorder()
+        self.stack = ExitStack()
+        self.recorder = Recorder()
         self.state: Any = None
-        self._worker, self._terms = worker, terms
+        self._worker = worker
+        self._terms = terms
         self._is_capped = False
         self._stopped = _Stop(worker)
         self._thread = ThreadPoolExecutor(1, "ooc-member", stop_when, (self._stopped,))
@@ -91,8 +93,9 @@ class Seat:
     @cached_property
     def resources(self) -> Resources:
         limit, threads, scratch, whole_process = self._terms.allotment
-        worker, host = self._worker, self.address.rpartition(":")[0]
-        neighbours = sum(other.rpartition(":")[0] == host for other in self._terms.addresses)
+        worker = self._worker
+        hosts = [address.rpartition(":")[0] for address in self._terms.addresses]
+        neighbours = hosts.count(hosts[self.team.rank])
         if scratch is not None and not scratch.is_dir():
             raise InputError(f"The worker {self.address} has no scratch folder {str(scratch)!r}.")
         resources = Resources.resolve(
@@ -104,8 +107,10 @@ class Seat:
         )
         dask_limit = worker.memory_manager.memory_limit
         excess = resources.ceiling - int(_SHARE_OF_DASK_LIMIT * dask_limit) if dask_limit else 0
-        self._is_capped, excess = excess > 0, max(0, excess)
-        limit, ceiling = resources.memory_limit - excess, resources.ceiling - excess
+        excess = max(0, excess)
+        self._is_capped = excess > 0
+        limit = resources.memory_limit - excess
+        ceiling = resources.ceiling - excess
         return replace(resources, memory_limit=limit, ceiling=ceiling, leeway=_LEEWAY)
 
     def leave(self) -> Future[None]:
