@@ -59,10 +59,11 @@ def write_predictions(
         return columns.write(scorer, temporary)
 
 
-def refuse_if_in_source(file: Place, data: Data) -> None:
+def refuse_if_in_source(output: Place, data: Data, is_folder: bool = False) -> None:
+    file = output / "part.parquet" if is_folder else output
     if not isinstance(data, BlockStore) and data.would_read(str(file)):
         raise InputError(
-            f"The next run would read {str(file)!r} as part of {data.description}. "
+            f"The next run would read {str(output)!r} as part of {data.description}. "
             "Write the predictions elsewhere, or under a name that starts with _."
         )
 

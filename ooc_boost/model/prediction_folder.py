@@ -81,7 +81,7 @@ def _check(folder: Place, data: Data) -> None:
         is_input = any(file.real_name.startswith(f"{folder}/") for file in data.locations)
     if is_input:
         raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
-    refuse_if_in_source(folder / part_name(0), data)
+    refuse_if_in_source(folder, data, is_folder=True)
 
 
 def _spans(data: Data, count: int) -> list[range]:
