@@ -218,14 +218,16 @@ _SPECS = [spec for spec in fields(Params) if spec.metadata]
 _FIELDS = {name: spec for spec in _SPECS for name in (spec.name, *spec.metadata["aliases"])}
 # Their defaults follow the units of the hessians.
 HESSIAN_PARAMS = ("reg_lambda", "min_child_weight")
-# The first few change no tree. The others are the objective's, and are saved with it.
-_NOT_CARRIED = frozenset(
-    """eval_metric disable_default_eval_metric enable_bundle max_conflict_rate nthread verbosity
-    objective num_class scale_pos_weight huber_slope quantile_alpha tweedie_variance_power
+_WITHOUT_EFFECT_ON_TREES = frozenset(
+    """eval_metric disable_default_eval_metric enable_bundle max_conflict_rate nthread
+    verbosity""".split()  # noqa: SIM905
+)
+_SAVED_WITH_OBJECTIVE = frozenset(
+    """objective num_class scale_pos_weight huber_slope quantile_alpha tweedie_variance_power
     lambdarank_num_pair_per_sample lambdarank_normalization lambdarank_score_normalization
     ndcg_exp_gain""".split()  # noqa: SIM905
 )
-# Giving another value to a key makes the model's values of these meaningless.
+# A continued model's `proposal` belongs to its `tree_method`, and is dropped if that changes.
 _DEPENDANTS = {
     "tree_method": ("proposal",),
     "sampling_method": ("subsample", "top_rate", "other_rate"),
@@ -298,7 +300,7 @@ def to_carry_on(params: Params) -> dict[str, Any]:
     return {
         name: value
         for name, value in as_json(params).items()
-        if name in params.given - _NOT_CARRIED
+        if name in params.given - _WITHOUT_EFFECT_ON_TREES - _SAVED_WITH_OBJECTIVE
         and (value != defaults[name] or name in HESSIAN_PARAMS)
     }
 

@@ -340,35 +340,47 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         margins = self._predict(X, base_margin, output_margin=True, strict_shape=True)
         objective = content_of(self.model_).objective
         shares = objective.inverse_link(margins.T.copy()).T.astype(np.float64)
-        return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+        if shares.shape[1] == 1:
+            shares = np.hstack([1 - shares, shares])
+        is_trained = self._is_trained()
+        probabilities = np.zeros((len(shares), len(is_trained)))
+        probabilities[:, is_trained] = shares
+        return probabilities
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Array:
+        if not self._is_trained().all():
+            probabilities = self.predict_proba(X, base_margin=base_margin)
+            return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
         margins = self._predict(X, base_margin, output_margin=True).astype(np.float64)
         return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) else margins
+
+    def _is_trained(self) -> Array:
+        """For each of `classes_`, whether the model has it. It lacks any that had no weight."""
+        classes = self.classes_
+        own = self.model_.classes or []
+        if len(own) == len(classes):
+            return np.ones(len(classes), bool)
+        return np.isin(classes if _are_large_numbers(classes) else self._stored(classes), own)
 
     def _begin(self, given: Any, initial: InitialModel | None) -> None:
         self._classes: Array | None = None
         if initial is None:
             return
-        label, objective = initial.content.label, initial.content.objective
-        saved = np.array(label.class_values(objective).to_pylist())
-        self._classes = getattr(given, "classes_", saved)
-        if label.is_renumbered and not _can_be_labels(saved):
+        label = initial.content.label
+        saved = np.array(label.class_values(initial.content.objective).to_pylist())
+        if _are_large_numbers(saved):
+            self._classes = saved
             initial.content = initial.content._replace(label=replace(label, classes=()))
+        else:
+            self._classes = getattr(given, "classes_", saved)
 
     def _finish(self, content: ModelContent) -> ModelContent:
-        """Drop the classes that had no weight. If training saw positions, save their numbers."""
-        if self._classes is None:
+        """If training saw the positions of large numbers, the model gets those numbers."""
+        if self._classes is None or not _are_large_numbers(self._classes):
             return content
-        trained = content.label.class_values(content.objective).to_pylist()
-        is_trained = np.isin(self._stored(self._classes), trained)
-        stands_for_numbers = self._classes.dtype.kind in "iuf" and not _can_be_labels(self._classes)
-        if np.count_nonzero(is_trained) == len(trained):
-            self._classes = self._classes[is_trained]
-        if not stands_for_numbers:
-            return content
+        positions = content.label.class_values(content.objective).to_pylist()
         kind = LabelKind.INTEGER if np.can_cast(self._classes.dtype, np.int64) else LabelKind.FLOAT
-        spelled = tuple(str(int(number)) for number in self._classes)
+        spelled = tuple(str(int(number)) for number in self._classes[positions])
         return content._replace(label=replace(content.label, kind=kind, classes=spelled))
 
     def _labels(self, y: Array, is_first: bool) -> Array:
@@ -390,7 +402,10 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
     def _stored(self, y: Array) -> Array:
         """The classes themselves if a store can hold them, and otherwise their positions."""
         assert self._classes is not None
-        return y if _can_be_labels(self._classes) else self._classes.searchsorted(y)
+        is_plain = self._classes.dtype.kind in "biuf" or isinstance(self._classes[0], str)
+        if is_plain and not _are_large_numbers(self._classes):
+            return y
+        return self._classes.searchsorted(y)
 
     def _default_objective(self, store: Store) -> str:
         labels = labels_of(weighted_rows(blocks_of(store)))
@@ -399,10 +414,11 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         return "multi:softprob" if count > 2 and not has_fractions else "binary:logistic"
 
 
-def _can_be_labels(classes: Array) -> bool:
-    if classes.dtype.kind in "biuf":
-        return bool(np.abs(classes.astype(np.float64)).max() < MAX_CLASS_VALUE)
-    return isinstance(classes[0], str)
+def _are_large_numbers(classes: Array) -> bool:
+    """Whether a store's float32 labels could merge them."""
+    if classes.dtype.kind not in "iuf":
+        return False
+    return bool(np.abs(classes.astype(np.float64)).max() >= MAX_CLASS_VALUE)
 
 
 def _validation_rows(entry: Any) -> _Rows:

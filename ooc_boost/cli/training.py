@@ -85,10 +85,9 @@ def run_training(
             if isinstance(entry, BlockStore):
                 stack.enter_context(entry.in_use())
         checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
-        as_resumed = job
         if checkpoint is not None:
-            as_resumed = replace(job, params=checkpoint.with_saved_objective(job.params))
-        store, sets = _stores(stack, as_resumed, given, [data, *others], resources)
+            job = replace(job, resumed=checkpoint.content)
+        store, sets = _stores(stack, job, given, [data, *others], resources)
         validation = numbered(sets)
         if job.params.eval_metric and not validation:
             validation = {"train": store}

@@ -15,6 +15,7 @@ from ooc_storage.format.tiles import SortedTile
 from ooc_storage.progress import Task
 from ooc_storage.residency import Allowance
 from ooc_storage.spill import SpillHeap
+from ooc_storage.store import BlockStore
 
 from ..params import Params
 from . import bundles
@@ -40,12 +41,19 @@ class BinnedTiles(Protocol):
     def get(self, key: PartKey) -> Tile: ...
 
 
-def cache_settings(params: Params, category_counts: Sequence[int] | Array) -> object:
-    return [_cuts_settings(params, category_counts), bundles.cache_settings(params)]
+def cache_settings(
+    params: Params, category_counts: Sequence[int] | Array, store: BlockStore
+) -> object:
+    return [_cuts_settings(params, category_counts, store), bundles.cache_settings(params)]
 
 
-def _cuts_settings(params: Params, category_counts: Sequence[int] | Array) -> object:
-    return {"bins": params.bins, "categories": np.asarray(category_counts).tolist()}
+def _cuts_settings(
+    params: Params, category_counts: Sequence[int] | Array, store: BlockStore
+) -> object:
+    settings = {"bins": params.bins, "categories": np.asarray(category_counts).tolist()}
+    if store.manifest.weight is not None:
+        settings["weights"] = "raised"  # A store may hold cuts from the weights as they are.
+    return settings
 
 
 class CachedBins:
@@ -54,7 +62,8 @@ class CachedBins:
     def __init__(
         self, data: TrainingSet, weights: RowWeights, params: Params, allowance: Allowance
     ) -> None:
-        self._data, settings = data, cache_settings(params, data.category_counts)
+        self._data = data
+        settings = cache_settings(params, data.category_counts, data.store)
         self.groups = _cached_groups(data, _cached_cuts(data, weights, params), params)
         parts = data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin)
         self.tile_bytes = parts.decoded_bytes
@@ -155,7 +164,7 @@ def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts
             for run, cuts in enumerate(propose(data, tiles, weights, params.bins, task)):
                 writer.write((0, run), cuts._asdict())
 
-    settings = _cuts_settings(params, data.category_counts)
+    settings = _cuts_settings(params, data.category_counts, data.store)
     parts = data.caches.get("cuts", settings, {"edges": "float32", "starts": "int64"}, sketch)
     return Cuts.join([Cuts(**parts.read((0, run))) for run in range(parts.decoded_bytes.size)])
 
@@ -163,7 +172,7 @@ def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts
 def _cached_groups(data: TrainingSet, cuts: Cuts, params: Params) -> Groups:
     parts = data.caches.get(
         "bundles",
-        cache_settings(params, data.category_counts),
+        cache_settings(params, data.category_counts, data.store),
         dict.fromkeys(Arrangement._fields, "int64"),
         lambda writer: writer.write((0, 0), arrange(data, cuts, params)._asdict()),
     )

@@ -10,7 +10,7 @@ from ooc_storage.format.manifest import LabelSummary
 from ooc_storage.store import Targets
 
 from ..kernels import losses
-from .objective import EPSILON, UNIT_RANGE, LabelRange, Objective
+from .objective import EPSILON, UNIT_RANGE, GradientSums, LabelRange, Objective
 
 # A leaf that has found a rare class has a Newton step of one over that class's share, where the
 # logarithm of that would do. Unclipped, it saturates the probabilities, and training diverges.
@@ -23,12 +23,17 @@ class LogisticRegression(Objective):
     label_range = UNIT_RANGE
     takes_scale_pos_weight = True
     largest_leaf = _LARGEST_LEAF
-    has_units = False
+    has_log_link = True
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
         losses.logistic_derivatives(margins[0], targets.labels, gradients[0], hessians[0])
+
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """The intercept stops at 1e-6, and rates that are far below that have smaller hessians."""
+        typical = super().typical_hessian(sums, label)
+        return min(typical, label.maximum) if 0 < label.maximum < EPSILON else typical
 
     def inverse_link(self, margins: Array) -> Array:
         probabilities = np.empty_like(margins)
@@ -70,7 +75,7 @@ class SoftProb(Objective):
     is_classifier = True
     is_multiclass = True
     largest_leaf = _LARGEST_LEAF
-    has_units = False
+    has_log_link = True
     section, setting_names = "softmax_multiclass_param", ()
 
     @property

@@ -61,11 +61,19 @@ class GradientSums(NamedTuple):
 
     g: float
     abs_g: float
-    squared_g: float
+    squared_g: float  # With each row's weight taken once, and not squared.
     h: float
     perfect_gain: float  # The sum of g² / h: what giving each row its own leaf would gain.
+    unweighted_gain: float  # The same, if every weight were 1.
     weight: float
     rows: float
+
+    @property
+    def typical_weight(self) -> float:
+        """That of the rows that have most to be learned, which may be far below the mean."""
+        if 0 < self.unweighted_gain < math.inf:
+            return self.perfect_gain / self.unweighted_gain
+        return self.weight / self.rows
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,7 @@ class Objective(ABC):
     constant_hessian: ClassVar[bool] = False
     takes_scale_pos_weight: ClassVar[bool] = False
     largest_leaf: ClassVar[float | None] = None  # After shrinkage, unless `max_delta_step` is set.
-    has_units: ClassVar[bool] = True  # Whether a margin is in the label's units, and no logarithm.
+    has_log_link: ClassVar[bool] = False  # Whether a margin is a logarithm, of a mean or of odds.
     is_minimised_by_mean: ClassVar[bool] = True  # Whether the best constant is the mean label.
 
     @property
@@ -114,9 +122,9 @@ class Objective(ABC):
         return newton_steps
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
-        """What one row adds to a leaf's hessian, in the units of the labels and weights."""
-        mean = sums.h / sums.rows
-        if self.has_units or not sums.h:
+        """What one row of weight 1 adds to a leaf's hessian."""
+        mean = sums.h / sums.weight
+        if not self.has_log_link or not sums.h:
             return mean
         # Where events are rare, the row that counts is one with an event. This ratio is its size.
         return max(mean, sums.squared_g / sums.h)

@@ -32,6 +32,9 @@ OBJECTIVES: dict[str, type[Objective]] = {
     )
 }
 
+# Numbers with fractions can be classes, as half stars are. More values are measurements.
+_MOST_FRACTIONAL_CLASSES = 32
+
 
 def objective_named(name: str) -> type[Objective]:
     if name not in OBJECTIVES:
@@ -63,13 +66,14 @@ def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -
     if kind.is_multiclass:
         if label.whole and _lies_in(label, (num_class or 2) - 1):
             return as_numbers
-    elif _lies_in(label, 1):
+    elif _lies_in(label, 1) and (label.whole or not label.classes):
         return as_numbers  # Fractions are probabilities.
     values = labels.find_values()
-    if len(values) > MAX_CLASSES:
+    most = MAX_CLASSES if label.whole or label.classes else _MOST_FRACTIONAL_CLASSES
+    if len(values) > most:
         raise InputError(
             f"{kind.name} needs classes, but the label {label.name!r} has more than "
-            f"{MAX_CLASSES:,} values, from {label.minimum:g} to {label.maximum:g}. "
+            f"{most:,} values, from {label.minimum:g} to {label.maximum:g}. "
             "Choose another objective."
         )
     if np.abs(values).max() >= MAX_CLASS_VALUE:

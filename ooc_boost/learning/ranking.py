@@ -65,8 +65,8 @@ class RankPairwise(Objective):
         kernels.lambdas(margins[0], gains, bounds, pairing, gradients[0], hessians[0])
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
-        """The pairs' pulls have no units, so only the weights do."""
-        return sums.weight / sums.rows
+        """The pairs' pulls do not depend on the size of the labels."""
+        return 1.0
 
     def intercept(self, sums: Array) -> Array:
         return np.zeros(1, np.float32)

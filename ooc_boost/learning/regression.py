@@ -41,7 +41,7 @@ class SquaredLogError(Objective):
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
         """That of the largest label, since a row's hessian falls with the square of its label."""
-        return sums.weight / sums.rows / (1 + label.maximum) ** 2
+        return 1 / (1 + label.maximum) ** 2
 
 
 class PseudoHuber(Objective):
@@ -92,7 +92,7 @@ class QuantileError(Objective):
 
 class _LogLink(Objective):
     label_range = LabelRange(0)
-    has_units = False
+    has_log_link = True
 
     def inverse_link(self, margins: Array) -> Array:
         return _exp(margins)

@@ -17,6 +17,7 @@ from ..learning.objective import GradientSums, Objective, exact_total, total_wei
 from ..learning.quantiles import SetRows, weighted_quantiles
 from .pairs import Pairs
 from .row_sampling import RowSampler
+from .spread_weights import SpreadWeights
 from .whole_groups import WholeGroups
 
 _LEAST_SCALE = 1e-30  # When every residual is zero.
@@ -33,6 +34,7 @@ class Gradients:
     def __init__(
         self,
         targets: Feed[Targets],
+        spread_weights: SpreadWeights,
         margins: SpillArrays,
         pairs: Pairs,
         sampler: RowSampler,
@@ -42,6 +44,7 @@ class Gradients:
         self.pairs, self.sampler, self.outputs = pairs, sampler, objective.outputs
         self._targets, self._margins = targets, margins
         self._objective = objective
+        self._spread_weights = spread_weights
         self._start_margins = np.zeros(objective.outputs, np.float32)
         # With base margins: an intercept that gradients include, and that is in no tree yet.
         self._pending_intercept = np.float32(0)
@@ -49,7 +52,7 @@ class Gradients:
         self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
         self._by_group = objective.by_group and store.manifest.group is not None
         self._groups = WholeGroups(store.blocks, targets, self.margins)
-        self.quantile, self._total_weight = objective.quantile, 0.0
+        self.quantile = objective.quantile
         # If so, all the margins must be up to date before `survey`, and that before any gradient.
         self.looks_across = self._by_group or self.quantile is not None
 
@@ -69,18 +72,23 @@ class Gradients:
         self._pending_intercept = np.float32(0)
         return intercept
 
-    def sums(self, workers: Workers) -> list[GradientSums]:
-        """For each output, at the present margins."""
+    def sums_at(self, intercepts: Array, workers: Workers) -> list[GradientSums]:
+        """For each output, before any tree. The margins then start from `intercepts`."""
 
         def of_block(block: int) -> Array:
-            weight = total_weight(self._targets.get((block, 0)))
+            targets = self._targets.get((block, 0))
             derivatives = self.derivatives(block, self.margins(block))
-            return np.ravel([_sums(g, h, weight) for g, h in zip(*derivatives, strict=True)])
+            return np.ravel([_sums(g, h, targets) for g, h in zip(*derivatives, strict=True)])
 
+        self.start_from(intercepts)
         self.survey(workers)
         self.schedule(self._blocks)
         totals = exact_total(workers.map(of_block, self._blocks), workers.team)
         return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
+
+    def sketch_weights(self, block: int) -> Array:
+        """By which `approx` spreads its candidates: this round's hessians."""
+        return self._spread_weights.reweighted(block, self.pairs.hessians(block))
 
     def leaf_weights(self, newton_steps: Array) -> Array:
         return self._objective.leaf_weights(newton_steps)
@@ -93,6 +101,7 @@ class Gradients:
 
         def sums(block: int) -> Array:
             residuals, targets = self._residuals(block)
+            targets = targets._replace(weights=self._spread_weights.raised(targets.weights))
             roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
             return np.array([roots, total_weight(targets)])
 
@@ -100,8 +109,8 @@ class Gradients:
             self._groups.exchange(workers.team)
         if self.quantile is not None:
             self.schedule(self._blocks)
-            roots, self._total_weight = exact_total(workers.map(sums, self._blocks), workers.team)
-            scale = max(float(roots / self._total_weight) ** 2, _LEAST_SCALE)
+            roots, weight = exact_total(workers.map(sums, self._blocks), workers.team)
+            scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
             self._objective = replace(self._objective, residual_scale=scale)
 
     def residual_quantiles(
@@ -118,7 +127,7 @@ class Gradients:
             self.schedule(self._blocks)
             return rows_of
 
-        sizes = int(set_of_node.max()) + 1, self._total_weight
+        sizes = int(set_of_node.max()) + 1, self._spread_weights.total
         return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, workers)
 
     def pool_scores(self, team: Team) -> None:
@@ -182,15 +191,18 @@ class Gradients:
             return targets.labels - margins, targets
 
 
-def _sums(gradients: Array, hessians: Array, weight: float) -> GradientSums:
+def _sums(gradients: Array, hessians: Array, targets: Targets) -> GradientSums:
+    weights = 1 if targets.weights is None else targets.weights
     with np.errstate(all="ignore"):  # An overflow is reported by the first round.
         squares = np.square(gradients, dtype=np.float64)
+        gains = squares / hessians
         return GradientSums(
             g=weighted_sum(gradients, None),
             abs_g=weighted_sum(np.abs(gradients), None),
-            squared_g=squares.sum(),
+            squared_g=np.sum(squares / weights),
             h=weighted_sum(hessians, None),
-            perfect_gain=np.nansum(squares / hessians),
-            weight=weight,
+            perfect_gain=np.nansum(gains),
+            unweighted_gain=np.nansum(gains / weights),
+            weight=total_weight(targets),
             rows=len(gradients),
         )

@@ -94,7 +94,7 @@ class HistogramSearch:
         self._step = replace(self._step or RowStep(), new_round=number)
         if isinstance(self._tiles, RoundBins):
             self._advance()
-            self._tiles.refresh(self._rows.pairs.hessians)
+            self._tiles.refresh(self._gradients.sketch_weights)
         elif is_first and sample is None:
             self._advance()
         if sample is not None:

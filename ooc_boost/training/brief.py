@@ -1,10 +1,12 @@
 """What the trainer asks of whatever grows its rounds, on this machine or on a cluster."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.store import BlockStore
 
+from ..data.features import Feature
 from ..model.content import ModelContent
 from ..model.tree import Tree
 from ..search.gradients import Carried
@@ -20,6 +22,7 @@ class Brief(NamedTuple):
     learning: Learning
     kinds: dict[str, FeatureKind]  # The model's features.
     initial: InitialModel | None
+    resumed_features: Sequence[Feature]  # A checkpoint's, whose categories its trees refer to.
     carried_params: dict[str, Any]  # For the model to keep.
     finished: Finished | None  # This run's rounds so far, after any initial model's.
     has_rounds_left: bool

@@ -19,12 +19,11 @@ from ooc_storage.locks import sole_writer
 from ooc_storage.resources import PathLike, Resources, user_path
 from ooc_storage.store import BlockStore
 
-from ..learning.objective import Objective
 from ..model.content import ModelContent
 from ..model.loading import read_model_file
 from ..model.saving import write_model
 from ..model.tree import Tree
-from ..params import Params, as_json
+from ..params import HESSIAN_PARAMS, Params, as_json
 from ..search.gradients import Carried
 from .callbacks import History
 from .job import TrainingJob
@@ -53,13 +52,14 @@ class Checkpoint:
     def __init__(self, folder: Path, params: Params, resources: Resources) -> None:
         self.path, self.finished = folder / FILE_NAME, None
         self._run: dict[str, Any] = {"params": _settings(params)}
+        self._version = FORMAT_VERSION
         self._saved_run: dict[str, Any] = {}
-        self._objective: Objective | None = None
+        self.content: ModelContent | None = None  # The model that was saved.
         self._saved_trees, self._due = 0, 0.0
         if self.path.exists():
             self.finished = self._read(resources)
             self._saved_trees = len(self.finished.trees)
-            self._check_params()
+            self._check_params(params)
 
     def check_run(
         self,
@@ -83,7 +83,7 @@ class Checkpoint:
         self._run["probes"] = probes
         if self.finished is None:
             return
-        if "probes" not in self._saved_run:
+        if self._version == 1:
             functions = job.custom_objective, job.custom_metric
             names = [f and getattr(f, "__name__", type(f).__name__) for f in functions]
             if names != self._saved_run["custom functions"]:
@@ -92,13 +92,6 @@ class Checkpoint:
         for name, results in probes.items():
             if not are_alike(results, self._saved_run["probes"][name]):
                 raise self._refusal(f"whose {name} gave other results on the same rows")
-
-    def with_saved_objective(self, params: Params) -> Params:
-        """A resumed run keeps the objective and the number of classes that it chose."""
-        if self._objective is None:
-            return params
-        classes = self._objective.outputs if self._objective.is_multiclass else params.num_class
-        return replace(params, objective=self._objective.name, num_class=classes)
 
     @property
     def is_due(self) -> bool:
@@ -134,16 +127,19 @@ class Checkpoint:
         refuse_newer_format(version, FORMAT_VERSION, f"The checkpoint {shown}")
         if version not in (1, FORMAT_VERSION) or (state := unsealed(entry)) is None:
             raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
+        self._version = version
         self._saved_run, strata = state["run"], state["strata"]
         strata = strata and np.frombuffer(base64.b64decode(strata), "<f4")
-        self._objective = content.objective
+        self.content = content
         carried = Carried(state["exponents"], strata)
         return Finished(content.base_score, content.trees, state["history"], carried)
 
-    def _check_params(self) -> None:
+    def _check_params(self, params: Params) -> None:
         # A parameter that is newer than the checkpoint had its default.
         saved = _settings(Params()) | self._saved_run["params"]
-        for name, value in self._run["params"].items():
+        if self._version == 1:  # It does not say whether these were given.
+            params = replace(params, given=params.given.union(HESSIAN_PARAMS))
+        for name, value in _settings(params).items():
             if saved[name] != value:
                 raise self._refusal(f"with {name}={saved[name]!r}, and this one has {value!r}")
 
@@ -168,4 +164,7 @@ def open_checkpoint(
 
 
 def _settings(params: Params) -> dict[str, Any]:
-    return {name: value for name, value in as_json(params).items() if name not in _WITHOUT_EFFECT}
+    """Those that decide the model. A default that follows the data is None."""
+    unset = {name: None for name in HESSIAN_PARAMS if name not in params.given}
+    settings = as_json(params) | unset
+    return {name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT}

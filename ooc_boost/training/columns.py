@@ -40,17 +40,18 @@ def choose_columns(
         store = store.counted(caches, workers, progress)
     features, unknown = training_features(store, brief.learning.params, caches, workers, meter)
     columns, trees = find_columns(store, brief.kinds), list[Tree]()
-    chosen = [features[column] for column in columns]
+    chosen = list(brief.resumed_features) or [features[column] for column in columns]
     if brief.initial is not None:
         chosen, trees = brief.initial.extended(chosen)
-        changed = {
-            column: feature
-            for column, feature in zip(columns, chosen, strict=True)
-            if features[column].is_category
-            and not feature.categories.equals(features[column].categories)
-        }
+    changed = {
+        column: feature
+        for column, feature in zip(columns, chosen, strict=True)
+        if features[column].is_category
+        and not feature.categories.equals(features[column].categories)
+    }
+    if changed:
         features = [changed.get(column, feature) for column, feature in enumerate(features)]
-        caches.variant = _vocabulary_digest(features) if changed else None
+        caches.variant = _vocabulary_digest(features)
         unknown |= count_unknown(store, [*changed.values()], [*changed], meter, workers.team)
     announce_unknown({n: unknown.get(n, 0) for n in brief.kinds}, store.rows, "the training set")
     positions = np.zeros(len(features), np.int32)

@@ -77,8 +77,7 @@ class InterceptFitter:
 
     def _search_from(self, guess: Array) -> Array:
         def sums_at(margin: float) -> GradientSums:
-            self.gradients.start_from(np.array([margin], np.float32))
-            return self.gradients.sums(self.data.workers)[0]
+            return self.gradients.sums_at(np.array([margin], np.float32), self.data.workers)[0]
 
         return np.array([_root(sums_at, guess.item())], np.float32)
 

@@ -24,6 +24,7 @@ from ..learning.objectives import (
     with_classes,
 )
 from ..learning.regression import SquaredError
+from ..model.content import ModelContent
 from ..model.labels import LabelSpec, require_groups
 from ..params import Params, check_together, whole_number
 from .callbacks import Scores, TrainingCallback, check_callback
@@ -65,6 +66,8 @@ class TrainingJob:
     features: Iterable[str] | None = None
     exclude: Iterable[str] | None = None
     initial: InitialModel | None = None
+    # A checkpoint's model. The run keeps the objective, classes and categories that it chose then.
+    resumed: ModelContent | None = None
     custom_objective: Function | None = None
     custom_metric: Function | None = None
     maximize: bool | None = None
@@ -97,18 +100,7 @@ class TrainingJob:
 
     def learning(self, labels: Labels, roles: Roles) -> Learning:
         params = self._with_objective(labels)
-        initial = self.initial
-        if initial is None or initial.is_foreign:
-            summary = with_classes(labels, objective_named(str(params.objective)), params.num_class)
-            objective = choose_objective(params, summary)
-            objective.check_labels(summary)
-            label = LabelSpec.of(summary, roles, objective)
-        else:
-            known = initial.content.label
-            summary = known.check(labels, initial.content.objective, [])
-            initial.check_base_margin(roles)
-            objective = choose_objective(params, summary)
-            label = replace(LabelSpec.of(summary, roles, objective), kind=known.kind)
+        objective, label = self._objective_and_label(params, labels, roles)
         _check_roles(objective, roles)
         loss = objective
         if self.custom_objective is not None:
@@ -168,8 +160,26 @@ class TrainingJob:
             known[last] = bool(self.maximize)
         return known
 
+    def _objective_and_label(
+        self, params: Params, labels: Labels, roles: Roles
+    ) -> tuple[Objective, LabelSpec]:
+        if self.resumed is not None:
+            return self.resumed.objective, self.resumed.label
+        if self.initial is None or self.initial.is_foreign:
+            summary = with_classes(labels, objective_named(str(params.objective)), params.num_class)
+            objective = choose_objective(params, summary)
+            objective.check_labels(summary)
+            return objective, LabelSpec.of(summary, roles, objective)
+        known = self.initial.content
+        summary = known.label.check(labels, known.objective, [])
+        self.initial.check_base_margin(roles)
+        objective = choose_objective(params, summary)
+        return objective, replace(LabelSpec.of(summary, roles, objective), kind=known.label.kind)
+
     def _with_objective(self, labels: Labels) -> Params:
         params = self.params
+        if self.resumed is not None:
+            params = replace(params, objective=self.resumed.objective.name)
         if self.initial is not None:
             return self.initial.fill_in(params)
         if params.objective is not None:

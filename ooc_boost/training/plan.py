@@ -205,7 +205,7 @@ def main_cache(work: Workload, objective: Objective, store: BlockStore) -> tuple
     if work.is_exact:
         return "merged", merged.cache_settings(work.category_counts), _merged_bytes(store)
     size = work.bin_sizes.total_bytes * caches_bins(work, objective)
-    return "bins", cache_settings(work.params, work.category_counts), size
+    return "bins", cache_settings(work.params, work.category_counts, store), size
 
 
 def _target_bytes(store: BlockStore) -> int:

@@ -134,6 +134,9 @@ class Rounds:
         content = setup.start
         if kept:
             content = content._replace(base_score=self._base_score, trees=self._trees)
+        elif self.record.rounds and self.job.initial is not None:
+            # The new parameters grew none of its trees, and so must not carry on.
+            content = content._replace(params=self.job.initial.content.params)
         model = Model(with_intercepts_in_leaves(content))
         if self.stopping is not None and best_round is not None:
             model.best_iteration = self._first + best_round

@@ -41,6 +41,7 @@ from ..search.local import LocalSearch
 from ..search.pairs import Pairs
 from ..search.row_sampling import RowSampler, copies_sample
 from ..search.sample_copy import SampleHeaps
+from ..search.spread_weights import SpreadWeights
 from .brief import Baselines, Brief, Effort, Grown
 from .callbacks import Scores
 from .columns import choose_columns
@@ -122,19 +123,21 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
         targets_feed(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
     parts, cached = _Parts(stack, data, plan, loss.outputs), None
-    gradients = _gradients(parts, targets, params, loss)
-    base_score, first_margins, constant, params = choose_start(data, targets, gradients, brief)
+    weights = SpreadWeights.of(data, targets)
+    gradients = _gradients(parts, targets, weights, params, loss)
+    chosen = choose_start(data, targets, gradients, brief)
+    params = chosen.params
     start = ModelContent(
         features=columns.chosen,
         label=label,
         objective=objective,
-        base_score=base_score,
+        base_score=chosen.base_score,
         trees=columns.trees,
         params=brief.carried_params,
         list_lengths=list_lengths(kinds, store.manifest.column_names),
     )
     if caches_bins(work, loss):
-        cached = _cached_bins(parts, targets, params)
+        cached = _cached_bins(parts, weights, params)
         group_bins, sizes = np.array([g.histogram_bins for g in cached.groups]), cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, loss, store, brief.validation))
@@ -143,11 +146,11 @@ def set_up(stack: ExitStack, brief: Brief, resources: Resources, team: Team = AL
         stack.enter_context(ValidationSet(other, name, data, start, plan))
         for name, other in brief.validation.items()
     ]
-    baselines = Baselines(constant=_restart(sets, constant, [], metrics), initial={})
+    baselines = Baselines(constant=_restart(sets, chosen.constant_margins, [], metrics), initial={})
     if brief.initial is not None:
         baselines.initial.update(_restart(sets, margins_before_trees(start), start.trees, metrics))
     if brief.has_rounds_left:
-        _go_on(start, first_margins, brief, grower, sets)
+        _go_on(start, chosen.first_margins, brief, grower, sets)
     return LocalSetup(start, baselines, grower, columns.positions, sets, metrics, plan)
 
 
@@ -170,7 +173,8 @@ def _go_on(
         so_far = start._replace(base_score=finished.base_score, trees=finished.trees)
         carried = finished.carried
     margins = margins_before_trees(so_far)
-    if finished is not None or brief.initial is None:  # Or else they have been scored just so.
+    # Scoring the initial model has already left its margins in the validation sets.
+    if finished is not None or brief.initial is None:
         _restart(sets, margins, so_far.trees, [])
     has_pending_intercept = not so_far.trees and so_far.label.base_margin is not None
     grower.gradients.start_from(first_margins if has_pending_intercept else margins)
@@ -250,22 +254,20 @@ class _Parts:
 
 
 def _gradients(
-    parts: _Parts, targets: Feed[Targets], params: Params, objective: Objective
+    parts: _Parts,
+    targets: Feed[Targets],
+    weights: SpreadWeights,
+    params: Params,
+    objective: Objective,
 ) -> Gradients:
     block_rows = parts.data.store.manifest.block_rows
     pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
     margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
-    return Gradients(targets, margins, pairs, sampler, objective, parts.data.store)
+    return Gradients(targets, weights, margins, pairs, sampler, objective, parts.data.store)
 
 
-def _cached_bins(parts: _Parts, targets: Feed[Targets], params: Params) -> CachedBins:
-    store = parts.data.store
-
-    def row_weights(block: int) -> Array:
-        weights = None if store.manifest.weight is None else targets.get((block, 0)).weights
-        return np.ones(store.block_rows[block], np.float32) if weights is None else weights
-
-    bins = CachedBins(parts.data, row_weights, params, parts.plan.allowances["bins"])
+def _cached_bins(parts: _Parts, weights: SpreadWeights, params: Params) -> CachedBins:
+    bins = CachedBins(parts.data, weights.of_block, params, parts.plan.allowances["bins"])
     return parts.stack.enter_context(bins)
 
 

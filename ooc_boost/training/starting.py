@@ -16,6 +16,7 @@ from ..params import Params
 from ..search.gradients import Carried, Gradients
 from .brief import Brief
 from .intercept import InterceptFitter
+from .job import Learning
 from .units import require_learnable, with_defaults_in_units
 
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
@@ -25,7 +26,7 @@ class Start(NamedTuple):
     """Margins have one value for each output, and are added to any base margins."""
 
     base_score: Array
-    margins: Array  # At which the first tree's gradients are taken.
+    first_margins: Array  # At which the first tree's gradients are taken.
     constant_margins: Array  # Of the constant model.
     params: Params  # With the defaults that follow the data's units.
 
@@ -33,37 +34,50 @@ class Start(NamedTuple):
 def choose_start(
     data: TrainingSet, targets: Feed[Targets], gradients: Gradients, brief: Brief
 ) -> Start:
-    """Fit the intercept, and hold the parameters against the gradients there."""
+    """Fit the intercept, and hold the parameters against the gradients there.
+
+    This tries margins out on `gradients`, so the caller must then set those that it starts from.
+    """
     params, objective, loss, label, _ = brief.learning
     fitter = InterceptFitter(data, targets, gradients, objective)
-    is_custom = loss is not objective
-    given = params.base_score
-    if label.base_margin is not None:
-        zero = np.zeros(1, np.float32)
-        base_score = objective.as_base_score(zero)
-        default_margins = zero if is_custom else fitter.over_base_margins()
-    else:
-        base_score = (
-            _repeated(_CUSTOM_BASE_SCORE, loss.outputs) if is_custom else fitter.base_score()
-        )
-        default_margins = objective.start_margins(base_score)
-    margins = default_margins
-    if given is not None:
-        margins = objective.start_margins(_repeated(given, loss.outputs))
-        if label.base_margin is None:
-            base_score = _repeated(given, loss.outputs)
-    if brief.initial is not None:
-        base_score = brief.initial.content.base_score
+    base_score, default_margins = _default_intercept(fitter, brief.learning)
 
     # The units come from the data alone, so that a continued run finds the same defaults.
-    gradients.start_from(default_margins)
-    outputs = gradients.sums(data.workers)
-    require_learnable(params, outputs)
-    typical = max(objective.typical_hessian(sums, data.store.manifest.label) for sums in outputs)
+    outputs = gradients.sums_at(default_margins, data.workers)
+    if brief.finished is None:
+        require_learnable(params, outputs)
+    summary = data.store.manifest.label
+    typical = max(s.typical_weight * objective.typical_hessian(s, summary) for s in outputs)
+
     constant_margins = default_margins
-    if is_custom and brief.validation:
+    if loss is not objective and brief.validation:
         constant_margins = fitter.for_custom_objective(default_margins)
-    return Start(base_score, margins, constant_margins, with_defaults_in_units(params, typical))
+    first_margins = default_margins
+    if params.base_score is not None:
+        given = _repeated(params.base_score, loss.outputs)
+        first_margins = objective.start_margins(given)
+        if label.base_margin is None:
+            base_score = given
+    if brief.initial is not None:
+        base_score = brief.initial.content.base_score
+    return Start(
+        base_score, first_margins, constant_margins, with_defaults_in_units(params, typical)
+    )
+
+
+def _default_intercept(fitter: InterceptFitter, learning: Learning) -> tuple[Array, Array]:
+    """The model's `base_score`, and the margins to start from. Neither is fitted for an `obj`."""
+    objective = learning.objective
+    is_custom = learning.loss is not objective
+    if learning.label.base_margin is not None:
+        zero = np.zeros(1, np.float32)
+        margins = zero if is_custom else fitter.over_base_margins()
+        return objective.as_base_score(zero), margins
+    if is_custom:
+        base_score = _repeated(_CUSTOM_BASE_SCORE, objective.outputs)
+    else:
+        base_score = fitter.base_score()
+    return base_score, objective.start_margins(base_score)
 
 
 def _repeated(base_score: float | tuple[float, ...], outputs: int) -> Array:

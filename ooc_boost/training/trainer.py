@@ -49,7 +49,7 @@ def train_model(
     carried_params = to_carry_on(job.params)
     if checkpoint is not None:
         checkpoint.check_run(job, list(kinds), store, validation)
-        job = replace(job, params=checkpoint.with_saved_objective(job.params))
+        job = replace(job, resumed=checkpoint.content)
     followed = _set_to_follow(store, validation) if job.patience is not None else ""
     store = weighted_rows(store)
     validation = {name: weighted_rows(other) for name, other in validation.items()}
@@ -72,6 +72,7 @@ def train_model(
             learning=learning,
             kinds=kinds,
             initial=job.initial,
+            resumed_features=[] if job.resumed is None else job.resumed.features,
             carried_params=carried_params,
             finished=rounds.to_go_on_from,
             has_rounds_left=rounds.has_rounds_left,
@@ -159,7 +160,8 @@ def _announce(
     job: TrainingJob, learning: Learning, kinds: dict[str, FeatureKind], store: BlockStore
 ) -> None:
     objective, label, initial = learning.objective, learning.label, job.initial
-    if job.params.objective is None and initial is None and job.custom_objective is None:
+    is_settled = job.params.objective or job.custom_objective or job.resumed or initial
+    if not is_settled:
         hint = " To rank within groups, choose rank:ndcg." * (label.group is not None)
         log.warning("Chose the objective %s for the label %r.%s", objective.name, label.name, hint)
     if job.rounds and int(job.rounds) + (initial.rounds if initial else 0) <= warm_up_rounds(

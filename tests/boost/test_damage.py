@@ -49,7 +49,9 @@ def damage(file, others, draws):
 @pytest.fixture
 def store(store_of):
     table = pa.Table.from_batches(batches("mixed", 67_000, 5))
-    return store_of(table.append_column("w", [np.arange(67_000) % 3]), label="label", weight="w")
+    return store_of(
+        table.append_column("w", [np.arange(67_000) % 3 + 1]), label="label", weight="w"
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -50,7 +50,7 @@ def test_the_classes_are_the_labels_values(objective, classes, parquet_of, store
     assert direct.read_bytes() == saved(model).read_bytes()
 
 
-@pytest.mark.parametrize("classes", [[10, 20, 30], [1, 2], [0, 1, 2]])
+@pytest.mark.parametrize("classes", [[10, 20, 30], [1, 2], [0, 1, 2], [0.25, 0.75]])
 def test_a_categorical_of_integers_is_classified(classes, store_of, new_path):
     frame = pd.DataFrame(table_of(classes)).astype({"y": "category"})
     frame.to_parquet(path := new_path(".parquet"))
@@ -91,6 +91,8 @@ def test_labels_that_are_no_classes_of_the_model_are_refused(store_of):
             call()
     with pytest.raises(ob.OocBoostError, match="needs two classes"):
         ob.train({"objective": "binary:logistic"}, store)
+    with pytest.raises(ob.OocBoostError, match="more than 32 values"):
+        ob.train(params, store_of({"x": X, "y": X / 7}))
     with pytest.raises(ob.OocBoostError, match="Convert it to text"):
         ob.train(params, store_of(table_of([10**9, 10**9 + 1, 5])))
 
@@ -145,11 +147,14 @@ def test_rows_of_weight_0_change_nothing(objective, method, store_of, saved):
     assert results[0] == results[1] == results[2]
 
 
-def test_an_estimator_has_no_class_without_weight():
-    table = table_of([5, 6, 7])
-    fitted = OOCBoostClassifier(n_estimators=3).fit(X[:, None], table["y"], table["y"] != 6)
-    assert fitted.classes_.tolist() == [5, 7]
-    assert fitted.predict([[0], [89]]).tolist() == [5, 7]
+@pytest.mark.parametrize("classes", [[5, 6, 7], [*"abc"], [10**9, 10**9 + 1, 10**9 + 2]])
+def test_an_estimator_gives_no_chance_to_a_class_without_weight(classes):
+    labels, rows = table_of(classes)["y"], [[0], [89]]
+    fitted = OOCBoostClassifier(n_estimators=3).fit(X[:, None], labels, labels != classes[1])
+    assert fitted.classes_.tolist() == classes
+    assert fitted.predict(rows).tolist() == fitted.model_.classes == classes[::2]
+    assert fitted.predict_proba(rows)[:, 1].tolist() == [0, 0]
+    assert fitted.decision_function(rows).argmax(axis=1).tolist() == [0, 2]
 
 
 def test_saving_names_what_xgboost_would_misread(store_of, saved, caplog):

@@ -63,6 +63,28 @@ def test_regressions_learn_labels_and_weights_of_any_size(params, regression_sto
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("objective", "power"), [("reg:absoluteerror", 1), ("reg:squarederror", 2), ("reg:tweedie", 1)]
+)
+def test_light_rows_are_learned_beside_heavy_ones(objective, power, method, store_of):
+    params = {"objective": objective, "tree_method": method}
+    relative = store_of(MATRIX, label=skewed(MATRIX), weight=skewed(MATRIX) ** -power)
+    errors = ob.train(params, relative, 50).predict(HELD_OUT) / skewed(HELD_OUT) - 1
+    assert np.abs(errors).mean() < 0.05
+    one_heavy = store_of(MATRIX, label=smooth(MATRIX), weight=np.append(1e6, np.ones(ROWS - 1)))
+    assert r2_score(smooth(HELD_OUT), ob.train(params, one_heavy, 20).predict(HELD_OUT)) > 0.98
+
+
+def test_a_checkpoint_tells_a_given_parameter_from_a_default_that_follows_the_data(
+    store_of, tmp_path
+):
+    store = store_of(MATRIX, label=smooth(MATRIX), weight=np.full(ROWS, 2e-3))
+    ob.train({}, store, 1, checkpoint=tmp_path / "c")
+    with pytest.raises(ob.OocBoostError, match="reg_lambda=None, and this one has 1"):
+        ob.train({"lambda": 1}, store, 2, checkpoint=tmp_path / "c")
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_a_target_is_fitted_as_well_in_any_unit(method, store_of):
     scores = []
     for scale in (1, 1e-4, 1e-5, 1e-15, 1e15):
@@ -116,8 +138,9 @@ def test_a_rare_class_does_not_make_training_diverge(objective, weight, store_of
 
 @pytest.mark.parametrize("objective", ["reg:logistic", "binary:logistic"])
 def test_tiny_rates_are_learned_and_huge_ones_refused(objective, store_of):
-    model = ob.train({"objective": objective}, store_of(MATRIX, label=MATRIX[:, 0] * 1e-6), 30)
-    assert r2_score(HELD_OUT[:, 0], model.predict(HELD_OUT) * 1e6) > 0.95
+    for scale in (1e-6, 1e-9):
+        model = ob.train({"objective": objective}, store_of(MATRIX, label=MATRIX[:, 0] * scale), 50)
+        assert r2_score(HELD_OUT[:, 0], model.predict(HELD_OUT) / scale) > 0.95
     with pytest.raises(ob.OocBoostError, match=r"objective"):
         ob.train({"objective": objective}, store_of(MATRIX, label=MATRIX[:, 0] * 1e6))
 

@@ -111,8 +111,7 @@ def test_a_refresh_keeps_the_parameters_and_no_round_that_does_not_help(
         outcome = cli(*command, "--early-stopping-rounds", 3, "--checkpoint", tmp_path / "c")
         assert "40 rounds, the best of 43" in outcome.out
         assert "none is kept" in outcome.err
-        refreshed = ob.load_model(tmp_path / "next.json")
-        np.testing.assert_array_equal(refreshed.predict(valid), ob.load_model(first).predict(valid))
+        assert (tmp_path / "next.json").read_bytes() == first.read_bytes()
     assert "worse than the initial one" in cli(*command, "--rounds", 3).err
 
 

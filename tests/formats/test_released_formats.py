@@ -17,6 +17,10 @@ import ooc_boost as ob
 
 IDS = np.arange(60)
 MATRIX = np.column_stack([IDS % 7, IDS % 5]).astype(float)
+WEIGHTLESS_RUNS = {
+    "weightless_category": {"scale_pos_weight": 3},
+    "weightless_class": {"max_depth": 1, "min_child_weight": 0},
+}
 
 
 @pytest.fixture(params=["version_1"])
@@ -115,3 +119,11 @@ def test_the_pickled_estimators_predict_as_they_did(kept, expected):
     assert classifier.score(MATRIX, labels) == 1
     classifier.fit(MATRIX, labels, init_model=classifier.model_)
     assert classifier.model_.num_boosted_rounds() == 4
+
+
+@pytest.mark.parametrize("name", WEIGHTLESS_RUNS)
+def test_a_checkpoint_keeps_the_categories_and_classes_of_weightless_rows(name, store_of, resumes):
+    table = {"c": np.array([*"amnz"])[IDS % 4], "y": IDS % 4, "w": (IDS % 4 > 0) * 1}
+    if name == "weightless_class":
+        table["y"] = table["c"]
+    resumes(name, WEIGHTLESS_RUNS[name], store_of(table, weight="w"))

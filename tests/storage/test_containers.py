@@ -77,6 +77,8 @@ def test_intervals_are_categories_that_are_matched_by_value(store_of):
     some = frame[LEVELS == 3]
     some = some.assign(band=some["band"].cat.remove_unused_categories())
     np.testing.assert_allclose(model.predict(some), 3, atol=1e-5)
+    as_floats = pd.DataFrame({"band": pd.cut(LEVELS, np.arange(4.0))})
+    np.testing.assert_array_equal(model.predict(as_floats), model.predict(frame))
     assert set(model.transform(frame)["band"].to_pylist()) == {None, "(0, 1]", "(1, 2]", "(2, 3]"}
 
 

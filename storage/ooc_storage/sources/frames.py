@@ -1,6 +1,7 @@
 """A pandas data frame as a source, with the columns that Arrow has no type for."""
 
 import numbers
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -87,7 +88,7 @@ def _converter_for(series: Any) -> Converter:
     if hasattr(dtype, "fill_value"):
         return _dense
     if dtype.name == "category" and not _are_plain(dtype.categories):
-        return partial(_spelled, pa.array([str(category) for category in dtype.categories]))
+        return partial(_spelled, pa.array([*map(_spelling, dtype.categories)]))
     if not isinstance(dtype, np.dtype):
         return pa.array
     if dtype.kind != "O":
@@ -106,6 +107,12 @@ def _are_plain(categories: Any) -> bool:
     with suppress(*_UNCONVERTIBLE):
         return column_type(pa.array(categories).type) is not None
     return False
+
+
+def _spelling(category: Any) -> str:
+    """As for numbers that are categories, 1.0 is 1: `(0.0, 1.0]` is `(0, 1]`."""
+    is_interval = type(category).__name__ == "Interval"
+    return re.sub(r"\.0\b", "", str(category)) if is_interval else str(category)
 
 
 def _spelled(spellings: pa.Array, rows: Any) -> pa.Array:
