@@ -4,9 +4,14 @@ BIN = $(VENV)/bin
 
 # Installing is quicker if Python compiles only the modules that get imported. It must keep them.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL = $(BIN)/pip install --quiet --no-compile --editable
+PIP_INSTALL = install --quiet --no-compile
+INSTALL = $(BIN)/pip $(PIP_INSTALL) --editable
 
-.PHONY: demo test lint check-wheel bench
+# The oldest XGBoost that must serve our models has an environment of its own.
+SERVING_VENV = $(VENV)/serving
+XGBOOST = $(if $(filter Linux,$(shell uname)),xgboost-cpu,xgboost)==2.1.4
+
+.PHONY: demo test lint check-wheel check-serving bench
 
 demo: $(VENV)/has-core
 	$(BIN)/python -m bench_data.demo
@@ -22,6 +27,11 @@ lint: $(VENV)/has-dev
 
 check-wheel:
 	$(PYTHON) -m tests.install.check_install $(ARGS)
+
+check-serving: $(VENV)/has-core $(SERVING_VENV)/has-xgboost
+	rm -rf $(SERVING_VENV)/cases
+	$(BIN)/python -m tests.install.serving_cases $(SERVING_VENV)/cases
+	$(SERVING_VENV)/bin/python -m tests.install.serve $(SERVING_VENV)/cases
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench_data.benchmark $(ARGS)
@@ -40,3 +50,8 @@ $(VENV)/has-dev: pyproject.toml | $(BIN)/pip
 $(VENV)/has-bench: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[bench]'
 	touch $@ $(VENV)/has-core $(VENV)/has-dev
+
+$(SERVING_VENV)/has-xgboost: Makefile | $(BIN)/pip
+	$(PYTHON) -m venv --without-pip $(SERVING_VENV)
+	$(BIN)/pip --python $(SERVING_VENV) $(PIP_INSTALL) $(XGBOOST) pandas pyarrow
+	touch $@
