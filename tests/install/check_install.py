@@ -22,6 +22,12 @@ import pyarrow.parquet as pq
 clicked = pq.read_table("today.parquet")["clicked"].to_numpy()
 assert scores[clicked].mean() > scores[~clicked].mean() + 0.05
 """
+# Polars gives its text as views, which older versions of pyarrow only partly support.
+_READS_STRING_VIEWS = """
+import ooc_boost as ob, pyarrow as pa
+table = pa.table({"text": pa.array(["a", "b"], pa.string_view()), "y": [0, 1]})
+assert ob.build_store(table, "views.store", label="y").feature_names == ["text"]
+"""
 _LIST_COMMANDS = """
 import typer.main
 from ooc_boost.cli.main import app
@@ -125,6 +131,7 @@ def main():
             installation.install_read_only("--only-binary=:all:", installation.build_wheel(), *pins)
         installation.run_every_help()
         installation.run_readme()
+        installation.run("python", "-c", _READS_STRING_VIEWS)
         installation.check_missing_extras()
     print(f"The README's examples run on Python {sys.version.split()[0]}, with {versions}.")
 
