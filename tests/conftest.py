@@ -26,6 +26,25 @@ from ooc_storage.resources import Resources
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # For the processes that tests start, too.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1")
+# The test cluster is mostly idle, and would spend its CPU time on watching itself.
+os.environ.update(
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
+    DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms",
+)
+_SLOW_FILES = {"test_accuracy.py", "test_limits.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-seeds",
+        action="store_true",
+        help="run the accuracy tests on every split and seed behind the figures in the docs",
+    )
+
+
+def pytest_collection_modifyitems(items):
+    """Starts with the slow tests, so that no core is left waiting for one of them at the end."""
+    items.sort(key=lambda item: item.path.name not in _SLOW_FILES)
 
 
 @pytest.fixture(scope="session")

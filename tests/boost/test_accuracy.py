@@ -18,12 +18,16 @@ REAL = {
     "higgs": ("signal", "binary:logistic", 20),
     "letter": ("letter", "multi:softprob", 6),
 }
+# A mean of ten splits evens out the noise of the small tables. These two need no such help: every
+# split of flights beats XGBoost by several percent, and every split of letter equals it.
+FEWER_SPLITS = {"flights": 2, "letter": 2}
 
 
 @pytest.mark.parametrize("name", REAL)
 def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
-    name, shared_data, cli, tmp_path
+    name, shared_data, cli, tmp_path, pytestconfig
 ):
+    splits = 10 if pytestconfig.getoption("all_seeds") else FEWER_SPLITS.get(name, 10)
     label, objective, rounds = REAL[name]
     table = pq.read_table(shared_data / "real" / f"{name}.parquet")
     table = table.filter(pc.is_valid(table[label]))
@@ -34,7 +38,7 @@ def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
         params, loss = params | {"num_class": len(classes) * (len(classes) > 2)}, log_loss
     train, test, model, scores = (tmp_path / file for file in ("a.pq", "b.pq", "m.json", "s.pq"))
     losses, store = {method: [] for method in ["xgboost", *METHODS]}, tmp_path / "store"
-    for split in range(10):
+    for split in range(splits):
         held_out = np.random.default_rng(split).random(len(labels)) < 0.2
         data = xgb.DMatrix(features.filter(~held_out), labels[~held_out], enable_categorical=True)
         theirs = xgb.train(params, data, rounds).inplace_predict(features.filter(held_out))
@@ -82,9 +86,9 @@ def hard_case(name, random, rows=150_000):
 @pytest.mark.parametrize(
     "name", ["log-normal", "near 1e9", "one in 10,000", "weights spanning 1e6"]
 )
-def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of):
+def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of, pytestconfig):
     losses = {method: [] for method in ["xgboost", *METHODS]}
-    for seed in range(5):
+    for seed in range(5 if pytestconfig.getoption("all_seeds") else 2):
         matrix, labels, weights = hard_case(name, np.random.default_rng(seed))
         is_binary = labels.max() == 1
         params = {"objective": "binary:logistic" if is_binary else "reg:squarederror"}
@@ -96,9 +100,8 @@ def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of):
         loss = log_loss if is_binary else root_mean_squared_error
         for method, scores in (predictions | {"xgboost": theirs.inplace_predict(matrix)}).items():
             losses[method].append(loss(labels, scores.astype(float), sample_weight=weights))
-    ratios = {
-        method: np.median(losses[method]) / np.median(losses["xgboost"]) for method in METHODS
-    }
+    # The bins coincide, so there is no noise to even out, and the worst seed must pass.
+    ratios = {method: np.divide(losses[method], losses["xgboost"]).max() for method in METHODS}
     print(json.dumps({name: ratios}))
     assert max(ratios.values()) <= 1.01
 
