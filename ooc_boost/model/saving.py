@@ -54,8 +54,9 @@ def announce_misreadings(content: ModelContent) -> None:
     """Name what XGBoost would get wrong about this model without raising an error."""
     if categorical := [feature.name for feature in content.features if len(feature.categories)]:
         log.warning(
-            "XGBoost before 3.1 ignores the names of the categories in %s, and so misreads a data "
-            "frame. Serve this model with 3.1 or later, or on the rows that `transform` gives.",
+            "XGBoost before 3.1.1 does not match the names of the categories in %s, and so "
+            "misreads a data frame. Serve this model with 3.1.1 or later. Versions up to 3.0 "
+            "can also serve it on `model.transform(rows).to_pandas()`.",
             listing(categorical, 3),
         )
     if content.objective.predicts_class and content.label.is_renumbered:
