@@ -94,13 +94,14 @@ def test_more_categories_than_are_counted_exactly(workers, store_of, outcome):
 def test_custom_functions_views_early_stopping_and_checkpoints(workers, store, outcome, tmp_path):
     options = {
         "obj": lambda scores, rows: (scores - rows.get_label(), np.ones_like(scores)),
-        "custom_metric": lambda scores, rows: ("mean", scores.mean()),
+        # The scores rise from 0 towards 0.5, and pass 0.25 in the second round.
+        "custom_metric": lambda scores, rows: ("gap", ((scores - 0.25) ** 2).mean()),
         "init_model": ob.train({"objective": "reg:squarederror"}, store.filter("row < 99"), 1),
         "valid_fraction": 0.2,
         "early_stopping_rounds": 2,
     }
     alone = outcome({}, store, 9, **options)
-    assert len(alone[1]["valid"]["mean"]) == 3
+    assert len(alone[1]["valid"]["gap"]) == 4
     outcome({}, store, 1, checkpoint=tmp_path / "run", client=workers(2), **options)
     assert outcome({}, store, 9, checkpoint=tmp_path / "run", client=workers(3), **options) == alone
     assert ob.cv({}, store, 1, 2, client=workers(3)) == ob.cv({}, store, 1, 2)
