@@ -24,6 +24,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 check-wheel:
 	$(PYTHON) -m tests.install.check_install $(ARGS)

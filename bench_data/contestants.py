@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ooc_storage.arrays import Array
-from ooc_storage.resources import peak_memory
+from ooc_storage.runtime.resources import peak_memory
 
 Scores = Callable[[str], Array]
 Tick = Callable[[], None]

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 
-from ooc_storage.resources import Resources, peak_memory
+from ooc_storage.runtime.resources import Resources, peak_memory
 from ooc_storage.sizes import MIB
 
 from .commands import LIMIT_MIB, generate

@@ -47,7 +47,7 @@ def _proposals(eps: float) -> list[Contestant]:
 
 def _reading(method: str) -> list[Contestant]:
     raw = {"ooc_storage.format.chunks._WORTH_COMPRESSING": 0}
-    waiting = {"ooc_boost.training.plan._PREFETCH_BYTES": 0}
+    waiting = {"ooc_boost.training.memory_plan._PREFETCH_BYTES": 0}
     variants = {
         "": {},
         ", no compression": raw,
@@ -61,8 +61,8 @@ _HIST = [*_beside_xgboost("hist"), *_lightgbm(), Contestant("CatBoost", "symmetr
 _EXACT = _ours("exact", tree_method="exact")
 _METHODS = [_HIST[0], _ours("approx", tree_method="approx"), _EXACT]
 _DENSE = {
-    "ooc_boost.data.bundles._FEWEST_SPARSE": 1 << 30,
-    "ooc_boost.data.merged._UNLISTED_ZEROS": 1,
+    "ooc_boost.binning.bundles._FEWEST_SPARSE": 1 << 30,
+    "ooc_boost.tree.exact.sorted_columns._UNLISTED_ZEROS": 1,
 }
 _SPARSE = [
     _HIST[0],

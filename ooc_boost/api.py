@@ -8,30 +8,31 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ooc_storage.building.choosing import names_in
-from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
-from ooc_storage.conditions import comparisons
+from ooc_storage.build.choosing import names_in
+from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.interrupts import careful_interrupts
-from ooc_storage.locations import shown
-from ooc_storage.resources import PathLike, Resources
-from ooc_storage.selection import conditions_on
-from ooc_storage.store import BlockStore
+from ooc_storage.fs.local import PathLike
+from ooc_storage.fs.locations import shown
+from ooc_storage.runtime.interrupts import careful_interrupts
+from ooc_storage.runtime.resources import Resources
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.conditions import comparisons
+from ooc_storage.store.selection import conditions_on
 
-from .learning.custom import Function
 from .model.loading import read_model
 from .model.model import Model
+from .objectives.custom import Function
 from .params import SEED, Params, parse_params, whole_number
 from .store import Store, blocks_of, is_stored
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
-from .training.cross_validation import cross_validate
+from .training.config import TrainingJob
+from .training.cv import cross_validate
+from .training.final_scores import announce_if_worse, describe_scores
 from .training.holdout import divide, fraction_draw, numbered
-from .training.initial import InitialModel
-from .training.job import TrainingJob
-from .training.rounds import RunRecord
+from .training.init_model import InitialModel
+from .training.loop import RunRecord
 from .training.trainer import train_model
-from .training.verdict import announce_if_worse, describe_scores
 
 log = logging.getLogger("ooc_boost")
 

@@ -11,21 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
-from ooc_storage.building.choosing import names_in
-from ooc_storage.classes import MAX_CLASS_VALUE
+from ooc_storage.build.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError, listing, missing_extra
+from ooc_storage.format.classes import MAX_CLASS_VALUE
 from ooc_storage.format.manifest import FeatureKind, LabelKind
-from ooc_storage.resources import Resources
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.opening import is_pandas, table_or_matrix
-from ooc_storage.views import labels_of, weighted_rows
+from ooc_storage.store.views import labels_of, weighted_rows
 
 from .api import train
-from .learning.objectives import objective_named
-from .model.content import ModelContent
+from .ensemble.content import ModelContent
 from .model.model import Model, content_of
+from .objectives.registry import objective_named
 from .store import Store, blocks_of, build_store, is_stored, open_store
 from .training.callbacks import History
-from .training.initial import InitialModel
+from .training.init_model import InitialModel
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -6,19 +6,20 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from ooc_storage.building.appending import plan_append
-from ooc_storage.building.choosing import ColumnOptions
-from ooc_storage.building.destination import Destination
-from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
-from ooc_storage.conditions import comparisons
+from ooc_storage.build.appending import plan_append
+from ooc_storage.build.choosing import ColumnOptions
+from ooc_storage.build.destination import Destination
+from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import ParameterError, listing
 from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
-from ooc_storage.interrupts import careful_interrupts
-from ooc_storage.resources import PathLike, Resources
-from ooc_storage.selection import Selection, conditions_on
+from ooc_storage.fs.local import PathLike
+from ooc_storage.runtime.interrupts import careful_interrupts
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.opening import is_sparse
 from ooc_storage.sources.targets import Roles
-from ooc_storage.store import BlockStore, is_store
+from ooc_storage.store.block_store import BlockStore, is_store
+from ooc_storage.store.conditions import comparisons
+from ooc_storage.store.selection import Selection, conditions_on
 from ooc_storage.verifying import verify
 
 log = logging.getLogger("ooc_boost")
@@ -52,7 +53,7 @@ class Store:
 
         A condition is `("day", ">=", "2025-06-24")` or `"day >= 2025-06-24"`, on a kept column.
         """
-        from ooc_storage.views import select  # Imports numba, which opening a store does without.
+        from ooc_storage.store.views import select
 
         with self._blocks.in_use():
             bound = conditions_on(self._blocks, comparisons(conditions))
@@ -110,7 +111,7 @@ def blocks_of(store: Store | PathLike) -> BlockStore:
 def build_with(
     data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
 ) -> Store | dict[str, int]:
-    from ooc_storage.building import build  # Imports numba, which opening a store does without.
+    from ooc_storage.build import building as build
 
     destination.check()
     with nullcontext() if dry_run else destination.claimed():
@@ -134,7 +135,7 @@ def build_with(
 def _unchanged(
     store: BlockStore, destination: Destination, dry_run: bool
 ) -> Store | dict[str, int]:
-    from ooc_storage.building.build import Estimate
+    from ooc_storage.build.building import Estimate
 
     log.warning("There are no new rows, so the store %r stays as it is.", str(store.path))
     if dry_run:

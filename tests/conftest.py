@@ -17,11 +17,11 @@ import ooc_boost as ob
 from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
-from ooc_boost.training import plan, setup
-from ooc_boost.training.job import TrainingJob
-from ooc_boost.training.rounds import RunRecord
+from ooc_boost.training import booster, memory_plan
+from ooc_boost.training.config import TrainingJob
+from ooc_boost.training.loop import RunRecord
 from ooc_boost.training.trainer import train_model
-from ooc_storage.resources import Resources
+from ooc_storage.runtime.resources import Resources
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # For the processes that tests start, too.
@@ -135,7 +135,7 @@ def saved(new_path):
 @pytest.fixture
 def streamed(monkeypatch):
     """Trains with nothing resident, and returns the model and the run's record."""
-    monkeypatch.setattr(plan.MemoryPlan, "share_out", lambda self, spare: None)
+    monkeypatch.setattr(memory_plan.MemoryPlan, "share_out", lambda self, spare: None)
 
     def train(params, store, rounds):
         job, record = TrainingJob(parse_params(params), rounds), RunRecord()
@@ -147,7 +147,7 @@ def streamed(monkeypatch):
 @pytest.fixture
 def squeeze(monkeypatch):
     """Fixes the histograms' room, and keeps a changing share of the data resident."""
-    plan_memory = setup.plan_memory
+    plan_memory = booster.plan_memory
 
     def set_plan(share, histogram_bytes):
         def squeezed(*arguments):
@@ -163,7 +163,7 @@ def squeeze(monkeypatch):
             plan.revise = lambda *_: None
             return plan
 
-        monkeypatch.setattr(setup, "plan_memory", squeezed)
+        monkeypatch.setattr(booster, "plan_memory", squeezed)
 
     return set_plan
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ooc_storage.errors import printable
-from ooc_storage.progress import Progress, Task
+from ooc_storage.runtime.progress import Progress, Task
 
 _SECONDS_BETWEEN_LINES = 5.0
 

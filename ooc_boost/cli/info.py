@@ -5,7 +5,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from ooc_storage.errors import InputError, listing, printable
-from ooc_storage.places import Remote, place_at
+from ooc_storage.fs.paths import Remote, place_at
 from ooc_storage.sizes import format_size
 
 

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from ooc_storage.errors import OocBoostError, ParameterError, printable
-from ooc_storage.interrupts import careful_interrupts, interrupt_on_terminate
+from ooc_storage.runtime.interrupts import careful_interrupts, interrupt_on_terminate
 
 from .. import __version__
 from . import options
@@ -21,7 +21,7 @@ from .display import say, start_display
 from .plot import app as plot_app
 
 if TYPE_CHECKING:
-    from ooc_storage.resources import Resources
+    from ooc_storage.runtime.resources import Resources
 
 app = typer.Typer(
     name="ooc-boost",
@@ -71,7 +71,7 @@ def _resources(
     quiet: bool,
     client: Any = None,
 ) -> "Resources":
-    from ooc_storage.cluster.connecting import resources_with
+    from ooc_storage.distributed.connecting import resources_with
 
     limits = memory_limit, threads, scratch
     return resources_with(client, *limits, whole_process=True, progress=start_display(quiet))
@@ -79,7 +79,7 @@ def _resources(
 
 def _client(context: typer.Context, scheduler: str | None) -> Any:
     """It is closed when the command ends."""
-    from ooc_storage.cluster.connecting import connected
+    from ooc_storage.distributed.connecting import connected
 
     return context.with_resource(connected(scheduler))
 
@@ -132,8 +132,8 @@ def build(
 
     If it is killed, the same command resumes.
     """
-    from ooc_storage.building.choosing import ColumnOptions
-    from ooc_storage.building.destination import Destination
+    from ooc_storage.build.choosing import ColumnOptions
+    from ooc_storage.build.destination import Destination
     from ooc_storage.sizes import format_size
     from ooc_storage.sources.targets import Roles
 
@@ -242,14 +242,14 @@ def train(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a model on a store, or straight from Parquet through a temporary one."""
-    from ooc_storage.building.choosing import ColumnOptions
-    from ooc_storage.conditions import comparisons
+    from ooc_storage.build.choosing import ColumnOptions
     from ooc_storage.sources.targets import Roles
+    from ooc_storage.store.conditions import comparisons
 
     from ..params import parse_params
+    from ..training.config import TrainingJob
     from ..training.holdout import fraction_draw
-    from ..training.initial import InitialModel
-    from ..training.job import TrainingJob
+    from ..training.init_model import InitialModel
     from .training import Outputs, parse_assignment, run_training
     from .training_data import DataOptions
 
@@ -307,12 +307,12 @@ def predict(
     quiet: options.Quiet = False,
 ) -> None:
     """Write one prediction for each input row, in input order."""
-    from ooc_storage.files import check_output
-    from ooc_storage.locations import is_url, shown
+    from ooc_storage.fs.files import check_output
+    from ooc_storage.fs.locations import is_url, shown
 
     from ..model.loading import read_model
-    from ..model.prediction_file import write_predictions
-    from ..model.scoring import Scorer, open_to_score
+    from ..predict.output import write_predictions
+    from ..predict.scoring import Scorer, open_to_score
 
     resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
     if scheduler is None and not is_url(output):
@@ -341,11 +341,11 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model. The label and the like default to the columns it was trained with."""
-    from ooc_storage.conditions import comparisons
     from ooc_storage.sources.targets import Roles
+    from ooc_storage.store.conditions import comparisons
 
-    from ..model import evaluation
     from ..model.loading import read_model
+    from ..predict import evaluation
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     content = read_model(model, resources)
@@ -367,7 +367,7 @@ def verify(
 ) -> None:
     """Read every chunk of a store, and name any that are missing, cut, swapped or altered."""
     from ooc_storage import verifying
-    from ooc_storage.store import BlockStore
+    from ooc_storage.store.block_store import BlockStore
 
     resources = _resources(memory_limit, threads, scratch, quiet)
     verifying.verify(store := BlockStore(path), resources)

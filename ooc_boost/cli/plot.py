@@ -61,7 +61,7 @@ def curves(
 
 
 def _begin(output: Path, source: Path) -> Any:
-    from ooc_storage.files import check_output
+    from ooc_storage.fs.files import check_output
 
     start_display(quiet=True)
     check_output(output, [source])
@@ -77,7 +77,7 @@ def _begin(output: Path, source: Path) -> Any:
 def _save(axes: "Axes", output: Path) -> None:
     import matplotlib.pyplot as plt
 
-    from ooc_storage.files import replacing
+    from ooc_storage.fs.files import replacing
 
     figure = axes.get_figure(root=True)
     assert figure is not None

@@ -5,11 +5,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ooc_storage.files import replacing
-from ooc_storage.resources import peak_memory
+from ooc_storage.fs.files import replacing
+from ooc_storage.runtime.resources import peak_memory
 
 from ..model.model import Model
-from ..training.rounds import RunRecord
+from ..training.loop import RunRecord
 
 
 def write_report(path: Path, record: RunRecord, model: Model) -> None:

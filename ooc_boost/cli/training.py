@@ -10,29 +10,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ooc_storage.building.build import build
-from ooc_storage.building.destination import Destination
-from ooc_storage.building.plan import BuildNeeds
-from ooc_storage.building.sorting import load_kernels
-from ooc_storage.classes import Labels
+from ooc_storage.build.building import build
+from ooc_storage.build.destination import Destination
+from ooc_storage.build.plan import BuildNeeds
+from ooc_storage.build.sorting import load_kernels
 from ooc_storage.errors import OocBoostError, ParameterError
-from ooc_storage.files import check_output
-from ooc_storage.locations import shown
-from ooc_storage.resources import Resources
+from ooc_storage.format.classes import Labels
+from ooc_storage.fs.files import check_output
+from ooc_storage.fs.locations import shown
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
-from ooc_storage.store import BlockStore
-from ooc_storage.views import labels_of, weighted_rows
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.views import labels_of, weighted_rows
 
 from ..model.model import Model
 from ..model.saving import check_model_output
 from ..training.callbacks import TrainingCallback
 from ..training.checkpoint import FILE_NAME, open_checkpoint
+from ..training.config import TrainingJob
+from ..training.final_scores import announce_if_worse, describe_scores
 from ..training.holdout import numbered
-from ..training.job import TrainingJob
-from ..training.needs import Workload
-from ..training.rounds import RunRecord
+from ..training.loop import RunRecord
+from ..training.memory_requirements import Workload
 from ..training.trainer import train_model
-from ..training.verdict import announce_if_worse, describe_scores
 from . import training_data as tables
 from .report import write_report
 from .training_data import DataOptions, Entry, Unbuilt

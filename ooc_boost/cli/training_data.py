@@ -5,25 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ooc_storage.building.choosing import ColumnOptions, names_in
-from ooc_storage.building.layout import Layout
-from ooc_storage.conditions import Comparison, bind
+from ooc_storage.build.choosing import ColumnOptions, names_in
+from ooc_storage.build.layout import Layout
 from ooc_storage.errors import InputError, ParameterError, listing
 from ooc_storage.format.manifest import FeatureKind, LabelKind
-from ooc_storage.selection import Draw, Selection, Split, conditions_on
 from ooc_storage.sources.base import Source
 from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.targets import Roles, TargetColumns
-from ooc_storage.store import BlockStore, is_store
-from ooc_storage.views import select
+from ooc_storage.store.block_store import BlockStore, is_store
+from ooc_storage.store.conditions import Comparison, bind
+from ooc_storage.store.selection import Draw, Selection, Split, conditions_on
+from ooc_storage.store.views import select
 
-from ..data.features import find_columns
-from ..model.labels import repeats_roles, roles_in
+from ..ensemble.labels import repeats_roles, roles_in
+from ..features.base import find_columns
+from ..training.config import TrainingJob
+from ..training.dataset_statistics import TableShape
 from ..training.holdout import divide
-from ..training.initial import InitialModel
-from ..training.job import TrainingJob
-from ..training.shape import TableShape
+from ..training.init_model import InitialModel
 
 log = logging.getLogger("ooc_boost")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 
 @kernel

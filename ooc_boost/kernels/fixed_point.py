@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 # Rounding never moves a value by more than one part in this many.
 _FEWEST_UNITS = 32

@@ -4,7 +4,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.format.tiles import SortedTile
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 _u = np.uint64
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 _ONE = np.float32(1)
 _MIN_HESSIAN = np.float32(1e-16)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 _MIN_CURVATURE, _SCORE_PADDING = 1e-16, 0.01
 _LOWEST_EXPONENT = -700.0

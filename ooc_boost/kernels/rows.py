@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 NO_SLOT = NO_LINE = np.uint32(0xFFFFFFFF)
 _u = np.uint64

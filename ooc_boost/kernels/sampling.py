@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 _u = np.uint64
 _f = np.float32

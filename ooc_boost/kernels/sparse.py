@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 from .tiles import Listed
 

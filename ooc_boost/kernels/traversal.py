@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 BATCH_ROWS = 128
 _u = np.uint64

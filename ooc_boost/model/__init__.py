@@ -1,1 +1,1 @@
-"""The trained model: its trees, its file, and prediction."""
+"""The public `Model`, and its file."""

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage.classes import MAX_CLASSES
 from ooc_storage.errors import (
     InputError,
     OocBoostError,
@@ -18,19 +17,21 @@ from ooc_storage.errors import (
     os_errors,
     refuse_newer_format,
 )
+from ooc_storage.format.classes import MAX_CLASSES
 from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.format.text import text_array, unpack_text
-from ooc_storage.resources import PathLike, Resources, user_path
+from ooc_storage.fs.local import PathLike, user_path
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.columns import MAX_FEATURES
 
-from ..data.features import NO_CATEGORIES, Feature
-from ..learning.objective import Objective, Settings
-from ..learning.objectives import OBJECTIVES
-from .content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
-from .labels import LabelSpec
+from ..ensemble.content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
+from ..ensemble.labels import LabelSpec
+from ..ensemble.tree import NO_CHILD, NODE, Tree
+from ..features.base import NO_CATEGORIES, Feature
+from ..objectives.base import Objective, Settings
+from ..objectives.registry import OBJECTIVES
 from .saving import NO_PARENT, categories_entry, feature_types
-from .tree import NO_CHILD, NODE, Tree
 
 # Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
 _LARGE_FILE_BYTES = 16 * MIB

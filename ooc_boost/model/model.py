@@ -7,20 +7,21 @@ from typing import Any
 import pyarrow as pa
 
 from ooc_storage.arrays import Array
-from ooc_storage.cluster.connecting import keeps_cluster_alive, resources_with
+from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.interrupts import careful_interrupts
-from ooc_storage.resources import PathLike, Resources
+from ooc_storage.fs.local import PathLike
+from ooc_storage.runtime.interrupts import careful_interrupts
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.opening import is_sparse
 from ooc_storage.sources.targets import Roles
 
-from . import scoring
-from .batches import open_data
-from .content import FORMAT_VERSION, ModelContent
-from .evaluation import evaluate
-from .explainer import importances
+from ..ensemble.content import FORMAT_VERSION, ModelContent
+from ..predict import scoring
+from ..predict.batches import open_data
+from ..predict.evaluation import evaluate
+from ..predict.explainer import importances
+from ..predict.output import write_predictions
 from .loading import parse_model
-from .prediction_file import write_predictions
 from .saving import announce_misreadings, json_pieces, write_model
 
 

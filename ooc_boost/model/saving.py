@@ -9,15 +9,13 @@ import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.errors import InputError, listing
-from ooc_storage.files import check_output, replacing
 from ooc_storage.format.text import pack_text
-from ooc_storage.locations import Location
-from ooc_storage.resources import PathLike
+from ooc_storage.fs.files import check_output, replacing
+from ooc_storage.fs.local import PathLike
+from ooc_storage.fs.locations import Location
 from ooc_storage.sources.listing import starts_like_parquet
 
-from ..data.features import Feature
-from ..learning.objective import Objective
-from .content import (
+from ..ensemble.content import (
     ATTRIBUTE,
     ModelContent,
     checksum,
@@ -26,7 +24,9 @@ from .content import (
     with_intercepts_in_leaves,
     xgboost_names,
 )
-from .tree import NO_CHILD, Tree
+from ..ensemble.tree import NO_CHILD, Tree
+from ..features.base import Feature
+from ..objectives.base import Objective
 
 log = logging.getLogger("ooc_boost")
 

@@ -10,7 +10,7 @@ from rich.cells import cell_len, chop_cells
 
 from ooc_storage.errors import missing_extra, printable
 
-from ..model.content import ModelContent
+from ..ensemble.content import ModelContent
 from ..model.loading import read_model
 from ..model.model import Model, content_of
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ooc_storage.errors import InputError, os_errors
-from ooc_storage.resources import user_path
+from ooc_storage.fs.local import user_path
 
-from ..model.explainer import importances
 from ..params import whole_number
+from ..predict.explainer import importances
 from .canvas import Lettering, content_to_draw, pyplot, spelled
 
 if TYPE_CHECKING:

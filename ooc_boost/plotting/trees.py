@@ -8,8 +8,8 @@ import numpy as np
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import FeatureKind
 
-from ..data.features import Feature
-from ..model.tree import NO_CHILD, Tree
+from ..ensemble.tree import NO_CHILD, Tree
+from ..features.base import Feature
 from ..params import whole_number
 from .canvas import Lettering, content_to_draw, pyplot, spelled
 

@@ -1,1 +1,1 @@
-"""The boosting loop, the grower and the memory plan."""
+"""A training run: its configuration, memory plan, boosting loop and checkpoints."""

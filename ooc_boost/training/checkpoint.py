@@ -15,18 +15,19 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, OocBoostError, StorageError, refuse_newer_format
 from ooc_storage.format.chunks import sealed, unsealed
-from ooc_storage.locks import sole_writer
-from ooc_storage.resources import PathLike, Resources, user_path
-from ooc_storage.store import BlockStore
+from ooc_storage.fs.local import PathLike, user_path
+from ooc_storage.fs.locks import sole_writer
+from ooc_storage.runtime.resources import Resources
+from ooc_storage.store.block_store import BlockStore
 
-from ..model.content import ModelContent
+from ..ensemble.content import ModelContent
+from ..ensemble.tree import Tree
 from ..model.loading import read_model_file
 from ..model.saving import write_model
-from ..model.tree import Tree
 from ..params import HESSIAN_PARAMS, Params, as_json
-from ..search.gradients import Carried
+from ..rows.gradients import Carried
 from .callbacks import History
-from .job import TrainingJob
+from .config import TrainingJob
 from .probes import Probes, are_alike
 
 log = logging.getLogger("ooc_boost")

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.caches import DerivedCaches
-from ooc_storage.progress import Progress
-from ooc_storage.store import BlockStore
-from ooc_storage.views import StoreView
-from ooc_storage.workers import Workers
+from ooc_storage.runtime.progress import Progress
+from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.caches import DerivedCaches
+from ooc_storage.store.views import StoreView
 
-from ..data.features import Feature, announce_unknown, find_columns
-from ..data.vocabulary import count_unknown, training_features
-from ..model.tree import Tree
-from .brief import Brief
+from ..ensemble.tree import Tree
+from ..features.base import Feature, announce_unknown, find_columns
+from ..features.vocabulary import count_unknown, training_features
+from .inputs import Brief
 
 
 class Columns(NamedTuple):

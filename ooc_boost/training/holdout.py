@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ooc_storage.conditions import Condition
-from ooc_storage.selection import Draw, Selection, Split
-from ooc_storage.store import BlockStore
-from ooc_storage.views import select
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.conditions import Condition
+from ooc_storage.store.selection import Draw, Selection, Split
+from ooc_storage.store.views import select
 
 from ..params import fraction
 

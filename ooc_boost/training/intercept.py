@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ooc_storage.arrays import FLOAT32_MAX, Array
+from ooc_storage.buffers.reader import Feed
 from ooc_storage.errors import InputError
-from ooc_storage.feed import Feed
-from ooc_storage.store import Targets
+from ooc_storage.store.block_store import Targets
 
-from ..data.training_set import TrainingSet
-from ..learning.objective import GradientSums, Objective, exact_total, total_weight
-from ..learning.quantiles import SetRows, weighted_quantiles
-from ..search.gradients import Gradients
+from ..features.training_set import TrainingSet
+from ..objectives.base import GradientSums, Objective, exact_total, total_weight
+from ..objectives.quantiles import SetRows, weighted_quantiles
+from ..rows.gradients import Gradients
 
 # The search ends once the gradients' sum is this share of the sum of their sizes.
 _TOLERANCE = 1e-6

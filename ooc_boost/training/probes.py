@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 
 from ooc_storage.arrays import Array
+from ooc_storage.format.grouping import group_bounds
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.grouping import group_bounds
-from ooc_storage.store import BlockStore, Targets
+from ooc_storage.store.block_store import BlockStore, Targets
 
-from ..learning.custom import Function, custom_scores, weight_in_mean
-from ..search.draws import row_draws
-from .job import Learning, TrainingJob
+from ..metrics.custom import custom_scores, weight_in_mean
+from ..objectives.custom import Function
+from ..rows.draws import row_draws
+from .config import Learning, TrainingJob
 
 Results = list[list[float]]  # Some numbers for each call; none if it failed.
 Probes = dict[str, Results]  # By the function's keyword.

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.feed import Feed
-from ooc_storage.store import Targets
+from ooc_storage.buffers.reader import Feed
+from ooc_storage.store.block_store import Targets
 
-from ..data.dense import DenseBlocks
-from ..data.training_set import TrainingSet
-from ..model.content import ModelContent
-from ..model.predictor import Predictor
+from ..ensemble.content import ModelContent
+from ..ensemble.predictor import Predictor
+from ..features.dense import DenseBlocks
+from ..features.training_set import TrainingSet
 from ..params import Params
-from ..search.gradients import Carried, Gradients
-from .brief import Brief
+from ..rows.gradients import Carried, Gradients
+from .config import Learning
+from .inputs import Brief
 from .intercept import InterceptFitter
-from .job import Learning
 from .units import require_learnable, with_defaults_in_units
 
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.

@@ -8,27 +8,29 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ooc_storage.arrays import BLOCK_ROWS
-from ooc_storage.caches import DamagedCacheError
 from ooc_storage.errors import InputError, listing
 from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.resources import Resources
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
 from ooc_storage.sources.records import announce_changes
-from ooc_storage.store import BlockStore
-from ooc_storage.views import have_a_row_in_common, labels_of, weighted_rows
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.caches import DamagedCacheError
+from ooc_storage.store.views import have_a_row_in_common, labels_of, weighted_rows
 
-from ..data.features import find_columns
-from ..learning.custom import Function, on_whole_sets
-from ..model.labels import roles_in
+from ..ensemble.labels import roles_in
+from ..features.base import find_columns
+from ..metrics.custom import on_whole_sets
 from ..model.model import Model
+from ..objectives.custom import Function
 from ..params import to_carry_on
-from ..search.row_sampling import warm_up_rounds
-from .brief import Brief, Setup
+from ..rows.sampling import warm_up_rounds
+from .booster import set_up
 from .checkpoint import Checkpoint
-from .job import Learning, TrainingJob
+from .config import Learning, TrainingJob
+from .distributed import ClusterSetup
+from .inputs import Brief, Setup
+from .loop import Rounds, RunRecord
 from .probes import is_mean, probe_functions
-from .rounds import Rounds, RunRecord
-from .setup import set_up
 
 log = logging.getLogger("ooc_boost")
 
@@ -89,7 +91,9 @@ def train_model(
     def with_any_workers(is_wary: bool) -> Model:
         if resources.cluster is None:
             return attempt(is_wary)
-        return resources.cluster.despite_losses(lambda: attempt(is_wary), lambda: record.rounds)
+        return resources.cluster.retry_on_worker_loss(
+            lambda: attempt(is_wary), lambda: record.rounds
+        )
 
     with ExitStack() as stack:
         for used in {s.data_folder: s for s in (store, *validation.values())}.values():
@@ -151,8 +155,6 @@ def _with_exact_custom_metric(
 def _set_up(stack: ExitStack, brief: Brief, resources: Resources) -> Setup:
     if resources.cluster is None:
         return set_up(stack, brief, resources)
-    from .on_cluster import ClusterSetup
-
     return ClusterSetup(stack, brief, resources.cluster, resources.progress)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ooc_storage.errors import ParameterError
 
-from ..learning.objective import GradientSums
+from ..objectives.base import GradientSums
 from ..params import HESSIAN_PARAMS, Params
 
 log = logging.getLogger("ooc_boost")

@@ -7,19 +7,19 @@ from typing import Self
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.spill import SpillArrays
-from ooc_storage.store import BlockStore
+from ooc_storage.buffers.spill import SpillArrays
+from ooc_storage.store.block_store import BlockStore
 
-from ..data.dense import DenseBlocks
-from ..data.features import announce_unknown
-from ..data.training_set import TrainingSet, targets_feed
-from ..data.vocabulary import count_unknown
-from ..learning.metrics import Metric
-from ..learning.scoreboard import Scoreboard
-from ..model.content import ModelContent
-from ..model.predictor import Predictor
-from ..model.tree import Tree
-from .plan import MemoryPlan, validation_demands
+from ..ensemble.content import ModelContent
+from ..ensemble.predictor import Predictor
+from ..ensemble.tree import Tree
+from ..features.base import announce_unknown
+from ..features.dense import DenseBlocks
+from ..features.training_set import TrainingSet, targets_feed
+from ..features.vocabulary import count_unknown
+from ..metrics.definitions import Metric
+from ..metrics.evaluator import Scoreboard
+from .memory_plan import MemoryPlan, validation_demands
 
 
 class ValidationSet:

@@ -33,6 +33,10 @@ class ClusterError(OocBoostError):
     """A scheduler cannot be reached, or its workers cannot do the job."""
 
 
+class WorkerLostError(ClusterError):
+    """The job can be tried again on the workers that are left."""
+
+
 class MissingExtraError(OocBoostError, ImportError):
     """An optional dependency is not installed."""
 

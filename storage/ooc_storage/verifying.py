@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from .caches import open_cache
 from .errors import StorageError
 from .format.parts import PartKey, PartReader, ReadMeter
-from .resources import Resources
+from .runtime.resources import Resources
+from .runtime.thread_pool import Workers
 from .sources.records import announce_changes
-from .store import BlockStore
-from .workers import Workers
+from .store.block_store import BlockStore
+from .store.caches import open_cache
 
 log = logging.getLogger("ooc_boost")
 

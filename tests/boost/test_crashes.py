@@ -19,8 +19,8 @@ import pytest
 import ooc_boost as ob
 from bench_data.kills import STEPS, Trials
 from bench_data.tables import batches, write_table
-from ooc_storage.building import writing
-from ooc_storage.workers import Workers, end_if_stopped
+from ooc_storage.build import writing
+from ooc_storage.runtime.thread_pool import Workers, end_if_stopped
 from tests.support import snapshot
 
 COMMAND = [sys.executable, "-m", "ooc_boost"]

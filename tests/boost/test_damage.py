@@ -11,7 +11,7 @@ import xgboost as xgb
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage import caches
+from ooc_storage.store import caches
 from tests.support import METHODS
 
 HARMS = ["delete", "cut", "extend", "flip", "digit", "zero", "swap"]

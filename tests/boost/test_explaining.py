@@ -10,7 +10,7 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.model import batches
+from ooc_boost.predict import batches
 from tests.support import awkward_matrix, labels_for
 
 

@@ -17,15 +17,15 @@ import ooc_boost as ob
 from bench_data.commands import LIMIT_MIB, run_command
 from bench_data.limits import Case, run_case
 from bench_data.tables import batches, write_table
-from ooc_boost.model.tree import Tree
+from ooc_boost.ensemble.tree import Tree
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
-from ooc_boost.training import needs
-from ooc_boost.training.job import TrainingJob
-from ooc_boost.training.rounds import RunRecord
+from ooc_boost.training import memory_requirements
+from ooc_boost.training.config import TrainingJob
+from ooc_boost.training.loop import RunRecord
 from ooc_boost.training.trainer import train_model
-from ooc_storage import disk
-from ooc_storage.resources import Resources
+from ooc_storage.fs import disk
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.opening import open_source
 from ooc_storage.sources.spilling import cut_within
@@ -170,7 +170,7 @@ def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, 
 
     store = store_of(pa.Table.from_batches(batches("higgs", 30_000, 28)), label="label")
     roomy, fewest = train(2)
-    monkeypatch.setattr(needs, "_COMPILER_BYTES", 980 * MIB)
+    monkeypatch.setattr(memory_requirements, "_COMPILER_BYTES", 980 * MIB)
     (_, batched), (tight, both) = train(1), train(2)
     assert tight == roomy
     assert batched > both - batched == fewest / 2

@@ -9,7 +9,7 @@ import xgboost as xgb
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_boost.data import dense
+from ooc_boost.features import dense
 from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
 
 OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob", "multi:softmax"]

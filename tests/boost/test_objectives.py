@@ -7,12 +7,12 @@ import xgboost as xgb
 from sklearn import metrics
 
 import ooc_boost as ob
-from ooc_boost.learning.metrics import metric_named
-from ooc_boost.learning.objective import Settings
-from ooc_boost.learning.objectives import OBJECTIVES
-from ooc_boost.learning.tallies import AUC_SUMMARY_SIZE
-from ooc_storage.store import Targets
-from ooc_storage.team import ALONE
+from ooc_boost.metrics.accumulators import AUC_SUMMARY_SIZE
+from ooc_boost.metrics.definitions import metric_named
+from ooc_boost.objectives.base import Settings
+from ooc_boost.objectives.registry import OBJECTIVES
+from ooc_storage.runtime.communicator import ALONE
+from ooc_storage.store.block_store import Targets
 from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
 
 SETTINGS = {

@@ -9,7 +9,7 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage import caches as storage
+from ooc_storage.store import caches as storage
 from tests.support import METHODS, sparse_matrix
 
 SAMPLING = {

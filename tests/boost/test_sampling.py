@@ -5,7 +5,8 @@ import pytest
 import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.params import parse_params
-from ooc_boost.search import row_sampling, sample_copy
+from ooc_boost.rows import sampling
+from ooc_boost.tree.hist import sample_copy
 from tests.support import awkward_matrix, labels_for, sparse_matrix, trees_in
 
 SAMPLERS = {
@@ -20,9 +21,7 @@ def factors_by_round(name, gradients, rounds):
     """Every row's factor, for the same gradients in each of the rounds after the first."""
     derivatives = np.float32([gradients, np.full_like(gradients, 0.01)])[:, None]
     blocks = np.split(derivatives, len(gradients) // BLOCK, axis=-1)
-    sampler = row_sampling.RowSampler(
-        parse_params(SAMPLERS[name] | {"eta": 2}), [BLOCK] * len(blocks)
-    )
+    sampler = sampling.RowSampler(parse_params(SAMPLERS[name] | {"eta": 2}), [BLOCK] * len(blocks))
     factors = []
     for number in range(rounds + 1):
         sampler.begin_round(number)
@@ -85,14 +84,14 @@ def test_the_copy_gives_the_trees_of_zeroed_gradients(
     name, objective, method, store_of, saved, monkeypatch
 ):
     """Without rounding, whose dither goes by the row's place, the files are the same."""
-    monkeypatch.setattr("ooc_boost.search.pairs._MIN_ROUNDED_ROWS", 1 << 20)
+    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
     random = np.random.default_rng(1)
     (sparse, signal), (dense, more) = sparse_matrix(random, 80_000), awkward_matrix(random, 80_000)
     store = store_of(np.hstack([sparse, dense]), label=labels_for(objective, signal + more))
     params = SAMPLERS[name] | {"objective": objective, "tree_method": method, "eta": 0.6}
     params |= {"max_leaves": 9, "grow_policy": "lossguide"}
     copied = ob.train(params, store, 4)
-    for module in ("needs.row_sampling", "plan", "setup"):
+    for module in ("memory_requirements.sampling", "memory_plan", "booster"):
         monkeypatch.setattr(f"ooc_boost.training.{module}.copies_sample", lambda params: False)
     np.testing.assert_allclose(
         copied.predict(store), ob.train(params, store, 4).predict(store), atol=1e-6
@@ -100,7 +99,7 @@ def test_the_copy_gives_the_trees_of_zeroed_gradients(
 
 
 def test_a_run_that_draws_more_than_a_block_holds_is_cut(store_of, monkeypatch):
-    monkeypatch.setattr("ooc_boost.search.pairs._MIN_ROUNDED_ROWS", 1 << 20)
+    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
     matrix, labels = sparse_matrix(np.random.default_rng(2), 200_000)
     store, params = store_of(matrix, label=labels), {"subsample": 0.5, "max_depth": 3}
     expected = ob.train(params, store, 2).predict(store)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import ooc_boost as ob
-from ooc_boost.data import fields
+from ooc_boost.binning import fields
 
 ROWS = 2 * 65_536 + 999
 

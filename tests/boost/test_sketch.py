@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ooc_boost.data.cuts import Cuts
-from ooc_boost.data.sketch import Sketch, summary_size
-from ooc_storage.building.sorting import encode_tile
+from ooc_boost.binning.cuts import Cuts
+from ooc_boost.binning.sketch import Sketch, summary_size
+from ooc_storage.build.sorting import encode_tile
 from ooc_storage.format.tiles import decode_tile
 
 VALUES = {

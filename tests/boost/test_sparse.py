@@ -4,8 +4,8 @@ import xgboost as xgb
 from scipy import sparse
 
 import ooc_boost as ob
-from ooc_boost.data import bins, bundles
-from ooc_storage.building import layout
+from ooc_boost.binning import bins, bundles
+from ooc_storage.build import layout
 from tests.support import METHODS, labels_for, read_with_zarr, same_partitions, sparse_matrix
 
 
@@ -71,10 +71,10 @@ def test_exact_agrees_with_hist_whether_columns_are_packed_or_in_chunks(
     matrix, labels = sparse_matrix(np.random.default_rng(3), 70_000)
     store, params = store_of(matrix, label=labels), {"max_depth": 5, "colsample_bynode": 0.5}
     packed = ob.train(params | {"tree_method": "exact"}, store, 2)
-    monkeypatch.setattr("ooc_boost.data.merged.CHUNK_ENTRIES", 1000)
+    monkeypatch.setattr("ooc_boost.tree.exact.sorted_columns.CHUNK_ENTRIES", 1000)
     chunked = ob.train(params | {"tree_method": "exact"}, store, 2)
     assert saved(packed).read_bytes() == saved(chunked).read_bytes()
-    monkeypatch.setattr("ooc_boost.search.pairs._MIN_ROUNDED_ROWS", 1 << 20)
+    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
     assert same_partitions(packed, ob.train(params, store, 2), store)
 
 

@@ -6,7 +6,7 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.data import merged
+from ooc_boost.tree.exact import sorted_columns
 from tests.support import (
     METHODS,
     XGBOOST_VERSION,
@@ -34,7 +34,7 @@ OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("case", range(len(REGULARISERS)))
 def test_exact_grows_the_brute_force_tree(case, weighted, store_of, saved, monkeypatch):
-    monkeypatch.setattr(merged, "CHUNK_ENTRIES", 37)  # So that scans cross many chunks.
+    monkeypatch.setattr(sorted_columns, "CHUNK_ENTRIES", 37)  # So that scans cross many chunks.
     random = np.random.default_rng(case)
     matrix, labels = awkward_matrix(random, 250)
     weights = random.integers(0, 9, 250) / 4 if weighted else np.ones(250)

@@ -6,7 +6,7 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.data import vocabulary
+from ooc_boost.features import vocabulary
 from tests.support import METHODS, awkward_matrix, nested, trees_in
 
 

@@ -49,7 +49,7 @@ def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, s
 
 def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "ooc_boost.training.plan._PREFETCH_BYTES", 0
+        "ooc_boost.training.memory_plan._PREFETCH_BYTES", 0
     )  # Its reach depends on timing.
     matrix = np.random.default_rng(0).random((4, 40 * 65_000), np.float32)
     columns = {f"x{at}": column for at, column in enumerate(matrix)}

@@ -15,8 +15,8 @@ from distributed import Client
 import ooc_boost as ob
 from bench_data.loopback import wait_until
 from bench_data.tables import write_table
-from ooc_storage.cluster import crew
-from ooc_storage.cluster.connecting import resources_with
+from ooc_storage.distributed import executor
+from ooc_storage.distributed.connecting import resources_with
 
 ROWS = 9 << 16
 
@@ -55,7 +55,7 @@ def doom(client, rank, target, calls):
 
 def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, tmp_path, caplog):
     client = workers(4)
-    doom(client, 1, "ooc_storage.building.writing.encode_rows", 1)
+    doom(client, 1, "ooc_storage.build.writing.encode_rows", 1)
     built = ob.build_store(source, tmp_path / "store", label="label", client=client)
     assert built._blocks.fingerprint == store._blocks.fingerprint
 
@@ -64,8 +64,8 @@ def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, 
             epochs.append(epoch)
 
     # Of three levels: in the second tree's second, and then in a later tree's third.
-    doom(client, 0, "ooc_boost.search.passes.BinnedRows.histograms", 5)
-    doom(client, 2, "ooc_boost.search.passes.BinnedRows.histograms", 12)
+    doom(client, 0, "ooc_boost.tree.hist.passes.BinnedRows.histograms", 5)
+    doom(client, 2, "ooc_boost.tree.hist.passes.BinnedRows.histograms", 12)
     params, scores, epochs = {"max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}, [{}, {}], []
     options = {"num_boost_round": 5, "valid_fraction": 0.1}
     alone = ob.train(params, store, evals_result=scores[0], **options)
@@ -87,7 +87,7 @@ def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source,
     assert built._blocks.fingerprint == store._blocks.fingerprint
     model = ob.train({}, store, 2)
     (tmp_path / "scores").mkdir(0o750)
-    doom(client, 1, "ooc_boost.model.prediction_file._joined", 1)
+    doom(client, 1, "ooc_boost.predict.output_file._joined", 1)
     assert model.predict_to_parquet(source, tmp_path / "scores", client=client) == ROWS
     np.testing.assert_array_equal(
         pq.read_table(tmp_path / "scores")["prediction"], model.predict(source)
@@ -98,10 +98,10 @@ def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source,
 
 
 def test_a_job_that_kills_every_worker_ends(workers, store, monkeypatch):
-    monkeypatch.setattr(crew, "_MOST_FRUITLESS_LOSSES", 1)
+    monkeypatch.setattr(executor, "_MOST_FRUITLESS_LOSSES", 1)
     with pytest.raises(ob.OocBoostError, match=r"is lost. That is 1 losses with no progress"):
         ob.train({}, store, obj=lambda *_: os._exit(1), client=workers(1))
-    monkeypatch.setattr(crew, "_WORKER_WAIT_SECONDS", 0)
+    monkeypatch.setattr(executor, "_WORKER_WAIT_SECONDS", 0)
     with pytest.raises(ob.OocBoostError, match="no worker running"):
         ob.train({}, store, client=workers(0))
 
@@ -195,7 +195,7 @@ def test_a_paused_worker_is_passed_over_and_dasks_own_limit_is_named(workers, st
     first, second = sorted(client.nthreads())
     try:
         client.run(allow, size=1 << 30, pauses_at=0.01, workers=[first])
-        wait_until(lambda: crew.Cluster(client, None).workers() == [second])
+        wait_until(lambda: executor.DaskExecutor(client, None).workers() == [second])
         assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
         client.run(allow, size=100 << 20, pauses_at=99, workers=[second])
         with pytest.raises(ob.OocBoostError, match="three quarters of the 100 MiB") as raised:
@@ -205,7 +205,7 @@ def test_a_paused_worker_is_passed_over_and_dasks_own_limit_is_named(workers, st
         assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
     finally:
         client.run(allow, size=8 << 30, pauses_at=0.8)
-        wait_until(lambda: len(crew.Cluster(client, None).workers()) == 2)
+        wait_until(lambda: len(executor.DaskExecutor(client, None).workers()) == 2)
 
 
 def test_a_client_that_closes_in_the_middle_of_a_run(workers, loopback, store):
@@ -229,8 +229,8 @@ def test_a_worker_whose_own_folder_is_a_ram_disk_spills_to_a_real_one(workers, r
     resources = resources_with(client, None, None)
     (own,) = client.run(move, folder=str(ram_disk)).values()
     try:
-        with resources.cluster.crew(1, resources.progress) as members:
-            scratch = members.all(lambda seat: seat.resources.scratch)
+        with resources.cluster.worker_group(1, resources.progress) as group:
+            scratch = group.run_on_all(lambda worker: worker.resources.scratch)
     finally:
         client.run(move, folder=own)
     assert scratch == [resources.scratch]

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_storage import part_folders
-from ooc_storage.places import place_at
+from ooc_storage.fs import part_folders
+from ooc_storage.fs.paths import place_at
 from tests.buckets import Bucket
 
 ROWS = 2 << 16

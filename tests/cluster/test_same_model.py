@@ -109,15 +109,15 @@ def test_custom_functions_views_early_stopping_and_checkpoints(workers, store, o
 
 def test_workers_with_different_memory_and_threads(workers, store, outcome):
     def starve(dask_worker, is_starved):
-        from ooc_boost.training import plan, setup
+        from ooc_boost.training import booster, memory_plan
 
         def starved(*arguments):
-            made = plan.plan_memory(*arguments)
+            made = memory_plan.plan_memory(*arguments)
             made.threads, made.histogram_bytes, made.revise = 3, 50_000, lambda *_: None
             made.share_out(0)
             return made
 
-        setup.plan_memory = starved if is_starved else plan.plan_memory
+        booster.plan_memory = starved if is_starved else memory_plan.plan_memory
 
     client = workers(3)
     client.run(starve, is_starved=True, workers=sorted(client.nthreads())[1:2])

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.feather as feather
 
 import ooc_boost as ob
-from ooc_boost.learning.objectives import OBJECTIVES
+from ooc_boost.objectives.registry import OBJECTIVES
 
 _ROWS = 1000
 _ROUNDS = 5

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage.building.writing import BlockWriter
+from ooc_storage.build.writing import BlockWriter
 from tests.support import METHODS, snapshot
 
 ROW = {"x": [1], "t": ["a"], "w": [1], "y": [0]}

@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from ooc_storage import disk
 from ooc_storage.errors import StorageError
-from ooc_storage.files import replacing
 from ooc_storage.format import parts
 from ooc_storage.format.chunks import is_in_page_cache
+from ooc_storage.fs import disk
+from ooc_storage.fs.files import replacing
 
 
 @pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="it is what the probe is checked against")

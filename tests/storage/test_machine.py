@@ -5,8 +5,9 @@ import tempfile
 
 import pytest
 
-from ooc_storage import mounts, scratch
-from ooc_storage.resources import Resources
+from ooc_storage.fs import mounts
+from ooc_storage.runtime import scratch
+from ooc_storage.runtime.resources import Resources
 
 MIB = 1 << 20
 NO_LIMIT_IN_V1 = 9223372036854771712

@@ -145,5 +145,5 @@ def test_sizes():
 
 
 def test_the_storage_package_stands_alone():
-    script = "import sys, ooc_storage.building.build; sys.exit('ooc_boost' in sys.modules)"
+    script = "import sys, ooc_storage.build.building; sys.exit('ooc_boost' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

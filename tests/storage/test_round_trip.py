@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from bench_data.tables import batches
-from ooc_storage.building import build
-from ooc_storage.building.plan import BuildPlan
+from ooc_storage.build import building
+from ooc_storage.build.plan import BuildPlan
 from tests.support import assert_same, read_with_zarr, transformed
 
 LARGEST = np.finfo(np.float32).max
@@ -197,7 +197,7 @@ def test_matrices_of_any_layout(store_of):
 def test_a_wide_stream_that_spills_gives_the_same_store(store_of, monkeypatch):
     table = pa.Table.from_batches(batches("mixed", 70_000, 34))
     expected = read_with_zarr(store_of(table, label="label"))
-    monkeypatch.setattr(build, "plan_build", lambda *_: BuildPlan(2, 1, 0, True, 0, 0, 0))
+    monkeypatch.setattr(building, "plan_build", lambda *_: BuildPlan(2, 1, 0, True, 0, 0, 0))
     assert_same(read_with_zarr(store_of(table.to_reader(9_000), label="label")), expected)
 
 

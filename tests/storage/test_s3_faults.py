@@ -10,8 +10,8 @@ import pytest
 from pyarrow import fs
 
 import ooc_boost as ob
-from ooc_storage.locations import Location
-from ooc_storage.places import place_at
+from ooc_storage.fs.locations import Location
+from ooc_storage.fs.paths import place_at
 from tests.buckets import Bucket
 
 

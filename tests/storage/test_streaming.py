@@ -6,11 +6,11 @@ import threading
 import numpy as np
 import pytest
 
+from ooc_storage.buffers.prefetch import Prefetcher
+from ooc_storage.buffers.residency import Allowance, Resident
+from ooc_storage.buffers.spill import SpillArrays
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.prefetch import Prefetcher
-from ooc_storage.residency import Allowance, Resident
-from ooc_storage.spill import SpillArrays
-from ooc_storage.workers import Workers
+from ooc_storage.runtime.thread_pool import Workers
 
 
 class Disk:

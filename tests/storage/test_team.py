@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ooc_boost.data.sketch import Sketch, summarise_values
-from ooc_boost.learning.objective import exact_total
-from ooc_storage.team import Team
+from ooc_boost.binning.sketch import Sketch, summarise_values
+from ooc_boost.objectives.base import exact_total
+from ooc_storage.runtime.communicator import Team
 
 
 class Threads(Team):

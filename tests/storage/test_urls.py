@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_storage.building import writing
-from ooc_storage.building.encoding import encode_rows
+from ooc_storage.build import writing
+from ooc_storage.build.encoding import encode_rows
 from tests.buckets import SECRET, Bucket
 from tests.support import read_with_zarr
 

@@ -17,9 +17,9 @@ from fastcrc import crc32
 from numcodecs import blosc
 
 from ..arrays import Array
-from ..disk import reads_at_once
 from ..errors import StorageError
-from ..places import Place, Remote
+from ..fs.disk import reads_at_once
+from ..fs.paths import Place, Remote
 
 METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ..errors import InputError, StorageError, refuse_newer_format
-from ..files import replacing
-from ..places import Place, Remote
+from ..fs.files import replacing
+from ..fs.paths import Place, Remote
 from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
 
 FORMAT_VERSION = 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array, offsets_of
-from ..jit import kernel
+from ..runtime.jit import kernel
 from .manifest import TARGET_FIELDS
 from .parts import Arrays
 from .tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED, decode_tile

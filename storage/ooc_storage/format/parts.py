@@ -19,10 +19,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..arrays import Array
-from ..disk import begin_flush
 from ..errors import StorageError, os_errors
-from ..places import Place, Remote, remove_tree
-from ..workers import end_if_stopped
+from ..fs.disk import begin_flush
+from ..fs.paths import Place, Remote, remove_tree
+from ..runtime.thread_pool import end_if_stopped
 from . import chunks
 from .chunks import (
     ChunkPath,

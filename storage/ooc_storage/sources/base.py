@@ -12,7 +12,7 @@ from ..arrays import Array, ceil_div, even_ranges
 from ..errors import InputError, listing, suggestion
 from ..format.kept import Exact
 from ..format.manifest import FeatureKind
-from ..locations import Location
+from ..fs.locations import Location
 from .columns import Column, part_of_blank
 from .convert import ColumnType, natural_kind, to_numbers
 from .exact import to_exact, to_group_ids

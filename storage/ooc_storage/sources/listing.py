@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ..errors import InputError, listing
 from ..format.chunks import METADATA_FILE
 from ..format.manifest import DATA_FOLDER
-from ..locations import Location, shown, split_options
-from ..part_folders import refuse_mixed_parts
-from ..resources import PathLike
+from ..fs.local import PathLike
+from ..fs.locations import Location, shown, split_options
+from ..fs.part_folders import refuse_mixed_parts
 from .other_formats import refuse_delimited_text, refuse_logged_table, refuse_part_of_logged_table
 
 log = logging.getLogger("ooc_boost")

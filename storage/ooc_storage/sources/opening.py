@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..locations import shown
-from ..resources import Resources
-from ..store import is_store
+from ..fs.locations import shown
+from ..runtime.resources import Resources
+from ..store.block_store import is_store
 from .base import Source
 from .frames import FrameSource, column_name
 from .listing import Listing, list_files

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..errors import InputError, OocBoostError
-from ..locations import Location
+from ..fs.locations import Location
 
 _BUILD = 'ooc_boost.build_store(rows, "table.store", label=...)'
 _DELTA, _ICEBERG, _HIVE_ACID = "a Delta Lake table", "an Iceberg table", "a Hive ACID table"

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from ..arrays import Array, offsets_of
 from ..errors import InputError
-from ..locations import Location
+from ..fs.locations import Location
+from ..runtime.thread_pool import end_if_stopped
 from ..sizes import MIB
-from ..workers import end_if_stopped
 from .columns import Column, FieldPath, describe_columns, is_vector
 from .convert import stored_array, to_floats
 from .nested import common_width, field_at, flatten, piece_rows

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
 from ..format.text import text_array
-from ..locations import Location
+from ..fs.locations import Location
 
 Keys = dict[str, str | None]
 

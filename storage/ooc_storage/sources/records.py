@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from ..errors import InputError, OocBoostError, listing
 from ..format.manifest import SourceRecord
-from ..locations import Location
-from ..store import BlockStore
+from ..fs.locations import Location
+from ..store.block_store import BlockStore
 from .listing import Listing
 from .partitions import keys_in
 

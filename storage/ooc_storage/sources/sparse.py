@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ..arrays import BLOCK_ROWS, FLOAT32_MAX, Array, wrap_numbers
 from ..errors import InputError
-from ..jit import kernel
-from ..resources import Resources
+from ..runtime.jit import kernel
+from ..runtime.resources import Resources
 from .base import Rows
 from .memory import MatrixSource
 

@@ -9,8 +9,8 @@ from typing import IO
 import pyarrow as pa
 
 from ..arrays import ceil_div
-from ..disk import require_disk
 from ..errors import os_errors
+from ..fs.disk import require_disk
 from .base import Rows, Source
 
 Span = tuple[int, int]

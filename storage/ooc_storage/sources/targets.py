@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array
-from ..classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
 from ..errors import InputError
+from ..format.classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
 from ..format.manifest import FeatureKind, LabelKind, LabelSummary
 from ..format.text import decode_text, encode_text
 from .base import Rows, Source

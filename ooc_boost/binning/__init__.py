@@ -1,0 +1,1 @@
+"""From values to bins: quantile sketches, cuts, feature bundles and binned blocks."""

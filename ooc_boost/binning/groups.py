@@ -1,0 +1,54 @@
+"""Groups of features whose bins share a tile. They need not be the store's column groups."""
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of, runs_within
+
+from ..features.training_set import TrainingSet
+from .binned import ENTRY_BYTES, GroupBins
+from .binned_dense import DenseBins
+from .binned_sparse import SparseBins
+from .bundles import DENSE, LOOSE, Arrangement
+from .cuts import Cuts
+
+GROUP_LINES = 32
+# A sparse group's codes, which are fewer than its bins, fit 16 bits.
+GROUP_BINS, GROUP_ENTRIES = 1 << 16, 1 << 21
+FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_LINES * 2 * BLOCK_ROWS
+
+
+class Groups(list[GroupBins]):
+    """All the features' groups: the dense ones, the bundled ones, and then the loose ones."""
+
+    def __init__(self, data: TrainingSet, cuts: Cuts, arrangement: Arrangement) -> None:
+        bundle_of, bins = arrangement.bundle_of.copy(), np.diff(cuts.starts)
+        dense = np.flatnonzero(bundle_of == DENSE)
+        for run in even_ranges(len(dense), ceil_div(len(dense), GROUP_LINES)):
+            self.append(DenseBins(data, dense[run.start : run.stop], cuts))
+        # Under `approx`, a bundle's members may have gained bins since it was formed.
+        bundle_bins = np.bincount(bundle_of - DENSE, bins)
+        bundle_of[(bundle_of > LOOSE) & (bundle_bins[bundle_of - DENSE] > GROUP_BINS)] = LOOSE
+        bundled = np.argsort(bundle_of, kind="stable")[np.count_nonzero(bundle_of <= LOOSE) :]
+        bundles, sizes = np.unique(bundle_of[bundled], return_counts=True)
+        bounds = offsets_of(sizes)
+        for run in runs_within(
+            (bundle_bins[bundles - DENSE], GROUP_BINS),
+            (arrangement.bundle_entries[bundles], GROUP_ENTRIES),
+            (np.ones_like(bundles), GROUP_LINES),
+        ):
+            features = bundled[bounds[run.start] : bounds[run.stop]]
+            self.append(SparseBins(data, features, cuts, sizes[run.start : run.stop]))
+        loose = np.flatnonzero(bundle_of == LOOSE)
+        for run in runs_within(
+            (bins[loose], GROUP_BINS), (arrangement.feature_entries[loose], GROUP_ENTRIES)
+        ):
+            self.append(SparseBins(data, loose[run.start : run.stop], cuts, sizes[:0]))
+        self.group_of, self.column_of = np.empty((2, len(bins)), np.intp)
+        for at, group in enumerate(self):
+            self.group_of[group.features] = at
+            self.column_of[group.features] = np.arange(len(group.features))
+
+    def edges_of(self, feature: int) -> Array:
+        """Without that of the bin for missing values."""
+        group, column = self[self.group_of.item(feature)], self.column_of.item(feature)
+        return group.edges[group.starts.item(column) : group.starts.item(column + 1) - 1]

@@ -1,1 +1,0 @@
-"""The views of a store that training reads: vocabularies, bins, merged and dense columns."""

@@ -1,0 +1,1 @@
+"""A trained model in memory: its trees, features, objective and label."""

@@ -1,0 +1,132 @@
+"""What a model knows of its label, and how other data's labels map onto that."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.arrays import wrap_numbers
+from ooc_storage.errors import InputError
+from ooc_storage.format.classes import Labels, class_positions, unseen_classes
+from ooc_storage.format.manifest import LabelKind, LabelSummary
+from ooc_storage.format.text import text_array
+from ooc_storage.sources.targets import Roles
+from ooc_storage.store.block_store import BlockStore, Targets
+
+from ..metrics.definitions import Metric
+from ..objectives.base import Objective
+from ..objectives.registry import as_positions
+
+log = logging.getLogger("ooc_boost")
+
+_ARROW_TYPES = {
+    LabelKind.BOOLEAN: pa.bool_(),
+    LabelKind.INTEGER: pa.int64(),
+    LabelKind.FLOAT: pa.float64(),
+    LabelKind.TEXT: pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class LabelSpec:
+    name: str
+    kind: LabelKind
+    classes: tuple[str, ...]  # Of a text label, or of numbers that do not count from 0.
+    weight: str | None = None
+    base_margin: str | None = None
+    group: str | None = None
+
+    @classmethod
+    def of(cls, label: LabelSummary, roles: Roles, objective: Objective) -> Self:
+        kind = label.kind if objective.is_classifier else LabelKind.FLOAT
+        if kind is LabelKind.BOOLEAN and objective.outputs > 2:
+            kind = LabelKind.INTEGER
+        return cls(label.name, kind, label.classes, *roles[1:])
+
+    @property
+    def is_renumbered(self) -> bool:
+        """Whether the classes are numbers, such as -1 and 1, that are not their own positions."""
+        return bool(self.classes) and self.kind is not LabelKind.TEXT
+
+    def class_values(self, objective: Objective) -> pa.Array:
+        """A classifier's classes, spelled as in the label column."""
+        if self.classes:
+            return text_array(self.classes).cast(_ARROW_TYPES[self.kind])
+        return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
+
+    def check(
+        self, labels: Labels, objective: Objective, metrics: Sequence[Metric]
+    ) -> LabelSummary:
+        """Refuse labels that the model cannot be measured on, and return them as it sees them."""
+        label = labels.summary
+        self.check_kind(label.name, label.kind)
+        if self.is_renumbered:
+            class_positions(labels.find_values(), self.classes)
+        elif self.classes:
+            self._check_classes(label.classes)
+        label = as_positions(label, self.classes) if self.classes else replace(label, classes=())
+        objective.check_labels(label)
+        for metric in metrics:
+            metric.label_range.check(f"The metric {metric.name!r}", label)
+        return label
+
+    def require_base_margin(self, other: Roles, where: str) -> None:
+        if self.base_margin is not None and other.base_margin is None:
+            raise InputError(
+                f"The model starts from the base margin {self.base_margin!r}, and {where} has "
+                "none. Name its column with --base-margin (base_margin= in Python)."
+            )
+
+    def check_name(self, store: BlockStore) -> None:
+        """Another name may be the same label, unless the store had this one too."""
+        name = store.manifest.label.name
+        if name == self.name:
+            return
+        facts = f"The store {str(store.path)!r} has the label {name!r}"
+        if self.name in store.manifest.column_names:
+            raise InputError(
+                f"{facts}, but the model learns its column {self.name!r}. Build it with that label."
+            )
+        log.warning("%s, which is taken for the model's %r.", facts, self.name)
+
+    def check_kind(self, name: str, kind: LabelKind) -> None:
+        if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):
+            raise InputError(f"The label {name!r} is {kind} here, but {self.kind} in training.")
+
+    def recode(self, targets: Targets, classes: Sequence[str]) -> Targets:
+        """Turn numbers, or codes into text `classes`, into the model's class positions."""
+        if self.is_renumbered:
+            return targets._replace(labels=class_positions(targets.labels, self.classes))
+        if tuple(classes) == self.classes:
+            return targets
+        self._check_classes(classes)
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        recoded = np.array([numbers[name] for name in classes], np.float32)
+        return targets._replace(labels=recoded[targets.labels.astype(np.intp)])
+
+    def _check_classes(self, classes: Sequence[str]) -> None:
+        if unseen := sorted(set(classes) - set(self.classes)):
+            raise unseen_classes(unseen, self.classes)
+
+
+def roles_in(store: BlockStore) -> Roles:
+    manifest = store.manifest
+    return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
+
+
+def repeats_roles(given: Roles, store: BlockStore) -> bool:
+    """Whether each role is left out, or names the column that the store was built with."""
+    pairs = zip(given, roles_in(store), strict=True)
+    return all(role is None or (isinstance(role, str) and role == own) for role, own in pairs)
+
+
+def require_groups(users: Sequence[Metric | Objective], roles: Roles, where: str) -> None:
+    for user in users if roles.group is None else ():
+        if user.by_group:
+            raise InputError(
+                f"{user.name} needs groups, and {where} has none. "
+                "Name their column with --group (group= in Python)."
+            )

@@ -1,0 +1,1 @@
+"""A model's features, and the values that a store holds for them."""

@@ -1,1 +1,0 @@
-"""What is optimised and what is reported: objectives and metrics."""

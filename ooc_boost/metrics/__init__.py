@@ -1,0 +1,1 @@
+"""The scores that training and evaluation report."""

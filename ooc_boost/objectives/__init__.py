@@ -1,0 +1,1 @@
+"""The losses that training minimises, each with its gradients, link and intercept."""

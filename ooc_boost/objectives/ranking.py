@@ -1,0 +1,81 @@
+"""LambdaMART: objectives that order the rows within each group."""
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import InputError
+from ooc_storage.format.grouping import group_bounds
+from ooc_storage.format.manifest import LabelSummary
+from ooc_storage.store.block_store import Targets
+
+from ..kernels import ranking as kernels
+from .base import GradientSums, LabelRange, Objective, Settings
+
+
+def grade_range(settings: Settings) -> LabelRange:
+    if not settings.ndcg_exp_gain:
+        return LabelRange(0)
+    advice = "To take the labels as the gains themselves, set ndcg_exp_gain=false."
+    return LabelRange(0, 31, is_whole=True, advice=advice)
+
+
+def gains_of(labels: Array, settings: Settings) -> Array:
+    return np.exp2(labels, dtype=np.float64) - 1 if settings.ndcg_exp_gain else labels.astype("f8")
+
+
+def groups_of(targets: Targets) -> tuple[Array, Array | None]:
+    """The groups' bounds, and their weights."""
+    assert targets.groups is not None
+    bounds, weights = group_bounds(targets.groups), targets.weights
+    if weights is None:
+        return bounds, None
+    if not np.array_equal(weights, weights[bounds[:-1]].repeat(np.diff(bounds))):
+        raise InputError("Ranking weighs whole groups, so a group's rows must have one weight.")
+    return bounds, weights[bounds[:-1]]
+
+
+class RankPairwise(Objective):
+    name = "rank:pairwise"
+    section = "lambdarank_param"
+    setting_names = (
+        "lambdarank_num_pair_per_sample",
+        "lambdarank_normalization",
+        "lambdarank_score_normalization",
+        "ndcg_exp_gain",
+    )
+    by_group = True
+    weighs_by_ndcg = False
+
+    @property
+    def default_metric(self) -> str:
+        return f"ndcg@{self.settings.lambdarank_num_pair_per_sample}"
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        settings, labels = self.settings, targets.labels
+        pairing = kernels.Pairing(
+            settings.lambdarank_num_pair_per_sample,
+            self.weighs_by_ndcg,
+            settings.lambdarank_score_normalization,
+            settings.lambdarank_normalization,
+        )
+        gains = gains_of(labels, settings) if self.weighs_by_ndcg else labels.astype(np.float64)
+        bounds = groups_of(targets)[0]
+        kernels.lambdas(margins[0], gains, bounds, pairing, gradients[0], hessians[0])
+
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """The pairs' pulls do not depend on the size of the labels."""
+        return 1.0
+
+    def intercept(self, sums: Array) -> Array:
+        return np.zeros(1, np.float32)
+
+
+class RankNdcg(RankPairwise):
+    name = "rank:ndcg"
+    weighs_by_ndcg = True
+
+    @property
+    def label_range(self) -> LabelRange:
+        return grade_range(self.settings)

@@ -1,0 +1,122 @@
+"""Choosing an objective by its name, or from the label."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ooc_storage.errors import InputError, ParameterError, listing, suggestion
+from ooc_storage.format.classes import MAX_CLASS_VALUE, MAX_CLASSES, Labels, spelled
+from ooc_storage.format.manifest import LabelKind, LabelSummary
+
+from ..params import Params
+from . import classification, ranking, regression
+from .base import Objective, Settings
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    kind.name: kind
+    for kind in (
+        regression.SquaredError,
+        regression.SquaredLogError,
+        regression.PseudoHuber,
+        regression.AbsoluteError,
+        regression.QuantileError,
+        regression.Poisson,
+        regression.Gamma,
+        regression.Tweedie,
+        classification.LogisticRegression,
+        classification.Logistic,
+        classification.SoftProb,
+        classification.SoftMax,
+        ranking.RankPairwise,
+        ranking.RankNdcg,
+    )
+}
+
+# Numbers with fractions can be classes, as half stars are. More values are measurements.
+_MOST_FRACTIONAL_CLASSES = 32
+
+
+def objective_named(name: str) -> type[Objective]:
+    if name not in OBJECTIVES:
+        raise ParameterError(
+            f"The objective {name!r} is not supported.{suggestion(name, OBJECTIVES)} "
+            f"The objectives are {listing(OBJECTIVES, 99)}."
+        )
+    return OBJECTIVES[name]
+
+
+def default_objective(label: LabelSummary, num_class: int | None) -> str:
+    if len(label.classes) > 2 or (num_class or 0) > 1:
+        return classification.SoftProb.name
+    is_binary = len(label.classes) == 2 or (label.whole and _lies_in(label, 1))
+    return classification.Logistic.name if is_binary else regression.SquaredError.name
+
+
+def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -> LabelSummary:
+    """The label as an objective sees it. A classifier's classes are the label's values.
+
+    Numbers that count from 0 are their own positions, and so have no `classes`.
+    """
+    label = labels.summary
+    if label.kind is LabelKind.TEXT:
+        return label
+    as_numbers = replace(label, classes=())
+    if not kind.is_classifier:
+        return as_numbers
+    if kind.is_multiclass:
+        if label.whole and _lies_in(label, (num_class or 2) - 1):
+            return as_numbers
+    elif _lies_in(label, 1) and (label.whole or not label.classes):
+        return as_numbers  # Fractions are probabilities.
+    values = labels.find_values()
+    most = MAX_CLASSES if label.whole or label.classes else _MOST_FRACTIONAL_CLASSES
+    if len(values) > most:
+        raise InputError(
+            f"{kind.name} needs classes, but the label {label.name!r} has more than "
+            f"{most:,} values, from {label.minimum:g} to {label.maximum:g}. "
+            "Choose another objective."
+        )
+    if np.abs(values).max() >= MAX_CLASS_VALUE:
+        raise InputError(
+            f"The label {label.name!r} has classes from {label.minimum:g} to {label.maximum:g}, "
+            "and is float32, which may have merged some. Convert it to text."
+        )
+    if kind.is_multiclass and num_class is None and (values == np.arange(len(values))).all():
+        return as_numbers
+    return as_positions(label, spelled(values))
+
+
+def as_positions(label: LabelSummary, classes: tuple[str, ...]) -> LabelSummary:
+    return replace(label, minimum=0.0, maximum=len(classes) - 1.0, whole=True, classes=classes)
+
+
+def _lies_in(label: LabelSummary, highest: int) -> bool:
+    return label.minimum >= 0 and label.maximum <= highest
+
+
+def given_settings(params: Params) -> dict[str, float]:
+    given = {name: getattr(params, name) for name in Settings._fields}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def choose_objective(params: Params, label: LabelSummary) -> Objective:
+    """The one that `params` names, for a label from `with_classes`."""
+    kind = objective_named(str(params.objective))
+    outputs, settings = 1, Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
+    if kind.is_multiclass:
+        outputs = params.num_class or min(max(int(label.maximum) + 1, 2), MAX_CLASSES)
+        if not 2 <= outputs <= MAX_CLASSES:
+            raise ParameterError(f"num_class must be from 2 to {MAX_CLASSES:,}, not {outputs}.")
+    elif (params.num_class or 0) > 1:
+        raise ParameterError(f"num_class goes with multi:softprob, not with {kind.name}.")
+    if settings.scale_pos_weight != 1 and not (kind.takes_scale_pos_weight and label.whole):
+        raise ParameterError(
+            f"scale_pos_weight weighs the second of two classes, and {kind.name} has no such "
+            f"class in the label {label.name!r}. Set it to 1, and use a weight column."
+        )
+    if settings.quantile_alpha is None and "quantile_alpha" in kind.setting_names:
+        raise ParameterError(f"{kind.name} needs quantile_alpha, such as 0.9.")
+    objective = kind(outputs, settings)
+    if params.base_score is not None:
+        objective.check_base_score(params.base_score)
+    return objective

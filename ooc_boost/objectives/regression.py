@@ -1,0 +1,179 @@
+"""Objectives for a numeric label."""
+
+import math
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import ParameterError
+from ooc_storage.format.manifest import LabelSummary
+from ooc_storage.store.block_store import Targets
+
+from ..kernels import losses
+from .base import EPSILON, GradientSums, LabelRange, Objective
+
+# The largest size of (y - mean) / (y + mean) that sums of rounded gradients can be trusted for.
+_MOST_CONTRAST = 1 - 1e-4
+
+
+class SquaredError(Objective):
+    name = "reg:squarederror"
+    default_metric = "rmse"
+    constant_hessian = True
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        np.subtract(margins, targets.labels, out=gradients)
+        hessians.fill(1)
+
+
+class SquaredLogError(Objective):
+    name = "reg:squaredlogerror"
+    default_metric = "rmsle"
+    label_range = LabelRange(-1, is_open=True)
+    is_minimised_by_mean = False
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        losses.squared_log_derivatives(margins[0], targets.labels, gradients[0], hessians[0])
+
+    def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
+        """That of the largest label, since a row's hessian falls with the square of its label."""
+        return 1 / (1 + label.maximum) ** 2
+
+
+class PseudoHuber(Objective):
+    """The hessian is that of a parabola above the loss, as the loss's own vanishes far out."""
+
+    name = "reg:pseudohubererror"
+    default_metric = "mphe"
+    section, setting_names = "pseudo_huber_param", ("huber_slope",)
+    is_minimised_by_mean = False
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        hessians[:] = _huber_shrinkage(margins, targets, self.settings.huber_slope, gradients)
+
+
+class AbsoluteError(Objective):
+    """Splits follow a pseudo-Huber loss, with the curvature of a parabola that lies above it."""
+
+    name = "reg:absoluteerror"
+    default_metric = "mae"
+    setting_names = ()
+    quantile = 0.5
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        hessians[:] = _huber_shrinkage(margins, targets, self.residual_scale, gradients)
+
+
+class QuantileError(Objective):
+    """Splits follow the pinball loss with its corner rounded off, as in XGBoost 3.4."""
+
+    name = "reg:quantileerror"
+    default_metric = "quantile"
+    section, setting_names = "quantile_loss_param", ("quantile_alpha",)
+
+    @property
+    def quantile(self) -> float | None:
+        return self.settings.quantile_alpha
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        shape = self.quantile or 0.0, self.residual_scale
+        losses.quantile_derivatives(margins[0], targets.labels, *shape, gradients[0], hessians[0])
+
+
+class _LogLink(Objective):
+    label_range = LabelRange(0)
+    has_log_link = True
+
+    def inverse_link(self, margins: Array) -> Array:
+        return _exp(margins)
+
+    def start_margins(self, base_score: Array) -> Array:
+        return np.array([math.log(base_score[0])], np.float32)
+
+    def intercept(self, sums: Array) -> Array:
+        start = super().intercept(sums)
+        return start if start[0] > 0 else np.array([EPSILON], np.float32)
+
+    def check_base_score(self, base_score: tuple[float, ...]) -> None:
+        super().check_base_score(base_score)
+        if not np.float32(base_score[0]) > 0:
+            raise ParameterError(f"With {self.name}, base_score must be above 0.")
+
+
+class Poisson(_LogLink):
+    name = "count:poisson"
+    default_metric = "poisson-nloglik"
+    section, setting_names = "poisson_regression_param", ("max_delta_step",)
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        np.subtract(_exp(margins), targets.labels, out=gradients)
+        hessians[:] = _exp(margins + np.float32(self.settings.max_delta_step))
+
+
+class Gamma(_LogLink):
+    name = "reg:gamma"
+    default_metric = "gamma-deviance"
+    label_range = LabelRange(0, is_open=True)
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        _log_link_derivatives(targets.labels * _exp(-margins), 1, gradients, hessians)
+
+    def leaf_weights(self, newton_steps: Array) -> Array:
+        """The logarithm of the leaf's mean ratio of label to prediction, which is the optimum."""
+        return 2 * np.arctanh(np.clip(newton_steps / 2, -_MOST_CONTRAST, _MOST_CONTRAST))
+
+
+class Tweedie(_LogLink):
+    name = "reg:tweedie"
+    section, setting_names = "tweedie_regression_param", ("tweedie_variance_power",)
+
+    @property
+    def default_metric(self) -> str:
+        return f"tweedie-nloglik@{self.settings.tweedie_variance_power:g}"
+
+    def derivatives(
+        self, margins: Array, targets: Targets, gradients: Array, hessians: Array
+    ) -> None:
+        low, high = (np.float32(k - self.settings.tweedie_variance_power) for k in (1, 2))
+        observed, expected = targets.labels * _exp(low * margins), _exp(high * margins)
+        _log_link_derivatives(observed, expected, gradients, hessians)
+
+
+def _log_link_derivatives(
+    observed: Array, expected: Array | int, gradients: Array, hessians: Array
+) -> None:
+    """The hessian is the mean of the gradient's two terms, so that no step goes past the optimum.
+
+    It equals the loss's own at the optimum, and everywhere for a Tweedie power of 1.5.
+    """
+    np.subtract(expected, observed, out=gradients)
+    np.add(expected, observed, out=hessians)
+    hessians /= 2
+
+
+def _exp(margins: Array) -> Array:
+    powers = np.empty_like(margins)
+    losses.exponential(margins[0], powers[0])
+    return powers
+
+
+def _huber_shrinkage(margins: Array, targets: Targets, slope: float, gradients: Array) -> Array:
+    """Fill in the pseudo-Huber gradients, and return their ratio to the residuals."""
+    residuals = np.subtract(margins, targets.labels, dtype=np.float64)
+    shrinkage = 1 / np.sqrt(1 + np.square(residuals / slope))
+    np.multiply(residuals, shrinkage, out=gradients)
+    return shrinkage

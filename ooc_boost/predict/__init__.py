@@ -1,0 +1,1 @@
+"""Applying a model to data: predictions, contributions, metrics and output files."""

@@ -1,0 +1,107 @@
+"""Predictions from a cluster: a folder of parts, whose names follow the order of the input."""
+
+from collections import Counter
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from ooc_storage.arrays import BLOCK_ROWS, even_ranges
+from ooc_storage.errors import InputError
+from ooc_storage.fs.local import PathLike
+from ooc_storage.fs.part_folders import check_folder, new_part, replacing_folder
+from ooc_storage.fs.paths import Place, place_at
+from ooc_storage.fs.sharing import require_shared
+from ooc_storage.runtime.executor import Executor
+from ooc_storage.runtime.worker_context import WorkerContext
+from ooc_storage.store.block_store import BlockStore
+
+from ..features.base import announce_unknown, find_columns
+from .batches import Data, Part, match_features
+from .output_file import Columns, refuse_if_in_source
+from .scoring import Scorer
+
+# Several for each worker keep them all busy to the end, and short ones lose little with a worker.
+_PARTS_FOR_EACH_WORKER = 4
+_PART_ROWS = 1 << 24
+_MOST_PARTS = 100_000
+
+
+class _Order(NamedTuple):
+    folder: Place
+    number: int
+    span: range
+
+
+class _Written(NamedTuple):
+    file_name: str
+    rows: int
+    unknown: Counter[str]  # The rows with an unknown category, by feature.
+
+
+def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: PathLike) -> int:
+    data = scorer.data
+    features = scorer.content.features
+    progress = scorer.resources.progress
+    if isinstance(data, BlockStore):
+        find_columns(data, {feature.name: feature.kind for feature in features})
+    else:
+        data.require_files()
+        match_features(data, features)
+    _check(folder := place_at(path).resolve(), data)
+    count = max(_PARTS_FOR_EACH_WORKER * len(cluster.workers()), (data.rows or 0) // _PART_ROWS)
+    unknown: Counter[str] = Counter()
+    rows = 0
+
+    def attempt() -> None:
+        nonlocal rows
+        with cluster.worker_group(len(orders), progress) as group:
+            group.run_on_all(_prepare, scorer.recipe, columns, draft.folder)
+            with progress.task(columns.title, (data.rows or 0) - rows, "rows") as task:
+                for order, written in group.map_unordered(_write_part, [*orders], task):
+                    draft.accept(order.number, written.file_name)
+                    rows += written.rows
+                    unknown.update(written.unknown)
+                    orders.remove(order)
+
+    with (
+        data.in_use() if isinstance(data, BlockStore) else nullcontext(),
+        replacing_folder(folder) as draft,
+    ):
+        spans = _spans(data, min(count, _MOST_PARTS))
+        orders = [_Order(draft.folder, number, span) for number, span in enumerate(spans)]
+        cluster.retry_on_worker_loss(attempt, lambda: rows)
+    announce_unknown(unknown, rows, data.description)
+    return rows
+
+
+def _check(folder: Place, data: Data) -> None:
+    check_folder(folder)
+    if isinstance(data, BlockStore):
+        is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
+    else:
+        is_input = any(file.real_name.startswith(f"{folder}/") for file in data.locations)
+    if is_input:
+        raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
+    refuse_if_in_source(folder, data, is_folder=True)
+
+
+def _spans(data: Data, count: int) -> list[range]:
+    if isinstance(data, BlockStore):
+        return even_ranges(len(data.blocks), count)
+    return data.runs(range(data.rows or 0), count, BLOCK_ROWS)
+
+
+def _prepare(
+    worker: WorkerContext, recipe: tuple[Any, ...], columns: Columns, draft: Place
+) -> None:
+    content, data, base_margin, rounds = recipe
+    inputs = [data.data_folder] if isinstance(data, BlockStore) else data.local_files[:1]
+    require_shared([*inputs, draft], worker.address)
+    worker.state = Scorer(content, data, base_margin, worker.resources, rounds), columns
+
+
+def _write_part(worker: WorkerContext, order: _Order) -> _Written:
+    scorer, columns = worker.state
+    part = Part(order.span, Counter())
+    with new_part(order.folder) as (file_name, sink):
+        rows = columns.write(scorer, sink, part)
+    return _Written(file_name, rows, part.unknown)

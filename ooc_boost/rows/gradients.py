@@ -1,0 +1,208 @@
+"""Each training row's margins, and the gradients that a round takes from them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.spill import SpillArrays
+from ooc_storage.runtime.communicator import Team
+from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.store.block_store import BlockStore, Targets
+
+from ..objectives.base import GradientSums, Objective, exact_total, total_weight, weighted_sum
+from ..objectives.quantiles import SetRows, weighted_quantiles
+from .gradient_pairs import Pairs
+from .sampling import RowSampler
+from .spread_weights import SpreadWeights
+from .whole_groups import WholeGroups
+
+_LEAST_SCALE = 1e-30  # When every residual is zero.
+
+
+class Carried(NamedTuple):
+    """What a round leaves to the next, beside its trees."""
+
+    exponents: list[int]
+    strata: Array | None
+
+
+class Gradients:
+    def __init__(
+        self,
+        targets: Feed[Targets],
+        spread_weights: SpreadWeights,
+        margins: SpillArrays,
+        pairs: Pairs,
+        sampler: RowSampler,
+        objective: Objective,
+        store: BlockStore,
+    ) -> None:
+        self.pairs, self.sampler, self.outputs = pairs, sampler, objective.outputs
+        self._targets, self._margins = targets, margins
+        self._objective = objective
+        self._spread_weights = spread_weights
+        self._start_margins = np.zeros(objective.outputs, np.float32)
+        # With base margins: an intercept that gradients include, and that is in no tree yet.
+        self._pending_intercept = np.float32(0)
+        self._has_margins: set[int] = set()
+        self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
+        self._by_group = objective.by_group and store.manifest.group is not None
+        self._groups = WholeGroups(store.blocks, targets, self.margins)
+        self.quantile = objective.quantile
+        # If so, all the margins must be up to date before `survey`, and that before any gradient.
+        self.looks_across = self._by_group or self.quantile is not None
+
+    def start_from(self, intercepts: Array) -> None:
+        """Set the margin of each output before any tree. It is added to any base margins.
+
+        A base margin replaces a model's `base_score`, so there the first tree must take it in.
+        """
+        if self._has_base_margins:
+            self._pending_intercept = intercepts[0]
+        else:
+            self._start_margins = intercepts
+
+    def take_pending_intercept(self) -> np.float32:
+        """What the tree that is being finished must add to its leaves: 0 for all but the first."""
+        intercept = self._pending_intercept
+        self._pending_intercept = np.float32(0)
+        return intercept
+
+    def sums_at(self, intercepts: Array, workers: Workers) -> list[GradientSums]:
+        """For each output, before any tree. The margins then start from `intercepts`."""
+
+        def of_block(block: int) -> Array:
+            targets = self._targets.get((block, 0))
+            derivatives = self.derivatives(block, self.margins(block))
+            return np.ravel([_sums(g, h, targets) for g, h in zip(*derivatives, strict=True)])
+
+        self.start_from(intercepts)
+        self.survey(workers)
+        self.schedule(self._blocks)
+        totals = exact_total(workers.map(of_block, self._blocks), workers.team)
+        return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
+
+    def sketch_weights(self, block: int) -> Array:
+        """By which `approx` spreads its candidates: this round's hessians."""
+        return self._spread_weights.reweighted(block, self.pairs.hessians(block))
+
+    def leaf_weights(self, newton_steps: Array) -> Array:
+        return self._objective.leaf_weights(newton_steps)
+
+    def survey(self, workers: Workers) -> None:
+        """Find what gradients need of other rows: a group's margins, or the residuals' scale.
+
+        That is the square of the mean of their roots.
+        """
+
+        def sums(block: int) -> Array:
+            residuals, targets = self._residuals(block)
+            targets = targets._replace(weights=self._spread_weights.raised(targets.weights))
+            roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
+            return np.array([roots, total_weight(targets)])
+
+        if self._by_group:
+            self._groups.exchange(workers.team)
+        if self.quantile is not None:
+            self.schedule(self._blocks)
+            roots, weight = exact_total(workers.map(sums, self._blocks), workers.team)
+            scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
+            self._objective = replace(self._objective, residual_scale=scale)
+
+    def residual_quantiles(
+        self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], workers: Workers
+    ) -> Array:
+        """The objective's quantile for each set of nodes. A pass gives each row's node."""
+
+        def rows_by_set() -> Callable[[int], SetRows]:
+            def rows_of(block: int) -> SetRows:
+                residuals, targets = self._residuals(block)
+                return SetRows(residuals, set_of_node.take(nodes_of(block)), targets.weights)
+
+            nodes_of = start_pass()
+            self.schedule(self._blocks)
+            return rows_of
+
+        sizes = int(set_of_node.max()) + 1, self._spread_weights.total
+        return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, workers)
+
+    def pool_scores(self, team: Team) -> None:
+        """After a round, since the next sample follows the scores of every member's blocks."""
+        if (strata := self.sampler.strata) is not None:
+            strata[: self._blocks[0]] = strata[self._blocks[-1] + 1 :] = 0
+            team.add_up(strata)
+
+    def carried(self) -> Carried:
+        strata = self.sampler.strata
+        return Carried([*self.pairs.exponents.values()], None if strata is None else strata.copy())
+
+    def carry_on(self, carried: Carried) -> None:
+        self.pairs.exponents = dict(enumerate(carried.exponents))
+        if carried.strata is not None:
+            self.sampler.strata = carried.strata.reshape(len(self.sampler.shares), -1).copy()
+
+    def schedule(self, blocks: Iterable[int]) -> None:
+        self._targets.schedule((block, 0) for block in blocks)
+
+    def margins(self, block: int) -> Array:
+        """Outputs by rows, to add the newest trees to and then `keep`."""
+        if block in self._has_margins:
+            return self._margins.load(block)
+        margins = self._margins.blank(block)
+        own = self._targets.get((block, 0)).base_margins if self._has_base_margins else None
+        margins[:] = self._start_margins[:, None] if own is None else own
+        return margins
+
+    def keep(self, block: int, margins: Array) -> None:
+        self._margins.save(block, margins)
+        self._has_margins.add(block)
+
+    def derivatives(self, block: int, margins: Array) -> Array:
+        """The weighted gradients, and then the hessians, each as outputs by rows."""
+        targets, own = self._targets.get((block, 0)), slice(None)
+        if self._by_group:
+            margins, targets, own = self._groups.around(block, margins, targets)
+        if self._pending_intercept:
+            margins = margins + self._pending_intercept
+        derivatives = np.empty((2, *margins.shape), np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
+            self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
+            if (weights := self._objective.row_weights(targets)) is not None:
+                derivatives *= weights
+        return np.ascontiguousarray(derivatives[..., own])
+
+    def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
+        """Compute the block's pairs for a round. Those of the rows that it leaves out are zero."""
+        derivatives = self.derivatives(block, margins)
+        if self.sampler.is_sampling:
+            with np.errstate(over="ignore", invalid="ignore"):
+                derivatives *= self.sampler.factors(block, derivatives)
+                derivatives += np.float32(0)  # Turns -0.0 into the zero that passes skip.
+        return self.pairs.put(block, derivatives, round_number, may_round)
+
+    def _residuals(self, block: int) -> tuple[Array, Targets]:
+        targets = self._targets.get((block, 0))
+        with np.errstate(over="ignore"):
+            margins = self.margins(block)[0] + self._pending_intercept
+            return targets.labels - margins, targets
+
+
+def _sums(gradients: Array, hessians: Array, targets: Targets) -> GradientSums:
+    weights = 1 if targets.weights is None else targets.weights
+    with np.errstate(all="ignore"):  # An overflow is reported by the first round.
+        squares = np.square(gradients, dtype=np.float64)
+        gains = squares / hessians
+        return GradientSums(
+            g=weighted_sum(gradients, None),
+            abs_g=weighted_sum(np.abs(gradients), None),
+            squared_g=np.sum(squares / weights),
+            h=weighted_sum(hessians, None),
+            perfect_gain=np.nansum(gains),
+            unweighted_gain=np.nansum(gains / weights),
+            weight=total_weight(targets),
+            rows=len(gradients),
+        )

@@ -1,0 +1,56 @@
+"""Row weights for measuring how values are spread, in which heavy rows cannot drown the others.
+
+A light row can have a large loss, as with weights of one over the label. It needs split candidates
+of its own, and a say in the scale of the residuals.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.buffers.reader import Feed
+from ooc_storage.store.block_store import BlockStore, Targets
+
+from ..features.training_set import TrainingSet
+from ..objectives.base import exact_total, total_weight
+
+# Of the mean weight. However light most rows are, they then keep a third of the total.
+_LEAST_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class SpreadWeights:
+    store: BlockStore
+    targets: Feed[Targets]
+    total: float  # Of the true weights.
+
+    @classmethod
+    def of(cls, data: TrainingSet, targets: Feed[Targets]) -> Self:
+        store = data.store
+        if store.manifest.weight is None:
+            return cls(store, targets, store.rows)
+        targets.schedule((block, 0) for block in store.blocks)
+        parts = data.workers.map(
+            lambda block: [total_weight(targets.get((block, 0)))], store.blocks
+        )
+        return cls(store, targets, exact_total(parts, data.workers.team).item())
+
+    def raised(self, weights: Array | None) -> Array | None:
+        floor = np.float32(_LEAST_SHARE * self.total / self.store.rows)
+        return None if weights is None else np.maximum(weights, floor)
+
+    def of_block(self, block: int) -> Array:
+        raised = self.raised(self._weights(block))
+        return np.ones(self.store.block_rows[block], np.float32) if raised is None else raised
+
+    def reweighted(self, block: int, hessians: Array) -> Array:
+        """Weighted hessians, with these weights in place of the true ones."""
+        weights = self._weights(block)
+        return hessians if weights is None else hessians / weights * self.of_block(block)
+
+    def _weights(self, block: int) -> Array | None:
+        if self.store.manifest.weight is None:
+            return None
+        return self.targets.get((block, 0)).weights

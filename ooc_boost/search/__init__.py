@@ -1,1 +1,0 @@
-"""Finding the best split of every open node of a level."""

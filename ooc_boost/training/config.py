@@ -1,0 +1,219 @@
+"""What a training is asked to do, and what that means for the columns and labels at hand."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
+
+from ooc_storage.arrays import FLOAT32_MAX
+from ooc_storage.build.choosing import names_in
+from ooc_storage.errors import InputError, ParameterError, listing, suggestion
+from ooc_storage.format.classes import Labels
+from ooc_storage.format.manifest import FeatureKind, LabelKind
+from ooc_storage.runtime.resources import Resources
+from ooc_storage.sources.targets import Roles
+
+from ..ensemble.content import ModelContent
+from ..ensemble.labels import LabelSpec, require_groups
+from ..features.vocabulary import check_category_limits
+from ..metrics.custom import custom_metric
+from ..metrics.definitions import Metric, choose_metrics, metric_named
+from ..objectives.base import Objective
+from ..objectives.custom import CustomObjective, Function
+from ..objectives.registry import (
+    choose_objective,
+    default_objective,
+    given_settings,
+    objective_named,
+    with_classes,
+)
+from ..objectives.regression import SquaredError
+from ..params import Params, check_together, whole_number
+from ..tree.constraints import NamedConstraints
+from .callbacks import Scores, TrainingCallback, check_callback
+from .early_stopping import EarlyStopping
+from .init_model import InitialModel
+
+# The grower reads the first, and the second has a value that changes nothing.
+_ALWAYS_WELCOME = {"max_delta_step", "scale_pos_weight"}
+
+
+class Learning(NamedTuple):
+    params: Params  # With the objective's name, and its defaults.
+    objective: Objective  # The model's.
+    loss: Objective  # Where the gradients come from: the same, or the user's function.
+    label: LabelSpec
+    metrics: list[Metric]
+
+    def check_validation(self, labels: Labels, roles: Roles, where: str) -> None:
+        try:
+            self.label.check(labels, self.objective, self.metrics)
+        except InputError as error:
+            is_class = self.objective.is_multiclass and self.label.kind is not LabelKind.TEXT
+            advice = " If training lacks a class, set num_class." * is_class
+            raise InputError(f"Cannot validate on {where}. {error}{advice}") from None
+        self.label.require_base_margin(roles, where)
+        require_groups(self.metrics, roles, where)
+        if roles.base_margin is not None and self.label.base_margin is None:
+            raise InputError(f"There is a base margin in {where}, but none in the training set.")
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    params: Params
+    rounds: int
+    patience: int | None = None
+    _: KW_ONLY
+    callbacks: Sequence[TrainingCallback] = ()
+    features: Iterable[str] | None = None
+    exclude: Iterable[str] | None = None
+    initial: InitialModel | None = None
+    # A checkpoint's model. The run keeps the objective, classes and categories that it chose then.
+    resumed: ModelContent | None = None
+    custom_objective: Function | None = None
+    custom_metric: Function | None = None
+    maximize: bool | None = None
+
+    def check(self, has_validation: bool, resources: Resources) -> None:
+        """Refuse what is wrong whatever the data is."""
+        check_together(self.params)
+        if resources.cluster is not None and self.params.tree_method == "exact":
+            raise ParameterError(
+                "exact cannot run on a cluster, since it needs all of a column's rows in one "
+                "order. Use hist or approx, or train on one machine."
+            )
+        whole_number(0)("The number of rounds", self.rounds)
+        if self.patience is not None:
+            whole_number(1)("early_stopping_rounds", self.patience)
+            if not has_validation:
+                raise ParameterError(
+                    "Early stopping needs a validation set: --valid, --valid-where or "
+                    "--valid-fraction (evals=, valid_where= or valid_fraction= in Python)."
+                )
+        for callback in self.callbacks:
+            check_callback(callback)
+        for name, given in ("obj", self.custom_objective), ("custom_metric", self.custom_metric):
+            if given is not None and not callable(given):
+                raise ParameterError(f"{name} must be a function, not {given!r}.")
+        if self.params.objective is not None:
+            objective_named(self.params.objective)
+        for name in self.params.eval_metric:
+            metric_named(name)
+
+    def learning(self, labels: Labels, roles: Roles) -> Learning:
+        params = self._with_objective(labels)
+        objective, label = self._objective_and_label(params, labels, roles)
+        _check_roles(objective, roles)
+        loss = objective
+        if self.custom_objective is not None:
+            if objective.settings.scale_pos_weight != 1:
+                raise ParameterError(
+                    "scale_pos_weight does not act on obj, which does the weighting."
+                )
+            loss = CustomObjective(objective.outputs, function=self.custom_objective)
+        metrics = self._metrics(objective, roles)
+        used = {*objective.setting_names, *(metric.setting for metric in metrics), *_ALWAYS_WELCOME}
+        for name in given_settings(params).keys() - used:
+            raise ParameterError(f"{name} has no effect on {objective.name}, or on these metrics.")
+        if "max_delta_step" in objective.setting_names:
+            params = replace(params, max_delta_step=objective.settings.max_delta_step)
+        elif params.max_delta_step is None and loss.largest_leaf and params.learning_rate:
+            step = min(loss.largest_leaf / params.learning_rate, FLOAT32_MAX)
+            params = replace(params, max_delta_step=step)
+        return Learning(params, objective, loss, label, metrics)
+
+    def choose_features(
+        self, offered: Mapping[str, FeatureKind], kept: Collection[str]
+    ) -> dict[str, FeatureKind]:
+        """The model's features, in its order."""
+        for name in (n for n in names_in(self.features) if n in kept and n not in offered):
+            raise InputError(
+                f"{name!r} is only kept. For a feature too, build with --keep-feature "
+                "(keep_features= in Python)."
+            )
+        excluded = set(_with_parts(self.exclude, offered))
+        names = list(offered) if self.features is None else _with_parts(self.features, offered)
+        kinds = {name: offered[name] for name in names if name not in excluded}
+        if self.initial is not None:
+            known = self.initial.kinds(list(kinds))
+            if lost := [name for name in known if name not in kinds]:
+                raise InputError(
+                    f"The initial model has the features {listing(lost)}, and this training not."
+                )
+            kinds = known | {n: k for n, k in kinds.items() if n not in known and self.features}
+        if not kinds:
+            raise InputError("No feature is left to train on.")
+        check_category_limits(offered, self.params)
+        NamedConstraints.of(self.params, kinds)
+        return kinds
+
+    def early_stopping(self, data: str, metrics: list[Metric]) -> EarlyStopping | None:
+        if self.patience is None:
+            return None
+        rises = metrics[-1].higher_is_better if self.maximize is None else self.maximize
+        return EarlyStopping(int(self.patience), data, rises)
+
+    def directions(self, metrics: list[Metric], scores: Scores) -> dict[str, bool]:
+        """Whether higher is better, for each metric in `scores` of which that is known."""
+        known = {metric.name: metric.higher_is_better for metric in metrics}
+        is_stated = self.maximize is not None or self.patience is not None
+        if self.custom_metric is not None and is_stated and scores:
+            *_, last = next(iter(scores.values()))
+            known[last] = bool(self.maximize)
+        return known
+
+    def _objective_and_label(
+        self, params: Params, labels: Labels, roles: Roles
+    ) -> tuple[Objective, LabelSpec]:
+        if self.resumed is not None:
+            return self.resumed.objective, self.resumed.label
+        if self.initial is None or self.initial.is_foreign:
+            summary = with_classes(labels, objective_named(str(params.objective)), params.num_class)
+            objective = choose_objective(params, summary)
+            objective.check_labels(summary)
+            return objective, LabelSpec.of(summary, roles, objective)
+        known = self.initial.content
+        summary = known.label.check(labels, known.objective, [])
+        self.initial.check_base_margin(roles)
+        objective = choose_objective(params, summary)
+        return objective, replace(LabelSpec.of(summary, roles, objective), kind=known.label.kind)
+
+    def _with_objective(self, labels: Labels) -> Params:
+        params = self.params
+        if self.resumed is not None:
+            params = replace(params, objective=self.resumed.objective.name)
+        if self.initial is not None:
+            return self.initial.fill_in(params)
+        if params.objective is not None:
+            return params
+        has_classes = params.num_class or labels.summary.kind is LabelKind.TEXT
+        if self.custom_objective is not None and not has_classes:
+            return replace(params, objective=SquaredError.name)
+        return replace(params, objective=default_objective(labels.summary, params.num_class))
+
+    def _metrics(self, objective: Objective, roles: Roles) -> list[Metric]:
+        metrics = choose_metrics(self.params.eval_metric, objective)
+        if self.params.disable_default_eval_metric and not self.params.eval_metric:
+            metrics = []
+        if self.custom_metric is not None:
+            takes_margins, by_group = self.custom_objective is not None, roles.group is not None
+            metrics.append(custom_metric(self.custom_metric, takes_margins, by_group))
+        if not metrics and self.patience is not None:
+            raise ParameterError("Early stopping needs a metric, and the default one is disabled.")
+        return metrics
+
+
+def _check_roles(objective: Objective, roles: Roles) -> None:
+    require_groups([objective], roles, "the training set")
+    if roles.base_margin is not None and objective.is_multiclass:
+        raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
+
+
+def _with_parts(names: Iterable[str] | None, offered: Mapping[str, FeatureKind]) -> list[str]:
+    """A struct or list stands for its parts."""
+    found = []
+    for name in names_in(names):
+        parts = [name] if name in offered else [n for n in offered if n.startswith(f"{name}.")]
+        if not parts:
+            raise InputError(f"{name!r} is not a feature of the store.{suggestion(name, offered)}")
+        found += parts
+    return found

@@ -1,0 +1,206 @@
+"""A run's rounds. They go on from a checkpoint, or with a new setup if a cache or worker fails."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ooc_storage.errors import OocBoostError
+from ooc_storage.runtime.progress import Progress
+
+from ..ensemble.content import with_intercepts_in_leaves
+from ..ensemble.tree import Tree
+from ..model.model import Model, content_of
+from ..rows.gradients import Carried
+from .callbacks import History, Scores, latest_scores
+from .checkpoint import Checkpoint, Finished
+from .config import Learning, TrainingJob
+from .early_stopping import EarlyStopping
+from .inputs import Baselines, Effort, Setup, WorkerEffort
+
+log = logging.getLogger("ooc_boost")
+
+
+@dataclass
+class RunRecord:
+    """What a run did. None of it goes into the model file."""
+
+    history: History = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    round_seconds: list[float] = field(default_factory=list)
+    rounds: int = 0
+    passes: int = 0
+    bytes_read: int = 0
+    scratch_bytes_read: int = 0
+    workers: tuple[WorkerEffort, ...] = ()
+    baselines: Baselines = field(default_factory=lambda: Baselines({}, {}))
+    rounds_kept: int = 0
+    higher_is_better: dict[str, bool] = field(default_factory=dict)  # By metric, where known.
+
+    @property
+    def final_scores(self) -> Scores:
+        """Of the model that the run returned."""
+        if not self.rounds_kept:
+            return self.baselines.initial
+        return {
+            name: {metric: scores[self.rounds_kept - 1] for metric, scores in by_metric.items()}
+            for name, by_metric in self.history.items()
+        }
+
+    def note(self, effort: Effort) -> None:
+        self.passes, self.bytes_read, self.scratch_bytes_read, waited, self.workers = effort
+        self.seconds["waiting_for_reads"] = waited
+
+
+@dataclass
+class Rounds:
+    """Rounds count from 0, after those of any initial model."""
+
+    job: TrainingJob
+    learning: Learning
+    stopping: EarlyStopping | None
+    checkpoint: Checkpoint | None
+    record: RunRecord
+
+    def __post_init__(self) -> None:
+        self._model: Model | None = None
+        self._begun = -1  # A round that is tried again is not announced again.
+        self._total, self._outputs = int(self.job.rounds), self.learning.objective.outputs
+        self._first = 0 if self.job.initial is None else self.job.initial.rounds
+        self._trees: list[Tree] = []  # Any initial model's too.
+        self._base_score = np.empty(0, np.float32)
+        # Set in one step, so that an interrupt never leaves half a round in it.
+        self._reached: tuple[int, Carried | None] = 0, None
+        if self.checkpoint is not None and self.checkpoint.finished is not None:
+            self._resume(self.checkpoint.finished)
+
+    @property
+    def to_go_on_from(self) -> Finished | None:
+        return self._finished() if self.record.rounds else None
+
+    @property
+    def has_rounds_left(self) -> bool:
+        return self.record.rounds < self._total
+
+    def run(self, setup: Setup, progress: Progress) -> Model:
+        callbacks = self.job.callbacks
+        model = self._model or self._begin(setup)
+        history, numbers = self.record.history, range(self.record.rounds, self._total)
+        with progress.task("Boosting", len(numbers), "rounds") as task:
+            for number in numbers:
+                due, self._begun = callbacks if number > self._begun else (), number
+                # Lists, so that a callback that stops training hides the round from no other.
+                if any([hook.before_iteration(model, number, history) for hook in due]):  # noqa: C419
+                    break
+                self._add_round(setup, number)
+                task.advance(1, latest_scores(history))
+                stops = [hook.after_iteration(model, number, history) for hook in callbacks]
+                if self._is_out_of_patience(number) or any(stops):
+                    break
+        self._save()
+        return self._final_model(setup)
+
+    def rescue(self) -> None:
+        """After a failure or an interrupt, which a second failure must not hide."""
+        if self.checkpoint is None or self._reached[1] is None:
+            return
+        try:
+            self._save()
+        except OocBoostError as error:
+            log.warning("The latest rounds could not be saved. %s", error)
+        else:
+            message = "Saved %s rounds in %r. The same training will resume from there."
+            log.warning(message, f"{self._reached[0]:,}", str(self.checkpoint.path))
+
+    def _begin(self, setup: Setup) -> Model:
+        """The model that the callbacks see, whose list of trees grows in place."""
+        self.record.baselines = setup.baselines
+        self._replay_early_stopping(setup.baselines.initial)
+        if not self.record.rounds:
+            self._trees = list(setup.start.trees)
+            self._base_score = setup.start.base_score
+        self._model = Model(setup.start._replace(base_score=self._base_score, trees=self._trees))
+        for callback in self.job.callbacks:
+            callback.before_training(self._model)
+        return self._model
+
+    def _final_model(self, setup: Setup) -> Model:
+        best_round = None if self.stopping is None else self.stopping.best_round
+        kept = self.record.rounds if best_round is None else best_round + 1
+        self.record.rounds_kept = kept
+        self._reached = 0, None
+        del self._trees[self._tree_count(kept) :]
+        content = setup.start
+        if kept:
+            content = content._replace(base_score=self._base_score, trees=self._trees)
+        elif self.record.rounds and self.job.initial is not None:
+            # The new parameters grew none of its trees, and so must not carry on.
+            content = content._replace(params=self.job.initial.content.params)
+        model = Model(with_intercepts_in_leaves(content))
+        if self.stopping is not None and best_round is not None:
+            model.best_iteration = self._first + best_round
+            model.best_score = self.stopping.best_score
+        return model
+
+    def _add_round(self, setup: Setup, number: int) -> None:
+        record, began = self.record, time.perf_counter()
+        trees, scores, carried, seconds = setup.grow_round(self._first + number)
+        self._trees += trees
+        for name, by_metric in scores.items():
+            for metric, score in by_metric.items():
+                record.history.setdefault(name, {}).setdefault(metric, []).append(score)
+        record.seconds["validate"] += seconds
+        record.rounds = number + 1
+        self._reached = record.rounds, carried
+        if self.checkpoint is not None and self.checkpoint.is_due:
+            self._save()
+        setup.after_round(number, self._total, sum(tree.nbytes for tree in trees))
+        record.round_seconds.append(time.perf_counter() - began)
+
+    def _is_out_of_patience(self, number: int) -> bool:
+        return self.stopping is not None and self.stopping.stops_after(number, self.record.history)
+
+    def _resume(self, finished: Finished) -> None:
+        saved = len(finished.trees) // self._outputs - self._first
+        self.record.history.update(finished.history)
+        self._trees = list(finished.trees)
+        self._base_score = finished.base_score
+        self._reached = saved, finished.carried
+        self._rewind(min(saved, self._total))
+        # If the run has ended by its own scores, the setup need not prepare for more rounds.
+        self._replay_early_stopping({})
+        log.warning("Resuming from the checkpoint, which has %s rounds.", f"{saved:,}")
+
+    def _replay_early_stopping(self, initial: Scores) -> None:
+        """It sees the scores so far again, and may end the run within them."""
+        if self.stopping is not None:
+            self.stopping.restart(initial)
+        last = next(filter(self._is_out_of_patience, range(self.record.rounds)), None)
+        if last is not None:
+            self._total = last + 1
+            self._rewind(self._total)
+
+    def _rewind(self, rounds: int) -> None:
+        history = _until(self.record.history, rounds) if rounds else {}
+        self.record.history.clear()
+        self.record.history.update(history)
+        del self._trees[self._tree_count(rounds) :]
+        self.record.rounds = rounds
+        self._reached = rounds, self._reached[1]
+
+    def _tree_count(self, rounds: int) -> int:
+        return (self._first + rounds) * self._outputs
+
+    def _finished(self) -> Finished:
+        rounds, carried = self._reached
+        history = _until(self.record.history, rounds)
+        return Finished(self._base_score, self._trees[: self._tree_count(rounds)], history, carried)
+
+    def _save(self) -> None:
+        if self.checkpoint and self._model:
+            self.checkpoint.save(content_of(self._model), self._finished())
+
+
+def _until(history: History, rounds: int) -> History:
+    return {name: {m: scores[:rounds] for m, scores in by.items()} for name, by in history.items()}

@@ -1,0 +1,1 @@
+"""Finding splits by scanning every value of every column in sorted order."""

@@ -1,0 +1,123 @@
+"""The trees of one round while they grow. They share their passes, and so their node numbers."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import FLOAT32_MAX, Array
+
+from ..ensemble.tree import NO_CHILD, NODE, Tree
+from ..kernels.splits import Best
+
+_NO_TREE = -1
+
+
+class Level(NamedTuple):
+    """The open nodes. They are ordered by tree, and below the roots they are sibling pairs."""
+
+    depth: int
+    nodes: Array
+    tree_masks: Array  # The features that each tree may use at this level.
+    feature_masks: Array
+    mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
+    weight_bounds: Array
+
+    @property
+    def used_features(self) -> Array:
+        return np.asarray(self.feature_masks.any(axis=0))
+
+    def allowed(self, positions: slice, features: Array) -> Array:
+        return self.feature_masks[self.mask_of_node[positions, None], features]
+
+
+class Forest:
+    """Nodes are numbered level by level, and the first are the roots."""
+
+    def __init__(self, trees: int) -> None:
+        self.tree_count = trees
+        self.nodes = _leaves(trees)
+        self.tree_of = np.arange(trees)
+        self.parent_of = np.full(trees, -1)
+        self.sums = np.zeros((trees, 2))
+        self.weight_bounds = np.tile([-np.inf, np.inf], (trees, 1))
+        self.categories: dict[int, Array] = {}
+        self._split_by_level: list[Array] = []
+
+    def split(self, parents: Array, best: Best) -> Array:
+        """Give each of `parents` two children, and return those."""
+        splits, first = best.splits, len(self.nodes)
+        self._split_by_level.append(parents)
+        self.nodes["left"][parents] = first + 2 * np.arange(len(parents))
+        self.nodes["gain"][parents] = np.minimum(splits["gain"], FLOAT32_MAX)
+        for field in ("feature", "threshold", "default_left"):
+            self.nodes[field][parents] = splits[field]
+        counts = splits["category_count"]
+        for at in counts.nonzero()[0].tolist():
+            self.categories[parents.item(at)] = np.sort(best.categories[at, : counts.item(at)])
+        sums = np.column_stack([splits[f] for f in ("left_g", "left_h", "right_g", "right_h")])
+        # Not by `np.concatenate`, which takes long to compare the fields of records.
+        self.nodes, above = _leaves(first + 2 * len(parents)), self.nodes
+        self.nodes[:first] = above
+        self.tree_of = np.concatenate([self.tree_of, self.tree_of[parents].repeat(2)])
+        self.parent_of = np.concatenate([self.parent_of, parents.repeat(2)])
+        self.sums = np.concatenate([self.sums, sums.reshape(-1, 2)])
+        inherited = self.weight_bounds[parents].repeat(2, axis=0)
+        self.weight_bounds = np.concatenate([self.weight_bounds, inherited])
+        return np.arange(first, len(self.nodes))
+
+    def splits_among(self, nodes: Array) -> Array:
+        return nodes[self.nodes["left"][nodes] != NO_CHILD]
+
+    def splits_by_level(self) -> list[Array]:
+        return [*map(self.splits_among, self._split_by_level)]
+
+    def undo(self, parents: Array) -> None:
+        """Make leaves of `parents`, which must include every split below them."""
+        left = self.nodes["left"][parents]
+        self.tree_of[left] = self.tree_of[left + 1] = _NO_TREE
+        self.nodes[parents] = _leaves(len(parents))
+        for node in parents.tolist():
+            self.categories.pop(node, None)
+
+    def prune(self, min_gain: float) -> None:
+        """From the bottom up, undo the splits that gain too little and have only leaves below."""
+        left = self.nodes["left"]
+        for parents in reversed(self.splits_by_level()):
+            ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
+            self.undo(parents[ends & (self.nodes["gain"][parents] < min_gain)])
+
+    def owners(self) -> Array:
+        """Whose value the rows of each node get. Below an undone split, that is the new leaf."""
+        leaves = np.arange(len(self.nodes))
+        while (is_gone := self.tree_of[leaves] == _NO_TREE).any():
+            leaves[is_gone] = self.parent_of[leaves[is_gone]]
+        return leaves
+
+    def members(self, tree: int) -> Array:
+        """The forest's numbers for a tree's nodes."""
+        return np.flatnonzero(self.tree_of == tree)
+
+    def tree_spans(self, nodes: Array) -> list[slice]:
+        """Each tree's share of `nodes`, which are ordered by tree."""
+        bounds = self.tree_of[nodes].searchsorted(np.arange(self.tree_count + 1)).tolist()
+        return [slice(start, end) for start, end in pairwise(bounds)]
+
+    def trees(self) -> list[Tree]:
+        own_number = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.
+        trees = []
+        for tree in range(self.tree_count):
+            members = self.members(tree)
+            own_number[members] = np.arange(len(members))
+            nodes = self.nodes[members]
+            nodes["left"] = own_number[nodes["left"]]
+            trees.append(Tree(nodes, {}))
+        for node, codes in self.categories.items():
+            trees[self.tree_of[node]].categories[int(own_number[node])] = codes
+        return trees
+
+
+def _leaves(count: int) -> Array:
+    nodes = np.zeros(count, NODE)
+    nodes["left"] = NO_CHILD
+    return nodes

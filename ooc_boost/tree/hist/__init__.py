@@ -1,0 +1,1 @@
+"""Finding splits in histograms, for `hist` and for `approx` with global proposals."""

@@ -1,0 +1,146 @@
+"""Passes over the binned blocks. Routing and gradients ride along with the histograms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.buffers.spill import BlockArrays
+from ooc_storage.format.parts import PartKey
+from ooc_storage.runtime.thread_pool import Workers
+
+from ...binning.binned import Tile
+from ...binning.bins import BinnedTiles
+from ...kernels.rows import add_leaves
+from ...rows.gradient_pairs import Exponents, Pairs
+from ...rows.gradients import Gradients
+from .routes import Route
+from .summing import Adder, BlockRows, Request
+
+# The groups that one visit to a block covers.
+BAND_GROUPS = 4
+
+
+@dataclass(frozen=True)
+class RowStep:
+    """What the rows have yet to do: follow splits, finish the trees, and start a new round."""
+
+    routes: Sequence[Route] = ()
+    from_roots: bool = False
+    leaf_values: Array | None = None
+    new_round: int | None = None
+
+    def with_split_features(self, features: Array) -> Array:
+        features = features.copy()
+        for route in self.routes:
+            features[route.features] = True
+        return features
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    """All the training rows, or a round's sample of them."""
+
+    blocks: list[int]
+    tiles: BinnedTiles
+    pairs: Pairs
+    positions: BlockArrays
+    gradients: Gradients
+    adder: Adder
+
+    def schedule(self, groups: Sequence[int], features: Array, step: RowStep | None) -> None:
+        step = step or RowStep()
+        visited = dict.fromkeys([*groups, *(route.group for route in step.routes)])
+        self.tiles.schedule(self.keys([*visited]), step.with_split_features(features))
+        if step.new_round is not None:
+            self.gradients.schedule(self.blocks)
+
+    def keys(self, groups: Sequence[int]) -> list[PartKey]:
+        return [(block, group) for block in self.blocks for group in groups]
+
+    def advance(self, step: RowStep, features: int, workers: Workers) -> None:
+        """Take the step in a pass of its own."""
+        self.schedule([], np.zeros(features, bool), step)
+
+        def take(block: int) -> None:
+            if step.leaf_values is not None and step.new_round is None:
+                self.finish_trees(block, step, {})
+            else:
+                self._step(block, step, {})
+
+        workers.map(take, self.blocks)
+
+    def histograms(
+        self, request: Request, exponents: Exponents, workers: Workers, step: RowStep | None = None
+    ) -> list[Array]:
+        """One array of nodes by bins for each requested group, after taking `step`."""
+
+        def add_blocks(blocks: Iterator[int]) -> list[Array]:
+            sums = request.zeros()
+            for block in blocks:
+                self._visit(block, request, exponents, step, sums)
+            return sums
+
+        totals, *others = workers.share(self.blocks, add_blocks)
+        while others:
+            for total, part in zip(totals, others.pop(), strict=True):
+                total += part
+        return [bins.by_bin(workers.team.add_up(totals.pop(0))) for bins in request.groups.values()]
+
+    def finish_trees(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
+        """Add the last round's leaves to the block's margins, and return those."""
+        margins = self.gradients.margins(block)
+        if step.leaf_values is not None:
+            for tree, positions in enumerate(self._follow(block, step, at_hand)):
+                add_leaves(positions, step.leaf_values, margins[tree])
+        self.gradients.keep(block, margins)
+        return margins
+
+    def at_roots(self, block: int) -> Array:
+        positions = self.positions.blank(block)
+        positions[:] = np.arange(len(positions), dtype=positions.dtype)[:, None]
+        return positions
+
+    def _visit(
+        self,
+        block: int,
+        request: Request,
+        exponents: Exponents,
+        step: RowStep | None,
+        sums: list[Array],
+    ) -> None:
+        tiles = {group: self.tiles.get((block, group)) for group in request.groups}
+        positions, pairs = self._step(block, step, tiles)
+        if pairs is None:
+            pairs = self.pairs.load(block)
+        for wanted in request.trees:
+            tree = wanted.tree
+            rows = BlockRows(
+                [*tiles.values()], positions[tree], pairs[tree], self.pairs.grid(block, tree)
+            )
+            self.adder.add(request, wanted, rows, exponents, sums)
+
+    def _step(
+        self, block: int, step: RowStep | None, at_hand: dict[int, Tile]
+    ) -> tuple[Array, Array | None]:
+        """The rows' nodes, and their gradient pairs if new."""
+        if step is None:
+            return self.positions.load(block), None
+        if step.new_round is None:
+            positions, pairs = self._follow(block, step, at_hand), None
+        else:
+            margins = self.finish_trees(block, step, at_hand)
+            pairs = self.gradients.refresh(block, margins, step.new_round, may_round=True)
+            positions = self.at_roots(block)
+        self.positions.save(block, positions)
+        return positions, pairs
+
+    def _follow(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
+        positions = self.at_roots(block) if step.from_roots else self.positions.load(block)
+        for group, routes in groupby(step.routes, lambda route: route.group):
+            tile = at_hand.get(group) or self.tiles.get((block, group))
+            for route in routes:
+                route.follow(tile, positions)
+        return positions

@@ -1,0 +1,149 @@
+"""A round's sampled rows, copied in one pass into blocks of their own, on which its trees grow."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array, runs_within
+from ooc_storage.buffers.reader import interleave
+from ooc_storage.buffers.spill import SpillHeap
+
+from ...binning.binned import Tile
+from ...binning.bins import HeapTiles
+from ...features.training_set import TrainingSet
+from ...kernels.sampling import list_drawn, take_scaled
+from ...rows.gradient_pairs import Pairs
+from .passes import BAND_GROUPS, BinnedRows, RowStep
+
+# The blocks whose samples are joined: few enough to share out well, and nearly sure to fit.
+# No run crosses a multiple of that count, where a team's shares may thus end.
+RUN_BLOCKS, _RUN_ROWS = 8, 0.97 * BLOCK_ROWS
+
+
+class SampleHeaps(NamedTuple):
+    positions: SpillHeap
+    pairs: SpillHeap
+    tiles: SpillHeap
+
+
+class _Drawn(NamedTuple):
+    """One block's part of the sample."""
+
+    block: int
+    rows: Array
+    first_row: int  # In the joined block.
+    derivatives: Array
+    tiles: list[Tile]  # Of the groups that were at hand.
+
+
+class Sample:
+    """A joined block goes by the number of the first block that it draws on."""
+
+    def __init__(self, data: TrainingSet, everything: BinnedRows, heaps: SampleHeaps) -> None:
+        self._data, self._all, self._heaps = data, everything, heaps
+        self._block_rows: dict[int, int] = {}
+        self._tiles = HeapTiles(heaps.tiles, self._block_rows)
+
+    def draw(self, step: RowStep, features: Array) -> BinnedRows:
+        """Take the step, and copy the new round's rows of the groups that `features` marks."""
+        data, everything = self._data, self._all
+        self._tiles.groups = all_groups = everything.tiles.groups
+        groups = np.unique(all_groups.group_of[features]).tolist()
+        at_hand = list(dict.fromkeys([*groups, *(route.group for route in step.routes)]))
+        if len(at_hand) > BAND_GROUPS:
+            # Too many to hold, so the trees are finished first, from the split columns alone.
+            if step.leaf_values is not None:
+                everything.advance(replace(step, new_round=None), len(features), data.workers)
+                data.passes += bool(step.routes)
+            step, at_hand = RowStep(new_round=step.new_round), []
+        for heap in self._heaps:
+            heap.clear()
+        self._block_rows.clear()
+        pairs = Pairs(self._heaps.pairs, len(data.store.block_rows), everything.gradients.outputs)
+        sample = replace(
+            everything, tiles=self._tiles, pairs=pairs, positions=self._heaps.positions
+        )
+
+        def copy(run: list[int]) -> None:
+            for parts in self._draw_run(run, step, groups, at_hand):
+                self._join(parts, groups, sample, step.new_round or 0)
+
+        runs = self._runs()
+        self._schedule(runs, groups, at_hand, features, step)
+        data.workers.map(copy, runs)
+        data.passes += 1
+        return replace(sample, blocks=sorted(self._block_rows))
+
+    def _runs(self) -> list[list[int]]:
+        blocks, shares = self._all.blocks, self._all.gradients.sampler.shares
+        expected = np.ceil(shares * self._data.store.block_rows)[blocks]
+        return [
+            blocks[first + run.start : first + run.stop]
+            for first in range(0, len(blocks), RUN_BLOCKS)
+            for run in runs_within((expected[first : first + RUN_BLOCKS], _RUN_ROWS))
+        ]
+
+    def _schedule(
+        self,
+        runs: list[list[int]],
+        groups: list[int],
+        at_hand: list[int],
+        features: Array,
+        step: RowStep,
+    ) -> None:
+        threads = self._data.workers.count
+        keys = [
+            [(block, group) for block in run for group in at_hand]
+            or [(block, group) for group in groups for block in run]
+            for run in runs
+        ]
+        self._all.tiles.schedule(interleave(keys, threads), step.with_split_features(features))
+        labels = interleave([[(block, 0) for block in run] for run in runs], threads)
+        self._all.gradients.schedule(block for block, _ in labels)
+
+    def _draw_run(
+        self, run: Sequence[int], step: RowStep, groups: list[int], at_hand: list[int]
+    ) -> Iterator[list[_Drawn]]:
+        """The parts of each joined block. There is one, unless chance has drawn too many rows."""
+        everything, gradients = self._all, self._all.gradients
+        parts: list[_Drawn] = []
+        count = 0
+        for block in run:
+            tiles = {group: everything.tiles.get((block, group)) for group in at_hand}
+            derivatives = gradients.derivatives(block, everything.finish_trees(block, step, tiles))
+            factors = gradients.sampler.factors(block, derivatives)
+            rows = np.empty(len(factors), np.uint16)
+            rows = rows[: list_drawn(factors, rows)]
+            drawn = np.empty((*derivatives.shape[:2], len(rows)), np.float32)
+            take_scaled(derivatives, rows, factors, drawn)
+            if count + len(rows) > BLOCK_ROWS:
+                yield parts
+                parts, count = [], 0
+            taken = [self._tiles.groups[g].take(tiles[g], rows, count) for g in groups if at_hand]
+            parts.append(_Drawn(block, rows, count, drawn, taken))
+            count += len(rows)
+        if count:
+            yield parts
+
+    def _join(
+        self, parts: list[_Drawn], groups: list[int], sample: BinnedRows, number: int
+    ) -> None:
+        block = parts[0].block
+        derivatives = np.concatenate([part.derivatives for part in parts], axis=-1)
+        self._block_rows[block] = derivatives.shape[-1]
+        self._heaps.pairs.reserve(block, derivatives.shape[1:])
+        self._heaps.positions.reserve(block, derivatives.shape[1:])
+        sample.pairs.put(block, derivatives, number, may_round=True)
+        sample.positions.save(block, sample.at_roots(block))
+        for at, group in enumerate(groups):
+            bins = self._tiles.groups[group]
+            pieces = [
+                part.tiles[at]
+                if part.tiles
+                else bins.take(self._all.tiles.get((part.block, group)), part.rows, part.first_row)
+                for part in parts
+            ]
+            self._tiles.put((block, group), partial(bins.join, pieces))

@@ -1,0 +1,153 @@
+"""Adding one block's rows into the histograms that a pass is asked for."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage.arrays import BLOCK_ROWS, Array
+
+from ...binning.binned import GroupBins, Tile
+from ...kernels import histogram as kernels
+from ...kernels.histogram import LANE_BINS, Columns
+from ...kernels.rows import NO_SLOT, STRIDE, Selection, drop_zeros, select_few, select_rows
+from ...rows.gradient_pairs import Exponents, scales
+from ..forest import Forest
+
+# Up to this many nodes, a sweep for each is quicker than sorting the rows.
+_FEW_NODES = 8
+# With the sparse columns that routing decodes.
+WORKSPACE_BYTES = BLOCK_ROWS * 82
+_EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
+
+
+class TreeRequest(NamedTuple):
+    tree: int
+    slots: slice
+    nodes: Array
+    panels: list[tuple[int, int, Columns]]  # A group's place in the request, a panel, its lines.
+    sparse: list[int]  # The places of the sparse groups.
+
+
+class Request:
+    """The histograms of some nodes, which are ordered by tree, over some groups."""
+
+    def __init__(
+        self,
+        forest: Forest,
+        nodes: Array,
+        groups: dict[int, GroupBins],
+        tree_features: Array,
+        has_idle_rows: bool,
+    ) -> None:
+        """Idle rows are those whose pairs sampling has made zero."""
+        self.groups, self.slots, self.has_idle_rows = groups, len(nodes), has_idle_rows
+        self.takes_every_row = len(forest.nodes) == forest.tree_count and not has_idle_rows
+        self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
+        self.trees: list[TreeRequest] = []
+        for tree, span in enumerate(forest.tree_spans(nodes)):
+            wanted = TreeRequest(tree, span, nodes[span], [], [])
+            for place, bins in enumerate(groups.values() if len(wanted.nodes) else ()):
+                if (is_used := tree_features[tree, bins.features]).any():
+                    wanted.panels.extend((place, *lines) for lines in bins.summed_lines(is_used))
+                    wanted.sparse.extend([place] * bins.is_sparse)
+            if wanted.panels or wanted.sparse:
+                self.slot_of_node[wanted.nodes] = np.arange(len(wanted.nodes))
+                self.trees.append(wanted)
+
+    def zeros(self) -> list[Array]:
+        return [np.zeros((self.slots, b.code_count, 2), np.int64) for b in self.groups.values()]
+
+
+class BlockRows(NamedTuple):
+    """One tree's view of a block."""
+
+    tiles: Sequence[Tile]
+    positions: Array
+    pairs: Array
+    grid: Exponents | None
+
+
+class Adder(threading.local):
+    """Each thread has buffers of its own."""
+
+    def __init__(self) -> None:
+        self._spare = np.empty(BLOCK_ROWS + STRIDE, np.uint16)
+        self._selected, self._off_grid = (
+            (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64)) for _ in range(2)
+        )
+        self._packed = np.empty(BLOCK_ROWS, np.int64)
+        self._wide = np.empty(2 * BLOCK_ROWS, np.int64)
+        self._words = np.empty(BLOCK_ROWS, np.uint32)
+
+    def add(
+        self,
+        request: Request,
+        wanted: TreeRequest,
+        rows: BlockRows,
+        exponents: Exponents,
+        sums: list[Array],
+    ) -> None:
+        selection = self._select(request, wanted, rows.positions, rows.pairs)
+        work = [
+            (rows.tiles[at].panels[panel], columns, sums[at][wanted.slots])
+            for at, panel, columns in wanted.panels
+        ]
+        self._add_lines(work, selection, rows.grid, exponents)
+        if not wanted.sparse:
+            return
+        totals, scale = np.zeros((len(wanted.nodes), 2), np.int64), scales(exponents)
+        kernels.add_totals(selection, scale, totals)
+        for at in wanted.sparse:
+            target = sums[at][wanted.slots]
+            target[:, -1] += totals
+            if len(entries := rows.tiles[at].entries):
+                slots = request.slot_of_node
+                kernels.add_entries(entries, rows.positions, slots, rows.pairs, scale, target)
+
+    def _select(
+        self, request: Request, wanted: TreeRequest, positions: Array, pairs: Array
+    ) -> Selection:
+        if request.takes_every_row:
+            return Selection(_EVERY_ROW, pairs, np.array([len(pairs)], np.uint32))
+        selection = Selection(*self._selected, np.empty(len(wanted.nodes), np.uint32))
+        if len(wanted.nodes) <= _FEW_NODES:
+            select_few(positions, wanted.nodes, pairs, selection)
+        else:
+            select_rows(positions, request.slot_of_node, pairs, self._spare, selection)
+        if request.has_idle_rows:
+            drop_zeros(selection)
+        return selection
+
+    def _add_lines(
+        self,
+        work: list[tuple[Array, Columns, Array]],
+        selection: Selection,
+        grid: Exponents | None,
+        exponents: Exponents,
+    ) -> None:
+        """Add the selected rows, packed where that is both exact and quicker."""
+        ends = selection.slot_ends
+        shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
+        # Each node's packed sums are unpacked bin by bin, which takes enough rows to pay.
+        may_pack = min(shifts) >= 0 and ends.item(-1) >= len(ends) * LANE_BINS
+        packable = [item for item in work if may_pack and item[0].itemsize == 1]
+        if grid and packable:
+            off_grid = Selection(*self._off_grid, np.empty_like(ends))
+            if kernels.pack_pairs(selection, scales(grid), self._packed, off_grid):
+                self._add_wide(packable, off_grid, exponents)
+            packed = Selection(selection.rows, self._packed, ends)
+            for bins, columns, target in packable:
+                kernels.add_packed(bins, columns, packed, shifts, self._words, target)
+            work = [item for item in work if item[0].itemsize != 1]
+        self._add_wide(work, selection, exponents)
+
+    def _add_wide(
+        self, work: list[tuple[Array, Columns, Array]], selection: Selection, exponents: Exponents
+    ) -> None:
+        if work and (count := selection.slot_ends.item(-1)):
+            wide = self._wide[: 2 * count]
+            kernels.widen_pairs(selection, scales(exponents), wide)
+            for bins, columns, target in work:
+                kernels.add_wide(bins, columns, selection, wide, target)

@@ -1,0 +1,1 @@
+"""Keeping blocks in memory within an allowance: prefetching, residency and spilling."""

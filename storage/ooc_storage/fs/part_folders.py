@@ -1,0 +1,216 @@
+"""A folder of Parquet parts as an output. It replaces only one that was written in this way.
+
+The old parts stay until the new ones are all in place, and the folder has its `_SUCCESS` marker
+only while it holds exactly the parts of one finished run.
+"""
+
+import logging
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..errors import InputError, StorageError, listing, os_errors
+from .disk import sync_file, sync_folder
+from .locks import temporary_folder
+from .paths import Place, Remote, discard
+
+log = logging.getLogger("ooc_boost")
+
+# Readers of Parquet folders pass over names that start with an underscore or a dot.
+_MARKER = "_SUCCESS"
+_PART = re.compile(r"part-\d+(?P<run>-[0-9a-f]{12})?\.ooc-boost\.parquet")
+_DRAFT = re.compile(r"_ooc-boost-[0-9a-f]{12}")
+
+
+@dataclass
+class Draft:
+    """Where workers write parts. Only those that the client accepts are published."""
+
+    folder: Place
+    file_names: dict[int, str] = field(default_factory=dict)  # By the part's number.
+
+    def accept(self, number: int, file_name: str) -> None:
+        self.file_names[number] = file_name
+
+
+@contextmanager
+def new_part(draft_folder: Place) -> Iterator[tuple[str, Path | pa.NativeFile]]:
+    """Yield the name of a new file in a draft, and the path or stream to write it to.
+
+    Each attempt at a part has its own name. A worker that was given up for lost may go on
+    writing, and must not put half a part over the whole one that another worker wrote.
+    """
+    file = draft_folder / secrets.token_hex(8)
+    if isinstance(file, Remote):
+        with file.writing() as stream:
+            yield file.name, stream
+    else:
+        with os_errors(f"write {str(file)!r}"):
+            yield file.name, file
+            sync_file(file)
+
+
+def check_folder(folder: Place) -> None:
+    shown = repr(str(folder))
+    if not folder.exists():
+        if not isinstance(folder, Remote) and not folder.parent.is_dir():
+            raise InputError(f"The folder of the output {shown} does not exist. Create it first.")
+    elif not folder.is_dir():
+        raise InputError(f"The output {shown} is a file, and a cluster writes a folder of parts.")
+    elif others := sorted(entry.name for entry in folder.iterdir() if not _is_ours(entry.name)):
+        raise InputError(
+            f"The output {shown} holds {listing(others, 3)}, so it stays. Choose another path."
+        )
+
+
+def refuse_mixed_parts(folder: str, names: Collection[str]) -> None:
+    """Refuse to read a folder in which one run's parts have only partly replaced another's."""
+    runs = {part["run"] for part in map(_PART.fullmatch, names) if part}
+    if len(runs) > 1 and _MARKER not in names:
+        raise InputError(
+            f"{folder!r} holds the predictions of more than one run, and no {_MARKER}. "
+            "Wait for the run that is writing it, or predict again."
+        )
+
+
+@contextmanager
+def replacing_folder(folder: Place) -> Iterator[Draft]:
+    """Yield a draft, whose parts take the place of the folder's if the block succeeds."""
+    check_folder(folder)
+    if isinstance(folder, Remote):
+        yield from _replacing_objects(folder)
+    else:
+        with os_errors(f"write {str(folder)!r}"):
+            yield from _replacing_local(folder)
+
+
+def _replacing_local(folder: Path) -> Iterator[Draft]:
+    """A folder cannot be renamed over another, so the old one steps aside for a moment."""
+    # Not in the temporary folder, which is deleted after a failure or a kill.
+    aside = folder.with_name(f".{folder.name}.ooc-boost.old")
+    with temporary_folder(folder.parent) as temporary:
+        if aside.exists() and not folder.exists():
+            log.warning("Restoring %r, which a killed run was about to replace.", str(folder))
+        _settle(folder, aside, trash=temporary / "older")
+        attempts = _make_folder(temporary / "attempts", like=folder)
+        draft = Draft(attempts)
+        yield draft
+
+        new = _make_folder(temporary / "new", like=folder)
+        for number, file_name in draft.file_names.items():
+            (attempts / file_name).rename(new / _part_name(number))
+        (new / _MARKER).touch()
+        sync_folder(new)
+        check_folder(folder)
+        try:
+            if folder.exists():
+                folder.rename(aside)
+            new.rename(folder)
+            sync_folder(folder.parent)
+        finally:
+            _settle(folder, aside, trash=temporary / "old")
+
+
+def _settle(folder: Path, aside: Path, trash: Path) -> None:
+    """Put back a folder that has stepped aside, unless a new one has taken its place."""
+    if not aside.exists():
+        return
+    check_folder(aside)
+    with os_errors(f"move the old predictions, which stay in {str(aside)!r}"):
+        aside.rename(trash if (folder / _MARKER).exists() else folder)
+
+
+def _make_folder(path: Path, like: Path) -> Path:
+    """With the group and permissions of `like`, if that exists."""
+    path.mkdir()
+    if like.exists():
+        with suppress(PermissionError):
+            os.chown(path, -1, like.stat().st_gid)
+        shutil.copymode(like, path)
+    return path
+
+
+def _replacing_objects(folder: Remote) -> Iterator[Draft]:
+    """Objects are copied one by one, so the new parts go beside the old, under other names."""
+    run = secrets.token_hex(6)
+    attempts = folder / f"_ooc-boost-{run}"
+    draft = Draft(attempts)
+    try:
+        yield draft
+        copies = {
+            _part_name(number, f"-{run}"): attempts / file_name
+            for number, file_name in draft.file_names.items()
+        }
+        for entry in folder.iterdir():
+            if _DRAFT.fullmatch(entry.name) and entry != attempts:
+                entry.remove_tree()
+        _copy_beside_old_parts(folder, copies)
+        _remove_old_parts(folder, copies.keys())
+    finally:
+        discard(attempts)
+
+
+def _copy_beside_old_parts(folder: Remote, copies: dict[str, Remote]) -> None:
+    """Remove the marker and add the new parts. A failure undoes both, if the server allows."""
+    old = _part_names(folder)
+    was_finished = (folder / _MARKER).exists()
+    try:
+        if was_finished:
+            (folder / _MARKER).unlink()
+        for name, source in copies.items():
+            source.copy_to(folder / name)
+    except BaseException:
+        try:
+            for name in _part_names(folder) & copies.keys():
+                (folder / name).unlink()
+            if was_finished:
+                _mark_finished(folder, old)
+        except StorageError:
+            _announce_unfinished(folder, "old")
+        raise
+
+
+def _remove_old_parts(folder: Remote, new: Collection[str]) -> None:
+    if not _part_names(folder).issuperset(new):
+        raise _rival(folder)
+    try:
+        for name in _part_names(folder).difference(new):
+            (folder / name).unlink()
+        _mark_finished(folder, new)
+    except BaseException:
+        _announce_unfinished(folder, "new")
+        raise
+
+
+def _mark_finished(folder: Remote, parts: Collection[str]) -> None:
+    if _part_names(folder) != set(parts):
+        raise _rival(folder)
+    (folder / _MARKER).write_text("")
+
+
+def _announce_unfinished(folder: Remote, whole: str) -> None:
+    message = "%r has all the %s parts, but may have others too, so it has no %s. Predict again."
+    log.warning(message, str(folder), whole, _MARKER)
+
+
+def _rival(folder: Remote) -> StorageError:
+    return StorageError(f"Another run has written {str(folder)!r} meanwhile.")
+
+
+def _part_names(folder: Remote) -> set[str]:
+    return {entry.name for entry in folder.iterdir() if _PART.fullmatch(entry.name)}
+
+
+def _part_name(number: int, run_suffix: str = "") -> str:
+    return f"part-{number:05}{run_suffix}.ooc-boost.parquet"
+
+
+def _is_ours(name: str) -> bool:
+    return name == _MARKER or bool(_PART.fullmatch(name) or _DRAFT.fullmatch(name))

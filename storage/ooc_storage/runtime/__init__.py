@@ -1,0 +1,1 @@
+"""What a call runs on: memory, threads, workers, progress reports and compiled kernels."""

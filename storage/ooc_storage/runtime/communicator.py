@@ -1,0 +1,77 @@
+"""The processes that share a run's blocks, and how their summaries are put together.
+
+Every member runs the same code on its own blocks, and so makes these calls in the same order.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..arrays import Array
+from ..sizes import MIB
+
+Value = TypeVar("Value")
+
+_PIECE_BYTES = 4 * MIB
+# A piece of a sum, as it is packed, sent, received and unpacked.
+EXCHANGE_BYTES = 6 * _PIECE_BYTES
+
+
+class Team:
+    """By itself, a team of one. Members are ranked in the order of their blocks."""
+
+    rank = 0
+    size = 1
+    bytes_sent = 0
+
+    def send(self, receiver: int, value: Any) -> None:
+        raise NotImplementedError
+
+    def receive(self, sender: int) -> Any:
+        raise NotImplementedError
+
+    def merged(
+        self,
+        value: Value,
+        merge: Callable[[Value, Value], Value],
+        finish: Callable[[Value], Any] = lambda value: value,
+    ) -> Any:
+        """Merge up a binary tree, earlier ranks on the left, and hand the result back down.
+
+        No member handles more messages than the logarithm of the team's size.
+        """
+        children, step = [], 1
+        while not self.rank & step and step < self.size:
+            if (child := self.rank + step) < self.size:
+                value = merge(value, self.receive(child))
+                children.append(child)
+            step *= 2
+        if self.rank:
+            self.send(self.rank - step, value)
+        result = self.receive(self.rank - step) if self.rank else finish(value)
+        for child in reversed(children):
+            self.send(child, result)
+        return result
+
+    def gathered(self, value: Value) -> list[Value]:
+        return self.merged([value], list.__add__)
+
+    def add_up(self, sums: Array) -> Array:
+        """In place, in a contiguous array."""
+        flat, length = sums.reshape(-1), _PIECE_BYTES // sums.itemsize
+        for start in range(0, len(flat) if self.size > 1 else 0, length):
+            piece = flat[start : start + length]
+            piece[:] = self.merged(piece, lambda ours, theirs: np.add(ours, theirs, out=ours))
+        return sums
+
+    def relayed(self, value: Value, extend: Callable[[Value], Value]) -> Value:
+        """For work that must follow the order of the blocks: each member extends it in turn."""
+        value = extend(self.receive(self.rank - 1) if self.rank else value)
+        if self.rank + 1 == self.size:
+            return self.merged([value], list.__add__)[0]
+        self.send(self.rank + 1, value)
+        return self.merged([], list.__add__)[0]
+
+
+ALONE = Team()

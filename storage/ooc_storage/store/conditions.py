@@ -1,0 +1,144 @@
+"""Conditions on kept columns: `day < 2025-06-24`. A null meets none."""
+
+import math
+import numbers
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..arrays import Array, unwrap_numbers
+from ..errors import ParameterError, listing
+from ..format.kept import Exact
+from ..format.manifest import FeatureKind
+from ..format.text import text_array
+
+_OPERATORS = {
+    "==": (operator.eq, "equal"),
+    "!=": (operator.ne, "not_equal"),
+    "<=": (operator.le, "less_equal"),
+    ">=": (operator.ge, "greater_equal"),
+    "<": (operator.lt, "less"),
+    ">": (operator.gt, "greater"),
+}
+_QUOTED = r"""("[^"]*"|'[^']*')"""
+_WRITTEN = re.compile(rf"\s*(?:{_QUOTED}|(.+?))\s*(==|!=|<=|>=|<|>)\s*(.*?)\s*", re.DOTALL)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Comparison(NamedTuple):
+    """A condition as it was given."""
+
+    column: str
+    sign: str
+    value: Any
+    is_bare_number: bool = False  # Text that was written as a number, without quotes.
+
+
+class Condition(NamedTuple):
+    column: str
+    sign: str
+    value: str | tuple[float, float]  # In the form of the column's `Exact` values.
+
+    def holds(self, column: Exact) -> Array:
+        compare, arrow_name = _OPERATORS[self.sign]
+        if isinstance(self.value, str):
+            met = pc.call_function(arrow_name, [column, text_array([self.value])[0]])
+            return unwrap_numbers(met.cast(pa.float32())) == 1
+        (values, rests), (value, rest) = column.T, self.value
+        met = np.where(values == value, compare(rests, rest), compare(values, value))
+        return met & ~np.isnan(values)
+
+    def verdict(self, lowest: float, highest: float, nulls: float) -> bool | None:
+        """Whether all the numbers in such a range meet it, or none; None if that is open."""
+        if lowest > highest:
+            return False
+        if isinstance(self.value, str) or lowest <= self.value[0] <= highest:
+            return None
+        is_met = bool(_OPERATORS[self.sign][0](lowest, self.value[0]))
+        return None if is_met and nulls else is_met
+
+
+def comparisons(given: Any) -> list[Comparison]:
+    """From `"a < 1"` or `("a", "<", 1)`, or a list of those."""
+    is_one = isinstance(given, str) or not isinstance(given, Iterable) or _is_triple(given)
+    return [*map(_comparison, [] if given is None else [given] if is_one else given)]
+
+
+def bind(asked: Iterable[Comparison], kinds: Mapping[str, FeatureKind]) -> tuple[Condition, ...]:
+    """Read each value as its column's kind."""
+    return tuple(Condition(c.column, c.sign, _value(c, kinds[c.column])) for c in asked)
+
+
+def _is_triple(given: Any) -> bool:
+    is_three = isinstance(given, tuple | list) and len(given) == 3
+    return is_three and isinstance(given[0], str) and given[1] in ("=", *_OPERATORS)
+
+
+def _comparison(given: Any) -> Comparison:
+    if _is_triple(given):
+        return Comparison(given[0], "==" if given[1] == "=" else given[1], given[2])
+    parts = _WRITTEN.fullmatch(given) if isinstance(given, str) else None
+    if parts is None:
+        form = "COL OP VALUE" if isinstance(given, str) else "(column, operator, value)"
+        raise ParameterError(
+            f"A condition is {form}, with one of {listing(_OPERATORS)}, but this is {given!r}."
+        )
+    quoted, plain, sign, value = parts.groups()
+    is_bare_number = re.fullmatch(r"[-+]?\d+(\.\d+)?", value) is not None
+    if re.fullmatch(_QUOTED, value):
+        value = value[1:-1]
+    elif not value or re.search("[<>=\"']", value):
+        raise ParameterError(
+            f"A condition is one COL OP VALUE, but this is {given!r}. "
+            "Give several one by one, and quote a value that is empty or has <, >, = or a quote."
+        )
+    return Comparison(plain or quoted[1:-1], sign, value, is_bare_number)
+
+
+def _value(asked: Comparison, kind: FeatureKind) -> str | tuple[float, float]:
+    if kind is FeatureKind.CATEGORY and asked.is_bare_number:
+        raise ParameterError(
+            f"Column {asked.column!r} is text, in which '10' comes before '9', and '09' is not "
+            "'9'. To compare text, quote the value as the column spells it, with any leading "
+            "zeros, as in \"month<'09'\"."
+        )
+    wanted = "text"
+    with suppress(ValueError, TypeError, OverflowError):
+        if kind is FeatureKind.NUMBER:
+            wanted = "a number"
+            return _number(asked.value)
+        if kind is FeatureKind.TIMESTAMP:
+            wanted = "a date or time, such as 2025-06-24 or 2025-06-24T09:30"
+            return _moment(asked.value)
+        if isinstance(asked.value, str) and asked.value.encode() is not None:
+            return asked.value
+    raise ParameterError(f"A condition on {asked.column!r} needs {wanted}, not {asked.value!r}.")
+
+
+def _number(value: Any) -> tuple[float, float]:
+    if isinstance(value, str | Decimal | np.floating | np.bool_):
+        text = {"true": "1", "false": "0"}.get(str(value).lower(), str(value))
+        value = int(text) if text.lstrip("+-").isdecimal() else float(text)
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise ValueError(value)
+    is_whole = isinstance(value, numbers.Integral)
+    return float(value), float(int(value) - int(float(value))) if is_whole else 0.0  # type: ignore[call-overload]
+
+
+def _moment(value: Any) -> tuple[float, float]:
+    """Without a zone, it is UTC. Python's own types end at microseconds."""
+    if not isinstance(value, str | date | np.datetime64):
+        raise TypeError(value)
+    moment = datetime.fromisoformat(text := str(value))
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+    beyond = re.search(r"[.,]\d{6}(\d{1,3})", text)
+    nanoseconds = 1000 * since.microseconds + (int(beyond[1].ljust(3, "0")) if beyond else 0)
+    return float(since // timedelta(seconds=1)), float(nanoseconds)

@@ -1,0 +1,245 @@
+"""Some of a store's rows, read as if they were a store. Nothing is copied."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import InputError
+from ..format.classes import MAX_CLASSES, Labels, with_values_of
+from ..format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
+from ..format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
+from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
+from ..runtime.progress import Progress
+from ..runtime.thread_pool import Workers
+from .block_store import BlockStore
+from .caches import DerivedCaches, view_prefix
+from .selection import HasWeight, Mask, RowChooser, Selection, Split
+
+_REMEMBERED_MASKS = 32
+_COUNT_FIELDS = {"layout": "int32", "text_counts": "int32", "totals": "int64"}
+
+
+class StoreView(BlockStore):
+    """The features' counts are estimates, until the view is `counted`."""
+
+    def __init__(
+        self,
+        whole: BlockStore,
+        selection: Selection,
+        manifest: Manifest,
+        counts: PartReader | None = None,
+        share: range | None = None,
+    ) -> None:
+        """`share` has the numbers, among `all_blocks`, of those that this process works on."""
+        self._whole, self.selection, self.manifest, self._counts = (
+            whole,
+            selection,
+            manifest,
+            counts,
+        )
+        self.path, self.groups, self.shards = whole.path, whole.groups, whole.shards
+        self.data_folder, self.data_folders = whole.data_folder, whole.data_folders
+        self.is_chosen = selection != Selection()
+        self.description = "the chosen part of " * self.is_chosen + whole.description
+        self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
+        self.cache_prefix = view_prefix(self.rows, repr(selection)) * self.is_chosen
+        self.share = range(len(self.all_blocks)) if share is None else share
+        self.first_number = self.share.start
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return StoreView, (self._whole, self.selection, self.manifest, None, self.share)
+
+    @cached_property
+    def block_rows(self) -> list[int]:
+        own = set(self.all_blocks[self.share.start : self.share.stop])
+        return [rows * (block in own) for block, rows in enumerate(self.manifest.block_rows)]
+
+    def read_from(self, folder: Path) -> "StoreView":
+        whole = self._whole.read_from(folder)
+        return StoreView(whole, self.selection, self.manifest, self._counts, self.share)
+
+    @property
+    def whole(self) -> BlockStore:
+        return self._whole
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(f"{self._whole.fingerprint}{self.selection}".encode()).hexdigest()
+
+    def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
+        counts, is_cut = self._counts, self._is_cut
+        if only is not None and (counts is not None or not any(map(is_cut, self.blocks))):
+
+            def recount(block: int, group: int, arrays: Arrays) -> Arrays:
+                return arrays | counts.read((block, group)) if counts and is_cut(block) else arrays
+
+            return self._whole.tiles(meter, only).narrowed(self.blocks, recount)
+        return self._narrowed(self._whole.tiles(meter), narrow_tile)
+
+    def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
+        return self._narrowed(self._whole.targets(meter, only), narrow_targets)
+
+    def stored_bytes(self) -> int:
+        return self._whole.stored_bytes()
+
+    @property
+    def is_uncounted(self) -> bool:
+        return self.is_chosen and self._counts is None
+
+    def counted(self, caches: DerivedCaches, workers: Workers, progress: Progress) -> "StoreView":
+        """With its own counts of missing values, zeros and categories, which training needs."""
+        totals_key, tiles = (len(self.block_rows), 0), self.tiles(caches.meter)
+
+        def fill(writer: PartWriter) -> None:
+            totals, lock = np.zeros((2, len(self.manifest.features)), np.int64), threading.Lock()
+
+            def count(key: PartKey) -> None:
+                rows = self.block_rows[key[0]]
+                if self._is_cut(key[0]):
+                    writer.write(key, arrays := tiles.read(key))
+                    found = count_missing_and_zeros(arrays, rows)
+                elif notes := tiles.notes(key):
+                    found = np.array(notes[:2])
+                else:
+                    found = count_missing_and_zeros(tiles.read(key), rows)
+                with lock:
+                    totals[:, self.groups[key[1]]] += found
+                task.advance(rows / len(self.groups))
+
+            with progress.task("Choosing rows", self.rows, "rows") as task:
+                workers.map(count, [(b, g) for b in self.blocks for g in range(len(self.groups))])
+            writer.write(totals_key, {"totals": workers.team.add_up(totals)})
+
+        counts = caches.get("counts", None, _COUNT_FIELDS, fill)
+        totals = counts.read(totals_key)["totals"].reshape(2, -1).tolist()
+        features = [
+            replace(feature, missing=missing, zeros=zeros)
+            for feature, missing, zeros in zip(self.manifest.features, *totals, strict=True)
+        ]
+        manifest = replace(self.manifest, features=features)
+        return StoreView(self._whole, self.selection, manifest, counts, self.share)
+
+    def _is_cut(self, block: int) -> bool:
+        return self.block_rows[block] < self._whole.block_rows[block]
+
+    def _narrowed(self, parts: PartReader, narrow: Callable[[Arrays, Array], Arrays]) -> PartReader:
+        def if_cut(block: int, group: int, arrays: Arrays) -> Arrays:
+            return narrow(arrays, np.asarray(self._mask(block))) if self._is_cut(block) else arrays
+
+        return parts.narrowed(self.blocks, if_cut)
+
+
+def select(store: BlockStore, more: Selection, purpose: str = "the conditions") -> BlockStore:
+    """Those of the rows that `more` chooses. Blocks that its conditions rule out are not read.
+
+    The label's range and classes ignore any split, so that both its sides agree on them.
+    """
+    if more == Selection():
+        return store
+    earlier, whole = _selection_of(store), store.whole
+    selection = Selection(earlier.conditions + more.conditions, earlier.splits + more.splits)
+    chooser, parts = RowChooser(whole, selection), whole.targets(ReadMeter())
+    block_rows, labels, weight = [0] * len(whole.block_rows), _Labels(), 0.0
+    for block in store.blocks if not earlier.splits else whole.blocks:
+        if not np.any(met := chooser.meets_conditions(block)):
+            continue
+        targets, mask = whole.unpack_targets(parts.read((block, 0))), chooser.mask(block, met)
+        labels = labels.with_more(targets.labels[_for_each(met, targets.labels)], whole)
+        chosen = targets.part(_for_each(mask, targets.labels))
+        block_rows[block] = len(chosen.labels)
+        weight += len(chosen.labels) if chosen.weights is None else float(chosen.weights.sum())
+    if not weight:
+        what = "row with any weight" if any(block_rows) else "row"
+        raise InputError(f"No {what} of {store.description} is left by {purpose}.")
+    label, rows = labels.summary(whole.manifest.label), sum(block_rows)
+    features = [
+        replace(f, missing=f.missing * rows // whole.rows, zeros=f.zeros * rows // whole.rows)
+        for f in whole.manifest.features
+    ]
+    manifest = replace(whole.manifest, block_rows=block_rows, label=label, features=features)
+    return StoreView(whole, selection, manifest)
+
+
+def weighted_rows(store: BlockStore) -> BlockStore:
+    """Without the rows of weight 0, whose values would offer thresholds, categories and classes."""
+    if store.manifest.weight is None:
+        return store
+    weights = store.whole.targets(ReadMeter(), ["weight"])
+    blocks = store.whole.blocks if _selection_of(store).splits else store.blocks
+    is_done = HasWeight() in _selection_of(store).conditions
+    if is_done or all(weights.read((block, 0))["weight"].all() for block in blocks):
+        return store
+    return select(store, Selection((HasWeight(),)))
+
+
+def labels_of(store: BlockStore) -> Labels:
+    """As the label's range does, its values ignore any split."""
+
+    @cache
+    def find_values() -> Array:
+        chooser = RowChooser(store.whole, _selection_of(store))
+        parts = store.whole.targets(ReadMeter(), ["label"])
+        values = np.empty(0, np.float32)
+        for block in store.whole.blocks:
+            if len(values) <= MAX_CLASSES and np.any(met := chooser.meets_conditions(block)):
+                labels = parts.read((block, 0))["label"]
+                values = with_values_of(values, labels[_for_each(met, labels)])
+        return values
+
+    return Labels(store.manifest.label, find_values)
+
+
+def share_of(store: BlockStore, numbers: range) -> StoreView:
+    """Some of its blocks. Its counts stay those of all the rows."""
+    return StoreView(store.whole, _selection_of(store), store.manifest, None, numbers)
+
+
+def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
+    """This shows only in views of one store, or of two that were built from the same rows."""
+    ours, theirs = _selection_of(first), _selection_of(second)
+    opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
+    is_same_table = (
+        first.whole.fingerprint == second.whole.fingerprint
+        and first.manifest.kept == second.manifest.kept
+    )
+    if not is_same_table or opposites.intersection(theirs.splits):
+        return False
+    both = Selection(ours.conditions + theirs.conditions, ours.splits + theirs.splits)
+    chooser = RowChooser(first.whole, both)
+    return any(np.any(chooser.mask(block)) for block in {*first.blocks} & {*second.blocks})
+
+
+def _selection_of(store: BlockStore) -> Selection:
+    return store.selection if isinstance(store, StoreView) else Selection()
+
+
+def _for_each(mask: Mask, rows: Array) -> Array:
+    return np.broadcast_to(mask, len(rows))
+
+
+class _Labels(NamedTuple):
+    minimum: float = np.inf
+    maximum: float = -np.inf
+    whole: bool = True
+    classes: frozenset[float] = frozenset()
+
+    def with_more(self, labels: Array, store: BlockStore) -> "_Labels":
+        is_text = store.manifest.label.kind is LabelKind.TEXT
+        return _Labels(
+            min(self.minimum, float(labels.min())),
+            max(self.maximum, float(labels.max())),
+            self.whole and bool((labels == np.trunc(labels)).all()),
+            self.classes.union(np.unique(labels).tolist() if is_text else ()),
+        )
+
+    def summary(self, known: LabelSummary) -> LabelSummary:
+        if classes := tuple(known.classes[int(number)] for number in sorted(self.classes)):
+            return replace(known, maximum=len(classes) - 1.0, classes=classes)
+        return replace(known, minimum=self.minimum, maximum=self.maximum, whole=self.whole)
