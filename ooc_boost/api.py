@@ -26,7 +26,7 @@ from .params import SEED, Params, parse_params, whole_number
 from .store import Store, blocks_of, is_stored
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint
-from .training.config import TrainingJob
+from .training.config import TrainingConfig
 from .training.cv import cross_validate
 from .training.final_scores import announce_if_worse, describe_scores
 from .training.holdout import divide, fraction_draw, numbered
@@ -87,7 +87,7 @@ def train(
     initial = init_model if is_ready else InitialModel(init_model, resources)
     if initial is not None:
         parsed = initial.pass_on(parsed)
-    job = TrainingJob(
+    config = TrainingConfig(
         parsed,
         num_boost_round,
         early_stopping_rounds,
@@ -106,7 +106,7 @@ def train(
         raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
     validation |= held_out
     with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
-        model = train_model(job, blocks, validation, resources, record, saved)
+        model = train_model(config, blocks, validation, resources, record, saved)
         if scores := describe_scores(record.final_scores, record.baselines.constant):
             log.info("%s", scores)
             if is_verbose:
@@ -143,7 +143,7 @@ def cv(
     """
     parsed = parse_params(params)
     parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
-    job = TrainingJob(
+    config = TrainingConfig(
         parsed,
         num_boost_round,
         early_stopping_rounds,
@@ -156,7 +156,7 @@ def cv(
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
     resources = _resources(parsed, memory_limit, threads, scratch, client)
     with _notices(parsed.verbosity > 0):
-        return cross_validate(job, _training_blocks(store), *folds, resources)
+        return cross_validate(config, _training_blocks(store), *folds, resources)
 
 
 def load_model(path: PathLike) -> Model:

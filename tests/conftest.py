@@ -18,7 +18,7 @@ from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
 from ooc_boost.training import booster, memory_plan
-from ooc_boost.training.config import TrainingJob
+from ooc_boost.training.config import TrainingConfig
 from ooc_boost.training.loop import RunRecord
 from ooc_boost.training.trainer import train_model
 from ooc_storage.runtime.resources import Resources
@@ -138,8 +138,8 @@ def streamed(monkeypatch):
     monkeypatch.setattr(memory_plan.MemoryPlan, "share_out", lambda self, spare: None)
 
     def train(params, store, rounds):
-        job, record = TrainingJob(parse_params(params), rounds), RunRecord()
-        return train_model(job, blocks_of(store), {}, Resources.resolve(), record), record
+        config, record = TrainingConfig(parse_params(params), rounds), RunRecord()
+        return train_model(config, blocks_of(store), {}, Resources.resolve(), record), record
 
     return train
 

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.residency import Allowance
 from ooc_storage.buffers.spill import SpillHeap
 from ooc_storage.format.chunks import line_table
@@ -68,7 +68,7 @@ class CachedBins:
         parts = data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin)
         self.tile_bytes = parts.decoded_bytes
         rows = data.store.block_rows
-        self._feed = Feed(
+        self._reader = PrefetchingReader(
             parts,
             lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"], rows[key[0]]),
             data.prefetch_bytes,
@@ -79,7 +79,7 @@ class CachedBins:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._feed.__exit__()
+        self._reader.__exit__()
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         lines = {}
@@ -88,10 +88,10 @@ class CachedBins:
                 wanted = bins.lines_of(features[bins.features])
                 if wanted.mean() <= _WORTH_SKIPPING:
                     lines[group] = tuple(np.flatnonzero(wanted).tolist())
-        self._feed.schedule(keys, lines)
+        self._reader.schedule(keys, lines)
 
     def get(self, key: PartKey) -> Tile:
-        return self._feed.get(key)
+        return self._reader.get(key)
 
     def _bin(self, writer: PartWriter) -> None:
         data = self._data
@@ -137,7 +137,11 @@ class RoundBins(HeapTiles):
     """Bins that are proposed again for every round."""
 
     def __init__(
-        self, data: TrainingSet, params: Params, sorted_tiles: Feed[SortedTile], heap: SpillHeap
+        self,
+        data: TrainingSet,
+        params: Params,
+        sorted_tiles: PrefetchingReader[SortedTile],
+        heap: SpillHeap,
     ) -> None:
         super().__init__(heap, data.store.block_rows)
         self._data, self._params, self._sorted = data, params, sorted_tiles
@@ -182,7 +186,7 @@ def _cached_groups(data: TrainingSet, cuts: Cuts, params: Params) -> Groups:
 def _bin_blocks(
     data: TrainingSet,
     groups: Groups,
-    tiles: Feed[SortedTile],
+    tiles: PrefetchingReader[SortedTile],
     put: Callable[[PartKey, MakeTile], None],
 ) -> None:
     """Groups that start in the same sorted tile are made together, so that it is read once."""
@@ -200,4 +204,4 @@ def _bin_blocks(
     read = [origin.group for job in jobs for at in job for origin in groups[at].origins]
     read = list(dict.fromkeys(read))
     tiles.schedule((block, group) for block in data.store.blocks for group in read)
-    data.workers.map(make, [(block, job) for block in data.store.blocks for job in jobs])
+    data.pool.map(make, [(block, job) for block in data.store.blocks for job in jobs])

@@ -60,15 +60,15 @@ def code_counts(cuts: Cuts, has_missing: Array) -> Array:
 
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
-    listed, rows, team = data.store.listed_counts, data.store.rows, data.workers.team
+    listed, rows, communicator = data.store.listed_counts, data.store.rows, data.pool.communicator
     alone = np.where(sparse_features(listed, rows), LOOSE, DENSE)
     features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
     origins, bundles = origins_of(data.store, features), np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
         codes = code_counts(cuts, data.missing > 0)[features]
-        if not team.rank:
+        if not communicator.rank:
             bundles = _bundles(data, features, origins, codes, params.max_conflict_rate)
-        bundles = team.merged(bundles, lambda first, _: first)
+        bundles = communicator.allreduce(bundles, lambda first, _: first)
     feature_entries = np.zeros(len(listed), np.int64)
     bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)  # The first is LOOSE's.
     for entries in _entry_counts(data, features, origins, data.store.blocks):
@@ -76,7 +76,7 @@ def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
         together = np.bincount(bundles + 1, entries, len(bundle_entries)).astype(np.int64)
         np.maximum(bundle_entries, together, out=bundle_entries)
     feature_entries, bundle_entries = (
-        team.merged(most, np.maximum) for most in (feature_entries, bundle_entries)
+        communicator.allreduce(most, np.maximum) for most in (feature_entries, bundle_entries)
     )
     is_bundled = (bundles != LOOSE) & (bundle_entries[bundles + 1] <= _MOST_BUNDLE_ENTRIES)
     alone[features[is_bundled]] = bundles[is_bundled]
@@ -140,7 +140,7 @@ def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[
     work = [(number, origin) for number in range(len(blocks)) for origin in origins]
     with data.sorted_tiles() as tiles:
         tiles.schedule((blocks[number], origin.group) for number, origin in work)
-        keys = np.concatenate(data.workers.map(sampled, work))
+        keys = np.concatenate(data.pool.map(sampled, work))
     keys.sort()
     bounds = offsets_of(np.bincount(keys // BLOCK_ROWS, minlength=len(features)))
     looked_at = sum(np.count_nonzero(places[: store.block_rows[block]] < each) for block in blocks)

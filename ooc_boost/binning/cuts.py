@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of, runs_within
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Task
 
@@ -69,7 +69,11 @@ def summary_picks(is_category: Array) -> Array:
 
 
 def propose(
-    data: TrainingSet, tiles: Feed[SortedTile], weights: RowWeights, bins: int, task: Task
+    data: TrainingSet,
+    tiles: PrefetchingReader[SortedTile],
+    weights: RowWeights,
+    bins: int,
+    task: Task,
 ) -> list[Cuts]:
     """Sketch every numeric column in one pass, a run at a time so that few sketches are open."""
     store, size = data.store, sketch_size(len(data.store.all_blocks), bins)
@@ -81,7 +85,7 @@ def propose(
     ]
     numeric = [run[~data.is_category[run]] - store.groups[group].start for group, run in runs]
     sketches = {at: Sketch(size) for at, columns in enumerate(numeric) if len(columns)}
-    numbered, team = [*enumerate(store.blocks, store.first_number)], data.workers.team
+    numbered, communicator = [*enumerate(store.blocks, store.first_number)], data.pool.communicator
     work = [(at, *block) for at in sketches for block in numbered]
     remaining, lock = dict.fromkeys(sketches, len(store.blocks)), threading.Lock()
     proposed = {
@@ -99,13 +103,13 @@ def propose(
             remaining[at] -= 1
             is_last = not remaining[at]
         if is_last:
-            proposed[at] = _cuts(data, features, sketches.pop(at).result(team), bins)
+            proposed[at] = _cuts(data, features, sketches.pop(at).result(communicator), bins)
 
     tiles.schedule((block, runs[at][0]) for at, _, block in work)
-    # The members of a team must finish their sketches in the same order.
-    wave = len(numbered) if team.size > 1 else len(work) + 1
+    # All workers must finish their sketches in the same order.
+    wave = len(numbered) if communicator.size > 1 else len(work) + 1
     for start in range(0, len(work), wave):
-        data.workers.map(visit, work[start : start + wave])
+        data.pool.map(visit, work[start : start + wave])
     return [proposed[at] for at in range(len(runs))]
 
 

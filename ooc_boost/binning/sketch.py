@@ -8,7 +8,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.format.tiles import SortedTile
-from ooc_storage.runtime.communicator import ALONE, Team
+from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 
 from ..kernels import sketch as kernels
 from ..kernels.sketch import Summaries
@@ -24,7 +24,7 @@ def merge_levels(blocks: int) -> int:
 
 
 def held_summaries(blocks: int, is_shared: bool) -> int:
-    """One waits at each level. In a team, one at each end of a share, and as many again arrive."""
+    """One waits at each level. On a cluster, one at each end of a share, and as many again arrive."""
     return merge_levels(blocks) * (5 if is_shared else 1)
 
 
@@ -65,9 +65,9 @@ class Sketch:
         """Blocks are numbered from 0 without gaps. No summary may be longer than `size`."""
         self._add(0, block, summaries)
 
-    def result(self, team: Team = ALONE) -> Summaries:
-        """Of every member's blocks."""
-        return team.merged(self._waiting, self._absorb, self._collapse)
+    def result(self, communicator: Communicator = SINGLE_PROCESS) -> Summaries:
+        """Of every worker's blocks."""
+        return communicator.allreduce(self._waiting, self._absorb, self._collapse)
 
     def _absorb(self, ours: _Waiting, theirs: _Waiting) -> _Waiting:
         while theirs:

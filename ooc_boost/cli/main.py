@@ -247,7 +247,7 @@ def train(
     from ooc_storage.store.conditions import comparisons
 
     from ..params import parse_params
-    from ..training.config import TrainingJob
+    from ..training.config import TrainingConfig
     from ..training.holdout import fraction_draw
     from ..training.init_model import InitialModel
     from .training import Outputs, parse_assignment, run_training
@@ -280,9 +280,9 @@ def train(
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     conditions = comparisons(where), comparisons(valid_where)
     given = DataOptions(data, columns, valid or [], *conditions, draw)
-    job = TrainingJob(params, rounds, early_stopping_rounds, initial=initial)
+    config = TrainingConfig(params, rounds, early_stopping_rounds, initial=initial)
     written = Outputs(output, report, checkpoint, init_model)
-    print(printable(run_training(job, given, written, resources)))
+    print(printable(run_training(config, given, written, resources)))
 
 
 @app.command()

@@ -27,7 +27,7 @@ from ..model.model import Model
 from ..model.saving import check_model_output
 from ..training.callbacks import TrainingCallback
 from ..training.checkpoint import FILE_NAME, open_checkpoint
-from ..training.config import TrainingJob
+from ..training.config import TrainingConfig
 from ..training.final_scores import announce_if_worse, describe_scores
 from ..training.holdout import numbered
 from ..training.loop import RunRecord
@@ -61,15 +61,15 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def run_training(
-    job: TrainingJob, given: DataOptions, written: Outputs, resources: Resources
+    config: TrainingConfig, given: DataOptions, written: Outputs, resources: Resources
 ) -> str:
     """Write the model, and return a line about it."""
     output, report, checkpoint_folder, initial = written
-    job.check(given.has_validation, resources)
-    data, job = tables.training_data(given, job)
+    config.check(given.has_validation, resources)
+    data, config = tables.training_data(given, config)
     kept = data.manifest.kept if isinstance(data, BlockStore) else ()
     kinds, drop = (
-        job.choose_features(tables.kinds_of(data), kept),
+        config.choose_features(tables.kinds_of(data), kept),
         given.columns.drop_missing_labels,
     )
     others = [tables.validation_data(path, data, kinds, drop) for path in given.valid_paths]
@@ -84,17 +84,19 @@ def run_training(
         for entry in (data, *others):
             if isinstance(entry, BlockStore):
                 stack.enter_context(entry.in_use())
-        checkpoint = stack.enter_context(open_checkpoint(checkpoint_folder, job.params, resources))
+        checkpoint = stack.enter_context(
+            open_checkpoint(checkpoint_folder, config.params, resources)
+        )
         if checkpoint is not None:
-            job = replace(job, resumed=checkpoint.content)
-        store, sets = _stores(stack, job, given, [data, *others], resources)
+            config = replace(config, resumed=checkpoint.content)
+        store, sets = _stores(stack, config, given, [data, *others], resources)
         validation = numbered(sets)
-        if job.params.eval_metric and not validation:
+        if config.params.eval_metric and not validation:
             validation = {"train": store}
         record.seconds["build"] = time.perf_counter() - began
         if checkpoint is None:
-            job = replace(job, callbacks=[stack.enter_context(_saving_if_stopped(output))])
-        model = train_model(job, store, validation, resources, record, checkpoint)
+            config = replace(config, callbacks=[stack.enter_context(_saving_if_stopped(output))])
+        model = train_model(config, store, validation, resources, record, checkpoint)
         model.save_model(output)
     if report is not None:
         write_report(report, record, model)
@@ -108,7 +110,7 @@ def run_training(
 
 def _stores(
     stack: ExitStack,
-    job: TrainingJob,
+    config: TrainingConfig,
     given: DataOptions,
     entries: list[Entry],
     resources: Resources,
@@ -127,18 +129,20 @@ def _stores(
             return build(entry.source, entry.layout, destination, resources, check)
 
     def workload(outputs: int) -> Workload:
-        return Workload(tables.shape_of(data), [*map(tables.shape_of, others)], job.params, outputs)
+        return Workload(
+            tables.statistics_of(data), [*map(tables.statistics_of, others)], config.params, outputs
+        )
 
     def check_before_building(labels: Labels) -> None:
         # Conditions may leave out the labels that would be refused.
-        outputs = 1 if given.where else job.learning(labels, roles).objective.outputs
+        outputs = 1 if given.where else config.learning(labels, roles).objective.outputs
         if unbuilt and outputs > 1 and resources.cluster is None:
             workload(outputs).require(resources, also=_BUILD_RESIDUE)
 
     if unbuilt and resources.cluster is None:
         _check_fit(workload(1), unbuilt, resources)
     store, held_out = given.choose_rows(built(data, check_before_building))
-    learning = job.learning(labels_of(weighted_rows(store)), roles)
+    learning = config.learning(labels_of(weighted_rows(store)), roles)
     checks = (
         partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(shown(path)))
         for entry, path in zip(others, given.valid_paths, strict=True)

@@ -20,8 +20,8 @@ from ooc_storage.store.views import select
 
 from ..ensemble.labels import repeats_roles, roles_in
 from ..features.base import find_columns
-from ..training.config import TrainingJob
-from ..training.dataset_statistics import TableShape
+from ..training.config import TrainingConfig
+from ..training.dataset_statistics import DatasetStatistics
 from ..training.holdout import divide
 from ..training.init_model import InitialModel
 
@@ -62,11 +62,11 @@ class Unbuilt:
 Entry = BlockStore | Unbuilt
 
 
-def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, TrainingJob]:
+def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, TrainingConfig]:
     """With a store, it is the job that chooses among the features."""
     paths, columns = given.paths, given.columns
     if len(paths) > 1 or not is_store(paths[0]):
-        return _source(given, job)
+        return _source(given, config)
     store = BlockStore(paths[0])
     repeats = repeats_roles(columns.roles, store)
     is_new = columns.categorical or columns.kept.keys() - store.manifest.kept
@@ -75,13 +75,13 @@ def training_data(given: DataOptions, job: TrainingJob) -> tuple[Entry, Training
             f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
             "Of the column options, give only --feature and --exclude, or build another."
         )
-    return store, replace(job, features=columns.features, exclude=columns.exclude or None)
+    return store, replace(config, features=columns.features, exclude=columns.exclude or None)
 
 
-def _source(given: DataOptions, job: TrainingJob) -> tuple[Unbuilt, TrainingJob]:
+def _source(given: DataOptions, config: TrainingConfig) -> tuple[Unbuilt, TrainingConfig]:
     columns, conditions = given.columns, given.where + given.valid_where
-    if columns.roles.label is None and job.initial is not None and not job.initial.is_foreign:
-        known = job.initial.content.label
+    if columns.roles.label is None and config.initial is not None and not config.initial.is_foreign:
+        known = config.initial.content.label
         own = known.name, known.weight, known.base_margin, known.group
         roles = (
             name if asked is None else asked for asked, name in zip(columns.roles, own, strict=True)
@@ -90,8 +90,8 @@ def _source(given: DataOptions, job: TrainingJob) -> tuple[Unbuilt, TrainingJob]
     if columns.roles.label is None:
         open_source(given.paths)  # A wrong path is the likelier mistake, so it is reported first.
         raise ParameterError("Training from Parquet needs --label.")
-    if job.initial is not None and not job.initial.is_unnamed:
-        columns = _as_in(job.initial, columns)
+    if config.initial is not None and not config.initial.is_unnamed:
+        columns = _as_in(config.initial, columns)
     keep = names_in(columns.keep) | dict.fromkeys(condition.column for condition in conditions)
     source, layout = replace(columns, keep=keep).apply(given.paths)
     bind(conditions, layout.targets.kept)
@@ -99,7 +99,9 @@ def _source(given: DataOptions, job: TrainingJob) -> tuple[Unbuilt, TrainingJob]
     if columns.features is None and (implied := [name for name in keep if name not in named]):
         message = "%s is kept for the conditions, and so is no feature. --keep-feature gives both."
         log.warning(message, listing(implied))
-    return Unbuilt(source, layout), replace(job, features=columns.features and [*layout.features])
+    return Unbuilt(source, layout), replace(
+        config, features=columns.features and [*layout.features]
+    )
 
 
 def _as_in(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
@@ -136,10 +138,10 @@ def roles_of(entry: Entry) -> Roles:
     return Roles(targets.label, targets.weight, targets.base_margin, targets.group)
 
 
-def shape_of(entry: Entry) -> TableShape:
+def statistics_of(entry: Entry) -> DatasetStatistics:
     if isinstance(entry, BlockStore):
-        return TableShape.of(entry)
-    return TableShape.expected(entry.source, entry.layout)
+        return DatasetStatistics.of(entry)
+    return DatasetStatistics.expected(entry.source, entry.layout)
 
 
 def kinds_of(entry: Entry) -> dict[str, FeatureKind]:

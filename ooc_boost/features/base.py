@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.residency import Allowance
 from ooc_storage.errors import InputError, suggestion
 from ooc_storage.format.manifest import FeatureKind
@@ -65,7 +65,7 @@ def sorted_tiles(
     meter: ReadMeter,
     prefetch_bytes: int,
     allowance: Allowance | None = None,
-) -> Feed[SortedTile]:
+) -> PrefetchingReader[SortedTile]:
     """The store's tiles, with each block's own category codes replaced by the features'."""
     vocabularies: list[dict[int, pa.Array]] = [{} for _ in store.groups]
     columns = find_columns(store, {feature.name: feature.kind for feature in features})
@@ -81,7 +81,7 @@ def sorted_tiles(
             recode_column(tile, position, look_up(dictionary, vocabulary).copy())
         return tile
 
-    return Feed(store.tiles(meter), unpack, prefetch_bytes, allowance)
+    return PrefetchingReader(store.tiles(meter), unpack, prefetch_bytes, allowance)
 
 
 def announce_unknown(unknown_rows: Mapping[str, int], rows: int, where: str) -> None:

@@ -1,4 +1,4 @@
-"""The training store, as every split search reads it."""
+"""The training store, as every splitter reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.residency import Allowance
 from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Progress
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.store.block_store import BlockStore, Targets
 from ooc_storage.store.caches import DerivedCaches
 
@@ -26,7 +26,7 @@ class TrainingSet:
     directions: Array  # Each feature's monotone constraint.
     caches: DerivedCaches
     meter: ReadMeter
-    workers: Workers
+    pool: ThreadPool
     progress: Progress
     prefetch_bytes: int
     passes: int = 0  # Over the features, while boosting.
@@ -35,17 +35,19 @@ class TrainingSet:
         self.is_category = np.array([feature.is_category for feature in self.features])
         self.category_counts = np.array([len(feature.categories) for feature in self.features])
 
-    def sorted_tiles(self, allowance: Allowance | None = None) -> Feed[SortedTile]:
+    def sorted_tiles(self, allowance: Allowance | None = None) -> PrefetchingReader[SortedTile]:
         return sorted_tiles(self.store, self.features, self.meter, self.prefetch_bytes, allowance)
 
 
-def targets_feed(
+def targets_reader(
     store: BlockStore,
     classes: Sequence[str],
     meter: ReadMeter,
     prefetch_bytes: int,
     allowance: Allowance,
-) -> Feed[Targets]:
+) -> PrefetchingReader[Targets]:
     """Keyed by block and 0. A class is a position in `classes`."""
     parts = store.targets(meter)
-    return Feed(parts, lambda _, a: store.unpack_targets(a, classes), prefetch_bytes, allowance)
+    return PrefetchingReader(
+        parts, lambda _, a: store.unpack_targets(a, classes), prefetch_bytes, allowance
+    )

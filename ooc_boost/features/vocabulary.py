@@ -15,8 +15,8 @@ from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.format.parts import PartReader, PartWriter, ReadMeter
 from ooc_storage.format.text import look_up, pack_text, unpack_text
 from ooc_storage.format.tiles import DICTIONARY_FIELDS, tile_dictionary
-from ooc_storage.runtime.communicator import ALONE, Team
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
+from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.store.block_store import BlockStore
 from ooc_storage.store.caches import DerivedCaches
 
@@ -65,7 +65,7 @@ def thread_bytes(store: BlockStore) -> int:
 
 
 def training_features(
-    store: BlockStore, params: Params, caches: DerivedCaches, workers: Workers, meter: ReadMeter
+    store: BlockStore, params: Params, caches: DerivedCaches, pool: ThreadPool, meter: ReadMeter
 ) -> tuple[list[Feature], dict[str, int]]:
     """The store's features, and how many rows have a category that a feature leaves out."""
     stored = store.manifest.features
@@ -74,22 +74,24 @@ def training_features(
     if not columns:
         return features, {}
     limits = [params.category_limit(stored[column].name) for column in columns]
-    parts, team = store.tiles(meter, DICTIONARY_FIELDS), workers.team
+    parts, communicator = store.tiles(meter, DICTIONARY_FIELDS), pool.communicator
 
     def write(writer: PartWriter, index: int, own: _Summary | None = None) -> None:
         own = own or _summarise(store, parts, columns[index])
-        categories, unknown = _most_frequent(store, parts, columns[index], limits[index], own, team)
+        categories, unknown = _most_frequent(
+            store, parts, columns[index], limits[index], own, communicator
+        )
         text, lengths = pack_text(categories)
         arrays = {"text": text, "text_lengths": lengths, "unknown_rows": np.array([unknown])}
         writer.write((index, 0), arrays)
 
     def fill(writer: PartWriter) -> None:
-        if team.size == 1:
-            workers.map(partial(write, writer), range(len(columns)))
+        if communicator.size == 1:
+            pool.map(partial(write, writer), range(len(columns)))
             return
-        # The members must put their columns together in the same order.
-        for first in range(0, len(columns), workers.count):
-            wave = workers.map(partial(_summarise, store, parts), columns[first:][: workers.count])
+        # The workers must put their columns together in the same order.
+        for first in range(0, len(columns), pool.count):
+            wave = pool.map(partial(_summarise, store, parts), columns[first:][: pool.count])
             for index, own in enumerate(wave, first):
                 write(writer, index, own)
 
@@ -108,7 +110,7 @@ def count_unknown(
     features: Sequence[Feature],
     columns: Sequence[int],
     meter: ReadMeter,
-    team: Team = ALONE,
+    communicator: Communicator = SINGLE_PROCESS,
 ) -> dict[str, int]:
     """How many rows of another store have a category that the feature does not know."""
     places = {
@@ -124,7 +126,7 @@ def count_unknown(
             dictionary, counts = tile_dictionary(read((block, group)), position)
             is_unknown = np.isnan(look_up(dictionary, feature.categories))
             unknown[feature.name] += int(counts[is_unknown].sum())
-    totals = team.add_up(np.array([*unknown.values()], np.int64))
+    totals = communicator.sum_in_place(np.array([*unknown.values()], np.int64))
     return dict(zip(unknown, totals.tolist(), strict=True))
 
 
@@ -140,19 +142,26 @@ def _summarise(
 
 
 def _most_frequent(
-    store: BlockStore, parts: PartReader, column: int, limit: int, own: _Summary, team: Team
+    store: BlockStore,
+    parts: PartReader,
+    column: int,
+    limit: int,
+    own: _Summary,
+    communicator: Communicator,
 ) -> tuple[pa.Array, int]:
     """The categories, and how many rows have others."""
-    summary: _Summary = team.merged(own, _Summary.merged)
-    if team.size > 1 and not summary.is_exact:
+    summary: _Summary = communicator.allreduce(own, _Summary.merged)
+    if communicator.size > 1 and not summary.is_exact:
         # What a full summary drops depends on the order of merging, which must be the blocks'.
-        summary = team.relayed(_Summary(), partial(_summarise, store, parts, column))
+        summary = communicator.fold_in_rank_order(
+            _Summary(), partial(_summarise, store, parts, column)
+        )
     values, kept_counts = _ranked(summary.values, summary.counts, limit)
     values = values.take(pc.sort_indices(values))
     if summary.is_exact:
         return values, int(summary.counts.sum() - kept_counts.sum())
     chosen = Feature("", FeatureKind.CATEGORY, values)
-    return values, count_unknown(store, [chosen], [column], parts.meter, team)[""]
+    return values, count_unknown(store, [chosen], [column], parts.meter, communicator)[""]
 
 
 def _ranked(values: pa.Array, counts: Array, limit: int) -> tuple[pa.Array, Array]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
-from ooc_storage.runtime.communicator import Team
+from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.store.block_store import Targets
 
 from ..binning.sketch import ENTRY_BYTES, Sketch, held_summaries, summarise_values
@@ -22,16 +22,16 @@ RowLoss = Callable[[Array, Array], Array]
 GroupScore = Callable[[Array, Array, Array], Array]  # Also takes the groups' bounds.
 
 
-class Tally(ABC):
+class Accumulator(ABC):
     @abstractmethod
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         """Blocks are numbered from 0 without gaps. Any thread may add one."""
 
     @abstractmethod
-    def results(self, team: Team) -> dict[str, float]: ...
+    def results(self, communicator: Communicator) -> dict[str, float]: ...
 
 
-class Mean(Tally):
+class Mean(Accumulator):
     def __init__(self, loss: RowLoss, name: str, finish: Callable[[float], float] = float) -> None:
         self._loss, self._name, self._finish = loss, name, finish
         self._sums: list[Array] = []
@@ -41,11 +41,11 @@ class Mean(Tally):
             loss = weighted_sum(self._loss(predictions, targets.labels), targets.weights)
         self._sums.append(np.array([loss, total_weight(targets)]))
 
-    def results(self, team: Team) -> dict[str, float]:
-        return {self._name: self._finish(mean_of(self._sums, team))}
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        return {self._name: self._finish(mean_of(self._sums, communicator))}
 
 
-class GroupMean(Tally):
+class GroupMean(Accumulator):
     """It must be given whole groups."""
 
     def __init__(self, score: GroupScore, name: str) -> None:
@@ -59,11 +59,11 @@ class GroupMean(Tally):
             np.array([weighted_sum(s, weights) for s in (scores, np.ones_like(scores))])
         )
 
-    def results(self, team: Team) -> dict[str, float]:
-        return {self._name: mean_of(self._sums, team)}
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        return {self._name: mean_of(self._sums, communicator)}
 
 
-class Area(Tally):
+class Area(Accumulator):
     """Under a curve, from a quantile summary of each class's scores. NaN if a class is absent."""
 
     def __init__(self, area: Callable[[Array, Array], float], name: str) -> None:
@@ -76,8 +76,8 @@ class Area(Tally):
         classes = [(1 - labels) * weights, labels * weights]
         self._sketch.add(block, summarise_values(predictions[0], classes))
 
-    def results(self, team: Team) -> dict[str, float]:
-        scores, weights, (_, middle, end) = self._sketch.result(team)
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        scores, weights, (_, middle, end) = self._sketch.result(communicator)
         if not 0 < middle < end:
             return {self._name: math.nan}
         distinct, places = np.unique(-scores[:end], return_inverse=True)
@@ -93,6 +93,6 @@ def area_bytes(rows: int, is_shared: bool) -> int:
     return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 
-def mean_of(sums: list[Array], team: Team) -> float:
-    loss, mass = exact_total(sums, team)
+def mean_of(sums: list[Array], communicator: Communicator) -> float:
+    loss, mass = exact_total(sums, communicator)
     return float(loss / mass)

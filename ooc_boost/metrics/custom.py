@@ -8,12 +8,12 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.format.grouping import group_bounds
-from ooc_storage.runtime.communicator import Team
+from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.store.block_store import Targets
 
 from ..objectives.base import total_weight
 from ..objectives.custom import ONE_CALL_AT_A_TIME, Function, call_function
-from .accumulators import Tally, mean_of
+from .accumulators import Accumulator, mean_of
 from .definitions import Metric
 
 # A whole set's predictions and targets by block, joined, and copied for the function, which gets
@@ -25,8 +25,8 @@ _WHOLE_SET_ROW_BYTES = 96
 def custom_metric(function: Function, takes_margins: bool, by_group: bool) -> Metric:
     """The mean of the function's scores on the blocks, which is right only for a mean."""
 
-    def start(name: str) -> Tally:
-        return _MeanTally(function, by_group)
+    def start(name: str) -> Accumulator:
+        return _MeanAccumulator(function, by_group)
 
     return Metric("custom_metric", start, takes_margins=takes_margins, by_group=by_group)
 
@@ -37,10 +37,10 @@ def on_whole_sets(metric: Metric, function: Function, outputs: int) -> Metric:
     def summary_bytes(rows: int, is_shared: bool) -> int:
         return rows * (outputs * _WHOLE_SET_OUTPUT_BYTES + _WHOLE_SET_ROW_BYTES)
 
-    def start(name: str) -> Tally:
-        return _WholeSetTally(function)
+    def start(name: str) -> Accumulator:
+        return _WholeSetAccumulator(function)
 
-    return replace(metric, make_tally=start, by_group=False, summary_bytes=summary_bytes)
+    return replace(metric, make_accumulator=start, by_group=False, summary_bytes=summary_bytes)
 
 
 def custom_scores(function: Function, predictions: Array, targets: Targets) -> dict[str, float]:
@@ -60,7 +60,7 @@ def weight_in_mean(targets: Targets) -> float:
     return total_weight(targets)
 
 
-class _MeanTally(Tally):
+class _MeanAccumulator(Accumulator):
     def __init__(self, function: Function, by_group: bool) -> None:
         self._function, self._by_group = function, by_group
         self._sums: dict[str, list[Array]] = defaultdict(list)
@@ -71,12 +71,12 @@ class _MeanTally(Tally):
             for name, score in custom_scores(self._function, predictions, targets).items():
                 self._sums[name].append(np.array([score * mass, mass]))
 
-    def results(self, team: Team) -> dict[str, float]:
-        names = dict.fromkeys(team.merged([*self._sums], list.__add__))
-        return {name: mean_of(self._sums[name], team) for name in names}
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        names = dict.fromkeys(communicator.allreduce([*self._sums], list.__add__))
+        return {name: mean_of(self._sums[name], communicator) for name in names}
 
 
-class _WholeSetTally(Tally):
+class _WholeSetAccumulator(Accumulator):
     def __init__(self, function: Function) -> None:
         self._function = function
         self._blocks: dict[int, tuple[Array, Targets]] = {}
@@ -84,8 +84,8 @@ class _WholeSetTally(Tally):
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         self._blocks[block] = predictions.copy(), targets
 
-    def results(self, team: Team) -> dict[str, float]:
-        return dict(team.merged(self._blocks, dict.__or__, self._scores))
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        return dict(communicator.allreduce(self._blocks, dict.__or__, self._scores))
 
     def _scores(self, blocks: dict[int, tuple[Array, Targets]]) -> dict[str, float]:
         predictions, targets = zip(*(blocks[number] for number in sorted(blocks)), strict=True)

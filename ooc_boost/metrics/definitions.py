@@ -16,7 +16,7 @@ from ..kernels import losses
 from ..kernels import ranking as ranking_kernels
 from ..objectives.base import EPSILON, UNIT_RANGE, LabelRange, Objective, Settings
 from ..objectives.ranking import gains_of, grade_range
-from .accumulators import Area, GroupMean, Mean, Tally, area_bytes
+from .accumulators import Accumulator, Area, GroupMean, Mean, area_bytes
 
 _MIN_PROBABILITY = 1e-16
 _WITH_ARGUMENT = re.compile(r"(error|tweedie-nloglik)@(\d*\.?\d+)")
@@ -26,7 +26,7 @@ _RANKING = re.compile(r"(ndcg|map)(?:@([1-9]\d*))?(-?)")
 @dataclass(frozen=True)
 class Metric:
     name: str
-    make_tally: Callable[[str], Tally]
+    make_accumulator: Callable[[str], Accumulator]
     label_range: LabelRange = LabelRange()
     multiclass: bool = False
     higher_is_better: bool = False
@@ -35,8 +35,8 @@ class Metric:
     setting: str | None = None  # The parameter that it reads.
     summary_bytes: Callable[[int, bool], int] = lambda rows, is_shared: 0
 
-    def start(self) -> Tally:
-        return self.make_tally(self.name)
+    def start(self) -> Accumulator:
+        return self.make_accumulator(self.name)
 
 
 def _residuals(predictions: Array, labels: Array) -> Array:
@@ -139,8 +139,10 @@ def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
 
 def _plain_metrics(settings: Settings) -> dict[str, Metric]:
     def area(name: str, measure: Callable[[Array, Array], float]) -> Metric:
-        tally = partial(Area, measure)
-        return Metric(name, tally, UNIT_RANGE, higher_is_better=True, summary_bytes=area_bytes)
+        accumulator = partial(Area, measure)
+        return Metric(
+            name, accumulator, UNIT_RANGE, higher_is_better=True, summary_bytes=area_bytes
+        )
 
     root, positive = partial(Mean, finish=math.sqrt), LabelRange(0, is_open=True)
     huber, pinball = (

@@ -10,7 +10,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.format.grouping import MAX_GROUP_ROWS, group_bounds
-from ooc_storage.runtime.communicator import ALONE, Team
+from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ooc_storage.store.block_store import Targets
 
 from ..objectives.base import Objective
@@ -31,18 +31,22 @@ class _Rows(NamedTuple):
         return None if self.targets.groups is None else self.targets.groups[0]
 
 
-class Scoreboard:
+class Evaluator:
     def __init__(
-        self, metrics: Sequence[Metric], objective: Objective, team: Team = ALONE, first: int = 0
+        self,
+        metrics: Sequence[Metric],
+        objective: Objective,
+        communicator: Communicator = SINGLE_PROCESS,
+        first: int = 0,
     ) -> None:
-        """`first` is the number of this member's first block."""
-        self._objective, self._team = objective, team
-        self._tallies = [(metric, metric.start()) for metric in metrics]
+        """`first` is the number of this worker's first block."""
+        self._objective, self._communicator = objective, communicator
+        self._accumulators = [(metric, metric.start()) for metric in metrics]
         self._by_group = any(metric.by_group for metric in metrics)
         self._ends: dict[int, list[_Rows]] = {}  # Each block's first and last group.
         self._next_block = first
-        # The first group may have begun with another member, and so waits to the end.
-        self._head: list[_Rows] | None = None if team.rank else []
+        # The first group may have begun with another worker, and so waits to the end.
+        self._head: list[_Rows] | None = None if communicator.rank else []
         self._open: list[_Rows] = []  # The pieces of the group that the blocks so far end in.
         self._lock = threading.Lock()
 
@@ -64,14 +68,18 @@ class Scoreboard:
                 self._next_block += 1
 
     def results(self) -> dict[str, float]:
-        team = self._team
+        communicator = self._communicator
         if self._by_group:
-            members = team.gathered([*(self._head or ()), *self._open])
+            by_rank = communicator.allgather([*(self._head or ()), *self._open])
             self._open = []
-            for piece in chain(*members) if not team.rank else ():
+            for piece in chain(*by_rank) if not communicator.rank else ():
                 self._continue_with(piece)
             self._close()
-        return {name: s for _, tally in self._tallies for name, s in tally.results(team).items()}
+        return {
+            name: s
+            for _, accumulator in self._accumulators
+            for name, s in accumulator.results(communicator).items()
+        }
 
     def _continue_with(self, piece: _Rows) -> None:
         if self._open and self._open[0].group != piece.group:
@@ -89,9 +97,11 @@ class Scoreboard:
         self._open = []
 
     def _score(self, block: int, rows: _Rows, by_group: bool) -> None:
-        if tallies := [(m, tally) for m, tally in self._tallies if m.by_group == by_group]:
+        if accumulators := [
+            (m, accumulator) for m, accumulator in self._accumulators if m.by_group == by_group
+        ]:
             predictions = self._objective.inverse_link(np.ascontiguousarray(rows.margins))
-            for metric, tally in tallies:
-                tally.add(
+            for metric, accumulator in accumulators:
+                accumulator.add(
                     block, rows.margins if metric.takes_margins else predictions, rows.targets
                 )

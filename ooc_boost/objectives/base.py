@@ -12,7 +12,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import LabelKind, LabelSummary
-from ooc_storage.runtime.communicator import ALONE, Team
+from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ooc_storage.store.block_store import Targets
 
 EPSILON = 1e-6
@@ -178,12 +178,14 @@ def total_weight(targets: Targets) -> float:
     return len(targets.labels) if targets.weights is None else weighted_sum(targets.weights, None)
 
 
-def exact_total(parts: Iterable[Iterable[float]], team: Team = ALONE) -> Array:
-    """The sum of the blocks' sums, whatever order they come in and whichever member has them."""
+def exact_total(
+    parts: Iterable[Iterable[float]], communicator: Communicator = SINGLE_PROCESS
+) -> Array:
+    """The sum of the blocks' sums, whatever order they come in and whichever worker has them."""
     columns: Iterable[Sequence[float]] = zip(*parts, strict=True)
-    if team.size > 1:
-        members = filter(None, team.gathered([*map(_exact_terms, columns)]))
-        columns = ([*chain(*terms)] for terms in zip(*members, strict=True))
+    if communicator.size > 1:
+        by_rank = filter(None, communicator.allgather([*map(_exact_terms, columns)]))
+        columns = ([*chain(*terms)] for terms in zip(*by_rank, strict=True))
     return np.array([*map(_rounded_sum, columns)])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..kernels.digits import DIGIT_BITS, weigh_digits
 
@@ -28,7 +28,7 @@ def weighted_quantiles(
     total_weight: float,
     start_pass: Callable[[], Callable[[int], SetRows]],
     blocks: Sequence[int],
-    workers: Workers,
+    pool: ThreadPool,
 ) -> Array:
     """Each set's lowest value at or below which `alpha` of its weight lies; 0 if it has none."""
     unit = 2.0 ** (math.frexp(total_weight)[1] - 61)  # Sums of whole units do not depend on order.
@@ -43,8 +43,8 @@ def weighted_quantiles(
         return sums
 
     for shift in range(32 - DIGIT_BITS, -1, -DIGIT_BITS):
-        own = np.asarray(sum(workers.share(blocks, partial(weigh, start_pass(), shift))))
-        passed = np.cumsum(workers.team.add_up(own), axis=1)
+        own = np.asarray(sum(pool.share(blocks, partial(weigh, start_pass(), shift))))
+        passed = np.cumsum(pool.communicator.sum_in_place(own), axis=1)
         if shift == 32 - DIGIT_BITS:
             totals = passed[:, -1].copy()
             ranks = np.minimum(np.ceil(alpha * totals).astype(np.int64).clip(1), totals)

@@ -16,7 +16,7 @@ from ooc_storage.format.parts import ReadMeter
 from ooc_storage.format.text import look_up
 from ooc_storage.runtime.jit import start_compiler
 from ooc_storage.runtime.resources import Resources, streaming_plan
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.convert import to_text
@@ -169,7 +169,7 @@ def _map_store(
         _note_unknown(reading, unknown, store.rows, store)
         dense.schedule(reading.wanted)
         with resources.progress.task(reading.title, store.rows, "rows") as task:
-            yield from Workers(threads).ordered(run, range(len(spans)))
+            yield from ThreadPool(threads).ordered(run, range(len(spans)))
 
 
 def _map_source(
@@ -205,7 +205,7 @@ def _map_source(
     with resources.progress.task(reading.title, source.rows, "rows") as task:
         while not is_finished:
             size, threads, reader_bytes = _plan_source(source, names, reading, resources)
-            yield from Workers(threads).ordered(run, pieces(size, reader_bytes))
+            yield from ThreadPool(threads).ordered(run, pieces(size, reader_bytes))
             if not is_finished:
                 source.measure_lengths(names, size)
     _note_unknown(reading, unknown, seen, source)

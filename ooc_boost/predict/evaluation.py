@@ -15,7 +15,7 @@ from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.base import Rows, Source
 from ooc_storage.sources.convert import natural_kind, to_numbers
 from ooc_storage.sources.memory import MatrixSource
-from ooc_storage.sources.targets import Roles, TargetColumns, TargetTally
+from ooc_storage.sources.targets import Roles, TargetAccumulator, TargetColumns
 from ooc_storage.store.block_store import BlockStore, Targets
 from ooc_storage.store.conditions import Comparison, bind
 from ooc_storage.store.selection import Selection, conditions_on
@@ -24,7 +24,7 @@ from ooc_storage.store.views import labels_of, select, weighted_rows
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import LabelSpec, repeats_roles, require_groups, roles_in
 from ..metrics.definitions import Metric, choose_metrics
-from ..metrics.evaluator import Scoreboard
+from ..metrics.evaluator import Evaluator
 from .batches import Batch, BlockSpan
 from .scoring import Scorer, open_to_score
 
@@ -43,7 +43,7 @@ def evaluate(
     metrics = choose_metrics(metric_names, content.objective)
     own = roles._replace(base_margin=None)
     opened, roles, base_margin = open_to_score(content, data, roles.base_margin, resources, own)
-    scores = Scoreboard(metrics, content.objective)
+    scores = Evaluator(metrics, content.objective)
     if isinstance(opened, BlockStore):
         if not repeats_roles(roles, opened):
             raise InputError(
@@ -64,9 +64,7 @@ def _held_bytes(metrics: list[Metric], rows: int | None) -> int:
     return summaries + CHECK_BYTES * any(metric.by_group for metric in metrics)
 
 
-def _add_store(
-    scorer: Scorer, store: BlockStore, metrics: list[Metric], scores: Scoreboard
-) -> None:
+def _add_store(scorer: Scorer, store: BlockStore, metrics: list[Metric], scores: Evaluator) -> None:
     label, parts = scorer.content.label, store.targets(ReadMeter())
     label.check(labels_of(store), scorer.content.objective, metrics)
     require_groups(metrics, roles_in(store), store.description)
@@ -104,7 +102,7 @@ def _add_source(
     columns: TargetColumns,
     where: Sequence[Comparison],
     metrics: list[Metric],
-    scores: Scoreboard,
+    scores: Evaluator,
     groups: GroupCheck,
 ) -> None:
     content = scorer.content
@@ -118,7 +116,7 @@ def _add_source(
         described = f"the chosen part of {described}"
     if columns.weight is not None:
         described += " that have a weight"
-    checks = TargetTally(columns, described)
+    checks = TargetAccumulator(columns, described)
 
     def add(batch: Batch, margins: Array, _: object) -> None:
         rows = batch.origin

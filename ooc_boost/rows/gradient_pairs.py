@@ -12,7 +12,7 @@ import numpy as np
 from ooc_storage.arrays import BLOCK_ROWS, Array
 from ooc_storage.buffers.spill import BlockArrays
 from ooc_storage.errors import InputError
-from ooc_storage.runtime.communicator import Team
+from ooc_storage.runtime.communicator import Communicator
 
 from ..kernels import fixed_point
 from ..objectives.base import exact_total
@@ -72,9 +72,9 @@ class Pairs:
         gradient, hessian = self._grids[block, output].tolist()
         return None if gradient == _NO_GRID else (gradient, hessian)
 
-    def common_exponents(self, team: Team) -> Exponents:
+    def common_exponents(self, communicator: Communicator) -> Exponents:
         """The scale at which no sum of the current gradients overflows."""
-        totals = exact_total(self._bounds.tolist(), team).tolist()
+        totals = exact_total(self._bounds.tolist(), communicator).tolist()
         if not all(map(math.isfinite, totals)):
             raise InputError(
                 "The gradients overflowed float32. Scale the labels or weights down, "

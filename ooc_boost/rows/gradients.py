@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.spill import SpillArrays
-from ooc_storage.runtime.communicator import Team
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.communicator import Communicator
+from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.store.block_store import BlockStore, Targets
 
 from ..objectives.base import GradientSums, Objective, exact_total, total_weight, weighted_sum
@@ -33,7 +33,7 @@ class Carried(NamedTuple):
 class Gradients:
     def __init__(
         self,
-        targets: Feed[Targets],
+        targets: PrefetchingReader[Targets],
         spread_weights: SpreadWeights,
         margins: SpillArrays,
         pairs: Pairs,
@@ -72,7 +72,7 @@ class Gradients:
         self._pending_intercept = np.float32(0)
         return intercept
 
-    def sums_at(self, intercepts: Array, workers: Workers) -> list[GradientSums]:
+    def sums_at(self, intercepts: Array, pool: ThreadPool) -> list[GradientSums]:
         """For each output, before any tree. The margins then start from `intercepts`."""
 
         def of_block(block: int) -> Array:
@@ -81,9 +81,9 @@ class Gradients:
             return np.ravel([_sums(g, h, targets) for g, h in zip(*derivatives, strict=True)])
 
         self.start_from(intercepts)
-        self.survey(workers)
+        self.survey(pool)
         self.schedule(self._blocks)
-        totals = exact_total(workers.map(of_block, self._blocks), workers.team)
+        totals = exact_total(pool.map(of_block, self._blocks), pool.communicator)
         return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
 
     def sketch_weights(self, block: int) -> Array:
@@ -93,7 +93,7 @@ class Gradients:
     def leaf_weights(self, newton_steps: Array) -> Array:
         return self._objective.leaf_weights(newton_steps)
 
-    def survey(self, workers: Workers) -> None:
+    def survey(self, pool: ThreadPool) -> None:
         """Find what gradients need of other rows: a group's margins, or the residuals' scale.
 
         That is the square of the mean of their roots.
@@ -106,15 +106,15 @@ class Gradients:
             return np.array([roots, total_weight(targets)])
 
         if self._by_group:
-            self._groups.exchange(workers.team)
+            self._groups.exchange(pool.communicator)
         if self.quantile is not None:
             self.schedule(self._blocks)
-            roots, weight = exact_total(workers.map(sums, self._blocks), workers.team)
+            roots, weight = exact_total(pool.map(sums, self._blocks), pool.communicator)
             scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
             self._objective = replace(self._objective, residual_scale=scale)
 
     def residual_quantiles(
-        self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], workers: Workers
+        self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], pool: ThreadPool
     ) -> Array:
         """The objective's quantile for each set of nodes. A pass gives each row's node."""
 
@@ -128,13 +128,13 @@ class Gradients:
             return rows_of
 
         sizes = int(set_of_node.max()) + 1, self._spread_weights.total
-        return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, workers)
+        return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, pool)
 
-    def pool_scores(self, team: Team) -> None:
-        """After a round, since the next sample follows the scores of every member's blocks."""
+    def pool_scores(self, communicator: Communicator) -> None:
+        """After a round, since the next sample follows the scores of every worker's blocks."""
         if (strata := self.sampler.strata) is not None:
             strata[: self._blocks[0]] = strata[self._blocks[-1] + 1 :] = 0
-            team.add_up(strata)
+            communicator.sum_in_place(strata)
 
     def carried(self) -> Carried:
         strata = self.sampler.strata

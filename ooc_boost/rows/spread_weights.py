@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.store.block_store import BlockStore, Targets
 
 from ..features.training_set import TrainingSet
@@ -23,19 +23,17 @@ _LEAST_SHARE = 0.5
 @dataclass(frozen=True)
 class SpreadWeights:
     store: BlockStore
-    targets: Feed[Targets]
+    targets: PrefetchingReader[Targets]
     total: float  # Of the true weights.
 
     @classmethod
-    def of(cls, data: TrainingSet, targets: Feed[Targets]) -> Self:
+    def of(cls, data: TrainingSet, targets: PrefetchingReader[Targets]) -> Self:
         store = data.store
         if store.manifest.weight is None:
             return cls(store, targets, store.rows)
         targets.schedule((block, 0) for block in store.blocks)
-        parts = data.workers.map(
-            lambda block: [total_weight(targets.get((block, 0)))], store.blocks
-        )
-        return cls(store, targets, exact_total(parts, data.workers.team).item())
+        parts = data.pool.map(lambda block: [total_weight(targets.get((block, 0)))], store.blocks)
+        return cls(store, targets, exact_total(parts, data.pool.communicator).item())
 
     def raised(self, weights: Array | None) -> Array | None:
         floor = np.float32(_LEAST_SHARE * self.total / self.store.rows)

@@ -1,4 +1,4 @@
-"""The rows that a block's first and last groups have in other blocks, and with other members."""
+"""The rows that a block's first and last groups have in other blocks, and with other workers."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
-from ooc_storage.runtime.communicator import Team
+from ooc_storage.buffers.reader import PrefetchingReader
+from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.store.block_store import Targets
 
 _Piece = tuple[Array, Targets]  # Some rows' margins and targets.
@@ -17,14 +17,17 @@ _BACK, _ON = -1, 1
 
 class WholeGroups:
     def __init__(
-        self, blocks: list[int], targets: Feed[Targets], margins: Callable[[int], Array]
+        self,
+        blocks: list[int],
+        targets: PrefetchingReader[Targets],
+        margins: Callable[[int], Array],
     ) -> None:
         self._blocks, self._targets, self._margins = blocks, targets, margins
         self._beyond: dict[int, list[_Piece]] = {_BACK: [], _ON: []}  # The nearest first.
 
-    def exchange(self, team: Team) -> None:
-        """Once the margins are up to date: learn those of the other members' outermost groups."""
-        if team.size == 1:
+    def exchange(self, communicator: Communicator) -> None:
+        """Once the margins are up to date: learn those of the other workers' outermost groups."""
+        if communicator.size == 1:
             return
         self._beyond = {_BACK: [], _ON: []}
         outermost = {
@@ -33,8 +36,11 @@ class WholeGroups:
             ]
             for at, step in ((0, _ON), (len(self._blocks) - 1, _BACK))
         }
-        members = team.gathered(outermost)
-        for step, others in (_BACK, members[: team.rank][::-1]), (_ON, members[team.rank + 1 :]):
+        by_rank = communicator.allgather(outermost)
+        for step, others in (
+            (_BACK, by_rank[: communicator.rank][::-1]),
+            (_ON, by_rank[communicator.rank + 1 :]),
+        ):
             self._beyond[step] = [*chain.from_iterable(other[step] for other in others)]
 
     def around(self, block: int, margins: Array, targets: Targets) -> tuple[Array, Targets, slice]:

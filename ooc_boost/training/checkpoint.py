@@ -27,7 +27,7 @@ from ..model.saving import write_model
 from ..params import HESSIAN_PARAMS, Params, as_json
 from ..rows.gradients import Carried
 from .callbacks import History
-from .config import TrainingJob
+from .config import TrainingConfig
 from .probes import Probes, are_alike
 
 log = logging.getLogger("ooc_boost")
@@ -64,7 +64,7 @@ class Checkpoint:
 
     def check_run(
         self,
-        job: TrainingJob,
+        config: TrainingConfig,
         features: list[str],
         store: BlockStore,
         validation: Mapping[str, BlockStore],
@@ -73,19 +73,19 @@ class Checkpoint:
             "training set": store.fingerprint,
             "validation sets": {name: other.fingerprint for name, other in validation.items()},
             "features": features,
-            "initial model": job.initial and job.initial.digest,
+            "initial model": config.initial and config.initial.digest,
         }
         for part in list(self._run)[1:] if self.finished else ():
             if self._saved_run[part] != self._run[part]:
                 raise self._refusal(f"that differs in its {part}")
 
-    def check_functions(self, job: TrainingJob, probes: Probes) -> None:
+    def check_functions(self, config: TrainingConfig, probes: Probes) -> None:
         """Custom functions are known by what they return. Format 1 has only their names."""
         self._run["probes"] = probes
         if self.finished is None:
             return
         if self._version == 1:
-            functions = job.custom_objective, job.custom_metric
+            functions = config.custom_objective, config.custom_metric
             names = [f and getattr(f, "__name__", type(f).__name__) for f in functions]
             if names != self._saved_run["custom functions"]:
                 raise self._refusal("that differs in its custom functions")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.progress import Progress
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.store.block_store import BlockStore
 from ooc_storage.store.caches import DerivedCaches
 from ooc_storage.store.views import StoreView
@@ -15,7 +15,7 @@ from ooc_storage.store.views import StoreView
 from ..ensemble.tree import Tree
 from ..features.base import Feature, announce_unknown, find_columns
 from ..features.vocabulary import count_unknown, training_features
-from .inputs import Brief
+from .inputs import TrainingInputs
 
 
 class Columns(NamedTuple):
@@ -33,16 +33,16 @@ class Columns(NamedTuple):
 
 
 def choose_columns(
-    brief: Brief, caches: DerivedCaches, workers: Workers, progress: Progress
+    inputs: TrainingInputs, caches: DerivedCaches, pool: ThreadPool, progress: Progress
 ) -> Columns:
-    store, meter = brief.store, caches.meter
+    store, meter = inputs.store, caches.meter
     if isinstance(store, StoreView) and store.is_uncounted:
-        store = store.counted(caches, workers, progress)
-    features, unknown = training_features(store, brief.learning.params, caches, workers, meter)
-    columns, trees = find_columns(store, brief.kinds), list[Tree]()
-    chosen = list(brief.resumed_features) or [features[column] for column in columns]
-    if brief.initial is not None:
-        chosen, trees = brief.initial.extended(chosen)
+        store = store.counted(caches, pool, progress)
+    features, unknown = training_features(store, inputs.learning.params, caches, pool, meter)
+    columns, trees = find_columns(store, inputs.kinds), list[Tree]()
+    chosen = list(inputs.resumed_features) or [features[column] for column in columns]
+    if inputs.initial is not None:
+        chosen, trees = inputs.initial.extended(chosen)
     changed = {
         column: feature
         for column, feature in zip(columns, chosen, strict=True)
@@ -52,8 +52,8 @@ def choose_columns(
     if changed:
         features = [changed.get(column, feature) for column, feature in enumerate(features)]
         caches.variant = _vocabulary_digest(features)
-        unknown |= count_unknown(store, [*changed.values()], [*changed], meter, workers.team)
-    announce_unknown({n: unknown.get(n, 0) for n in brief.kinds}, store.rows, "the training set")
+        unknown |= count_unknown(store, [*changed.values()], [*changed], meter, pool.communicator)
+    announce_unknown({n: unknown.get(n, 0) for n in inputs.kinds}, store.rows, "the training set")
     positions = np.zeros(len(features), np.int32)
     positions[columns] = np.arange(len(columns))
     return Columns(store, features, unknown, chosen, positions, trees)

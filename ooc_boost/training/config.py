@@ -58,7 +58,7 @@ class Learning(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrainingJob:
+class TrainingConfig:
     params: Params
     rounds: int
     patience: int | None = None

@@ -13,7 +13,7 @@ from ooc_storage.store.views import labels_of, weighted_rows
 
 from ..ensemble.labels import roles_in
 from .callbacks import History
-from .config import TrainingJob
+from .config import TrainingConfig
 from .final_scores import announce_if_worse_than_constant, describe_scores
 from .holdout import divide
 from .init_model import InitialModel
@@ -24,23 +24,23 @@ log = logging.getLogger("ooc_boost")
 
 
 def cross_validate(
-    job: TrainingJob, store: BlockStore, folds: int, seed: int, resources: Resources
+    config: TrainingConfig, store: BlockStore, folds: int, seed: int, resources: Resources
 ) -> dict[str, list[float]]:
     """Under early stopping, the folds go on in stages, each half as long as all before it."""
-    job.check(True, resources)
-    metrics = job.learning(labels_of(weighted_rows(store)), roles_in(store)).metrics
+    config.check(True, resources)
+    metrics = config.learning(labels_of(weighted_rows(store)), roles_in(store)).metrics
     draws = (Draw(seed, fold / folds, (fold + 1) / folds) for fold in range(folds))
     pairs = [divide(store, draw, f"one of {folds} folds") for draw in draws]
     models: list[InitialModel | None] = [None] * folds
     histories: list[History] = [{} for _ in pairs]
     constants: list[dict[str, float]] = [{} for _ in pairs]
-    stopping, done, end = job.early_stopping("test", metrics), 0, int(job.rounds)
+    stopping, done, end = config.early_stopping("test", metrics), 0, int(config.rounds)
     while done < end:
-        stage = end if job.patience is None else max(2 * int(job.patience), done // 2)
+        stage = end if config.patience is None else max(2 * int(config.patience), done // 2)
         stage = min(stage, end - done)
         for fold, (train, test) in enumerate(pairs):
             own, record = (
-                replace(job, rounds=stage, patience=None, initial=models[fold]),
+                replace(config, rounds=stage, patience=None, initial=models[fold]),
                 RunRecord(),
             )
             model = train_model(own, train, {"train": train, "test": test}, resources, record)
@@ -60,7 +60,7 @@ def cross_validate(
     summaries = {kind: _over_folds(histories, kind) for kind in ("mean", "std")}
     if done and constants[0]:
         final = {metric: scores[end - 1] for metric, scores in summaries["mean"]["test"].items()}
-        _compare(final, constants, job.directions(metrics, {"test": final}))
+        _compare(final, constants, config.directions(metrics, {"test": final}))
     return {
         f"{name}-{metric}-{kind}": summary[name][metric][:end]
         for name, by_metric in histories[0].items()

@@ -22,7 +22,7 @@ TILE_INDEX_BYTES = 1200
 
 
 @dataclass(frozen=True)
-class TableShape:
+class DatasetStatistics:
     rows: int
     blocks: int
     has_row_groups: bool  # Such as queries.
@@ -32,7 +32,7 @@ class TableShape:
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int
-    own_share: float = 1.0  # Of the rows, for a member of a team.
+    own_share: float = 1.0  # Of the rows, for one worker of a cluster.
     is_uncounted: bool = False  # A choice of rows, of which `listed` is an estimate.
 
     @classmethod

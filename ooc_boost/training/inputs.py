@@ -16,7 +16,7 @@ from .config import Learning
 from .init_model import InitialModel
 
 
-class Brief(NamedTuple):
+class TrainingInputs(NamedTuple):
     store: BlockStore
     validation: dict[str, BlockStore]
     learning: Learning
@@ -26,10 +26,10 @@ class Brief(NamedTuple):
     carried_params: dict[str, Any]  # For the model to keep.
     finished: Finished | None  # This run's rounds so far, after any initial model's.
     has_rounds_left: bool
-    is_wary: bool  # Of the caches.
+    verify_caches: bool  # Of the caches.
 
 
-class Grown(NamedTuple):
+class GrownRound(NamedTuple):
     trees: list[Tree]
     scores: Scores
     carried: Carried
@@ -43,20 +43,20 @@ class Baselines(NamedTuple):
     initial: Scores  # Empty without an initial model.
 
 
-class WorkerEffort(NamedTuple):
+class WorkerCounters(NamedTuple):
     bytes_sent: int  # To other workers, while boosting.
     peak_memory_bytes: int
 
 
-class Effort(NamedTuple):
+class IoCounters(NamedTuple):
     passes: int = 0
     bytes_read: int = 0
     scratch_bytes_read: int = 0
     seconds_waited: float = 0.0
-    workers: tuple[WorkerEffort, ...] = ()
+    workers: tuple[WorkerCounters, ...] = ()
 
 
-class Setup(Protocol):
+class Booster(Protocol):
     @property
     def start(self) -> ModelContent:
         """Without trees, or with those of the initial model."""
@@ -64,10 +64,10 @@ class Setup(Protocol):
     @property
     def baselines(self) -> Baselines: ...
 
-    def grow_round(self, number: int) -> Grown: ...
+    def grow_round(self, number: int) -> GrownRound: ...
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         """The round is kept, so this may refuse to go on."""
 
-    def effort(self) -> Effort:
+    def io_counters(self) -> IoCounters:
         """Once it is closed."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ooc_storage.arrays import FLOAT32_MAX, Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.errors import InputError
 from ooc_storage.store.block_store import Targets
 
@@ -26,7 +26,7 @@ _LEAST_SHARE = 1 / 16
 @dataclass(frozen=True)
 class InterceptFitter:
     data: TrainingSet
-    targets: Feed[Targets]
+    targets: PrefetchingReader[Targets]
     gradients: Gradients
     objective: Objective
 
@@ -62,8 +62,8 @@ class InterceptFitter:
     def _summed(self, sums_of: Callable[[Targets], Array]) -> Array:
         blocks = self.data.store.blocks
         self.targets.schedule((block, 0) for block in blocks)
-        parts = self.data.workers.map(lambda block: sums_of(self.targets.get((block, 0))), blocks)
-        return exact_total(parts, self.data.workers.team)
+        parts = self.data.pool.map(lambda block: sums_of(self.targets.get((block, 0))), blocks)
+        return exact_total(parts, self.data.pool.communicator)
 
     def _quantile(self, alpha: float) -> Array:
         def residuals_of(block: int) -> SetRows:
@@ -73,11 +73,11 @@ class InterceptFitter:
 
         weight = self._summed(lambda targets: np.array([total_weight(targets)])).item()
         blocks = self.data.store.blocks
-        return weighted_quantiles(alpha, 1, weight, lambda: residuals_of, blocks, self.data.workers)
+        return weighted_quantiles(alpha, 1, weight, lambda: residuals_of, blocks, self.data.pool)
 
     def _search_from(self, guess: Array) -> Array:
         def sums_at(margin: float) -> GradientSums:
-            return self.gradients.sums_at(np.array([margin], np.float32), self.data.workers)[0]
+            return self.gradients.sums_at(np.array([margin], np.float32), self.data.pool)[0]
 
         return np.array([_root(sums_at, guess.item())], np.float32)
 

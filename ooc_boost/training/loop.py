@@ -1,4 +1,4 @@
-"""A run's rounds. They go on from a checkpoint, or with a new setup if a cache or worker fails."""
+"""A run's rounds. They go on from a checkpoint, or with a new booster if a cache or worker fails."""
 
 import logging
 import time
@@ -15,9 +15,9 @@ from ..model.model import Model, content_of
 from ..rows.gradients import Carried
 from .callbacks import History, Scores, latest_scores
 from .checkpoint import Checkpoint, Finished
-from .config import Learning, TrainingJob
+from .config import Learning, TrainingConfig
 from .early_stopping import EarlyStopping
-from .inputs import Baselines, Effort, Setup, WorkerEffort
+from .inputs import Baselines, Booster, IoCounters, WorkerCounters
 
 log = logging.getLogger("ooc_boost")
 
@@ -33,7 +33,7 @@ class RunRecord:
     passes: int = 0
     bytes_read: int = 0
     scratch_bytes_read: int = 0
-    workers: tuple[WorkerEffort, ...] = ()
+    workers: tuple[WorkerCounters, ...] = ()
     baselines: Baselines = field(default_factory=lambda: Baselines({}, {}))
     rounds_kept: int = 0
     higher_is_better: dict[str, bool] = field(default_factory=dict)  # By metric, where known.
@@ -48,8 +48,8 @@ class RunRecord:
             for name, by_metric in self.history.items()
         }
 
-    def note(self, effort: Effort) -> None:
-        self.passes, self.bytes_read, self.scratch_bytes_read, waited, self.workers = effort
+    def note(self, io_counters: IoCounters) -> None:
+        self.passes, self.bytes_read, self.scratch_bytes_read, waited, self.workers = io_counters
         self.seconds["waiting_for_reads"] = waited
 
 
@@ -57,7 +57,7 @@ class RunRecord:
 class Rounds:
     """Rounds count from 0, after those of any initial model."""
 
-    job: TrainingJob
+    config: TrainingConfig
     learning: Learning
     stopping: EarlyStopping | None
     checkpoint: Checkpoint | None
@@ -66,8 +66,8 @@ class Rounds:
     def __post_init__(self) -> None:
         self._model: Model | None = None
         self._begun = -1  # A round that is tried again is not announced again.
-        self._total, self._outputs = int(self.job.rounds), self.learning.objective.outputs
-        self._first = 0 if self.job.initial is None else self.job.initial.rounds
+        self._total, self._outputs = int(self.config.rounds), self.learning.objective.outputs
+        self._first = 0 if self.config.initial is None else self.config.initial.rounds
         self._trees: list[Tree] = []  # Any initial model's too.
         self._base_score = np.empty(0, np.float32)
         # Set in one step, so that an interrupt never leaves half a round in it.
@@ -83,9 +83,9 @@ class Rounds:
     def has_rounds_left(self) -> bool:
         return self.record.rounds < self._total
 
-    def run(self, setup: Setup, progress: Progress) -> Model:
-        callbacks = self.job.callbacks
-        model = self._model or self._begin(setup)
+    def run(self, booster: Booster, progress: Progress) -> Model:
+        callbacks = self.config.callbacks
+        model = self._model or self._begin(booster)
         history, numbers = self.record.history, range(self.record.rounds, self._total)
         with progress.task("Boosting", len(numbers), "rounds") as task:
             for number in numbers:
@@ -93,13 +93,13 @@ class Rounds:
                 # Lists, so that a callback that stops training hides the round from no other.
                 if any([hook.before_iteration(model, number, history) for hook in due]):  # noqa: C419
                     break
-                self._add_round(setup, number)
+                self._add_round(booster, number)
                 task.advance(1, latest_scores(history))
                 stops = [hook.after_iteration(model, number, history) for hook in callbacks]
                 if self._is_out_of_patience(number) or any(stops):
                     break
         self._save()
-        return self._final_model(setup)
+        return self._final_model(booster)
 
     def rescue(self) -> None:
         """After a failure or an interrupt, which a second failure must not hide."""
@@ -113,39 +113,39 @@ class Rounds:
             message = "Saved %s rounds in %r. The same training will resume from there."
             log.warning(message, f"{self._reached[0]:,}", str(self.checkpoint.path))
 
-    def _begin(self, setup: Setup) -> Model:
+    def _begin(self, booster: Booster) -> Model:
         """The model that the callbacks see, whose list of trees grows in place."""
-        self.record.baselines = setup.baselines
-        self._replay_early_stopping(setup.baselines.initial)
+        self.record.baselines = booster.baselines
+        self._replay_early_stopping(booster.baselines.initial)
         if not self.record.rounds:
-            self._trees = list(setup.start.trees)
-            self._base_score = setup.start.base_score
-        self._model = Model(setup.start._replace(base_score=self._base_score, trees=self._trees))
-        for callback in self.job.callbacks:
+            self._trees = list(booster.start.trees)
+            self._base_score = booster.start.base_score
+        self._model = Model(booster.start._replace(base_score=self._base_score, trees=self._trees))
+        for callback in self.config.callbacks:
             callback.before_training(self._model)
         return self._model
 
-    def _final_model(self, setup: Setup) -> Model:
+    def _final_model(self, booster: Booster) -> Model:
         best_round = None if self.stopping is None else self.stopping.best_round
         kept = self.record.rounds if best_round is None else best_round + 1
         self.record.rounds_kept = kept
         self._reached = 0, None
         del self._trees[self._tree_count(kept) :]
-        content = setup.start
+        content = booster.start
         if kept:
             content = content._replace(base_score=self._base_score, trees=self._trees)
-        elif self.record.rounds and self.job.initial is not None:
+        elif self.record.rounds and self.config.initial is not None:
             # The new parameters grew none of its trees, and so must not carry on.
-            content = content._replace(params=self.job.initial.content.params)
+            content = content._replace(params=self.config.initial.content.params)
         model = Model(with_intercepts_in_leaves(content))
         if self.stopping is not None and best_round is not None:
             model.best_iteration = self._first + best_round
             model.best_score = self.stopping.best_score
         return model
 
-    def _add_round(self, setup: Setup, number: int) -> None:
+    def _add_round(self, booster: Booster, number: int) -> None:
         record, began = self.record, time.perf_counter()
-        trees, scores, carried, seconds = setup.grow_round(self._first + number)
+        trees, scores, carried, seconds = booster.grow_round(self._first + number)
         self._trees += trees
         for name, by_metric in scores.items():
             for metric, score in by_metric.items():
@@ -155,7 +155,7 @@ class Rounds:
         self._reached = record.rounds, carried
         if self.checkpoint is not None and self.checkpoint.is_due:
             self._save()
-        setup.after_round(number, self._total, sum(tree.nbytes for tree in trees))
+        booster.after_round(number, self._total, sum(tree.nbytes for tree in trees))
         record.round_seconds.append(time.perf_counter() - began)
 
     def _is_out_of_patience(self, number: int) -> bool:
@@ -168,7 +168,7 @@ class Rounds:
         self._base_score = finished.base_score
         self._reached = saved, finished.carried
         self._rewind(min(saved, self._total))
-        # If the run has ended by its own scores, the setup need not prepare for more rounds.
+        # If the run has ended by its own scores, the booster need not prepare for more rounds.
         self._replay_early_stopping({})
         log.warning("Resuming from the checkpoint, which has %s rounds.", f"{saved:,}")
 

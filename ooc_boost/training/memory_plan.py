@@ -71,7 +71,7 @@ class MemoryPlan:
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> bool:
         """Share the memory out again by measurement, once compiled and as the model grows.
 
-        Returns whether it did, on which the members of a team agree.
+        Returns whether it did, on which all workers agree.
         """
         self.model_bytes += tree_bytes
         self._rounds_run += 1
@@ -202,7 +202,7 @@ def list_demands(
 
 
 def main_cache(work: Workload, objective: Objective, store: BlockStore) -> tuple[str, object, int]:
-    """The kind, settings and size of the large cache that the search reads."""
+    """The kind, settings and size of the large cache that the splitter reads."""
     if work.is_exact:
         return "merged", sorted_columns.cache_settings(work.category_counts), _merged_bytes(store)
     size = work.bin_sizes.total_bytes * caches_bins(work, objective)

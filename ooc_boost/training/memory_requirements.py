@@ -29,7 +29,7 @@ from ..tree.hist.passes import BAND_GROUPS
 from ..tree.hist.splitter import working_copies
 from ..tree.hist.summing import WORKSPACE_BYTES
 from ..tree.splitter import BIN_BYTES
-from .dataset_statistics import TILE_INDEX_BYTES, TableShape
+from .dataset_statistics import TILE_INDEX_BYTES, DatasetStatistics
 
 # What compiling all of a run's kernels adds. Loading them from the cache adds about a quarter.
 _COMPILER_BYTES = 144 * MIB
@@ -54,14 +54,14 @@ class BinSizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    table: TableShape
-    validation: Sequence[TableShape]
+    table: DatasetStatistics
+    validation: Sequence[DatasetStatistics]
     params: Params
     outputs: int
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
     known_bins: BinSizes | None = None
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
-    is_shared: bool = False  # With other members of a team.
+    is_shared: bool = False  # With other workers.
     metrics: Sequence[Metric] | None = None  # Once the label has settled them.
 
     @property

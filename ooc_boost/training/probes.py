@@ -16,7 +16,7 @@ from ooc_storage.store.block_store import BlockStore, Targets
 from ..metrics.custom import custom_scores, weight_in_mean
 from ..objectives.custom import Function
 from ..rows.draws import row_draws
-from .config import Learning, TrainingJob
+from .config import Learning, TrainingConfig
 
 Results = list[list[float]]  # Some numbers for each call; none if it failed.
 Probes = dict[str, Results]  # By the function's keyword.
@@ -26,18 +26,18 @@ _TOLERANCE = 1e-5
 _SMALL_PART = 16
 
 
-def probe_functions(job: TrainingJob, learning: Learning, store: BlockStore) -> Probes:
+def probe_functions(config: TrainingConfig, learning: Learning, store: BlockStore) -> Probes:
     """Results that tell two functions apart, whatever their names are."""
     probes: Probes = {"obj": [], "custom_metric": []}
-    if job.custom_objective is None and job.custom_metric is None:
+    if config.custom_objective is None and config.custom_metric is None:
         return probes
     for targets in _fixed_rows(learning, store):
         for margins in _fixed_margins(targets, learning.loss.outputs):
-            if job.custom_objective is not None:
+            if config.custom_objective is not None:
                 probes["obj"].append(_tried(partial(_derivative_sums, learning, margins, targets)))
-            if job.custom_metric is not None:
+            if config.custom_metric is not None:
                 probes["custom_metric"].append(
-                    _scores(job.custom_metric, learning, margins, targets)
+                    _scores(config.custom_metric, learning, margins, targets)
                 )
     return probes
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.store.block_store import Targets
 
 from ..ensemble.content import ModelContent
@@ -15,7 +15,7 @@ from ..features.training_set import TrainingSet
 from ..params import Params
 from ..rows.gradients import Carried, Gradients
 from .config import Learning
-from .inputs import Brief
+from .inputs import TrainingInputs
 from .intercept import InterceptFitter
 from .units import require_learnable, with_defaults_in_units
 
@@ -32,25 +32,28 @@ class Start(NamedTuple):
 
 
 def choose_start(
-    data: TrainingSet, targets: Feed[Targets], gradients: Gradients, brief: Brief
+    data: TrainingSet,
+    targets: PrefetchingReader[Targets],
+    gradients: Gradients,
+    inputs: TrainingInputs,
 ) -> Start:
     """Fit the intercept, and hold the parameters against the gradients there.
 
     This tries margins out on `gradients`, so the caller must then set those that it starts from.
     """
-    params, objective, loss, label, _ = brief.learning
+    params, objective, loss, label, _ = inputs.learning
     fitter = InterceptFitter(data, targets, gradients, objective)
-    base_score, default_margins = _default_intercept(fitter, brief.learning)
+    base_score, default_margins = _default_intercept(fitter, inputs.learning)
 
     # The units come from the data alone, so that a continued run finds the same defaults.
-    outputs = gradients.sums_at(default_margins, data.workers)
-    if brief.finished is None:
+    outputs = gradients.sums_at(default_margins, data.pool)
+    if inputs.finished is None:
         require_learnable(params, outputs)
     summary = data.store.manifest.label
     typical = max(s.typical_weight * objective.typical_hessian(s, summary) for s in outputs)
 
     constant_margins = default_margins
-    if loss is not objective and brief.validation:
+    if loss is not objective and inputs.validation:
         constant_margins = fitter.for_custom_objective(default_margins)
     first_margins = default_margins
     if params.base_score is not None:
@@ -58,8 +61,8 @@ def choose_start(
         first_margins = objective.start_margins(given)
         if label.base_margin is None:
             base_score = given
-    if brief.initial is not None:
-        base_score = brief.initial.content.base_score
+    if inputs.initial is not None:
+        base_score = inputs.initial.content.base_score
     return Start(
         base_score, first_margins, constant_margins, with_defaults_in_units(params, typical)
     )
@@ -106,13 +109,13 @@ def catch_up(
         return
     # The next sample follows the scores of the last round, so those are worked out again.
     _add_trees(data, gradients, model._replace(trees=model.trees[:-outputs]))
-    gradients.survey(data.workers)
+    gradients.survey(data.pool)
     gradients.schedule(data.store.blocks)
-    data.workers.map(
+    data.pool.map(
         lambda b: sampler.factors(b, gradients.derivatives(b, gradients.margins(b))).size,
         data.store.blocks,
     )
-    gradients.pool_scores(data.workers.team)
+    gradients.pool_scores(data.pool.communicator)
     _add_trees(data, gradients, model._replace(trees=model.trees[-outputs:]))
 
 
@@ -129,4 +132,4 @@ def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> 
         data.progress.task("Catching up", store.rows, "rows") as task,
     ):
         dense.schedule(trees.features)
-        data.workers.map(add, store.blocks)
+        data.pool.map(add, store.blocks)

@@ -24,11 +24,11 @@ from ..model.model import Model
 from ..objectives.custom import Function
 from ..params import to_carry_on
 from ..rows.sampling import warm_up_rounds
-from .booster import set_up
+from .booster import make_booster
 from .checkpoint import Checkpoint
-from .config import Learning, TrainingJob
-from .distributed import ClusterSetup
-from .inputs import Brief, Setup
+from .config import Learning, TrainingConfig
+from .distributed import DistributedBooster
+from .inputs import Booster, TrainingInputs
 from .loop import Rounds, RunRecord
 from .probes import is_mean, probe_functions
 
@@ -38,7 +38,7 @@ _CACHE_REPAIRS = 3
 
 
 def train_model(
-    job: TrainingJob,
+    config: TrainingConfig,
     store: BlockStore,
     validation: dict[str, BlockStore],
     resources: Resources,
@@ -46,53 +46,53 @@ def train_model(
     checkpoint: Checkpoint | None = None,
 ) -> Model:
     began = time.perf_counter()
-    job.check(bool(validation), resources)
-    kinds = job.choose_features(store.manifest.kinds, store.manifest.kept)
-    carried_params = to_carry_on(job.params)
+    config.check(bool(validation), resources)
+    kinds = config.choose_features(store.manifest.kinds, store.manifest.kept)
+    carried_params = to_carry_on(config.params)
     if checkpoint is not None:
-        checkpoint.check_run(job, list(kinds), store, validation)
-        job = replace(job, resumed=checkpoint.content)
-    followed = _set_to_follow(store, validation) if job.patience is not None else ""
+        checkpoint.check_run(config, list(kinds), store, validation)
+        config = replace(config, resumed=checkpoint.content)
+    followed = _set_to_follow(store, validation) if config.patience is not None else ""
     store = weighted_rows(store)
     validation = {name: weighted_rows(other) for name, other in validation.items()}
-    learning = job.learning(labels_of(store), roles_in(store))
-    _check_stores(job, learning, kinds, store, validation)
-    _announce(job, learning, kinds, store)
+    learning = config.learning(labels_of(store), roles_in(store))
+    _check_stores(config, learning, kinds, store, validation)
+    _announce(config, learning, kinds, store)
     if checkpoint is not None:
-        checkpoint.check_functions(job, probe_functions(job, learning, store))
-    if job.custom_metric is not None and validation:
-        learning = _with_exact_custom_metric(learning, job.custom_metric, validation)
+        checkpoint.check_functions(config, probe_functions(config, learning, store))
+    if config.custom_metric is not None and validation:
+        learning = _with_exact_custom_metric(learning, config.custom_metric, validation)
 
-    stopping = job.early_stopping(followed, learning.metrics)
-    rounds = Rounds(job, learning, stopping, checkpoint, record)
+    stopping = config.early_stopping(followed, learning.metrics)
+    rounds = Rounds(config, learning, stopping, checkpoint, record)
     record.seconds["validate"] = 0.0
 
-    def attempt(is_wary: bool) -> Model:
-        brief = Brief(
+    def attempt(verify_caches: bool) -> Model:
+        inputs = TrainingInputs(
             store=store,
             validation=validation,
             learning=learning,
             kinds=kinds,
-            initial=job.initial,
-            resumed_features=[] if job.resumed is None else job.resumed.features,
+            initial=config.initial,
+            resumed_features=[] if config.resumed is None else config.resumed.features,
             carried_params=carried_params,
             finished=rounds.to_go_on_from,
             has_rounds_left=rounds.has_rounds_left,
-            is_wary=is_wary,
+            verify_caches=verify_caches,
         )
         with ExitStack() as stack:
-            setup = _set_up(stack, brief, resources)
+            booster = _make_booster(stack, inputs, resources)
             record.seconds.setdefault("prepare", time.perf_counter() - began)
-            model = rounds.run(setup, resources.progress)
+            model = rounds.run(booster, resources.progress)
         record.seconds["boost"] = time.perf_counter() - began - record.seconds["prepare"]
-        record.note(setup.effort())
+        record.note(booster.io_counters())
         return model
 
-    def with_any_workers(is_wary: bool) -> Model:
+    def with_any_workers(verify_caches: bool) -> Model:
         if resources.cluster is None:
-            return attempt(is_wary)
+            return attempt(verify_caches)
         return resources.cluster.retry_on_worker_loss(
-            lambda: attempt(is_wary), lambda: record.rounds
+            lambda: attempt(verify_caches), lambda: record.rounds
         )
 
     with ExitStack() as stack:
@@ -104,8 +104,8 @@ def train_model(
         except BaseException:
             rounds.rescue()
             raise
-    record.higher_is_better = job.directions(learning.metrics, record.baselines.constant)
-    for callback in job.callbacks:
+    record.higher_is_better = config.directions(learning.metrics, record.baselines.constant)
+    for callback in config.callbacks:
         callback.after_training(model)
     return model
 
@@ -123,15 +123,15 @@ def _set_to_follow(store: BlockStore, validation: dict[str, BlockStore]) -> str:
 
 
 def _check_stores(
-    job: TrainingJob,
+    config: TrainingConfig,
     learning: Learning,
     kinds: dict[str, FeatureKind],
     store: BlockStore,
     validation: dict[str, BlockStore],
 ) -> None:
     find_columns(store, kinds)
-    if job.initial is not None:
-        job.initial.check_store(store)
+    if config.initial is not None:
+        config.initial.check_store(store)
     lengths = list_lengths(kinds, store.manifest.column_names)
     for other in validation.values():
         find_columns(other, kinds)
@@ -152,27 +152,31 @@ def _with_exact_custom_metric(
     return learning._replace(metrics=[*others, whole])
 
 
-def _set_up(stack: ExitStack, brief: Brief, resources: Resources) -> Setup:
+def _make_booster(stack: ExitStack, inputs: TrainingInputs, resources: Resources) -> Booster:
     if resources.cluster is None:
-        return set_up(stack, brief, resources)
-    return ClusterSetup(stack, brief, resources.cluster, resources.progress)
+        return make_booster(stack, inputs, resources)
+    return DistributedBooster(stack, inputs, resources.cluster, resources.progress)
 
 
 def _announce(
-    job: TrainingJob, learning: Learning, kinds: dict[str, FeatureKind], store: BlockStore
+    config: TrainingConfig, learning: Learning, kinds: dict[str, FeatureKind], store: BlockStore
 ) -> None:
-    objective, label, initial = learning.objective, learning.label, job.initial
-    is_settled = job.params.objective or job.custom_objective or job.resumed or initial
+    objective, label, initial = learning.objective, learning.label, config.initial
+    is_settled = config.params.objective or config.custom_objective or config.resumed or initial
     if not is_settled:
         hint = " To rank within groups, choose rank:ndcg." * (label.group is not None)
         log.warning("Chose the objective %s for the label %r.%s", objective.name, label.name, hint)
-    if job.rounds and int(job.rounds) + (initial.rounds if initial else 0) <= warm_up_rounds(
-        job.params
+    if config.rounds and int(config.rounds) + (initial.rounds if initial else 0) <= warm_up_rounds(
+        config.params
     ):
         log.warning("goss starts after 1 / learning_rate rounds, so these all see every row.")
     if initial is None:
         return
-    if initial.content.params is None and job.rounds and "learning_rate" not in job.params.given:
+    if (
+        initial.content.params is None
+        and config.rounds
+        and "learning_rate" not in config.params.given
+    ):
         log.warning(
             "The initial model's file does not say which parameters grew it. Give them again, "
             "or the new rounds have the defaults."
@@ -182,7 +186,7 @@ def _announce(
     if initial.is_foreign and label.classes:
         log.warning("The initial model's classes are taken to be %s.", listing(label.classes))
     others = [name for name in store.manifest.kinds if name not in kinds]
-    if others and job.features is None and job.exclude is None:
+    if others and config.features is None and config.exclude is None:
         log.warning("The initial model lacks %s. Only named features are added.", listing(others))
 
 

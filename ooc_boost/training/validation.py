@@ -15,10 +15,10 @@ from ..ensemble.predictor import Predictor
 from ..ensemble.tree import Tree
 from ..features.base import announce_unknown
 from ..features.dense import DenseBlocks
-from ..features.training_set import TrainingSet, targets_feed
+from ..features.training_set import TrainingSet, targets_reader
 from ..features.vocabulary import count_unknown
 from ..metrics.definitions import Metric
-from ..metrics.evaluator import Scoreboard
+from ..metrics.evaluator import Evaluator
 from .memory_plan import MemoryPlan, validation_demands
 
 
@@ -27,7 +27,7 @@ class ValidationSet:
         self, store: BlockStore, name: str, data: TrainingSet, model: ModelContent, plan: MemoryPlan
     ) -> None:
         self.name, objective = name, model.objective
-        self._store, self._workers, self._objective = store, data.workers, objective
+        self._store, self._pool, self._objective = store, data.pool, objective
         self._start_margins: Array | None = None  # Set for the pass that starts them anew.
         margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
@@ -36,7 +36,7 @@ class ValidationSet:
                 SpillArrays(shapes, np.float32, margins, plan.resources.scratch, data.meter)
             )
             self._targets = stack.enter_context(
-                targets_feed(store, model.label.classes, data.meter, plan.prefetch_bytes, labels)
+                targets_reader(store, model.label.classes, data.meter, plan.prefetch_bytes, labels)
             )
             self._dense = stack.enter_context(
                 DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, values)
@@ -46,7 +46,7 @@ class ValidationSet:
                 data.store.cache_prefix,
             ):
                 unknown = count_unknown(
-                    store, model.features, self._dense.columns, data.meter, data.workers.team
+                    store, model.features, self._dense.columns, data.meter, data.pool.communicator
                 )
                 announce_unknown(unknown, store.rows, f"the validation set {name!r}")
             self._cleanup = stack.pop_all()
@@ -66,7 +66,7 @@ class ValidationSet:
 
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
         blocks, first = self._store.blocks, self._store.first_number
-        scores = Scoreboard(metrics, self._objective, self._workers.team, first)
+        scores = Evaluator(metrics, self._objective, self._pool.communicator, first)
 
         def visit(number: int) -> None:
             targets = self._targets.get((block := blocks[number], 0))
@@ -83,6 +83,6 @@ class ValidationSet:
 
         self._targets.schedule((block, 0) for block in blocks)
         self._dense.schedule(trees.features)
-        self._workers.map(visit, range(len(blocks)))
+        self._pool.map(visit, range(len(blocks)))
         self._start_margins = None
         return scores.results()

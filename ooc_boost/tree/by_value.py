@@ -38,11 +38,11 @@ class ValueRows:
         gradients.schedule(data.store.blocks)
         self._dense.schedule(trees.features)
         if gradients.looks_across:
-            data.workers.map(lambda block: add_trees(block).size, data.store.blocks)
-            gradients.survey(data.workers)
-        data.workers.map(refresh, data.store.blocks)
+            data.pool.map(lambda block: add_trees(block).size, data.store.blocks)
+            gradients.survey(data.pool)
+        data.pool.map(refresh, data.store.blocks)
         data.passes += bool(len(trees.features))
-        return self.pairs.common_exponents(data.workers.team)
+        return self.pairs.common_exponents(data.pool.communicator)
 
     def placing(self, forest: Forest, level: Level) -> Callable[[int], Array]:
         """Start a pass that gives each row's place among each tree's open nodes, or `NO_SLOT`."""

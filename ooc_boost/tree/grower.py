@@ -16,13 +16,13 @@ from .column_sampling import ColumnSampler
 from .constraints import Constraints
 from .forest import Forest
 from .leaf_limit import LeafLimit
-from .splitter import SplitSearch, part_of, scoring_for
+from .splitter import Splitter, part_of, scoring_for
 
 
 @dataclass(frozen=True)
 class Grower:
     data: TrainingSet
-    search: SplitSearch
+    splitter: Splitter
     gradients: Gradients
     constraints: Constraints
     params: Params
@@ -34,9 +34,9 @@ class Grower:
         that deeper splits displace are undone at the end, so best-first growth takes one search a
         level.
         """
-        search, params, outputs = self.search, self.params, self.gradients.outputs
+        splitter, params, outputs = self.splitter, self.params, self.gradients.outputs
         sampler = ColumnSampler(params, number, outputs, self.constraints.features)
-        search.begin_round(number, sampler.tree_features)
+        splitter.begin_round(number, sampler.tree_features)
         forest, nodes = Forest(outputs), np.arange(outputs)
         gamma = float(np.float32(params.gamma))
         limit = LeafLimit(forest, params)
@@ -44,11 +44,11 @@ class Grower:
             level = self.constraints.restrict(sampler.level(forest, nodes, depth), forest)
             if not level.used_features.any():
                 break
-            best, sums = search.best_splits(forest, level)
+            best, sums = splitter.best_splits(forest, level)
             if not depth:
                 forest.sums[nodes] = sums
             expands = best.splits["feature"] >= 0
-            if not search.prunes_afterwards:
+            if not splitter.prunes_afterwards:
                 expands &= best.splits["gain"] >= gamma
             if params.max_leaves:
                 expands = limit.admit(np.where(expands, best.splits["gain"], 0))
@@ -60,10 +60,10 @@ class Grower:
             if self.constraints.directions.any():
                 self.constraints.separate(forest, nodes, self._weights(forest, nodes))
         forest.undo(limit.displaced())
-        if search.prunes_afterwards:
+        if splitter.prunes_afterwards:
             forest.prune(gamma)
         self._set_values(forest)
-        search.end_round(forest)
+        splitter.end_round(forest)
         return forest.trees()
 
     def _weights(self, forest: Forest, nodes: Array) -> Array:
@@ -76,7 +76,7 @@ class Grower:
         leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
         sets = leaves.searchsorted(owners).astype(np.uint32)
         quantiles = self.gradients.residual_quantiles(
-            sets, lambda: self.search.row_nodes(forest), self.data.workers
+            sets, lambda: self.splitter.row_nodes(forest), self.data.pool
         )
         weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
 

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array, runs_within
-from ooc_storage.buffers.reader import Feed
+from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.spill import SpillArrays
 from ooc_storage.format.tiles import SortedTile
 
@@ -60,13 +60,13 @@ def column_bytes(
     return np.maximum(sketching, histograms * BIN_BYTES * (threads + 1))
 
 
-class LocalSearch:
+class LocalSplitter:
     prunes_afterwards: ClassVar[bool] = False
 
     def __init__(
         self,
         data: TrainingSet,
-        tiles: Feed[SortedTile],
+        tiles: PrefetchingReader[SortedTile],
         rows: ValueRows,
         slots: SpillArrays,
         params: Params,
@@ -87,7 +87,7 @@ class LocalSearch:
             slots[:] = slots_of(block)
             self._slots.save(block, slots)
 
-        data.workers.map(place, data.store.blocks)
+        data.pool.map(place, data.store.blocks)
         best = no_splits(level, data, self._params)
         totals, jobs = np.zeros((len(level.nodes), 2), np.int64), list(self._jobs(forest, level))
         for job in jobs:
@@ -126,8 +126,8 @@ class LocalSearch:
             nodes,
             len(data.store.all_blocks),
             self._params.bins,
-            data.workers.most,
-            data.workers.team.size > 1,
+            data.pool.most,
+            data.pool.communicator.size > 1,
         )
         return column_bytes(listed, data.category_counts[features], *rest)
 
@@ -171,14 +171,14 @@ class LocalSearch:
                 place = data.store.first_number + number
                 sketch.add_nodes(place, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
 
-        data.workers.map(visit, range(len(blocks)))
+        data.pool.map(visit, range(len(blocks)))
         picks = summary_picks(is_category)
         sizes = np.where(is_category, data.category_counts[job.features], bins)
 
         def cuts(nodes: _Nodes, sketch: Sketch) -> Cuts:
             """The summaries are ordered by column, and the cuts by node."""
             by_node = np.where(is_category, -1, picks * nodes.size + np.arange(nodes.size)[:, None])
-            summaries = sketch.result(data.workers.team)
+            summaries = sketch.result(data.pool.communicator)
             return Cuts.of(summaries, by_node.ravel(), np.tile(sizes, nodes.size))
 
         return [*map(cuts, job.nodes, sketches)]
@@ -195,6 +195,6 @@ class LocalSearch:
                     add_by_value(tile, columns, *view, scale, *own, out)
             return sums
 
-        by_thread = data.workers.share(data.store.blocks, add_blocks)
+        by_thread = data.pool.share(data.store.blocks, add_blocks)
         own = [sum(others, first) for first, *others in zip(*by_thread, strict=True)]
-        return [*map(data.workers.team.add_up, own)]
+        return [*map(data.pool.communicator.sum_in_place, own)]

@@ -1,4 +1,4 @@
-"""What the grower asks of a split search, and what the searches share."""
+"""What the grower asks of a splitter, and what all splitters share."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Protocol
@@ -16,7 +16,7 @@ from .forest import Forest, Level
 BIN_BYTES = 16
 
 
-class SplitSearch(Protocol):
+class Splitter(Protocol):
     # As in XGBoost, exact search applies gamma after growing, and the others while growing.
     prunes_afterwards: ClassVar[bool]
     histogram_bytes: int  # The plan may change it between rounds.

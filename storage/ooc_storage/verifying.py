@@ -7,7 +7,7 @@ from functools import partial
 from .errors import StorageError
 from .format.parts import PartKey, PartReader, ReadMeter
 from .runtime.resources import Resources
-from .runtime.thread_pool import Workers
+from .runtime.thread_pool import ThreadPool
 from .sources.records import announce_changes
 from .store.block_store import BlockStore
 from .store.caches import open_cache
@@ -48,10 +48,10 @@ def _faults(name: str, opening: Callable[[], PartReader], resources: Resources) 
 
     keys = parts.keys()
     with (
-        Workers(threads) as workers,
+        ThreadPool(threads) as pool,
         resources.progress.task(f"Verifying {name}", len(keys), "parts") as task,
     ):
-        return [fault for some in workers.map(check, keys) for fault in some]
+        return [fault for some in pool.map(check, keys) for fault in some]
 
 
 def _lines(faults: list[str]) -> str:

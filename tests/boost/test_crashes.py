@@ -20,7 +20,7 @@ import ooc_boost as ob
 from bench_data.kills import STEPS, Trials
 from bench_data.tables import batches, write_table
 from ooc_storage.build import writing
-from ooc_storage.runtime.thread_pool import Workers, end_if_stopped
+from ooc_storage.runtime.thread_pool import ThreadPool, end_if_stopped
 from tests.support import snapshot
 
 COMMAND = [sys.executable, "-m", "ooc_boost"]
@@ -176,8 +176,8 @@ def test_helpers_leave_long_work_when_the_caller_stops():
         raise KeyboardInterrupt
 
     has_begun, finished = threading.Event(), []
-    with Workers(2) as workers, pytest.raises(KeyboardInterrupt):
-        workers.share([0, 1], work)
+    with ThreadPool(2) as pool, pytest.raises(KeyboardInterrupt):
+        pool.share([0, 1], work)
     assert not finished
 
 

@@ -21,7 +21,7 @@ from ooc_boost.ensemble.tree import Tree
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
 from ooc_boost.training import memory_requirements
-from ooc_boost.training.config import TrainingJob
+from ooc_boost.training.config import TrainingConfig
 from ooc_boost.training.loop import RunRecord
 from ooc_boost.training.trainer import train_model
 from ooc_storage.fs import disk
@@ -164,7 +164,7 @@ def test_the_limit_that_a_refusal_names_holds_while_many_kernels_compile(store_o
 
 def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, saved, monkeypatch):
     def train(rounds):
-        job, record = TrainingJob(parse_params({"max_depth": 11}), rounds), RunRecord()
+        job, record = TrainingConfig(parse_params({"max_depth": 11}), rounds), RunRecord()
         model = train_model(job, blocks_of(store), {}, Resources.resolve("1GiB", 1), record)
         return saved(model).read_bytes(), record.passes
 

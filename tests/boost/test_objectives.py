@@ -11,7 +11,7 @@ from ooc_boost.metrics.accumulators import AUC_SUMMARY_SIZE
 from ooc_boost.metrics.definitions import metric_named
 from ooc_boost.objectives.base import Settings
 from ooc_boost.objectives.registry import OBJECTIVES
-from ooc_storage.runtime.communicator import ALONE
+from ooc_storage.runtime.communicator import SINGLE_PROCESS
 from ooc_storage.store.block_store import Targets
 from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
 
@@ -241,11 +241,13 @@ def test_auc_of_many_distinct_scores_is_within_its_stated_error(is_sorted):
     random = np.random.default_rng(2)
     scores = np.float32(random.random(1 << 20))
     scores = np.sort(scores) if is_sorted else scores
-    labels, tally = np.float32(random.random(1 << 20) < scores), metric_named("auc").start()
+    labels, accumulator = np.float32(random.random(1 << 20) < scores), metric_named("auc").start()
     for block, rows in enumerate(np.arange(1 << 20).reshape(16, -1)):
-        tally.add(block, scores[None, rows], Targets(labels[rows]))
+        accumulator.add(block, scores[None, rows], Targets(labels[rows]))
     expected = metrics.roc_auc_score(labels, scores)
-    assert tally.results(ALONE)["auc"] == pytest.approx(expected, abs=4 / AUC_SUMMARY_SIZE)
+    assert accumulator.results(SINGLE_PROCESS)["auc"] == pytest.approx(
+        expected, abs=4 / AUC_SUMMARY_SIZE
+    )
 
 
 def test_a_base_margin_is_xgboosts_in_training_validation_and_prediction(store_of, saved):

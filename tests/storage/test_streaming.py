@@ -10,7 +10,7 @@ from ooc_storage.buffers.prefetch import Prefetcher
 from ooc_storage.buffers.residency import Allowance, Resident
 from ooc_storage.buffers.spill import SpillArrays
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 
 
 class Disk:
@@ -78,11 +78,11 @@ def test_leaving_in_the_middle_of_a_pass_stops_the_reader():
 @pytest.mark.parametrize("max_bytes", [0, 5, 1000])
 def test_any_order_of_requests_from_any_threads_is_served(max_bytes):
     random = np.random.default_rng(max_bytes)
-    with Prefetcher(Disk().fetch, lambda key: key % 7, max_bytes) as reader, Workers(3) as workers:
+    with Prefetcher(Disk().fetch, lambda key: key % 7, max_bytes) as reader, ThreadPool(3) as pool:
         for _ in range(20):
             reader.schedule(random.permutation(50)[:30].tolist())
             keys = random.integers(0, 50, 100).tolist()
-            assert workers.map(reader.get, keys) == [2 * key for key in keys]
+            assert pool.map(reader.get, keys) == [2 * key for key in keys]
 
 
 def test_a_failing_item_stops_the_other_workers():
@@ -95,8 +95,8 @@ def test_a_failing_item_stops_the_other_workers():
         failed.wait()
         done.append(np.sort(np.random.default_rng(item).random(20_000)))
 
-    with Workers(3) as workers, pytest.raises(KeyError):
-        workers.map(work, range(5_000))
+    with ThreadPool(3) as pool, pytest.raises(KeyError):
+        pool.map(work, range(5_000))
     assert len(done) < 4_999
 
 

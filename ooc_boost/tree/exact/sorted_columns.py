@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ooc_storage.arrays import Array, ceil_div, offsets_of, runs_within
-from ooc_storage.buffers.reader import Feed, interleave
+from ooc_storage.buffers.reader import PrefetchingReader, interleave
 from ooc_storage.buffers.residency import Allowance
 from ooc_storage.format.parts import PartKey, PartWriter
 from ooc_storage.runtime.progress import Task
@@ -67,19 +67,21 @@ class MergedColumns:
         fields = {"values": "float32", "rows": "uint32"}
         settings = cache_settings(data.category_counts)
         parts = data.caches.get("merged", settings, fields, partial(self._merge, merge_bytes))
-        self._feed = Feed(parts, lambda _, a: Chunk(**a), data.prefetch_bytes, allowance)
+        self._reader = PrefetchingReader(
+            parts, lambda _, a: Chunk(**a), data.prefetch_bytes, allowance
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._feed.__exit__()
+        self._reader.__exit__()
 
     def schedule(self, packs: list[int]) -> None:
-        self._feed.schedule(interleave([*map(self._keys, packs)], self._data.workers.count))
+        self._reader.schedule(interleave([*map(self._keys, packs)], self._data.pool.count))
 
     def chunks(self, pack: int) -> Iterator[Chunk]:
-        return map(self._feed.get, self._keys(pack))
+        return map(self._reader.get, self._keys(pack))
 
     def _keys(self, pack: int) -> list[PartKey]:
         return [
@@ -124,9 +126,9 @@ class MergedColumns:
 
         with data.sorted_tiles() as tiles:
             tiles.schedule((block, group) for block in data.store.blocks)
-            for piece, bounds in data.workers.ordered(block_keys, data.store.blocks):
+            for piece, bounds in data.pool.ordered(block_keys, data.store.blocks):
                 append_runs(piece, bounds, keys, ends)
-        data.workers.map(write, range(len(packs)))
+        data.pool.map(write, range(len(packs)))
 
 
 def _packs(data: TrainingSet, listed: Array) -> Iterator[Pack]:

@@ -34,7 +34,7 @@ class _TreeScan(NamedTuple):
     best: Best
 
 
-class ExactSearch:
+class ExactSplitter:
     prunes_afterwards: ClassVar[bool] = True
 
     def __init__(
@@ -60,7 +60,7 @@ class ExactSearch:
                 rows[field] = pairs[:, part::2] * np.float64(scales(exponents)[part])
 
         exponents = self._rows.begin_round(number)
-        self._data.workers.map(fill_tables, self._data.store.blocks)
+        self._data.pool.map(fill_tables, self._data.store.blocks)
         self._scoring = scoring_for(self._params, exponents)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
@@ -68,9 +68,7 @@ class ExactSearch:
         totals, used = self._place_rows(forest, level, spans), level.used_features
         packs = [at for at, pack in enumerate(self._merged.packs) if used[pack.features].any()]
         self._merged.schedule(packs)
-        found = self._data.workers.share(
-            packs, lambda some: self._search(level, spans, totals, some)
-        )
+        found = self._data.pool.share(packs, lambda some: self._search(level, spans, totals, some))
         self._data.passes += 1
         return best_of(found), in_real_units(totals, self._scoring)
 
@@ -97,7 +95,7 @@ class ExactSearch:
                     kernels.add_rows(rows.view(np.float32), rows, table, 0, totals[nodes])
             return totals[:, 0]
 
-        return np.asarray(sum(self._data.workers.share(self._data.store.blocks, place)))
+        return np.asarray(sum(self._data.pool.share(self._data.store.blocks, place)))
 
     def _search(
         self, level: Level, spans: list[slice], totals: Array, packs: Iterator[int]
@@ -142,7 +140,7 @@ class ExactSearch:
 
     def _search_categories(self, pack: int, feature: int, trees: list[_TreeScan]) -> None:
         bins = self._data.category_counts.item(feature) + 1
-        room = self.histogram_bytes // self._data.workers.count
+        room = self.histogram_bytes // self._data.pool.count
         batch = max(1, room // (len(trees) or 1) // (bins * BIN_BYTES))
         for first in range(0, max((len(t.sweep.totals) for t in trees), default=0), batch):
             nodes = slice(first, first + batch)

@@ -9,7 +9,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.buffers.spill import BlockArrays
 from ooc_storage.format.parts import PartKey
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ...binning.binned import Tile
 from ...binning.bins import BinnedTiles
@@ -60,7 +60,7 @@ class BinnedRows:
     def keys(self, groups: Sequence[int]) -> list[PartKey]:
         return [(block, group) for block in self.blocks for group in groups]
 
-    def advance(self, step: RowStep, features: int, workers: Workers) -> None:
+    def advance(self, step: RowStep, features: int, pool: ThreadPool) -> None:
         """Take the step in a pass of its own."""
         self.schedule([], np.zeros(features, bool), step)
 
@@ -70,10 +70,10 @@ class BinnedRows:
             else:
                 self._step(block, step, {})
 
-        workers.map(take, self.blocks)
+        pool.map(take, self.blocks)
 
     def histograms(
-        self, request: Request, exponents: Exponents, workers: Workers, step: RowStep | None = None
+        self, request: Request, exponents: Exponents, pool: ThreadPool, step: RowStep | None = None
     ) -> list[Array]:
         """One array of nodes by bins for each requested group, after taking `step`."""
 
@@ -83,11 +83,14 @@ class BinnedRows:
                 self._visit(block, request, exponents, step, sums)
             return sums
 
-        totals, *others = workers.share(self.blocks, add_blocks)
+        totals, *others = pool.share(self.blocks, add_blocks)
         while others:
             for total, part in zip(totals, others.pop(), strict=True):
                 total += part
-        return [bins.by_bin(workers.team.add_up(totals.pop(0))) for bins in request.groups.values()]
+        return [
+            bins.by_bin(pool.communicator.sum_in_place(totals.pop(0)))
+            for bins in request.groups.values()
+        ]
 
     def finish_trees(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
         """Add the last round's leaves to the block's margins, and return those."""

@@ -19,7 +19,7 @@ from ...rows.gradient_pairs import Pairs
 from .passes import BAND_GROUPS, BinnedRows, RowStep
 
 # The blocks whose samples are joined: few enough to share out well, and nearly sure to fit.
-# No run crosses a multiple of that count, where a team's shares may thus end.
+# No run crosses a multiple of that count, where the workers' shares may thus end.
 RUN_BLOCKS, _RUN_ROWS = 8, 0.97 * BLOCK_ROWS
 
 
@@ -56,7 +56,7 @@ class Sample:
         if len(at_hand) > BAND_GROUPS:
             # Too many to hold, so the trees are finished first, from the split columns alone.
             if step.leaf_values is not None:
-                everything.advance(replace(step, new_round=None), len(features), data.workers)
+                everything.advance(replace(step, new_round=None), len(features), data.pool)
                 data.passes += bool(step.routes)
             step, at_hand = RowStep(new_round=step.new_round), []
         for heap in self._heaps:
@@ -73,7 +73,7 @@ class Sample:
 
         runs = self._runs()
         self._schedule(runs, groups, at_hand, features, step)
-        data.workers.map(copy, runs)
+        data.pool.map(copy, runs)
         data.passes += 1
         return replace(sample, blocks=sorted(self._block_rows))
 
@@ -94,7 +94,7 @@ class Sample:
         features: Array,
         step: RowStep,
     ) -> None:
-        threads = self._data.workers.count
+        threads = self._data.pool.count
         keys = [
             [(block, group) for block in run for group in at_hand]
             or [(block, group) for group in groups for block in run]

@@ -9,7 +9,7 @@ import numpy as np
 from ooc_storage.arrays import Array, ceil_div, even_ranges
 from ooc_storage.buffers.reader import interleave
 from ooc_storage.buffers.spill import SpillArrays
-from ooc_storage.runtime.thread_pool import Workers
+from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ...binning.binned import GroupBins
 from ...binning.bins import BinnedTiles, RoundBins
@@ -62,7 +62,7 @@ class _LevelSearch:
     keeps: set[int]
 
 
-class HistogramSearch:
+class HistogramSplitter:
     prunes_afterwards: ClassVar[bool] = False
 
     def __init__(
@@ -80,7 +80,7 @@ class HistogramSearch:
         rows = BinnedRows(data.store.blocks, tiles, gradients.pairs, positions, gradients, Adder())
         self._rows = self._all_rows = rows
         self._sample = None if heaps is None else Sample(data, rows, heaps)
-        self._one_thread, self._team = Workers(1), data.workers.team
+        self._one_thread, self._communicator = ThreadPool(1), data.pool.communicator
         self.histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
@@ -98,7 +98,7 @@ class HistogramSearch:
             if self._step is not None:
                 self._take_apart(self._step)
             self._step = None
-            self._gradients.survey(self._data.workers)
+            self._gradients.survey(self._data.pool)
         self._step = replace(self._step or RowStep(), new_round=number)
         if isinstance(self._tiles, RoundBins):
             self._advance()
@@ -107,7 +107,10 @@ class HistogramSearch:
             self._advance()
         if sample is not None:
             self._rows = sample.draw(self._step or RowStep(new_round=number), self._used_features)
-            self._step, self._exponents = None, self._rows.pairs.common_exponents(self._team)
+            self._step, self._exponents = (
+                None,
+                self._rows.pairs.common_exponents(self._communicator),
+            )
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         if level.depth:
@@ -124,14 +127,14 @@ class HistogramSearch:
         totals = np.zeros((len(level.nodes), 2), np.int64)
         search = _LevelSearch(forest, level, totals, parents, first_parent, keeps)
         self._kept, self._last_nodes = {}, level.nodes
-        bands, workers = self._bands(groups, len(level.nodes), room), self._data.workers
-        is_wide = len(bands) > 1 and len(bands) >= min(2 * workers.count, len(self._rows.blocks))
-        if is_wide and self._team.size == 1:
+        bands, pool = self._bands(groups, len(level.nodes), room), self._data.pool
+        is_wide = len(bands) > 1 and len(bands) >= min(2 * pool.count, len(self._rows.blocks))
+        if is_wide and self._communicator.size == 1:
             # Each thread takes whole bands, and so needs no second copy of them.
             self._advance()
             runs = [self._rows.keys(band.groups) for band in bands]
-            self._rows.tiles.schedule(interleave(runs, workers.count), used)
-            best = best_of(workers.share(bands, lambda drawn: self._search(search, drawn, True)))
+            self._rows.tiles.schedule(interleave(runs, pool.count), used)
+            best = best_of(pool.share(bands, lambda drawn: self._search(search, drawn, True)))
         else:
             best = self._search(search, iter(bands), False)
         self._count_passes(max(len(band.batches) for band in bands))
@@ -157,7 +160,7 @@ class HistogramSearch:
 
     def _take_apart(self, step: RowStep) -> None:
         """In a pass of its own, which reads only the columns that were split on."""
-        self._all_rows.advance(step, len(self._data.features), self._data.workers)
+        self._all_rows.advance(step, len(self._data.features), self._data.pool)
         self._data.passes += bool(step.routes)
 
     @property
@@ -173,9 +176,12 @@ class HistogramSearch:
 
     def _advance(self) -> None:
         if self._step is not None:
-            self._rows.advance(self._step, len(self._data.features), self._data.workers)
+            self._rows.advance(self._step, len(self._data.features), self._data.pool)
             self._count_passes(bool(self._step.routes))
-            self._step, self._exponents = None, self._rows.pairs.common_exponents(self._team)
+            self._step, self._exponents = (
+                None,
+                self._rows.pairs.common_exponents(self._communicator),
+            )
 
     def _node_bytes(self, group: int) -> int:
         return self._tiles.groups[group].histogram_bins * BIN_BYTES
@@ -186,15 +192,15 @@ class HistogramSearch:
             return set()
         each = [self._node_bytes(group) * len(level.nodes) for group in groups]
         # Building comes first, unless it would need more than half of the room.
-        building = max(each) * working_copies(self._data.workers.most)
+        building = max(each) * working_copies(self._data.pool.most)
         return set(groups[: np.count_nonzero(np.cumsum(each) <= room - min(building, room / 2))])
 
     def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
-        threads = self._data.workers.most
+        threads = self._data.pool.most
         room = int(room / working_copies(threads))
         width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
-        if len(self._rows.blocks) < threads and self._team.size == 1:
+        if len(self._rows.blocks) < threads and self._communicator.size == 1:
             width = min(width, ceil_div(len(groups), threads))
         bands = []
         for run in even_ranges(len(groups), ceil_div(len(groups), width)):
@@ -205,7 +211,7 @@ class HistogramSearch:
         return bands
 
     def _search(self, search: _LevelSearch, bands: Iterator[_Band], is_one_of_many: bool) -> Best:
-        workers = self._one_thread if is_one_of_many else self._data.workers
+        pool = self._one_thread if is_one_of_many else self._data.pool
         best = no_splits(search.level, self._data, self._params)
         for band in bands:
             parents = [search.parents.pop(group, None) for group in band.groups]
@@ -218,35 +224,36 @@ class HistogramSearch:
                     nodes = nodes[0::2] + sides
                 if not is_one_of_many:
                     self._rows.schedule(band.groups, self._used_features, self._step)
-                built = self._build(search.forest, nodes, band.groups, workers)
+                built = self._build(search.forest, nodes, band.groups, pool)
                 for group, parent in zip(band.groups, parents, strict=True):
                     histograms = built.pop(0)
                     if subtracts and parent is not None:
                         rows = search.forest.parent_of[nodes] - search.first_parent
                         histograms = _with_siblings(histograms, sides, parent, rows)
                     self._keep(search, group, batch, histograms)
-                    self._scan(search, self._tiles.groups[group], batch, histograms, best, workers)
+                    self._scan(search, self._tiles.groups[group], batch, histograms, best, pool)
                     del histograms  # Freed before the next batch is built.
         return best
 
     def _build(
-        self, forest: Forest, nodes: Array, groups: list[int], workers: Workers
+        self, forest: Forest, nodes: Array, groups: list[int], pool: ThreadPool
     ) -> list[Array]:
         bins = {group: self._tiles.groups[group] for group in groups}
         has_idle_rows = self._gradients.sampler.is_sampling and self._rows is self._all_rows
         request = Request(forest, nodes, bins, self._tree_features, has_idle_rows)
         step, self._step = self._step, None
-        built = self._rows.histograms(request, self._exponents, workers, step)
+        built = self._rows.histograms(request, self._exponents, pool, step)
         # New gradients were summed at the last round's scale, which nearly always stays.
         is_new_round = step is not None and step.new_round is not None
         if (
             is_new_round
-            and (exponents := self._rows.pairs.common_exponents(self._team)) != self._exponents
+            and (exponents := self._rows.pairs.common_exponents(self._communicator))
+            != self._exponents
         ):
             del built
             self._exponents = exponents
             self._data.passes += 1
-            return self._rows.histograms(request, exponents, workers)
+            return self._rows.histograms(request, exponents, pool)
         return built
 
     def _keep(self, search: _LevelSearch, group: int, batch: slice, histograms: Array) -> None:
@@ -267,7 +274,7 @@ class HistogramSearch:
         batch: slice,
         histograms: Array,
         best: Best,
-        workers: Workers,
+        pool: ThreadPool,
     ) -> None:
         scoring, cuts = scoring_for(self._params, self._exponents), Cuts(bins.edges, bins.starts)
 
@@ -285,8 +292,8 @@ class HistogramSearch:
                 search.totals[nodes],
             )
 
-        threads = min(workers.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
-        workers.map(scan, even_ranges(len(histograms), threads))
+        threads = min(pool.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
+        pool.map(scan, even_ranges(len(histograms), threads))
 
 
 def _with_siblings(built: Array, sides: Array, parents: Array, parent_rows: Array) -> Array:

@@ -20,7 +20,7 @@ def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]
     return [key for wave in waves for keys in zip_longest(*wave) for key in keys if key]
 
 
-class Feed(Generic[Value]):
+class PrefetchingReader(Generic[Value]):
     """One reader thread for each disk only moves bytes. Consumers decode them, in parallel."""
 
     def __init__(

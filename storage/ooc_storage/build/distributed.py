@@ -12,7 +12,7 @@ from ..fs.paths import Place
 from ..fs.sharing import require_shared
 from ..runtime.executor import Executor
 from ..runtime.resources import on_workers, streaming_plan
-from ..runtime.thread_pool import Workers
+from ..runtime.thread_pool import ThreadPool
 from ..runtime.worker_context import WorkerContext
 from ..sources.base import Source
 from .destination import Destination
@@ -64,8 +64,8 @@ class ClusterBuilder:
         own = self._own
         self._write(TARGETS_TITLE, is_tiles=False)
         if own.layout.targets.group is not None:
-            with Workers(own.plan.threads) as workers:
-                workers.map(own.writer.group_adder(), own.blocks)
+            with ThreadPool(own.plan.threads) as pool:
+                pool.map(own.writer.group_adder(), own.blocks)
 
     def write_tiles(self) -> None:
         self._write(TILES_TITLE, is_tiles=True)
@@ -95,7 +95,7 @@ def _prepare(worker: WorkerContext, site: _Site, announces: bool) -> None:
     require_shared([site.folder, *shards, *site.source.local_files[:1]], worker.address)
     plan = plan_build(site.source, site.layout, worker.resources)
     if announces:
-        activity = f"Building{on_workers(worker.team.size)}"
+        activity = f"Building{on_workers(worker.communicator.size)}"
         worker.resources.progress.announce(
             streaming_plan(activity, plan.threads, plan.memory_bytes)
         )

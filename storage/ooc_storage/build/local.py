@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import BLOCK_ROWS
 from ..runtime.resources import Resources
-from ..runtime.thread_pool import Workers
+from ..runtime.thread_pool import ThreadPool
 from ..sources.base import Source
 from .jobs import Job, Lanes
 from .layout import Layout
@@ -39,12 +39,12 @@ class LocalBuilder:
         if not leftovers:
             return 0
         with (
-            Workers(self.plan.threads) as workers,
+            ThreadPool(self.plan.threads) as pool,
             self.resources.progress.task(
                 "Checking finished parts", len(leftovers), "parts"
             ) as task,
         ):
-            size = sum(workers.map(check, leftovers))
+            size = sum(pool.map(check, leftovers))
         log.warning(
             "Resuming a build that had finished %s parts.", f"{len(self.writer.finished):,}"
         )
@@ -72,10 +72,10 @@ class LocalBuilder:
 
         total = self.source.rows and self._rows_left(self.source.rows, groups)
         with (
-            Workers(self.plan.threads) as workers,
+            ThreadPool(self.plan.threads) as pool,
             self.resources.progress.task(title, total, "rows") as task,
         ):
-            workers.drain(lanes, write)
+            pool.drain(lanes, write)
 
     def _rows_left(self, rows: int, groups: Sequence[int | None]) -> int:
         span = self.layout.first_row, self.layout.first_row + rows

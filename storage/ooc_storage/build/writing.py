@@ -20,7 +20,7 @@ from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
 from ..fs.paths import Place
 from ..sources.base import Rows, Source
 from ..sources.convert import merges_values
-from ..sources.targets import RowTargets, TargetTally
+from ..sources.targets import RowTargets, TargetAccumulator
 from ..store.block_store import BlockStore
 from .encoding import encode_rows
 from .jobs import Job
@@ -47,7 +47,7 @@ class Receipt(NamedTuple):
 
     tiles: bytes
     targets: bytes
-    tally: TargetTally
+    accumulator: TargetAccumulator
     block_rows: dict[int, int]
     counts: Array
     merged: set[str]
@@ -66,7 +66,10 @@ class BlockWriter:
         is_flushed: bool,
     ) -> None:
         self._folder = folder
-        self.tally, self._groups = TargetTally(layout.targets, source.description), groups
+        self.accumulator, self._groups = (
+            TargetAccumulator(layout.targets, source.description),
+            groups,
+        )
         self.finished: set[PartId] = set()  # What was recovered.
         self._layout, self._shards = layout, shards
         self._tiles = PartWriter(
@@ -96,12 +99,12 @@ class BlockWriter:
 
     def receipt(self) -> Receipt:
         grids = bytes(self._tiles.written), bytes(self._targets.written)
-        return Receipt(*grids, self.tally, self._block_rows, self._counts, self._merged)
+        return Receipt(*grids, self.accumulator, self._block_rows, self._counts, self._merged)
 
     def absorb(self, receipt: Receipt) -> None:
         self._tiles.written += receipt.tiles
         self._targets.written += receipt.targets
-        self.tally.absorb(receipt.tally)
+        self.accumulator.absorb(receipt.accumulator)
         self._block_rows |= receipt.block_rows
         self._counts += receipt.counts
         self._merged |= receipt.merged
@@ -143,7 +146,7 @@ class BlockWriter:
         for writer, parts in zip((self._tiles, self._targets), grids, strict=True):
             writer.inherit(parts, full, used)
         self._block_rows |= dict(enumerate(store.block_rows[:full]))
-        self.tally.continue_from(store.manifest.label, sum(store.block_rows[full:]))
+        self.accumulator.continue_from(store.manifest.label, sum(store.block_rows[full:]))
         for block in range(0 if store.manifest.group is None else full):
             self._groups.add(block, grids[1].read((block, 0))["group"])
         features = store.manifest.features
@@ -169,7 +172,7 @@ class BlockWriter:
             chosen = self._write_targets(job.block, rows)
         elif layout.targets.drop_missing_labels:
             chosen = layout.targets.labelled(rows)
-        if job.group is not None and not self.tally.failed:
+        if job.group is not None and not self.accumulator.failed:
             features = self._features_of(job.group)
             tile = encode_rows(rows, features, chosen)
             unsure = (name for name in features if name in self._may_merge)
@@ -179,14 +182,14 @@ class BlockWriter:
 
     def check_targets(self, check_labels: Callable[[Labels], object]) -> None:
         """Once every block's targets are in."""
-        self.tally.summary()
+        self.accumulator.summary()
         self._groups.finish()
-        if not self.tally.has_weightless_rows:  # Those may have any label.
-            check_labels(self.tally.labels_so_far())
+        if not self.accumulator.has_weightless_rows:  # Those may have any label.
+            check_labels(self.accumulator.labels_so_far())
 
     def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
-        layout, label = self._layout, self.tally.summary()
-        self.tally.announce_dropped()
+        layout, label = self._layout, self.accumulator.summary()
+        self.accumulator.announce_dropped()
         if self._merged:
             log.warning(
                 "float32 makes distinct values of %s equal: it keeps 7 digits, or 128 s of a "
@@ -197,7 +200,7 @@ class BlockWriter:
         return Manifest(
             data_folders=self._folders,
             shard_dirs=[str(shard) for shard in self._shards],
-            input_rows=layout.first_row + self.tally.rows + self.tally.unlabelled,
+            input_rows=layout.first_row + self.accumulator.rows + self.accumulator.unlabelled,
             block_rows=[self._block_rows[block] for block in range(len(self._block_rows))],
             features=[
                 StoredFeature(name, kind, name in layout.texts, missing, zeros)
@@ -234,7 +237,7 @@ class BlockWriter:
         return targets.chosen
 
     def _count_targets(self, block: int, targets: RowTargets, rows: int) -> None:
-        self.tally.add(targets, rows)
+        self.accumulator.add(targets, rows)
         self._groups.add(block, targets.groups)
         self._block_rows[block] = len(targets.labels)
 

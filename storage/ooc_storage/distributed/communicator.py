@@ -1,4 +1,4 @@
-"""A team whose members are Dask workers, and talk over Dask's own connections."""
+"""A `Communicator` between Dask workers, over Dask's own connections."""
 
 import asyncio
 import pickle
@@ -10,16 +10,16 @@ from typing import Any
 from distributed.protocol import to_serialize
 
 from ..errors import WorkerLostError
-from ..runtime.communicator import Team
+from ..runtime.communicator import Communicator
 from ..runtime.thread_pool import end_if_stopped
 
 DELIVERY = "deliver"
 _STOP_CHECK_SECONDS = 0.1
 
 
-class WorkerTeam(Team):
+class DaskCommunicator(Communicator):
     def __init__(self, worker: Any, name: str, addresses: list[str], rank: int) -> None:
-        """`name` starts those of the crew's operations, among all that a worker answers."""
+        """`name` starts those of the worker group's operations, among all that a worker answers."""
         self.rank = rank
         self.size = len(addresses)
         self._worker = worker

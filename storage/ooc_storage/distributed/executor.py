@@ -22,7 +22,7 @@ from ..runtime.executor import Job
 from ..runtime.progress import Progress, Task
 from .keepalive import keep_alive
 from .reports import Replay
-from .worker import Allotment, Member, Reply, Terms, own_version
+from .worker import Allotment, Reply, Terms, WorkerActor, own_version
 
 log = logging.getLogger("ooc_boost")
 
@@ -128,7 +128,7 @@ class DaskWorkerGroup:
         self._addresses = addresses
         self._progress = progress
         self._name = f"ooc_boost_{secrets.token_hex(8)}"
-        self._holders: list[Any] = []  # Dask keeps each member for as long as its future is held.
+        self._holders: list[Any] = []  # Dask keeps each worker for as long as its future is held.
         self._began = self._last_check = time.monotonic()
 
     def start(self) -> None:
@@ -136,7 +136,7 @@ class DaskWorkerGroup:
         arrivals: dict[Future[Any], int] = {}
         for rank, address in enumerate(self._addresses):
             holder = self._cluster.client.submit(
-                Member, terms, rank, actor=True, key=f"{self._name}-{rank}", workers=[address]
+                WorkerActor, terms, rank, actor=True, key=f"{self._name}-{rank}", workers=[address]
             )
             self._holders.append(holder)
             arrivals[self._started(partial(distributed.wait, holder))] = rank
@@ -149,7 +149,7 @@ class DaskWorkerGroup:
                 )
 
     def close(self, deadline: float) -> None:
-        """Waits, so that no member still writes once the caller goes on."""
+        """Waits, so that no worker still writes once the caller goes on."""
         ranks = [rank for rank, holder in enumerate(self._holders) if holder.status == "finished"]
         calls = {}
         with suppress(ClusterError):
@@ -189,7 +189,7 @@ class DaskWorkerGroup:
                     calls[rank] = _packed(job, [held[rank]])
 
     def _replies(self, new: dict[int, bytes]) -> Iterator[tuple[int, Reply]]:
-        """Until every job has ended. Meanwhile, the caller may add jobs for idle members."""
+        """Until every job has ended. Meanwhile, the caller may add jobs for idle workers."""
         calls: dict[Future[bytes], int] = {}
 
         def start_new() -> None:

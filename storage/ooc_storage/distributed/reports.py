@@ -79,18 +79,18 @@ class Recorder(Progress):
 
 
 class Replay(ExitStack):
-    """Shows the tasks that the members go through together as one, and each notice once."""
+    """Shows the tasks that the workers go through together as one, and each notice once."""
 
-    def __init__(self, progress: Progress, members: int, said: set[str]) -> None:
+    def __init__(self, progress: Progress, workers: int, said: set[str]) -> None:
         super().__init__()
-        self._progress, self._reports, self._said = progress, [Report()] * members, said
+        self._progress, self._reports, self._said = progress, [Report()] * workers, said
         self._number, self._shown = 0, 0.0
         self._task: Task | None = None
 
     def update(self, rank: int, report: Report) -> None:
         self._reports[rank] = report
         for level, text in report.notices:
-            # Plans differ only by the odd block, so the first member's stands for all.
+            # Plans differ only by the odd block, so the first worker's stands for all.
             if text not in self._said and (level > logging.INFO or not rank):
                 self._said.add(text)
                 log.log(level, "%s", text)

@@ -1,4 +1,4 @@
-"""A worker's side of a crew: the operations that it answers, and the thread that runs its jobs."""
+"""A worker's side of a worker group: the operations that it answers, and the thread that runs its jobs."""
 
 import asyncio
 import gc
@@ -22,7 +22,7 @@ from ..runtime.resources import Resources, available_memory, release_memory, usa
 from ..runtime.scratch import default_scratch
 from ..runtime.thread_pool import stop_when
 from ..sizes import MIB, format_size
-from .communicator import DELIVERY, WorkerTeam
+from .communicator import DELIVERY, DaskCommunicator
 from .reports import Recorder, Report
 
 _REPORT_SECONDS = 0.25
@@ -73,7 +73,7 @@ class DaskWorkerContext:
 
     def __init__(self, worker: Any, terms: Terms, rank: int) -> None:
         self.address = terms.addresses[rank]
-        self.team = WorkerTeam(worker, terms.name, terms.addresses, rank)
+        self.communicator = DaskCommunicator(worker, terms.name, terms.addresses, rank)
         self.stack = ExitStack()
         self.recorder = Recorder()
         self.state: Any = None
@@ -81,12 +81,12 @@ class DaskWorkerContext:
         self._terms = terms
         self._is_capped = False
         self._stopped = _Stop(worker)
-        self._thread = ThreadPoolExecutor(1, "ooc-member", stop_when, (self._stopped,))
+        self._thread = ThreadPoolExecutor(1, "ooc-job", stop_when, (self._stopped,))
         self._left: Future[None] | None = None
         self._operations = {
             f"{terms.name}_work": self._work,
             f"{terms.name}_leave": self._see_off,
-            f"{terms.name}_{DELIVERY}": self.team.accept,
+            f"{terms.name}_{DELIVERY}": self.communicator.accept,
         }
         worker.handlers.update(self._operations)
 
@@ -95,7 +95,7 @@ class DaskWorkerContext:
         limit, threads, scratch, whole_process = self._terms.allotment
         worker = self._worker
         hosts = [address.rpartition(":")[0] for address in self._terms.addresses]
-        neighbours = hosts.count(hosts[self.team.rank])
+        neighbours = hosts.count(hosts[self.communicator.rank])
         if scratch is not None and not scratch.is_dir():
             raise InputError(f"The worker {self.address} has no scratch folder {str(scratch)!r}.")
         resources = Resources.resolve(
@@ -185,7 +185,7 @@ class DaskWorkerContext:
             release_memory()
 
 
-class Member:
+class WorkerActor:
     """An actor only for its life's sake: Dask drops it once its client has gone, for any cause."""
 
     def __init__(self, terms: Terms, rank: int) -> None:

@@ -1,6 +1,6 @@
 """The processes that share a run's blocks, and how their summaries are put together.
 
-Every member runs the same code on its own blocks, and so makes these calls in the same order.
+Every worker runs the same code on its own blocks, and so makes these calls in the same order.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,11 @@ _PIECE_BYTES = 4 * MIB
 EXCHANGE_BYTES = 6 * _PIECE_BYTES
 
 
-class Team:
-    """By itself, a team of one. Members are ranked in the order of their blocks."""
+class Communicator:
+    """Exchanges values between workers, which are ranked in the order of their blocks.
+
+    The base class serves a single process, which has nothing to exchange.
+    """
 
     rank = 0
     size = 1
@@ -31,7 +34,7 @@ class Team:
     def receive(self, sender: int) -> Any:
         raise NotImplementedError
 
-    def merged(
+    def allreduce(
         self,
         value: Value,
         merge: Callable[[Value, Value], Value],
@@ -39,7 +42,7 @@ class Team:
     ) -> Any:
         """Merge up a binary tree, earlier ranks on the left, and hand the result back down.
 
-        No member handles more messages than the logarithm of the team's size.
+        No worker handles more messages than the logarithm of the number of workers.
         """
         children, step = [], 1
         while not self.rank & step and step < self.size:
@@ -54,24 +57,24 @@ class Team:
             self.send(child, result)
         return result
 
-    def gathered(self, value: Value) -> list[Value]:
-        return self.merged([value], list.__add__)
+    def allgather(self, value: Value) -> list[Value]:
+        return self.allreduce([value], list.__add__)
 
-    def add_up(self, sums: Array) -> Array:
+    def sum_in_place(self, sums: Array) -> Array:
         """In place, in a contiguous array."""
         flat, length = sums.reshape(-1), _PIECE_BYTES // sums.itemsize
         for start in range(0, len(flat) if self.size > 1 else 0, length):
             piece = flat[start : start + length]
-            piece[:] = self.merged(piece, lambda ours, theirs: np.add(ours, theirs, out=ours))
+            piece[:] = self.allreduce(piece, lambda ours, theirs: np.add(ours, theirs, out=ours))
         return sums
 
-    def relayed(self, value: Value, extend: Callable[[Value], Value]) -> Value:
-        """For work that must follow the order of the blocks: each member extends it in turn."""
+    def fold_in_rank_order(self, value: Value, extend: Callable[[Value], Value]) -> Value:
+        """For work that must follow the order of the blocks: each worker extends it in turn."""
         value = extend(self.receive(self.rank - 1) if self.rank else value)
         if self.rank + 1 == self.size:
-            return self.merged([value], list.__add__)[0]
+            return self.allreduce([value], list.__add__)[0]
         self.send(self.rank + 1, value)
-        return self.merged([], list.__add__)[0]
+        return self.allreduce([], list.__add__)[0]
 
 
-ALONE = Team()
+SINGLE_PROCESS = Communicator()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self, TypeVar
 
-from .communicator import ALONE, Team
+from .communicator import SINGLE_PROCESS, Communicator
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,16 +30,16 @@ def end_if_stopped() -> None:
         raise _StoppedError
 
 
-class Workers:
+class ThreadPool:
     """Runs items on `count` threads, the calling one among them.
 
-    The items are this process's share. What is summed over them goes through `team` next.
+    The items are this process's share. What is summed over them goes through `communicator` next.
     """
 
-    def __init__(self, count: int, team: Team = ALONE) -> None:
-        self.count, self.team = count, team
-        # Work is cut up by this, so that all the members cut it alike.
-        self.most: int = team.merged(count, max)
+    def __init__(self, count: int, communicator: Communicator = SINGLE_PROCESS) -> None:
+        self.count, self.communicator = count, communicator
+        # Work is cut up by this, so that all the workers cut it alike.
+        self.most: int = communicator.allreduce(count, max)
         self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="ooc-worker")
 
     def __enter__(self) -> Self:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any, Protocol
 
-from .communicator import Team
+from .communicator import Communicator
 from .resources import Resources
 
 
@@ -15,7 +15,7 @@ class WorkerContext(Protocol):
     stack: ExitStack  # Closed when the group ends.
 
     @property
-    def team(self) -> Team:
+    def communicator(self) -> Communicator:
         """The link to the group's other workers."""
 
     @property

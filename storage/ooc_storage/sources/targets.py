@@ -122,7 +122,7 @@ def _unless_all(mask: Array) -> Array | None:
     return None if mask.all() else np.flatnonzero(mask)
 
 
-class TargetTally:
+class TargetAccumulator:
     """Counts what is wrong with the targets and summarises the rest. Any thread may add."""
 
     def __init__(self, columns: TargetColumns, where: str) -> None:
@@ -167,7 +167,7 @@ class TargetTally:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
-    def absorb(self, other: "TargetTally") -> None:
+    def absorb(self, other: "TargetAccumulator") -> None:
         """Add what another process has counted."""
         for name in _COUNTS:
             setattr(self, name, getattr(self, name) + getattr(other, name))

@@ -94,7 +94,7 @@ class BlockStore:
 
     @property
     def block_rows(self) -> list[int]:
-        """In a team member's share, the blocks of the others have none."""
+        """In a worker's share, the blocks of the others have none."""
         return self.manifest.block_rows
 
     @cached_property
@@ -107,7 +107,7 @@ class BlockStore:
 
     @cached_property
     def all_blocks(self) -> list[int]:
-        """Those that have rows, whichever member works on them."""
+        """Those that have rows, whichever worker works on them."""
         return [block for block, rows in enumerate(self.manifest.block_rows) if rows]
 
     @cached_property

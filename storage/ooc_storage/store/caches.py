@@ -24,7 +24,7 @@ _VIEW_ROWS_SHARE, _MOST_VIEWS = 4, 16
 
 
 class DamagedCacheError(StorageError):
-    """The cache is then removed. If it is read-only, wary `DerivedCaches` pass it over."""
+    """The cache is then removed. If it is read-only, a run that verifies caches passes it over."""
 
 
 class DerivedCaches:
@@ -33,17 +33,17 @@ class DerivedCaches:
         store: BlockStore,
         resources: Resources,
         meter: ReadMeter,
-        is_wary: bool = False,
+        verify_caches: bool = False,
         is_private: bool = False,
     ) -> None:
-        """If `is_wary`, each cache is read in full before use, and built again if damaged.
+        """If `verify_caches`, each cache is read in full before use, and built again if damaged.
 
         If `is_private`, the store's own caches are neither read nor written.
         """
         self._homes = [] if is_private else store.cache_folders
         self._store, self._resources, self.meter = store, resources, meter
         self.variant: str | None = None  # Of what else the caches that follow depend on.
-        self._is_wary = is_wary
+        self._verify_caches = verify_caches
         self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
         for home in self._homes:
@@ -59,7 +59,7 @@ class DerivedCaches:
             for folders in self._opened if isinstance(error, DamagedCacheError) else ():
                 # Checked first, since another run may have built it again already.
                 with suppress(OSError), locked(folders[0].parent):
-                    if self._trusted(folders, is_wary=True) is None:
+                    if self._trusted(folders, verify_caches=True) is None:
                         _remove(folders)
 
     def disk_needs(self, kind: str, settings: object, size: int) -> list[Need]:
@@ -80,7 +80,7 @@ class DerivedCaches:
         name = self._name(kind, settings)
         folders = [home / name for home in self._homes]
         self._opened += [folders] * bool(folders)
-        if not folders or (parts := self._trusted(folders, self._is_wary)) is None:
+        if not folders or (parts := self._trusted(folders, self._verify_caches)) is None:
             homes = self._writable_homes()
             with os_errors(f"write a cache in {str(homes[0])!r}"):
                 parts = self._build([home / name for home in homes], fields, fill)
@@ -94,10 +94,10 @@ class DerivedCaches:
         key = json.dumps(settings if self.variant is None else [settings, self.variant])
         return f"{self._store.cache_prefix}{kind}-{_digest(key)}"
 
-    def _trusted(self, folders: list[Path], is_wary: bool) -> PartReader | None:
+    def _trusted(self, folders: list[Path], verify_caches: bool) -> PartReader | None:
         with suppress(DamagedCacheError):
             parts = open_cache(self._store, folders, self.meter)
-            if not is_wary or not any(map(parts.damage, parts.keys())):
+            if not verify_caches or not any(map(parts.damage, parts.keys())):
                 return parts
         return None
 
@@ -122,7 +122,7 @@ class DerivedCaches:
             create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
-                if (parts := self._trusted(folders, self._is_wary)) is not None:
+                if (parts := self._trusted(folders, self._verify_caches)) is not None:
                     return parts
                 _remove(folders)
                 for draft, folder in zip(drafts[::-1], folders[::-1], strict=True):

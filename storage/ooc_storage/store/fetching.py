@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..fs.disk import shortage
 from ..runtime.resources import Resources
-from ..runtime.thread_pool import Workers
+from ..runtime.thread_pool import ThreadPool
 from ..sizes import format_size
 from .block_store import BlockStore
 
@@ -45,8 +45,8 @@ def fetch_stores(
         task.advance()
 
     with (
-        Workers(max(1, threads)) as workers,
+        ThreadPool(max(1, threads)) as pool,
         resources.progress.task("Fetching", None, "parts") as task,
     ):
-        workers.map(copy, range(len(work) * fits))
+        pool.map(copy, range(len(work) * fits))
     return [store.read_from(folder) if fits else store for store in stores]

@@ -17,7 +17,7 @@ from ..format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from ..format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
 from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from ..runtime.progress import Progress
-from ..runtime.thread_pool import Workers
+from ..runtime.thread_pool import ThreadPool
 from .block_store import BlockStore
 from .caches import DerivedCaches, view_prefix
 from .selection import HasWeight, Mask, RowChooser, Selection, Split
@@ -93,7 +93,7 @@ class StoreView(BlockStore):
     def is_uncounted(self) -> bool:
         return self.is_chosen and self._counts is None
 
-    def counted(self, caches: DerivedCaches, workers: Workers, progress: Progress) -> "StoreView":
+    def counted(self, caches: DerivedCaches, pool: ThreadPool, progress: Progress) -> "StoreView":
         """With its own counts of missing values, zeros and categories, which training needs."""
         totals_key, tiles = (len(self.block_rows), 0), self.tiles(caches.meter)
 
@@ -114,8 +114,8 @@ class StoreView(BlockStore):
                 task.advance(rows / len(self.groups))
 
             with progress.task("Choosing rows", self.rows, "rows") as task:
-                workers.map(count, [(b, g) for b in self.blocks for g in range(len(self.groups))])
-            writer.write(totals_key, {"totals": workers.team.add_up(totals)})
+                pool.map(count, [(b, g) for b in self.blocks for g in range(len(self.groups))])
+            writer.write(totals_key, {"totals": pool.communicator.sum_in_place(totals)})
 
         counts = caches.get("counts", None, _COUNT_FIELDS, fill)
         totals = counts.read(totals_key)["totals"].reshape(2, -1).tolist()

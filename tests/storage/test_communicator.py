@@ -1,4 +1,4 @@
-"""What members put together, for any size of team."""
+"""What workers put together, however many they are."""
 
 import math
 import pickle
@@ -10,10 +10,10 @@ import pytest
 
 from ooc_boost.binning.sketch import Sketch, summarise_values
 from ooc_boost.objectives.base import exact_total
-from ooc_storage.runtime.communicator import Team
+from ooc_storage.runtime.communicator import Communicator
 
 
-class Threads(Team):
+class Threads(Communicator):
     def __init__(self, rank, size, wires):
         self.rank, self.size, self._wires = rank, size, wires
 
@@ -32,20 +32,20 @@ def test_every_member_gets_what_one_process_would(size):
     shares = np.split(np.arange(23), np.sort(random.integers(0, 23, size - 1)))
     wires = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
 
-    def work(team, own):
+    def work(communicator, own):
         sketch = Sketch(12)
         for block in own:
             sketch.add(block, blocks[block])
-        values, weights, (_, end) = sketch.result(team)
+        values, weights, (_, end) = sketch.result(communicator)
         return [
             [*values[:end], *weights[:end]],
-            exact_total(terms[own], team).tolist(),
-            team.relayed([], lambda earlier: [*earlier, *own]),
-            np.unique(team.add_up(np.full(600_000, len(own)))).tolist(),
+            exact_total(terms[own], communicator).tolist(),
+            communicator.fold_in_rank_order([], lambda earlier: [*earlier, *own]),
+            np.unique(communicator.sum_in_place(np.full(600_000, len(own)))).tolist(),
         ]
 
     with ThreadPoolExecutor(size) as pool:
         results = list(pool.map(work, [Threads(r, size, wires) for r in range(size)], shares))
-    sketched = work(Team(), range(23))[0]
+    sketched = work(Communicator(), range(23))[0]
     assert results == [[sketched, [*map(math.fsum, terms.T)], [*range(23)], [23]]] * size
     assert all(wire.empty() for wire in wires.values())
