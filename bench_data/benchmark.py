@@ -16,7 +16,8 @@ from .contestants import Spec
 from .tables import SHAPES, write_sparse_table, write_table
 from .workloads import WORKLOADS, Contestant, Workload
 
-_HELD_OUT_CELLS, _HELD_OUT_SPARSE_ROWS = 14_000_000, 200_000
+_HELD_OUT_CELLS = 14_000_000
+_HELD_OUT_SPARSE_ROWS = 200_000
 # Enough to call every kernel: some are first called in a later round.
 _WARM_UP_ROUNDS = 12
 _DEFAULT = ["hist", "exact", "approx"]
@@ -34,9 +35,13 @@ def measure(spec: Spec, kernels: Path) -> dict[str, float]:
 def _tables(work: Workload, rows: int, width: int, folder: Path) -> list[Path]:
     """The training table, and the held-out one."""
     if work.sparse_width:
-        sizes, write, suffix = (rows, min(rows, _HELD_OUT_SPARSE_ROWS)), write_sparse_table, "npz"
+        sizes = (rows, min(rows, _HELD_OUT_SPARSE_ROWS))
+        write = write_sparse_table
+        suffix = "npz"
     else:
-        sizes, write, suffix = (rows, min(rows, _HELD_OUT_CELLS // width)), write_table, "parquet"
+        sizes = (rows, min(rows, _HELD_OUT_CELLS // width))
+        write = write_table
+        suffix = "parquet"
     return [
         write(folder / f"{width}-{seed}.{suffix}", work.shape, size, width, seed)
         for seed, size in enumerate(sizes)

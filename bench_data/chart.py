@@ -7,7 +7,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 _DOCS = Path(__file__).parents[1] / "docs"
-_OURS, _THEIRS = "#0b6bcb", "#a9b1ba"
+_OURS = "#0b6bcb"
+_THEIRS = "#a9b1ba"
 
 
 class Panel(NamedTuple):

@@ -13,7 +13,8 @@ from ooc_storage.sizes import MIB
 from .commands import generate, run_command
 from .loopback import LoopbackCluster
 
-_ROUNDS, _REPEATS = 8, 3
+_ROUNDS = 8
+_REPEATS = 3
 
 
 class Figures(NamedTuple):
@@ -65,7 +66,8 @@ def main() -> None:
                 f"{alone[at]:.{digits}f} / {shared[at]:.{digits}f}"
                 for at, digits in enumerate((1, 1, 3))
             ]
-            ratio, sent = shared.tree_seconds / alone.tree_seconds, shared.sent_bytes / MIB
+            ratio = shared.tree_seconds / alone.tree_seconds
+            sent = shared.sent_bytes / MIB
             print(f"| {rows:,} | {' | '.join(pairs)} | {ratio:.2f} | {sent:.3f} |", flush=True)
 
 

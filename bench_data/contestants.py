@@ -107,7 +107,8 @@ def _read(path: str) -> tuple[Any, Array]:
 
         return sparse.load_npz(path), np.load(Path(path).with_suffix(".npy"))
     table = pq.read_table(path)
-    labels, table = table["label"].to_numpy(), table.drop_columns("label")
+    labels = table["label"].to_numpy()
+    table = table.drop_columns("label")
     if not any(pa.types.is_string(kind) for kind in table.schema.types):
         return _matrix(table), labels
     frame = table.to_pandas(strings_to_categorical=True)
@@ -202,7 +203,8 @@ def run(spec: Spec) -> dict[str, float]:
     ends: list[float] = []
     began = time.perf_counter()
     scores = _LIBRARIES[spec.library](spec, lambda: ends.append(time.perf_counter()))
-    per_tree, peak = (ends[-1] - ends[0]) / (len(ends) - 1), peak_memory()
+    per_tree = (ends[-1] - ends[0]) / (len(ends) - 1)
+    peak = peak_memory()
 
     from sklearn.metrics import roc_auc_score
 

@@ -41,7 +41,8 @@ def main() -> None:
     print(f"\n{'step':10}{'seconds':>8}{'peak MiB':>10}")
     for step, (_, seconds, peak) in results.items():
         print(f"{step:10}{seconds:8.1f}{peak:10.0f}")
-    scores, peak = json.loads(results["evaluate"][0]), max(r[2] for r in results.values())
+    scores = json.loads(results["evaluate"][0])
+    peak = max(r[2] for r in results.values())
     print(f"\nHeld-out AUC {scores['auc']:.4f}, log loss {scores['logloss']:.4f}.")
     print(f"Peak memory {peak:.0f} MiB, with a limit of {LIMIT_MIB} MiB.")
     if peak > LIMIT_MIB:

@@ -20,7 +20,8 @@ from .tables import write_table
 
 _COLUMNS = "-o store --label label --quiet --scratch scratch"
 _PARAMS = {"subsample": 0.5, "colsample_bytree": 0.5, "max_depth": 4, "eta": 1.0, "lambda": 0}
-_ROUNDS, _PATIENCE = 60, 5
+_ROUNDS = 60
+_PATIENCE = 5
 STEPS = {
     "build": f"build ../events/day=[12] {_COLUMNS}",
     "append": f"build ../events --append {_COLUMNS}",
@@ -48,14 +49,16 @@ class Trials:
         ob.build_store(folder / "events", folder / "whole", label="label")
         self._valid = ob.build_store(folder / "valid", folder / "valid.store", label="label")
         self._expected = self._model_of(folder / "whole")
-        work, self._events = _made(folder / "work" / "scratch").parent, {}
+        work = _made(folder / "work" / "scratch").parent
+        self._events = {}
         for step in STEPS:
             shutil.copytree(work, folder / f"before-{step}")
             self._events[step] = int(self._run(step, 0, 0).stdout.split()[-1])
 
     def kill(self, step: str, seed: int) -> bool:
         """False if the command ended before its kill. Anything wrong raises an error."""
-        work, draws = self._folder / "work", random.Random(f"{step} {seed}")
+        work = self._folder / "work"
+        draws = random.Random(f"{step} {seed}")
         shutil.rmtree(work)
         shutil.copytree(self._folder / f"before-{step}", work)
         # With a delay, the kill lands within whatever follows the event.
@@ -90,7 +93,8 @@ class Trials:
         )
 
     def _model_of(self, store: Path) -> bytes:
-        params, evals = _PARAMS | {"verbosity": 0}, [(self._valid, "valid")]
+        params = _PARAMS | {"verbosity": 0}
+        evals = [(self._valid, "valid")]
         model = ob.train(params, store, _ROUNDS, evals=evals, early_stopping_rounds=_PATIENCE)
         model.save_model(path := self._folder / "model.json")
         return path.read_bytes()
@@ -103,7 +107,8 @@ def _made(folder: Path) -> Path:
 
 def run_until(last_event: int, delay: float) -> None:
     """Run the command line, and die at a numbered use of a file in the working folder."""
-    events, here = itertools.count(1), os.getcwd()
+    events = itertools.count(1)
+    here = os.getcwd()
 
     def count(event: str, arguments: tuple[object, ...]) -> None:
         path = str(arguments[0]) if event in _FILE_EVENTS else "/"

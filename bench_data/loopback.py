@@ -27,7 +27,8 @@ def wait_until(is_so: Callable[[], object], seconds: float = 60) -> None:
 class LoopbackCluster:
     def __init__(self, folder: Path) -> None:
         """The logs and the workers' own folders go into `folder`."""
-        self.folder, self._processes = folder, list[subprocess.Popen[bytes]]()
+        self.folder = folder
+        self._processes = list[subprocess.Popen[bytes]]()
         file = folder / "scheduler.json"
         self._start("scheduler", "--port", "0", "--scheduler-file", str(file))
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))

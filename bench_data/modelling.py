@@ -47,7 +47,8 @@ TASKS = {
 
 def held_out_scores(name: str, folder: Path, splits: int, rounds: int, scratch: Path) -> Array:
     """For ooc-boost and XGBoost, the mean score and the share of labels up to the prediction."""
-    task, results = TASKS[name], []
+    task = TASKS[name]
+    results = []
     table = pq.read_table(folder / f"{task.table}.parquet").drop_columns([*task.exclude])
     table = table.filter(pc.is_valid(table[task.label]))
     if "expo" in table.column_names:
@@ -58,12 +59,14 @@ def held_out_scores(name: str, folder: Path, splits: int, rounds: int, scratch: 
     params = task.params | {"learning_rate": 0.1, "verbosity": 0}
     for split in range(splits):
         is_test = (np.random.default_rng(split).random(units.max() + 1) < 0.2)[units]
-        train, test = table.filter(~is_test), table.filter(is_test)
+        train = table.filter(~is_test)
+        test = table.filter(is_test)
         store = ob.build_store(train, scratch / "store", overwrite=True, **roles)  # type: ignore[call-overload]
         model = ob.train(params, store, rounds)
         booster = xgb.train(params, _matrix(model, train, roles), rounds)
         predictions = model.predict(test), booster.predict(_matrix(model, test, roles))
-        labels, groups = test[task.label].to_numpy(), units[is_test]
+        labels = test[task.label].to_numpy()
+        groups = units[is_test]
         results.append(
             [(_score(name, labels, p, groups), np.mean(labels <= p)) for p in predictions]
         )

@@ -27,7 +27,8 @@ from .commands import LIMIT_MIB, generate
 
 _PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1, "nthread": 2}
 # Two rounds to settle, then the warm ones, one for the eviction to take hold, and the cold ones.
-_WARM, _COLD = range(2, 6), range(7, 9)
+_WARM = range(2, 6)
+_COLD = range(7, 9)
 _BATCH_ROWS = 1 << 20
 
 
@@ -79,7 +80,9 @@ _CONTESTANTS = {"ooc-boost": _ooc_boost, "XGBoost": _xgboost}
 
 
 def run_one(name: str, table: Path, folder: Path) -> list[float]:
-    ends, reads, began = [], [], time.perf_counter()
+    ends = []
+    reads = []
+    began = time.perf_counter()
 
     def after_iteration(self: Any, model: Any, epoch: int, evals_log: Any) -> bool:
         ends.append(time.perf_counter())
@@ -97,7 +100,8 @@ def run_one(name: str, table: Path, folder: Path) -> list[float]:
     def each(counts: list[Any], rounds: range) -> float:
         return float(counts[rounds[-1]] - counts[rounds[0] - 1]) / len(rounds)
 
-    warm, cold = each(ends, _WARM), each(ends, _COLD)
+    warm = each(ends, _WARM)
+    cold = each(ends, _COLD)
     sizes = each(reads, _WARM), each(reads, _COLD), peak_memory()
     return [ends[0] - began - warm, warm, cold, *(size / MIB for size in sizes)]
 

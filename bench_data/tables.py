@@ -58,7 +58,8 @@ def _levels(random: Generator, rows: int, width: int) -> Array:
 
 def onehot(random: Generator, rows: int, width: int) -> Columns:
     """Twenty categorical variables, spread over `width` columns of explicit zeros and ones."""
-    chosen, matrix = _levels(random, rows, width), np.zeros((width, rows), np.float32)
+    chosen = _levels(random, rows, width)
+    matrix = np.zeros((width, rows), np.float32)
     matrix[chosen, np.arange(rows)] = 1
     log_odds = 0.4 * _effects(width)[chosen].sum(axis=0)
     return _labelled({f"x{at}": column for at, column in enumerate(matrix)}, log_odds, random)
@@ -77,7 +78,8 @@ def mixed(random: Generator, rows: int, width: int) -> Columns:
     columns: Columns = {}
     log_odds = np.zeros(rows)
     for at in range(width):
-        z, is_null = random.standard_normal(rows), random.random(rows) < 0.1
+        z = random.standard_normal(rows)
+        is_null = random.random(rows) < 0.1
         effect = z
         values: Any = [
             z.astype(np.float32),

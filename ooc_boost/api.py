@@ -219,7 +219,8 @@ def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[st
 @contextmanager
 def _notices(are_shown: bool) -> Iterator[None]:
     """Each is given once, however many folds have cause."""
-    caller, seen = threading.get_ident(), set()
+    caller = threading.get_ident()
+    seen = set()
 
     def allow(record: logging.LogRecord) -> bool:
         if record.thread != caller:

@@ -285,7 +285,8 @@ def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) ->
                     f"{spelled[spec.name]}={values[spec.name]!r} and {name}={checked!r} "
                     "set the same parameter. Give only one."
                 )
-            values[spec.name], spelled[spec.name] = checked, name
+            values[spec.name] = checked
+            spelled[spec.name] = name
     return Params(**values, given=frozenset(values))
 
 

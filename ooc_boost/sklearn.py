@@ -154,12 +154,14 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
                 exclude=self.exclude if is_stored(X) else None,
             )
         self.model_ = Model(self._finish(content_of(model)))
-        self.model_.best_iteration, self.model_.best_score = model.best_iteration, model.best_score
+        self.model_.best_iteration = model.best_iteration
+        self.model_.best_score = model.best_score
         if not hasattr(self, "n_features_in_"):
             self.feature_names_in_ = np.array(self.model_.feature_names, object)
             self.n_features_in_ = len(self.feature_names_in_)
         self.evals_result_ = history
-        self.best_iteration_, self.best_score_ = self.model_.best_iteration, self.model_.best_score
+        self.best_iteration_ = self.model_.best_iteration
+        self.best_score_ = self.model_.best_score
         return self
 
     @property

@@ -61,7 +61,8 @@ class Store:
 
     def info(self) -> dict[str, Any]:
         """What `ooc-boost info --json` prints."""
-        blocks, manifest = self._blocks, self._blocks.manifest
+        blocks = self._blocks
+        manifest = self._blocks.manifest
         # Not drafts, which come and go while another run trains.
         cached = (f for home in blocks.cache_folders for f in home.glob("[!.]*/**/c.0"))
         return {

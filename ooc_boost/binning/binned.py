@@ -81,7 +81,8 @@ class GroupBins(ABC):
 
     def split_tile(self, raw: Array, rows: int) -> Tile:
         start = len(raw) - self.tile_bytes(rows, 0)
-        entries, views = raw[:start].view(np.uint32), []
+        entries = raw[:start].view(np.uint32)
+        views = []
         for lines, dtype in self.panels:
             views.append(np.ndarray((lines, rows), dtype, raw, start))
             start += views[-1].nbytes

@@ -25,12 +25,14 @@ class DenseBins(GroupBins):
         super().__init__(data, features, cuts)
         used_bins = 1 + code_counts(Cuts(self.edges, self.starts), data.missing[features] > 0)
         is_broad = used_bins > BYTE_CODES
-        broad, narrow = np.flatnonzero(is_broad), np.flatnonzero(~is_broad)
+        broad = np.flatnonzero(is_broad)
+        narrow = np.flatnonzero(~is_broad)
         kinds = [
             (broad, whole_lines(len(broad), TWO_BYTES), TWO_BYTES),
             (narrow, pack_bytes(used_bins[narrow], data.store.rows), ONE_BYTE),
         ]
-        self.panels, self._lookups = [], list[Lookup]()
+        self.panels = []
+        self._lookups = list[Lookup]()
         # By column. Lines count on from panel to panel.
         self._fields = np.empty(len(features), FIELD)
         for columns, fields, dtype in (kind for kind in kinds if len(kind[0])):
@@ -42,7 +44,9 @@ class DenseBins(GroupBins):
 
     def _lay_out_codes(self) -> None:
         """A line's codes take the place of its first feature's bins."""
-        lines, fields, bins = self._fields["line"], self._fields, np.diff(self.starts)
+        lines = self._fields["line"]
+        fields = self._fields
+        bins = np.diff(self.starts)
         _, firsts, self._members = np.unique(lines, return_index=True, return_counts=True)
         all_ones = np.bincount(lines, fields["mask"] << fields["shift"]).astype(np.int64)
         self._line_sizes = np.where(self._members > 1, all_ones + 1, bins[firsts])
@@ -74,7 +78,8 @@ class DenseBins(GroupBins):
         return raw
 
     def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
-        is_wanted, first = self.lines_of(is_used), 0
+        is_wanted = self.lines_of(is_used)
+        first = 0
         for panel, (count, _) in enumerate(self.panels):
             if len(lines := is_wanted[first : first + count].nonzero()[0]):
                 starts = self._line_starts[first + lines]

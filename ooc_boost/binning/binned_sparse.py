@@ -32,7 +32,8 @@ class SparseBins(GroupBins):
         counts = code_counts(Cuts(self.edges, self.starts), data.missing[features] > 0)
         zero_bins = np.add.reduceat(self.edges <= 0, self.starts[:-1], dtype=np.int64) - 1
         usual_bins = np.where(self._zero_filled, zero_bins, np.diff(self.starts) - 1)
-        lines, before = len(bundle_sizes), offsets_of(counts)
+        lines = len(bundle_sizes)
+        before = offsets_of(counts)
         line_of_column = (
             np.repeat(np.arange(lines), bundle_sizes) if lines else np.full_like(counts, -1)
         )
@@ -46,7 +47,8 @@ class SparseBins(GroupBins):
         self.code_count = int(before[-1]) + lines + 1  # The last is for the node's total.
 
     def make_tile(self, sources: Sources, rows: int, allocate: Allocate) -> Array:
-        lines, pieces = np.zeros((self.panels[0][0], rows), self.panels[0][1]), []
+        lines = np.zeros((self.panels[0][0], rows), self.panels[0][1])
+        pieces = []
         for group, positions, members in self.origins:
             listed = listed_entries(sources(group), positions, self._zero_filled[members])
             entries = np.empty(len(listed.rows), np.uint32)

@@ -97,7 +97,8 @@ class CachedBins:
         data = self._data
 
         def write(key: PartKey, make_tile: MakeTile) -> None:
-            group, rows = self.groups[key[1]], data.store.block_rows[key[0]]
+            group = self.groups[key[1]]
+            rows = data.store.block_rows[key[0]]
             arrays = {"bins": make_tile(lambda size: np.empty(size, np.uint8))}
             if not group.is_sparse:
                 arrays[LINES] = line_table(arrays["bins"], (w * rows for w in group.line_widths))
@@ -117,7 +118,8 @@ class HeapTiles:
     groups: Groups
 
     def __init__(self, heap: SpillHeap, block_rows: Sequence[int] | dict[int, int]) -> None:
-        self._heap, self._block_rows = heap, block_rows
+        self._heap = heap
+        self._block_rows = block_rows
 
     def put(self, key: PartKey, make_tile: MakeTile) -> None:
         def allocate(size: int) -> Array:
@@ -144,7 +146,9 @@ class RoundBins(HeapTiles):
         heap: SpillHeap,
     ) -> None:
         super().__init__(heap, data.store.block_rows)
-        self._data, self._params, self._sorted = data, params, sorted_tiles
+        self._data = data
+        self._params = params
+        self._sorted = sorted_tiles
         self._arrangement: Arrangement | None = None
 
     def refresh(self, weights: RowWeights) -> None:

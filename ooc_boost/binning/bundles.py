@@ -18,19 +18,23 @@ from ..kernels.bundling import bundle_greedily
 from ..params import Params
 from .cuts import BYTE_CODES, Cuts
 
-DENSE, LOOSE = -2, -1
+DENSE = -2
+LOOSE = -1
 # With this share of its rows set, a line of bytes is as quick to sum as a list.
 LINE_SHARE = 0.2
 # A list and a bundle each cost a visit of their own, which a few columns do not repay.
 _FEWEST_SPARSE = 8
 # Features of up to so many codes share lines of one byte, and the others lines of two.
-_FEW_CODES, _WIDE_CODES = 32, 1 << 14
+_FEW_CODES = 32
+_WIDE_CODES = 1 << 14
 _MOST_BUNDLES = 1024
 # A bundle with more entries in some block is one whose sample misled.
 _MOST_BUNDLE_ENTRIES = 2 * BLOCK_ROWS
-_SAMPLED_BLOCKS, _SAMPLED_ENTRIES = 8, 1 << 20
+_SAMPLED_BLOCKS = 8
+_SAMPLED_ENTRIES = 1 << 20
 # The sample as it is gathered and sorted, and the bundles' rows.
-SAMPLE_ENTRY_BYTES, BITS_BYTES = 32, _MOST_BUNDLES * BLOCK_ROWS // 8
+SAMPLE_ENTRY_BYTES = 32
+BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
 
 
 class Arrangement(NamedTuple):
@@ -60,10 +64,13 @@ def code_counts(cuts: Cuts, has_missing: Array) -> Array:
 
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
-    listed, rows, communicator = data.store.listed_counts, data.store.rows, data.pool.communicator
+    listed = data.store.listed_counts
+    rows = data.store.rows
+    communicator = data.pool.communicator
     alone = np.where(sparse_features(listed, rows), LOOSE, DENSE)
     features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
-    origins, bundles = origins_of(data.store, features), np.full(len(features), LOOSE)
+    origins = origins_of(data.store, features)
+    bundles = np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
         codes = code_counts(cuts, data.missing > 0)[features]
         if not communicator.rank:
@@ -109,9 +116,11 @@ def _bundles(
     order = order[((np.diff(bounds) > 0) & (codes > 0))[order]]
     bundles = np.full(len(features), LOOSE)
     for width, most_codes in ((1, BYTE_CODES - 1), (2, _WIDE_CODES)):
-        members, least_share = order[(codes[order] > _FEW_CODES) == (width > 1)], width * LINE_SHARE
+        members = order[(codes[order] > _FEW_CODES) == (width > 1)]
+        least_share = width * LINE_SHARE
         count = min(_MOST_BUNDLES, int(shares[members].sum() / least_share))
-        taken, found = np.zeros((count, BLOCK_ROWS // 8), np.uint8), np.full(len(features), LOOSE)
+        taken = np.zeros((count, BLOCK_ROWS // 8), np.uint8)
+        found = np.full(len(features), LOOSE)
         limits = most_codes, int(conflict_rate * sample_rows)
         bundle_greedily(members, rows, bounds, codes, limits, taken, found)
         pays = (np.bincount(found + 1, shares) >= least_share) & (np.bincount(found + 1) > 1)

@@ -19,7 +19,8 @@ BYTE_CODES = 256
 RowWeights = Callable[[int], Array]  # The float32 weights of a block's rows.
 
 # The sketches that are open at one time hold this many entries, or else this many full columns.
-_RUN_ENTRIES, _RUN_COLUMNS = 1 << 19, 32
+_RUN_ENTRIES = 1 << 19
+_RUN_COLUMNS = 32
 _NO_SUMMARIES = Summaries(np.empty(0, np.float32), np.empty(0), np.zeros(1, np.int64))
 
 
@@ -76,7 +77,8 @@ def propose(
     task: Task,
 ) -> list[Cuts]:
     """Sketch every numeric column in one pass, a run at a time so that few sketches are open."""
-    store, size = data.store, sketch_size(len(data.store.all_blocks), bins)
+    store = data.store
+    size = sketch_size(len(data.store.all_blocks), bins)
     lengths = np.minimum(store.listed_counts + 1, size)
     runs = [
         (group, np.array(features[run.start : run.stop]))
@@ -85,9 +87,11 @@ def propose(
     ]
     numeric = [run[~data.is_category[run]] - store.groups[group].start for group, run in runs]
     sketches = {at: Sketch(size) for at, columns in enumerate(numeric) if len(columns)}
-    numbered, communicator = [*enumerate(store.blocks, store.first_number)], data.pool.communicator
+    numbered = [*enumerate(store.blocks, store.first_number)]
+    communicator = data.pool.communicator
     work = [(at, *block) for at in sketches for block in numbered]
-    remaining, lock = dict.fromkeys(sketches, len(store.blocks)), threading.Lock()
+    remaining = dict.fromkeys(sketches, len(store.blocks))
+    lock = threading.Lock()
     proposed = {
         at: _cuts(data, features, _NO_SUMMARIES, bins)
         for at, (_, features) in enumerate(runs)

@@ -16,7 +16,8 @@ _FEWEST_ROWS = BLOCK_ROWS
 
 def whole_lines(count: int, dtype: LineType) -> Array:
     fields = np.zeros(count, FIELD)
-    fields["line"], fields["mask"] = np.arange(count), np.iinfo(dtype).max
+    fields["line"] = np.arange(count)
+    fields["mask"] = np.iinfo(dtype).max
     return fields
 
 
@@ -25,7 +26,8 @@ def pack_bytes(used_bins: Array, rows: int) -> Array:
     fields = whole_lines(len(used_bins), ONE_BYTE)
     if rows < _FEWEST_ROWS:
         return fields
-    widths, taken = [max(1, (bins - 1).bit_length()) for bins in used_bins.tolist()], list[int]()
+    widths = [max(1, (bins - 1).bit_length()) for bins in used_bins.tolist()]
+    taken = list[int]()
     for at in sorted(range(len(widths)), key=lambda at: -widths[at]):
         roomy = (line for line, bits in enumerate(taken) if bits + widths[at] <= _BYTE_BITS)
         if (line := next(roomy, len(taken))) == len(taken):

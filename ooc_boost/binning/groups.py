@@ -13,7 +13,8 @@ from .cuts import Cuts
 
 GROUP_LINES = 32
 # A sparse group's codes, which are fewer than its bins, fit 16 bits.
-GROUP_BINS, GROUP_ENTRIES = 1 << 16, 1 << 21
+GROUP_BINS = 1 << 16
+GROUP_ENTRIES = 1 << 21
 FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_LINES * 2 * BLOCK_ROWS
 
 
@@ -21,7 +22,8 @@ class Groups(list[GroupBins]):
     """All the features' groups: the dense ones, the bundled ones, and then the loose ones."""
 
     def __init__(self, data: TrainingSet, cuts: Cuts, arrangement: Arrangement) -> None:
-        bundle_of, bins = arrangement.bundle_of.copy(), np.diff(cuts.starts)
+        bundle_of = arrangement.bundle_of.copy()
+        bins = np.diff(cuts.starts)
         dense = np.flatnonzero(bundle_of == DENSE)
         for run in even_ranges(len(dense), ceil_div(len(dense), GROUP_LINES)):
             self.append(DenseBins(data, dense[run.start : run.stop], cuts))
@@ -50,5 +52,6 @@ class Groups(list[GroupBins]):
 
     def edges_of(self, feature: int) -> Array:
         """Without that of the bin for missing values."""
-        group, column = self[self.group_of.item(feature)], self.column_of.item(feature)
+        group = self[self.group_of.item(feature)]
+        column = self.column_of.item(feature)
         return group.edges[group.starts.item(column) : group.starts.item(column + 1) - 1]

@@ -24,7 +24,11 @@ def merge_levels(blocks: int) -> int:
 
 
 def held_summaries(blocks: int, is_shared: bool) -> int:
-    """One waits at each level. On a cluster, one at each end of a share, and as many again arrive."""
+    """The most summaries that a sketch holds at once.
+
+    One waits at each level of the merge. On a cluster, one waits at each end of a worker's
+    share, and as many again arrive from another worker.
+    """
     return merge_levels(blocks) * (5 if is_shared else 1)
 
 
@@ -83,7 +87,8 @@ class Sketch:
                     self._waiting[level, index] = summaries
                     return
             summaries = self._merge(summaries, other)
-            level, index = level + 1, index // 2
+            level = level + 1
+            index = index // 2
 
     def _collapse(self, waiting: _Waiting) -> Summaries:
         merged, *larger = (waiting[key] for key in sorted(waiting))
@@ -101,7 +106,8 @@ def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
     """Lossless summaries of unsorted values, one for each way of weighting them."""
     keys = sort_keys(values, np.arange(len(values), dtype=np.uint32))
     keys.sort()
-    ordered, order = np.empty(len(values), np.float32), np.empty(len(values), np.intp)
+    ordered = np.empty(len(values), np.float32)
+    order = np.empty(len(values), np.intp)
     split_keys(keys, ordered, order)
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))[: len(values)]
     sums = [np.add.reduceat(weights[order], starts) for weights in weightings]

@@ -44,8 +44,11 @@ def _speed(rate: float) -> str:
 
 class _Meter(Task):
     def __init__(self, total: int | None, unit: str, on_change: Callable[["_Meter"], None]) -> None:
-        self.total, self.done, self.status = total, 0.0, ""
-        self._unit, self._on_change = unit, on_change
+        self.total = total
+        self.done = 0.0
+        self.status = ""
+        self._unit = unit
+        self._on_change = on_change
         self._began = time.perf_counter()
         # When the first step ended, and its size. It may have compiled, so it foretells nothing.
         self._first: tuple[float, float] | None = None
@@ -53,7 +56,8 @@ class _Meter(Task):
 
     def advance(self, amount: float = 1, status: str = "") -> None:
         with self._lock:
-            self.done, self.status = self.done + amount, printable(status)
+            self.done = self.done + amount
+            self.status = printable(status)
             self._first = self._first or (time.perf_counter(), self.done)
             self._on_change(self)
 
@@ -62,7 +66,8 @@ class _Meter(Task):
 
     def describe(self) -> str:
         count = f"{self.done:,.0f}" + (f"/{self.total:,}" if self.total else "")
-        parts, (since, before) = [f"{count} {self._unit}"], self._first or (0.0, 0.0)
+        parts = [f"{count} {self._unit}"]
+        (since, before) = self._first or (0.0, 0.0)
         if self.done > before:
             rate = (self.done - before) / (time.perf_counter() - since)
             parts.append(_speed(rate))

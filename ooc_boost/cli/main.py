@@ -163,7 +163,8 @@ class _TrainCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """A shell turns `--valid held/*` into one set to validate on, and more to train on."""
         words = list(args)
-        rest, sources = super().parse_args(ctx, args), ctx.params["data"]
+        rest = super().parse_args(ctx, args)
+        sources = ctx.params["data"]
         for flag, following in zip(words, words[2:], strict=False):
             if flag == "--valid" and following in sources and len(sources) > 1:
                 raise ParameterError(
@@ -263,7 +264,8 @@ def train(
         "eval_metric": metric,
     }
     params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
-    is_quiet, client = quiet or not params.verbosity, _client(context, scheduler)
+    is_quiet = quiet or not params.verbosity
+    client = _client(context, scheduler)
     resources = _resources(memory_limit, params.nthread, scratch, is_quiet, client)
     columns = ColumnOptions(
         roles=Roles(label, weight, base_margin, group),

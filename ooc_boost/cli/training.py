@@ -68,10 +68,8 @@ def run_training(
     config.check(given.has_validation, resources)
     data, config = tables.training_data(given, config)
     kept = data.manifest.kept if isinstance(data, BlockStore) else ()
-    kinds, drop = (
-        config.choose_features(tables.kinds_of(data), kept),
-        given.columns.drop_missing_labels,
-    )
+    kinds = config.choose_features(tables.kinds_of(data), kept)
+    drop = given.columns.drop_missing_labels
     others = [tables.validation_data(path, data, kinds, drop) for path in given.valid_paths]
     inputs = [file for entry in (data, *others) for file in tables.files_of(entry)]
     inputs += [] if checkpoint_folder is None else [checkpoint_folder / FILE_NAME]
@@ -79,7 +77,8 @@ def run_training(
     if report is not None:
         check_output(report, [*inputs, output, initial or output])
 
-    record, began = RunRecord(), time.perf_counter()
+    record = RunRecord()
+    began = time.perf_counter()
     with ExitStack() as stack:
         for entry in (data, *others):
             if isinstance(entry, BlockStore):
@@ -117,7 +116,8 @@ def _stores(
 ) -> tuple[BlockStore, list[BlockStore]]:
     """The rows to train on, and the validation sets."""
     data, *others = entries
-    roles, unbuilt = tables.roles_of(data), [e for e in entries if isinstance(e, Unbuilt)]
+    roles = tables.roles_of(data)
+    unbuilt = [e for e in entries if isinstance(e, Unbuilt)]
 
     def built(entry: Entry, check: Callable[[Labels], object]) -> BlockStore:
         if isinstance(entry, BlockStore):

@@ -64,7 +64,8 @@ Entry = BlockStore | Unbuilt
 
 def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, TrainingConfig]:
     """With a store, it is the job that chooses among the features."""
-    paths, columns = given.paths, given.columns
+    paths = given.paths
+    columns = given.columns
     if len(paths) > 1 or not is_store(paths[0]):
         return _source(given, config)
     store = BlockStore(paths[0])
@@ -79,7 +80,8 @@ def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, Tr
 
 
 def _source(given: DataOptions, config: TrainingConfig) -> tuple[Unbuilt, TrainingConfig]:
-    columns, conditions = given.columns, given.where + given.valid_where
+    columns = given.columns
+    conditions = given.where + given.valid_where
     if columns.roles.label is None and config.initial is not None and not config.initial.is_foreign:
         known = config.initial.content.label
         own = known.name, known.weight, known.base_margin, known.group
@@ -119,7 +121,8 @@ def validation_data(path: str, data: Entry, features: dict[str, FeatureKind], dr
         return store
     kind = data.manifest.label.kind if isinstance(data, BlockStore) else data.layout.targets.kind
     texts = data.manifest.texts if isinstance(data, BlockStore) else data.layout.texts
-    source, roles = open_source(path)[0], roles_of(data)
+    source = open_source(path)[0]
+    roles = roles_of(data)
     if not source.rows:
         raise InputError(f"There are no rows in {source.description}.")
     names = data.manifest.column_names if isinstance(data, BlockStore) else data.source.columns

@@ -103,7 +103,8 @@ def checksum(content: ModelContent, entry: dict[str, Any]) -> str:
 
 
 def _meaning(tree: Tree) -> list[Array]:
-    nodes, listed = tree.nodes, sorted(tree.categories)
+    nodes = tree.nodes
+    listed = sorted(tree.categories)
     is_leaf = nodes["left"] == NO_CHILD
     conditions = np.where(is_leaf, nodes["value"], nodes["threshold"])
     whole = [nodes["left"], nodes["feature"], nodes["default_left"], np.array(listed)]

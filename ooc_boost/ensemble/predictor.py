@@ -29,7 +29,8 @@ class Predictor:
         self.features, self._feature_of_input = np.unique(inputs // 2, return_inverse=True)
 
         steps = np.zeros(len(nodes), traversal.STEP)
-        steps["left"], steps["threshold"] = np.arange(len(nodes)), np.nan
+        steps["left"] = np.arange(len(nodes))
+        steps["threshold"] = np.nan
         steps["value"] = nodes["value"]
         steps["input"][splits] = input_of_split * traversal.BATCH_ROWS
         steps["left"][splits] = (nodes["left"] + np.repeat(roots, sizes))[splits]
@@ -40,7 +41,8 @@ class Predictor:
         steps["threshold"][np.diff(bounds) > 0] = np.inf
 
         table = np.zeros(len(trees), traversal.TREE)
-        table["root"], table["output"] = roots, np.arange(len(trees)) % outputs
+        table["root"] = roots
+        table["output"] = np.arange(len(trees)) % outputs
         table["depth"] = [tree.depth() for tree in trees]
         table["has_categories"] = [bool(tree.categories) for tree in trees]
         fills = np.where(inputs % 2, -np.inf, np.inf).astype(np.float32)

@@ -36,7 +36,9 @@ class Tree(NamedTuple):
 
     def levels(self) -> list[Array]:
         """The nodes that the root leads to, by depth."""
-        left, levels, count = self.nodes["left"], [np.zeros(1, np.intp)], 1
+        left = self.nodes["left"]
+        levels = [np.zeros(1, np.intp)]
+        count = 1
         while len(children := left[levels[-1]][left[levels[-1]] != NO_CHILD]):
             levels.append((children[:, None] + np.arange(2)).ravel())
             if children.min() < 1 or (count := count + len(levels[-1])) > len(left):

@@ -55,7 +55,8 @@ class DenseBlocks:
         self._store = store
         self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
         places = np.array([place_of(store, column) for column in self.columns])
-        self._groups, self._positions = places[:, 0], places[:, 1]
+        self._groups = places[:, 0]
+        self._positions = places[:, 1]
         self._all = np.arange(len(features))
         sizes = np.array(store.block_rows) * 4 * len(features)
         for_tiles = allowance if _pins_tiles(store, len(features)) else None

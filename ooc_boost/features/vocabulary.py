@@ -37,7 +37,8 @@ class _Summary(NamedTuple):
 
     def merged(self, later: "_Summary") -> "_Summary":
         merged = pa.concat_arrays([self.values, later.values]).dictionary_encode()
-        values, weights = merged.dictionary, np.concatenate([self.counts, later.counts])
+        values = merged.dictionary
+        weights = np.concatenate([self.counts, later.counts])
         counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
         if len(values) <= SUMMARY_SIZE:
             return _Summary(values, counts, self.is_exact and later.is_exact)
@@ -57,7 +58,8 @@ def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -
 
 def thread_bytes(store: BlockStore) -> int:
     """What choosing one column's categories may take: copies of the summary and of a block's."""
-    meter, store = ReadMeter(), store.whole
+    meter = ReadMeter()
+    store = store.whole
     text = store.tiles(meter, ["text"]).decoded_bytes
     values = store.tiles(meter, ["text_counts"]).decoded_bytes // 4
     held = min(int(values.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
@@ -74,7 +76,8 @@ def training_features(
     if not columns:
         return features, {}
     limits = [params.category_limit(stored[column].name) for column in columns]
-    parts, communicator = store.tiles(meter, DICTIONARY_FIELDS), pool.communicator
+    parts = store.tiles(meter, DICTIONARY_FIELDS)
+    communicator = pool.communicator
 
     def write(writer: PartWriter, index: int, own: _Summary | None = None) -> None:
         own = own or _summarise(store, parts, columns[index])
@@ -98,7 +101,8 @@ def training_features(
     cache = caches.get("categories", limits, _FIELDS, fill)
     unknown_rows = {}
     for index, column in enumerate(columns):
-        arrays, name = cache.read((index, 0)), stored[column].name
+        arrays = cache.read((index, 0))
+        name = stored[column].name
         categories = unpack_text(arrays["text"], arrays["text_lengths"])
         features[column] = replace(features[column], categories=categories)
         unknown_rows[name] = int(arrays["unknown_rows"][0])
@@ -133,7 +137,8 @@ def count_unknown(
 def _summarise(
     store: BlockStore, parts: PartReader, column: int, earlier: _Summary | None = None
 ) -> _Summary:
-    summary, (group, position) = earlier or _Summary(), place_of(store, column)
+    summary = earlier or _Summary()
+    (group, position) = place_of(store, column)
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
         present = np.flatnonzero(counts)  # A view's rows may lack some.

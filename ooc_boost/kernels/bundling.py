@@ -31,7 +31,8 @@ def bundle_greedily(
 
     Feature `f` is set in `rows[bounds[f]:bounds[f + 1]]`. `taken` has each bundle's rows as bits.
     """
-    used_codes, conflicts = np.zeros(len(taken), np.int64), np.zeros(len(taken), np.int64)
+    used_codes = np.zeros(len(taken), np.int64)
+    conflicts = np.zeros(len(taken), np.int64)
     for feature in order:
         own = rows[bounds[feature] : bounds[feature + 1]]
         for bundle in range(len(taken)):

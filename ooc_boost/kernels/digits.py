@@ -20,6 +20,7 @@ def weigh_digits(
     bits = values.view(np.uint32)
     for row in range(len(bits)):
         key = _u(bits[row]) ^ (_u(bits[row] >> 31) * _u(0x7FFFFFFF) | _u(0x80000000))
-        top, own = key >> _u(shift), sets[row]
+        top = key >> _u(shift)
+        own = sets[row]
         if top >> _u(DIGIT_BITS) == prefixes[own]:
             sums[own, top & _u((1 << DIGIT_BITS) - 1)] += weights[row] if len(weights) else 1

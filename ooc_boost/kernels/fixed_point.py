@@ -44,8 +44,10 @@ def pair_up_rounded(
 
     A value that is too small for the grid is left as it is. The result counts those.
     """
-    gradient_scale, hessian_scale = np.float32(scales[0]), np.float32(scales[1])
-    gradient_unit, hessian_unit = np.float32(1 / scales[0]), np.float32(1 / scales[1])
+    gradient_scale = np.float32(scales[0])
+    hessian_scale = np.float32(scales[1])
+    gradient_unit = np.float32(1 / scales[0])
+    hessian_unit = np.float32(1 / scales[1])
     small = np.int32(0)
     for row in range(len(gradients)):
         noise = np.uint32((row + key) * 0x9E3779B1)
@@ -54,7 +56,8 @@ def pair_up_rounded(
         noise = np.uint32(noise ^ (noise >> 16))
         gradient = _round(gradients[row] * gradient_scale, np.int32(noise & 0xFFFF))
         hessian = _round(hessians[row] * hessian_scale, np.int32(noise >> 16))
-        pairs[2 * row], pairs[2 * row + 1] = gradient * gradient_unit, hessian * hessian_unit
+        pairs[2 * row] = gradient * gradient_unit
+        pairs[2 * row + 1] = hessian * hessian_unit
         is_small = (gradient != np.floor(gradient)) | (hessian != np.floor(hessian))
         small = np.int32(small + is_small)
     return int(small)

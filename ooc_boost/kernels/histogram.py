@@ -48,9 +48,11 @@ def pack_pairs(
     for slot in range(len(ends)):
         for at in range(start, _u(ends[slot])):
             if packed[at] == 0 and pairs[at] != 0:
-                rest.rows[left_over], rest.pairs[left_over] = rows[at], pairs[at]
+                rest.rows[left_over] = rows[at]
+                rest.pairs[left_over] = pairs[at]
                 left_over += _u(1)
-        start, rest.slot_ends[slot] = _u(ends[slot]), left_over
+        start = _u(ends[slot])
+        rest.slot_ends[slot] = left_over
     return int(left_over)
 
 
@@ -58,7 +60,8 @@ def pack_pairs(
 def _pack(pairs: Array, gradient_scale: Any, hessian_scale: Any, halves: Array) -> int:
     off_grid = np.int32(0)
     for at in range(len(halves) // 2):
-        gradient, hessian = pairs[2 * at] * gradient_scale, pairs[2 * at + 1] * hessian_scale
+        gradient = pairs[2 * at] * gradient_scale
+        hessian = pairs[2 * at + 1] * hessian_scale
         is_on_grid = (gradient == np.floor(gradient)) & (hessian == np.floor(hessian))
         halves[2 * at] = np.int32(hessian) if is_on_grid else np.int32(0)
         halves[2 * at + 1] = np.int32(gradient) if is_on_grid else np.int32(0)
@@ -87,13 +90,18 @@ def add_packed(
 
     For many nodes the four columns are first woven into `words`, so that a row costs one load.
     """
-    rows, pairs, lines = packed.rows, packed.pairs, columns.lines
-    sums, flat = np.zeros(LANES * LANE_BINS, np.int64), histograms.reshape(-1)
+    rows = packed.rows
+    pairs = packed.pairs
+    lines = columns.lines
+    sums = np.zeros(LANES * LANE_BINS, np.int64)
+    flat = histograms.reshape(-1)
     is_woven = len(histograms) >= _WOVEN_SLOTS
     for first in range(0, len(lines), LANES):
         last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
-        a, b = bins[lines[first]], bins[lines[min(first + 1, last)]]
-        c, d = bins[lines[min(first + 2, last)]], bins[lines[last]]
+        a = bins[lines[first]]
+        b = bins[lines[min(first + 1, last)]]
+        c = bins[lines[min(first + 2, last)]]
+        d = bins[lines[last]]
         if is_woven and first < last:
             _weave((a, b, c, d), words)
         start = _u(0)
@@ -143,7 +151,8 @@ def _weave(lines: tuple[Array, ...], words: Array) -> None:
 @kernel
 def _add_words(sums: Array, words: Array, rows: Array, pairs: Array) -> None:
     for at in range(len(rows)):
-        word, byte = words[rows[at]], np.uint8
+        word = words[rows[at]]
+        byte = np.uint8
         codes = byte(word), byte(word >> 8), byte(word >> 16), byte(word >> 24)
         _add_to_lanes(sums, codes, pairs[at])
 
@@ -159,7 +168,8 @@ def _flush(
     packed: Array, first: Any, count: int, shifts: tuple[int, int], sums: Array, first_bin: Any
 ) -> None:
     for code in range(_u(count)):
-        pair, at = packed[first + code], _u(2) * (first_bin + code)
+        pair = packed[first + code]
+        at = _u(2) * (first_bin + code)
         hessian = np.int64(np.int32(pair))
         sums[at] += np.int64(np.int32((pair - hessian) >> 32)) << shifts[0]
         sums[at + _u(1)] += hessian << shifts[1]
@@ -187,28 +197,41 @@ def add_wide(
     bins: Array, columns: Columns, selection: Selection, wide: Array, histograms: Array
 ) -> None:
     """Sum bins of any width straight into `histograms`, at full precision."""
-    rows, ends, lines, starts = selection.rows, selection.slot_ends, columns.lines, columns.starts
+    rows = selection.rows
+    ends = selection.slot_ends
+    lines = columns.lines
+    starts = columns.starts
     add: Any = _add_pair
-    stride, whole = _u(histograms.shape[1]), len(lines) // LANES * LANES
+    stride = _u(histograms.shape[1])
+    whole = len(lines) // LANES * LANES
     for first in range(0, whole, LANES):
-        a, b = bins[lines[first]], bins[lines[first + 1]]
-        c, d = bins[lines[first + 2]], bins[lines[first + 3]]
-        start_a, start_b = starts[first], starts[first + 1]
-        start_c, start_d = starts[first + 2], starts[first + 3]
+        a = bins[lines[first]]
+        b = bins[lines[first + 1]]
+        c = bins[lines[first + 2]]
+        d = bins[lines[first + 3]]
+        start_a = starts[first]
+        start_b = starts[first + 1]
+        start_c = starts[first + 2]
+        start_d = starts[first + 3]
         at = _u(0)
         for slot in range(_u(len(ends))):
-            base, end = slot * stride, _u(ends[slot])
+            base = slot * stride
+            end = _u(ends[slot])
             while at < end:
-                row, gradient, hessian = rows[at], wide[at + at], wide[at + at + _u(1)]
+                row = rows[at]
+                gradient = wide[at + at]
+                hessian = wide[at + at + _u(1)]
                 add(histograms, base + start_a + a[row], gradient, hessian)
                 add(histograms, base + start_b + b[row], gradient, hessian)
                 add(histograms, base + start_c + c[row], gradient, hessian)
                 add(histograms, base + start_d + d[row], gradient, hessian)
                 at += _u(1)
     for column in range(whole, len(lines)):
-        a, at = bins[lines[column]], _u(0)
+        a = bins[lines[column]]
+        at = _u(0)
         for slot in range(_u(len(ends))):
-            base, end = slot * stride + starts[column], _u(ends[slot])
+            base = slot * stride + starts[column]
+            end = _u(ends[slot])
             while at < end:
                 add(histograms, base + a[rows[at]], wide[at + at], wide[at + at + _u(1)])
                 at += _u(1)
@@ -216,13 +239,15 @@ def add_wide(
 
 @kernel
 def add_totals(selection: Selection, scales: tuple[float, float], totals: Array) -> None:
-    pairs, start = selection.pairs.view(np.float32), _u(0)
+    pairs = selection.pairs.view(np.float32)
+    start = _u(0)
     for slot in range(len(totals)):
         gradient = hessian = np.int64(0)
         for at in range(start, _u(selection.slot_ends[slot])):
             gradient += np.int64(pairs[at + at] * scales[0])
             hessian += np.int64(pairs[at + at + _u(1)] * scales[1])
-        totals[slot, 0], totals[slot, 1] = totals[slot, 0] + gradient, totals[slot, 1] + hessian
+        totals[slot, 0] = totals[slot, 0] + gradient
+        totals[slot, 1] = totals[slot, 1] + hessian
         start = _u(selection.slot_ends[slot])
 
 
@@ -237,7 +262,8 @@ def add_entries(
 ) -> None:
     """Sum a sparse tile's entries, each a code above a 16-bit row, at full precision."""
     add: Any = _add_pair
-    halves, stride = pairs.view(np.float32), _u(histograms.shape[1])
+    halves = pairs.view(np.float32)
+    stride = _u(histograms.shape[1])
     wanted = np.empty(_ENTRY_BATCH, np.uint64)
     for start in range(0, len(entries), _ENTRY_BATCH):
         count = _u(0)
@@ -247,7 +273,8 @@ def add_entries(
             wanted[count] = _u(slot) << _u(32) | _u(entry)
             count += _u(slot < len(histograms))
         for at in range(count):
-            row, code = _u(np.uint16(wanted[at])), _u(np.uint16(wanted[at] >> _u(16)))
+            row = _u(np.uint16(wanted[at]))
+            code = _u(np.uint16(wanted[at] >> _u(16)))
             gradient = np.int64(halves[row + row] * scales[0])
             hessian = np.int64(halves[row + row + _u(1)] * scales[1])
             add(histograms, (wanted[at] >> _u(32)) * stride + code, gradient, hessian)
@@ -260,8 +287,11 @@ def sum_by_field(
     """Add the sums of each line's codes to the bins that they stand for, field by field."""
     for node in range(len(sums)):
         for column in range(len(fields)):
-            line, shift, mask = fields[column].line, fields[column].shift, fields[column].mask
-            first_code, first_bin = _u(line_starts[line]), _u(starts[column])
+            line = fields[column].line
+            shift = fields[column].shift
+            mask = fields[column].mask
+            first_code = _u(line_starts[line])
+            first_bin = _u(starts[column])
             last_bin = _u(starts[column + 1] - 1)  # A field has room for bins that do not exist.
             for code in range(_u(line_sizes[line])):
                 place = min(first_bin + (code >> shift & mask), last_bin)
@@ -273,7 +303,8 @@ def sum_by_field(
 def add_siblings(built: Array, sides: Array, parents: Array, rows: Array, out: Array) -> None:
     """Lay out both children of each parent: the one that was built, and the parent less it."""
     for pair in range(len(built)):
-        child, parent = built[pair].reshape(-1), parents[rows[pair]].reshape(-1)
+        child = built[pair].reshape(-1)
+        parent = parents[rows[pair]].reshape(-1)
         copy = out[2 * pair + sides[pair]].reshape(-1)
         sibling = out[2 * pair + 1 - sides[pair]].reshape(-1)
         for at in range(len(child)):

@@ -31,7 +31,8 @@ def add_by_value(
     The values rise, so each node only ever moves on to its next bin.
     """
     nodes = (len(starts) - 1) // len(columns)
-    totals, listed = np.zeros((nodes, 2), np.int64), np.empty((nodes, 2), np.int64)
+    totals = np.zeros((nodes, 2), np.int64)
+    listed = np.empty((nodes, 2), np.int64)
     places = np.empty(nodes, np.int64)
     for row in range(tile.row_count):
         if slots[row] < nodes:
@@ -42,9 +43,12 @@ def add_by_value(
         ends = starts[index + 1 :: len(columns)]
         leaves_rows_out = tile.ends[column] - tile.starts[column] < tile.row_count
         for node in range(nodes):
-            places[node], listed[node, 0], listed[node, 1] = firsts[node], 0, 0
+            places[node] = firsts[node]
+            listed[node, 0] = 0
+            listed[node, 1] = 0
         for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
-            value, row = tile.values[at], tile.rows[at]
+            value = tile.values[at]
+            row = tile.rows[at]
             slot = slots[row]
             if slot < nodes:
                 place = places[slot] if value == value else ends[slot] - 1

@@ -10,7 +10,8 @@ from ooc_storage.runtime.jit import kernel
 _ONE = np.float32(1)
 _MIN_HESSIAN = np.float32(1e-16)
 _FLOOR = 1e-6
-_CORNER_WIDTH, _MIN_SECANT = 0.04, 3e-4
+_CORNER_WIDTH = 0.04
+_MIN_SECANT = 3e-4
 _LN2 = math.log(2)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 

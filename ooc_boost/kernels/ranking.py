@@ -11,7 +11,8 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
-_MIN_CURVATURE, _SCORE_PADDING = 1e-16, 0.01
+_MIN_CURVATURE = 1e-16
+_SCORE_PADDING = 0.01
 _LOWEST_EXPONENT = -700.0
 
 
@@ -52,7 +53,10 @@ def _add_pairs(
     ranked: Array, discounts: Array, scale: float, pairing: Pairing, sums: Array
 ) -> float:
     """`ranked` has the scores, their exponentials and the gains. The result is the total pull."""
-    scores, odds, gains, pull = ranked[0], ranked[1], ranked[2], 0.0
+    scores = ranked[0]
+    odds = ranked[1]
+    gains = ranked[2]
+    pull = 0.0
     by_distance = pairing.by_distance and scores[0] != scores[-1]
     for upper in range(min(pairing.top, len(scores))):
         for lower in range(upper + 1, len(scores)):
@@ -81,18 +85,22 @@ def lambdas(
 ) -> None:
     discounts = _discounts(bounds)
     for group in range(len(bounds) - 1):
-        first, end = bounds[group], bounds[group + 1]
+        first = bounds[group]
+        end = bounds[group + 1]
         order = first + _ranks(scores[first:end])
-        ranked, sums = np.empty((3, end - first)), np.zeros((2, end - first))
+        ranked = np.empty((3, end - first))
+        sums = np.zeros((2, end - first))
         for rank, row in enumerate(order):
             exponent = max(np.float64(scores[row]) - scores[order[0]], _LOWEST_EXPONENT)
-            ranked[0, rank], ranked[2, rank] = scores[row], gains[row]
+            ranked[0, rank] = scores[row]
+            ranked[2, rank] = gains[row]
             ranked[1, rank] = math.exp(exponent)
         ideal = _ideal_dcg(gains[first:end], discounts, pairing.top) if pairing.by_ndcg else 1.0
         pull = _add_pairs(ranked, discounts, 1 / ideal, pairing, sums) if ideal > 0 else 0.0
         factor = np.log2(1 + pull) / pull if pairing.is_normalised and pull > 0 else 1.0
         for rank, row in enumerate(order):
-            gradients[row], hessians[row] = factor * sums[0, rank], factor * sums[1, rank]
+            gradients[row] = factor * sums[0, rank]
+            hessians[row] = factor * sums[1, rank]
 
 
 @kernel
@@ -125,7 +133,8 @@ def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> No
     """Here and below, a group without a relevant row keeps what `out` has."""
     discounts = _discounts(bounds)
     for group in range(len(out)):
-        first, end = bounds[group], bounds[group + 1]
+        first = bounds[group]
+        end = bounds[group + 1]
         ideal = _ideal_dcg(gains[first:end], discounts, top)
         if ideal > 0:
             out[group] = _dcg(scores[first:end], gains[first:end], discounts, top) / ideal

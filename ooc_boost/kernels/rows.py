@@ -58,10 +58,12 @@ def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, position
     for parent in nodes:
         rule = rules[parent]
         codes = bins[rule.line - first_line]
-        node, left = positions.dtype.type(parent), positions.dtype.type(rule.left)
+        node = positions.dtype.type(parent)
+        left = positions.dtype.type(rule.left)
         # The bounds are shifted, and not the codes, since bytes have no vector shift.
         narrow = codes.dtype.type
-        low, high = narrow(rule.low << rule.shift), narrow(rule.high << rule.shift)
+        low = narrow(rule.low << rule.shift)
+        high = narrow(rule.high << rule.shift)
         mask = narrow(rule.mask << rule.shift)
         for row in range(len(positions)):
             code = narrow(codes[row] & mask)
@@ -91,12 +93,16 @@ def select_rows(
         ends[slot_of_node[positions[spare[at]]]] += 1
     start = 0
     for slot in range(len(ends)):
-        ends[slot], start = start, start + ends[slot]
+        rows_in_slot = ends[slot]
+        ends[slot] = start
+        start += rows_in_slot
     for at in range(count):
         row = spare[at]
         slot = slot_of_node[positions[row]]
         place = ends[slot]
-        ends[slot], rows[place], picked[place] = place + 1, row, pairs[row]
+        ends[slot] = place + 1
+        rows[place] = row
+        picked[place] = pairs[row]
 
 
 @intrinsic
@@ -138,7 +144,8 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
     """The same for a few nodes, with one vector sweep each."""
     rows, picked, ends = out
     append: Any = _append_matches
-    whole, count = _u(len(positions) // STRIDE * STRIDE), _u(0)
+    whole = _u(len(positions) // STRIDE * STRIDE)
+    count = _u(0)
     for slot in range(len(nodes)):
         node = _u(nodes[slot])
         for step in range(whole // _u(STRIDE)):
@@ -154,7 +161,8 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
 @kernel
 def take_rows(bins: Array, rows: Array, out: Array) -> None:
     for line in range(len(bins)):
-        source, target = bins[line], out[line]
+        source = bins[line]
+        target = out[line]
         for at in range(len(rows)):
             target[at] = source[rows[at]]
 
@@ -166,6 +174,8 @@ def drop_zeros(selection: Selection) -> None:
     start = count = _u(0)
     for slot in range(len(ends)):
         for at in range(start, _u(ends[slot])):
-            rows[count], pairs[count] = rows[at], pairs[at]
+            rows[count] = rows[at]
+            pairs[count] = pairs[at]
             count += _u(pairs[at] != 0)
-        start, ends[slot] = _u(ends[slot]), count
+        start = _u(ends[slot])
+        ends[slot] = count

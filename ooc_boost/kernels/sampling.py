@@ -27,13 +27,15 @@ def score_rows(derivatives: Array, hessian_weight: float, scores: Array) -> None
     """The root of g^2 + `hessian_weight` h^2, summed over the outputs."""
     scores[:] = 0
     for output in range(derivatives.shape[1]):
-        gradients, hessians = derivatives[0, output], derivatives[1, output]
+        gradients = derivatives[0, output]
+        hessians = derivatives[1, output]
         if hessian_weight == 0:
             for row in range(len(scores)):
                 scores[row] += abs(gradients[row])
             continue
         for row in range(len(scores)):
-            g, h = np.float64(gradients[row]), np.float64(hessians[row])
+            g = np.float64(gradients[row])
+            h = np.float64(hessians[row])
             scores[row] += _f(np.sqrt(g * g + hessian_weight * h * h))
 
 
@@ -43,12 +45,16 @@ def one_side_rule(scores: Array, weights: Array, share: float, other_chance: flo
 
     The scores fall, and their weights add up to 1.
     """
-    top, above, at = (share - other_chance) / (1 - other_chance), 0.0, 0
+    top = (share - other_chance) / (1 - other_chance)
+    above = 0.0
+    at = 0
     while True:
-        threshold, tied = scores[at], weights[at]
+        threshold = scores[at]
+        tied = weights[at]
         at += 1
         while at < len(scores) and scores[at] == threshold:
-            tied, at = tied + weights[at], at + 1
+            tied = tied + weights[at]
+            at = at + 1
         if above + tied >= top or at == len(scores):
             tie_chance = other_chance + (1 - other_chance) * min((top - above) / tied, 1.0)
             return Rule(np.float64(threshold), tie_chance, other_chance, np.inf)
@@ -107,6 +113,7 @@ def list_drawn(factors: Array, rows: Array) -> int:
 def take_scaled(derivatives: Array, rows: Array, factors: Array, out: Array) -> None:
     for part in range(2):
         for output in range(derivatives.shape[1]):
-            source, target = derivatives[part, output], out[part, output]
+            source = derivatives[part, output]
+            target = out[part, output]
             for at in range(len(rows)):
                 target[at] = source[rows[at]] * factors[rows[at]]

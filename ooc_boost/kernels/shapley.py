@@ -17,7 +17,8 @@ from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
 BATCH_ROWS = 128
-_u, _f = np.uint64, np.float32
+_u = np.uint64
+_f = np.float32
 _B = _u(BATCH_ROWS)
 
 # `share` is of the parent's cover. `line` is the feature's place among those that are split on.
@@ -57,8 +58,10 @@ class _Walk(NamedTuple):
 @kernel
 def _decide(model: Explained, number: int, values: Array, first: int, out: Array, at: int) -> None:
     node = model.nodes[number]
-    threshold, missing = node.threshold, _f(not node.default_left)
-    start, end = model.category_bounds[number], model.category_bounds[number + 1]
+    threshold = node.threshold
+    missing = _f(not node.default_left)
+    start = model.category_bounds[number]
+    end = model.category_bounds[number + 1]
     if start == end:
         for row in range(_B):
             value = values[_u(first) + row]
@@ -74,16 +77,23 @@ def _decide(model: Explained, number: int, values: Array, first: int, out: Array
 
 @kernel
 def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) -> None:
-    edge, passes, products = walk.path[depth], walk.passes, walk.products
-    here, earlier, z_before = _u(depth) * _B, _u(edge.earlier) * _B, walk.path[edge.earlier].z
+    edge = walk.path[depth]
+    passes = walk.passes
+    products = walk.products
+    here = _u(depth) * _B
+    earlier = _u(edge.earlier) * _B
+    z_before = walk.path[edge.earlier].z
     edge.z = z_before * share
-    goes_right, wanted, if_gone = walk.goes_right, _f(side), _f(share)
+    goes_right = walk.goes_right
+    wanted = _f(side)
+    if_gone = _f(share)
     for row in range(_B):
         passes[here + row] = passes[earlier + row] * _f(goes_right[here - _B + row] == wanted)
     for point in range(len(points)):
         t = points[point]
         before = z_before + (1 - z_before) * t
-        if_on, if_off = _f((edge.z + (1 - edge.z) * t) / before), _f(edge.z * (1 - t) / before)
+        if_on = _f((edge.z + (1 - edge.z) * t) / before)
+        if_off = _f(edge.z * (1 - t) / before)
         own = _u(depth * len(points) + point) * _B
         parent = own - _u(len(points)) * _B
         for row in range(_B):
@@ -94,9 +104,15 @@ def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) 
 @kernel
 def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, out: Array) -> None:
     """Credit the edge's feature with `below` times `value`, and add that to the parent's sums."""
-    edge, passes, sums = walk.path[depth], walk.passes, walk.sums
-    here, earlier, z_before = _u(depth) * _B, _u(edge.earlier) * _B, walk.path[edge.earlier].z
-    line, factor, keeps = _u(edge.line) * _B, _f(value), _f(walk.path[depth - 1].next > 1)
+    edge = walk.path[depth]
+    passes = walk.passes
+    sums = walk.sums
+    here = _u(depth) * _B
+    earlier = _u(edge.earlier) * _B
+    z_before = walk.path[edge.earlier].z
+    line = _u(edge.line) * _B
+    factor = _f(value)
+    keeps = _f(walk.path[depth - 1].next > 1)
     for point in range(len(points)):
         t = points[point]
         counted = (1 - z_before) / (z_before + (1 - z_before) * t)
@@ -113,13 +129,17 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
 
 @kernel
 def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Array) -> None:
-    tree, path = model.trees[index], walk.path
+    tree = model.trees[index]
+    path = walk.path
     points = model.points[tree.points, : tree.points]
     for point in range(tree.points):
         walk.products[point * BATCH_ROWS : (point + 1) * BATCH_ROWS] = model.weights[
             tree.points, point
         ]
-    depth, path[0].node, path[0].next, path[0].z = 0, tree.root, 0, 1.0
+    depth = 0
+    path[0].node = tree.root
+    path[0].next = 0
+    path[0].z = 1.0
     while depth >= 0:
         edge = path[depth]
         node = model.nodes[edge.node]
@@ -133,14 +153,14 @@ def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Arra
         if edge.next == 0:
             first = node.line * BATCH_ROWS
             _decide(model, edge.node, values, first, walk.goes_right, depth * BATCH_ROWS)
-        side, child = edge.next, path[depth + 1]
-        edge.next, depth = side + 1, depth + 1
-        child.node, child.line, child.next, child.earlier = (
-            node.left + side,
-            node.line,
-            0,
-            depth - 1,
-        )
+        side = edge.next
+        child = path[depth + 1]
+        edge.next = side + 1
+        depth = depth + 1
+        child.node = node.left + side
+        child.line = node.line
+        child.next = 0
+        child.earlier = depth - 1
         while child.earlier and path[child.earlier].line != node.line:
             child.earlier -= 1
         _go_down(walk, depth, side, np.float64(model.nodes[child.node].share), points)
@@ -154,10 +174,12 @@ def add_contributions(
     levels = 1
     for index in range(len(model.trees)):
         levels = max(levels, model.trees[index].depth + 1)
-    stretch, longer = levels * BATCH_ROWS, levels * len(model.points) * BATCH_ROWS
+    stretch = levels * BATCH_ROWS
+    longer = levels * len(model.points) * BATCH_ROWS
     flags = np.ones(stretch, np.float32), np.ones(stretch, np.float32)
     walk = _Walk(np.zeros(levels, _EDGE), *flags, np.zeros(longer, _f), np.zeros(longer, _f))
-    values, credits = np.zeros(len(lines) * BATCH_ROWS, _f), np.empty(len(lines) * BATCH_ROWS, _f)
+    values = np.zeros(len(lines) * BATCH_ROWS, _f)
+    credits = np.empty(len(lines) * BATCH_ROWS, _f)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
         count = min(BATCH_ROWS, matrix.shape[1] - start)
         for line in range(len(lines)):

@@ -35,7 +35,8 @@ def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weigh
     A value heavier than two steps pays for keeping its successor too, and so stands alone.
     Values may repeat. With a negative step, every distinct one is kept.
     """
-    count, one = _u(len(values)), _u(1)
+    count = _u(len(values))
+    one = _u(1)
     at = kept = dropped = _u(0)
     while at < count:
         end = at + one
@@ -44,15 +45,18 @@ def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weigh
         # Negated, so that weights which overflowed to NaN drop values rather than overrun `out`.
         if not ranks[end] - ranks[at] > 2 * step:
             # About as many go as last time, so the search starts there.
-            first, limit = end, ranks[end] + step
+            first = end
+            limit = ranks[end] + step
             end = min(first + dropped, count)
             while end < count and not ranks[end + one] > limit:
                 end += one
             while ranks[end] > limit or (end < count and values[end - one] == values[end]):
                 end -= one
             dropped = end - first
-        out_values[kept], out_weights[kept] = values[at], ranks[end] - ranks[at]
-        at, kept = end, kept + one
+        out_values[kept] = values[at]
+        out_weights[kept] = ranks[end] - ranks[at]
+        at = end
+        kept = kept + one
     return int(kept)
 
 
@@ -100,9 +104,11 @@ def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
 def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None:
     at = len(values)
     while at and values[at - 1] > 0:
-        out[at], ranks[at + 1] = values[at - 1], ranks[at] + weight
+        out[at] = values[at - 1]
+        ranks[at + 1] = ranks[at] + weight
         at -= 1
-    out[at], ranks[at + 1] = 0.0, ranks[at] + weight
+    out[at] = 0.0
+    ranks[at + 1] = ranks[at] + weight
     for lower in range(at):
         out[lower] = values[lower]
 
@@ -112,13 +118,16 @@ def summarise_tile(
     tile: SortedTile, columns: Array, row_weights: Array, size: int, out: Summaries
 ) -> None:
     """One linear scan of each sorted column."""
-    ranks, with_zero = _room_for_ranks(tile.row_count), np.empty(tile.row_count, np.float32)
+    ranks = _room_for_ranks(tile.row_count)
+    with_zero = np.empty(tile.row_count, np.float32)
     block_weight = 0.0
     for row in range(tile.row_count):
         block_weight += row_weights[row]
     for index in range(len(columns)):
         column = columns[index]
-        start, present_end, end = tile.starts[column], tile.present_ends[column], tile.ends[column]
+        start = tile.starts[column]
+        present_end = tile.present_ends[column]
+        end = tile.ends[column]
         values = tile.values[start:present_end]
         listed_weight = _rank_rows(tile.rows[start:present_end], row_weights, ranks)
         if tile.zero_filled[column] and end - start < tile.row_count:
@@ -148,31 +157,40 @@ def summarise_nodes(
     Dealing a sorted column out to the nodes leaves each one's values sorted.
     """
     nodes = (len(out.bounds) - 1) // len(columns)
-    block_weights, block_counts = np.zeros(nodes), np.zeros(nodes, np.int64)
-    listed_weights, listed_counts = np.zeros(nodes), np.zeros(nodes, np.int64)
-    rows, ends = np.empty(tile.row_count, np.uint16), np.empty(nodes, np.int64)
+    block_weights = np.zeros(nodes)
+    block_counts = np.zeros(nodes, np.int64)
+    listed_weights = np.zeros(nodes)
+    listed_counts = np.zeros(nodes, np.int64)
+    rows = np.empty(tile.row_count, np.uint16)
+    ends = np.empty(nodes, np.int64)
     for row in range(tile.row_count):
         rows[row] = row
     _sum_by_slot(rows, slots, row_weights, block_weights, block_counts)
-    dealt, with_zero = np.empty(tile.row_count, np.float32), np.empty(tile.row_count, np.float32)
+    dealt = np.empty(tile.row_count, np.float32)
+    with_zero = np.empty(tile.row_count, np.float32)
     ranks = _room_for_ranks(tile.row_count)
     for index in range(len(columns)):
         column = columns[index]
-        start, present_end, end = tile.starts[column], tile.present_ends[column], tile.ends[column]
+        start = tile.starts[column]
+        present_end = tile.present_ends[column]
+        end = tile.ends[column]
         is_whole = present_end - start == tile.row_count
         for slot in range(nodes):
-            listed_weights[slot], listed_counts[slot] = 0.0, block_counts[slot] * is_whole
+            listed_weights[slot] = 0.0
+            listed_counts[slot] = block_counts[slot] * is_whole
         if not is_whole:
             present = tile.rows[start:present_end]
             _sum_by_slot(present, slots, row_weights, listed_weights, listed_counts)
         first = 0
         for slot in range(nodes):
-            ends[slot], first = first, first + listed_counts[slot]
+            ends[slot] = first
+            first = first + listed_counts[slot]
         for at in range(_u(start), _u(present_end)):
             slot = slots[tile.rows[at]]
             if slot < nodes:
                 place = _u(ends[slot])
-                dealt[place], rows[place] = tile.values[at], tile.rows[at]
+                dealt[place] = tile.values[at]
+                rows[place] = tile.rows[at]
                 ends[slot] += 1
         _sum_by_slot(tile.rows[present_end:end], slots, row_weights, listed_weights, listed_counts)
         first = 0
@@ -190,24 +208,29 @@ def summarise_nodes(
 @kernel
 def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summaries) -> None:
     room = min(2 * size, len(first.values) + len(second.values))
-    values, ranks = np.empty(room, np.float32), _room_for_ranks(room)
+    values = np.empty(room, np.float32)
+    ranks = _room_for_ranks(room)
     for column in range(len(out.bounds) - 1):
-        a, a_end = _u(first.bounds[column]), _u(first.bounds[column + 1])
-        b, b_end = _u(second.bounds[column]), _u(second.bounds[column + 1])
-        count, total = _u(0), 0.0
+        a = _u(first.bounds[column])
+        a_end = _u(first.bounds[column + 1])
+        b = _u(second.bounds[column])
+        b_end = _u(second.bounds[column + 1])
+        count = _u(0)
+        total = 0.0
         while a < a_end and b < b_end:
             # Without branches, as the next value is equally likely to come from either side.
-            takes_a, takes_b = (
-                first.values[a] <= second.values[b],
-                second.values[b] <= first.values[a],
-            )
+            takes_a = first.values[a] <= second.values[b]
+            takes_b = second.values[b] <= first.values[a]
             values[count] = min(first.values[a], second.values[b])
             total += first.weights[a] * takes_a + second.weights[b] * takes_b
-            a, b, count = a + _u(takes_a), b + _u(takes_b), count + _u(1)
+            a = a + _u(takes_a)
+            b = b + _u(takes_b)
+            count = count + _u(1)
             ranks[count] = total
         rest, start, end = (first, a, a_end) if a < a_end else (second, b, b_end)
         for at in range(start, end):
-            values[count], total = rest.values[at], total + rest.weights[at]
+            values[count] = rest.values[at]
+            total = total + rest.weights[at]
             count += _u(1)
             ranks[count] = total
         _append(values[:count], ranks, size, out, column)
@@ -218,14 +241,18 @@ def _candidates(values: Array, weights: Array, size: int) -> Array:
     """At most `size` of a summary's values, the lowest among them, at even weighted ranks."""
     if len(values) <= size:
         return values
-    ranks, out = _room_for_ranks(len(values)), np.empty(len(values), np.float32)
+    ranks = _room_for_ranks(len(values))
+    out = np.empty(len(values), np.float32)
     heaviest = 0.0
     for at in range(len(weights)):
-        ranks[at + 1], heaviest = ranks[at] + weights[at], max(heaviest, weights[at])
+        ranks[at + 1] = ranks[at] + weights[at]
+        heaviest = max(heaviest, weights[at])
     share = ranks[len(values)] / size
     if heaviest < share:
         # The quantiles that XGBoost takes, so that the trees stay close to its own.
-        out[0], count, at = values[0], 1, 0
+        out[0] = values[0]
+        count = 1
+        at = 0
         for step in range(1, size):
             while at + 1 < len(values) and ranks[at + 1] <= share * step:
                 at += 1
@@ -234,7 +261,8 @@ def _candidates(values: Array, weights: Array, size: int) -> Array:
         return out[:count]
     # A heavy value would take several quantiles, so the others share out what is left.
     spare_weights = np.empty(len(values), np.float64)
-    too_short, enough = 0.0, _step_for(ranks[len(values)], size)
+    too_short = 0.0
+    enough = _step_for(ranks[len(values)], size)
     for _ in range(_BISECTIONS):
         middle = (too_short + enough) / 2
         if _thin(values, ranks, middle, out, spare_weights) <= size:
@@ -250,7 +278,8 @@ def write_edges(
 ) -> None:
     """Up to `sizes[i]` bins from the summary `picks[i]`, or if that is -1 as many categories."""
     for index in range(len(picks)):
-        out, count = edges[starts[index] :], sizes[index]
+        out = edges[starts[index] :]
+        count = sizes[index]
         if picks[index] < 0:
             for code in range(count):
                 out[code] = code
@@ -260,5 +289,6 @@ def write_edges(
             count = len(values)
             for at in range(count):
                 out[at] = values[at]
-        out[0], out[max(count, 1)] = _LOWEST, np.nan
+        out[0] = _LOWEST
+        out[max(count, 1)] = np.nan
         starts[index + 1] = starts[index] + max(count, 1) + 1

@@ -30,7 +30,8 @@ class Coding(NamedTuple):
 
 @kernel
 def _count_up_to(rising: Array, limit: float) -> int:
-    low, high = 0, len(rising)
+    low = 0
+    high = len(rising)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if rising[middle] <= limit else (low, middle)
@@ -46,9 +47,12 @@ def code_entries(
     for index in range(len(columns)):
         column = columns[index]
         own = edges[coding.bin_starts[column] : coding.bin_starts[column + 1]]
-        usual, line, place = coding.usual_bins[column], coding.line_of_column[column], 0
+        usual = coding.usual_bins[column]
+        line = coding.line_of_column[column]
+        place = 0
         for at in range(_u(listed.bounds[index]), _u(listed.bounds[index + 1])):
-            value, row = listed.values[at], listed.rows[at]
+            value = listed.values[at]
+            row = listed.rows[at]
             if value != value:
                 place = len(own) - 1
             elif value >= own[place + 1]:
@@ -69,11 +73,15 @@ def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, ou
     """Write every row's bin, for each of `columns`. The entries are in order of code."""
     half = np.uint16
     for index in range(len(columns)):
-        column, bins = columns[index], out[index]
-        first, count = coding.first_codes[column], coding.code_counts[column]
-        usual, line = half(coding.usual_bins[column]), coding.line_of_column[column]
+        column = columns[index]
+        bins = out[index]
+        first = coding.first_codes[column]
+        count = coding.code_counts[column]
+        usual = half(coding.usual_bins[column])
+        line = coding.line_of_column[column]
         if len(lines):
-            codes, offset = lines[line], half(first - coding.line_starts[line])
+            codes = lines[line]
+            offset = half(first - coding.line_starts[line])
             for row in range(len(bins)):
                 step = half(codes[row] - offset)
                 bins[row] = half(step + (step >= usual)) if step < half(count) else usual
@@ -92,19 +100,26 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
     A column's usual bin is what the others leave of the total.
     """
     for node in range(len(sums)):
-        codes, bins = sums[node], out[node]
-        total_g, total_h = codes[-1, 0], codes[-1, 1]
+        codes = sums[node]
+        bins = out[node]
+        total_g = codes[-1, 0]
+        total_h = codes[-1, 1]
         for column in range(len(coding.first_codes)):
-            start, usual = coding.bin_starts[column], coding.usual_bins[column]
+            start = coding.bin_starts[column]
+            usual = coding.usual_bins[column]
             last = coding.bin_starts[column + 1] - 1
             bins[last, 0] = bins[last, 1] = 0  # No code stands for missing if no value is.
-            g, h = total_g, total_h
+            g = total_g
+            h = total_h
             for step in range(coding.code_counts[column]):
                 code = _u(coding.first_codes[column] + step)
                 place = _u(start + step + (step >= usual))
-                bins[place, 0], bins[place, 1] = codes[code, 0], codes[code, 1]
-                g, h = g - codes[code, 0], h - codes[code, 1]
-            bins[start + usual, 0], bins[start + usual, 1] = g, h
+                bins[place, 0] = codes[code, 0]
+                bins[place, 1] = codes[code, 1]
+                g = g - codes[code, 0]
+                h = h - codes[code, 1]
+            bins[start + usual, 0] = g
+            bins[start + usual, 1] = h
 
 
 @kernel

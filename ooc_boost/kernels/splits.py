@@ -103,7 +103,8 @@ def leaf_weights(sums: Array, scoring: Scoring, out: Array) -> None:
 @kernel
 def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[float, float]:
     """Twice the fall in loss that a leaf with these sums brings, and the leaf's weight."""
-    g, h = g_units * scoring.gradient_unit, h_units * scoring.hessian_unit
+    g = g_units * scoring.gradient_unit
+    h = h_units * scoring.hessian_unit
     w = min(max(_weight(g, h, scoring), node.low), node.high)
     return -(2 * g * w + (h + scoring.reg_lambda) * w * w + 2 * scoring.reg_alpha * abs(w)), w
 
@@ -178,9 +179,13 @@ def _offer(
     wins_tie = feature < best.feature or (feature == best.feature and best.default_left)
     if not (gain > best.gain or (gain == best.gain and wins_tie)):
         return False
-    best.gain, best.feature, best.category_count = gain, feature, 0
-    best.threshold, best.default_left = threshold, default_left
-    best.left_g, best.left_h = left[0] * scoring.gradient_unit, left[1] * scoring.hessian_unit
+    best.gain = gain
+    best.feature = feature
+    best.category_count = 0
+    best.threshold = threshold
+    best.default_left = default_left
+    best.left_g = left[0] * scoring.gradient_unit
+    best.left_h = left[1] * scoring.hessian_unit
     best.right_g = (total[0] - left[0]) * scoring.gradient_unit
     best.right_h = (total[1] - left[1]) * scoring.hessian_unit
     return True
@@ -192,7 +197,9 @@ def _offer_sides(
 ) -> None:
     """Try what the scan has seen as the left child: without the missing values if `right`, and
     with them."""
-    total, g, h = (scan.total_g, scan.total_h), scan.seen_g, scan.seen_h
+    total = (scan.total_g, scan.total_h)
+    g = scan.seen_g
+    h = scan.seen_h
     if right:
         _offer(best, feature, threshold, False, (g, h), total, scoring)
     _offer(best, feature, threshold, True, (g + scan.missing_g, h + scan.missing_h), total, scoring)
@@ -223,20 +230,25 @@ def scan_histograms(
     """Try the lower edge of every bin. Each feature's last bin holds its missing values."""
     scans = np.empty(1, SCAN)
     for node in range(len(histograms)):
-        histogram, best, scan = histograms[node], splits[node], scans[0]
+        histogram = histograms[node]
+        best = splits[node]
+        scan = scans[0]
         for column in range(allowed.shape[1]):
             if not allowed[node, column]:
                 continue
             missing = starts[column + 1] - 1
             scan.total_g, scan.total_h = _sum_bins(histogram, starts[column], missing + 1)
-            scan.missing_g, scan.missing_h = histogram[missing, 0], histogram[missing, 1]
-            totals[node, 0], totals[node, 1] = scan.total_g, scan.total_h
+            scan.missing_g = histogram[missing, 0]
+            scan.missing_h = histogram[missing, 1]
+            totals[node, 0] = scan.total_g
+            totals[node, 1] = scan.total_h
             best.direction = directions[column]
             _aim(scan, best, scoring)
             g = h = 0
             for at in range(_u(starts[column]), _u(missing)):
                 if _boundary_may_win(scan, g, h):
-                    scan.seen_g, scan.seen_h = g, h
+                    scan.seen_g = g
+                    scan.seen_h = h
                     _offer_sides(scan, best, features[column], edges[at], True, scoring)
                 g += histogram[at, 0]
                 h += histogram[at, 1]
@@ -248,14 +260,16 @@ def _best_single(
 ) -> tuple[int, bool, int, int]:
     """One category against the rest: the category, where missing goes, and the left sums."""
     missing = len(bins) - 1
-    best_gain, choice = 0.0, (-1, True, 0, 0)
+    best_gain = 0.0
+    choice = (-1, True, 0, 0)
     for category in range(missing):
         for side in range(2):
             g = total[0] - bins[category, 0] - side * bins[missing, 0]
             h = total[1] - bins[category, 1] - side * bins[missing, 1]
             gain = _gain(g, h, total, node, scoring)
             if gain > best_gain:
-                best_gain, choice = gain, (category, side == 0, g, h)
+                best_gain = gain
+                choice = (category, side == 0, g, h)
     return choice
 
 
@@ -278,7 +292,8 @@ def _best_run(
 @kernel
 def _lowest(keys: Array, backwards: bool, out: Array) -> None:
     """The start of a stable sort of `keys`, or with `backwards` its end, reversed."""
-    sign, count = (-1.0 if backwards else 1.0), 0
+    sign = -1.0 if backwards else 1.0
+    count = 0
     for step in range(len(keys)):
         index = len(keys) - 1 - step if backwards else step
         key = sign * keys[index]
@@ -317,19 +332,26 @@ def scan_categories(
         split.direction = 0
         if one_hot or count < 2:
             orders[0, 0], default_left, g, h = _best_single(bins, total, split, scoring)
-            end, size = 0, 1
+            end = 0
+            size = 1
         else:
             for category in range(count):
                 g_real = bins[category, 0] * scoring.gradient_unit
                 weights[category] = _weight(
                     g_real, bins[category, 1] * scoring.hessian_unit, scoring
                 )
-            default_left, best_gain, end, size, g, h = True, 0.0, 0, 0, 0, 0
+            default_left = True
+            best_gain = 0.0
+            end = 0
+            size = 0
+            g = 0
+            h = 0
             for side in range(2):
                 _lowest(weights, side == 1, orders[side])
                 run = _best_run(bins, orders[side], total, split, scoring)
                 if run[0] > best_gain:
-                    end, (best_gain, size, g, h) = side, run
+                    end = side
+                    (best_gain, size, g, h) = run
         if _offer(split, feature, np.float32(0), default_left, (g, h), total, scoring):
             split.category_count = size
             for at in range(size):
@@ -345,10 +367,13 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
+        word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        for_reading, outer_levels, as_data = word(0), word(2), word(1)
+        for_reading = word(0)
+        outer_levels = word(2)
+        as_data = word(1)
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         for offset in (0, ROW.itemsize - 1):
             end = builder.gep(address, [word(offset)])
@@ -383,7 +408,8 @@ def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Ar
 
     A single column of `sums` takes every value.
     """
-    by_value, counts = sums.shape[1] > 1, sums.shape[2] > 2
+    by_value = sums.shape[1] > 1
+    counts = sums.shape[2] > 2
     batch = np.empty(_BATCH_ROWS, ROW)
     for start in range(0, len(rows), _BATCH_ROWS):
         for at in range(_u(_gather(table, rows, start, batch))):
@@ -401,7 +427,8 @@ def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Ar
 @kernel
 def _count_below(values: Array, limit: float) -> int:
     """In a sorted column. NaN, which comes last, is below nothing."""
-    low, high = 0, len(values)
+    low = 0
+    high = len(values)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if values[middle] < limit else (low, middle)
@@ -418,8 +445,11 @@ def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
 
 @kernel
 def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep) -> None:
-    totals, present, missing = sweep.totals, sweep.listed[0], sweep.listed[1]
-    sweep.extremes[0], sweep.extremes[1] = np.inf, -np.inf
+    totals = sweep.totals
+    present = sweep.listed[0]
+    missing = sweep.listed[1]
+    sweep.extremes[0] = np.inf
+    sweep.extremes[1] = -np.inf
     for slot in range(len(sweep.scans)):
         for part in range(3):
             rest = totals[slot, part] - present[slot, 0, part] - missing[slot, 0, part]
@@ -427,12 +457,16 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
             missing[slot, 0, part] += 0 if column.zero_filled or column.is_whole else rest
         scan = sweep.scans[slot]
         scan.seen_g = scan.seen_h = 0
-        scan.total_g, scan.total_h = totals[slot, 0], totals[slot, 1]
-        scan.missing_g, scan.missing_h = missing[slot, 0, 0], missing[slot, 0, 1]
-        scan.last_value, sweep.splits[slot].direction = -np.inf, column.direction
+        scan.total_g = totals[slot, 0]
+        scan.total_h = totals[slot, 1]
+        scan.missing_g = missing[slot, 0, 0]
+        scan.missing_h = missing[slot, 0, 1]
+        scan.last_value = -np.inf
+        sweep.splits[slot].direction = column.direction
         _aim(scan, sweep.splits[slot], scoring)
         if not allowed[slot]:
-            scan.total_h, scan.slope = 0, np.nan  # No candidate passes either test.
+            scan.total_h = 0
+            scan.slope = np.nan  # No candidate passes either test.
     sweep.listed[:] = 0
 
 
@@ -453,22 +487,28 @@ def _offer_boundary(
 def _scan_values(
     values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep
 ) -> None:
-    table, scans, splits = sweep.table, sweep.scans, sweep.splits
+    table = sweep.table
+    scans = sweep.scans
+    splits = sweep.splits
     batch = np.empty(_BATCH_ROWS, ROW)
     for start in range(0, len(rows), _BATCH_ROWS):
         for at in range(_u(_gather(table, rows, start, batch))):
             _fetch_ahead(table, rows, _u(start) + at)
             row = batch[at]
             if row.slot < len(scans):
-                scan, value = scans[row.slot], np.float64(values[_u(start) + at])
-                g, h = scan.seen_g, scan.seen_h
+                scan = scans[row.slot]
+                value = np.float64(values[_u(start) + at])
+                g = scan.seen_g
+                h = scan.seen_h
                 # The rare condition first: whether values repeat is unpredictable.
                 if _boundary_may_win(scan, g, h) and value != scan.last_value:
                     _offer_boundary(scan, splits[row.slot], column, value, scoring)
-                scan.seen_g, scan.seen_h = g + np.int64(row.g), h + np.int64(row.h)
+                scan.seen_g = g + np.int64(row.g)
+                scan.seen_h = h + np.int64(row.h)
                 scan.last_value = value
     if len(values):
-        sweep.extremes[0], sweep.extremes[1] = min(sweep.extremes[0], values[0]), values[-1]
+        sweep.extremes[0] = min(sweep.extremes[0], values[0])
+        sweep.extremes[1] = values[-1]
 
 
 @kernel
@@ -477,7 +517,8 @@ def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
     zeros = sweep.zeros
     if not column.zero_filled or sweep.extremes[1] >= 0:
         return
-    sweep.extremes[0], sweep.extremes[1] = min(sweep.extremes[0], 0.0), 0.0
+    sweep.extremes[0] = min(sweep.extremes[0], 0.0)
+    sweep.extremes[1] = 0.0
     for slot in range(len(zeros)):
         scan = sweep.scans[slot]
         if zeros[slot, 2]:
@@ -490,7 +531,8 @@ def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
 @kernel
 def scan_sorted(values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep) -> None:
     """Carry the scan of every open node on through the next stretch of a sorted column."""
-    middle, end = _count_below(values, 0.0), _count_below(values, np.inf)
+    middle = _count_below(values, 0.0)
+    end = _count_below(values, np.inf)
     _scan_values(values[:middle], rows[:middle], column, scoring, sweep)
     if middle < end:
         _scan_zeros(column, scoring, sweep)
@@ -503,10 +545,13 @@ def end_column(column: Record, scoring: Scoring, sweep: Sweep) -> None:
     _scan_zeros(column, scoring, sweep)
     if not column.has_missing:
         return
-    is_constant, feature = sweep.extremes[0] == sweep.extremes[1], column.feature
+    is_constant = sweep.extremes[0] == sweep.extremes[1]
+    feature = column.feature
     for slot in range(len(sweep.scans)):
-        scan, best = sweep.scans[slot], sweep.splits[slot]
-        last, total = np.float32(scan.last_value), (scan.total_g, scan.total_h)
+        scan = sweep.scans[slot]
+        best = sweep.splits[slot]
+        last = np.float32(scan.last_value)
+        total = (scan.total_g, scan.total_h)
         gap = abs(last) + np.float32(1e-6)
         has_room = not is_constant and last + gap < np.inf
         if has_room:
@@ -531,7 +576,8 @@ def scan_short_columns(
     """All those steps, for whole columns that lie end to end. `allowed` is columns by nodes."""
     for at in range(len(columns)):
         if allowed[at].any():
-            column, span = columns[at], slice(bounds[at], bounds[at + 1])
+            column = columns[at]
+            span = slice(bounds[at], bounds[at + 1])
             if not column.is_whole:
                 sum_listed(values[span], rows[span], sweep)
             begin_column(column, allowed[at], scoring, sweep)

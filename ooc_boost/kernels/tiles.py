@@ -47,11 +47,14 @@ def bin_columns(
     fields, is_shared = places
     apart = np.empty(panel.shape[1], panel.dtype)
     for index in range(len(columns)):
-        column, line = columns[index], panel[fields[index].line]
+        column = columns[index]
+        line = panel[fields[index].line]
         out = apart if is_shared[index] else line
         cuts = edges[edge_spans[index, 0] + 1 : edge_spans[index, 1] - 1]
-        start, present_end = tile.starts[column], tile.present_ends[column]
-        rows, missing_bin = tile.rows[start : tile.ends[column]], len(cuts) + 1
+        start = tile.starts[column]
+        present_end = tile.present_ends[column]
+        rows = tile.rows[start : tile.ends[column]]
+        missing_bin = len(cuts) + 1
         if len(rows) < len(out):
             zero_bin = 0
             for cut in cuts:
@@ -59,7 +62,8 @@ def bin_columns(
             out[:] = zero_bin if tile.zero_filled[column] else missing_bin
         ends = np.empty(missing_bin + 1, np.uint64)
         _count_below(tile.values[start:present_end], cuts, ends)
-        ends[-2], ends[-1] = present_end - start, len(rows)
+        ends[-2] = present_end - start
+        ends[-1] = len(rows)
         first = _u(0)
         for code in range(len(ends)):
             for at in range(first, ends[code]):
@@ -73,9 +77,11 @@ def bin_columns(
 @kernel
 def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out: Array) -> None:
     """Write the values of the rows from `first_row` on, as many as `out` has room for."""
-    values, rows = tile.values, tile.rows
+    values = tile.values
+    rows = tile.rows
     for index in range(len(columns)):
-        column, line = columns[index], out[lines[index]]
+        column = columns[index]
+        line = out[lines[index]]
         line[:] = 0.0 if tile.zero_filled[column] else np.nan
         for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
             row = _u(rows[at]) - _u(first_row)
@@ -100,7 +106,8 @@ def _list_the_others(tile: SortedTile, column: int, value: float, out: Listed, c
         is_listed[tile.rows[at]] = True
     for row in range(tile.row_count):
         if not is_listed[row]:
-            out.values[count], out.rows[count] = value, row
+            out.values[count] = value
+            out.rows[count] = row
             count += 1
     return count
 
@@ -109,8 +116,10 @@ def _list_the_others(tile: SortedTile, column: int, value: float, out: Listed, c
 def relist(tile: SortedTile, columns: Array, zero_filled: Array, out: Listed) -> None:
     """Copy columns, leaving out the zeros where `zero_filled`, and otherwise the missing rows."""
     for index in range(len(columns)):
-        column, count = columns[index], out.bounds[index]
-        start, present_end = tile.starts[column], tile.present_ends[column]
+        column = columns[index]
+        count = out.bounds[index]
+        start = tile.starts[column]
+        present_end = tile.present_ends[column]
         if tile.zero_filled[column] == zero_filled[index]:
             out.bounds[index + 1] = _copy_entries(tile, start, tile.ends[column], out, count)
             continue
@@ -139,7 +148,8 @@ def append_runs(source: Array, bounds: Array, out: Array, ends: Array) -> None:
 @kernel
 def recode_column(tile: SortedTile, column: int, codes: Array) -> None:
     """Replace a block's category codes by `codes`, and unlist those that become NaN."""
-    values, rows = tile.values, tile.rows
+    values = tile.values
+    rows = tile.rows
     end = _u(tile.starts[column])
     for at in range(end, _u(tile.ends[column])):
         code = codes[np.uint32(values[at])]

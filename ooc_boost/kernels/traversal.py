@@ -31,7 +31,8 @@ class FlatTrees(NamedTuple):
 def _load_batch(flat: FlatTrees, matrix: Array, lines: Array, start: int, batch: Array) -> int:
     count = min(BATCH_ROWS, matrix.shape[1] - start)
     for index in range(len(lines)):
-        source, target = matrix[lines[index], start:], batch[index * BATCH_ROWS :]
+        source = matrix[lines[index], start:]
+        target = batch[index * BATCH_ROWS :]
         fill = flat.input_fills[index]
         for row in range(count):
             target[row] = source[row] if source[row] == source[row] else fill
@@ -40,7 +41,9 @@ def _load_batch(flat: FlatTrees, matrix: Array, lines: Array, start: int, batch:
 
 @kernel
 def _descend(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array) -> None:
-    tree, steps, bounds = flat.trees[index], flat.steps, flat.category_bounds
+    tree = flat.trees[index]
+    steps = flat.steps
+    bounds = flat.category_bounds
     nodes[:] = tree.root
     for _ in range(tree.depth):
         if not tree.has_categories:

@@ -33,7 +33,9 @@ class Accumulator(ABC):
 
 class Mean(Accumulator):
     def __init__(self, loss: RowLoss, name: str, finish: Callable[[float], float] = float) -> None:
-        self._loss, self._name, self._finish = loss, name, finish
+        self._loss = loss
+        self._name = name
+        self._finish = finish
         self._sums: list[Array] = []
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
@@ -49,7 +51,8 @@ class GroupMean(Accumulator):
     """It must be given whole groups."""
 
     def __init__(self, score: GroupScore, name: str) -> None:
-        self._score, self._name = score, name
+        self._score = score
+        self._name = name
         self._sums: list[Array] = []
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
@@ -68,7 +71,9 @@ class Area(Accumulator):
 
     def __init__(self, area: Callable[[Array, Array], float], name: str) -> None:
         """`area` takes the false and the true positives, from none at the top score to all."""
-        self._area, self._name, self._sketch = area, name, Sketch(AUC_SUMMARY_SIZE)
+        self._area = area
+        self._name = name
+        self._sketch = Sketch(AUC_SUMMARY_SIZE)
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         weights = np.float64(1) if targets.weights is None else targets.weights

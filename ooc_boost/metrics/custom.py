@@ -62,7 +62,8 @@ def weight_in_mean(targets: Targets) -> float:
 
 class _MeanAccumulator(Accumulator):
     def __init__(self, function: Function, by_group: bool) -> None:
-        self._function, self._by_group = function, by_group
+        self._function = function
+        self._by_group = by_group
         self._sums: dict[str, list[Array]] = defaultdict(list)
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:

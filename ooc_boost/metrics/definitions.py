@@ -112,7 +112,9 @@ def _precision_area(false: Array, true: Array) -> float:
     """Between two scores, false positives rise in step with true ones (Davis and Goadrich)."""
     steps = np.flatnonzero(np.diff(true) > 0)
     seen = false + true
-    hits, width, before = np.diff(true)[steps], np.diff(seen)[steps], seen[steps]
+    hits = np.diff(true)[steps]
+    width = np.diff(seen)[steps]
+    before = seen[steps]
     rate = hits / width
     growth = np.log1p(np.divide(width, before, out=np.zeros_like(width), where=before > 0))
     return float((rate * (hits + (true[steps] - rate * before) * growth)).sum() / true[-1])
@@ -120,7 +122,8 @@ def _precision_area(false: Array, true: Array) -> float:
 
 def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
     """A group without a relevant row scores 1, or with a `-` after the name 0."""
-    top, if_none = min(int(parts[2] or MAX_GROUP_ROWS), MAX_GROUP_ROWS), float(not parts[3])
+    top = min(int(parts[2] or MAX_GROUP_ROWS), MAX_GROUP_ROWS)
+    if_none = float(not parts[3])
     is_ndcg = parts[1] == "ndcg"
 
     def score(predictions: Array, labels: Array, bounds: Array) -> Array:
@@ -144,11 +147,10 @@ def _plain_metrics(settings: Settings) -> dict[str, Metric]:
             name, accumulator, UNIT_RANGE, higher_is_better=True, summary_bytes=area_bytes
         )
 
-    root, positive = partial(Mean, finish=math.sqrt), LabelRange(0, is_open=True)
-    huber, pinball = (
-        partial(_pseudo_huber, settings.huber_slope),
-        partial(_pinball, settings.quantile_alpha or 0.0),
-    )
+    root = partial(Mean, finish=math.sqrt)
+    positive = LabelRange(0, is_open=True)
+    huber = partial(_pseudo_huber, settings.huber_slope)
+    pinball = partial(_pinball, settings.quantile_alpha or 0.0)
     metrics = (
         Metric("rmse", partial(root, lambda p, y: np.square(_residuals(p, y)))),
         Metric("rmsle", partial(root, _squared_log_error), LabelRange(-1, is_open=True)),

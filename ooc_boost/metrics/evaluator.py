@@ -40,7 +40,8 @@ class Evaluator:
         first: int = 0,
     ) -> None:
         """`first` is the number of this worker's first block."""
-        self._objective, self._communicator = objective, communicator
+        self._objective = objective
+        self._communicator = communicator
         self._accumulators = [(metric, metric.start()) for metric in metrics]
         self._by_group = any(metric.by_group for metric in metrics)
         self._ends: dict[int, list[_Rows]] = {}  # Each block's first and last group.

@@ -115,7 +115,8 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
         return ModelFile(_content(learner, None), attributes)
     extra = json.loads(attributes[ATTRIBUTE])
     refuse_newer_format(extra["format_version"], FORMAT_VERSION, f"The model {shown}")
-    content, saved = _content(learner, extra), extra.pop("checksum")
+    content = _content(learner, extra)
+    saved = extra.pop("checksum")
     # XGBoost may have added trees since.
     own = content._replace(trees=content.trees[: extra["trees"]])
     _require(saved == checksum(own, extra), "it has changed since ooc-boost wrote it")
@@ -169,7 +170,8 @@ def _compact_tree(entry: dict[str, Any]) -> Any:
             nodes[field] = entry[key]
     _check_links(entry)
     is_leaf = nodes["left"] == NO_CHILD
-    nodes["value"][is_leaf], nodes["threshold"][is_leaf] = nodes["threshold"][is_leaf], 0
+    nodes["value"][is_leaf] = nodes["threshold"][is_leaf]
+    nodes["threshold"][is_leaf] = 0
     spans = zip(
         entry.get("categories_segments", ()), entry.get("categories_sizes", ()), strict=True
     )
@@ -201,11 +203,13 @@ def _check_links(entry: dict[str, Any]) -> None:
 
 
 def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelContent:
-    settings, booster = learner["learner_model_param"], learner["gradient_booster"]
+    settings = learner["learner_model_param"]
+    booster = learner["gradient_booster"]
     if booster["name"] != "gbtree" or {"weight_drop"} & {*booster, *booster["model"]}:
         kind = "dart" if booster["name"] == "gbtree" else booster["name"]
         raise _UnsupportedError(f"booster={kind!r}")
-    objective, booster = _objective(learner["objective"], settings), booster["model"]
+    objective = _objective(learner["objective"], settings)
+    booster = booster["model"]
     for name, section in (
         ("num_target", settings),
         ("num_parallel_tree", booster["gbtree_model_param"]),
@@ -213,14 +217,13 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
         if int(section.get(name, 1)) != 1:
             raise _UnsupportedError(f"{name}={int(section[name])}")
     features = _features(learner, extra)
-    base_score, outputs = (
-        np.array(json.loads(settings["base_score"]), np.float32),
-        objective.outputs,
-    )
+    base_score = np.array(json.loads(settings["base_score"]), np.float32)
+    outputs = objective.outputs
     base_score = base_score if base_score.ndim else base_score.repeat(outputs)
     _require(base_score.shape == (outputs,), "base_score does not match num_class")
     _require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
-    trees, own_trees = booster["trees"], 0 if extra is None else extra["trees"]
+    trees = booster["trees"]
+    own_trees = 0 if extra is None else extra["trees"]
     order = list(range(outputs)) * (len(trees) // outputs)
     _require(booster["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
     stated = int(booster["gbtree_model_param"]["num_trees"])
@@ -237,7 +240,8 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
         _check_tree(trees[number], features)
     label = _UNKNOWN_LABEL
     if extra is not None:
-        saved, others = extra["label"], (extra[key] for key in ("weight", "base_margin", "group"))
+        saved = extra["label"]
+        others = (extra[key] for key in ("weight", "base_margin", "group"))
         label = LabelSpec(saved["name"], LabelKind(saved["kind"]), (*saved["classes"],), *others)
     _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
     # Format 1 has neither of these.
@@ -249,7 +253,8 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
 def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objective:
     if (kind := OBJECTIVES.get(entry["name"])) is None:
         raise _UnsupportedError(f"the objective {entry['name']!r}")
-    saved, settings = entry.get(kind.section, {}), Settings()._asdict()
+    saved = entry.get(kind.section, {})
+    settings = Settings()._asdict()
     for name, only in ("lambdarank_pair_method", "topk"), ("lambdarank_unbiased", "0"):
         if saved.get(name, only) != only:
             raise _UnsupportedError(f"{name}={saved[name]!r}")
@@ -275,7 +280,8 @@ def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objecti
 
 
 def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
-    names, booster = learner.get("feature_names"), learner["gradient_booster"]["model"]
+    names = learner.get("feature_names")
+    booster = learner["gradient_booster"]["model"]
     count = int(learner["learner_model_param"]["num_feature"])
     _require(0 < count <= MAX_FEATURES, "num_feature is out of range")
     encodings = booster.get("cats", {}).get("enc") or [{"offsets": [], "values": []}] * count
@@ -324,7 +330,8 @@ def _read_categories(encoding: dict[str, Any]) -> pa.Array:
 def _check_tree(tree: Tree, features: Sequence[Feature]) -> None:
     nodes = tree.nodes
     splits = np.flatnonzero(nodes["left"] != NO_CHILD)
-    left, used = nodes["left"][splits], nodes["feature"][splits]
+    left = nodes["left"][splits]
+    used = nodes["feature"][splits]
     is_tree = (left > splits).all() and np.array_equal(np.sort(left), np.arange(1, len(nodes), 2))
     _require(is_tree and len(nodes) % 2, "a tree's children are not in order")
     _require(((used >= 0) & (used < len(features))).all(), "a split names no feature")

@@ -47,7 +47,8 @@ class Model:
     @property
     def classes(self) -> list[Any] | None:
         """A classifier's classes, in the order of its probabilities."""
-        label, objective = self._content.label, self._content.objective
+        label = self._content.label
+        objective = self._content.objective
         return list(label.class_values(objective).to_pylist()) if objective.is_classifier else None
 
     def num_boosted_rounds(self) -> int:
@@ -192,7 +193,8 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._content = parse_model(state["json"], "The pickled model").content
-        self.best_iteration, self.best_score = state["best_iteration"], state["best_score"]
+        self.best_iteration = state["best_iteration"]
+        self.best_score = state["best_score"]
 
     def _scorer(
         self, data: Any, base_margin: Any, iteration_range: tuple[int, int], resources: Resources

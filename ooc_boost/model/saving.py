@@ -135,7 +135,8 @@ def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
     counts = [len(feature.categories) for feature in features]
     if not any(counts):
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
-    columns, orders = [], []
+    columns = []
+    orders = []
     for feature in features:
         data, lengths = pack_text(feature.categories)
         offsets = offsets_of(lengths).tolist() if len(lengths) else []
@@ -149,7 +150,8 @@ def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
 
 def _tree_entry(number: int, tree: Tree, feature_count: int) -> dict[str, Any]:
     nodes = tree.nodes
-    left, is_leaf = nodes["left"], nodes["left"] == NO_CHILD
+    left = nodes["left"]
+    is_leaf = nodes["left"] == NO_CHILD
     parents = np.full(len(nodes), NO_PARENT)
     parents[left[~is_leaf]] = parents[left[~is_leaf] + 1] = np.flatnonzero(~is_leaf)
     listed = sorted(tree.categories)

@@ -76,7 +76,8 @@ class SoftProb(Objective):
     is_multiclass = True
     largest_leaf = _LARGEST_LEAF
     has_log_link = True
-    section, setting_names = "softmax_multiclass_param", ()
+    section = "softmax_multiclass_param"
+    setting_names = ()
 
     @property
     def label_range(self) -> LabelRange:

@@ -59,7 +59,8 @@ class CustomObjective(Objective):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        result, shape = call_function(self.function, margins, targets), margins.T.shape
+        result = call_function(self.function, margins, targets)
+        shape = margins.T.shape
         try:
             for out, values in zip((gradients, hessians), result, strict=True):
                 if np.shape(values) not in (shape, (margins.size,)):

@@ -32,7 +32,8 @@ def weighted_quantiles(
 ) -> Array:
     """Each set's lowest value at or below which `alpha` of its weight lies; 0 if it has none."""
     unit = 2.0 ** (math.frexp(total_weight)[1] - 61)  # Sums of whole units do not depend on order.
-    prefixes, lines = np.zeros(sets, np.uint64), np.arange(sets)
+    prefixes = np.zeros(sets, np.uint64)
+    lines = np.arange(sets)
     ranks = totals = np.zeros(sets, np.int64)
 
     def weigh(rows_of: Callable[[int], SetRows], shift: int, some: Iterator[int]) -> Array:

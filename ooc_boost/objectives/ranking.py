@@ -26,7 +26,8 @@ def gains_of(labels: Array, settings: Settings) -> Array:
 def groups_of(targets: Targets) -> tuple[Array, Array | None]:
     """The groups' bounds, and their weights."""
     assert targets.groups is not None
-    bounds, weights = group_bounds(targets.groups), targets.weights
+    bounds = group_bounds(targets.groups)
+    weights = targets.weights
     if weights is None:
         return bounds, None
     if not np.array_equal(weights, weights[bounds[:-1]].repeat(np.diff(bounds))):
@@ -53,7 +54,8 @@ class RankPairwise(Objective):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        settings, labels = self.settings, targets.labels
+        settings = self.settings
+        labels = targets.labels
         pairing = kernels.Pairing(
             settings.lambdarank_num_pair_per_sample,
             self.weighs_by_ndcg,

@@ -102,7 +102,8 @@ def given_settings(params: Params) -> dict[str, float]:
 def choose_objective(params: Params, label: LabelSummary) -> Objective:
     """The one that `params` names, for a label from `with_classes`."""
     kind = objective_named(str(params.objective))
-    outputs, settings = 1, Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
+    outputs = 1
+    settings = Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
     if kind.is_multiclass:
         outputs = params.num_class or min(max(int(label.maximum) + 1, 2), MAX_CLASSES)
         if not 2 <= outputs <= MAX_CLASSES:

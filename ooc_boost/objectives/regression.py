@@ -49,7 +49,8 @@ class PseudoHuber(Objective):
 
     name = "reg:pseudohubererror"
     default_metric = "mphe"
-    section, setting_names = "pseudo_huber_param", ("huber_slope",)
+    section = "pseudo_huber_param"
+    setting_names = ("huber_slope",)
     is_minimised_by_mean = False
 
     def derivatives(
@@ -77,7 +78,8 @@ class QuantileError(Objective):
 
     name = "reg:quantileerror"
     default_metric = "quantile"
-    section, setting_names = "quantile_loss_param", ("quantile_alpha",)
+    section = "quantile_loss_param"
+    setting_names = ("quantile_alpha",)
 
     @property
     def quantile(self) -> float | None:
@@ -113,7 +115,8 @@ class _LogLink(Objective):
 class Poisson(_LogLink):
     name = "count:poisson"
     default_metric = "poisson-nloglik"
-    section, setting_names = "poisson_regression_param", ("max_delta_step",)
+    section = "poisson_regression_param"
+    setting_names = ("max_delta_step",)
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
@@ -139,7 +142,8 @@ class Gamma(_LogLink):
 
 class Tweedie(_LogLink):
     name = "reg:tweedie"
-    section, setting_names = "tweedie_regression_param", ("tweedie_variance_power",)
+    section = "tweedie_regression_param"
+    setting_names = ("tweedie_variance_power",)
 
     @property
     def default_metric(self) -> str:
@@ -149,7 +153,8 @@ class Tweedie(_LogLink):
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
         low, high = (np.float32(k - self.settings.tweedie_variance_power) for k in (1, 2))
-        observed, expected = targets.labels * _exp(low * margins), _exp(high * margins)
+        observed = targets.labels * _exp(low * margins)
+        expected = _exp(high * margins)
         _log_link_derivatives(observed, expected, gradients, hessians)
 
 

@@ -49,7 +49,8 @@ class Lettering:
                 with suppress(OSError, RuntimeError):
                     font = font_manager.get_font(entry.fname)
                     if found := {c for c in lacking if font.get_char_index(ord(c))}:
-                        families, lacking = [*families, entry.name], lacking - found
+                        families = [*families, entry.name]
+                        lacking = lacking - found
         if lacking:
             message = (
                 "No installed font has %r, so it is drawn as an escape. Install one, such as Noto."
@@ -60,7 +61,8 @@ class Lettering:
 
     def fit(self, text: str, width: int, lines: int = 1) -> str:
         """Cut in the middle, since long names often differ only at one end."""
-        text, room = printable(text).translate(self._escapes), width * lines
+        text = printable(text).translate(self._escapes)
+        room = width * lines
         if cell_len(text) > room:
             half = (room - lines) // 2
             text = f"{chop_cells(text, half)[0]}…{chop_cells(text[::-1], half)[0][::-1]}"

@@ -16,7 +16,8 @@ from .canvas import Lettering, content_to_draw, pyplot, spelled
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NAME_WIDTH, _MOST_FEATURES = 36, 500
+_NAME_WIDTH = 36
+_MOST_FEATURES = 500
 _MEANINGS = {
     "weight": "Number of splits",
     "count": "Number of splits",
@@ -35,14 +36,16 @@ def plot_importance(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The features with the highest `Model.get_score`. `model` may also be a path."""
-    plt, scores = pyplot(), importances(content_to_draw(model), importance_type)
+    plt = pyplot()
+    scores = importances(content_to_draw(model), importance_type)
     if not scores:
         raise InputError("The model has no splits, so no feature has any importance.")
     count = whole_number(1, _MOST_FEATURES)("The number of features", max_num_features)
     names = sorted(scores, key=lambda name: -scores[name])[:count]
     if ax is None:
         ax = plt.subplots(figsize=(9, 1.3 + 0.36 * len(names)), layout="constrained")[1]
-    lettering, places = Lettering(names), range(len(names))
+    lettering = Lettering(names)
+    places = range(len(names))
     bars = ax.barh(places, [scores[name] for name in names], height=0.7)
     ax.bar_label(bars, [spelled(scores[name]) for name in names], padding=3, fontsize=8)
     labels = [lettering.fit(name, _NAME_WIDTH, lines=2) for name in names]
@@ -58,7 +61,8 @@ def plot_importance(
 
 def plot_curves(history: Any) -> "list[Axes]":
     """A panel for each metric. `history` is `train`'s `evals_result`, or the path of a report."""
-    plt, (curves, kept) = pyplot(), _curves(history)
+    plt = pyplot()
+    (curves, kept) = _curves(history)
     panels = plt.subplots(
         len(curves),
         figsize=(8, 1 + 2.8 * len(curves)),
@@ -88,7 +92,8 @@ def plot_curves(history: Any) -> "list[Axes]":
 
 def _curves(history: Any) -> tuple[dict[str, dict[str, Any]], int | None]:
     """By metric and then by validation set; and the rounds kept, if a report has fewer than ran."""
-    shown, kept = "The history", None
+    shown = "The history"
+    kept = None
     curves: dict[str, dict[str, Any]] = {}
     try:
         if isinstance(history, str | os.PathLike):

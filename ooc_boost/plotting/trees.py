@@ -16,17 +16,24 @@ from .canvas import Lettering, content_to_draw, pyplot, spelled
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TEXT_WIDTH, _SHOWN_CATEGORIES, _MOST_ENDS = 26, 4, 256
-_COLUMN_INCHES, _ROW_INCHES = 2.9, 0.55
+_TEXT_WIDTH = 26
+_SHOWN_CATEGORIES = 4
+_MOST_ENDS = 256
+_COLUMN_INCHES = 2.9
+_ROW_INCHES = 0.55
 _MOMENTS = range(-62_135_596_800, 253_402_300_800)  # The years 1 to 9999.
-_SPLIT, _RISE, _FALL, _CUT = "#eef2f7", "#dcefdc", "#f8dede", "#ffffff"
+_SPLIT = "#eef2f7"
+_RISE = "#dcefdc"
+_FALL = "#f8dede"
+_CUT = "#ffffff"
 
 
 def plot_tree(
     model: Any, *, tree_idx: int = 0, max_depth: int = 4, ax: "Axes | None" = None
 ) -> "Axes":
     """The top `max_depth` levels of splits. `model` may also be a path."""
-    plt, content = pyplot(), content_to_draw(model)
+    plt = pyplot()
+    content = content_to_draw(model)
     if not content.trees:
         raise InputError("The model has no trees.")
     number = whole_number(0, len(content.trees) - 1)("The tree's number", tree_idx)
@@ -44,17 +51,21 @@ def plot_tree(
     tests = {
         node: _test(tree, node, content.features[tree.nodes["feature"][node]]) for node in splits
     }
-    outputs, classes = content.objective.outputs, content.label.classes
+    outputs = content.objective.outputs
+    classes = content.label.classes
     own = f"class {classes[number % outputs] if classes else number % outputs}" * (outputs > 1)
     lettering = Lettering([own, *(text for test in tests.values() for text in test)])
     for node, place in places.items():
         record = tree.nodes[node]
-        text, colour = f"{record['value']:+.4g}", _RISE if record["value"] >= 0 else _FALL
+        text = f"{record['value']:+.4g}"
+        colour = _RISE if record["value"] >= 0 else _FALL
         if node in tests:
-            text, colour = "\n".join(lettering.fit(t, _TEXT_WIDTH, 2) for t in tests[node]), _SPLIT
+            text = "\n".join(lettering.fit(t, _TEXT_WIDTH, 2) for t in tests[node])
+            colour = _SPLIT
             _draw_branches(ax, tree, node, places)
         elif record["left"] != NO_CHILD:
-            text, colour = "more splits", _CUT
+            text = "more splits"
+            colour = _CUT
         box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#8895a7"}
         text += ("\n" if node in tests else ", ") + f"cover {spelled(record['cover'])}"
         ax.text(*place, text, ha="center", va="center", fontsize=8, bbox=box, **lettering.style)
@@ -70,11 +81,14 @@ def plot_tree(
 def _places(tree: Tree, deepest: int) -> tuple[dict[int, tuple[int, float]], int]:
     """Each node's depth and height, and the number of ends. "Yes" is above "no"."""
     places: dict[int, tuple[int, float]] = {}
-    waiting, inner, ends = [(0, 0)], [], 0
+    waiting = [(0, 0)]
+    inner = []
+    ends = 0
     while waiting:
         node, depth = waiting.pop()
         if tree.nodes["left"][node] == NO_CHILD or depth == deepest:
-            places[node], ends = (depth, ends), ends + 1
+            places[node] = (depth, ends)
+            ends = ends + 1
         else:
             inner.append((node, depth))
             waiting += [(child, depth + 1) for child in _yes_and_no(tree, node)[::-1]]
@@ -89,7 +103,8 @@ def _yes_and_no(tree: Tree, node: int) -> tuple[int, int]:
 
 
 def _draw_branches(ax: "Axes", tree: Tree, node: int, places: dict[int, tuple[int, float]]) -> None:
-    (x, y), record = places[node], tree.nodes[node]
+    (x, y) = places[node]
+    record = tree.nodes[node]
     for answer, child in zip(("yes", "no"), _yes_and_no(tree, node), strict=True):
         takes_missing = (child == record["left"]) == record["default_left"]
         to_x, to_y = places[child]

@@ -38,7 +38,8 @@ log = logging.getLogger("ooc_boost")
 Result = TypeVar("Result")
 Data = Source | BlockStore
 
-_BATCH_BYTES, _FEWEST_ROWS = 28 * MIB, 64
+_BATCH_BYTES = 28 * MIB
+_FEWEST_ROWS = 64
 _PREFETCH_BYTES = 8 * MIB
 # What compiling the kernels that prediction uses may add.
 _COMPILER_BYTES = 32 * MIB
@@ -145,7 +146,8 @@ def _plan_source(
 def _map_store(
     store: BlockStore, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
-    meter, most = ReadMeter(), max(_FEWEST_ROWS, _BATCH_BYTES // max(1, reading.result_bytes))
+    meter = ReadMeter()
+    most = max(_FEWEST_ROWS, _BATCH_BYTES // max(1, reading.result_bytes))
     rows = min(max(store.block_rows), most)
     spans = [
         (block, span)
@@ -180,7 +182,10 @@ def _map_source(
     names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
     names = list(dict.fromkeys(names))
     unknown: Counter[str] = Counter()
-    seen, is_finished, numbers, lock = 0, False, itertools.count(), threading.Lock()
+    seen = 0
+    is_finished = False
+    numbers = itertools.count()
+    lock = threading.Lock()
 
     def run(numbered: tuple[int, Rows]) -> Result:
         nonlocal seen

@@ -65,7 +65,8 @@ def _held_bytes(metrics: list[Metric], rows: int | None) -> int:
 
 
 def _add_store(scorer: Scorer, store: BlockStore, metrics: list[Metric], scores: Evaluator) -> None:
-    label, parts = scorer.content.label, store.targets(ReadMeter())
+    label = scorer.content.label
+    parts = store.targets(ReadMeter())
     label.check(labels_of(store), scorer.content.objective, metrics)
     require_groups(metrics, roles_in(store), store.description)
     label.check_name(store)

@@ -21,10 +21,12 @@ class Explainer:
     """As a `Predictor`, it takes windows that hold `features`."""
 
     def __init__(self, trees: Sequence[Tree], outputs: int, width: int) -> None:
-        self._outputs, self._width = outputs, width
+        self._outputs = outputs
+        self._width = width
         saved = np.concatenate([np.empty(0, NODE), *(tree.nodes for tree in trees)])
         sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
-        roots, splits = offsets_of(sizes)[:-1], np.flatnonzero(saved["left"] != NO_CHILD)
+        roots = offsets_of(sizes)[:-1]
+        splits = np.flatnonzero(saved["left"] != NO_CHILD)
         nodes = np.zeros(len(saved), shapley.SHAPLEY_NODE)
         for field in ("left", "threshold", "value", "default_left"):
             nodes[field] = saved[field]
@@ -39,7 +41,8 @@ class Explainer:
             nodes["share"][children] = shares.clip(0, 1)
 
         table = np.zeros(len(trees), shapley.SHAPLEY_TREE)
-        table["root"], table["depth"] = roots, [tree.depth() for tree in trees]
+        table["root"] = roots
+        table["depth"] = [tree.depth() for tree in trees]
         distinct = [len(np.unique(tree.nodes["feature"][tree.splits])) for tree in trees]
         table["points"] = (np.minimum(table["depth"], distinct) + 1) // 2
         self._means = np.zeros(outputs)
@@ -73,7 +76,8 @@ def importances(content: ModelContent, kind: str) -> dict[str, float]:
 
 
 def _mean_value(tree: Tree, shares: Array) -> float:
-    left, reach = tree.nodes["left"], np.ones(len(tree.nodes))
+    left = tree.nodes["left"]
+    reach = np.ones(len(tree.nodes))
     for above, level in pairwise(tree.levels()):
         reach[level] = reach[above[left[above] != NO_CHILD]].repeat(2) * shares[level]
     return float((reach * tree.nodes["value"])[left == NO_CHILD].sum())
@@ -84,5 +88,6 @@ def _legendre_rules(most: int) -> tuple[Array, Array]:
     points, weights = np.zeros((2, most + 1, most + 1))
     for count in range(1, most + 1):
         places, sizes = np.polynomial.legendre.leggauss(count)
-        points[count, :count], weights[count, :count] = (places + 1) / 2, sizes / 2
+        points[count, :count] = (places + 1) / 2
+        weights[count, :count] = sizes / 2
     return points, weights

@@ -70,7 +70,9 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, scorer: Scorer, keep: Iterable[str] | None, explains: bool) -> "Columns":
         names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
-        data, content, kept = scorer.data, scorer.content, []
+        data = scorer.data
+        content = scorer.content
+        kept = []
         if not isinstance(data, BlockStore):
             data.expect_text({f.name: f.is_text for f in content.features})
             kept = [pa.field(name, data.common_type(name)) for name in names]
@@ -94,8 +96,11 @@ class Columns(NamedTuple):
         return columns
 
     def write(self, scorer: Scorer, file: Path | pa.NativeFile, part: Part | None = None) -> int:
-        data, names, explains = scorer.data, [f.name for f in self.kept], bool(self.contributions)
-        narrow, schema = pa.schema(self.kept + self.predictions), pa.schema(chain(*self))
+        data = scorer.data
+        names = [f.name for f in self.kept]
+        explains = bool(self.contributions)
+        narrow = pa.schema(self.kept + self.predictions)
+        schema = pa.schema(chain(*self))
 
         def to_piece(batch: Batch, margins: Array, contributions: Array | None) -> _Piece:
             scorer.check_margins(margins)
@@ -134,13 +139,15 @@ class Columns(NamedTuple):
 
 def _row_groups(pieces: Iterable[_Piece], group_bytes: int) -> Iterator[list[_Piece]]:
     """Several batches to each, since the writer keeps every row group's metadata to the end."""
-    held, size = [], 0
+    held = []
+    size = 0
     for piece in pieces:
         held.append(piece)
         size += piece.table.nbytes + piece.contributions.nbytes
         if size >= group_bytes:
             yield held
-            held, size = [], 0
+            held = []
+            size = 0
     if held:
         yield held
 
@@ -162,7 +169,8 @@ def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
 
 
 def _contribution_names(content: ModelContent) -> list[str]:
-    objective, names = content.objective, [feature.name for feature in content.features]
+    objective = content.objective
+    names = [feature.name for feature in content.features]
     classes = content.label.classes or range(objective.outputs)
     return [
         column

@@ -79,10 +79,14 @@ class Scorer:
         rounds: range | None = None,
     ) -> None:
         _check_lists(content, data)
-        self.content, self.data, self.resources = content, data, resources
+        self.content = content
+        self.data = data
+        self.resources = resources
         self.recipe = content, data, base_margin, rounds  # For the same on another machine.
-        self._base_margin, self._outputs = base_margin, content.objective.outputs
-        trees, outputs = content.trees, self._outputs
+        self._base_margin = base_margin
+        self._outputs = content.objective.outputs
+        trees = content.trees
+        outputs = self._outputs
         self._trees = (
             trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
         )
@@ -104,11 +108,15 @@ class Scorer:
         part: Part | None = None,
     ) -> Iterator[Result]:
         """`work` gets the margins and, if it `explains`, their contributions."""
-        explainer, start_of = self._explainer if explains else None, self._starts()
-        features, wanted = self.content.features, self._predictor.features
+        explainer = self._explainer if explains else None
+        start_of = self._starts()
+        features = self.content.features
+        wanted = self._predictor.features
 
         def run(batch: Batch) -> Result:
-            margins, windows, contributions = start_of(batch), batch.windows, None
+            margins = start_of(batch)
+            windows = batch.windows
+            contributions = None
             if explainer is not None:
                 contributions = explainer.contributions(margins, windows := list(windows))
             return work(batch, self._predictor.add_to(margins, windows), contributions)
@@ -146,7 +154,8 @@ class Scorer:
         return _joined(nothing, self.map_margins(checked, "Explaining", explains=True))
 
     def leaves(self) -> Array:
-        count, predictor = len(self._trees), self._predictor
+        count = len(self._trees)
+        predictor = self._predictor
         reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
         parts = map_batches(
             self.data, reading, self.resources, lambda b: predictor.leaves(b.rows, b.windows).T
@@ -161,7 +170,8 @@ class Scorer:
             )
 
     def _starts(self) -> Callable[[Batch], Array]:
-        given, data = self._base_margin, self.data
+        given = self._base_margin
+        data = self.data
         if not isinstance(given, str):
             start = self.content.objective.start_margins(self.content.base_score)
             start = start if given is None else np.full_like(start, given)
@@ -194,7 +204,8 @@ def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
 
 def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
     _check_lists(content, data)
-    features, names = content.features, xgboost_names(content.features)
+    features = content.features
+    names = xgboost_names(content.features)
     reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
     dictionaries = [feature.categories.cast(pa.string()) for feature in features]
 

@@ -23,7 +23,8 @@ Exponents = tuple[int, int]  # Of the scales of gradients and of hessians.
 _BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
 # The sum of all magnitudes starts at 59 bits. The scale then stays for as long as that sum is in
 # this range, since a change costs a pass.
-_COMMON_BITS, _COMMON_RANGE = 59, range(51, 63)
+_COMMON_BITS = 59
+_COMMON_RANGE = range(51, 63)
 # A short block takes little time at full precision.
 _MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
 # With a larger share of rows that are too small for its grid, a block is not rounded at all.
@@ -81,7 +82,8 @@ class Pairs:
                 "or lower learning_rate."
             )
         for part, total in enumerate(totals):
-            bits, exponent = math.frexp(total)[1], self.exponents.get(part)
+            bits = math.frexp(total)[1]
+            exponent = self.exponents.get(part)
             if exponent is None or (total and bits + exponent not in _COMMON_RANGE):
                 self.exponents[part] = _COMMON_BITS - bits
         return self.exponents[0], self.exponents[1]

@@ -41,15 +41,19 @@ class Gradients:
         objective: Objective,
         store: BlockStore,
     ) -> None:
-        self.pairs, self.sampler, self.outputs = pairs, sampler, objective.outputs
-        self._targets, self._margins = targets, margins
+        self.pairs = pairs
+        self.sampler = sampler
+        self.outputs = objective.outputs
+        self._targets = targets
+        self._margins = margins
         self._objective = objective
         self._spread_weights = spread_weights
         self._start_margins = np.zeros(objective.outputs, np.float32)
         # With base margins: an intercept that gradients include, and that is in no tree yet.
         self._pending_intercept = np.float32(0)
         self._has_margins: set[int] = set()
-        self._blocks, self._has_base_margins = store.blocks, store.manifest.base_margin is not None
+        self._blocks = store.blocks
+        self._has_base_margins = store.manifest.base_margin is not None
         self._by_group = objective.by_group and store.manifest.group is not None
         self._groups = WholeGroups(store.blocks, targets, self.margins)
         self.quantile = objective.quantile
@@ -163,7 +167,8 @@ class Gradients:
 
     def derivatives(self, block: int, margins: Array) -> Array:
         """The weighted gradients, and then the hessians, each as outputs by rows."""
-        targets, own = self._targets.get((block, 0)), slice(None)
+        targets = self._targets.get((block, 0))
+        own = slice(None)
         if self._by_group:
             margins, targets, own = self._groups.around(block, margins, targets)
         if self._pending_intercept:

@@ -21,7 +21,8 @@ _COMPACT_SHARE = 0.5
 # XGBoost's weight for the hessian in gradient-based sampling.
 _HESSIAN_WEIGHT = 0.1
 # A block's scores are judged by a probe, of which the means of a few strata are kept.
-_PROBE_ROWS, _STRATA = 1024, 64
+_PROBE_ROWS = 1024
+_STRATA = 64
 BLOCK_BYTES = 4 * _STRATA
 # Steps of the golden ratio fall in step with no pattern in the rows.
 _PROBE_PLACES = np.arange(_PROBE_ROWS) * 0.6180339887498949 % 1
@@ -51,14 +52,16 @@ def warm_up_rounds(params: Params) -> float:
 
 class RowSampler:
     def __init__(self, params: Params, block_rows: list[int]) -> None:
-        self._params, self._block_rows = params, np.array(block_rows)
+        self._params = params
+        self._block_rows = np.array(block_rows)
         self._is_goss = params.sampling_method == "goss"
         self.strata: Array | None = None  # Each block's scores in the last round.
         self.is_sampling = False
         self.shares = np.full(len(block_rows), params.row_share)
 
     def begin_round(self, number: int) -> None:
-        params, self._round = self._params, number
+        params = self._params
+        self._round = number
         self.is_sampling = params.row_share < 1 and number >= warm_up_rounds(params)
         if not self.is_sampling or params.sampling_method == "uniform":
             return
@@ -94,9 +97,11 @@ class RowSampler:
     def _share_out(self, strata: Array) -> None:
         blocks = np.flatnonzero(self._block_rows)
         blocks = blocks[:: ceil_div(len(blocks), _MOST_POOLED_BLOCKS)]
-        scores, weights = strata[blocks].ravel(), self._block_rows[blocks].repeat(_STRATA)
+        scores = strata[blocks].ravel()
+        weights = self._block_rows[blocks].repeat(_STRATA)
         order = np.argsort(-scores, kind="stable")
-        share, base = self._params.row_share, self._base_chance
+        share = self._params.row_share
+        base = self._base_chance
         rule = self._rule(scores[order], weights[order] / weights.sum(), share)
         kernels.mean_chances(strata, rule, self.shares)
         np.fmax(self.shares, base + (share - base) * _LEAST_OF_SHARE, out=self.shares)

@@ -12,7 +12,8 @@ from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.store.block_store import Targets
 
 _Piece = tuple[Array, Targets]  # Some rows' margins and targets.
-_BACK, _ON = -1, 1
+_BACK = -1
+_ON = 1
 
 
 class WholeGroups:
@@ -22,7 +23,9 @@ class WholeGroups:
         targets: PrefetchingReader[Targets],
         margins: Callable[[int], Array],
     ) -> None:
-        self._blocks, self._targets, self._margins = blocks, targets, margins
+        self._blocks = blocks
+        self._targets = targets
+        self._margins = margins
         self._beyond: dict[int, list[_Piece]] = {_BACK: [], _ON: []}  # The nearest first.
 
     def exchange(self, communicator: Communicator) -> None:

@@ -75,7 +75,8 @@ class LocalBooster:
     plan: MemoryPlan
 
     def grow_round(self, number: int) -> GrownRound:
-        trees, gradients = self.grower.grow_round(number), self.grower.gradients
+        trees = self.grower.grow_round(number)
+        gradients = self.grower.gradients
         gradients.pool_scores(self.grower.data.pool.communicator)
         for tree in trees:
             tree.nodes["feature"][tree.splits] = self.positions[tree.nodes["feature"][tree.splits]]
@@ -91,7 +92,8 @@ class LocalBooster:
             self.grower.splitter.histogram_bytes = _agreed_room(self.plan, self.grower.data)
 
     def io_counters(self) -> IoCounters:
-        data, meter = self.grower.data, self.grower.data.meter
+        data = self.grower.data
+        meter = self.grower.data.meter
         return IoCounters(
             data.passes, meter.bytes_read, meter.scratch_bytes_read, meter.seconds_waited
         )
@@ -108,11 +110,9 @@ def make_booster(
         inputs, resources, communicator, [0] * len(inputs.store.manifest.features)
     )
     inputs = _fetched(stack, inputs, work, plan, communicator)
-    store, (params, objective, loss, label, metrics), kinds = (
-        inputs.store,
-        inputs.learning,
-        inputs.kinds,
-    )
+    store = inputs.store
+    (params, objective, loss, label, metrics) = inputs.learning
+    kinds = inputs.kinds
     caches = DerivedCaches(
         store,
         resources,
@@ -129,13 +129,15 @@ def make_booster(
     _claim_disk(caches.disk_needs(*main_cache(work, loss, store)), plan, communicator)
 
     constraints = Constraints(NamedConstraints.of(params, kinds), [*kinds], [*store.manifest.kinds])
-    pool, meter = stack.enter_context(ThreadPool(plan.threads, communicator)), caches.meter
+    pool = stack.enter_context(ThreadPool(plan.threads, communicator))
+    meter = caches.meter
     reading = caches, meter, pool, resources.progress, plan.prefetch_bytes
     data = TrainingSet(store, columns.features, columns.missing, constraints.directions, *reading)
     targets = stack.enter_context(
         targets_reader(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
     )
-    parts, cached = _Parts(stack, data, plan, loss.outputs), None
+    parts = _Parts(stack, data, plan, loss.outputs)
+    cached = None
     weights = SpreadWeights.of(data, targets)
     gradients = _gradients(parts, targets, weights, params, loss)
     chosen = choose_start(data, targets, gradients, inputs)
@@ -151,7 +153,8 @@ def make_booster(
     )
     if caches_bins(work, loss):
         cached = _cached_bins(parts, weights, params)
-        group_bins, sizes = np.array([g.histogram_bins for g in cached.groups]), cached.tile_bytes
+        group_bins = np.array([g.histogram_bins for g in cached.groups])
+        sizes = cached.tile_bytes
         known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
         plan.revise(work, known, list_demands(known, loss, store, inputs.validation))
     grower = Grower(
@@ -183,7 +186,8 @@ def _go_on(
     sets: list[ValidationSet],
 ) -> None:
     """Give all the rows the margins of the trees so far."""
-    so_far, carried = start, None
+    so_far = start
+    carried = None
     if (finished := inputs.finished) is not None:
         so_far = start._replace(base_score=finished.base_score, trees=finished.trees)
         carried = finished.carried
@@ -207,7 +211,8 @@ def _planned(
     table, *others = map(DatasetStatistics.of, [inputs.store, *inputs.validation.values()])
     so_far = inputs.finished or (inputs.initial and inputs.initial.content)
     resumed = sum(tree.nbytes for tree in so_far.trees) if so_far else 0
-    params, loss = inputs.learning.params, inputs.learning.loss
+    params = inputs.learning.params
+    loss = inputs.learning.loss
     work = Workload(
         table,
         others,
@@ -245,10 +250,8 @@ def _fetched(
 
 
 def _claim_disk(cache_needs: list[Need], plan: MemoryPlan, communicator: Communicator) -> None:
-    resources, activity = (
-        plan.resources,
-        f"training{on_workers(communicator.size) * (communicator is not SINGLE_PROCESS)}",
-    )
+    resources = plan.resources
+    activity = f"training{on_workers(communicator.size) * (communicator is not SINGLE_PROCESS)}"
     needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
     require_disk(needs, "Training", "name another --scratch")
     resources.progress.announce(plan.describe(activity, sum(size for _, size in cache_needs)))
@@ -276,7 +279,8 @@ class _Parts:
         )
 
     def value_rows(self, gradients: Gradients) -> ValueRows:
-        data, allowance = self.data, self.plan.allowances["values"]
+        data = self.data
+        allowance = self.plan.allowances["values"]
         dense = DenseBlocks(data.store, data.features, data.meter, data.prefetch_bytes, allowance)
         return ValueRows(data, self.stack.enter_context(dense), gradients)
 
@@ -293,7 +297,8 @@ def _gradients(
 ) -> Gradients:
     block_rows = parts.data.store.manifest.block_rows
     pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
-    margins, sampler = parts.row_arrays("margins", np.float32), RowSampler(params, block_rows)
+    margins = parts.row_arrays("margins", np.float32)
+    sampler = RowSampler(params, block_rows)
     return Gradients(targets, weights, margins, pairs, sampler, objective, parts.data.store)
 
 
@@ -310,7 +315,8 @@ def _agreed_room(plan: MemoryPlan, data: TrainingSet) -> int:
 def _make_splitter(
     parts: _Parts, gradients: Gradients, cached: CachedBins | None, params: Params
 ) -> Splitter:
-    data, plan = parts.data, parts.plan
+    data = parts.data
+    plan = parts.plan
     rest = params, _agreed_room(plan, data)
     if params.tree_method == "exact":
         merged = MergedColumns(data, plan.merge_bytes, plan.allowances["columns"])
@@ -320,7 +326,8 @@ def _make_splitter(
         slots = parts.row_arrays("positions", np.uint32)
         return LocalSplitter(data, parts.sorted_tiles(), parts.value_rows(gradients), slots, *rest)
     tiles = cached or RoundBins(data, params, parts.sorted_tiles(), parts.heap("bins", np.uint8))
-    position, heaps = position_type(params, parts.outputs), None
+    position = position_type(params, parts.outputs)
+    heaps = None
     if copies_sample(params):
         heaps = SampleHeaps(*map(parts.heap, SAMPLE_DEMANDS, (position, np.uint64, np.uint8)))
     positions = parts.row_arrays("positions", position)

@@ -51,12 +51,14 @@ class Finished(NamedTuple):
 
 class Checkpoint:
     def __init__(self, folder: Path, params: Params, resources: Resources) -> None:
-        self.path, self.finished = folder / FILE_NAME, None
+        self.path = folder / FILE_NAME
+        self.finished = None
         self._run: dict[str, Any] = {"params": _settings(params)}
         self._version = FORMAT_VERSION
         self._saved_run: dict[str, Any] = {}
         self.content: ModelContent | None = None  # The model that was saved.
-        self._saved_trees, self._due = 0, 0.0
+        self._saved_trees = 0
+        self._due = 0.0
         if self.path.exists():
             self.finished = self._read(resources)
             self._saved_trees = len(self.finished.trees)
@@ -101,7 +103,8 @@ class Checkpoint:
     def save(self, content: ModelContent, finished: Finished) -> None:
         if finished.carried is None or len(finished.trees) <= self._saved_trees:
             return
-        began, (exponents, strata) = time.monotonic(), finished.carried
+        began = time.monotonic()
+        (exponents, strata) = finished.carried
         packed = None if strata is None else base64.b64encode(strata.astype("<f4").tobytes())
         state = {
             "run": self._run,
@@ -129,7 +132,8 @@ class Checkpoint:
         if version not in (1, FORMAT_VERSION) or (state := unsealed(entry)) is None:
             raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
         self._version = version
-        self._saved_run, strata = state["run"], state["strata"]
+        self._saved_run = state["run"]
+        strata = state["strata"]
         strata = strata and np.frombuffer(base64.b64decode(strata), "<f4")
         self.content = content
         carried = Carried(state["exponents"], strata)

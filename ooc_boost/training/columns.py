@@ -35,11 +35,13 @@ class Columns(NamedTuple):
 def choose_columns(
     inputs: TrainingInputs, caches: DerivedCaches, pool: ThreadPool, progress: Progress
 ) -> Columns:
-    store, meter = inputs.store, caches.meter
+    store = inputs.store
+    meter = caches.meter
     if isinstance(store, StoreView) and store.is_uncounted:
         store = store.counted(caches, pool, progress)
     features, unknown = training_features(store, inputs.learning.params, caches, pool, meter)
-    columns, trees = find_columns(store, inputs.kinds), list[Tree]()
+    columns = find_columns(store, inputs.kinds)
+    trees = list[Tree]()
     chosen = list(inputs.resumed_features) or [features[column] for column in columns]
     if inputs.initial is not None:
         chosen, trees = inputs.initial.extended(chosen)

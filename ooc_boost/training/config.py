@@ -195,7 +195,8 @@ class TrainingConfig:
         if self.params.disable_default_eval_metric and not self.params.eval_metric:
             metrics = []
         if self.custom_metric is not None:
-            takes_margins, by_group = self.custom_objective is not None, roles.group is not None
+            takes_margins = self.custom_objective is not None
+            by_group = roles.group is not None
             metrics.append(custom_metric(self.custom_metric, takes_margins, by_group))
         if not metrics and self.patience is not None:
             raise ParameterError("Early stopping needs a metric, and the default one is disabled.")

@@ -34,26 +34,24 @@ def cross_validate(
     models: list[InitialModel | None] = [None] * folds
     histories: list[History] = [{} for _ in pairs]
     constants: list[dict[str, float]] = [{} for _ in pairs]
-    stopping, done, end = config.early_stopping("test", metrics), 0, int(config.rounds)
+    stopping = config.early_stopping("test", metrics)
+    done = 0
+    end = int(config.rounds)
     while done < end:
         stage = end if config.patience is None else max(2 * int(config.patience), done // 2)
         stage = min(stage, end - done)
         for fold, (train, test) in enumerate(pairs):
-            own, record = (
-                replace(config, rounds=stage, patience=None, initial=models[fold]),
-                RunRecord(),
-            )
+            own = replace(config, rounds=stage, patience=None, initial=models[fold])
+            record = RunRecord()
             model = train_model(own, train, {"train": train, "test": test}, resources, record)
             models[fold] = InitialModel(model, resources) if done + stage < end else None
             constants[fold] = record.baselines.constant["test"]
             for name, by_metric in record.history.items():
                 for metric, scores in by_metric.items():
                     histories[fold].setdefault(name, {}).setdefault(metric, []).extend(scores)
-        means, numbers, done = (
-            _over_folds(histories, "mean"),
-            range(done, done + stage),
-            done + stage,
-        )
+        means = _over_folds(histories, "mean")
+        numbers = range(done, done + stage)
+        done = done + stage
         if stopping is not None and any(stopping.stops_after(n, means) for n in numbers):
             break
     end = end if stopping is None or stopping.best_round is None else stopping.best_round + 1

@@ -63,7 +63,8 @@ def _make_booster(
     worker: WorkerContext, inputs: TrainingInputs, unit: int
 ) -> tuple[ModelContent, Baselines] | None:
     """Every worker comes to the same results, here and in each round, so one sends them."""
-    stores, communicator = [inputs.store, *inputs.validation.values()], worker.communicator
+    stores = [inputs.store, *inputs.validation.values()]
+    communicator = worker.communicator
     require_shared((f for s in stores for f in (s.data_folder, *s.shards)), worker.address)
     validation = {name: _share(store, communicator) for name, store in inputs.validation.items()}
     own = inputs._replace(store=_share(inputs.store, communicator, unit), validation=validation)

@@ -12,7 +12,8 @@ NO_ROUND = -1
 
 class EarlyStopping:
     def __init__(self, patience: int, data: str, higher_is_better: bool) -> None:
-        self._patience, self._data = patience, data
+        self._patience = patience
+        self._data = data
         self._sign = 1 if higher_is_better else -1
         self.restart({})
 

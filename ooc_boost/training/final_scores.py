@@ -21,7 +21,8 @@ def describe_scores(final: Scores, constant: Scores) -> str:
 
 
 def announce_if_worse(record: RunRecord) -> None:
-    final, directions = record.final_scores, record.higher_is_better
+    final = record.final_scores
+    directions = record.higher_is_better
     announce_if_worse_than_constant(final, record.baselines.constant, directions)
     if record.rounds and not record.rounds_kept:
         log.warning("No new round improved on the initial model, so none is kept.")

@@ -39,7 +39,8 @@ class InitialModel:
             raise InputError(f"The estimator's missing={missing} is not supported. Only NaN is.")
         if isinstance(given, Model):
             content = content_of(given)
-            self.content, self.is_foreign = content._replace(trees=list(content.trees)), False
+            self.content = content._replace(trees=list(content.trees))
+            self.is_foreign = False
             return
         if hasattr(booster, "save_raw"):
             file = parse_model(bytes(booster.save_raw("json")), "The booster")
@@ -48,7 +49,8 @@ class InitialModel:
         else:
             kind = type(given).__name__
             raise ParameterError(f"init_model must be a model or the path of one, not a {kind}.")
-        self.content, self.is_foreign = file.content, file.is_foreign
+        self.content = file.content
+        self.is_foreign = file.is_foreign
         best = file.attributes.get("best_iteration", "")
         if not best.isdecimal() or int(best) + 1 >= self.rounds:
             return
@@ -78,7 +80,8 @@ class InitialModel:
 
     def fill_in(self, params: Params) -> Params:
         """The objective is the model's, as are those of its settings that are not given."""
-        objective, start = self.content.objective, self.content.base_score
+        objective = self.content.objective
+        start = self.content.base_score
         classes = objective.outputs if objective.is_multiclass else None
         for name, own in (("objective", objective.name), ("num_class", classes)):
             if (given := getattr(params, name)) and own and given != own:
@@ -134,7 +137,8 @@ class InitialModel:
 
     def extended(self, features: Sequence[Feature]) -> tuple[list[Feature], list[Tree]]:
         """`features` are the data's, and start with this model's. Predictions do not change."""
-        merged, recodings = list(features), {}
+        merged = list(features)
+        recodings = {}
         for at, (old, new) in enumerate(zip(self.content.features, features, strict=False)):
             if old.kind is not new.kind:  # The data has no value in it.
                 merged[at] = replace(old, name=new.name)

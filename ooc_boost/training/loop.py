@@ -1,4 +1,4 @@
-"""A run's rounds. They go on from a checkpoint, or with a new booster if a cache or worker fails."""
+"""The boosting loop. It goes on from a checkpoint, and after a cache or a worker has failed."""
 
 import logging
 import time
@@ -66,7 +66,8 @@ class Rounds:
     def __post_init__(self) -> None:
         self._model: Model | None = None
         self._begun = -1  # A round that is tried again is not announced again.
-        self._total, self._outputs = int(self.config.rounds), self.learning.objective.outputs
+        self._total = int(self.config.rounds)
+        self._outputs = self.learning.objective.outputs
         self._first = 0 if self.config.initial is None else self.config.initial.rounds
         self._trees: list[Tree] = []  # Any initial model's too.
         self._base_score = np.empty(0, np.float32)
@@ -86,10 +87,12 @@ class Rounds:
     def run(self, booster: Booster, progress: Progress) -> Model:
         callbacks = self.config.callbacks
         model = self._model or self._begin(booster)
-        history, numbers = self.record.history, range(self.record.rounds, self._total)
+        history = self.record.history
+        numbers = range(self.record.rounds, self._total)
         with progress.task("Boosting", len(numbers), "rounds") as task:
             for number in numbers:
-                due, self._begun = callbacks if number > self._begun else (), number
+                due = callbacks if number > self._begun else ()
+                self._begun = number
                 # Lists, so that a callback that stops training hides the round from no other.
                 if any([hook.before_iteration(model, number, history) for hook in due]):  # noqa: C419
                     break
@@ -144,7 +147,8 @@ class Rounds:
         return model
 
     def _add_round(self, booster: Booster, number: int) -> None:
-        record, began = self.record, time.perf_counter()
+        record = self.record
+        began = time.perf_counter()
         trees, scores, carried, seconds = booster.grow_round(self._first + number)
         self._trees += trees
         for name, by_metric in scores.items():

@@ -28,7 +28,8 @@ _MODEL_STEP_BYTES = 4 * MIB
 # Of the spare memory, while the deepest levels do not fit.
 _HISTOGRAM_SHARE = 7 / 8
 # A sample's size is a matter of chance.
-_SAMPLE_MARGIN, _SAMPLE_MARGIN_BYTES = 1.1, 1 << 16
+_SAMPLE_MARGIN = 1.1
+_SAMPLE_MARGIN_BYTES = 1 << 16
 SAMPLE_DEMANDS = [f"sampled {kind}" for kind in ("positions", "gradients", "bins")]
 
 
@@ -64,8 +65,10 @@ class MemoryPlan:
         useful = known.useful_histogram_bytes(self.threads)
         histograms = min(self.histogram_bytes, useful)
         freed = self.histogram_bytes - histograms + max(0, guessed.fixed_bytes - known.fixed_bytes)
-        self.histogram_bytes, self.passing_bytes = histograms, self.passing_bytes - freed
-        self.demands, self.lacking_bytes = demands, useful - histograms
+        self.histogram_bytes = histograms
+        self.passing_bytes = self.passing_bytes - freed
+        self.demands = demands
+        self.lacking_bytes = useful - histograms
         self.share_out(freed + sum(allowance.granted for allowance in self.allowances.values()))
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> bool:
@@ -82,7 +85,8 @@ class MemoryPlan:
         needed = self.passing_bytes + tree_bytes - held
         spare = self.resources.free_memory() - needed
         if spare < 0 and self.model_bytes > _LATE_COMPILER_BYTES and number + 1 < rounds:
-            size, done = format_size(self.model_bytes), number + 1
+            size = format_size(self.model_bytes)
+            done = number + 1
             purpose = f"The model takes {size} after {done:,} rounds, so growing all {rounds:,}"
             to_come = self.model_bytes // done * (rounds - done)
             self.resources.require(needed + to_come, purpose, ", or grow fewer or smaller trees")
@@ -109,7 +113,8 @@ class MemoryPlan:
         if streamed:
             share = f"{format_size(held)} or more of {format_size(total)}"
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
-        cache, scratch = format_size(cache_bytes), format_size(self.scratch_bytes)
+        cache = format_size(cache_bytes)
+        scratch = format_size(self.scratch_bytes)
         disk = f"up to {cache} of new cache and {scratch} of scratch"
         if self.lacking_bytes:
             memory += "; deep levels may be built in batches"
@@ -140,7 +145,8 @@ def plan_memory(work: Workload, demands: list[Demand], resources: Resources) -> 
     """Threads that do not fit are left unused, as are those that would crowd out histograms."""
     spare = work.require(resources)
     threads = 1 + min(resources.threads - 1, spare // work.thread_bytes)
-    per_thread, room = work.round_thread_bytes, spare + work.thread_bytes
+    per_thread = work.round_thread_bytes
+    room = spare + work.thread_bytes
     # Histograms that do not fit cost passes, so they may claim up to half ahead of the threads.
     while threads > 1 and room - threads * per_thread < min(
         work.useful_histogram_bytes(threads) * 4 // 3, room // 2
@@ -164,9 +170,12 @@ def list_demands(
     work: Workload, objective: Objective, store: BlockStore, validation: Mapping[str, BlockStore]
 ) -> list[Demand]:
     """What is worth keeping in memory, the most valuable first."""
-    meter, width = ReadMeter(), len(store.manifest.features)
-    cells, params = store.own_rows * work.outputs, work.params
-    pairs, margins = Demand("gradients", cells * 8, True), Demand("margins", cells * 4, True)
+    meter = ReadMeter()
+    width = len(store.manifest.features)
+    cells = store.own_rows * work.outputs
+    params = work.params
+    pairs = Demand("gradients", cells * 8, True)
+    margins = Demand("margins", cells * 4, True)
     labels = Demand("labels", _target_bytes(store))
     values = Demand("values", dense.resident_bytes(store, width))
     tiles = Demand("sorted blocks", int(store.tiles(meter).decoded_bytes.sum()))

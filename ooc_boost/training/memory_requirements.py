@@ -40,7 +40,8 @@ _GROWING_NODE_BYTES = 400
 # A feature's record, and its place in the groups and in the masks of sampling.
 _FEATURE_BYTES = 400
 # A node of a level above, and how many such levels are allowed for where depth has no limit.
-_GROWN_NODE_BYTES, _MOST_LEVELS = 200, 64
+_GROWN_NODE_BYTES = 200
+_MOST_LEVELS = 64
 # A block's neighbours, and the copy of it that has its first and last groups whole.
 _GROUPED_ROW_BYTES = 160
 _REFITTED = (AbsoluteError.name, QuantileError.name)
@@ -81,9 +82,11 @@ class Workload:
         """Upper bounds, until the bins have been made."""
         if self.known_bins is not None:
             return self.known_bins
-        table, bins = self.table, self._bins
+        table = self.table
+        bins = self._bins
         is_sparse = bundles.sparse_features(table.listed, table.rows)
-        dense, widths = bins[~is_sparse], np.where(bins[~is_sparse] > 257, 2, 1)
+        dense = bins[~is_sparse]
+        widths = np.where(bins[~is_sparse] > 257, 2, 1)
         runs = even_ranges(len(dense), ceil_div(len(dense), groups.GROUP_LINES))
         group_bins = [dense[run].sum() for run in runs]
         tile = table.block_rows * max((widths[run].sum() for run in runs), default=0)
@@ -99,7 +102,8 @@ class Workload:
 
     def require(self, resources: Resources, also: int = 0) -> int:
         """Refuse a job that cannot fit on one thread, and otherwise return the spare bytes."""
-        purpose, advice = "Training", ", or lower max_bin" if self.params.bins > 256 else ""
+        purpose = "Training"
+        advice = ", or lower max_bin" if self.params.bins > 256 else ""
         if self.is_exact:
             if self.table.rows > sorted_columns.MAX_ROWS:
                 raise InputError(
@@ -163,7 +167,8 @@ class Workload:
     @property
     def round_thread_bytes(self) -> int:
         """The most that one thread holds during a round."""
-        table, outputs = self.table, self.outputs
+        table = self.table
+        outputs = self.outputs
         phases = [v.dense_bytes + v.block_rows * (outputs * 12 + 80) for v in self.validation]
         row_state = table.block_rows * (
             outputs * 24 + 16 + table.has_row_groups * _GROUPED_ROW_BYTES

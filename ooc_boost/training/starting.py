@@ -98,7 +98,8 @@ def catch_up(
     data: TrainingSet, gradients: Gradients, model: ModelContent, carried: Carried | None
 ) -> None:
     """The trees are added in the same order as in training, and so give the same margins."""
-    outputs, sampler = gradients.outputs, gradients.sampler
+    outputs = gradients.outputs
+    sampler = gradients.sampler
     if carried is not None:
         _add_trees(data, gradients, model)
         gradients.carry_on(carried)
@@ -120,7 +121,8 @@ def catch_up(
 
 
 def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> None:
-    store, trees = data.store, Predictor(model.trees, gradients.outputs)
+    store = data.store
+    trees = Predictor(model.trees, gradients.outputs)
 
     def add(block: int) -> None:
         margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))

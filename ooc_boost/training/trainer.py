@@ -161,7 +161,9 @@ def _make_booster(stack: ExitStack, inputs: TrainingInputs, resources: Resources
 def _announce(
     config: TrainingConfig, learning: Learning, kinds: dict[str, FeatureKind], store: BlockStore
 ) -> None:
-    objective, label, initial = learning.objective, learning.label, config.initial
+    objective = learning.objective
+    label = learning.label
+    initial = config.initial
     is_settled = config.params.objective or config.custom_objective or config.resumed or initial
     if not is_settled:
         hint = " To rank within groups, choose rank:ndcg." * (label.group is not None)

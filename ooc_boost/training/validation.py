@@ -26,8 +26,11 @@ class ValidationSet:
     def __init__(
         self, store: BlockStore, name: str, data: TrainingSet, model: ModelContent, plan: MemoryPlan
     ) -> None:
-        self.name, objective = name, model.objective
-        self._store, self._pool, self._objective = store, data.pool, objective
+        self.name = name
+        objective = model.objective
+        self._store = store
+        self._pool = data.pool
+        self._objective = objective
         self._start_margins: Array | None = None  # Set for the pass that starts them anew.
         margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
@@ -65,7 +68,8 @@ class ValidationSet:
         return self.add_round(Predictor(trees, self._objective.outputs), metrics)
 
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
-        blocks, first = self._store.blocks, self._store.first_number
+        blocks = self._store.blocks
+        first = self._store.first_number
         scores = Evaluator(metrics, self._objective, self._pool.communicator, first)
 
         def visit(number: int) -> None:

@@ -17,13 +17,17 @@ from .forest import Forest, Level
 
 class ValueRows:
     def __init__(self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients) -> None:
-        self._data, self._dense, self._gradients = data, dense, gradients
+        self._data = data
+        self._dense = dense
+        self._gradients = gradients
         self.pairs = gradients.pairs
         self._last_trees = Predictor([], gradients.outputs)
 
     def begin_round(self, number: int) -> Exponents:
         """Add the last trees to the margins, and compute the pairs. The result is their scale."""
-        data, trees, gradients = self._data, self._last_trees, self._gradients
+        data = self._data
+        trees = self._last_trees
+        gradients = self._gradients
 
         def refresh(block: int) -> None:
             margins = gradients.margins(block) if gradients.looks_across else add_trees(block)

@@ -13,12 +13,14 @@ class ColumnSampler:
     """A round's features: those of a level are drawn from the tree's, a node's from the level's."""
 
     def __init__(self, params: Params, round_number: int, trees: int, features: Array) -> None:
-        self._params, self._round = params, round_number
+        self._params = params
+        self._round = round_number
         everything = np.tile(features, (trees, 1))
         self.tree_features = self._thin(everything, params.colsample_bytree, Purpose.TREE, 0)
 
     def level(self, forest: Forest, nodes: Array, depth: int) -> Level:
-        params, trees = self._params, forest.tree_of[nodes]
+        params = self._params
+        trees = forest.tree_of[nodes]
         masks = self._thin(self.tree_features, params.colsample_bylevel, Purpose.LEVEL, depth)
         bounds = forest.weight_bounds[nodes]
         if params.colsample_bynode == 1:

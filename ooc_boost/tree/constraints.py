@@ -20,7 +20,8 @@ class NamedConstraints(NamedTuple):
     @classmethod
     def of(cls, params: Params, kinds: dict[str, FeatureKind]) -> "NamedConstraints":
         """`kinds` has the model's features, in order."""
-        names, given = list(kinds), params.monotone_constraints
+        names = list(kinds)
+        given = params.monotone_constraints
 
         def named(parameter: str, item: str | int) -> str:
             if item in (range(len(names)) if isinstance(item, int) else kinds):
@@ -48,7 +49,8 @@ class Constraints:
     """Features go by their columns in the store."""
 
     def __init__(self, named: NamedConstraints, used: Sequence[str], stored: Sequence[str]) -> None:
-        column_of, is_used = {name: column for column, name in enumerate(stored)}, set(used)
+        column_of = {name: column for column, name in enumerate(stored)}
+        is_used = set(used)
         self.features = np.array([name in is_used for name in stored])
         self.directions = np.array([named.directions.get(name, 0) for name in stored], np.int8)
         self._sets = [frozenset(map(column_of.__getitem__, some)) for some in named.interactions]
@@ -57,7 +59,8 @@ class Constraints:
         """As in XGBoost, a node may use its path's features, and any set that has all of those."""
         if not self._sets or not level.depth:
             return level
-        above, paths = level.nodes, []
+        above = level.nodes
+        paths = []
         for _ in range(level.depth):
             paths.append(forest.nodes["feature"][above := forest.parent_of[above]].tolist())
         lines: dict[tuple[int, frozenset[int]], int] = {}
@@ -73,9 +76,12 @@ class Constraints:
 
     def separate(self, forest: Forest, children: Array, weights: Array) -> None:
         """Keep all the weights below two siblings on their own sides of the siblings' mean."""
-        left, right = children[0::2], children[1::2]
+        left = children[0::2]
+        right = children[1::2]
         ways = self.directions[forest.nodes["feature"][forest.parent_of[left]]]
-        middles, is_bound = (weights[0::2] + weights[1::2]) / 2, ways != 0
-        lower, upper = np.where(ways > 0, left, right), np.where(ways > 0, right, left)
+        middles = (weights[0::2] + weights[1::2]) / 2
+        is_bound = ways != 0
+        lower = np.where(ways > 0, left, right)
+        upper = np.where(ways > 0, right, left)
         forest.weight_bounds[lower[is_bound], 1] = middles[is_bound]
         forest.weight_bounds[upper[is_bound], 0] = middles[is_bound]

@@ -46,7 +46,8 @@ class Forest:
 
     def split(self, parents: Array, best: Best) -> Array:
         """Give each of `parents` two children, and return those."""
-        splits, first = best.splits, len(self.nodes)
+        splits = best.splits
+        first = len(self.nodes)
         self._split_by_level.append(parents)
         self.nodes["left"][parents] = first + 2 * np.arange(len(parents))
         self.nodes["gain"][parents] = np.minimum(splits["gain"], FLOAT32_MAX)
@@ -57,7 +58,8 @@ class Forest:
             self.categories[parents.item(at)] = np.sort(best.categories[at, : counts.item(at)])
         sums = np.column_stack([splits[f] for f in ("left_g", "left_h", "right_g", "right_h")])
         # Not by `np.concatenate`, which takes long to compare the fields of records.
-        self.nodes, above = _leaves(first + 2 * len(parents)), self.nodes
+        above = self.nodes
+        self.nodes = _leaves(first + 2 * len(parents))
         self.nodes[:first] = above
         self.tree_of = np.concatenate([self.tree_of, self.tree_of[parents].repeat(2)])
         self.parent_of = np.concatenate([self.parent_of, parents.repeat(2)])

@@ -34,10 +34,13 @@ class Grower:
         that deeper splits displace are undone at the end, so best-first growth takes one search a
         level.
         """
-        splitter, params, outputs = self.splitter, self.params, self.gradients.outputs
+        splitter = self.splitter
+        params = self.params
+        outputs = self.gradients.outputs
         sampler = ColumnSampler(params, number, outputs, self.constraints.features)
         splitter.begin_round(number, sampler.tree_features)
-        forest, nodes = Forest(outputs), np.arange(outputs)
+        forest = Forest(outputs)
+        nodes = np.arange(outputs)
         gamma = float(np.float32(params.gamma))
         limit = LeafLimit(forest, params)
         for depth in range(params.depth_limit):

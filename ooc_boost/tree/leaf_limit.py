@@ -20,7 +20,8 @@ class LeafLimit:
     """
 
     def __init__(self, forest: Forest, params: Params) -> None:
-        self._forest, self._params = forest, params
+        self._forest = forest
+        self._params = params
         self._gains: list[float] = []
         self._is_chosen = np.empty(0, bool)
 
@@ -39,7 +40,8 @@ class LeafLimit:
 
     def _order(self, root: int, left: list[int]) -> Iterator[int]:
         """As in XGBoost: by gain for `lossguide`, and otherwise or on a tie the oldest first."""
-        is_by_gain, ages = self._params.grow_policy == "lossguide", count()
+        is_by_gain = self._params.grow_policy == "lossguide"
+        ages = count()
         waiting: list[tuple[float, int, int]] = []
         newest = [root]
         while True:

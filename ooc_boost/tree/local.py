@@ -72,15 +72,20 @@ class LocalSplitter:
         params: Params,
         histogram_bytes: int,
     ) -> None:
-        self._data, self._tiles, self._rows, self._slots = data, tiles, rows, slots
-        self._params, self.histogram_bytes = params, histogram_bytes
+        self._data = data
+        self._tiles = tiles
+        self._rows = rows
+        self._slots = slots
+        self._params = params
+        self.histogram_bytes = histogram_bytes
         self._exponents: Exponents = (0, 0)
 
     def begin_round(self, number: int, tree_features: Array) -> None:
         self._exponents = self._rows.begin_round(number)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
-        data, slots_of = self._data, self._rows.placing(forest, level)
+        data = self._data
+        slots_of = self._rows.placing(forest, level)
 
         def place(block: int) -> None:
             slots = self._slots.blank(block)
@@ -89,7 +94,8 @@ class LocalSplitter:
 
         data.pool.map(place, data.store.blocks)
         best = no_splits(level, data, self._params)
-        totals, jobs = np.zeros((len(level.nodes), 2), np.int64), list(self._jobs(forest, level))
+        totals = np.zeros((len(level.nodes), 2), np.int64)
+        jobs = list(self._jobs(forest, level))
         for job in jobs:
             self._search(job, level, best, totals)
         data.passes += 2 * int(np.bincount([job.group for job in jobs]).max())
@@ -103,11 +109,13 @@ class LocalSplitter:
 
     def _jobs(self, forest: Forest, level: Level) -> Iterator[_Job]:
         """Fit the level in memory: first with fewer columns at a time, then with fewer nodes."""
-        used, spans = level.used_features, forest.tree_spans(level.nodes)
+        used = level.used_features
+        spans = forest.tree_spans(level.nodes)
         for group, span in enumerate(self._data.store.groups):
             if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
                 continue
-            size, room = len(level.nodes), self.histogram_bytes
+            size = len(level.nodes)
+            room = self.histogram_bytes
             while (needs := self._bytes(features, size, len(spans))).max() > room and size > 1:
                 size = (size + 1) // 2
             for run in runs_within((needs, room)):
@@ -133,7 +141,8 @@ class LocalSplitter:
 
     def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
         self._tiles.schedule((block, job.group) for block in self._data.store.blocks)
-        scoring, width = scoring_for(self._params, self._exponents), len(job.features)
+        scoring = scoring_for(self._params, self._exponents)
+        width = len(job.features)
         cuts = self._propose(job)
         for nodes, (edges, starts), sums in zip(job.nodes, cuts, self._sum(job, cuts), strict=True):
             for at in range(nodes.size):
@@ -152,15 +161,18 @@ class LocalSplitter:
 
     def _views(self, job: _Job, block: int) -> Iterator[tuple[Array, Array]]:
         """The block's slots and pairs, for each of the job's runs of nodes."""
-        slots, pairs = self._slots.load(block), self._rows.pairs.load(block)
+        slots = self._slots.load(block)
+        pairs = self._rows.pairs.load(block)
         for nodes in job.nodes:
             # Earlier slots wrap around, and so are out of range like the later ones.
             own = slots[nodes.tree] - np.uint32(nodes.first_slot)
             yield own, pairs[nodes.tree].view(np.float32).reshape(-1, 2)
 
     def _propose(self, job: _Job) -> list[Cuts]:
-        data, bins = self._data, self._params.bins
-        blocks, is_category = data.store.blocks, data.is_category[job.features]
+        data = self._data
+        bins = self._params.bins
+        blocks = data.store.blocks
+        is_category = data.is_category[job.features]
         numeric = job.features[~is_category] - data.store.groups[job.group].start
         sketches = [Sketch(sketch_size(len(data.store.all_blocks), bins)) for _ in job.nodes]
 
@@ -184,7 +196,8 @@ class LocalSplitter:
         return [*map(cuts, job.nodes, sketches)]
 
     def _sum(self, job: _Job, cuts: list[Cuts]) -> list[Array]:
-        data, scale = self._data, scales(self._exponents)
+        data = self._data
+        scale = scales(self._exponents)
         columns = job.features - data.store.groups[job.group].start
 
         def add_blocks(blocks: Iterator[int]) -> list[Array]:

@@ -66,10 +66,12 @@ def best_of(candidates: Sequence[Best]) -> Best:
     """Combine searches over different features. The lower feature wins a tie."""
     best, *others = candidates
     for other in others:
-        gain, other_gain = best.splits["gain"], other.splits["gain"]
+        gain = best.splits["gain"]
+        other_gain = other.splits["gain"]
         is_lower = other.splits["feature"] < best.splits["feature"]
         wins = (other_gain > gain) | ((other_gain == gain) & is_lower)
-        best.splits[wins], best.categories[wins] = other.splits[wins], other.categories[wins]
+        best.splits[wins] = other.splits[wins]
+        best.categories[wins] = other.categories[wins]
     return best
 
 
@@ -85,7 +87,8 @@ def search_bins(
     totals: Array,
 ) -> None:
     """Search each node's histogram of `features`, as far as `allowed`, and note its totals."""
-    is_category, directions = data.is_category[features], data.directions[features]
+    is_category = data.is_category[features]
+    directions = data.directions[features]
     numeric = np.ascontiguousarray(allowed & ~is_category)
     scan_histograms(histograms, features, directions, *cuts, numeric, scoring, best.splits, totals)
     for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():

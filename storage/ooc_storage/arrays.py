@@ -29,7 +29,8 @@ def runs_within(*limits: tuple[Any, float]) -> list[range]:
     An item that is too large makes a run of its own.
     """
     totals = [(offsets_of(sizes), limit) for sizes, limit in limits]
-    runs, start = [], 0
+    runs = []
+    start = 0
     while start < len(totals[0][0]) - 1:
         fits = min(int(sums.searchsorted(sums[start] + limit, "right")) for sums, limit in totals)
         runs.append(range(start, max(fits - 1, start + 1)))

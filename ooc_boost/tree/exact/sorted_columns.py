@@ -52,7 +52,8 @@ def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, A
     columns = np.zeros(len(zeros), COLUMN)
     columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
     listed = store.rows - np.where(columns["zero_filled"], zeros, missing_counts)
-    columns["feature"], columns["has_missing"] = np.arange(len(zeros)), missing_counts > 0
+    columns["feature"] = np.arange(len(zeros))
+    columns["has_missing"] = missing_counts > 0
     columns["is_whole"] = listed == store.rows
     return columns, listed
 
@@ -98,7 +99,8 @@ class MergedColumns:
                     self._merge_batch(writer, packs[run].tolist(), task)
 
     def _merge_batch(self, writer: PartWriter, batch: list[int], task: Task) -> None:
-        data, packs = self._data, [self.packs[number] for number in batch]
+        data = self._data
+        packs = [self.packs[number] for number in batch]
         group = packs[0].group
         columns = self.columns[packs[0].features.start : packs[-1].features.stop]
         positions = columns["feature"] - data.store.groups[group].start

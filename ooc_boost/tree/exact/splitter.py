@@ -46,7 +46,10 @@ class ExactSplitter:
         params: Params,
         histogram_bytes: int,
     ) -> None:
-        self._data, self._merged, self._rows, self._params = data, merged, rows, params
+        self._data = data
+        self._merged = merged
+        self._rows = rows
+        self._params = params
         self.histogram_bytes = histogram_bytes
         # The one thing that must be in memory: a sorted column visits the rows in any order.
         self._tables = np.empty((outputs, data.store.rows), ROW)
@@ -65,7 +68,8 @@ class ExactSplitter:
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         spans = forest.tree_spans(level.nodes)
-        totals, used = self._place_rows(forest, level, spans), level.used_features
+        totals = self._place_rows(forest, level, spans)
+        used = level.used_features
         packs = [at for at, pack in enumerate(self._merged.packs) if used[pack.features].any()]
         self._merged.schedule(packs)
         found = self._data.pool.share(packs, lambda some: self._search(level, spans, totals, some))
@@ -151,7 +155,8 @@ class ExactSplitter:
             for tree, histograms in zip(trees, sums, strict=True):
                 totals = tree.sweep.totals[nodes, :2].copy()
                 histograms[:, -1] = totals - histograms.sum(axis=1)
-                best, allowed = part_of(tree.best, nodes), tree.allowed[0, nodes]
+                best = part_of(tree.best, nodes)
+                allowed = tree.allowed[0, nodes]
                 search_categories(
                     histograms,
                     feature,
@@ -165,5 +170,6 @@ class ExactSplitter:
 
 
 def _sweep(table: Array, totals: Array, splits: Array) -> Sweep:
-    scans, listed = np.empty(len(totals), SCAN), np.zeros((2, len(totals), 1, 3), np.int64)
+    scans = np.empty(len(totals), SCAN)
+    listed = np.zeros((2, len(totals), 1, 3), np.int64)
     return Sweep(table, totals, splits, scans, listed, np.empty_like(totals), np.empty(2))

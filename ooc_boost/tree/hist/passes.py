@@ -132,7 +132,8 @@ class BinnedRows:
         if step is None:
             return self.positions.load(block), None
         if step.new_round is None:
-            positions, pairs = self._follow(block, step, at_hand), None
+            positions = self._follow(block, step, at_hand)
+            pairs = None
         else:
             margins = self.finish_trees(block, step, at_hand)
             pairs = self.gradients.refresh(block, margins, step.new_round, may_round=True)

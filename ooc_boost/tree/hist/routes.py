@@ -41,11 +41,14 @@ class Route(NamedTuple):
 def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Route]:
     """The routes of some levels' splits, in order."""
     rules, tables = _rules(forest, np.concatenate([np.empty(0, np.intp), *levels]), groups)
-    routes, first_line = [], 0
+    routes = []
+    first_line = 0
     for group, lookup, nodes, fields in _by_lookup(forest, levels, groups):
-        features, trees = forest.nodes["feature"][nodes], forest.tree_of[nodes]
+        features = forest.nodes["feature"][nodes]
+        trees = forest.tree_of[nodes]
         rules["line"][nodes] = first_line + fields["line"]
-        rules["shift"][nodes], rules["mask"][nodes] = fields["shift"], fields["mask"]
+        rules["shift"][nodes] = fields["shift"]
+        rules["mask"][nodes] = fields["mask"]
         # The last bin is for missing values. If there are none, it may not fit the field.
         rules["high"][nodes] = np.minimum(rules["high"][nodes], fields["mask"])
         by_tree = {tree: nodes[trees == tree] for tree in _distinct(trees)}
@@ -68,10 +71,12 @@ def _by_lookup(
     """A group, one of its lookups, the nodes that this serves, and their fields in it."""
     for parents in levels:
         features = forest.nodes["feature"][parents]
-        group_of, column_of = groups.group_of[features], groups.column_of[features]
+        group_of = groups.group_of[features]
+        column_of = groups.column_of[features]
         for group in _distinct(group_of):
             in_group = group_of == group
-            nodes, columns = parents[in_group], column_of[in_group]
+            nodes = parents[in_group]
+            columns = column_of[in_group]
             for lookup in groups[group].lookups(np.array(_distinct(columns))):
                 places = lookup.columns.searchsorted(columns)
                 if (is_here := lookup.columns.take(places, mode="clip") == columns).any():
@@ -80,9 +85,11 @@ def _by_lookup(
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:
     """A rule for every node, still without its field, and the tables of categories."""
-    rules, splits = np.zeros(len(forest.nodes), RULE), forest.nodes[parents]
+    rules = np.zeros(len(forest.nodes), RULE)
+    splits = forest.nodes[parents]
     rules["line"] = NO_LINE
-    marked, table_end = {}, 1  # Each table's categories, by its start.
+    marked = {}  # Each table's categories, by its start.
+    table_end = 1
     fields = (splits[name].tolist() for name in ("left", "feature", "default_left"))
     for node, threshold, left, feature, default_left in zip(
         parents.tolist(), splits["threshold"], *fields, strict=True
@@ -90,11 +97,14 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
         edges = groups.edges_of(feature)
         missing_bin = len(edges)
         if (categories := forest.categories.get(node)) is None:
-            table, low = 0, edges.searchsorted(threshold)
+            table = 0
+            low = edges.searchsorted(threshold)
         else:
             # It sends no run of bins right but the one for missing values.
-            table, low = table_end, missing_bin
-            marked[table], table_end = categories, table + missing_bin + 1
+            table = table_end
+            low = missing_bin
+            marked[table] = categories
+            table_end = table + missing_bin + 1
         rules[node] = NO_LINE, left, table, low, missing_bin - default_left, 0, 0
     tables = np.zeros(table_end, np.uint8)
     for start, categories in marked.items():

@@ -20,7 +20,8 @@ from .passes import BAND_GROUPS, BinnedRows, RowStep
 
 # The blocks whose samples are joined: few enough to share out well, and nearly sure to fit.
 # No run crosses a multiple of that count, where the workers' shares may thus end.
-RUN_BLOCKS, _RUN_ROWS = 8, 0.97 * BLOCK_ROWS
+RUN_BLOCKS = 8
+_RUN_ROWS = 0.97 * BLOCK_ROWS
 
 
 class SampleHeaps(NamedTuple):
@@ -43,13 +44,16 @@ class Sample:
     """A joined block goes by the number of the first block that it draws on."""
 
     def __init__(self, data: TrainingSet, everything: BinnedRows, heaps: SampleHeaps) -> None:
-        self._data, self._all, self._heaps = data, everything, heaps
+        self._data = data
+        self._all = everything
+        self._heaps = heaps
         self._block_rows: dict[int, int] = {}
         self._tiles = HeapTiles(heaps.tiles, self._block_rows)
 
     def draw(self, step: RowStep, features: Array) -> BinnedRows:
         """Take the step, and copy the new round's rows of the groups that `features` marks."""
-        data, everything = self._data, self._all
+        data = self._data
+        everything = self._all
         self._tiles.groups = all_groups = everything.tiles.groups
         groups = np.unique(all_groups.group_of[features]).tolist()
         at_hand = list(dict.fromkeys([*groups, *(route.group for route in step.routes)]))
@@ -58,7 +62,8 @@ class Sample:
             if step.leaf_values is not None:
                 everything.advance(replace(step, new_round=None), len(features), data.pool)
                 data.passes += bool(step.routes)
-            step, at_hand = RowStep(new_round=step.new_round), []
+            step = RowStep(new_round=step.new_round)
+            at_hand = []
         for heap in self._heaps:
             heap.clear()
         self._block_rows.clear()
@@ -78,7 +83,8 @@ class Sample:
         return replace(sample, blocks=sorted(self._block_rows))
 
     def _runs(self) -> list[list[int]]:
-        blocks, shares = self._all.blocks, self._all.gradients.sampler.shares
+        blocks = self._all.blocks
+        shares = self._all.gradients.sampler.shares
         expected = np.ceil(shares * self._data.store.block_rows)[blocks]
         return [
             blocks[first + run.start : first + run.stop]
@@ -108,7 +114,8 @@ class Sample:
         self, run: Sequence[int], step: RowStep, groups: list[int], at_hand: list[int]
     ) -> Iterator[list[_Drawn]]:
         """The parts of each joined block. There is one, unless chance has drawn too many rows."""
-        everything, gradients = self._all, self._all.gradients
+        everything = self._all
+        gradients = self._all.gradients
         parts: list[_Drawn] = []
         count = 0
         for block in run:
@@ -121,7 +128,8 @@ class Sample:
             take_scaled(derivatives, rows, factors, drawn)
             if count + len(rows) > BLOCK_ROWS:
                 yield parts
-                parts, count = [], 0
+                parts = []
+                count = 0
             taken = [self._tiles.groups[g].take(tiles[g], rows, count) for g in groups if at_hand]
             parts.append(_Drawn(block, rows, count, drawn, taken))
             count += len(rows)

@@ -76,11 +76,15 @@ class HistogramSplitter:
         histogram_bytes: int,
     ) -> None:
         """With `heaps`, a sampled round grows on a copy of its rows."""
-        self._data, self._tiles, self._gradients, self._params = data, tiles, gradients, params
+        self._data = data
+        self._tiles = tiles
+        self._gradients = gradients
+        self._params = params
         rows = BinnedRows(data.store.blocks, tiles, gradients.pairs, positions, gradients, Adder())
         self._rows = self._all_rows = rows
         self._sample = None if heaps is None else Sample(data, rows, heaps)
-        self._one_thread, self._communicator = ThreadPool(1), data.pool.communicator
+        self._one_thread = ThreadPool(1)
+        self._communicator = data.pool.communicator
         self.histogram_bytes = histogram_bytes
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
@@ -90,7 +94,8 @@ class HistogramSplitter:
         self._last_nodes = np.empty(0, np.intp)
 
     def begin_round(self, number: int, tree_features: Array) -> None:
-        self._tree_features, self._rows = tree_features, self._all_rows
+        self._tree_features = tree_features
+        self._rows = self._all_rows
         self._gradients.sampler.begin_round(number)
         sample = self._sample if self._gradients.sampler.is_sampling else None
         is_first = self._step is None
@@ -107,10 +112,8 @@ class HistogramSplitter:
             self._advance()
         if sample is not None:
             self._rows = sample.draw(self._step or RowStep(new_round=number), self._used_features)
-            self._step, self._exponents = (
-                None,
-                self._rows.pairs.common_exponents(self._communicator),
-            )
+            self._step = None
+            self._exponents = self._rows.pairs.common_exponents(self._communicator)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         if level.depth:
@@ -126,8 +129,10 @@ class HistogramSplitter:
         first_parent = int(self._last_nodes[0]) if level.depth else 0
         totals = np.zeros((len(level.nodes), 2), np.int64)
         search = _LevelSearch(forest, level, totals, parents, first_parent, keeps)
-        self._kept, self._last_nodes = {}, level.nodes
-        bands, pool = self._bands(groups, len(level.nodes), room), self._data.pool
+        self._kept = {}
+        self._last_nodes = level.nodes
+        bands = self._bands(groups, len(level.nodes), room)
+        pool = self._data.pool
         is_wide = len(bands) > 1 and len(bands) >= min(2 * pool.count, len(self._rows.blocks))
         if is_wide and self._communicator.size == 1:
             # Each thread takes whole bands, and so needs no second copy of them.
@@ -155,7 +160,9 @@ class HistogramSplitter:
         if self._rows is not self._all_rows:
             routes = plan_routes(forest, forest.splits_by_level(), self._tiles.groups)
             step = RowStep(routes, from_roots=True)
-        self._rows, self._kept, self._last_nodes = self._all_rows, {}, self._last_nodes[:0]
+        self._rows = self._all_rows
+        self._kept = {}
+        self._last_nodes = self._last_nodes[:0]
         return step
 
     def _take_apart(self, step: RowStep) -> None:
@@ -178,10 +185,8 @@ class HistogramSplitter:
         if self._step is not None:
             self._rows.advance(self._step, len(self._data.features), self._data.pool)
             self._count_passes(bool(self._step.routes))
-            self._step, self._exponents = (
-                None,
-                self._rows.pairs.common_exponents(self._communicator),
-            )
+            self._step = None
+            self._exponents = self._rows.pairs.common_exponents(self._communicator)
 
     def _node_bytes(self, group: int) -> int:
         return self._tiles.groups[group].histogram_bins * BIN_BYTES
@@ -241,7 +246,8 @@ class HistogramSplitter:
         bins = {group: self._tiles.groups[group] for group in groups}
         has_idle_rows = self._gradients.sampler.is_sampling and self._rows is self._all_rows
         request = Request(forest, nodes, bins, self._tree_features, has_idle_rows)
-        step, self._step = self._step, None
+        step = self._step
+        self._step = None
         built = self._rows.histograms(request, self._exponents, pool, step)
         # New gradients were summed at the last round's scale, which nearly always stays.
         is_new_round = step is not None and step.new_round is not None
@@ -276,7 +282,8 @@ class HistogramSplitter:
         best: Best,
         pool: ThreadPool,
     ) -> None:
-        scoring, cuts = scoring_for(self._params, self._exponents), Cuts(bins.edges, bins.starts)
+        scoring = scoring_for(self._params, self._exponents)
+        cuts = Cuts(bins.edges, bins.starts)
 
         def scan(run: range) -> None:
             nodes = slice(batch.start + run.start, batch.start + run.stop)

@@ -42,7 +42,9 @@ class Request:
         has_idle_rows: bool,
     ) -> None:
         """Idle rows are those whose pairs sampling has made zero."""
-        self.groups, self.slots, self.has_idle_rows = groups, len(nodes), has_idle_rows
+        self.groups = groups
+        self.slots = len(nodes)
+        self.has_idle_rows = has_idle_rows
         self.takes_every_row = len(forest.nodes) == forest.tree_count and not has_idle_rows
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[TreeRequest] = []
@@ -97,7 +99,8 @@ class Adder(threading.local):
         self._add_lines(work, selection, rows.grid, exponents)
         if not wanted.sparse:
             return
-        totals, scale = np.zeros((len(wanted.nodes), 2), np.int64), scales(exponents)
+        totals = np.zeros((len(wanted.nodes), 2), np.int64)
+        scale = scales(exponents)
         kernels.add_totals(selection, scale, totals)
         for at in wanted.sparse:
             target = sums[at][wanted.slots]

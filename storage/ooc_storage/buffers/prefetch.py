@@ -11,7 +11,8 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 # One request in so many checks whether reads are slow. If so, the reader works for a spell.
-_PROBE_EVERY, _SPELL = 8, 64
+_PROBE_EVERY = 8
+_SPELL = 64
 
 
 class Prefetcher(Generic[Key, Value]):
@@ -35,7 +36,8 @@ class Prefetcher(Generic[Key, Value]):
         self._size_of = size_of
         self._max_bytes = max_bytes
         self._is_at_hand = is_at_hand
-        self._requests, self._works_until = 0, _SPELL
+        self._requests = 0
+        self._works_until = _SPELL
         self._changed = threading.Condition()
         self._upcoming: OrderedDict[Key, None] = OrderedDict()
         self._started: dict[Key, Future[Value]] = {}
@@ -58,7 +60,8 @@ class Prefetcher(Generic[Key, Value]):
             while upcoming and (first := next(iter(upcoming))) in self._started:
                 kept[first] = self._started[first]
                 del upcoming[first]
-            self._upcoming, self._started = upcoming, kept
+            self._upcoming = upcoming
+            self._started = kept
             self._held_bytes = sum(map(self._size_of, kept))
             if upcoming and self._reader is None and not self._closed:
                 self._reader = threading.Thread(target=self._read, name="ooc-reader", daemon=True)

@@ -30,7 +30,8 @@ class PrefetchingReader(Generic[Value]):
         prefetch_bytes: int,
         allowance: Allowance | None = None,
     ) -> None:
-        self._parts, self._unpack = parts, unpack
+        self._parts = parts
+        self._unpack = unpack
         self._resident: Resident[Value] = Resident(parts.decoded_bytes, allowance)
         self._lines: Mapping[int, Lines] = {}
         self._readers: list[Prefetcher[_Request, Callable[[], Arrays]]] = [

@@ -50,7 +50,8 @@ class Resident(Generic[Value]):
 
     def __init__(self, sizes: Array, allowance: Allowance | None) -> None:
         """Items are keyed by their index into `sizes`."""
-        self._sizes, self._allowance = sizes, allowance or Allowance()
+        self._sizes = sizes
+        self._allowance = allowance or Allowance()
         self._items: dict[Any, Value] = {}
         # Multiples of the golden ratio, modulo 1, fill the line evenly at every length.
         order = np.argsort(np.arange(sizes.size) * 0.6180339887498949 % 1)

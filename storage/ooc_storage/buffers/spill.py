@@ -25,7 +25,8 @@ _CACHE_LINE = 64
 
 class _ScratchFile:
     def __init__(self, scratch: Path, meter: ReadMeter) -> None:
-        self._meter, self._action = meter, f"use the scratch folder {str(scratch)!r}"
+        self._meter = meter
+        self._action = f"use the scratch folder {str(scratch)!r}"
         with os_errors(self._action):
             # The file has no name, so it disappears however the process ends.
             self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -48,7 +49,8 @@ class _ScratchFile:
             raise StorageError(f"Cannot {self._action}: a file there was cut short.")
 
     def write(self, array: Array, position: int) -> None:
-        data, written = array.reshape(-1).view(np.uint8).data, 0
+        data = array.reshape(-1).view(np.uint8).data
+        written = 0
         with os_errors(self._action):
             while written < len(data):
                 written += os.pwrite(self._file.fileno(), data[written:], position + written)
@@ -65,7 +67,8 @@ class SpillArrays:
         scratch: Path,
         meter: ReadMeter,
     ) -> None:
-        self._shapes, self._dtype = np.array(shapes, np.int64), np.dtype(dtype)
+        self._shapes = np.array(shapes, np.int64)
+        self._dtype = np.dtype(dtype)
         sizes = self._shapes.prod(axis=1) * self._dtype.itemsize
         self._offsets = offsets_of(sizes)
         self._resident: Resident[Array] = Resident(sizes, allowance)
@@ -109,7 +112,8 @@ class SpillHeap:
     def __init__(
         self, dtype: DTypeLike, allowance: Allowance, scratch: Path, meter: ReadMeter
     ) -> None:
-        self._dtype, self._allowance = np.dtype(dtype), allowance
+        self._dtype = np.dtype(dtype)
+        self._allowance = allowance
         self._file = _ScratchFile(scratch, meter)
         self._memory = np.empty(0, np.uint8)
         self._resident: dict[Hashable, Array] = {}

@@ -26,7 +26,8 @@ def plan_append(
     store: BlockStore, data: Any, options: ColumnOptions, resources: Resources
 ) -> tuple[Source, Layout] | None:
     """None if there are no new rows."""
-    manifest, sources = store.manifest, store.manifest.sources
+    manifest = store.manifest
+    sources = store.manifest.sources
     if is_sparse(data):
         raise InputError("A sparse matrix cannot be appended. Stack the matrices, and overwrite.")
     if found := list_paths(data):
@@ -97,10 +98,12 @@ def _features(
     options: ColumnOptions,
 ) -> dict[str, FeatureKind]:
     """The store's, and then any that are new."""
-    stored, ignored = manifest.kinds, set(manifest.ignored)
+    stored = manifest.kinds
+    ignored = set(manifest.ignored)
     if options.features is None and not manifest.takes_new_columns:
         options = replace(options, features=list(stored))
-    chosen, excluded = options.choose_features(source, targets), with_parts(source, options.exclude)
+    chosen = options.choose_features(source, targets)
+    excluded = with_parts(source, options.exclude)
     is_named = options.features is not None
     if lost := [name for name in stored if name in excluded or (is_named and name not in chosen)]:
         raise _refusal(f"its features include {listing(lost)}")
@@ -143,7 +146,8 @@ def _require_same_spelling(manifest: Manifest, source: Source, options: ColumnOp
 def _require_distinct_keys(
     earlier: Sequence[SourceRecord], source: Source, numeric: set[str]
 ) -> None:
-    old, new = [record.name for record in earlier], [file.identity for file in source.locations]
+    old = [record.name for record in earlier]
+    new = [file.identity for file in source.locations]
     if keys := sorted((merged_keys(old + new) - merged_keys(old)) & numeric):
         raise _misfit(
             f"The partition key {listing(keys)} is a number in the store, and now has values, "

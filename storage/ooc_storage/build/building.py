@@ -65,13 +65,15 @@ def _build(
     check_labels: Callable[[Labels], object],
 ) -> BlockStore:
     sources = [] if destination.is_temporary else [*map(record_of, source.locations)]
-    plan, scratch = plan_build(source, layout, resources), resources.scratch
+    plan = plan_build(source, layout, resources)
+    scratch = resources.scratch
     recipe = _recipe(sources, layout, destination)
     with (
         destination.data_folder(recipe) as folder,
         GroupCheck(layout.targets.group, scratch) as group_check,
     ):
-        shards, is_flushed = destination.shard_dirs, not destination.is_temporary
+        shards = destination.shard_dirs
+        is_flushed = not destination.is_temporary
         writer = BlockWriter(source, layout, folder, shards, group_check, is_flushed)
         writer.begin()
         own = LocalBuilder(source, layout, layout.blocks(source.rows or 0), writer, plan, resources)

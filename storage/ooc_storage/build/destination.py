@@ -38,7 +38,8 @@ class Destination:
         if overwrite and append:
             raise ParameterError("A build either appends or overwrites. Ask for one.")
         given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
-        root, given = place_at(path), list(given)
+        root = place_at(path)
+        given = list(given)
         if given and (isinstance(root, Remote) or any(is_url(str(shard)) for shard in given)):
             raise ParameterError("Shards are local disks, so they do not go with a URL.")
         shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
@@ -63,7 +64,8 @@ class Destination:
         return (self.root / METADATA_FILE).exists()
 
     def check(self) -> None:
-        root, shown = self.root, repr(str(self.root))
+        root = self.root
+        shown = repr(str(self.root))
         if not root.exists():
             if isinstance(root, Path) and not root.absolute().parent.is_dir():
                 raise InputError(f"The folder to hold {shown} does not exist. Create it first.")
@@ -133,7 +135,8 @@ class Destination:
         """Remove what the manifest does not refer to, unless a run still reads an older version."""
         if isinstance(self.root, Path):
             remove_abandoned(self.root)
-        used, folders = self._used_names(), data_folders(self.root)
+        used = self._used_names()
+        folders = data_folders(self.root)
         if self.is_published and not used:
             return  # A damaged manifest: its data stays until a new one is in place.
         if any(_is_in_use(folder) for folder in folders if folder.name not in used[-1:]):

@@ -47,7 +47,8 @@ class ClusterBuilder:
         self, cluster: Executor, own: LocalBuilder, folder: Place, destination: Destination
     ) -> None:
         """`own` has the writer that the receipts go to."""
-        self._cluster, self._own = cluster, own
+        self._cluster = cluster
+        self._own = own
         disks = [] if destination.is_temporary else destination.disks
         self._site = _Site(own.source, own.layout, folder.absolute(), destination.shard_dirs, disks)
 
@@ -71,9 +72,12 @@ class ClusterBuilder:
         self._write(TILES_TITLE, is_tiles=True)
 
     def _write(self, title: str, is_tiles: bool) -> None:
-        own, cluster = self._own, self._cluster
-        count, progress = _RUNS_FOR_EACH_WORKER * len(cluster.workers()), own.resources.progress
-        runs, rows = block_runs(own.source, own.layout, own.blocks, count), own.source.rows or 0
+        own = self._own
+        cluster = self._cluster
+        count = _RUNS_FOR_EACH_WORKER * len(cluster.workers())
+        progress = own.resources.progress
+        runs = block_runs(own.source, own.layout, own.blocks, count)
+        rows = own.source.rows or 0
 
         def attempt() -> None:
             nonlocal rows

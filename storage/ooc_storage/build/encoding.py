@@ -26,7 +26,8 @@ def encode_rows(
 def _encode_entries(
     rows: SparseRows, features: dict[str, FeatureKind], kept: Array | None
 ) -> EncodedTile:
-    names, count = list(features), rows.count if kept is None else len(kept)
+    names = list(features)
+    count = rows.count if kept is None else len(kept)
     entries = rows.entries(names)
     entries = _only(entries, entries.values != 0)
     if kept is not None:
@@ -36,15 +37,19 @@ def _encode_entries(
         entries = _only(entries, entries.rows < count)
     listed = np.bincount(entries.columns, minlength=len(names))
     missing = np.bincount(entries.columns[np.isnan(entries.values)], minlength=len(names))
-    zeros, layout = count - listed, np.zeros((len(names), LAYOUT_WIDTH), np.int32)
-    layout[:, PRESENT], layout[:, LISTED_MISSING] = listed - missing, missing
+    zeros = count - listed
+    layout = np.zeros((len(names), LAYOUT_WIDTH), np.int32)
+    layout[:, PRESENT] = listed - missing
+    layout[:, LISTED_MISSING] = missing
     layout[:, ZERO_FILLED] = 1
 
     # A column that lists its zeros, or codes them, takes as long as a dense one in any case.
     is_dense = (zeros <= missing) | [kind is FeatureKind.CATEGORY for kind in features.values()]
     at = np.flatnonzero(is_dense)
     dense = encode_columns(rows, {names[c]: features[names[c]] for c in at}, kept)
-    layout[at], missing[at], zeros[at] = dense.arrays["layout"], dense.missing, dense.zeros
+    layout[at] = dense.arrays["layout"]
+    missing[at] = dense.missing
+    zeros[at] = dense.zeros
     lengths = layout[at, PRESENT] + layout[at, LISTED_MISSING]
     theirs = Entries(at.repeat(lengths), dense.arrays["rows"], dense.arrays["values"])
     keys = np.concatenate([_keys(_only(entries, ~is_dense[entries.columns])), _keys(theirs)])

@@ -89,7 +89,9 @@ class Lanes:
                 yield job
 
     def _jobs(self, run: range, band: Sequence[int | None]) -> Iterator[Job]:
-        layout, targets, rows = self.layout, self.layout.targets, self._rows_of(run)
+        layout = self.layout
+        targets = self.layout.targets
+        rows = self._rows_of(run)
         label = [targets.label] if targets.drop_missing_labels else []
         groups = {g: layout.group_names[g] + label for g in band if g is not None}
         names = list(dict.fromkeys(chain(*groups.values()))) or targets.names

@@ -17,10 +17,13 @@ class LastBlock(Rows):
     """Its targets and one column group's features, followed by the `later` rows."""
 
     def __init__(self, store: BlockStore, group: int | None, later: Rows) -> None:
-        block, manifest = len(store.block_rows) - 1, store.manifest
-        self._rows, self._later = store.block_rows[block], later
+        block = len(store.block_rows) - 1
+        manifest = store.manifest
+        self._rows = store.block_rows[block]
+        self._later = later
         self.count = self._rows + later.count
-        self._kinds, fields = manifest.kept, [*TARGET_FIELDS, *kept_fields(manifest.kept)]
+        self._kinds = manifest.kept
+        fields = [*TARGET_FIELDS, *kept_fields(manifest.kept)]
         self._kept = store.targets(ReadMeter(), fields).read((block, 0))
         targets = store.unpack_targets(self._kept)
         self._groups = targets.groups
@@ -52,7 +55,8 @@ class LastBlock(Rows):
     def _stored(self, name: str) -> pa.Array:
         if name not in self._features:
             return self._targets[name] if name in self._targets else pa.nulls(self._rows)
-        (position, kind), tile = self._features[name], self._tile
+        (position, kind) = self._features[name]
+        tile = self._tile
         values = np.full(self._rows, 0 if tile.zero_filled[position] else np.nan, np.float32)
         listed = slice(tile.starts[position], tile.ends[position])
         values[tile.rows[listed]] = tile.values[listed]

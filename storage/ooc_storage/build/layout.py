@@ -19,7 +19,8 @@ from ..store.block_store import BlockStore
 # Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
 GROUP_COLUMNS = 32
 # A sparse matrix's groups go by their entries, so that its tiles do not grow in number with width.
-_SPARSE_GROUP_ENTRIES, _SPARSE_GROUP_COLUMNS = 1 << 19, 1 << 12
+_SPARSE_GROUP_ENTRIES = 1 << 19
+_SPARSE_GROUP_COLUMNS = 1 << 12
 
 
 @dataclass(frozen=True)

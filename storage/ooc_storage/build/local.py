@@ -17,7 +17,8 @@ from .writing import BlockWriter, PartId
 
 log = logging.getLogger("ooc_boost")
 
-TARGETS_TITLE, TILES_TITLE = "Checking labels", "Building"
+TARGETS_TITLE = "Checking labels"
+TILES_TITLE = "Building"
 
 
 @dataclass(frozen=True)

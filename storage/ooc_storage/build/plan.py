@@ -23,11 +23,13 @@ from .sorting import load_kernels
 _SORT_BYTES_PER_ENTRY = 14
 # A tile's dictionaries are sorted, joined and compressed. The column in hand is also joined, and
 # copied twice into a table that doubles.
-_TILE_TEXT_COPIES, _COLUMN_TEXT_COPIES = 3, 5
+_TILE_TEXT_COPIES = 3
+_COLUMN_TEXT_COPIES = 5
 # Importing zarr, and Arrow's own arenas.
 _FIXED_BYTES = 40 * MIB
 # A part's record while the index is being gathered, and its folders and small files on disk.
-_PART_RECORD_BYTES, _PART_DISK_BYTES = 600, 48 << 10
+_PART_RECORD_BYTES = 600
+_PART_DISK_BYTES = 48 << 10
 # A kept value or a group id, while it is converted and compressed.
 _KEPT_BYTES = 64
 _SAMPLED_TILES = 4
@@ -98,13 +100,16 @@ class BuildNeeds:
 def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPlan:
     """Memory goes first to opening a whole column group, then to threads, then to more lanes."""
     needs = BuildNeeds.of(source, layout)
-    decoded, thread, narrowest = needs.decoded, needs.thread, needs.narrowest_reader
+    decoded = needs.decoded
+    thread = needs.thread
+    narrowest = needs.narrowest_reader
     spare = offered = needs.require(resources)
     reader = narrowest + min(needs.widest_reader - narrowest, spare)
     spare -= reader - narrowest
     threads = 1 + min(resources.threads - 1, spare // thread)
     spare -= (threads - 1) * thread
-    lanes, spills = 1, False
+    lanes = 1
+    spills = False
     if source.seekable:
         lanes += min(threads - 1, spare // (reader + decoded))
         spare -= (lanes - 1) * (reader + decoded)
@@ -130,7 +135,9 @@ def most_store_bytes(source: Source, layout: Layout) -> int:
 
 def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratch: Path) -> int:
     """From a few tiles, spread over the rows and the column groups, and encoded in memory."""
-    rows, stored, sampled_rows = source.rows or 0, 0, 0
+    rows = source.rows or 0
+    stored = 0
+    sampled_rows = 0
     for sample in range(min(_SAMPLED_TILES, len(layout.groups) * ceil_div(rows, BLOCK_ROWS))):
         names = layout.group_names[sample * len(layout.groups) // _SAMPLED_TILES]
         start = sample * rows // _SAMPLED_TILES

@@ -17,7 +17,8 @@ from ..sources.convert import to_numbers, to_text
 
 _u = np.uint64
 # Three digits cover a float32, and their counters fit the L1 cache.
-_DIGITS, _DIGIT_BITS = 3, 11
+_DIGITS = 3
+_DIGIT_BITS = 11
 _BUCKETS = 1 << _DIGIT_BITS
 _ROW_BITS = 16
 _SIGN = -0x80000000
@@ -36,7 +37,8 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
     keys = np.empty((2, row_count), np.uint64)
     layout = np.zeros((width, LAYOUT_WIDTH), np.int32)
     counts = np.zeros((width, 2), np.int64)
-    dictionaries, text_counts = [], []
+    dictionaries = []
+    text_counts = []
     end = 0
     for index, column in enumerate(columns):
         numbers = column.codes if isinstance(column, CodedText) else column
@@ -45,16 +47,21 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
         if isinstance(column, CodedText):
             dictionaries.append(column.dictionary)
             text_counts.append(np.bincount(numbers[~np.isnan(numbers)].astype(np.intp)))
-            layout[index, CATEGORIES], zeros = len(column.dictionary), 0
+            layout[index, CATEGORIES] = len(column.dictionary)
+            zeros = 0
         zero_filled = zeros > missing
         present = _sort_present(numbers, zero_filled, keys, values[end:], rows[end:])
-        counts[index], layout[index, PRESENT] = (missing, zeros), present
+        counts[index] = (missing, zeros)
+        layout[index, PRESENT] = present
         end += present
         if zero_filled:
-            layout[index, ZERO_FILLED], layout[index, LISTED_MISSING] = 1, missing
+            layout[index, ZERO_FILLED] = 1
+            layout[index, LISTED_MISSING] = missing
         if zero_filled and missing:
-            start, end = end, end + missing
-            values[start:end], rows[start:end] = np.nan, np.flatnonzero(np.isnan(numbers))
+            start = end
+            end = end + missing
+            values[start:end] = np.nan
+            rows[start:end] = np.flatnonzero(np.isnan(numbers))
     arrays: Arrays = {"layout": layout, "values": values[:end], "rows": rows[:end]}
     if dictionaries:
         arrays["text"], arrays["text_lengths"] = pack_text(pa.concat_arrays(dictionaries))
@@ -94,7 +101,8 @@ def _sort_present(
     numbers: Array, skips_zeros: bool, keys: Array, values: Array, rows: Array
 ) -> int:
     """A stable radix sort, on keys that hold a value's bits, made to order, above its row."""
-    source, target = keys[0], keys[1]
+    source = keys[0]
+    target = keys[1]
     count = _u(0)
     for row in range(_u(len(numbers))):
         number = np.float32(numbers[row] + np.float32(0))  # Makes -0.0 equal to 0.0 in bits too.
@@ -111,16 +119,20 @@ def _sort_present(
             continue
         total = 0
         for bucket in range(_BUCKETS):
-            places[bucket], total = total, total + places[bucket]
+            in_bucket = places[bucket]
+            places[bucket] = total
+            total += in_bucket
         for at in range(count):
             key = source[at]
             place = places[_bucket(key, digit)]
-            places[_bucket(key, digit)], target[place] = place + 1, key
+            places[_bucket(key, digit)] = place + 1
+            target[place] = key
         source, target = target, source
     value_bits = values.view(np.int32)
     for at in range(count):
         ordered = np.int32(source[at] >> _u(_ROW_BITS))
-        value_bits[at], rows[at] = ordered ^ (~ordered >> 31 | _SIGN), source[at]
+        value_bits[at] = ordered ^ (~ordered >> 31 | _SIGN)
+        rows[at] = source[at]
     return int(count)
 
 

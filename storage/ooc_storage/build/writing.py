@@ -66,12 +66,11 @@ class BlockWriter:
         is_flushed: bool,
     ) -> None:
         self._folder = folder
-        self.accumulator, self._groups = (
-            TargetAccumulator(layout.targets, source.description),
-            groups,
-        )
+        self.accumulator = TargetAccumulator(layout.targets, source.description)
+        self._groups = groups
         self.finished: set[PartId] = set()  # What was recovered.
-        self._layout, self._shards = layout, shards
+        self._layout = layout
+        self._shards = shards
         self._tiles = PartWriter(
             folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards], is_flushed
         )
@@ -111,7 +110,8 @@ class BlockWriter:
 
     def group_adder(self) -> Callable[[int], None]:
         """For the check of groups, which no receipt has room for: reads a block's ids back."""
-        grid, homes = self._folder / "targets", [self._folder / "targets"] * len(self._folders)
+        grid = self._folder / "targets"
+        homes = [self._folder / "targets"] * len(self._folders)
         parts = PartReader(
             grid, self._targets.finish(), ReadMeter(), StorageError, [homes], ["group"]
         )
@@ -139,7 +139,8 @@ class BlockWriter:
 
     def _take_over(self, store: BlockStore) -> None:
         """Start from the store's full blocks. Its last, if short, is written again."""
-        layout, full = self._layout, self._layout.first_row // BLOCK_ROWS
+        layout = self._layout
+        full = self._layout.first_row // BLOCK_ROWS
         grids = store.tiles(ReadMeter()), store.targets(ReadMeter())
         used = np.union1d(*(parts.origins[:full] for parts in grids))
         self._folders[:0] = [store.manifest.data_folders[origin] for origin in used]
@@ -165,7 +166,9 @@ class BlockWriter:
                     self._put((block, group), {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
 
     def write(self, job: Job) -> None:
-        layout, rows, chosen = self._layout, job.rows, None
+        layout = self._layout
+        rows = job.rows
+        chosen = None
         if layout.earlier is not None and job.block < len(layout.earlier.block_rows):
             rows = LastBlock(layout.earlier, job.group, rows)
         if job.with_targets:
@@ -188,7 +191,8 @@ class BlockWriter:
             check_labels(self.accumulator.labels_so_far())
 
     def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
-        layout, label = self._layout, self.accumulator.summary()
+        layout = self._layout
+        label = self.accumulator.summary()
         self.accumulator.announce_dropped()
         if self._merged:
             log.warning(
@@ -225,7 +229,8 @@ class BlockWriter:
 
     def _write_targets(self, block: int, rows: Rows) -> Array | None:
         """The result is the rows that have a label."""
-        targets, kept = self._layout.targets.read(rows), self._layout.targets.kept
+        targets = self._layout.targets.read(rows)
+        kept = self._layout.targets.kept
         self._count_targets(block, targets, rows.count)
         others = zip(_BESIDE_LABEL, targets[2:], strict=False)
         arrays: Arrays = {"label": targets.labels} | {n: a for n, a in others if a is not None}

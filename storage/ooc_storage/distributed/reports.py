@@ -32,7 +32,8 @@ class Report(NamedTuple):
 
 class _Counting(Task):
     def __init__(self, state: TaskState) -> None:
-        self._state, self._lock = state, threading.Lock()
+        self._state = state
+        self._lock = threading.Lock()
 
     def advance(self, amount: float = 1, status: str = "") -> None:
         with self._lock:
@@ -56,10 +57,12 @@ class Recorder(Progress):
 
     @contextmanager
     def task(self, title: str, total: int | None, unit: str) -> Iterator[Task]:
-        state, began = TaskState(title, total, unit), time.monotonic()
+        state = TaskState(title, total, unit)
+        began = time.monotonic()
         self._tasks.append((state, began))
         yield _Counting(state)
-        state.is_open, state.age = False, time.monotonic() - began
+        state.is_open = False
+        state.age = time.monotonic() - began
 
     @contextmanager
     def taking_notices(self) -> Iterator[None]:
@@ -83,8 +86,11 @@ class Replay(ExitStack):
 
     def __init__(self, progress: Progress, workers: int, said: set[str]) -> None:
         super().__init__()
-        self._progress, self._reports, self._said = progress, [Report()] * workers, said
-        self._number, self._shown = 0, 0.0
+        self._progress = progress
+        self._reports = [Report()] * workers
+        self._said = said
+        self._number = 0
+        self._shown = 0.0
         self._task: Task | None = None
 
     def update(self, rank: int, report: Report) -> None:
@@ -95,7 +101,8 @@ class Replay(ExitStack):
                 self._said.add(text)
                 log.log(level, "%s", text)
         while states := [r.tasks[self._number] for r in self._reports if r.tasks[self._number :]]:
-            first, done = states[0], sum(state.done for state in states)
+            first = states[0]
+            done = sum(state.done for state in states)
             if self._task is None:
                 self._task = self.enter_context(
                     self._progress.task(first.title, first.total, first.unit)
@@ -106,4 +113,6 @@ class Replay(ExitStack):
             if len(states) < len(self._reports) or any(state.is_open for state in states):
                 return
             self.close()
-            self._number, self._shown, self._task = self._number + 1, 0.0, None
+            self._number = self._number + 1
+            self._shown = 0.0
+            self._task = None

@@ -1,4 +1,4 @@
-"""A worker's side of a worker group: the operations that it answers, and the thread that runs its jobs."""
+"""A Dask worker's side of a group: the calls that it answers, and the thread for its jobs."""
 
 import asyncio
 import gc

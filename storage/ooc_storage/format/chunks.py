@@ -23,7 +23,8 @@ from ..fs.paths import Place, Remote
 
 METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"
-_COMPRESSOR, _LEVEL = "lz4", 1
+_COMPRESSOR = "lz4"
+_LEVEL = 1
 _CHECKSUM_BYTES = 4
 # A chunk that shrinks less is stored raw, and is then used where it was read, without a copy.
 _WORTH_COMPRESSING = 0.75
@@ -111,7 +112,8 @@ def is_in_page_cache(path: ChunkPath, position: int) -> bool:
 
 
 def checked_payload(path: ChunkPath, stored: Array, record: ChunkRecord) -> Array:
-    payload, trailer = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:].tobytes()
+    payload = stored[:-_CHECKSUM_BYTES]
+    trailer = stored[-_CHECKSUM_BYTES:].tobytes()
     checksums = crc32c(payload), int.from_bytes(trailer, "little")
     if len(stored) != record.stored_bytes or checksums != (record.checksum, record.checksum):
         raise _damaged(path)
@@ -166,7 +168,8 @@ class _OpenChunk:
             raise _unreadable(self._path, error) from error
 
     def read_into(self, out: Array, position: int, expected: int) -> int:
-        view, done = out.data, 0
+        view = out.data
+        done = 0
         while done < expected and (count := os.preadv(self.handle, [view[done:]], position + done)):
             done += count
         return done

@@ -13,7 +13,8 @@ from ..errors import InputError, os_errors
 
 MAX_GROUP_ROWS = BLOCK_ROWS
 # Runs are dealt into piles by id, which spill, and are then sorted one pile at a time.
-_PILES, _PILE_BYTES = 128, 1 << 16
+_PILES = 128
+_PILE_BYTES = 1 << 16
 CHECK_BYTES = _PILES * _PILE_BYTES
 _RUN = np.dtype([("id", "u8"), ("piece", "u4"), ("row", "u2"), ("last", "u2")])
 
@@ -28,7 +29,8 @@ class GroupCheck:
     """Pieces of up to a block are numbered in the order of their rows. Any thread may add one."""
 
     def __init__(self, name: str | None, scratch: Path) -> None:
-        self._name, self._action = name, f"use the scratch folder {str(scratch)!r}"
+        self._name = name
+        self._action = f"use the scratch folder {str(scratch)!r}"
         self._files = ExitStack()
         self._piles = [
             self._files.enter_context(SpooledTemporaryFile(_PILE_BYTES, dir=str(scratch)))  # noqa: SIM115
@@ -48,8 +50,10 @@ class GroupCheck:
             return
         bounds = group_bounds(ids)
         runs = np.empty(len(bounds) - 1, _RUN)
-        runs["id"], runs["piece"] = ids[bounds[:-1]], piece
-        runs["row"], runs["last"] = bounds[:-1], bounds[1:] - 1
+        runs["id"] = ids[bounds[:-1]]
+        runs["piece"] = piece
+        runs["row"] = bounds[:-1]
+        runs["last"] = bounds[1:] - 1
         piles = (runs["id"] % _PILES).astype(np.uint8)
         ends = np.cumsum(np.bincount(piles, minlength=_PILES))[:-1]
         dealt = np.split(runs[np.argsort(piles, kind="stable")], ends)
@@ -74,14 +78,17 @@ def _faults(runs: Array, firsts: Array) -> list[tuple[int, str]]:
     """The first of each kind, by row."""
     starts, lasts = (firsts[runs["piece"]] + runs[end] for end in ("row", "last"))
     order = np.lexsort((starts, runs["id"]))
-    ids, starts, ends = runs["id"][order], starts[order], lasts[order] + 1
+    ids = runs["id"][order]
+    starts = starts[order]
+    ends = lasts[order] + 1
     gaps = np.flatnonzero((ids[1:] == ids[:-1]) & (starts[1:] != ends[:-1]))
     if len(gaps):
         gap = gaps[starts[gaps + 1].argmin()]
         where = f"it is in row {ends[gap]:,} and again in row {starts[gap + 1] + 1:,}"
         return [(starts[gap + 1], f"is scattered: {where}. Sort the rows by that column.")]
     bounds = group_bounds(ids)
-    starts, sizes = starts[bounds[:-1]], ends[bounds[1:] - 1] - starts[bounds[:-1]]
+    starts = starts[bounds[:-1]]
+    sizes = ends[bounds[1:] - 1] - starts
     limit = f"the limit is {MAX_GROUP_ROWS:,}. Split it, or sample its rows."
     return [
         (starts[at], f"has {sizes[at]:,} rows from row {starts[at] + 1:,} on, and {limit}")

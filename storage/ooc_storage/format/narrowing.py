@@ -19,16 +19,15 @@ def narrow_targets(arrays: Arrays, mask: Array) -> Arrays:
 
 def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
     """In place. A dictionary stays whole, with a count of zero for the values that are gone."""
-    layout, values, rows = (
-        arrays["layout"].reshape(-1, LAYOUT_WIDTH),
-        arrays["values"],
-        arrays["rows"],
-    )
+    layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
+    values = arrays["values"]
+    rows = arrays["rows"]
     new_rows = np.where(mask, np.cumsum(mask, dtype=np.uint32) - 1, _LEFT_OUT).astype(np.uint32)
     lengths = layout[:, [PRESENT, LISTED_MISSING]].ravel()
     count = _renumber(new_rows, lengths, values, rows)
     layout[:, [PRESENT, LISTED_MISSING]] = lengths.reshape(-1, 2)
-    starts, firsts = offsets_of(lengths)[::2], offsets_of(layout[:, CATEGORIES])
+    starts = offsets_of(lengths)[::2]
+    firsts = offsets_of(layout[:, CATEGORIES])
     for column in np.flatnonzero(layout[:, CATEGORIES]).tolist():
         codes = values[starts[column] : starts[column + 1]].astype(np.intp)
         counts = arrays["text_counts"][firsts[column] : firsts[column + 1]]
@@ -38,11 +37,13 @@ def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
 
 def count_missing_and_zeros(arrays: Arrays, row_count: int) -> Array:
     """Both counts for each column, as a build makes them."""
-    tile, layout = decode_tile(arrays, row_count), arrays["layout"].reshape(-1, LAYOUT_WIDTH)
+    tile = decode_tile(arrays, row_count)
+    layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
     unlisted = row_count - (tile.ends - tile.starts)
     zeros = np.where(layout[:, ZERO_FILLED], unlisted, 0)
     for column in np.flatnonzero(~tile.zero_filled & (layout[:, CATEGORIES] == 0)).tolist():
-        present, zero = tile.values[tile.starts[column] : tile.ends[column]], np.float32(0)
+        present = tile.values[tile.starts[column] : tile.ends[column]]
+        zero = np.float32(0)
         zeros[column] = present.searchsorted(zero, "right") - present.searchsorted(zero)
     return np.array([np.where(tile.zero_filled, layout[:, LISTED_MISSING], unlisted), zeros])
 
@@ -52,11 +53,14 @@ def _renumber(new_rows: Array, lengths: Array, values: Array, rows: Array) -> in
     """Close the gaps in consecutive runs of entries, and note their new lengths."""
     start = count = _u(0)
     for run in range(len(lengths)):
-        end, first = start + _u(lengths[run]), count
+        end = start + _u(lengths[run])
+        first = count
         for at in range(start, end):
             row = new_rows[rows[at]]
             # Written whether wanted or not, because a branch here would be unpredictable.
-            values[count], rows[count] = values[at], row
+            values[count] = values[at]
+            rows[count] = row
             count += _u(row != _LEFT_OUT)
-        lengths[run], start = count - first, end
+        lengths[run] = count - first
+        start = end
     return int(count)

@@ -80,7 +80,9 @@ class PartWriter:
     def __init__(
         self, folder: Place, fields: Fields, shards: Sequence[Place] = (), is_flushed: bool = False
     ) -> None:
-        self._folder, self._fields, self._is_flushed = folder, fields, is_flushed
+        self._folder = folder
+        self._fields = fields
+        self._is_flushed = is_flushed
         self._homes = list(shards) or [folder]
         self.written = bytearray()  # Each part's key and records, as int64.
         self._inherited = np.empty((0, 0, len(fields) * len(ChunkRecord._fields) + 1), np.int64)
@@ -139,7 +141,8 @@ class PartWriter:
 
     def inherit(self, parts: "PartReader", blocks: int, origins: Array) -> None:
         """Index the first blocks of an earlier grid. Of its origins, only these are numbered."""
-        self._inherited, self._origin = parts.index[:blocks].copy(), len(origins)
+        self._inherited = parts.index[:blocks].copy()
+        self._origin = len(origins)
         self._inherited[..., -1] = origins.searchsorted(self._inherited[..., -1])
 
     def finish(self) -> dict[str, Any]:
@@ -171,10 +174,12 @@ class PartReader:
         only: Iterable[str] | None = None,
     ) -> None:
         """`homes` go by disk and origin. `failure` makes the error about a damaged chunk."""
-        self.meter, self._failure = meter, failure
+        self.meter = meter
+        self._failure = failure
         self._narrow: Callable[[int, int, Arrays], Arrays] | None = None
         self.homes = [[*map(path_of, by_origin)] for by_origin in homes]
-        path, record = chunk_of(path_of(folder), INDEX), ChunkRecord(*description["index"])
+        path = chunk_of(path_of(folder), INDEX)
+        record = ChunkRecord(*description["index"])
         with self._advising():
             self.index = chunks.read_chunk(path, record, "int64").reshape(*description["grid"], -1)
         self._fields: list[tuple[str, str]] = description["fields"]
@@ -191,9 +196,11 @@ class PartReader:
 
     def narrowed(self, blocks: list[int], narrow: Callable[[int, int, Arrays], Arrays]) -> Self:
         """A reader of only these blocks, which passes each key and whole part through `narrow`."""
-        other, is_chosen = copy.copy(self), np.isin(np.arange(len(self.index)), blocks)[:, None]
+        other = copy.copy(self)
+        is_chosen = np.isin(np.arange(len(self.index)), blocks)[:, None]
         other.decoded_bytes = self.decoded_bytes * is_chosen
-        other.stored_bytes, other._narrow = self.stored_bytes * is_chosen, narrow
+        other.stored_bytes = self.stored_bytes * is_chosen
+        other._narrow = narrow
         return other
 
     def keys(self) -> list[PartKey]:
@@ -208,7 +215,8 @@ class PartReader:
 
     def damage(self, key: PartKey) -> list[str]:
         """A sentence for each of the part's chunks that is not as it was written."""
-        faults, part = [], self._folder_of(key)
+        faults = []
+        part = self._folder_of(key)
         for (name, dtype), record in zip(self._fields, self._records[key].tolist(), strict=True):
             try:
                 chunks.read_chunk(chunk_of(part, name), ChunkRecord(*record), dtype)
@@ -243,14 +251,16 @@ class PartReader:
         With `lines`, the first array's other lines may be left unread, and undefined.
         """
         end_if_stopped()
-        part, records = self._folder_of(key), self._records[key]
+        part = self._folder_of(key)
+        records = self._records[key]
         if lines is not None and ChunkRecord(*records[0]).is_raw(self._fields[0][1]):
             arrays = self._read_lines(str(part), records, lines)
             return lambda: arrays
         fetched = {}
         with self._advising():
             for at in self._wanted:
-                (name, dtype), record = self._fields[at], ChunkRecord(*records[at].tolist())
+                (name, dtype) = self._fields[at]
+                record = ChunkRecord(*records[at].tolist())
                 path = chunk_of(part, name)
                 fetched[name] = path, chunks.fetch_chunk(path, record), record, dtype
         self.meter.add(bytes_read=self.stored_bytes.item(key))
@@ -282,7 +292,8 @@ class PartReader:
 
     def _read_lines(self, part: str, records: Array, lines: Sequence[int]) -> Arrays:
         name, dtype = self._fields[0]
-        path, record = chunk_of(part, LINES), ChunkRecord(*records[-1].tolist())
+        path = chunk_of(part, LINES)
+        record = ChunkRecord(*records[-1].tolist())
         with self._advising():
             table = chunks.read_chunk(path, record, "int64")
             wanted = table.reshape(-1, 3)[list(lines)]

@@ -95,7 +95,8 @@ class Location:
             return self._described(self.system.get_file_info(self.path), self.name)
 
     def child(self, base_name: str) -> "Location":
-        path, name = posixpath.join(self.path, base_name), posixpath.join(self.name, base_name)
+        path = posixpath.join(self.path, base_name)
+        name = posixpath.join(self.name, base_name)
         return Location(self.system, path, name)
 
     def children(self) -> list["Location"]:
@@ -112,9 +113,11 @@ class Location:
         return [self._described(e, posixpath.join(prefix, e.base_name)) for e in entries]
 
     def ancestors(self) -> Iterator["Location"]:
-        path, name = self.path, self.identity.rstrip("/")
+        path = self.path
+        name = self.identity.rstrip("/")
         while (above := posixpath.dirname(path)) not in ("", path):
-            path, name = above, posixpath.dirname(name)
+            path = above
+            name = posixpath.dirname(name)
             yield Location(self.system, path, name, fs.FileType.Directory)
 
     def read(self, start: int, count: int) -> bytes:

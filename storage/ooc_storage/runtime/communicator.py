@@ -44,7 +44,8 @@ class Communicator:
 
         No worker handles more messages than the logarithm of the number of workers.
         """
-        children, step = [], 1
+        children = []
+        step = 1
         while not self.rank & step and step < self.size:
             if (child := self.rank + step) < self.size:
                 value = merge(value, self.receive(child))
@@ -62,7 +63,8 @@ class Communicator:
 
     def sum_in_place(self, sums: Array) -> Array:
         """In place, in a contiguous array."""
-        flat, length = sums.reshape(-1), _PIECE_BYTES // sums.itemsize
+        flat = sums.reshape(-1)
+        length = _PIECE_BYTES // sums.itemsize
         for start in range(0, len(flat) if self.size > 1 else 0, length):
             piece = flat[start : start + length]
             piece[:] = self.allreduce(piece, lambda ours, theirs: np.add(ours, theirs, out=ours))

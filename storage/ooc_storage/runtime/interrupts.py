@@ -24,7 +24,8 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if frame is not None and frame.f_globals.get("__name__", "").startswith(_FRAGILE):
             # A step that has not moved since the last try is a wait, which is safe to leave.
-            place, self._last_wait = self._last_wait, (frame, frame.f_lasti)
+            place = self._last_wait
+            self._last_wait = (frame, frame.f_lasti)
             if place != self._last_wait:
                 _send_again(number)
                 return

@@ -37,7 +37,8 @@ class ThreadPool:
     """
 
     def __init__(self, count: int, communicator: Communicator = SINGLE_PROCESS) -> None:
-        self.count, self.communicator = count, communicator
+        self.count = count
+        self.communicator = communicator
         # Work is cut up by this, so that all the workers cut it alike.
         self.most: int = communicator.allreduce(count, max)
         self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="ooc-worker")

@@ -224,7 +224,8 @@ class Source(ABC):
             count += piece.num_rows
             if count == size:
                 yield Rows(held)
-                held, count = [], 0
+                held = []
+                count = 0
         if held:
             yield Rows(held)
 

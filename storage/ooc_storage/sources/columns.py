@@ -14,7 +14,8 @@ FieldPath = tuple[str, ...]
 # The length of the lists or vectors at a path: 0 if there are none, and None if it varies.
 WidthOf = Callable[[FieldPath], int | None]
 
-MAX_FEATURES, MAX_ELEMENTS = 1 << 20, 8192
+MAX_FEATURES = 1 << 20
+MAX_ELEMENTS = 8192
 NO_LISTS = "it has no values"
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
@@ -131,7 +132,8 @@ def is_plain_list(data_type: pa.DataType) -> bool:
 def _describe(
     path: FieldPath, data_type: pa.DataType, width_of: WidthOf
 ) -> Iterator[tuple[str, Column]]:
-    name, stored = ".".join(path), stored_type(data_type)
+    name = ".".join(path)
+    stored = stored_type(data_type)
     unsupported = f"its type, {data_type}, is not supported"
     column = Column(ColumnType.NULL, data_type, unsupported, path=path if len(path) > 1 else ())
     if kind := column_type(stored):

@@ -42,7 +42,8 @@ def stored_array(array: pa.Array) -> pa.Array:
 
 def column_type(data_type: pa.DataType) -> ColumnType | None:
     """None if the type is not supported."""
-    types, data_type = pa.types, stored_type(data_type)
+    types = pa.types
+    data_type = stored_type(data_type)
     if types.is_dictionary(data_type):
         return column_type(data_type.value_type)
     tests = {

@@ -64,7 +64,8 @@ def _sightings(files: Sequence[DataFile]) -> dict[str, list[_Sighting]]:
     for file in files:
         if last is None or file.schema is not last.schema or file.blank != last.blank:
             for name in file.schema.columns:
-                some, column = seen[name], file.typed(name)
+                some = seen[name]
+                column = file.typed(name)
                 if column and all(column != earlier.column for earlier in some):
                     some.append(_Sighting(column, file))
         for name in file.keys:
@@ -80,7 +81,8 @@ def _merged(sightings: list[_Sighting]) -> Column:
         return NO_VALUES
     (known, first), *others = sightings
     for new, file in others:
-        here, there = repr(first.location.name), repr(file.location.name)
+        here = repr(first.location.name)
+        there = repr(file.location.name)
         if unusable := next((c for c in (known, new) if c.problem and not c.is_group), None):
             return replace(unusable, path=known.path or new.path, width=known.width or new.width)
         if known.is_group != new.is_group or (known.is_group and known.width != new.width):

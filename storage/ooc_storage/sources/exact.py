@@ -52,7 +52,8 @@ def _pairs(array: pa.Array) -> Array:
     elif column_type(data_type) is ColumnType.TIMESTAMP and not pa.types.is_date(data_type):
         per_second = _TICKS_PER_SECOND[data_type.unit]
         seconds, ticks = np.divmod(_counts(array, pa.int64()), per_second)
-        values, rests = np.where(np.isnan(values), np.nan, seconds), ticks * (1e9 / per_second)
+        values = np.where(np.isnan(values), np.nan, seconds)
+        rests = ticks * (1e9 / per_second)
     return np.column_stack([values, np.where(np.isnan(values), 0, rests)])
 
 

@@ -35,7 +35,8 @@ class FrameSource(TableSource):
         self.rows = len(frame)
         self._series = {str(name): series for name, series in frame.items()}
         self._converters: dict[str, Converter] = {}
-        fields, problems = [], {}
+        fields = []
+        problems = {}
         for key, series in frame.items():
             name = str(key)
             try:

@@ -48,10 +48,12 @@ def _with_run_bytes(
     batches: Iterable[pa.RecordBatch], names: Sequence[str], run_rows: int, row: int
 ) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Each batch, and the named columns' bytes since `row` last passed a multiple of `run_rows`."""
-    run, held = -1, 0.0
+    run = -1
+    held = 0.0
     for batch in batches:
         if row // run_rows != run:
-            run, held = row // run_rows, 0.0
+            run = row // run_rows
+            held = 0.0
         present = (name for name in names if batch.schema.get_field_index(name) >= 0)
         held += sum(mean_length(batch.column(name)) for name in present) * batch.num_rows
         row += batch.num_rows

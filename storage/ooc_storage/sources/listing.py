@@ -43,7 +43,9 @@ class Listing(NamedTuple):
 
 def list_files(paths: Sequence[PathLike]) -> Listing:
     texts = [os.fspath(path) for path in paths]
-    files, roots, patterns = [], [], []
+    files = []
+    roots = []
+    patterns = []
     cleared: set[tuple[str, bool]] = set()
     for text in texts:
         root, pattern = _split_pattern(text)

@@ -69,7 +69,8 @@ def flatten(batch: pa.RecordBatch, columns: Mapping[str, Column], where: str) ->
 
 def _elements(lists: pa.Array, wanted: list[Column]) -> Array:
     """Elements by rows. A null or empty list is missing in all."""
-    widths, positions = _widths(lists), np.array([column.element for column in wanted])
+    widths = _widths(lists)
+    positions = np.array([column.element for column in wanted])
     width = wanted[0].width or max(widths.max(initial=0), positions.max() + 1)
     if len(others := widths[(widths != width) & (widths != 0)]):
         raise ValueError(f"has lists of {others[0]:,} values as well as of {width:,}")
@@ -93,7 +94,8 @@ def _dense_vectors(vectors: pa.Array, widths: Array, width: int) -> Array:
     lengths = _widths(values)
     rows = np.repeat(np.arange(len(vectors)), lengths)
     places = np.arange(len(rows)) - offsets_of(lengths)[rows]
-    is_sparse, listed = _is_sparse(vectors), to_floats(indices.flatten())
+    is_sparse = _is_sparse(vectors)
+    listed = to_floats(indices.flatten())
     is_paired = np.array_equal(_widths(indices), lengths * is_sparse)
     if not is_paired or not ((listed >= 0) & (listed < width)).all() or not widths[rows].all():
         raise ValueError("has a vector whose indices do not match its size and values")

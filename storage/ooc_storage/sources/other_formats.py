@@ -8,8 +8,11 @@ from ..errors import InputError, OocBoostError
 from ..fs.locations import Location
 
 _BUILD = 'ooc_boost.build_store(rows, "table.store", label=...)'
-_DELTA, _ICEBERG, _HIVE_ACID = "a Delta Lake table", "an Iceberg table", "a Hive ACID table"
-_HUDI, _SPARK_STREAM = "a Hudi table", "the output of a Spark stream"
+_DELTA = "a Delta Lake table"
+_ICEBERG = "an Iceberg table"
+_HIVE_ACID = "a Hive ACID table"
+_HUDI = "a Hudi table"
+_SPARK_STREAM = "the output of a Spark stream"
 _LOGS = {"_delta_log": _DELTA, ".hoodie": _HUDI, "_spark_metadata": _SPARK_STREAM}
 _EXPORT = '.write.parquet("export/")'
 _WAYS_IN = {
@@ -29,7 +32,8 @@ _WAYS_IN = {
 }
 # Hive pads its transaction numbers. Shorter ones count only beside a base, unlike `delta_2025_01`.
 _ACID_DELTA = re.compile(r"(delete_)?delta_(\d+)_\d+(_v?\d+)*")
-_ACID_BASE, _ACID_DIGITS = re.compile(r"base_\d+(_v\d+)?"), 7
+_ACID_BASE = re.compile(r"base_\d+(_v\d+)?")
+_ACID_DIGITS = 7
 _DELIMITED = re.compile(r".*\.(csv|tsv)(\.(gz|bz2|zst))?", re.IGNORECASE)
 
 
@@ -58,7 +62,9 @@ def refuse_part_of_logged_table(place: Location, cleared: set[tuple[str, bool]])
     below = place
     for folder in place.ancestors():
         # Only Iceberg's own `data` belongs to the `metadata` beside it.
-        may_be_iceberg, below, logs = below.base_name == "data", folder, []
+        may_be_iceberg = below.base_name == "data"
+        below = folder
+        logs = []
         if (folder.identity, may_be_iceberg) in cleared:
             return
         cleared.add((folder.identity, may_be_iceberg))

@@ -27,7 +27,9 @@ _FOOTER_GROWTH = 10
 _SAMPLE_ROWS = 256
 # Text is decoded in pieces, so that a surprise shows while it fits. They are as long as the spare
 # memory allows for values of 8 KiB, which decoding holds three times.
-_FEWEST_PIECE_ROWS, _SURPRISE_ROW_BYTES, _PIECE_BYTES = 1024, 24 << 10, 8 * MIB
+_FEWEST_PIECE_ROWS = 1024
+_SURPRISE_ROW_BYTES = 24 << 10
+_PIECE_BYTES = 8 * MIB
 # The plans' allowance for copies covers text this much longer than its estimate.
 _LENGTH_TOLERANCE = 1.25
 
@@ -36,7 +38,8 @@ class ParquetSource(Source):
     seekable = True
 
     def __init__(self, found: Listing) -> None:
-        self.locations, self.description = found.files, found.description
+        self.locations = found.files
+        self.description = found.description
         self._listing = found
         footers = FooterReader()
         files = [footers.read(location) for location in found.files]
@@ -63,7 +66,8 @@ class ParquetSource(Source):
         if not self._keys.keys().isdisjoint(is_text):
             columns, keys = common_columns(self._described, self._shared_keys, is_text)
             for name in keys.keys() & is_text:
-                self.columns[name], self._keys[name] = columns[name], keys[name]
+                self.columns[name] = columns[name]
+                self._keys[name] = keys[name]
 
     def forget_type_if_blank(self, name: str) -> None:
         find_blanks(self._files, [name])
@@ -136,7 +140,8 @@ class ParquetSource(Source):
         return row - int(starts[starts <= row][-1])
 
     def reader_bytes(self, names: Sequence[str]) -> int:
-        total, has_lists = self._footer_bytes, False
+        total = self._footer_bytes
+        has_lists = False
         for name, *_ in self.read_together(names):
             column = self.columns[name]
             values = self.longest_row_group * (1 if column.element is None else column.width)

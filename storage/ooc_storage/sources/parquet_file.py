@@ -19,7 +19,8 @@ from .convert import stored_array, to_floats
 from .nested import common_width, field_at, flatten, piece_rows
 from .partitions import Keys, keys_of
 
-_SAMPLED_LISTS, _PROBE_ROWS = 64, 4096
+_SAMPLED_LISTS = 64
+_PROBE_ROWS = 4096
 # Spark's last 6,700 years overflow as it writes them, and pyarrow then reads them this far out.
 _INT96_SLIP = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
 _INT96_SLIPPED = -7 * 10**18
@@ -136,7 +137,8 @@ class DataFile:
         with self.open() as opened:
             columns = {name: column for name in names if (column := self.typed(name))}
             for batch in _batches(opened, columns, batch_rows, groups.tolist()):
-                first, last = max(rows.start, row), min(rows.stop, row + batch.num_rows)
+                first = max(rows.start, row)
+                last = min(rows.stop, row + batch.num_rows)
                 if first < last:
                     yield self._finished(batch.slice(first - row, last - first), columns)
                 row += batch.num_rows
@@ -173,13 +175,15 @@ class FooterReader:
 
     def __init__(self) -> None:
         self.rows = 0
-        self._opener, self._schema = Opener(), Schema({}, set())
+        self._opener = Opener()
+        self._schema = Schema({}, set())
         self._last: pa.Schema | None = None  # Unless its columns depend on the values too.
 
     def read(self, location: Location) -> DataFile:
         version = version_of(location)
         with self._opener.open(location) as opened:
-            footer, arrow_schema = opened.metadata, opened.schema_arrow
+            footer = opened.metadata
+            arrow_schema = opened.schema_arrow
             sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
             if self._last is None or not arrow_schema.equals(self._last, check_metadata=True):
                 self._describe(opened, arrow_schema)
@@ -232,12 +236,15 @@ def _mended_int96(moments: pa.Array) -> pa.Array:
 
 def _sampled_width(opened: pq.ParquetFile, path: FieldPath) -> int | None:
     """By the first lists. For those of no fixed length, the footer's counts must agree too."""
-    name, footer = ".".join(path), opened.metadata
+    name = ".".join(path)
+    footer = opened.metadata
     leaf = next(at for at, leaf in enumerate(opened.schema) if leaf.path.startswith(f"{name}."))
     groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
     rows = np.array([group.num_rows for group in groups], np.int64)
     counts = np.array([_counts(group.column(leaf)) for group in groups], np.int64).reshape(-1, 2)
-    values, nulls, has_values = counts[:, 0], counts[:, 1], counts[:, 1] != counts[:, 0]
+    values = counts[:, 0]
+    nulls = counts[:, 1]
+    has_values = counts[:, 1] != counts[:, 0]
     sampled = np.flatnonzero(has_values).tolist()
     for batch in opened.iter_batches(_SAMPLED_LISTS, sampled, [name], False) if sampled else ():
         lists = stored_array(field_at(batch, path))

@@ -17,7 +17,8 @@ from .partitions import keys_in
 log = logging.getLogger("ooc_boost")
 
 # A file's end, with its footer, is digested. All of it would mean reading every table twice.
-_LOCAL_DIGEST_BYTES, _REMOTE_DIGEST_BYTES = 1 << 22, 1 << 18
+_LOCAL_DIGEST_BYTES = 1 << 22
+_REMOTE_DIGEST_BYTES = 1 << 18
 _REBUILD = "Build it again with --overwrite (overwrite=True in Python)."
 
 
@@ -101,7 +102,8 @@ def _check_replacements(new: Sequence[Location], known: Iterable[str]) -> None:
 
 def _after_renames(files: Sequence[Location], records: list[SourceRecord]) -> list[SourceRecord]:
     """Renaming a file within its folder keeps its size, time and digest."""
-    present, known = {file.identity for file in files}, {record.name for record in records}
+    present = {file.identity for file in files}
+    known = {record.name for record in records}
     absent = {
         (os.path.dirname(r.name), r.size, r.modified_ns): r
         for r in records
@@ -121,7 +123,8 @@ def _still_exists(record: SourceRecord, sibling: Location) -> bool:
 
 def _after_moves(files: Sequence[Location], records: Sequence[SourceRecord]) -> list[SourceRecord]:
     """One file that turns up elsewhere shows where its whole folder has gone."""
-    present, known = {file.identity for file in files}, {record.name for record in records}
+    present = {file.identity for file in files}
+    known = {record.name for record in records}
     absent = {(_likeness(r.name, r.size), r.digest): r for r in records if r.name not in present}
     likenesses = {likeness for likeness, _ in absent}
     moves = {}
@@ -129,7 +132,8 @@ def _after_moves(files: Sequence[Location], records: Sequence[SourceRecord]) -> 
         likeness = _likeness(file.identity, file.size)
         is_candidate = file.identity not in known and likeness in likenesses
         if is_candidate and (record := absent.get((likeness, record_of(file).digest))):
-            before, now = record.name.split("/"), file.identity.split("/")
+            before = record.name.split("/")
+            now = file.identity.split("/")
             while min(len(before), len(now)) > 1 and before[-1] == now[-1]:
                 del before[-1], now[-1]
             moves["/".join(before) + "/"] = "/".join(now) + "/"

@@ -61,7 +61,8 @@ class SparseSource(MatrixSource):
 
     def dense_column(self, rows: range, name: str) -> Array:
         """In the matrix's own type, in which large whole numbers stay distinct categories."""
-        columns, column = np.array([self._positions[name]]), np.zeros(len(rows), self._dtype)
+        columns = np.array([self._positions[name]])
+        column = np.zeros(len(rows), self._dtype)
         out = Entries(
             *(np.empty(len(rows), dtype) for dtype in (np.uint32, np.uint32, self._dtype))
         )
@@ -78,7 +79,10 @@ class SparseSource(MatrixSource):
 
 class SparseRows(Rows):
     def __init__(self, source: SparseSource, span: range, beside: Mapping[str, pa.Array]) -> None:
-        self._source, self._span, self._beside, self.count = source, span, beside, len(span)
+        self._source = source
+        self._span = span
+        self._beside = beside
+        self.count = len(span)
 
     def column(self, name: str) -> list[pa.Array]:
         if name in self._beside:
@@ -132,7 +136,8 @@ def _rises(bounds: Array, places: Array) -> bool:
 
 @kernel
 def _first_from(matrix: _Compressed, line: int, place: int) -> int:
-    low, high = np.int64(matrix.bounds[line]), np.int64(matrix.bounds[line + 1])
+    low = np.int64(matrix.bounds[line])
+    high = np.int64(matrix.bounds[line + 1])
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if matrix.places[middle] < place else (low, middle)
@@ -142,7 +147,8 @@ def _first_from(matrix: _Compressed, line: int, place: int) -> int:
 @kernel
 def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, out: Entries) -> int:
     """Count the columns' entries in these rows, and write as many as `out` has room for."""
-    low, high = columns.min(), columns.max() + 1
+    low = columns.min()
+    high = columns.max() + 1
     index_of = np.full(high - low, -1, np.int32)
     for index in range(len(columns)):
         index_of[columns[index] - low] = index
@@ -156,7 +162,8 @@ def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, ou
                 break
             index = index_of[place - low] if matrix.is_by_row else step
             if index >= 0 and count < len(out.rows):
-                out.columns[count], out.values[count] = index, matrix.values[at]
+                out.columns[count] = index
+                out.values[count] = matrix.values[at]
                 out.rows[count] = step if matrix.is_by_row else place - start
             count += index >= 0
     return count
@@ -165,12 +172,14 @@ def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, ou
 @kernel
 def _count_by_block(matrix: _Compressed, block_rows: int, most: Array) -> None:
     """The most entries that each column has in any block."""
-    block_ends, counts = np.zeros(len(most), np.int64), np.zeros(len(most), np.int64)
+    block_ends = np.zeros(len(most), np.int64)
+    counts = np.zeros(len(most), np.int64)
     for line in range(len(matrix.bounds) - 1):
         for at in range(matrix.bounds[line], matrix.bounds[line + 1]):
             place = np.int64(matrix.places[at])
             row, column = (np.int64(line), place) if matrix.is_by_row else (place, np.int64(line))
             if row >= block_ends[column]:
-                block_ends[column], counts[column] = (row // block_rows + 1) * block_rows, 0
+                block_ends[column] = (row // block_rows + 1) * block_rows
+                counts[column] = 0
             counts[column] += 1
             most[column] = max(most[column], counts[column])

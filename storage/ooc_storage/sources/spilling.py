@@ -85,7 +85,8 @@ def cut_within(
         if slices[-1] and source.reader_bytes([*slices[-1], *some]) > reader_bytes:
             slices.append([])
         slices[-1] += some
-    wanted, length = range(source.rows or 0) if rows is None else rows, _stretch_rows(source, size)
+    wanted = range(source.rows or 0) if rows is None else rows
+    length = _stretch_rows(source, size)
     for start in range(0, len(wanted), length):
         with batch_file(scratch) as file:
             stretch = wanted[start : start + length]

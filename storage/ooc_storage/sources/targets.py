@@ -60,10 +60,8 @@ class TargetColumns:
     def choose(
         cls, source: Source, roles: Roles, drop_missing_labels: bool, keep: Iterable[str] = ()
     ) -> "TargetColumns":
-        label, named = (
-            roles.label,
-            {role: name for role, name in _others(roles) if name is not None},
-        )
+        label = roles.label
+        named = {role: name for role, name in _others(roles) if name is not None}
         label_type = source.usable(label, "label").type
         if label_type is ColumnType.TIMESTAMP:
             raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
@@ -103,7 +101,8 @@ class TargetColumns:
         )
         others = [weights, base_margins, None if self.group is None else rows.ids(self.group)]
         if chosen is not None:
-            labels, others = labels[chosen], [a if a is None else a[chosen] for a in others]
+            labels = labels[chosen]
+            others = [a if a is None else a[chosen] for a in others]
         if classes is not None and wanted is not None:
             labels, classes = encode_text(decode_text(labels, classes))
         return RowTargets(labels, classes, others[0], others[1], others[2], chosen)
@@ -126,18 +125,23 @@ class TargetAccumulator:
     """Counts what is wrong with the targets and summarises the rest. Any thread may add."""
 
     def __init__(self, columns: TargetColumns, where: str) -> None:
-        self._columns, self._where = columns, where
+        self._columns = columns
+        self._where = where
         self._lock = threading.Lock()
         self.rows = self.unlabelled = self._bad_weights = self._positive_weights = 0
         self._bad_margins = self._ungrouped = 0
-        self._minimum, self._maximum, self._whole = np.inf, -np.inf, True
+        self._minimum = np.inf
+        self._maximum = -np.inf
+        self._whole = True
         self._classes: set[str] = set()
         self._values = np.empty(0, np.float32)
         self._is_continued = False
 
     def continue_from(self, earlier: LabelSummary, repeated_rows: int) -> None:
         """For an append, which will add the store's last `repeated_rows` again."""
-        self._minimum, self._maximum, self._whole = earlier.minimum, earlier.maximum, earlier.whole
+        self._minimum = earlier.minimum
+        self._maximum = earlier.maximum
+        self._whole = earlier.whole
         if earlier.kind is LabelKind.TEXT:
             self._classes = set(earlier.classes)
         else:
@@ -146,7 +150,8 @@ class TargetAccumulator:
         self.rows = -repeated_rows
 
     def add(self, targets: RowTargets, input_rows: int) -> None:
-        labels, weights = targets.labels, targets.weights
+        labels = targets.labels
+        weights = targets.weights
         with self._lock:
             self.rows += len(labels)
             self.unlabelled += input_rows - len(labels)
@@ -192,7 +197,8 @@ class TargetAccumulator:
         return any((self._bad_weights, self._bad_margins, self._ungrouped, unlabelled))
 
     def summary(self) -> LabelSummary:
-        label, weight = self._columns.label, self._columns.weight
+        label = self._columns.label
+        weight = self._columns.weight
         total = self.rows + self.unlabelled
         if total == 0:
             raise InputError(f"There are no rows in {self._where}.")

@@ -143,7 +143,8 @@ class BlockStore:
 
     def grids(self) -> tuple[PartReader, PartReader]:
         """The tiles and the targets, with every array."""
-        meter, fields = ReadMeter(), [name for name, _ in self.manifest.targets["fields"]]
+        meter = ReadMeter()
+        fields = [name for name, _ in self.manifest.targets["fields"]]
         return self.tiles(meter), self.targets(meter, fields)
 
     def read_from(self, folder: Path) -> "BlockStore":
@@ -155,7 +156,8 @@ class BlockStore:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for stores that were built from the same rows and columns."""
-        manifest, meter = self.manifest, ReadMeter()
+        manifest = self.manifest
+        meter = ReadMeter()
         label = manifest.label
         if label.kind is not LabelKind.TEXT:
             label = replace(label, classes=())  # Not every release has noted those of numbers.

@@ -20,7 +20,8 @@ from .block_store import BlockStore
 
 _VIEW = re.compile(r"view-(\d+)-[0-9a-f]{16}-")
 # Enough for five folds, whose bins then take about as much disk as the store.
-_VIEW_ROWS_SHARE, _MOST_VIEWS = 4, 16
+_VIEW_ROWS_SHARE = 4
+_MOST_VIEWS = 16
 
 
 class DamagedCacheError(StorageError):
@@ -41,7 +42,9 @@ class DerivedCaches:
         If `is_private`, the store's own caches are neither read nor written.
         """
         self._homes = [] if is_private else store.cache_folders
-        self._store, self._resources, self.meter = store, resources, meter
+        self._store = store
+        self._resources = resources
+        self.meter = meter
         self.variant: str | None = None  # Of what else the caches that follow depend on.
         self._verify_caches = verify_caches
         self._opened: list[list[Path]] = []

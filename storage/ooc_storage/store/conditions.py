@@ -52,7 +52,8 @@ class Condition(NamedTuple):
         if isinstance(self.value, str):
             met = pc.call_function(arrow_name, [column, text_array([self.value])[0]])
             return unwrap_numbers(met.cast(pa.float32())) == 1
-        (values, rests), (value, rest) = column.T, self.value
+        (values, rests) = column.T
+        (value, rest) = self.value
         met = np.where(values == value, compare(rests, rest), compare(values, value))
         return met & ~np.isnan(values)
 

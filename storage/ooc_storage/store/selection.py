@@ -46,7 +46,8 @@ class Selection:
 
 
 def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condition, ...]:
-    kept, asked = store.manifest.kept, list(asked)
+    kept = store.manifest.kept
+    asked = list(asked)
     for name in (comparison.column for comparison in asked if comparison.column not in kept):
         hint = suggestion(name, kept) or (f" It keeps {listing(kept)}." if kept else "")
         raise InputError(
@@ -60,8 +61,11 @@ class RowChooser:
     """Works a block's mask out anew each time, since a bit for every row might not fit."""
 
     def __init__(self, store: BlockStore, selection: Selection) -> None:
-        self._store, self._selection, self._kept = store, selection, store.manifest.kept
-        meter, kept = ReadMeter(), self._kept
+        self._store = store
+        self._selection = selection
+        self._kept = store.manifest.kept
+        meter = ReadMeter()
+        kept = self._kept
         splits = (split.by for split in selection.splits if not isinstance(split.by, Draw))
         conditions = chain(selection.conditions, *splits)
         names = {condition.column for condition in conditions if isinstance(condition, Condition)}

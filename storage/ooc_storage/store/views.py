@@ -38,14 +38,15 @@ class StoreView(BlockStore):
         share: range | None = None,
     ) -> None:
         """`share` has the numbers, among `all_blocks`, of those that this process works on."""
-        self._whole, self.selection, self.manifest, self._counts = (
-            whole,
-            selection,
-            manifest,
-            counts,
-        )
-        self.path, self.groups, self.shards = whole.path, whole.groups, whole.shards
-        self.data_folder, self.data_folders = whole.data_folder, whole.data_folders
+        self._whole = whole
+        self.selection = selection
+        self.manifest = manifest
+        self._counts = counts
+        self.path = whole.path
+        self.groups = whole.groups
+        self.shards = whole.shards
+        self.data_folder = whole.data_folder
+        self.data_folders = whole.data_folders
         self.is_chosen = selection != Selection()
         self.description = "the chosen part of " * self.is_chosen + whole.description
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
@@ -74,7 +75,8 @@ class StoreView(BlockStore):
         return hashlib.sha256(f"{self._whole.fingerprint}{self.selection}".encode()).hexdigest()
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
-        counts, is_cut = self._counts, self._is_cut
+        counts = self._counts
+        is_cut = self._is_cut
         if only is not None and (counts is not None or not any(map(is_cut, self.blocks))):
 
             def recount(block: int, group: int, arrays: Arrays) -> Arrays:
@@ -95,10 +97,12 @@ class StoreView(BlockStore):
 
     def counted(self, caches: DerivedCaches, pool: ThreadPool, progress: Progress) -> "StoreView":
         """With its own counts of missing values, zeros and categories, which training needs."""
-        totals_key, tiles = (len(self.block_rows), 0), self.tiles(caches.meter)
+        totals_key = (len(self.block_rows), 0)
+        tiles = self.tiles(caches.meter)
 
         def fill(writer: PartWriter) -> None:
-            totals, lock = np.zeros((2, len(self.manifest.features)), np.int64), threading.Lock()
+            totals = np.zeros((2, len(self.manifest.features)), np.int64)
+            lock = threading.Lock()
 
             def count(key: PartKey) -> None:
                 rows = self.block_rows[key[0]]
@@ -143,14 +147,19 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     """
     if more == Selection():
         return store
-    earlier, whole = _selection_of(store), store.whole
+    earlier = _selection_of(store)
+    whole = store.whole
     selection = Selection(earlier.conditions + more.conditions, earlier.splits + more.splits)
-    chooser, parts = RowChooser(whole, selection), whole.targets(ReadMeter())
-    block_rows, labels, weight = [0] * len(whole.block_rows), _Labels(), 0.0
+    chooser = RowChooser(whole, selection)
+    parts = whole.targets(ReadMeter())
+    block_rows = [0] * len(whole.block_rows)
+    labels = _Labels()
+    weight = 0.0
     for block in store.blocks if not earlier.splits else whole.blocks:
         if not np.any(met := chooser.meets_conditions(block)):
             continue
-        targets, mask = whole.unpack_targets(parts.read((block, 0))), chooser.mask(block, met)
+        targets = whole.unpack_targets(parts.read((block, 0)))
+        mask = chooser.mask(block, met)
         labels = labels.with_more(targets.labels[_for_each(met, targets.labels)], whole)
         chosen = targets.part(_for_each(mask, targets.labels))
         block_rows[block] = len(chosen.labels)
@@ -158,7 +167,8 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     if not weight:
         what = "row with any weight" if any(block_rows) else "row"
         raise InputError(f"No {what} of {store.description} is left by {purpose}.")
-    label, rows = labels.summary(whole.manifest.label), sum(block_rows)
+    label = labels.summary(whole.manifest.label)
+    rows = sum(block_rows)
     features = [
         replace(f, missing=f.missing * rows // whole.rows, zeros=f.zeros * rows // whole.rows)
         for f in whole.manifest.features
@@ -203,7 +213,8 @@ def share_of(store: BlockStore, numbers: range) -> StoreView:
 
 def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
     """This shows only in views of one store, or of two that were built from the same rows."""
-    ours, theirs = _selection_of(first), _selection_of(second)
+    ours = _selection_of(first)
+    theirs = _selection_of(second)
     opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
     is_same_table = (
         first.whole.fingerprint == second.whole.fingerprint
