@@ -152,7 +152,7 @@ def squeeze(monkeypatch):
     def set_plan(share, histogram_bytes):
         def squeezed(*arguments):
             plan = plan_memory(*arguments)
-            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, merge_bytes=0)
+            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, preparing_bytes=0)
 
             def grant(number):
                 for name, size, _ in plan.demands:

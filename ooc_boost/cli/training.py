@@ -31,8 +31,9 @@ from ..training.config import TrainingConfig
 from ..training.final_scores import announce_if_worse, describe_scores
 from ..training.holdout import numbered
 from ..training.loop import RunRecord
-from ..training.memory_requirements import Workload
+from ..training.memory_requirements import MemoryRequirements
 from ..training.trainer import train_model
+from ..training.workload import Workload
 from . import training_data as tables
 from .report import write_report
 from .training_data import DataOptions, Entry, Unbuilt
@@ -128,19 +129,23 @@ def _stores(
         with destination.claimed():
             return build(entry.source, entry.layout, destination, resources, check)
 
-    def workload(outputs: int) -> Workload:
-        return Workload(
-            tables.statistics_of(data), [*map(tables.statistics_of, others)], config.params, outputs
+    def requirements(outputs: int) -> MemoryRequirements:
+        work = Workload(
+            table=tables.statistics_of(data),
+            validation=[tables.statistics_of(other) for other in others],
+            params=config.params,
+            outputs=outputs,
         )
+        return MemoryRequirements(work)
 
     def check_before_building(labels: Labels) -> None:
         # Conditions may leave out the labels that would be refused.
         outputs = 1 if given.where else config.learning(labels, roles).objective.outputs
         if unbuilt and outputs > 1 and resources.cluster is None:
-            workload(outputs).require(resources, also=_BUILD_RESIDUE)
+            requirements(outputs).require(resources, also=_BUILD_RESIDUE)
 
     if unbuilt and resources.cluster is None:
-        _check_fit(workload(1), unbuilt, resources)
+        _check_fit(requirements(1), unbuilt, resources)
     store, held_out = given.choose_rows(built(data, check_before_building))
     learning = config.learning(labels_of(weighted_rows(store)), roles)
     checks = (
@@ -186,11 +191,11 @@ def _save_beside(model: Model, output: Path) -> None:
         log.warning(message, f"{model.num_boosted_rounds():,}", str(path))
 
 
-def _check_fit(workload: Workload, unbuilt: list[Unbuilt], resources: Resources) -> None:
+def _check_fit(training: MemoryRequirements, unbuilt: list[Unbuilt], resources: Resources) -> None:
     """One refusal, before any build, whose figure is enough for every build and for training."""
     load_kernels()
     building = max((BuildNeeds.of(e.source, e.layout) for e in unbuilt), key=lambda n: n.least)
     residue = _BUILD_RESIDUE * (len(unbuilt) > 1)
-    if building.least + residue > workload.least_bytes + _BUILD_RESIDUE:
+    if building.least + residue > training.least_bytes + _BUILD_RESIDUE:
         building.require(resources, also=residue)
-    workload.require(resources, also=_BUILD_RESIDUE)
+    training.require(resources, also=_BUILD_RESIDUE)

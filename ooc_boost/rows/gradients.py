@@ -47,7 +47,7 @@ class Gradients:
         self._targets = targets
         self._margins = margins
         self._objective = objective
-        self._spread_weights = spread_weights
+        self.spread_weights = spread_weights
         self._start_margins = np.zeros(objective.outputs, np.float32)
         # With base margins: an intercept that gradients include, and that is in no tree yet.
         self._pending_intercept = np.float32(0)
@@ -92,7 +92,7 @@ class Gradients:
 
     def sketch_weights(self, block: int) -> Array:
         """By which `approx` spreads its candidates: this round's hessians."""
-        return self._spread_weights.reweighted(block, self.pairs.hessians(block))
+        return self.spread_weights.reweighted(block, self.pairs.hessians(block))
 
     def leaf_weights(self, newton_steps: Array) -> Array:
         return self._objective.leaf_weights(newton_steps)
@@ -105,7 +105,7 @@ class Gradients:
 
         def sums(block: int) -> Array:
             residuals, targets = self._residuals(block)
-            targets = targets._replace(weights=self._spread_weights.raised(targets.weights))
+            targets = targets._replace(weights=self.spread_weights.raised(targets.weights))
             roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
             return np.array([roots, total_weight(targets)])
 
@@ -131,7 +131,7 @@ class Gradients:
             self.schedule(self._blocks)
             return rows_of
 
-        sizes = int(set_of_node.max()) + 1, self._spread_weights.total
+        sizes = int(set_of_node.max()) + 1, self.spread_weights.total
         return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, pool)
 
     def pool_scores(self, communicator: Communicator) -> None:

@@ -16,8 +16,6 @@ from ..kernels.sampling import Rule
 from ..params import Params
 from .draws import row_draws
 
-# With up to this share of the rows, copying them out is quicker than passing over the others.
-_COMPACT_SHARE = 0.5
 # XGBoost's weight for the hessian in gradient-based sampling.
 _HESSIAN_WEIGHT = 0.1
 # A block's scores are judged by a probe, of which the means of a few strata are kept.
@@ -30,17 +28,6 @@ _PROBE_WEIGHTS = np.full(_PROBE_ROWS, 1 / _PROBE_ROWS)
 _MOST_POOLED_BLOCKS = 1024
 # The least that a block gets of its even share, since its scores may have grown.
 _LEAST_OF_SHARE = 1 / 16
-
-
-def copies_sample(params: Params) -> bool:
-    """Whether sampled rounds grow on a copy of their rows. Sorted columns cannot be cut so."""
-    reads_bins = params.tree_method != "exact" and params.proposal != "local"
-    is_uniform = params.sampling_method == "uniform"
-    return (
-        reads_bins
-        and params.row_share < 1
-        and (params.row_share <= _COMPACT_SHARE or not is_uniform)
-    )
 
 
 def warm_up_rounds(params: Params) -> float:

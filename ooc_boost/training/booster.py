@@ -1,19 +1,16 @@
-"""Putting a run's parts together under its memory plan."""
+"""The booster, which grows one round at a time, and how it is put together."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from ooc_storage.arrays import Array
 from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.residency import Allowance
-from ooc_storage.buffers.spill import SpillArrays, SpillHeap
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.format.tiles import SortedTile
-from ooc_storage.fs.disk import Need, require_disk
+from ooc_storage.fs.disk import require_disk
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ooc_storage.runtime.resources import Resources, on_workers
 from ooc_storage.runtime.thread_pool import ThreadPool
@@ -22,44 +19,31 @@ from ooc_storage.store.block_store import Targets
 from ooc_storage.store.caches import DerivedCaches
 from ooc_storage.store.fetching import fetch_stores
 
-from ..binning.bins import CachedBins, RoundBins
 from ..ensemble.content import ModelContent
 from ..ensemble.predictor import Predictor
 from ..ensemble.tree import Tree
-from ..features.dense import DenseBlocks
-from ..features.training_set import TrainingSet, targets_reader
+from ..features.training_set import TrainingSet
 from ..metrics.definitions import Metric
-from ..objectives.base import Objective
-from ..params import Params
 from ..rows.gradient_pairs import Pairs
 from ..rows.gradients import Gradients
-from ..rows.sampling import RowSampler, copies_sample
+from ..rows.sampling import RowSampler
 from ..rows.spread_weights import SpreadWeights
-from ..tree.by_value import ValueRows
 from ..tree.constraints import Constraints, NamedConstraints
-from ..tree.exact.sorted_columns import MergedColumns
-from ..tree.exact.splitter import ExactSplitter
 from ..tree.grower import Grower
-from ..tree.hist.sample_copy import SampleHeaps
-from ..tree.hist.splitter import HistogramSplitter
-from ..tree.local import LocalSplitter
-from ..tree.splitter import Splitter
+from .buffers import Buffers
 from .callbacks import Scores
 from .columns import choose_columns
+from .config import Learning
 from .dataset_statistics import DatasetStatistics
+from .demands import Demand, validation_demands
 from .inputs import Baselines, GrownRound, IoCounters, TrainingInputs
-from .memory_plan import (
-    SAMPLE_DEMANDS,
-    MemoryPlan,
-    caches_bins,
-    list_demands,
-    main_cache,
-    plan_memory,
-    position_type,
-)
-from .memory_requirements import BinSizes, Workload
+from .memory_plan import MemoryPlan, plan_memory
+from .memory_requirements import MemoryRequirements
+from .methods.base import CacheNeed
+from .methods.registry import tree_method_for
 from .starting import catch_up, choose_start, margins_before_trees
 from .validation import ValidationSet
+from .workload import Workload
 
 
 @dataclass(frozen=True)
@@ -93,7 +77,7 @@ class LocalBooster:
 
     def io_counters(self) -> IoCounters:
         data = self.grower.data
-        meter = self.grower.data.meter
+        meter = data.meter
         return IoCounters(
             data.passes, meter.bytes_read, meter.scratch_bytes_read, meter.seconds_waited
         )
@@ -105,71 +89,105 @@ def make_booster(
     resources: Resources,
     communicator: Communicator = SINGLE_PROCESS,
 ) -> LocalBooster:
-    """Everything that needs closing goes on `stack`."""
-    work, plan = _planned(
-        inputs, resources, communicator, [0] * len(inputs.store.manifest.features)
-    )
-    inputs = _fetched(stack, inputs, work, plan, communicator)
-    store = inputs.store
-    (params, objective, loss, label, metrics) = inputs.learning
-    kinds = inputs.kinds
+    """Plan a run's memory, prepare its data, and bring its margins up to date.
+
+    Everything that needs closing goes on `stack`.
+    """
+    # This plan refuses a hopeless run at once. The final one needs the counts of categories.
+    no_categories = [0] * len(inputs.store.manifest.features)
+    work = _workload(inputs, communicator, no_categories)
+    plan = plan_memory(MemoryRequirements(work), _demands(work, inputs), resources)
+    inputs = _with_local_stores(stack, inputs, work, plan, communicator)
+
     caches = DerivedCaches(
-        store,
+        inputs.store,
         resources,
         ReadMeter(),
-        inputs.verify_caches,
+        verify_caches=inputs.verify_caches,
         is_private=communicator is not SINGLE_PROCESS,
     )
+    stack.enter_context(caches)
     with ThreadPool(plan.threads, communicator) as pool:
-        columns = choose_columns(inputs, stack.enter_context(caches), pool, resources.progress)
-    if columns.unknown or columns.store is not store:
-        inputs = inputs._replace(store=(store := columns.store))
-        counts = [len(feature.categories) for feature in columns.features]
-        work, plan = _planned(inputs, resources, communicator, counts)
-    _claim_disk(caches.disk_needs(*main_cache(work, loss, store)), plan, communicator)
+        columns = choose_columns(inputs, caches, pool, resources.progress)
+    if columns.unknown or columns.store is not inputs.store:
+        inputs = inputs._replace(store=columns.store)
+        category_counts = [len(feature.categories) for feature in columns.features]
+        work = _workload(inputs, communicator, category_counts)
+        plan = plan_memory(MemoryRequirements(work), _demands(work, inputs), resources)
+    _require_disk(caches, _cache(work, inputs), plan, communicator)
 
-    constraints = Constraints(NamedConstraints.of(params, kinds), [*kinds], [*store.manifest.kinds])
-    pool = stack.enter_context(ThreadPool(plan.threads, communicator))
-    meter = caches.meter
-    reading = caches, meter, pool, resources.progress, plan.prefetch_bytes
-    data = TrainingSet(store, columns.features, columns.missing, constraints.directions, *reading)
-    targets = stack.enter_context(
-        targets_reader(store, label.classes, meter, plan.prefetch_bytes, plan.allowances["labels"])
+    store = inputs.store
+    learning = inputs.learning
+    named_constraints = NamedConstraints.of(learning.params, inputs.kinds)
+    constraints = Constraints(named_constraints, [*inputs.kinds], [*store.manifest.kinds])
+    data = TrainingSet(
+        store=store,
+        features=columns.features,
+        missing=columns.missing,
+        directions=constraints.directions,
+        caches=caches,
+        meter=caches.meter,
+        pool=stack.enter_context(ThreadPool(plan.threads, communicator)),
+        progress=resources.progress,
+        prefetch_bytes=plan.prefetch_bytes,
     )
-    parts = _Parts(stack, data, plan, loss.outputs)
-    cached = None
-    weights = SpreadWeights.of(data, targets)
-    gradients = _gradients(parts, targets, weights, params, loss)
+    buffers = Buffers(
+        stack=stack,
+        data=data,
+        outputs=learning.loss.outputs,
+        allowances=plan.allowances,
+        scratch=resources.scratch,
+        preparing_bytes=plan.preparing_bytes,
+    )
+    targets = buffers.targets(learning.label.classes)
+    gradients = _make_gradients(buffers, targets, learning)
     chosen = choose_start(data, targets, gradients, inputs)
-    params = chosen.params
     start = ModelContent(
         features=columns.chosen,
-        label=label,
-        objective=objective,
+        label=learning.label,
+        objective=learning.objective,
         base_score=chosen.base_score,
         trees=columns.trees,
         params=inputs.carried_params,
-        list_lengths=list_lengths(kinds, store.manifest.column_names),
+        list_lengths=list_lengths(inputs.kinds, store.manifest.column_names),
     )
-    if caches_bins(work, loss):
-        cached = _cached_bins(parts, weights, params)
-        group_bins = np.array([g.histogram_bins for g in cached.groups])
-        sizes = cached.tile_bytes
-        known = replace(work, known_bins=BinSizes(group_bins, int(sizes.max()), int(sizes.sum())))
-        plan.revise(work, known, list_demands(known, loss, store, inputs.validation))
-    grower = Grower(
-        data, _make_splitter(parts, gradients, cached, params), gradients, constraints, params
-    )
+
+    method = tree_method_for(chosen.params)
+    splitter, bin_sizes = method.prepare(buffers, gradients, learning.loss, chosen.params)
+    if bin_sizes is not None:
+        known = replace(work, known_bins=bin_sizes)
+        plan.revise(MemoryRequirements(work), MemoryRequirements(known), _demands(known, inputs))
+    splitter.histogram_bytes = _agreed_room(plan, data)
+    grower = Grower(data, splitter, gradients, constraints, chosen.params)
+
     sets = [
         stack.enter_context(ValidationSet(other, name, data, start, plan))
         for name, other in inputs.validation.items()
     ]
-    baselines = Baselines(constant=_restart(sets, chosen.constant_margins, [], metrics), initial={})
-    if inputs.initial is not None:
-        baselines.initial.update(_restart(sets, margins_before_trees(start), start.trees, metrics))
+    baselines = _score_baselines(sets, start, chosen.constant_margins, inputs)
     if inputs.has_rounds_left:
-        _go_on(start, chosen.first_margins, inputs, grower, sets)
-    return LocalBooster(start, baselines, grower, columns.positions, sets, metrics, plan)
+        _update_margins(start, chosen.first_margins, inputs, grower, sets)
+    return LocalBooster(
+        start=start,
+        baselines=baselines,
+        grower=grower,
+        positions=columns.positions,
+        validation=sets,
+        metrics=learning.metrics,
+        plan=plan,
+    )
+
+
+def _score_baselines(
+    sets: list[ValidationSet], start: ModelContent, constant_margins: Array, inputs: TrainingInputs
+) -> Baselines:
+    """Score the constant model, and then any initial model, on each validation set."""
+    metrics = inputs.learning.metrics
+    constant = _restart(sets, constant_margins, [], metrics)
+    if inputs.initial is None:
+        return Baselines(constant, initial={})
+    initial = _restart(sets, margins_before_trees(start), start.trees, metrics)
+    return Baselines(constant, initial)
 
 
 def _restart(
@@ -178,7 +196,7 @@ def _restart(
     return {other.name: other.restart(margins, trees, metrics) for other in sets}
 
 
-def _go_on(
+def _update_margins(
     start: ModelContent,
     first_margins: Array,
     inputs: TrainingInputs,
@@ -201,134 +219,96 @@ def _go_on(
         catch_up(grower.data, grower.gradients, so_far, carried)
 
 
-def _planned(
-    inputs: TrainingInputs,
-    resources: Resources,
-    communicator: Communicator,
-    category_counts: list[int],
-) -> tuple[Workload, MemoryPlan]:
-    """A first plan refuses a hopeless job at once; the real one needs the categories."""
-    table, *others = map(DatasetStatistics.of, [inputs.store, *inputs.validation.values()])
-    so_far = inputs.finished or (inputs.initial and inputs.initial.content)
-    resumed = sum(tree.nbytes for tree in so_far.trees) if so_far else 0
-    params = inputs.learning.params
-    loss = inputs.learning.loss
-    work = Workload(
-        table,
-        others,
-        params,
-        loss.outputs,
-        category_counts,
-        resumed_bytes=resumed,
+def _workload(
+    inputs: TrainingInputs, communicator: Communicator, category_counts: list[int]
+) -> Workload:
+    trees_so_far: Sequence[Tree] = []
+    if inputs.finished is not None:
+        trees_so_far = inputs.finished.trees
+    elif inputs.initial is not None:
+        trees_so_far = inputs.initial.content.trees
+    return Workload(
+        table=DatasetStatistics.of(inputs.store),
+        validation=[DatasetStatistics.of(other) for other in inputs.validation.values()],
+        params=inputs.learning.params,
+        outputs=inputs.learning.loss.outputs,
+        category_counts=category_counts,
+        resumed_bytes=sum(tree.nbytes for tree in trees_so_far),
         is_shared=communicator.size > 1,
         metrics=inputs.learning.metrics,
     )
-    demands = list_demands(work, loss, inputs.store, inputs.validation)
-    return work, plan_memory(work, demands, resources)
 
 
-def _fetched(
+def _demands(work: Workload, inputs: TrainingInputs) -> list[Demand]:
+    """All that is worth keeping in memory, the most valuable first."""
+    demands = tree_method_for(work.params).demands(work, inputs.learning.loss, inputs.store)
+    features = len(inputs.store.manifest.features)
+    for name, other in inputs.validation.items():
+        demands += validation_demands(name, other, work.outputs, features)
+    return demands
+
+
+def _cache(work: Workload, inputs: TrainingInputs) -> CacheNeed | None:
+    return tree_method_for(work.params).cache(work, inputs.learning.loss, inputs.store)
+
+
+def _with_local_stores(
     stack: ExitStack,
     inputs: TrainingInputs,
     work: Workload,
     plan: MemoryPlan,
     communicator: Communicator,
 ) -> TrainingInputs:
-    """With the blocks that are on a server copied to scratch."""
+    """Copy to scratch the blocks that are at a URL, and on a cluster all of this worker's."""
     stores = [inputs.store, *inputs.validation.values()]
-    if not (
-        far := [store for store in stores if store.is_remote or communicator is not SINGLE_PROCESS]
-    ):
+    is_worker = communicator is not SINGLE_PROCESS
+    to_copy = [store for store in stores if store.is_remote or is_worker]
+    if not to_copy:
         return inputs
+
+    cache = _cache(work, inputs)
+    other_scratch_bytes = plan.scratch_bytes + (0 if cache is None else cache.size)
     folder = stack.enter_context(plan.resources.scratch_folder())
-    beside = main_cache(work, inputs.learning.loss, inputs.store)[2] + plan.scratch_bytes
-    near = dict(zip(far, fetch_stores(far, folder, beside, plan.resources), strict=True))
-    store, *others = (near.get(store, store) for store in stores)
+    copies = fetch_stores(to_copy, folder, other_scratch_bytes, plan.resources)
+    copy_of = dict(zip(to_copy, copies, strict=True))
     return inputs._replace(
-        store=store, validation=dict(zip(inputs.validation, others, strict=True))
+        store=copy_of.get(inputs.store, inputs.store),
+        validation={name: copy_of.get(other, other) for name, other in inputs.validation.items()},
     )
 
 
-def _claim_disk(cache_needs: list[Need], plan: MemoryPlan, communicator: Communicator) -> None:
+def _require_disk(
+    caches: DerivedCaches, cache: CacheNeed | None, plan: MemoryPlan, communicator: Communicator
+) -> None:
+    """Refuse a run whose cache and scratch do not fit on disk, and otherwise announce its plan."""
     resources = plan.resources
-    activity = f"training{on_workers(communicator.size) * (communicator is not SINGLE_PROCESS)}"
+    cache_needs = [] if cache is None else caches.disk_needs(*cache)
     needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
     require_disk(needs, "Training", "name another --scratch")
-    resources.progress.announce(plan.describe(activity, sum(size for _, size in cache_needs)))
+
+    activity = "training"
+    if communicator is not SINGLE_PROCESS:
+        activity += on_workers(communicator.size)
+    cache_bytes = sum(size for _, size in cache_needs)
+    resources.progress.announce(plan.describe(activity, cache_bytes))
 
 
-@dataclass(frozen=True)
-class _Parts:
-    """Makes what a splitter is built from, each under its allowance."""
-
-    stack: ExitStack
-    data: TrainingSet
-    plan: MemoryPlan
-    outputs: int
-
-    def row_arrays(self, name: str, dtype: type) -> SpillArrays:
-        shapes = [(self.outputs, rows) for rows in self.data.store.block_rows]
-        return self.stack.enter_context(SpillArrays(shapes, dtype, *self._spilling(name)))
-
-    def heap(self, name: str, dtype: type) -> SpillHeap:
-        return self.stack.enter_context(SpillHeap(dtype, *self._spilling(name)))
-
-    def sorted_tiles(self) -> PrefetchingReader[SortedTile]:
-        return self.stack.enter_context(
-            self.data.sorted_tiles(self.plan.allowances["sorted blocks"])
-        )
-
-    def value_rows(self, gradients: Gradients) -> ValueRows:
-        data = self.data
-        allowance = self.plan.allowances["values"]
-        dense = DenseBlocks(data.store, data.features, data.meter, data.prefetch_bytes, allowance)
-        return ValueRows(data, self.stack.enter_context(dense), gradients)
-
-    def _spilling(self, name: str) -> tuple[Allowance, Path, ReadMeter]:
-        return self.plan.allowances[name], self.plan.resources.scratch, self.data.meter
-
-
-def _gradients(
-    parts: _Parts,
-    targets: PrefetchingReader[Targets],
-    weights: SpreadWeights,
-    params: Params,
-    objective: Objective,
+def _make_gradients(
+    buffers: Buffers, targets: PrefetchingReader[Targets], learning: Learning
 ) -> Gradients:
-    block_rows = parts.data.store.manifest.block_rows
-    pairs = Pairs(parts.row_arrays("gradients", np.uint64), len(block_rows), parts.outputs)
-    margins = parts.row_arrays("margins", np.float32)
-    sampler = RowSampler(params, block_rows)
-    return Gradients(targets, weights, margins, pairs, sampler, objective, parts.data.store)
-
-
-def _cached_bins(parts: _Parts, weights: SpreadWeights, params: Params) -> CachedBins:
-    bins = CachedBins(parts.data, weights.of_block, params, parts.plan.allowances["bins"])
-    return parts.stack.enter_context(bins)
+    store = buffers.data.store
+    block_rows = store.manifest.block_rows
+    return Gradients(
+        targets=targets,
+        spread_weights=SpreadWeights.of(buffers.data, targets),
+        pairs=Pairs(buffers.row_arrays("gradients", np.uint64), len(block_rows), buffers.outputs),
+        margins=buffers.row_arrays("margins", np.float32),
+        sampler=RowSampler(learning.params, block_rows),
+        objective=learning.loss,
+        store=store,
+    )
 
 
 def _agreed_room(plan: MemoryPlan, data: TrainingSet) -> int:
-    """All workers must build the same histograms in the same batches."""
+    """The least room of any worker, since all must build their histograms in the same batches."""
     return int(data.pool.communicator.allreduce(plan.histogram_room, min))
-
-
-def _make_splitter(
-    parts: _Parts, gradients: Gradients, cached: CachedBins | None, params: Params
-) -> Splitter:
-    data = parts.data
-    plan = parts.plan
-    rest = params, _agreed_room(plan, data)
-    if params.tree_method == "exact":
-        merged = MergedColumns(data, plan.merge_bytes, plan.allowances["columns"])
-        parts.stack.enter_context(merged)
-        return ExactSplitter(data, merged, parts.value_rows(gradients), parts.outputs, *rest)
-    if params.proposal == "local":
-        slots = parts.row_arrays("positions", np.uint32)
-        return LocalSplitter(data, parts.sorted_tiles(), parts.value_rows(gradients), slots, *rest)
-    tiles = cached or RoundBins(data, params, parts.sorted_tiles(), parts.heap("bins", np.uint8))
-    position = position_type(params, parts.outputs)
-    heaps = None
-    if copies_sample(params):
-        heaps = SampleHeaps(*map(parts.heap, SAMPLE_DEMANDS, (position, np.uint64, np.uint8)))
-    positions = parts.row_arrays("positions", position)
-    return HistogramSplitter(data, tiles, gradients, positions, heaps, *rest)

@@ -32,6 +32,7 @@ from ..tree.constraints import NamedConstraints
 from .callbacks import Scores, TrainingCallback, check_callback
 from .early_stopping import EarlyStopping
 from .init_model import InitialModel
+from .methods.registry import tree_method_for
 
 # The grower reads the first, and the second has a value that changes nothing.
 _ALWAYS_WELCOME = {"max_delta_step", "scale_pos_weight"}
@@ -76,11 +77,8 @@ class TrainingConfig:
     def check(self, has_validation: bool, resources: Resources) -> None:
         """Refuse what is wrong whatever the data is."""
         check_together(self.params)
-        if resources.cluster is not None and self.params.tree_method == "exact":
-            raise ParameterError(
-                "exact cannot run on a cluster, since it needs all of a column's rows in one "
-                "order. Use hist or approx, or train on one machine."
-            )
+        if resources.cluster is not None:
+            tree_method_for(self.params).check_cluster()
         whole_number(0)("The number of rounds", self.rounds)
         if self.patience is not None:
             whole_number(1)("early_stopping_rounds", self.patience)

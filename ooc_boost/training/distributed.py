@@ -14,17 +14,17 @@ from ooc_storage.store.block_store import BlockStore
 from ooc_storage.store.views import share_of
 
 from ..ensemble.content import ModelContent
-from ..rows.sampling import copies_sample
-from ..tree.hist.sample_copy import RUN_BLOCKS
 from .booster import LocalBooster, make_booster
 from .inputs import Baselines, GrownRound, IoCounters, TrainingInputs, WorkerCounters
+from .methods.registry import tree_method_for
 
 
 class DistributedBooster:
     def __init__(
         self, stack: ExitStack, inputs: TrainingInputs, cluster: Executor, progress: Progress
     ) -> None:
-        unit = RUN_BLOCKS if copies_sample(inputs.learning.params) else 1
+        params = inputs.learning.params
+        unit = tree_method_for(params).blocks_kept_together(params)
         units = ceil_div(len(inputs.store.blocks), unit)
         self._group = stack.enter_context(cluster.worker_group(units, progress))
         prepared, *_ = self._group.run_on_all(_make_booster, inputs, unit)

@@ -19,7 +19,8 @@ from ..features.training_set import TrainingSet, targets_reader
 from ..features.vocabulary import count_unknown
 from ..metrics.definitions import Metric
 from ..metrics.evaluator import Evaluator
-from .memory_plan import MemoryPlan, validation_demands
+from .demands import validation_demand_name
+from .memory_plan import MemoryPlan
 
 
 class ValidationSet:
@@ -32,7 +33,9 @@ class ValidationSet:
         self._pool = data.pool
         self._objective = objective
         self._start_margins: Array | None = None  # Set for the pass that starts them anew.
-        margins, labels, values = (plan.allowances[kind] for kind in validation_demands(name))
+        margins = plan.allowances[validation_demand_name("margins", name)]
+        labels = plan.allowances[validation_demand_name("labels", name)]
+        values = plan.allowances[validation_demand_name("values", name)]
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
             self._margins = stack.enter_context(

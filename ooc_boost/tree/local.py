@@ -70,14 +70,13 @@ class LocalSplitter:
         rows: ValueRows,
         slots: SpillArrays,
         params: Params,
-        histogram_bytes: int,
     ) -> None:
         self._data = data
         self._tiles = tiles
         self._rows = rows
         self._slots = slots
         self._params = params
-        self.histogram_bytes = histogram_bytes
+        self.histogram_bytes = 0
         self._exponents: Exponents = (0, 0)
 
     def begin_round(self, number: int, tree_features: Array) -> None:

@@ -19,7 +19,7 @@ BIN_BYTES = 16
 class Splitter(Protocol):
     # As in XGBoost, exact search applies gamma after growing, and the others while growing.
     prunes_afterwards: ClassVar[bool]
-    histogram_bytes: int  # The plan may change it between rounds.
+    histogram_bytes: int  # The booster sets it before the first round, and may change it after any.
 
     def begin_round(self, number: int, tree_features: Array) -> None:
         """`tree_features` marks the features that each of the round's trees may use."""

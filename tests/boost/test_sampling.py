@@ -6,6 +6,7 @@ import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.params import parse_params
 from ooc_boost.rows import sampling
+from ooc_boost.training.methods.hist import Hist
 from ooc_boost.tree.hist import sample_copy
 from tests.support import awkward_matrix, labels_for, sparse_matrix, trees_in
 
@@ -91,8 +92,7 @@ def test_the_copy_gives_the_trees_of_zeroed_gradients(
     params = SAMPLERS[name] | {"objective": objective, "tree_method": method, "eta": 0.6}
     params |= {"max_leaves": 9, "grow_policy": "lossguide"}
     copied = ob.train(params, store, 4)
-    for module in ("memory_requirements.sampling", "memory_plan", "booster"):
-        monkeypatch.setattr(f"ooc_boost.training.{module}.copies_sample", lambda params: False)
+    monkeypatch.setattr(Hist, "copies_sample", lambda self, params: False)
     np.testing.assert_allclose(
         copied.predict(store), ob.train(params, store, 4).predict(store), atol=1e-6
     )

@@ -44,13 +44,12 @@ class ExactSplitter:
         rows: ValueRows,
         outputs: int,
         params: Params,
-        histogram_bytes: int,
     ) -> None:
         self._data = data
         self._merged = merged
         self._rows = rows
         self._params = params
-        self.histogram_bytes = histogram_bytes
+        self.histogram_bytes = 0
         # The one thing that must be in memory: a sorted column visits the rows in any order.
         self._tables = np.empty((outputs, data.store.rows), ROW)
         self._scoring: Scoring = scoring_for(params)

@@ -73,7 +73,6 @@ class HistogramSplitter:
         positions: SpillArrays,
         heaps: SampleHeaps | None,
         params: Params,
-        histogram_bytes: int,
     ) -> None:
         """With `heaps`, a sampled round grows on a copy of its rows."""
         self._data = data
@@ -85,7 +84,7 @@ class HistogramSplitter:
         self._sample = None if heaps is None else Sample(data, rows, heaps)
         self._one_thread = ThreadPool(1)
         self._communicator = data.pool.communicator
-        self.histogram_bytes = histogram_bytes
+        self.histogram_bytes = 0
         # Subtraction needs a tree's features at every level, which pays only if most are used.
         self._follows_levels = params.colsample_bylevel <= 0.5
         self._step: RowStep | None = None

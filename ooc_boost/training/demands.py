@@ -1,0 +1,57 @@
+"""The data that a run reads again and again, and that is faster to keep in memory."""
+
+from typing import NamedTuple
+
+from ooc_storage.format.parts import ReadMeter
+from ooc_storage.store.block_store import BlockStore
+
+from ..features import dense
+
+
+class Demand(NamedTuple):
+    """One kind of data. The memory plan gives it an allowance under the same name."""
+
+    name: str
+    size: int
+    spills: bool = False  # What is not resident goes to scratch, rather than staying in the store.
+
+
+def gradients_demand(store: BlockStore, outputs: int) -> Demand:
+    """A float32 gradient and hessian for each row and output."""
+    return Demand("gradients", store.own_rows * outputs * 8, spills=True)
+
+
+def margins_demand(store: BlockStore, outputs: int) -> Demand:
+    """A float32 margin for each row and output."""
+    return Demand("margins", store.own_rows * outputs * 4, spills=True)
+
+
+def positions_demand(store: BlockStore, outputs: int, item_bytes: int) -> Demand:
+    """Each row's node in each of a round's trees."""
+    return Demand("positions", store.own_rows * outputs * item_bytes, spills=True)
+
+
+def labels_demand(store: BlockStore) -> Demand:
+    """The labels, with any weights, base margins and groups."""
+    return Demand("labels", int(store.targets(ReadMeter()).decoded_bytes.sum()))
+
+
+def values_demand(store: BlockStore, features: int) -> Demand:
+    """The features' values in the order of the rows."""
+    return Demand("values", dense.resident_bytes(store, features))
+
+
+def sorted_blocks_demand(store: BlockStore) -> Demand:
+    """The store's own tiles."""
+    return Demand("sorted blocks", int(store.tiles(ReadMeter()).decoded_bytes.sum()))
+
+
+def validation_demand_name(kind: str, set_name: str) -> str:
+    """The name of a validation set's `margins`, `labels` or `values`."""
+    return f"{kind} of {set_name!r}"
+
+
+def validation_demands(name: str, store: BlockStore, outputs: int, features: int) -> list[Demand]:
+    """What scoring a validation set reads in every round."""
+    demands = [margins_demand(store, outputs), labels_demand(store), values_demand(store, features)]
+    return [demand._replace(name=validation_demand_name(demand.name, name)) for demand in demands]

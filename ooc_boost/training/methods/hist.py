@@ -1,0 +1,206 @@
+"""The tree methods `hist`, and `approx` with global proposals."""
+
+import numpy as np
+
+from ooc_storage.arrays import ceil_div, even_ranges
+from ooc_storage.store.block_store import BlockStore
+
+from ...binning import bundles, groups, sketch
+from ...binning.bins import BinnedTiles, CachedBins, RoundBins, cache_settings
+from ...binning.cuts import run_entries, sketch_size
+from ...objectives.base import Objective
+from ...params import Params
+from ...rows.gradients import Gradients
+from ...rows.sampling import warm_up_rounds
+from ...tree.hist.passes import BAND_GROUPS
+from ...tree.hist.sample_copy import RUN_BLOCKS, SampleHeaps
+from ...tree.hist.splitter import HistogramSplitter, working_copies
+from ...tree.hist.summing import WORKSPACE_BYTES
+from ...tree.splitter import BIN_BYTES
+from ..buffers import Buffers
+from ..dataset_statistics import TILE_INDEX_BYTES
+from ..demands import (
+    Demand,
+    gradients_demand,
+    labels_demand,
+    margins_demand,
+    positions_demand,
+    sorted_blocks_demand,
+)
+from ..workload import BinSizes, Workload
+from .base import CacheNeed, MethodMemory, Prepared, TreeMethod
+
+# With up to this share of the rows, copying them out is quicker than passing over the others.
+_COMPACT_SHARE = 0.5
+# A sample's size is a matter of chance.
+_SAMPLE_MARGIN = 1.1
+_SAMPLE_MARGIN_BYTES = 1 << 16
+
+
+class Hist(TreeMethod):
+    """Bins the table once, keeps the bins in the store, and searches their histograms."""
+
+    def bins_each_round(self, loss: Objective) -> bool:
+        """Whether every round gets new cuts, so that no bins are kept in the store."""
+        return False
+
+    def copies_sample(self, params: Params) -> bool:
+        """Whether a sampled round grows on a copy of its rows, or skips the others in place."""
+        if params.row_share >= 1:
+            return False
+        return params.row_share <= _COMPACT_SHARE or params.sampling_method != "uniform"
+
+    def blocks_kept_together(self, params: Params) -> int:
+        return RUN_BLOCKS if self.copies_sample(params) else 1
+
+    def memory(self, work: Workload) -> MethodMemory:
+        table = work.table
+        sizes = _bin_sizes(work)
+        has_sample = self.copies_sample(work.params)
+
+        extra_groups = max(0, len(sizes.group_bins) - len(table.groups))
+        index = table.blocks * extra_groups * TILE_INDEX_BYTES
+        edges = int(sizes.group_bins.sum()) * 4
+        # These follow one another, so only the largest counts.
+        largest_phase = max(
+            _summary_bytes(work) * sketch.held_summaries(table.blocks, work.is_shared),
+            bundles.bundling_bytes(table.listed, table.rows),
+            edges,  # They are held twice while they are put in groups.
+            work.metric_bytes,
+        )
+
+        # A sample's pieces are held beside the tiles, until they are joined.
+        copies = 2 if has_sample else 1
+        tiles = copies * min(BAND_GROUPS, len(sizes.group_bins)) + 1
+        visiting = copies * work.block_state_bytes + tiles * sizes.tile_bytes
+        two_nodes = 2 * int(sizes.group_bins.max()) * BIN_BYTES
+        return MethodMemory(
+            fixed=index + edges + largest_phase,
+            preparing_thread=table.tile_bytes + 3 * max(_summary_bytes(work), sizes.tile_bytes),
+            round_thread=visiting + 2 * two_nodes,
+            workspace=WORKSPACE_BYTES,
+            # The rows that a sample left out are routed through the whole tree at once.
+            growing=work.category_table_bytes if has_sample else 0,
+        )
+
+    def useful_histogram_bytes(self, work: Workload, threads: int) -> int:
+        sizes = _bin_sizes(work).group_bins * BIN_BYTES
+        building = np.sort(sizes)[-BAND_GROUPS:].sum() * working_copies(threads)
+        # The last level is built beside its parents; the one above also keeps its own.
+        return int((work.widest_level + 2) * (building + 0.75 * sizes.sum()))
+
+    def demands(self, work: Workload, loss: Objective, store: BlockStore) -> list[Demand]:
+        params = work.params
+        rebins = self.bins_each_round(loss)
+        position_bytes = np.dtype(_position_type(params, work.outputs)).itemsize
+        row_state = [
+            positions_demand(store, work.outputs, position_bytes),
+            gradients_demand(store, work.outputs),
+        ]
+        bins = Demand("bins", _bin_sizes(work).total_bytes, spills=rebins)
+        margins = margins_demand(store, work.outputs)
+        labels = labels_demand(store)
+        if self.copies_sample(params):
+            sample = [_sampled(whole, params) for whole in [*row_state, bins]]
+            uses_all_rows = rebins or warm_up_rounds(params) > 0 or loss.quantile is not None
+            if not uses_all_rows:
+                row_state = [whole._replace(size=0) for whole in row_state]
+            demands = [*sample, margins, bins, labels, *row_state]
+        else:
+            demands = [*row_state, bins, margins, labels]
+        if rebins:
+            demands.append(sorted_blocks_demand(store))
+        return demands
+
+    def cache(self, work: Workload, loss: Objective, store: BlockStore) -> CacheNeed | None:
+        if self.bins_each_round(loss):
+            return None
+        settings = cache_settings(work.params, work.category_counts, store)
+        return CacheNeed("bins", settings, _bin_sizes(work).total_bytes)
+
+    def prepare(
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+    ) -> Prepared:
+        data = buffers.data
+        tiles: BinnedTiles
+        if self.bins_each_round(loss):
+            tiles = RoundBins(data, params, buffers.sorted_blocks(), buffers.heap("bins", np.uint8))
+            sizes = None
+        else:
+            weights_of = gradients.spread_weights.of_block
+            cached = CachedBins(data, weights_of, params, buffers.allowances["bins"])
+            tiles = buffers.stack.enter_context(cached)
+            sizes = BinSizes(
+                group_bins=np.array([group.histogram_bins for group in cached.groups]),
+                tile_bytes=int(cached.tile_bytes.max()),
+                total_bytes=int(cached.tile_bytes.sum()),
+            )
+
+        position_type = _position_type(params, buffers.outputs)
+        heaps = None
+        if self.copies_sample(params):
+            heaps = SampleHeaps(
+                positions=buffers.heap("sampled positions", position_type),
+                pairs=buffers.heap("sampled gradients", np.uint64),
+                tiles=buffers.heap("sampled bins", np.uint8),
+            )
+        positions = buffers.row_arrays("positions", position_type)
+        splitter = HistogramSplitter(data, tiles, gradients, positions, heaps, params)
+        return Prepared(splitter, sizes)
+
+
+class Approx(Hist):
+    """Like `Hist`, but each round's cuts are quantiles weighted by that round's hessians."""
+
+    def bins_each_round(self, loss: Objective) -> bool:
+        # With a constant hessian, every round would propose the same cuts.
+        return not loss.constant_hessian
+
+    def memory(self, work: Workload) -> MethodMemory:
+        memory = super().memory(work)
+        return memory._replace(round_thread=max(memory.round_thread, memory.preparing_thread))
+
+
+def _position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
+    """The narrowest type that can number all the nodes of a round's trees."""
+    nodes = 2 ** (params.depth_limit + 1)
+    if params.max_leaves:
+        nodes = min(nodes, params.max_leaves * (params.depth_limit + 1))
+    return np.uint16 if outputs * nodes <= 1 << 16 else np.uint32
+
+
+def _sampled(whole: Demand, params: Params) -> Demand:
+    """The sample's copy of some data of all the rows."""
+    share = params.row_share * _SAMPLE_MARGIN
+    size = int(whole.size * share) + _SAMPLE_MARGIN_BYTES
+    return Demand(f"sampled {whole.name}", size, spills=True)
+
+
+def _summary_bytes(work: Workload) -> int:
+    """The quantile summaries of one run of columns."""
+    size = sketch_size(work.table.blocks, work.params.bins)
+    entries = int(work.sum_by_group(np.minimum(work.table.listed + 1, size)).max())
+    return min(entries, run_entries(size)) * sketch.ENTRY_BYTES
+
+
+def _bin_sizes(work: Workload) -> BinSizes:
+    """The sizes of the bins once they have been made, and until then upper bounds."""
+    if work.known_bins is not None:
+        return work.known_bins
+    table = work.table
+    is_sparse = bundles.sparse_features(table.listed, table.rows)
+    dense_bins = work.feature_bins[~is_sparse]
+    widths = np.where(dense_bins > 257, 2, 1)
+    runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_LINES))
+    group_bins = [dense_bins[run].sum() for run in runs]
+    tile_bytes = table.block_rows * max((widths[run].sum() for run in runs), default=0)
+
+    sparse_bins = int(work.feature_bins[is_sparse].sum())
+    if sparse_bins:
+        full_groups, rest = divmod(sparse_bins, groups.GROUP_BINS)
+        group_bins += [groups.GROUP_BINS] * full_groups + [rest]
+        tile_bytes = max(tile_bytes, min(table.block_bytes, groups.FULLEST_TILE_BYTES))
+    # An entry in a bundle takes at most this much of the bundle's bin column.
+    sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
+    total_bytes = (table.rows * widths.sum() + sparse_bytes) * table.own_share
+    return BinSizes(np.array(group_bins), int(tile_bytes), int(total_bytes))
