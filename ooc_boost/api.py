@@ -62,16 +62,95 @@ def train(
     scratch: PathLike | None = None,
     client: Any = None,
 ) -> Model:
-    """Boost trees on a store, with XGBoost's parameters.
+    """Train boosted trees on a store.
 
-    `valid_where` (conditions, as for `Store.filter`) and `valid_fraction` hold rows out of
-    training, as validation sets after `evals` that are named "valid" and "valid2". Early stopping
-    follows the last metric on the last held-out set, and ends the model at the best round.
-    `evals_result` is filled with every round's scores. `init_model` is a model to add rounds to, or
-    its path; it may be XGBoost's. Its parameters carry on unless `params` has others.
-    `obj` and `custom_metric` are XGBoost's functions, and `obj` sees one block at a time.
-    `checkpoint` names a folder, in which finished rounds are saved, and from which the same call
-    resumes. With a Dask `client`, its workers do the work, each within the limits that are given.
+    Parameters
+    ----------
+    params : dict or list of pairs
+        The booster's parameters, under XGBoost's names. docs/parameters.md lists them. An unknown
+        name is an error. Without an `objective`, one is chosen from the label.
+    store : Store, str or path
+        The training rows: a store from `build_store`, or its path.
+    num_boost_round : int, default 10
+        The number of rounds to train, on top of those of any `init_model`.
+    evals : list of (Store or path, str), optional
+        Stores to score after each round, each with a name.
+    valid_where : condition or list of conditions, optional
+        Hold out the rows that meet every condition, as a validation set named "valid". Conditions
+        are written as for `Store.filter`.
+    valid_fraction : float, optional
+        Hold out about this share of the rows, or of the groups if the store has any. The draw
+        follows `seed` in `params`. The set is named "valid", or "valid2" if `valid_where` is given
+        too.
+    features : list of str, optional
+        Train on only these features of the store.
+    exclude : list of str, optional
+        Features of the store to leave out.
+    init_model : Model, estimator, xgboost.Booster, str or path, optional
+        A model to add rounds to, or its JSON file. It may be XGBoost's. An ooc-boost model's
+        parameters carry on, except those that `params` sets.
+    obj : callable, optional
+        A custom objective, `obj(margins, block)`, that returns the gradients and the hessians. It
+        is called on one block of rows at a time, and applies any weights itself. The block has
+        `get_label`, `get_weight`, `get_base_margin`, `get_group` and `num_row`.
+    custom_metric : callable, optional
+        A custom metric, `custom_metric(predictions, block)`, that returns a name and a number. With
+        `obj`, it gets margins in place of predictions. It comes after the other metrics, so early
+        stopping follows it.
+    maximize : bool, optional
+        Whether early stopping looks for a higher score. By default a built-in metric goes in its
+        own direction, and a custom one is minimised.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds without a better score, and cut the model at the best round. The
+        score is the last metric on the last validation set that has no training rows. The sets come
+        in the order `evals`, `valid_where`, `valid_fraction`.
+    evals_result : dict, optional
+        A dict that is emptied and then filled with the scores, as
+        `evals_result[set_name][metric][round]`.
+    verbose_eval : bool or int, default True
+        Print the validation scores to standard error after each round or, given a number, once in
+        that many rounds.
+    callbacks : list of TrainingCallback, optional
+        Hooks to call before and after the training and each round.
+    checkpoint : str or path, optional
+        A folder to save finished rounds in. After an interruption, the same call resumes from it.
+    memory_limit : int or str, optional
+        The most memory that the call may add to the process, in bytes or as a size such as "2GiB".
+        The default is half of the available memory.
+    threads : int, optional
+        The most threads to use. The default is `nthread` in `params`, or else every core that the
+        process may use.
+    scratch : str or path, optional
+        An existing folder for temporary files. The default is the system's temporary folder, or
+        another one if that is a RAM disk or is read-only.
+    client : distributed.Client, optional
+        Train on this Dask cluster, with `hist` or `approx`. `memory_limit`, `threads` and `scratch`
+        then apply to each worker.
+
+    Returns
+    -------
+    Model
+        The trained model. With early stopping, it has `best_iteration` and `best_score`.
+
+    Examples
+    --------
+    Train on the store from the example of `build_store`, and validate on its last week:
+
+    >>> import ooc_boost as ob
+    >>> history = {}
+    >>> model = ob.train(
+    ...     {"objective": "binary:logistic", "max_depth": 3, "eval_metric": "auc"},
+    ...     ob.open_store("events.store"),
+    ...     num_boost_round=5,
+    ...     valid_where="day >= 2025-06-24",
+    ...     evals_result=history,
+    ...     verbose_eval=False,
+    ... )
+    >>> model
+    <ooc_boost.Model binary:logistic: 5 rounds, 3 features>
+    >>> len(history["valid"]["auc"])
+    5
+    >>> model.save_model("model.json")
     """
     parsed = parse_params(params)
     hooks = _callbacks(callbacks)
@@ -135,10 +214,66 @@ def cv(
     scratch: PathLike | None = None,
     client: Any = None,
 ) -> dict[str, list[float]]:
-    """Every round's scores over `nfold` folds of one store, under keys such as "test-auc-mean".
+    """Cross-validate parameters on one store, and return the scores of each round.
 
-    Rows, or whole groups, are dealt to the folds by `seed`, which defaults to that of the
-    parameters. Early stopping follows the folds' mean, and the lists then end at the best round.
+    The folds are random and not stratified. If the store has groups, each group stays in one fold.
+    The folds train one after another, so each has the whole memory limit.
+
+    Parameters
+    ----------
+    params : dict or list of pairs
+        The booster's parameters, as for `train`.
+    store : Store, str or path
+        The rows to divide into folds: a store from `build_store`, or its path.
+    num_boost_round : int, default 10
+        The number of rounds to train on each fold.
+    nfold : int, default 3
+        The number of folds, at least 2.
+    metrics : list of str, optional
+        The metrics to compute, in place of `eval_metric` in `params`.
+    features : list of str, optional
+        Train on only these features of the store.
+    exclude : list of str, optional
+        Features of the store to leave out.
+    obj : callable, optional
+        A custom objective, as for `train`.
+    custom_metric : callable, optional
+        A custom metric, as for `train`.
+    maximize : bool, optional
+        Whether early stopping looks for a higher score, as for `train`.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds in which the last metric's mean over the test folds has not
+        improved. The returned lists then end at the best round.
+    seed : int, optional
+        Decides which rows go in which fold. The default is `seed` in `params`.
+    memory_limit : int or str, optional
+        The most memory that the call may add to the process, in bytes or as a size such as "2GiB".
+        The default is half of the available memory.
+    threads : int, optional
+        The most threads to use. The default is `nthread` in `params`, or else every core that the
+        process may use.
+    scratch : str or path, optional
+        An existing folder for temporary files. The default is the system's temporary folder, or
+        another one if that is a RAM disk or is read-only.
+    client : distributed.Client, optional
+        Train on this Dask cluster, with `hist` or `approx`. `memory_limit`, `threads` and `scratch`
+        then apply to each worker.
+
+    Returns
+    -------
+    dict of str to list of float
+        The mean and the standard deviation over the folds, with one number for each round. There
+        are four keys for each metric, as in the example.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> store = ob.open_store("events.store")
+    >>> scores = ob.cv({"objective": "binary:logistic"}, store, 4, nfold=2, metrics=["auc"])
+    >>> list(scores)
+    ['train-auc-mean', 'train-auc-std', 'test-auc-mean', 'test-auc-std']
+    >>> len(scores["test-auc-mean"])
+    4
     """
     parsed = parse_params(params)
     parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
@@ -159,6 +294,27 @@ def cv(
 
 
 def load_model(path: PathLike) -> Model:
+    """Read a model that ooc-boost saved.
+
+    A model that XGBoost trained is refused. To convert one, give it to `train` as `init_model`,
+    with 0 rounds.
+
+    Parameters
+    ----------
+    path : str or path
+        A local JSON file, such as `Model.save_model` writes.
+
+    Returns
+    -------
+    Model
+        The model.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> ob.load_model("model.json")
+    <ooc_boost.Model binary:logistic: 5 rounds, 3 features>
+    """
     return Model(read_model(path))
 
 

@@ -55,6 +55,123 @@ _OTHER_ARGUMENTS = (
 )
 _ARRAY_CHECKS = {"accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
 
+# Parts of both estimators' docstrings. They are indented as those are.
+_PARAMETERS = """
+    n_estimators : int, default 100
+        The number of boosting rounds.
+    objective : str, optional
+        The name of the loss. A function is not accepted: use `ooc_boost.train` for that.
+    eval_metric : str or list of str, optional
+        The metrics for the validation sets. The default is the objective's.
+    base_score : float, optional
+        The starting prediction. The default is the constant with the lowest loss.
+    tree_method : str, optional
+        "hist" (the default), "approx" or "exact".
+    learning_rate : float, optional
+        The factor that scales each leaf. The default is 0.3.
+    max_depth : int, optional
+        The greatest depth of a tree. The default is 6. With `max_leaves`, 0 means no limit.
+    max_leaves : int, optional
+        The most leaves in a tree. The default is 0, for no limit.
+    grow_policy : str, optional
+        Which splits get the `max_leaves`: the shallowest with "depthwise" (the default), or those
+        that gain most with "lossguide".
+    reg_lambda : float, optional
+        The L2 penalty on leaf weights. The default is 1, or less if the hessians are small.
+    reg_alpha : float, optional
+        The L1 penalty on leaf weights. The default is 0.
+    gamma : float, optional
+        The least gain that a split must have. The default is 0.
+    min_child_weight : float, optional
+        The least sum of hessians in a child. The default is 1, or less if the hessians are small.
+    max_delta_step : float, optional
+        The limit on a leaf's weight before it is scaled, or 0 for none. The default is 4 /
+        `learning_rate` for logistic and softmax objectives, 0.7 for Poisson, and otherwise 0.
+    max_bin : int, optional
+        The most bins for a numeric feature. The default is 256.
+    sketch_eps : float, optional
+        Use about 1 / `sketch_eps` bins, in place of `max_bin`.
+    proposal : str, optional
+        Whether "approx" proposes thresholds for each round ("global", the default) or for each node
+        ("local").
+    enable_bundle : bool, optional
+        Whether sparse features may share a column of bins. It changes the speed, and not the model.
+        The default is True.
+    max_conflict_rate : float, optional
+        The share of rows in which the features of a bundle may be set together. The default is 0.
+    sampling_method : str, optional
+        How a round's rows are drawn: "uniform" (the default), "gradient_based" or "goss".
+    subsample : float, optional
+        The share of the rows that a round sees. The default is 1. It does not go with "goss".
+    top_rate, other_rate : float, optional
+        With "goss", the share of the rows kept for their large gradients, and the share drawn from
+        the rest. The defaults are 0.2 and 0.1.
+    colsample_bytree, colsample_bylevel, colsample_bynode : float, optional
+        The shares of the features for a tree, a level and a node. Each is drawn from the one
+        before. The defaults are 1.
+    enable_categorical : bool, optional
+        Accepted so that code written for XGBoost works. Categories are always on, so False is an
+        error.
+    max_cat_to_onehot : int, optional
+        A feature with fewer categories than this is split one category against the rest. The
+        default is 4.
+    max_cat_threshold : int, optional
+        A split lists fewer categories than this. The default is 64.
+    max_categories : int or dict of str to int, optional
+        How many of a column's most frequent categories to use, for all columns or by name. The
+        others count as missing. The default is 4,096.
+    monotone_constraints : dict or tuple, optional
+        1 for a feature with which the margin may only rise, and -1 for one with which it may only
+        fall. Give them by name, or one for each feature with 0 for no constraint.
+    interaction_constraints : list of lists, optional
+        Sets of features, by name or position. The features on a tree's path all come from one set.
+    scale_pos_weight : float, optional
+        With a logistic objective and two classes, the factor on the weights of the second. The
+        default is 1.
+    random_state : int or numpy.random.RandomState, optional
+        The seed of all sampling. The default is 0, so a fit is repeatable without one.
+    n_jobs : int, optional
+        The most threads to use. The default is every core that the process may use.
+    verbosity : int, optional
+        0 hides the scores and notices of training. The default is 1.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds without a better score, and cut the model at the best round. It
+        needs `valid_fraction`, or `eval_set` in `fit`.
+    valid_fraction : float, optional
+        Hold out about this share of the rows, as a last validation set named "valid".
+    callbacks : list of ooc_boost.TrainingCallback, optional
+        Hooks to call before and after the training and each round.
+    features : list of str, optional
+        Train on only these columns. An array's columns are named `f0`, `f1` and so on.
+    exclude : list of str, optional
+        Columns that are not to be features.
+    categorical : list of str, optional
+        Features to treat as categories although they are not text. A store must have been built
+        with them as categories.
+    drop_missing_labels : bool, default False
+        If `y` names a column, skip the rows in which it is null or not finite.
+    importance_type : str, default "gain"
+        What `feature_importances_` measures: any type that `Model.get_score` takes.
+    memory_limit : int or str, optional
+        The most memory that fitting or predicting may add to the process, in bytes or as a size
+        such as "2GiB". The default is half of the available memory.
+    scratch : str or path, optional
+        An existing folder for the temporary stores and files of `fit`, as for `ooc_boost.train`.
+""".strip()
+_ATTRIBUTES = """
+    model_ : ooc_boost.Model
+        The fitted model.
+    evals_result_ : dict
+        The validation scores, as `evals_result_[set_name][metric][round]`.
+    best_iteration_, best_score_ : number or None
+        The round that early stopping chose, counted from 0, and its score.
+    n_features_in_ : int
+        The number of columns of `X`. After a fit with a column's name as `y`, or on a store, it
+        counts only the model's features.
+    feature_names_in_ : numpy.ndarray
+        The names of those columns. It is not set by a fit on a matrix.
+""".strip()
+
 
 class _Rows(NamedTuple):
     X: Any
@@ -125,10 +242,40 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         init_model: Any = None,
         verbose: bool | int = False,
     ) -> Self:
-        """`X` is an array, a data frame, Parquet paths or a store.
+        """Train the model. Anything but a store is first built into a temporary one.
 
-        With paths, `y`, `sample_weight` and `base_margin` name columns, as they may with a data
-        frame. A store has its own. `eval_set` lists stores, or tuples of those four arguments.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The training rows. A store may also be given by its path.
+        y : array or str, optional
+            The labels: an array if `X` is in memory, or a column's name if `X` is Parquet paths or
+            a data frame. A store has its own, so leave out this and the next two for one.
+        sample_weight : array or str, optional
+            The row weights, given in the same way as `y`.
+        base_margin : array or str, optional
+            Offsets that are added to each row's margin, given in the same way as `y`.
+        eval_set : list, optional
+            Validation sets, which are named "validation_0", "validation_1" and so on. Each is a
+            store, or a tuple `(X, y)` that may go on with weights and base margins.
+        init_model : Model, estimator, xgboost.Booster, str or path, optional
+            A model to add `n_estimators` rounds to, as for `ooc_boost.train`.
+        verbose : bool or int, default False
+            Print the validation scores to standard error after each round or, given a number, once
+            in that many rounds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3, exclude=["id", "day"])
+        >>> classifier = classifier.fit("events/", "clicked", eval_set=[("holdout/", "clicked")])
+        >>> len(classifier.evals_result_["validation_0"]["logloss"])
+        3
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
@@ -164,7 +311,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
-        """By `importance_type`, for each input column. They add up to 1."""
+        """Each input column's share of the total importance, by `importance_type`."""
         check_is_fitted(self)
         scores = self.model_.get_score(self.importance_type)
         by_column = dict.fromkeys(self._input_names, 0.0)
@@ -176,11 +323,45 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         return values / (values.sum() or 1)
 
     def apply(self, X: Any) -> Array:
-        """The leaf of each row in each tree."""
+        """Find the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The leaves' numbers, in the shape (rows, trees).
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.apply("today.parquet").shape
+        (200, 3)
+        """
         leaves = self._predict(X, pred_leaf=True, strict_shape=True)
         return leaves.reshape(len(leaves), -1)
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
+        """Save `model_` in XGBoost's JSON format. To save the whole estimator, pickle it.
+
+        Parameters
+        ----------
+        path : str or path
+            The local file to write. An existing one is replaced atomically.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.save_model("classifier.json")
+        >>> ob.load_model("classifier.json")
+        <ooc_boost.Model binary:logistic: 3 rounds, 3 features>
+        """
         check_is_fitted(self)
         self.model_.save_model(path)
 
@@ -307,13 +488,64 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
-    """Boosted trees for a numeric target. The fitted `model_` is an `ooc_boost.Model`."""
+    __doc__ = f"""A scikit-learn regressor that takes the place of `XGBRegressor`.
+
+    It also trains on Parquet files and stores that do not fit in memory. The default objective is
+    "reg:squarederror". A parameter that is None takes its default.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+    huber_slope : float, optional
+        With "reg:pseudohubererror", the error at which the loss turns from squared to linear. The
+        default is 1.
+    quantile_alpha : float, optional
+        The one quantile to predict. "reg:quantileerror" requires it.
+    tweedie_variance_power : float, optional
+        With "reg:tweedie", the power, from 1 to below 2. The default is 1.5.
+
+    Attributes
+    ----------
+    {_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ooc_boost.sklearn import OOCBoostRegressor
+    >>> X = np.arange(100.0).reshape(100, 1)
+    >>> y = np.where(X[:, 0] < 50, 10.0, 20.0)
+    >>> regressor = OOCBoostRegressor(n_estimators=5, learning_rate=1).fit(X, y)
+    >>> regressor.predict([[5], [95]]).round()
+    array([10., 20.])
+    """
 
     huber_slope: float | None = None
     quantile_alpha: float | None = None
     tweedie_variance_power: float | None = None
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            The predictions, in the shape (rows,).
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostRegressor
+        >>> regressor = OOCBoostRegressor(n_estimators=3, features=["age", "city"])
+        >>> regressor.fit("events/", "price").predict("today.parquet").shape
+        (200,)
+        """
         return self._predict(X, base_margin).astype(np.float64)
 
     def _labels(self, y: Array, is_first: bool) -> Array:
@@ -325,18 +557,88 @@ class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
-    """Boosted trees for classes. The fitted `model_` is an `ooc_boost.Model`."""
+    __doc__ = f"""A scikit-learn classifier that takes the place of `XGBClassifier`.
+
+    It also trains on Parquet files and stores that do not fit in memory. The classes may be
+    numbers, booleans or text. The default objective is "binary:logistic" for two classes, and
+    "multi:softprob" for more. A parameter that is None takes its default.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+
+    Attributes
+    ----------
+    {_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ooc_boost.sklearn import OOCBoostClassifier
+    >>> X = np.arange(100.0).reshape(100, 1)
+    >>> y = np.where(X[:, 0] < 50, "low", "high")
+    >>> classifier = OOCBoostClassifier(n_estimators=5).fit(X, y)
+    >>> classifier.predict([[5], [95]]).tolist()
+    ['low', 'high']
+    """
 
     @property
     def classes_(self) -> Array:
+        """The classes, in the order of the columns of `predict_proba`."""
         check_is_fitted(self)
         return np.array(self.model_.classes) if self._classes is None else self._classes
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            One of `classes_` for each row.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> predicted = classifier.predict("today.parquet")
+        >>> predicted.shape, predicted.dtype
+        ((200,), dtype('bool'))
+        """
         chosen = self.predict_proba(X, base_margin=base_margin).argmax(axis=1)
         return self.classes_[chosen]
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the probability of each class for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            The probabilities, in the shape (rows, classes) and the order of `classes_`. If
+            `classes_` has a class whose training rows all had weight 0, it gets 0.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.predict_proba("today.parquet").shape
+        (200, 2)
+        """
         margins = self._predict(X, base_margin, output_margin=True, strict_shape=True)
         objective = content_of(self.model_).objective
         shares = objective.inverse_link(margins.T.copy()).T.astype(np.float64)
@@ -348,6 +650,30 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         return probabilities
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Compute the raw margins of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            With two classes, the log-odds of the second, in the shape (rows,). With more, the
+            margins in the shape (rows, classes). If `classes_` has a class whose training rows all
+            had weight 0, the result holds the logarithm of each class's probability instead.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.decision_function("today.parquet").shape
+        (200,)
+        """
         if not self._is_trained().all():
             probabilities = self.predict_proba(X, base_margin=base_margin)
             return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))

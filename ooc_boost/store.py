@@ -25,7 +25,18 @@ log = logging.getLogger("ooc_boost")
 
 
 class Store:
-    """Training data on disk, from `build_store` or `open_store`."""
+    """Training data on disk. It takes the place of XGBoost's `DMatrix`.
+
+    Get one from `build_store` or `open_store`, and do not call the class itself. A store is built
+    once, and serves any number of trainings with any parameters.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> store = ob.open_store("events.store")
+    >>> store.rows, store.feature_names
+    (6000, ['price', 'age', 'city'])
+    """
 
     def __init__(self, blocks: BlockStore, /) -> None:
         if not isinstance(blocks, BlockStore):
@@ -34,23 +45,44 @@ class Store:
 
     @property
     def path(self) -> Path | str:
-        """A URL is text, without its password and options."""
+        """Where the store is: a `Path`, or a URL as text without its password and options."""
         path = self._blocks.path
         return path if isinstance(path, Path) else str(path)
 
     @property
     def rows(self) -> int:
+        """The number of rows. A filtered store counts only those that meet its conditions."""
         return self._blocks.rows
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the features, in the store's order."""
         return [feature.name for feature in self._blocks.manifest.features]
 
     @careful_interrupts()
     def filter(self, conditions: Any) -> "Store":
-        """A view of the rows that meet every condition, usable wherever a store is.
+        """Choose the rows that meet every condition, without copying them.
 
-        A condition is `("day", ">=", "2025-06-24")` or `"day >= 2025-06-24"`, on a kept column.
+        Parameters
+        ----------
+        conditions : str, tuple, or list of those
+            Each is written as `"day >= 2025-06-24"` or `("day", ">=", "2025-06-24")`. The operators
+            are `==`, `!=`, `<`, `<=`, `>` and `>=`. The column must be one that `build_store` was
+            given in `keep` or `keep_features`. A null meets no condition.
+
+        Returns
+        -------
+        Store
+            A view of those rows, which can be used wherever a store can.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> store = ob.open_store("events.store")
+        >>> store.filter("day >= 2025-06-24").rows
+        1400
+        >>> store.filter([("day", ">=", "2025-06-10"), ("day", "<", "2025-06-12")]).rows
+        400
         """
         from ooc_storage.views import select  # Imports numba, which opening a store does without.
 
@@ -59,7 +91,26 @@ class Store:
             return Store(select(self._blocks, Selection(bound)))
 
     def info(self) -> dict[str, Any]:
-        """What `ooc-boost info --json` prints."""
+        """Describe the store, as `ooc-boost info --json` does.
+
+        Returns
+        -------
+        dict
+            The sizes are under `rows`, `blocks`, `bytes`, `cache_bytes` and `source_files`. The
+            columns' names are under `label`, `weight`, `base_margin`, `group` and `kept`.
+            `features` gives each feature's `name`, `kind` and count of `missing` values, which is
+            None for a filtered store. `classes` is None unless the label is text or a categorical.
+            There are also `shard_dirs` and `format_version`.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> info = ob.open_store("events.store").info()
+        >>> info["label"], info["kept"], info["source_files"]
+        ('clicked', ['day'], 30)
+        >>> info["features"][2]
+        {'name': 'city', 'kind': 'category', 'missing': 0}
+        """
         blocks, manifest = self._blocks, self._blocks.manifest
         # Not drafts, which come and go while another run trains.
         cached = (f for home in blocks.cache_folders for f in home.glob("[!.]*/**/c.0"))
@@ -89,7 +140,29 @@ class Store:
 
     @careful_interrupts()
     def verify(self, *, memory_limit: int | str | None = None, threads: int | None = None) -> None:
-        """Read every chunk, and raise an error that names any that are damaged."""
+        """Read every chunk of the store, and check its size and checksum.
+
+        On a filtered store, this checks the whole store. A damaged cache only logs a warning, since
+        training builds it again.
+
+        Parameters
+        ----------
+        memory_limit : int or str, optional
+            The most memory that the call may add to the process, in bytes or as a size such as
+            "2GiB". The default is half of the available memory.
+        threads : int, optional
+            The most threads to use. The default is every core that the process may use.
+
+        Raises
+        ------
+        OocBoostError
+            If chunks are missing or damaged. The message names them.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> ob.open_store("events.store").verify()
+        """
         verify(self._blocks.whole, Resources.resolve(memory_limit, threads))
 
     def __repr__(self) -> str:
@@ -185,15 +258,90 @@ def build_store(
     scratch: PathLike | None = None,
     client: Any = None,
 ) -> Store | dict[str, int]:
-    """Stream `source` into a store at `path`, which may be an `s3://` URL.
+    """Stream a table into a store on disk, for `train` and `cv` to read.
 
-    A source is a Parquet file, folder, glob or URL, a list of those, a table with the Arrow stream
-    protocol, or a NumPy or SciPy matrix. `label`, `weight`, `group` and `base_margin` name columns;
-    with a matrix they are arrays, of one value for each row. `keep` stores columns to filter by,
-    and `keep_features` those that are features as well.
-    `append` adds the files that the store does not have yet, or all of any other source.
-    With `dry_run`, nothing is written, and the result is an estimate of disk and memory.
-    With a Dask `client`, its workers build the blocks of Parquet files.
+    By default, every supported column that has no other role is a feature. Text is categorical, and
+    nulls and NaN are missing values. docs/input.md has the rules for each type.
+
+    Parameters
+    ----------
+    source : path, list of paths, table or matrix
+        A Parquet file, folder, glob or URL, or a list of those; a pandas data frame; a table with
+        the Arrow stream protocol, as from pyarrow, Polars or DuckDB; or a NumPy or SciPy matrix. A
+        matrix's features are named `f0`, `f1` and so on. An absent entry of a sparse matrix is
+        zero, and not missing.
+    path : str or path
+        The folder to write the store to, or an `s3://` URL.
+    label : str or array
+        The column to predict, which holds numbers, booleans or text. If `source` is a matrix, this
+        and the next three are arrays with one value for each row.
+    weight : str or array, optional
+        The column of row weights. Rows of weight 0 are stored, but not trained on.
+    group : str or array, optional
+        The column of query ids, for ranking. A query's rows must be consecutive.
+    base_margin : str or array, optional
+        The column of offsets that are added to each row's margin.
+    features : list of str, optional
+        Use only these columns, and any `keep_features`, as features.
+    exclude : list of str, optional
+        Columns that are not to be features.
+    categorical : list of str, optional
+        Features to treat as categories although they are not text, such as numeric codes.
+    keep : list of str, optional
+        Columns to store for `Store.filter` and `valid_where`. They are not features by default.
+    keep_features : list of str, optional
+        Columns to store for filtering, and as features too.
+    drop_missing_labels : bool, default False
+        Skip the rows whose label is null or not finite. Otherwise such a row is an error.
+    shard_dirs : list of str or path, optional
+        Local folders, usually on different disks, to spread the blocks over. The store records
+        their absolute paths, so they must not move.
+    append : bool, default False
+        Add to the store at `path`, or build it if there is none. Only Parquet files that the store
+        does not have yet are added. Any other source is added whole, except that a sparse matrix is
+        refused.
+    overwrite : bool, default False
+        Replace the store at `path`, once the new one is complete. Nothing but a store is ever
+        replaced.
+    dry_run : bool, default False
+        Build nothing, and return an estimate of the disk space and memory that the build needs. It
+        takes Parquet files, a pandas data frame or a matrix, and refuses an Arrow table or stream.
+    memory_limit : int or str, optional
+        The most memory that the call may add to the process, in bytes or as a size such as "2GiB".
+        The default is half of the available memory.
+    threads : int, optional
+        The most threads to use. The default is every core that the process may use.
+    scratch : str or path, optional
+        An existing folder for temporary files. The default is the system's temporary folder, or
+        another one if that is a RAM disk or is read-only.
+    client : distributed.Client, optional
+        Build on this Dask cluster. The source must be Parquet, and the workers must be able to
+        reach it and `path`. `memory_limit`, `threads` and `scratch` then apply to each worker.
+
+    Returns
+    -------
+    Store or dict
+        The store. With `dry_run`, a dict with the keys `rows`, `features`, `store_bytes`,
+        `hist_cache_bytes`, `threads`, `memory_bytes` and `least_memory_bytes`.
+
+    Examples
+    --------
+    Here `events/` has Parquet files with the columns `id`, `price`, `age`, `city` and `clicked`, in
+    folders such as `day=2025-06-01/`. The other examples use this store.
+
+    >>> import ooc_boost as ob
+    >>> store = ob.build_store(
+    ...     "events/", "events.store", label="clicked", exclude=["id"], keep=["day"]
+    ... )
+    >>> store.rows, store.feature_names
+    (6000, ['price', 'age', 'city'])
+
+    With a matrix, the label is an array:
+
+    >>> import numpy as np
+    >>> X = np.arange(200.0).reshape(100, 2)
+    >>> ob.build_store(X, "matrix.store", label=X.sum(axis=1)).feature_names
+    ['f0', 'f1']
     """
     resources = resources_with(client, memory_limit, threads, scratch)
     columns = ColumnOptions(
@@ -210,4 +358,22 @@ def build_store(
 
 
 def open_store(path: PathLike) -> Store:
+    """Open a store that was built earlier, without reading its rows.
+
+    Parameters
+    ----------
+    path : str or path
+        The store's folder, or its `s3://` URL.
+
+    Returns
+    -------
+    Store
+        The store.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> ob.open_store("events.store").rows
+    6000
+    """
     return Store(BlockStore(path))

@@ -25,10 +25,26 @@ from .saving import announce_misreadings, json_pieces, write_model
 
 
 class Model:
-    """Boosted trees, from `train` or `load_model`.
+    """Trained boosted trees. It takes the place of XGBoost's `Booster`.
 
-    `data` is a store or any source. `memory_limit` covers the work, but not an array or table
-    that a method returns.
+    Get one from `train` or `load_model`, and do not call the class itself. A model can be pickled.
+
+    Attributes
+    ----------
+    best_iteration : int or None
+        The round that early stopping chose, which is the model's last. It counts from 0, and
+        includes the rounds of any `init_model`. It is None without early stopping, and after
+        `load_model`.
+    best_score : float or None
+        The score that early stopping saw at that round.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> store = ob.open_store("events.store")
+    >>> model = ob.train({"objective": "binary:logistic"}, store, 5)
+    >>> model.feature_names, model.classes
+    (['price', 'age', 'city'], [False, True])
     """
 
     def __init__(self, content: ModelContent, /) -> None:
@@ -41,15 +57,29 @@ class Model:
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the features, in the model's order."""
         return [feature.name for feature in self._content.features]
 
     @property
     def classes(self) -> list[Any] | None:
-        """A classifier's classes, in the order of its probabilities."""
+        """A classifier's classes, in the order of its probabilities. Other models have None."""
         label, objective = self._content.label, self._content.objective
         return list(label.class_values(objective).to_pylist()) if objective.is_classifier else None
 
     def num_boosted_rounds(self) -> int:
+        """Count the model's rounds.
+
+        Returns
+        -------
+        int
+            The number of rounds. Each has one tree or, in a softmax model, one for each class.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> ob.load_model("model.json").num_boosted_rounds()
+        5
+        """
         return len(self._content.trees) // self._content.objective.outputs
 
     @careful_interrupts()
@@ -67,10 +97,60 @@ class Model:
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> Array:
-        """One prediction for each row, as from XGBoost's `Booster.predict`.
+        """Predict each row, and return an array as XGBoost's `Booster.predict` does.
 
-        `base_margin` is a column, a number or, with a matrix, an array. It defaults to the column
-        that the model was trained with.
+        The result is held in memory. If it would not fit, use `predict_to_parquet`.
+
+        Parameters
+        ----------
+        data : Store, path or source
+            The rows: a store, its path, or any source that `build_store` takes. Columns are matched
+            to the model's features by name.
+        output_margin : bool, default False
+            Return the raw margins, without turning them into probabilities or the like.
+        pred_leaf : bool, default False
+            Return the number of the leaf that each row reaches in each tree.
+        pred_contribs : bool, default False
+            Return each feature's exact TreeSHAP value, and last the bias. They add up to the row's
+            margin. This cannot be combined with `pred_leaf`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from: a column's name, one number for all rows or, if
+            `data` is a matrix, an array. The default is the column that the model was trained with,
+            if any. Softmax models take none.
+        iteration_range : (int, int), default (0, 0)
+            Use the rounds from the first number up to, but not including, the second. An end of 0
+            means all the remaining rounds.
+        strict_shape : bool, default False
+            Keep the axes of length 1, so that all models give the same number of dimensions.
+        validate_features : bool, default True
+            Accepted so that calls written for XGBoost work. Features are always checked, so False
+            is an error.
+        memory_limit : int or str, optional
+            The most memory that the call may add to the process, in bytes or as a size such as
+            "2GiB". The default is half of the available memory. The result does not count towards
+            it.
+        threads : int, optional
+            The most threads to use. The default is every core that the process may use.
+
+        Returns
+        -------
+        numpy.ndarray
+            The rows' results, in the order of `data`. The shape is (rows,), or (rows, classes) for
+            the probabilities or margins of a softmax. With `pred_leaf` it is (rows, trees), or
+            (rows,) for one tree. With `pred_contribs` it is (rows, features + 1), or
+            (rows, classes, features + 1) for a softmax. The objective `multi:softmax` predicts a
+            numeric class itself, and a text class's position in `classes`.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> model = ob.load_model("model.json")
+        >>> model.predict("today.parquet").shape
+        (200,)
+        >>> model.predict("today.parquet", pred_contribs=True).shape
+        (200, 4)
+        >>> model.predict("today.parquet", pred_leaf=True, iteration_range=(0, 2)).shape
+        (200, 2)
         """
         if not validate_features:
             raise ParameterError("Features are always matched by name, and so always validated.")
@@ -107,9 +187,55 @@ class Model:
         threads: int | None = None,
         client: Any = None,
     ) -> int:
-        """Stream the `keep` columns and the predictions to a file; return the number of rows.
+        """Stream predictions to a Parquet file, with one row for each input row, in order.
 
-        With a Dask `client`, its workers write a folder of parts, which may be at an `s3://` URL.
+        The file has the `keep` columns and then `prediction`. With two classes, that is the
+        probability of the second. With more, there is a `probability_<class>` for each class
+        instead. A classifier also writes `predicted_class`.
+
+        Parameters
+        ----------
+        data : Store, path or source
+            The rows: a store, its path, or any source that `build_store` takes. Columns are matched
+            to the model's features by name.
+        path : str or path
+            The local file to write. An existing one is replaced once the new one is complete. With
+            `client`, this is a folder of parts, and may be an `s3://` URL.
+        keep : list of str, optional
+            Columns to copy from `data`, such as an id. They cannot be copied from a store.
+        contributions : bool, default False
+            Also write the TreeSHAP values, as `contribution_<feature>` and `bias`. A softmax model
+            writes `contribution_<class>_<feature>` and `bias_<class>`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from: a column's name, one number for all rows or, if
+            `data` is a matrix, an array. The default is the column that the model was trained with,
+            if any. Softmax models take none.
+        iteration_range : (int, int), default (0, 0)
+            Use the rounds from the first number up to, but not including, the second. An end of 0
+            means all the remaining rounds.
+        memory_limit : int or str, optional
+            The most memory that the call may add to the process, in bytes or as a size such as
+            "2GiB". The default is half of the available memory.
+        threads : int, optional
+            The most threads to use. The default is every core that the process may use.
+        client : distributed.Client, optional
+            Predict on this Dask cluster, from Parquet files or a store. `memory_limit` and
+            `threads` then apply to each worker.
+
+        Returns
+        -------
+        int
+            The number of rows written.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> import pyarrow.parquet as pq
+        >>> model = ob.load_model("model.json")
+        >>> model.predict_to_parquet("today.parquet", "scores.parquet", keep=["id"])
+        200
+        >>> pq.read_schema("scores.parquet").names
+        ['id', 'prediction', 'predicted_class']
         """
         resources = resources_with(client, memory_limit, threads)
         scorer = self._scorer(data, base_margin, iteration_range, resources)
@@ -129,16 +255,75 @@ class Model:
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> dict[str, float]:
-        """Metrics by name. A source's label and the like default to those of training."""
+        """Stream labelled rows through the model, and compute metrics on them.
+
+        A store has its own labels, weights and groups, so leave those arguments out for one.
+
+        Parameters
+        ----------
+        data : Store, path or source
+            The rows: a store, its path, or any source that `build_store` takes. Columns are matched
+            to the model's features by name.
+        metrics : list of str, optional
+            Names such as "auc" or "rmse". The default is the objective's metric, whatever
+            `eval_metric` was in training.
+        label : str or array, optional
+            The column of labels. The default is the one that the model was trained with. A matrix
+            needs an array.
+        weight : str or array, optional
+            The column of row weights, or an array for a matrix. The default is the column that the
+            model was trained with, if `data` has it.
+        group : str or array, optional
+            The column of query ids for ranking metrics, or an array for a matrix. The default is
+            the column that the model was trained with.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `predict`.
+        drop_missing_labels : bool, default False
+            Skip the rows whose label is null or not finite. Otherwise such a row is an error.
+        memory_limit : int or str, optional
+            The most memory that the call may add to the process, in bytes or as a size such as
+            "2GiB". The default is half of the available memory.
+        threads : int, optional
+            The most threads to use. The default is every core that the process may use.
+
+        Returns
+        -------
+        dict of str to float
+            Each metric's score, by name.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> model = ob.load_model("model.json")
+        >>> scores = model.evaluate("holdout/", ["auc", "logloss"])
+        >>> {name: round(score, 1) for name, score in scores.items()}
+        {'auc': 0.7, 'logloss': 0.6}
+        """
         resources = Resources.resolve(memory_limit, threads)
         roles = Roles(label, weight, base_margin, group)
         return evaluate(self._content, data, metrics, resources, roles, drop_missing_labels)
 
     def get_score(self, importance_type: str = "weight") -> dict[str, float]:
-        """The importance of each feature that is split on, as in XGBoost.
+        """Measure the importance of each feature, as XGBoost does.
 
-        `weight` or `count` is the number of its splits, `gain` and `cover` are their means, and
-        `total_gain` and `total_cover` their sums.
+        Parameters
+        ----------
+        importance_type : str, default "weight"
+            "weight" or "count" is the number of splits on the feature. "gain" is their mean gain,
+            and "cover" is their mean sum of hessians. "total_gain" and "total_cover" are the sums
+            in place of the means.
+
+        Returns
+        -------
+        dict of str to float
+            The importances by feature name. A feature without splits is left out.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> gains = ob.load_model("model.json").get_score("total_gain")
+        >>> max(gains, key=gains.get)
+        'price'
         """
         return importances(self._content, importance_type)
 
@@ -146,7 +331,37 @@ class Model:
     def transform(
         self, data: Any, *, memory_limit: int | str | None = None, threads: int | None = None
     ) -> pa.Table:
-        """The features as the saved model expects them, for `xgboost.Booster.inplace_predict`."""
+        """Convert rows to the form in which XGBoost can score them with the saved model.
+
+        Use this for data that XGBoost refuses, such as plain text, unknown categories or
+        timestamps. `predict` does not need it.
+
+        Parameters
+        ----------
+        data : Store, path or source
+            The rows: a store, its path, or any source that `build_store` takes. Columns are matched
+            to the model's features by name. A sparse matrix is refused.
+        memory_limit : int or str, optional
+            The most memory that the call may add to the process, in bytes or as a size such as
+            "2GiB". The default is half of the available memory. The result does not count towards
+            it.
+        threads : int, optional
+            The most threads to use. The default is every core that the process may use.
+
+        Returns
+        -------
+        pyarrow.Table
+            The model's features in order, for `xgboost.Booster.inplace_predict`. Numbers and times
+            are float32. Categories are dictionary columns, in which a value that the model does not
+            know is null. Characters that XGBoost refuses in a name are percent-encoded.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> rows = ob.load_model("model.json").transform("today.parquet")
+        >>> rows.num_rows, rows.column_names
+        (200, ['price', 'age', 'city'])
+        """
         if is_sparse(data):
             raise InputError(
                 "transform would make the sparse matrix dense. Give XGBoost the model's columns as "
@@ -156,12 +371,47 @@ class Model:
         return scoring.transform(self._content, open_data(data, resources)[0], resources)
 
     def save_model(self, path: PathLike) -> None:
-        """Write XGBoost's JSON format. An existing file is replaced atomically."""
+        """Save the model in XGBoost's JSON format, which `load_model` and XGBoost both read.
+
+        A warning is logged if some version of XGBoost would misread the model. `best_iteration` and
+        `best_score` are not saved.
+
+        Parameters
+        ----------
+        path : str or path
+            The local file to write. An existing one is replaced atomically.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> model = ob.load_model("model.json")
+        >>> model.save_model("copy.json")
+        >>> ob.load_model("copy.json")
+        <ooc_boost.Model binary:logistic: 5 rounds, 3 features>
+        """
         write_model(self._content, path)
         announce_misreadings(self._content)
 
     def info(self) -> dict[str, Any]:
-        """What `ooc-boost info --json` prints."""
+        """Describe the model, as `ooc-boost info --json` does.
+
+        Returns
+        -------
+        dict
+            It has the `objective`, the `classes`, and the numbers of `rounds` and `trees`. The
+            training columns' names are under `label`, `weight`, `base_margin` and `group`.
+            `features` gives each feature's `name` and `kind`, and a categorical one's number of
+            `categories`. There is also `format_version`.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> info = ob.load_model("model.json").info()
+        >>> info["objective"], info["trees"], info["label"]
+        ('binary:logistic', 5, 'clicked')
+        >>> info["features"][2]
+        {'name': 'city', 'kind': 'category', 'categories': 5}
+        """
         features = [
             {"name": feature.name, "kind": str(feature.kind)}
             | ({"categories": len(feature.categories)} if feature.is_category else {})

@@ -34,7 +34,32 @@ def plot_importance(
     max_num_features: int = 20,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The features with the highest `Model.get_score`. `model` may also be a path."""
+    """Draw a bar chart of the most important features. This needs matplotlib.
+
+    Parameters
+    ----------
+    model : Model, fitted estimator, str or path
+        The model, or the path of its file.
+    importance_type : str, default "total_gain"
+        "weight", "count", "gain", "cover", "total_gain" or "total_cover", as for `Model.get_score`.
+    max_num_features : int, default 20
+        The most features to show, up to 500.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> ax = ob.plot_importance("model.json", max_num_features=2)
+    >>> ax.get_title()
+    'Feature importance: the top 2 of 3 in use'
+    >>> ax.figure.savefig("importance.png")
+    """
     plt, scores = pyplot(), importances(content_to_draw(model), importance_type)
     if not scores:
         raise InputError("The model has no splits, so no feature has any importance.")
@@ -57,7 +82,28 @@ def plot_importance(
 
 
 def plot_curves(history: Any) -> "list[Axes]":
-    """A panel for each metric. `history` is `train`'s `evals_result`, or the path of a report."""
+    """Draw the validation scores by round, in a new figure. This needs matplotlib.
+
+    Parameters
+    ----------
+    history : dict, str or path
+        The dict that `train` filled as `evals_result`, or the file that `ooc-boost train --report`
+        wrote. From a report, the round that early stopping kept is marked.
+
+    Returns
+    -------
+    list of matplotlib.axes.Axes
+        A panel for each metric, with a line for each validation set.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> history = {}
+    >>> params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"]}
+    >>> model = ob.train(params, "events.store", 5, valid_fraction=0.2, evals_result=history)
+    >>> [ax.get_ylabel() for ax in ob.plot_curves(history)]
+    ['logloss', 'auc']
+    """
     plt, (curves, kept) = pyplot(), _curves(history)
     panels = plt.subplots(
         len(curves),

@@ -25,7 +25,32 @@ _SPLIT, _RISE, _FALL, _CUT = "#eef2f7", "#dcefdc", "#f8dede", "#ffffff"
 def plot_tree(
     model: Any, *, tree_idx: int = 0, max_depth: int = 4, ax: "Axes | None" = None
 ) -> "Axes":
-    """The top `max_depth` levels of splits. `model` may also be a path."""
+    """Draw the top levels of one tree, from left to right. This needs matplotlib.
+
+    Parameters
+    ----------
+    model : Model, fitted estimator, str or path
+        The model, or the path of its file.
+    tree_idx : int, default 0
+        The tree's number, from 0. Each round of a softmax model has one tree for each class.
+    max_depth : int, default 4
+        The most levels of splits to show. A picture with more than 256 branches is refused.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> ax = ob.plot_tree("model.json", tree_idx=1, max_depth=2)
+    >>> ax.get_title()
+    'Tree 1 of 5'
+    >>> ax.figure.savefig("tree.svg")
+    """
     plt, content = pyplot(), content_to_draw(model)
     if not content.trees:
         raise InputError("The model has no trees.")

@@ -13,18 +13,129 @@ History = dict[str, dict[str, list[float]]]  # By validation set, metric and rou
 
 
 class TrainingCallback:
-    """Override any of the hooks. `epoch` counts rounds from 0; returning True stops training."""
+    """The base class for hooks into `train`, with the four methods of XGBoost's callbacks.
+
+    Override any of the methods, and pass an instance in `callbacks`. Callbacks are called in the
+    order of that list. On a cluster they run on the client.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> class StopAfterThree(ob.TrainingCallback):
+    ...     def after_iteration(self, model, epoch, evals_log):
+    ...         return epoch == 2
+    >>> model = ob.train({}, "events.store", 100, callbacks=[StopAfterThree()])
+    >>> model.num_boosted_rounds()
+    3
+    """
 
     def before_training(self, model: "Model") -> "Model":
+        """Run once, before the first round.
+
+        Parameters
+        ----------
+        model : Model
+            The model at the start. It has no trees, unless they come from `init_model` or a
+            checkpoint.
+
+        Returns
+        -------
+        Model
+            The same model. Unlike XGBoost, `train` ignores what is returned.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> class ShowFeatures(ob.TrainingCallback):
+        ...     def before_training(self, model):
+        ...         print(model.feature_names)
+        ...         return model
+        >>> model = ob.train({}, "events.store", 2, callbacks=[ShowFeatures()])
+        ['price', 'age', 'city']
+        """
         return model
 
     def before_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        """Run before each round.
+
+        Parameters
+        ----------
+        model : Model
+            The model so far.
+        epoch : int
+            The round's number. It counts from 0, and leaves out the rounds of any `init_model`.
+        evals_log : dict
+            The scores so far, as `evals_log[set_name][metric][round]`.
+
+        Returns
+        -------
+        bool
+            True to stop training without this round.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> class AtMostTwo(ob.TrainingCallback):
+        ...     def before_iteration(self, model, epoch, evals_log):
+        ...         return model.num_boosted_rounds() >= 2
+        >>> model = ob.train({}, "events.store", 100, callbacks=[AtMostTwo()])
+        >>> model.num_boosted_rounds()
+        2
+        """
         return False
 
     def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        """Run after each round, once the validation sets have been scored.
+
+        Parameters
+        ----------
+        model : Model
+            The model so far.
+        epoch : int
+            The round's number. It counts from 0, and leaves out the rounds of any `init_model`.
+        evals_log : dict
+            The scores so far, as `evals_log[set_name][metric][round]`.
+
+        Returns
+        -------
+        bool
+            True to stop training after this round.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> class GoodEnough(ob.TrainingCallback):
+        ...     def after_iteration(self, model, epoch, evals_log):
+        ...         return evals_log["valid"]["logloss"][-1] < 0.68
+        >>> model = ob.train({}, "events.store", valid_fraction=0.2, callbacks=[GoodEnough()])
+        >>> model.num_boosted_rounds()
+        1
+        """
         return False
 
     def after_training(self, model: "Model") -> "Model":
+        """Run once, after the last round. It is not called if training fails.
+
+        Parameters
+        ----------
+        model : Model
+            The model that `train` returns. Any early stopping has already cut it.
+
+        Returns
+        -------
+        Model
+            The same model. Unlike XGBoost, `train` ignores what is returned.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> class ShowModel(ob.TrainingCallback):
+        ...     def after_training(self, model):
+        ...         print(model)
+        ...         return model
+        >>> model = ob.train({}, "events.store", 2, callbacks=[ShowModel()])
+        <ooc_boost.Model binary:logistic: 2 rounds, 3 features>
+        """
         return model
 
 

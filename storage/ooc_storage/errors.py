@@ -6,7 +6,20 @@ from contextlib import contextmanager
 
 
 class OocBoostError(Exception):
-    """The base of every expected failure."""
+    """The base class of every failure that ooc-boost expects.
+
+    It covers bad input, a memory limit that is too low, a damaged file, a failed cluster and a
+    missing optional package. Errors about an argument or the memory limit are also `ValueError`s.
+
+    Examples
+    --------
+    >>> import ooc_boost as ob
+    >>> try:
+    ...     ob.load_model("absent.json")
+    ... except ob.OocBoostError as error:
+    ...     print(error)
+    There is no model file 'absent.json'.
+    """
 
 
 class InputError(OocBoostError, ValueError):
