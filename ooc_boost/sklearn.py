@@ -23,6 +23,7 @@ from .api import train
 from .ensemble.content import ModelContent
 from .model.model import Model, content_of
 from .objectives.registry import objective_named
+from .sklearn_docs import ATTRIBUTES, PARAMETERS
 from .store import Store, blocks_of, build_store, is_stored, open_store
 from .training.callbacks import History
 from .training.init_model import InitialModel
@@ -125,10 +126,40 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         init_model: Any = None,
         verbose: bool | int = False,
     ) -> Self:
-        """`X` is an array, a data frame, Parquet paths or a store.
+        """Train the model. Anything but a store is first built into a temporary one.
 
-        With paths, `y`, `sample_weight` and `base_margin` name columns, as they may with a data
-        frame. A store has its own. `eval_set` lists stores, or tuples of those four arguments.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The training rows. A store may also be given by its path.
+        y : array or str, optional
+            The labels: an array if `X` is in memory, or a column's name if `X` is Parquet paths or
+            a data frame. A store has its own, so leave out this and the next two for one.
+        sample_weight : array or str, optional
+            The row weights, given in the same way as `y`.
+        base_margin : array or str, optional
+            Offsets that are added to each row's margin, given in the same way as `y`.
+        eval_set : list, optional
+            Validation sets, which are named "validation_0", "validation_1" and so on. Each is a
+            store, or a tuple `(X, y)` that may go on with weights and base margins.
+        init_model : Model, estimator, xgboost.Booster, str or path, optional
+            A model to add `n_estimators` rounds to, as for `ooc_boost.train`.
+        verbose : bool or int, default False
+            Print the validation scores to standard error after each round or, given a number, once
+            in that many rounds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3, exclude=["id", "day"])
+        >>> classifier = classifier.fit("events/", "clicked", eval_set=[("holdout/", "clicked")])
+        >>> len(classifier.evals_result_["validation_0"]["logloss"])
+        3
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
@@ -166,7 +197,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
-        """By `importance_type`, for each input column. They add up to 1."""
+        """Each input column's share of the total importance, by `importance_type`."""
         check_is_fitted(self)
         scores = self.model_.get_score(self.importance_type)
         by_column = dict.fromkeys(self._input_names, 0.0)
@@ -178,11 +209,45 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         return values / (values.sum() or 1)
 
     def apply(self, X: Any) -> Array:
-        """The leaf of each row in each tree."""
+        """Find the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        numpy.ndarray
+            The leaves' numbers, in the shape (rows, trees).
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.apply("today.parquet").shape
+        (200, 3)
+        """
         leaves = self._predict(X, pred_leaf=True, strict_shape=True)
         return leaves.reshape(len(leaves), -1)
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
+        """Save `model_` in XGBoost's JSON format. To save the whole estimator, pickle it.
+
+        Parameters
+        ----------
+        path : str or path
+            The local file to write. An existing one is replaced atomically.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.save_model("classifier.json")
+        >>> ob.load_model("classifier.json")
+        <ooc_boost.Model binary:logistic: 3 rounds, 3 features>
+        """
         check_is_fitted(self)
         self.model_.save_model(path)
 
@@ -309,13 +374,64 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
-    """Boosted trees for a numeric target. The fitted `model_` is an `ooc_boost.Model`."""
+    __doc__ = f"""A scikit-learn regressor that takes the place of `XGBRegressor`.
+
+    It also trains on Parquet files and stores that do not fit in memory. The default objective is
+    "reg:squarederror". A parameter that is None takes its default.
+
+    Parameters
+    ----------
+    {PARAMETERS}
+    huber_slope : float, optional
+        With "reg:pseudohubererror", the error at which the loss turns from squared to linear. The
+        default is 1.
+    quantile_alpha : float, optional
+        The one quantile to predict. "reg:quantileerror" requires it.
+    tweedie_variance_power : float, optional
+        With "reg:tweedie", the power, from 1 to below 2. The default is 1.5.
+
+    Attributes
+    ----------
+    {ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ooc_boost.sklearn import OOCBoostRegressor
+    >>> X = np.arange(100.0).reshape(100, 1)
+    >>> y = np.where(X[:, 0] < 50, 10.0, 20.0)
+    >>> regressor = OOCBoostRegressor(n_estimators=5, learning_rate=1).fit(X, y)
+    >>> regressor.predict([[5], [95]]).round()
+    array([10., 20.])
+    """
 
     huber_slope: float | None = None
     quantile_alpha: float | None = None
     tweedie_variance_power: float | None = None
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            The predictions, in the shape (rows,).
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostRegressor
+        >>> regressor = OOCBoostRegressor(n_estimators=3, features=["age", "city"])
+        >>> regressor.fit("events/", "price").predict("today.parquet").shape
+        (200,)
+        """
         return self._predict(X, base_margin).astype(np.float64)
 
     def _labels(self, y: Array, is_first: bool) -> Array:
@@ -327,18 +443,88 @@ class OOCBoostRegressor(RegressorMixin, _Booster):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
-    """Boosted trees for classes. The fitted `model_` is an `ooc_boost.Model`."""
+    __doc__ = f"""A scikit-learn classifier that takes the place of `XGBClassifier`.
+
+    It also trains on Parquet files and stores that do not fit in memory. The classes may be
+    numbers, booleans or text. The default objective is "binary:logistic" for two classes, and
+    "multi:softprob" for more. A parameter that is None takes its default.
+
+    Parameters
+    ----------
+    {PARAMETERS}
+
+    Attributes
+    ----------
+    {ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ooc_boost.sklearn import OOCBoostClassifier
+    >>> X = np.arange(100.0).reshape(100, 1)
+    >>> y = np.where(X[:, 0] < 50, "low", "high")
+    >>> classifier = OOCBoostClassifier(n_estimators=5).fit(X, y)
+    >>> classifier.predict([[5], [95]]).tolist()
+    ['low', 'high']
+    """
 
     @property
     def classes_(self) -> Array:
+        """The classes, in the order of the columns of `predict_proba`."""
         check_is_fitted(self)
         return np.array(self.model_.classes) if self._classes is None else self._classes
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            One of `classes_` for each row.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> predicted = classifier.predict("today.parquet")
+        >>> predicted.shape, predicted.dtype
+        ((200,), dtype('bool'))
+        """
         chosen = self.predict_proba(X, base_margin=base_margin).argmax(axis=1)
         return self.classes_[chosen]
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Predict the probability of each class for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            The probabilities, in the shape (rows, classes) and the order of `classes_`. If
+            `classes_` has a class whose training rows all had weight 0, it gets 0.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.predict_proba("today.parquet").shape
+        (200, 2)
+        """
         margins = self._predict(X, base_margin, output_margin=True, strict_shape=True)
         objective = content_of(self.model_).objective
         shares = objective.inverse_link(margins.T.copy()).T.astype(np.float64)
@@ -350,6 +536,30 @@ class OOCBoostClassifier(ClassifierMixin, _Booster):  # type: ignore[misc]
         return probabilities
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Array:
+        """Compute the raw margins of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Parquet paths or Store
+            The rows, as for `fit`.
+        base_margin : str, float or array, optional
+            The margin that each row starts from, as for `Model.predict`. An array also works with a
+            data frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            With two classes, the log-odds of the second, in the shape (rows,). With more, the
+            margins in the shape (rows, classes). If `classes_` has a class whose training rows all
+            had weight 0, the result holds the logarithm of each class's probability instead.
+
+        Examples
+        --------
+        >>> from ooc_boost.sklearn import OOCBoostClassifier
+        >>> classifier = OOCBoostClassifier(n_estimators=3).fit("events.store")
+        >>> classifier.decision_function("today.parquet").shape
+        (200,)
+        """
         if not self._is_trained().all():
             probabilities = self.predict_proba(X, base_margin=base_margin)
             return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))

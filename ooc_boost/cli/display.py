@@ -67,7 +67,7 @@ class _Meter(Task):
     def describe(self) -> str:
         count = f"{self.done:,.0f}" + (f"/{self.total:,}" if self.total else "")
         parts = [f"{count} {self._unit}"]
-        (since, before) = self._first or (0.0, 0.0)
+        since, before = self._first or (0.0, 0.0)
         if self.done > before:
             rate = (self.done - before) / (time.perf_counter() - since)
             parts.append(_speed(rate))

@@ -138,7 +138,7 @@ def _summarise(
     store: BlockStore, parts: PartReader, column: int, earlier: _Summary | None = None
 ) -> _Summary:
     summary = earlier or _Summary()
-    (group, position) = place_of(store, column)
+    group, position = place_of(store, column)
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
         present = np.flatnonzero(counts)  # A view's rows may lack some.

@@ -351,7 +351,7 @@ def scan_categories(
                 run = _best_run(bins, orders[side], total, split, scoring)
                 if run[0] > best_gain:
                     end = side
-                    (best_gain, size, g, h) = run
+                    best_gain, size, g, h = run
         if _offer(split, feature, np.float32(0), default_left, (g, h), total, scoring):
             split.category_count = size
             for at in range(size):

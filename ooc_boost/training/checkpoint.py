@@ -104,7 +104,7 @@ class Checkpoint:
         if finished.carried is None or len(finished.trees) <= self._saved_trees:
             return
         began = time.monotonic()
-        (exponents, strata) = finished.carried
+        exponents, strata = finished.carried
         packed = None if strata is None else base64.b64encode(strata.astype("<f4").tobytes())
         state = {
             "run": self._run,

@@ -55,7 +55,7 @@ class LastBlock(Rows):
     def _stored(self, name: str) -> pa.Array:
         if name not in self._features:
             return self._targets[name] if name in self._targets else pa.nulls(self._rows)
-        (position, kind) = self._features[name]
+        position, kind = self._features[name]
         tile = self._tile
         values = np.full(self._rows, 0 if tile.zero_filled[position] else np.nan, np.float32)
         listed = slice(tile.starts[position], tile.ends[position])

@@ -259,7 +259,7 @@ class PartReader:
         fetched = {}
         with self._advising():
             for at in self._wanted:
-                (name, dtype) = self._fields[at]
+                name, dtype = self._fields[at]
                 record = ChunkRecord(*records[at].tolist())
                 path = chunk_of(part, name)
                 fetched[name] = path, chunks.fetch_chunk(path, record), record, dtype
