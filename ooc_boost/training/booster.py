@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,10 @@ from ..rows.gradient_pairs import Pairs
 from ..rows.gradients import Gradients
 from ..rows.sampling import RowSampler
 from ..rows.spread_weights import SpreadWeights
+from ..tree.column_sampling import ColumnSampler
 from ..tree.constraints import Constraints, NamedConstraints
 from ..tree.grower import Grower
+from ..tree.splitter import RoundLimits
 from .buffers import Buffers
 from .callbacks import Scores
 from .columns import choose_columns
@@ -39,31 +42,35 @@ from .demands import Demand, validation_demands
 from .inputs import Baselines, GrownRound, IoCounters, TrainingInputs
 from .memory_plan import MemoryPlan, plan_memory
 from .memory_requirements import MemoryRequirements
-from .methods.base import CacheNeed
+from .methods.base import CacheNeed, Prepared
 from .methods.registry import tree_method_for
 from .starting import catch_up, choose_start, margins_before_trees
 from .validation import ValidationSet
 from .workload import Workload
 
 
-@dataclass(frozen=True)
+@dataclass
 class LocalBooster:
     """Grows rounds in this process: on all the blocks, or as one worker of a cluster."""
 
     start: ModelContent
     baselines: Baselines
+    method: Prepared[Any]
     grower: Grower
     positions: Array  # Of the store's features in the model.
     validation: list[ValidationSet]
     metrics: list[Metric]
     plan: MemoryPlan
+    histogram_bytes: int
 
     def grow_round(self, number: int) -> GrownRound:
-        trees = self.grower.grow_round(number)
+        """Grow one tree for each output, and score the validation sets with them."""
         gradients = self.grower.gradients
-        gradients.pool_scores(self.grower.data.pool.communicator)
+        trees = self._grow_trees(number)
         for tree in trees:
-            tree.nodes["feature"][tree.splits] = self.positions[tree.nodes["feature"][tree.splits]]
+            features = tree.nodes["feature"]
+            features[tree.splits] = self.positions[features[tree.splits]]
+
         began = time.perf_counter()
         scores = {
             other.name: other.add_round(Predictor(trees, gradients.outputs), self.metrics)
@@ -71,9 +78,31 @@ class LocalBooster:
         }
         return GrownRound(trees, scores, gradients.carried(), time.perf_counter() - began)
 
+    def _grow_trees(self, number: int) -> list[Tree]:
+        grower = self.grower
+        gradients = grower.gradients
+        all_rows = self.method.rows
+
+        columns = ColumnSampler(
+            grower.params, number, gradients.outputs, grower.constraints.features
+        )
+        gradients.sampler.begin_round(number)
+        used_features = np.asarray(columns.tree_features.any(axis=0))
+        rows = all_rows.start_round(number, used_features)
+
+        limits = RoundLimits(columns.tree_features, self.histogram_bytes)
+        splitter = self.method.make_splitter(rows, limits)
+        forest = grower.grow(rows, splitter, columns)
+        del splitter  # Frees its histograms.
+
+        grower.set_leaf_values(forest, all_rows)
+        all_rows.add_leaves(forest)
+        gradients.pool_scores(grower.data.pool.communicator)
+        return forest.trees()
+
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         if self.plan.after_round(number, rounds, tree_bytes):
-            self.grower.splitter.histogram_bytes = _agreed_room(self.plan, self.grower.data)
+            self.histogram_bytes = _agreed_room(self.plan, self.grower.data)
 
     def io_counters(self) -> IoCounters:
         data = self.grower.data
@@ -152,13 +181,13 @@ def make_booster(
         list_lengths=list_lengths(inputs.kinds, store.manifest.column_names),
     )
 
-    method = tree_method_for(chosen.params)
-    splitter, bin_sizes = method.prepare(buffers, gradients, learning.loss, chosen.params)
-    if bin_sizes is not None:
-        known = replace(work, known_bins=bin_sizes)
+    method = tree_method_for(chosen.params).prepare(
+        buffers, gradients, learning.loss, chosen.params
+    )
+    if method.bin_sizes is not None:
+        known = replace(work, known_bins=method.bin_sizes)
         plan.revise(MemoryRequirements(work), MemoryRequirements(known), _demands(known, inputs))
-    splitter.histogram_bytes = _agreed_room(plan, data)
-    grower = Grower(data, splitter, gradients, constraints, chosen.params)
+    grower = Grower(data, gradients, constraints, chosen.params)
 
     sets = [
         stack.enter_context(ValidationSet(other, name, data, start, plan))
@@ -170,11 +199,13 @@ def make_booster(
     return LocalBooster(
         start=start,
         baselines=baselines,
+        method=method,
         grower=grower,
         positions=columns.positions,
         validation=sets,
         metrics=learning.metrics,
         plan=plan,
+        histogram_bytes=_agreed_room(plan, data),
     )
 
 

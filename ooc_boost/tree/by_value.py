@@ -1,6 +1,8 @@
-"""The rows' side of the searches that read sorted values: they go down the trees by value too."""
+"""Training rows that go down the trees by their values, for the tree methods without bins."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
@@ -15,16 +17,19 @@ from ..rows.gradients import Gradients
 from .forest import Forest, Level
 
 
-class ValueRows:
+class ValueRows(ABC):
+    """A `TrainingRows` whose sampled rounds skip the other rows in place."""
+
     def __init__(self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients) -> None:
         self._data = data
         self._dense = dense
         self._gradients = gradients
         self.pairs = gradients.pairs
+        self.exponents: Exponents = (0, 0)  # Of the scale that this round's pairs are summed at.
         self._last_trees = Predictor([], gradients.outputs)
 
-    def begin_round(self, number: int) -> Exponents:
-        """Add the last trees to the margins, and compute the pairs. The result is their scale."""
+    def start_round(self, number: int, features: Array) -> Self:
+        """Add the last round's trees to the margins, and compute the gradients, in one pass."""
         data = self._data
         trees = self._last_trees
         gradients = self._gradients
@@ -35,10 +40,10 @@ class ValueRows:
 
         def add_trees(block: int) -> Array:
             windows = self._dense.windows(block, trees.features)
-            gradients.keep(block, margins := trees.add_to(gradients.margins(block), windows))
+            margins = trees.add_to(gradients.margins(block), windows)
+            gradients.keep(block, margins)
             return margins
 
-        gradients.sampler.begin_round(number)
         gradients.schedule(data.store.blocks)
         self._dense.schedule(trees.features)
         if gradients.looks_across:
@@ -46,9 +51,14 @@ class ValueRows:
             gradients.survey(data.pool)
         data.pool.map(refresh, data.store.blocks)
         data.passes += bool(len(trees.features))
-        return self.pairs.common_exponents(data.pool.communicator)
+        self.exponents = self.pairs.common_exponents(data.pool.communicator)
+        return self
 
-    def placing(self, forest: Forest, level: Level) -> Callable[[int], Array]:
+    @abstractmethod
+    def descend(self, forest: Forest, level: Level) -> None:
+        """Note each row's slot, from `_open_slots`, in the form that the splitter reads."""
+
+    def _open_slots(self, forest: Forest, level: Level) -> Callable[[int], Array]:
         """Start a pass that gives each row's place among each tree's open nodes, or `NO_SLOT`."""
         slot_of_node = np.full(len(forest.nodes), NO_SLOT)
         for span in forest.tree_spans(level.nodes):
@@ -74,5 +84,5 @@ class ValueRows:
         self._data.passes += bool(len(trees.features))
         return place
 
-    def end_round(self, forest: Forest) -> None:
+    def add_leaves(self, forest: Forest) -> None:
         self._last_trees = Predictor(forest.trees(), forest.tree_count)

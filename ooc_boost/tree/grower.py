@@ -7,7 +7,7 @@ import numpy as np
 from ooc_storage.arrays import FLOAT32_MAX, Array
 from ooc_storage.errors import InputError
 
-from ..ensemble.tree import NO_CHILD, Tree
+from ..ensemble.tree import NO_CHILD
 from ..features.training_set import TrainingSet
 from ..kernels.splits import leaf_weights
 from ..params import Params
@@ -16,37 +16,37 @@ from .column_sampling import ColumnSampler
 from .constraints import Constraints
 from .forest import Forest
 from .leaf_limit import LeafLimit
+from .row_set import RowSet, TrainingRows
 from .splitter import Splitter, part_of, scoring_for
 
 
 @dataclass(frozen=True)
 class Grower:
+    """Turns the splits that a splitter offers into trees, under the parameters' rules."""
+
     data: TrainingSet
-    splitter: Splitter
     gradients: Gradients
     constraints: Constraints
     params: Params
 
-    def grow_round(self, number: int) -> list[Tree]:
-        """Grow one tree for each output, level by level.
+    def grow(self, rows: RowSet, splitter: Splitter, columns: ColumnSampler) -> Forest:
+        """Grow one tree for each output, level by level. Their leaves have no values yet.
 
         Under a leaf limit, a level makes every split that may yet be among the chosen ones. Those
         that deeper splits displace are undone at the end, so best-first growth takes one search a
         level.
         """
-        splitter = self.splitter
         params = self.params
         outputs = self.gradients.outputs
-        sampler = ColumnSampler(params, number, outputs, self.constraints.features)
-        splitter.begin_round(number, sampler.tree_features)
         forest = Forest(outputs)
         nodes = np.arange(outputs)
         gamma = float(np.float32(params.gamma))
         limit = LeafLimit(forest, params)
         for depth in range(params.depth_limit):
-            level = self.constraints.restrict(sampler.level(forest, nodes, depth), forest)
+            level = self.constraints.restrict(columns.level(forest, nodes, depth), forest)
             if not level.used_features.any():
                 break
+            rows.descend(forest, level)
             best, sums = splitter.best_splits(forest, level)
             if not depth:
                 forest.sums[nodes] = sums
@@ -65,29 +65,14 @@ class Grower:
         forest.undo(limit.displaced())
         if splitter.prunes_afterwards:
             forest.prune(gamma)
-        self._set_values(forest)
-        splitter.end_round(forest)
-        return forest.trees()
+        return forest
 
-    def _weights(self, forest: Forest, nodes: Array) -> Array:
-        weights = np.empty(len(nodes))
-        leaf_weights(forest.sums[nodes], scoring_for(self.params), weights)
-        return np.clip(weights, *forest.weight_bounds[nodes].T)
-
-    def _refit(self, forest: Forest, weights: Array) -> None:
-        owners = forest.owners()
-        leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
-        sets = leaves.searchsorted(owners).astype(np.uint32)
-        quantiles = self.gradients.residual_quantiles(
-            sets, lambda: self.splitter.row_nodes(forest), self.data.pool
-        )
-        weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
-
-    def _set_values(self, forest: Forest) -> None:
+    def set_leaf_values(self, forest: Forest, rows: TrainingRows[RowSet]) -> None:
+        """Give every node its weight, its value after the learning rate, and its cover."""
         weights = self._weights(forest, np.arange(len(forest.nodes)))
         rate = self.params.learning_rate
         if self.gradients.quantile is not None:
-            self._refit(forest, weights)
+            self._refit(forest, rows, weights)
         weights = self.gradients.leaf_weights(weights)
         if step := self.params.max_delta_step:
             weights = np.clip(weights, -step, step)
@@ -99,6 +84,21 @@ class Grower:
         forest.nodes["value"] = forest.nodes["weight"] * np.float32(rate)
         forest.nodes["value"] += self.gradients.take_pending_intercept()
         forest.nodes["cover"] = np.minimum(forest.sums[:, 1], FLOAT32_MAX)
+
+    def _weights(self, forest: Forest, nodes: Array) -> Array:
+        weights = np.empty(len(nodes))
+        leaf_weights(forest.sums[nodes], scoring_for(self.params), weights)
+        return np.clip(weights, *forest.weight_bounds[nodes].T)
+
+    def _refit(self, forest: Forest, rows: TrainingRows[RowSet], weights: Array) -> None:
+        """Set each leaf's weight to the objective's quantile of its rows' residuals."""
+        owners = forest.owners()
+        leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
+        sets = leaves.searchsorted(owners).astype(np.uint32)
+        quantiles = self.gradients.residual_quantiles(
+            sets, lambda: rows.row_nodes(forest), self.data.pool
+        )
+        weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
 
 
 def _direct_unseen_missing(splits: Array, has_missing: Array) -> None:

@@ -1,6 +1,6 @@
 """Split search with local proposals: candidates from each node's own rows, at every level."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -12,14 +12,24 @@ from ooc_storage.format.tiles import SortedTile
 
 from ..binning.cuts import Cuts, sketch_size, summary_picks
 from ..binning.sketch import ENTRY_BYTES, Sketch, held_summaries
+from ..features.dense import DenseBlocks
 from ..features.training_set import TrainingSet
 from ..kernels.local import add_by_value
 from ..kernels.splits import Best
 from ..params import Params
-from ..rows.gradient_pairs import Exponents, scales
+from ..rows.gradient_pairs import scales
+from ..rows.gradients import Gradients
 from .by_value import ValueRows
 from .forest import Forest, Level
-from .splitter import BIN_BYTES, in_real_units, no_splits, part_of, scoring_for, search_bins
+from .splitter import (
+    BIN_BYTES,
+    RoundLimits,
+    in_real_units,
+    no_splits,
+    part_of,
+    scoring_for,
+    search_bins,
+)
 
 
 class _Nodes(NamedTuple):
@@ -60,51 +70,54 @@ def column_bytes(
     return np.maximum(sketching, histograms * BIN_BYTES * (threads + 1))
 
 
+class SlotRows(ValueRows):
+    """Rows that keep, block by block, their slot: their place among each tree's open nodes."""
+
+    def __init__(
+        self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients, slots: SpillArrays
+    ) -> None:
+        super().__init__(data, dense, gradients)
+        self.slots = slots
+
+    def descend(self, forest: Forest, level: Level) -> None:
+        slots_of = self._open_slots(forest, level)
+
+        def place(block: int) -> None:
+            slots = self.slots.blank(block)
+            slots[:] = slots_of(block)
+            self.slots.save(block, slots)
+
+        self._data.pool.map(place, self._data.store.blocks)
+
+
 class LocalSplitter:
+    """Reads each column twice a level: to sketch every node's values, and to sum them."""
+
     prunes_afterwards: ClassVar[bool] = False
 
     def __init__(
         self,
         data: TrainingSet,
-        tiles: PrefetchingReader[SortedTile],
-        rows: ValueRows,
-        slots: SpillArrays,
         params: Params,
+        tiles: PrefetchingReader[SortedTile],
+        rows: SlotRows,
+        limits: RoundLimits,
     ) -> None:
         self._data = data
+        self._params = params
         self._tiles = tiles
         self._rows = rows
-        self._slots = slots
-        self._params = params
-        self.histogram_bytes = 0
-        self._exponents: Exponents = (0, 0)
-
-    def begin_round(self, number: int, tree_features: Array) -> None:
-        self._exponents = self._rows.begin_round(number)
+        self._histogram_bytes = limits.histogram_bytes
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         data = self._data
-        slots_of = self._rows.placing(forest, level)
-
-        def place(block: int) -> None:
-            slots = self._slots.blank(block)
-            slots[:] = slots_of(block)
-            self._slots.save(block, slots)
-
-        data.pool.map(place, data.store.blocks)
         best = no_splits(level, data, self._params)
         totals = np.zeros((len(level.nodes), 2), np.int64)
         jobs = list(self._jobs(forest, level))
         for job in jobs:
             self._search(job, level, best, totals)
         data.passes += 2 * int(np.bincount([job.group for job in jobs]).max())
-        return best, in_real_units(totals, scoring_for(self._params, self._exponents))
-
-    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
-        return self._rows.row_nodes(forest)
-
-    def end_round(self, forest: Forest) -> None:
-        self._rows.end_round(forest)
+        return best, in_real_units(totals, scoring_for(self._params, self._rows.exponents))
 
     def _jobs(self, forest: Forest, level: Level) -> Iterator[_Job]:
         """Fit the level in memory: first with fewer columns at a time, then with fewer nodes."""
@@ -114,7 +127,7 @@ class LocalSplitter:
             if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
                 continue
             size = len(level.nodes)
-            room = self.histogram_bytes
+            room = self._histogram_bytes
             while (needs := self._bytes(features, size, len(spans))).max() > room and size > 1:
                 size = (size + 1) // 2
             for run in runs_within((needs, room)):
@@ -129,18 +142,19 @@ class LocalSplitter:
     def _bytes(self, features: Array, nodes: int, trees: int) -> Array:
         data = self._data
         listed = data.store.listed_counts[features] * min(nodes, trees)
-        rest = (
-            nodes,
-            len(data.store.all_blocks),
-            self._params.bins,
-            data.pool.most,
-            data.pool.communicator.size > 1,
+        return column_bytes(
+            listed=listed,
+            categories=data.category_counts[features],
+            nodes=nodes,
+            blocks=len(data.store.all_blocks),
+            bins=self._params.bins,
+            threads=data.pool.most,
+            is_shared=data.pool.communicator.size > 1,
         )
-        return column_bytes(listed, data.category_counts[features], *rest)
 
     def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
         self._tiles.schedule((block, job.group) for block in self._data.store.blocks)
-        scoring = scoring_for(self._params, self._exponents)
+        scoring = scoring_for(self._params, self._rows.exponents)
         width = len(job.features)
         cuts = self._propose(job)
         for nodes, (edges, starts), sums in zip(job.nodes, cuts, self._sum(job, cuts), strict=True):
@@ -160,7 +174,7 @@ class LocalSplitter:
 
     def _views(self, job: _Job, block: int) -> Iterator[tuple[Array, Array]]:
         """The block's slots and pairs, for each of the job's runs of nodes."""
-        slots = self._slots.load(block)
+        slots = self._rows.slots.load(block)
         pairs = self._rows.pairs.load(block)
         for nodes in job.nodes:
             # Earlier slots wrap around, and so are out of range like the later ones.
@@ -196,7 +210,7 @@ class LocalSplitter:
 
     def _sum(self, job: _Job, cuts: list[Cuts]) -> list[Array]:
         data = self._data
-        scale = scales(self._exponents)
+        scale = scales(self._rows.exponents)
         columns = job.features - data.store.groups[job.group].start
 
         def add_blocks(blocks: Iterator[int]) -> list[Array]:

@@ -1,7 +1,7 @@
 """What the grower asks of a splitter, and what all splitters share."""
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Protocol
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,21 +17,23 @@ BIN_BYTES = 16
 
 
 class Splitter(Protocol):
+    """Finds splits on one round's rows. The booster makes a new one for each round."""
+
     # As in XGBoost, exact search applies gamma after growing, and the others while growing.
     prunes_afterwards: ClassVar[bool]
-    histogram_bytes: int  # The booster sets it before the first round, and may change it after any.
-
-    def begin_round(self, number: int, tree_features: Array) -> None:
-        """`tree_features` marks the features that each of the round's trees may use."""
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
-        """Each open node's best split, and its sums of gradients and hessians."""
+        """Return each open node's best split, and its sums of gradients and hessians.
 
-    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
-        """Once one tree has its splits: start a pass that gives a block's rows' last nodes."""
+        The rows have already descended to this level.
+        """
 
-    def end_round(self, forest: Forest) -> None:
-        """The forest is final, and its leaves have their values."""
+
+class RoundLimits(NamedTuple):
+    """What a splitter may use in one round."""
+
+    tree_features: Array  # Trees by features: whether each tree may use each feature.
+    histogram_bytes: int
 
 
 def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:

@@ -1,17 +1,21 @@
 """What the rest of training asks of a tree method."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ooc_storage.store.block_store import BlockStore
 
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
-from ...tree.splitter import Splitter
+from ...tree.row_set import RowSet, TrainingRows
+from ...tree.splitter import RoundLimits, Splitter
 from ..buffers import Buffers
 from ..demands import Demand
 from ..workload import BinSizes, Workload
+
+Rows = TypeVar("Rows", bound=RowSet)
 
 
 class MethodMemory(NamedTuple):
@@ -33,15 +37,16 @@ class CacheNeed(NamedTuple):
     size: int
 
 
-class Prepared(NamedTuple):
+class Prepared(NamedTuple, Generic[Rows]):
     """A tree method that is ready for its first round."""
 
-    splitter: Splitter
+    rows: TrainingRows[Rows]
+    make_splitter: Callable[[Rows, RoundLimits], Splitter]  # For the rows of one round.
     bin_sizes: BinSizes | None = None  # If bins were made, so that the plan can use their sizes.
 
 
 class TreeMethod(ABC):
-    """One way of finding splits. It holds no state: that is in the splitter that it prepares."""
+    """One way of finding splits. It holds no state: that is in the rows that it prepares."""
 
     def check_cluster(self) -> None:  # noqa: B027
         """Raise if the method cannot run on a cluster."""
@@ -75,5 +80,5 @@ class TreeMethod(ABC):
     @abstractmethod
     def prepare(
         self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
-    ) -> Prepared:
-        """Make or open the cache, and return the splitter. The caller sets its histogram room."""
+    ) -> Prepared[Any]:
+        """Make or open the cache, and set up the rows and the way to search them."""

@@ -1,5 +1,7 @@
 """The tree method `exact`."""
 
+from functools import partial
+
 import numpy as np
 
 from ooc_storage.errors import InputError, ParameterError
@@ -10,8 +12,8 @@ from ...kernels.splits import ROW
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
-from ...tree.by_value import ValueRows
 from ...tree.exact import sorted_columns
+from ...tree.exact.row_table import RowTable
 from ...tree.exact.splitter import ExactSplitter
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
@@ -77,13 +79,13 @@ class Exact(TreeMethod):
 
     def prepare(
         self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
-    ) -> Prepared:
+    ) -> Prepared[RowTable]:
         data = buffers.data
         allowance = buffers.allowances["columns"]
         columns = sorted_columns.MergedColumns(data, buffers.preparing_bytes, allowance)
         buffers.stack.enter_context(columns)
-        rows = ValueRows(data, buffers.values(), gradients)
-        return Prepared(ExactSplitter(data, columns, rows, buffers.outputs, params))
+        rows = RowTable(data, buffers.values(), gradients, columns.first_rows)
+        return Prepared(rows, partial(ExactSplitter, data, params, columns))
 
 
 def _row_table_bytes(work: Workload) -> int:

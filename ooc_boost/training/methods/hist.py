@@ -1,5 +1,7 @@
 """The tree methods `hist`, and `approx` with global proposals."""
 
+from functools import partial
+
 import numpy as np
 
 from ooc_storage.arrays import ceil_div, even_ranges
@@ -12,10 +14,11 @@ from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
-from ...tree.hist.passes import BAND_GROUPS
-from ...tree.hist.sample_copy import RUN_BLOCKS, SampleHeaps
+from ...tree.hist.passes import BAND_GROUPS, BinnedRows
+from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
+from ...tree.hist.sample_copy import RUN_BLOCKS, Sample, SampleHeaps
 from ...tree.hist.splitter import HistogramSplitter, working_copies
-from ...tree.hist.summing import WORKSPACE_BYTES
+from ...tree.hist.summing import WORKSPACE_BYTES, Adder
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
 from ..dataset_statistics import TILE_INDEX_BYTES
@@ -120,7 +123,7 @@ class Hist(TreeMethod):
 
     def prepare(
         self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
-    ) -> Prepared:
+    ) -> Prepared[BinnedRowSet]:
         data = buffers.data
         tiles: BinnedTiles
         if self.bins_each_round(loss):
@@ -137,16 +140,24 @@ class Hist(TreeMethod):
             )
 
         position_type = _position_type(params, buffers.outputs)
-        heaps = None
+        blocks = BinnedRows(
+            blocks=data.store.blocks,
+            tiles=tiles,
+            pairs=gradients.pairs,
+            positions=buffers.row_arrays("positions", position_type),
+            gradients=gradients,
+            adder=Adder(),
+        )
+        sample = None
         if self.copies_sample(params):
             heaps = SampleHeaps(
                 positions=buffers.heap("sampled positions", position_type),
                 pairs=buffers.heap("sampled gradients", np.uint64),
                 tiles=buffers.heap("sampled bins", np.uint8),
             )
-        positions = buffers.row_arrays("positions", position_type)
-        splitter = HistogramSplitter(data, tiles, gradients, positions, heaps, params)
-        return Prepared(splitter, sizes)
+            sample = Sample(data, blocks, heaps)
+        rows = AllBinnedRows(data, blocks, sample)
+        return Prepared(rows, partial(HistogramSplitter, data, params), sizes)
 
 
 class Approx(Hist):

@@ -1,5 +1,7 @@
 """The tree method `approx` with `proposal=local`."""
 
+from functools import partial
+
 import numpy as np
 
 from ooc_storage.arrays import Array
@@ -8,8 +10,7 @@ from ooc_storage.store.block_store import BlockStore
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
-from ...tree.by_value import ValueRows
-from ...tree.local import LocalSplitter, column_bytes
+from ...tree.local import LocalSplitter, SlotRows, column_bytes
 from ..buffers import Buffers
 from ..demands import (
     Demand,
@@ -55,11 +56,11 @@ class LocalApprox(TreeMethod):
 
     def prepare(
         self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
-    ) -> Prepared:
+    ) -> Prepared[SlotRows]:
         positions = buffers.row_arrays("positions", np.uint32)
         tiles = buffers.sorted_blocks()
-        rows = ValueRows(buffers.data, buffers.values(), gradients)
-        return Prepared(LocalSplitter(buffers.data, tiles, rows, positions, params))
+        rows = SlotRows(buffers.data, buffers.values(), gradients, positions)
+        return Prepared(rows, partial(LocalSplitter, buffers.data, params, tiles))
 
 
 def _column_bytes(work: Workload, nodes: int, threads: int) -> Array:

@@ -1,6 +1,6 @@
 """Exact split search: every threshold of every column, streamed in sorted order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,13 +9,12 @@ from ooc_storage.arrays import Array
 
 from ...features.training_set import TrainingSet
 from ...kernels import splits as kernels
-from ...kernels.splits import ROW, SCAN, Best, Scoring, Sweep
+from ...kernels.splits import SCAN, Best, Sweep
 from ...params import Params
-from ...rows.gradient_pairs import scales
-from ..by_value import ValueRows
 from ..forest import Forest, Level
 from ..splitter import (
     BIN_BYTES,
+    RoundLimits,
     best_of,
     in_real_units,
     no_splits,
@@ -23,6 +22,7 @@ from ..splitter import (
     scoring_for,
     search_categories,
 )
+from .row_table import RowTable
 from .sorted_columns import MergedColumns
 
 
@@ -35,39 +35,28 @@ class _TreeScan(NamedTuple):
 
 
 class ExactSplitter:
+    """Scans each column once for all of a level's nodes."""
+
     prunes_afterwards: ClassVar[bool] = True
 
     def __init__(
         self,
         data: TrainingSet,
-        merged: MergedColumns,
-        rows: ValueRows,
-        outputs: int,
         params: Params,
+        merged: MergedColumns,
+        rows: RowTable,
+        limits: RoundLimits,
     ) -> None:
         self._data = data
+        self._params = params
         self._merged = merged
         self._rows = rows
-        self._params = params
-        self.histogram_bytes = 0
-        # The one thing that must be in memory: a sorted column visits the rows in any order.
-        self._tables = np.empty((outputs, data.store.rows), ROW)
-        self._scoring: Scoring = scoring_for(params)
-
-    def begin_round(self, number: int, tree_features: Array) -> None:
-        def fill_tables(block: int) -> None:
-            pairs = self._rows.pairs.load(block).view(np.float32)
-            rows = self._tables[:, self._rows_of(block)]
-            for part, field in enumerate("gh"):
-                rows[field] = pairs[:, part::2] * np.float64(scales(exponents)[part])
-
-        exponents = self._rows.begin_round(number)
-        self._data.pool.map(fill_tables, self._data.store.blocks)
-        self._scoring = scoring_for(self._params, exponents)
+        self._histogram_bytes = limits.histogram_bytes
+        self._scoring = scoring_for(params, rows.exponents)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         spans = forest.tree_spans(level.nodes)
-        totals = self._place_rows(forest, level, spans)
+        totals = self._rows.totals
         used = level.used_features
         packs = [at for at, pack in enumerate(self._merged.packs) if used[pack.features].any()]
         self._merged.schedule(packs)
@@ -75,38 +64,13 @@ class ExactSplitter:
         self._data.passes += 1
         return best_of(found), in_real_units(totals, self._scoring)
 
-    def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
-        return self._rows.row_nodes(forest)
-
-    def end_round(self, forest: Forest) -> None:
-        self._rows.end_round(forest)
-
-    def _rows_of(self, block: int) -> slice:
-        return slice(*self._merged.first_rows[block : block + 2])
-
-    def _place_rows(self, forest: Forest, level: Level, spans: list[slice]) -> Array:
-        """Note each row's open node in the tables, and return the nodes' totals."""
-        slots_of = self._rows.placing(forest, level)
-
-        def place(blocks: Iterator[int]) -> Array:
-            totals = np.zeros((len(level.nodes), 1, 3), np.int64)
-            for block in blocks:
-                span = self._rows_of(block)
-                rows = np.arange(span.start, span.stop, dtype=np.uint32)
-                self._tables["slot"][:, span] = slots_of(block)
-                for table, nodes in zip(self._tables, spans, strict=True):
-                    kernels.add_rows(rows.view(np.float32), rows, table, 0, totals[nodes])
-            return totals[:, 0]
-
-        return np.asarray(sum(self._data.pool.share(self._data.store.blocks, place)))
-
     def _search(
         self, level: Level, spans: list[slice], totals: Array, packs: Iterator[int]
     ) -> Best:
         best = no_splits(level, self._data, self._params)
         sweeps = [
             _sweep(table, totals[span], best.splits[span])
-            for table, span in zip(self._tables, spans, strict=True)
+            for table, span in zip(self._rows.tables, spans, strict=True)
         ]
         for pack in packs:
             columns = self._merged.columns[self._merged.packs[pack].features]
@@ -143,7 +107,7 @@ class ExactSplitter:
 
     def _search_categories(self, pack: int, feature: int, trees: list[_TreeScan]) -> None:
         bins = self._data.category_counts.item(feature) + 1
-        room = self.histogram_bytes // self._data.pool.count
+        room = self._histogram_bytes // self._data.pool.count
         batch = max(1, room // (len(trees) or 1) // (bins * BIN_BYTES))
         for first in range(0, max((len(t.sweep.totals) for t in trees), default=0), batch):
             nodes = slice(first, first + batch)
