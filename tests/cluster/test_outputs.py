@@ -166,7 +166,7 @@ def test_the_old_folder_stays_if_the_new_one_cannot_be_renamed(
 
 KILLED_AT_A_RENAME = """
 import os, pathlib, sys
-from ooc_storage.part_folders import replacing_folder
+from ooc_storage.fs.part_folders import replacing_folder
 
 def rename(origin, target, rename=os.rename):
     rename(origin, target)

@@ -14,7 +14,7 @@ FILES = {
     "__init__.py": "",
     "shapes.py": """
 from typing import NamedTuple
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 
 SCALE = 10
 OFFSET = 100
@@ -28,7 +28,7 @@ def negated(x):
     return -x
 """,
     "kernels.py": """
-from ooc_storage.jit import kernel
+from ooc_storage.runtime.jit import kernel
 from . import shapes
 from .shapes import SCALE, negated
 

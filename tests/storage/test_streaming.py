@@ -132,8 +132,8 @@ def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
 PIN_THEN_HALVE = """
 import sys, numpy as np, psutil
 from ooc_storage.format.parts import ReadMeter
-from ooc_storage.residency import Allowance
-from ooc_storage.spill import SpillArrays
+from ooc_storage.buffers.residency import Allowance
+from ooc_storage.buffers.spill import SpillArrays
 allowance = Allowance()
 arrays = SpillArrays([(1 << 17,)] * 800, "u1", allowance, sys.argv[1], ReadMeter())
 np.ones(1 << 22, "u1")  # Once this is freed, malloc puts smaller arrays on its heap.
