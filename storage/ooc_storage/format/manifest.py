@@ -1,7 +1,7 @@
 """The store's manifest: the root group's attributes, written last."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ class Manifest:
         return [*self.kinds, *self.kept, *self.ignored]
 
     def write(self, root: Place) -> None:
-        entry = {"format_version": FORMAT_VERSION} | sealed(asdict(self))
+        entry = {"format_version": FORMAT_VERSION} | sealed(_manifest_to_json(self))
         file = root / METADATA_FILE
         with file.replacing() if isinstance(file, Remote) else replacing(file) as draft:
             draft.write_text(group_metadata({MANIFEST_KEY: entry}))
@@ -111,16 +111,107 @@ class Manifest:
         refuse_newer_format(version, FORMAT_VERSION, f"The store {str(root)!r}")
         if version != FORMAT_VERSION or (content := unsealed(entry)) is None:
             raise _why_not_a_store(root)
-        label = content["label"]
-        label |= {"kind": LabelKind(label["kind"]), "classes": tuple(label["classes"])}
-        features = [
-            StoredFeature(**feature | {"kind": FeatureKind(feature["kind"])})
-            for feature in content["features"]
-        ]
-        sources = [SourceRecord(*record) for record in content["sources"]]
-        kept = {name: FeatureKind(kind) for name, kind in content["kept"].items()}
-        content.update(label=LabelSummary(**label), features=features, sources=sources, kept=kept)
-        return cls(**content)
+        return _manifest_from_json(content)
+
+
+# The keys and their order are the format, so they are spelled out here. Renaming a field of the
+# classes above must not change them.
+
+
+def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "data_folders": manifest.data_folders,
+        "shard_dirs": manifest.shard_dirs,
+        "input_rows": manifest.input_rows,
+        "block_rows": manifest.block_rows,
+        "features": [_feature_to_json(feature) for feature in manifest.features],
+        "group_starts": manifest.group_starts,
+        "label": label_to_json(manifest.label),
+        "weight": manifest.weight,
+        "base_margin": manifest.base_margin,
+        "group": manifest.group,
+        "kept": manifest.kept,
+        "ignored": manifest.ignored,
+        "takes_new_columns": manifest.takes_new_columns,
+        "is_sparse": manifest.is_sparse,
+        "sources": [_source_to_json(source) for source in manifest.sources],
+        "tiles": manifest.tiles,
+        "targets": manifest.targets,
+    }
+
+
+def _manifest_from_json(content: dict[str, Any]) -> Manifest:
+    return Manifest(
+        data_folders=content["data_folders"],
+        shard_dirs=content["shard_dirs"],
+        input_rows=content["input_rows"],
+        block_rows=content["block_rows"],
+        features=[_feature_from_json(feature) for feature in content["features"]],
+        group_starts=content["group_starts"],
+        label=_label_from_json(content["label"]),
+        weight=content["weight"],
+        base_margin=content["base_margin"],
+        group=content["group"],
+        kept={name: FeatureKind(kind) for name, kind in content["kept"].items()},
+        ignored=content["ignored"],
+        takes_new_columns=content["takes_new_columns"],
+        is_sparse=content["is_sparse"],
+        sources=[_source_from_json(source) for source in content["sources"]],
+        tiles=content["tiles"],
+        targets=content["targets"],
+    )
+
+
+def _feature_to_json(feature: StoredFeature) -> dict[str, Any]:
+    return {
+        "name": feature.name,
+        "kind": feature.kind,
+        "is_text": feature.is_text,
+        "missing": feature.missing,
+        "zeros": feature.zeros,
+    }
+
+
+def _feature_from_json(entry: dict[str, Any]) -> StoredFeature:
+    return StoredFeature(
+        name=entry["name"],
+        kind=FeatureKind(entry["kind"]),
+        is_text=entry["is_text"],
+        missing=entry["missing"],
+        zeros=entry["zeros"],
+    )
+
+
+def label_to_json(label: LabelSummary) -> dict[str, Any]:
+    """Its values, in this order, are also part of a store's fingerprint."""
+    return {
+        "name": label.name,
+        "kind": label.kind,
+        "minimum": label.minimum,
+        "maximum": label.maximum,
+        "whole": label.whole,
+        "classes": list(label.classes),
+    }
+
+
+def _label_from_json(entry: dict[str, Any]) -> LabelSummary:
+    return LabelSummary(
+        name=entry["name"],
+        kind=LabelKind(entry["kind"]),
+        minimum=entry["minimum"],
+        maximum=entry["maximum"],
+        whole=entry["whole"],
+        classes=tuple(entry["classes"]),
+    )
+
+
+def _source_to_json(source: SourceRecord) -> list[Any]:
+    return [source.name, source.size, source.modified_ns, source.digest]
+
+
+def _source_from_json(entry: list[Any]) -> SourceRecord:
+    name, size, modified_ns, digest = entry
+    return SourceRecord(name=name, size=size, modified_ns=modified_ns, digest=digest)
 
 
 def data_folders(root: Place) -> list[Place]:

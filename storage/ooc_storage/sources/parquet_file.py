@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,36 +47,59 @@ def version_of(file: Location) -> Version:
         return found_there.size, found_there.modified_ns
 
 
+class _OpenedFile(NamedTuple):
+    location: Location
+    footer: pq.FileMetaData
+    idle_readers: list[pq.ParquetFile]
+
+
 class Opener:
-    """The last footer is kept, since a wide file is opened once for each column group."""
+    """Lends readers of a table's files, and keeps those of the last file for the next read.
+
+    A wide file is read once for each column group, and making a reader takes time for every
+    column. With a new reader each time, the whole would take the square of the columns.
+    """
 
     def __init__(self) -> None:
-        self._last: tuple[Location, pq.FileMetaData] | None = None
+        self._last: _OpenedFile | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Opener, ()
 
     @contextmanager
     def open(self, file: Location) -> Iterator[pq.ParquetFile]:
-        last = self._last
-        with file.errors("read", " as Parquet"), file.system.open_input_file(file.path) as source:
-            try:
-                # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
-                opened = pq.ParquetFile(
-                    source,
-                    metadata=last[1] if last and last[0] is file else None,
-                    buffer_size=buffer_bytes(file),
-                    pre_buffer=False,
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
-                )
-            except pa.ArrowNotImplementedError as error:
-                raise InputError(
-                    f"Cannot read {file.name!r}, since pyarrow lacks one of its types: {error}. "
-                    "Cast that column (an Int128 to Int64 or Float64), and write the file again."
-                ) from error
-            self._last = last = file, opened.metadata
-            yield opened
+        """Lend a reader that no other thread is using. One that has failed is not kept."""
+        with file.errors("read", " as Parquet"):
+            opened = self._last
+            if opened is None or opened.location is not file:
+                reader = _new_reader(file, footer=None)
+                opened = self._last = _OpenedFile(file, reader.metadata, [])
+            else:
+                try:
+                    reader = opened.idle_readers.pop()
+                except IndexError:
+                    reader = _new_reader(file, opened.footer)
+            yield reader
+            opened.idle_readers.append(reader)
+
+
+def _new_reader(file: Location, footer: pq.FileMetaData | None) -> pq.ParquetFile:
+    """The file stays open until the reader is dropped."""
+    try:
+        # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
+        return pq.ParquetFile(
+            file.system.open_input_file(file.path),
+            metadata=footer,
+            buffer_size=buffer_bytes(file),
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+        )
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(
+            f"Cannot read {file.name!r}, since pyarrow lacks one of its types: {error}. "
+            "Cast that column (an Int128 to Int64 or Float64), and write the file again."
+        ) from error
 
 
 @dataclass

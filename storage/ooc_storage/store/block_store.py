@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -24,6 +24,7 @@ from ..format.manifest import (
     LabelKind,
     Manifest,
     data_folders,
+    label_to_json,
     shard_owner,
 )
 from ..format.parts import Arrays, PartReader, ReadMeter
@@ -161,7 +162,8 @@ class BlockStore:
         label = manifest.label
         if label.kind is not LabelKind.TEXT:
             label = replace(label, classes=())  # Not every release has noted those of numbers.
-        columns = [[(f.name, f.kind) for f in manifest.features], astuple(label)]
+        features = [(feature.name, feature.kind) for feature in manifest.features]
+        columns = [features, list(label_to_json(label).values())]
         chunks = [self.tiles(meter).digest(), self.targets(meter).digest()]
         return hashlib.sha256(json.dumps([columns, manifest.weight, chunks]).encode()).hexdigest()
 

@@ -45,6 +45,38 @@ class Selection:
     splits: tuple[Split, ...] = ()
 
 
+def selection_key(selection: Selection) -> str:
+    """The text that stands for a selection in a view's fingerprint, and in its caches' names.
+
+    Checkpoints hold such fingerprints, so the text must never change, whatever the classes and
+    their fields are called.
+    """
+    conditions = _tuple_key([_condition_key(condition) for condition in selection.conditions])
+    splits = _tuple_key([_split_key(split) for split in selection.splits])
+    return f"Selection(conditions={conditions}, splits={splits})"
+
+
+def _condition_key(condition: Condition | HasWeight) -> str:
+    if isinstance(condition, HasWeight):
+        return "HasWeight()"
+    column, sign, value = condition
+    return f"Condition(column={column!r}, sign={sign!r}, value={value!r})"
+
+
+def _split_key(split: Split) -> str:
+    if isinstance(split.by, Draw):
+        by = f"Draw(seed={split.by.seed!r}, start={split.by.start!r}, end={split.by.end!r})"
+    else:
+        by = _tuple_key([_condition_key(condition) for condition in split.by])
+    return f"Split(by={by}, is_held_out={split.is_held_out!r})"
+
+
+def _tuple_key(items: list[str]) -> str:
+    if len(items) == 1:
+        return f"({items[0]},)"
+    return f"({', '.join(items)})"
+
+
 def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condition, ...]:
     kept = store.manifest.kept
     asked = list(asked)

@@ -20,7 +20,7 @@ from ..runtime.progress import Progress
 from ..runtime.thread_pool import ThreadPool
 from .block_store import BlockStore
 from .caches import DerivedCaches, view_prefix
-from .selection import HasWeight, Mask, RowChooser, Selection, Split
+from .selection import HasWeight, Mask, RowChooser, Selection, Split, selection_key
 
 _REMEMBERED_MASKS = 32
 _COUNT_FIELDS = {"layout": "int32", "text_counts": "int32", "totals": "int64"}
@@ -50,7 +50,7 @@ class StoreView(BlockStore):
         self.is_chosen = selection != Selection()
         self.description = "the chosen part of " * self.is_chosen + whole.description
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
-        self.cache_prefix = view_prefix(self.rows, repr(selection)) * self.is_chosen
+        self.cache_prefix = view_prefix(self.rows, selection_key(selection)) * self.is_chosen
         self.share = range(len(self.all_blocks)) if share is None else share
         self.first_number = self.share.start
 
@@ -72,7 +72,8 @@ class StoreView(BlockStore):
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(f"{self._whole.fingerprint}{self.selection}".encode()).hexdigest()
+        text = self._whole.fingerprint + selection_key(self.selection)
+        return hashlib.sha256(text.encode()).hexdigest()
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         counts = self._counts
