@@ -22,4 +22,5 @@ def test_a_wide_file_is_not_opened_for_each_column_group(parquet_of, store_of, s
     from_file = store_of(file, label="y", threads=2)
     assert 1 <= len(readers) <= 4  # It has 32 column groups.
     from_memory = store_of(table, label="y")
-    assert saved(ob.train({}, from_file, 1)) == saved(ob.train({}, from_memory, 1))
+    first, second = (saved(ob.train({}, store, 1)) for store in (from_file, from_memory))
+    assert first.read_bytes() == second.read_bytes()
