@@ -29,9 +29,11 @@ class Communicator:
     bytes_sent = 0
 
     def send(self, receiver: int, value: Any) -> None:
+        """Send a value to the worker of that rank."""
         raise NotImplementedError
 
     def receive(self, sender: int) -> Any:
+        """Wait for the next value from the worker of that rank."""
         raise NotImplementedError
 
     def allreduce(
@@ -40,39 +42,52 @@ class Communicator:
         merge: Callable[[Value, Value], Value],
         finish: Callable[[Value], Any] = lambda value: value,
     ) -> Any:
-        """Merge up a binary tree, earlier ranks on the left, and hand the result back down.
+        """Merge all the workers' values, and give every worker `finish` of the result.
 
-        No worker handles more messages than the logarithm of the number of workers.
+        Values merge up a binary tree, with earlier ranks on the left, and the result goes back
+        down it. So no worker handles more messages than the logarithm of the number of workers.
         """
         children = []
         step = 1
         while not self.rank & step and step < self.size:
-            if (child := self.rank + step) < self.size:
+            child = self.rank + step
+            if child < self.size:
                 value = merge(value, self.receive(child))
                 children.append(child)
             step *= 2
-        if self.rank:
-            self.send(self.rank - step, value)
-        result = self.receive(self.rank - step) if self.rank else finish(value)
+        if self.rank == 0:
+            result = finish(value)
+        else:
+            parent = self.rank - step
+            self.send(parent, value)
+            result = self.receive(parent)
         for child in reversed(children):
             self.send(child, result)
         return result
 
     def allgather(self, value: Value) -> list[Value]:
+        """Give every worker all the workers' values, in the order of rank."""
         return self.allreduce([value], list.__add__)
 
     def sum_in_place(self, sums: Array) -> Array:
-        """In place, in a contiguous array."""
+        """Replace a contiguous array by its sum over all the workers, and return it."""
+        if self.size == 1:
+            return sums
         flat = sums.reshape(-1)
         length = _PIECE_BYTES // sums.itemsize
-        for start in range(0, len(flat) if self.size > 1 else 0, length):
+        for start in range(0, len(flat), length):
             piece = flat[start : start + length]
             piece[:] = self.allreduce(piece, lambda ours, theirs: np.add(ours, theirs, out=ours))
         return sums
 
     def fold_in_rank_order(self, value: Value, extend: Callable[[Value], Value]) -> Value:
-        """For work that must follow the order of the blocks: each worker extends it in turn."""
-        value = extend(self.receive(self.rank - 1) if self.rank else value)
+        """Have each worker extend the first one's `value` in turn, and give all the last result.
+
+        This is for work that must follow the order of the blocks.
+        """
+        if self.rank > 0:
+            value = self.receive(self.rank - 1)
+        value = extend(value)
         if self.rank + 1 == self.size:
             return self.allreduce([value], list.__add__)[0]
         self.send(self.rank + 1, value)
