@@ -1,4 +1,7 @@
-"""Moving a block's rows down a level, and listing those of the nodes that a pass sums.
+"""Row partitioning: moving a block's rows to child nodes, and selecting rows for histograms.
+
+`positions` (block rows,) holds each row's node in one tree. A slot is a node's index among the
+nodes whose histograms a pass builds.
 
 Indices are unsigned throughout, since numba checks every signed one for wrap-around.
 """
@@ -16,34 +19,48 @@ from ooc_storage.runtime.jit import kernel
 NO_SLOT = NO_LINE = np.uint32(0xFFFFFFFF)
 _u = np.uint64
 
-# The bins from `low` to `high` go right, as do those that the node's table marks, if it has one.
-# A row's bin is `code >> shift & mask`, by its code in `line`.
+# A node's split, in terms of bins. A row's bin is `code >> shift & mask`, where `code` is its value
+# in the bin column `line` (NO_LINE if the node's rows stay put). Bins from `low` to `high`
+# inclusive go to the right child, `left + 1`. So do those marked in a categorical split's lookup
+# table, which starts at `table` (0 for a numeric split).
 RULE = np.dtype(
     [(name, "u4") for name in ("line", "left", "table")]
     + [(name, "u2") for name in ("low", "high", "shift", "mask")]
 )
 
-# Rows are compared this many at a time, and a list of rows needs as many spare places.
+# Rows are compared this many at a time, so a buffer of selected rows needs this many spare items.
 STRIDE = 8
-# For each pattern of eight bits, the places of the ones.
+# (256, STRIDE): for each eight-bit mask, the positions of its set bits, followed by the others.
 _PLACES = np.argsort(~np.arange(256)[:, None] >> np.arange(STRIDE) & 1, kind="stable").astype("u2")
 
 
 class Selection(NamedTuple):
-    """The rows of a block that a pass adds up, in order of slot: the histogram that they go to."""
+    """The rows of a block that a pass adds to histograms, grouped by slot.
 
-    rows: Array
-    pairs: Array  # Each row's gradient and hessian, in 64 bits.
-    slot_ends: Array
+    `rows` and `pairs` may be longer buffers, of which the first `slot_ends[-1]` items count.
+    """
+
+    rows: Array  # uint16 row numbers within the block, ascending within each slot.
+    pairs: Array  # Each selected row's gradient and hessian, together in 64 bits.
+    slot_ends: Array  # (slots,) where each slot's rows end. The next slot's start there.
 
 
 @kernel
 def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positions: Array) -> None:
-    """Move each row whose node's line is in `bins`, where lines count from `first_line`."""
+    """Move each row to a child of its node, if the node splits on a column of `bins`.
+
+    Args:
+        bins: (bin columns, block rows) bin matrix.
+        first_line: The number by which the rules refer to `bins[0]`.
+        rules: (nodes,) RULE records.
+        tables: The categorical splits' lookup tables, concatenated after one zero byte. A table
+            has a byte for each bin, which is 1 if the bin goes right.
+        positions: Updated in place.
+    """
     for row in range(_u(len(positions))):
         rule = rules[positions[row]]
         line = _u(rule.line) - _u(first_line)
-        # Masks in place of branches, which would be unpredictable.
+        # `moves` is all ones or all zeros. Masking with it avoids unpredictable branches.
         moves = _u(0) - _u(line < _u(len(bins)))
         code = _u(bins[line & moves, row]) >> rule.shift & rule.mask
         goes_right = _u((code >= rule.low) & (code <= rule.high))
@@ -54,7 +71,10 @@ def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positi
 
 @kernel
 def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, positions: Array) -> None:
-    """The same for a few numeric splits, one sweep each, which vectorises."""
+    """Do as `route_rows` for the numeric splits at `nodes`, with one vectorised loop for each.
+
+    This is faster when there are few splits. Each of them must be on a column of `bins`.
+    """
     for parent in nodes:
         rule = rules[parent]
         codes = bins[rule.line - first_line]
@@ -73,6 +93,7 @@ def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, position
 
 @kernel
 def add_leaves(positions: Array, values: Array, margins: Array) -> None:
+    """Add the value of each row's node, from `values` (nodes,), to `margins` (block rows,)."""
     for row in range(_u(len(positions))):
         margins[row] += values[positions[row]]
 
@@ -81,7 +102,15 @@ def add_leaves(positions: Array, values: Array, margins: Array) -> None:
 def select_rows(
     positions: Array, slot_of_node: Array, pairs: Array, spare: Array, out: Selection
 ) -> None:
-    """List the rows in nodes that have a slot, by a counting sort. `spare` holds a list too."""
+    """Group the rows whose node has a slot by that slot, with a counting sort.
+
+    Args:
+        positions: (block rows,) each row's node.
+        slot_of_node: (nodes,) each node's slot, or NO_SLOT to skip its rows.
+        pairs: (block rows,) uint64 gradient pairs.
+        spare: (at least block rows,) uint16 scratch.
+        out: Overwritten with the result.
+    """
     rows, picked, ends = out
     count = _u(0)
     for row in range(_u(len(positions))):
@@ -109,7 +138,10 @@ def select_rows(
 def _append_matches(
     context: Any, positions: Any, first: Any, node: Any, places: Any, rows: Any, count: Any
 ) -> Any:
-    """Append those of the eight rows from `first` that are in `node`, and give the new count."""
+    """Append to `rows[count:]` those of the eight rows from `first` that are in `node`.
+
+    Returns the new count. It always stores eight items, so `rows` needs that much spare room.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def data(index: int) -> Any:
@@ -141,7 +173,10 @@ def _append_matches(
 
 @kernel
 def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> None:
-    """The same for a few nodes, with one vector sweep each."""
+    """Do as `select_rows` with one vectorised loop for each node, which is faster for a few nodes.
+
+    `nodes[i]` gets slot `i`. `out.rows` needs room for STRIDE more items than there are rows.
+    """
     rows, picked, ends = out
     append: Any = _append_matches
     whole = _u(len(positions) // STRIDE * STRIDE)
@@ -160,6 +195,7 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
 
 @kernel
 def take_rows(bins: Array, rows: Array, out: Array) -> None:
+    """Copy `bins[:, rows]` to `out` (bin columns, len(rows))."""
     for line in range(len(bins)):
         source = bins[line]
         target = out[line]
@@ -169,7 +205,7 @@ def take_rows(bins: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def drop_zeros(selection: Selection) -> None:
-    """Unlist the rows that would add nothing, such as those that sampling left out."""
+    """Remove the rows whose gradient pair is zero, such as unsampled ones, from `selection`."""
     rows, pairs, ends = selection
     start = count = _u(0)
     for slot in range(len(ends)):
