@@ -1,4 +1,10 @@
-"""A block's bins for a group of features, and what every form of such a group can do."""
+"""The binned tile, and the base class of dense and sparse feature groups.
+
+A binned tile holds one block's bins for one group of features. It has up to two bin matrices
+(`panels` in the code), each made of bin columns (`lines`) with one code for each row. A code is a
+feature's bin, the packed bins of several features, or a bin of one member of a bundle. Bins that
+are in no bin column are stored as sparse entries.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -17,69 +23,85 @@ from ..kernels.rows import take_rows
 from .cuts import Cuts
 from .fields import LineType
 
+# A sparse entry is a uint32, with a code in its upper half and a row in its lower half.
 ENTRY_BYTES = 4
 _NO_ENTRIES = np.empty(0, np.uint32)
 
-Sources = Callable[[int], SortedTile]  # A block's sorted tiles, by the store's column group.
-Allocate = Callable[[int], Array]  # So many bytes.
+# Returns one block's sorted tile, given the number of a column group in the store.
+Sources = Callable[[int], SortedTile]
+# Returns a uint8 array of the given length.
+Allocate = Callable[[int], Array]
 
 
 class Tile(NamedTuple):
-    """A block's bins: panels of lines by rows, and entries in order of code."""
+    """One block's bins for one group of features."""
 
-    panels: list[Array]
-    entries: Array
+    panels: list[Array]  # Bin matrices, each (bin columns, rows) of uint8 or uint16.
+    entries: Array  # Sparse entries, in order of code.
 
 
 class Lookup(NamedTuple):
-    """How to get a panel with the bins of some rising `columns`, and their fields in it."""
+    """How to read the bins of some of a group's features, in order to route rows."""
 
-    columns: Array
-    fields: Array
-    read: Callable[[Tile], Array]
+    columns: Array  # The features' positions in the group, ascending.
+    fields: Array  # Where each of them is in the bin matrix, as `fields.FIELD` records.
+    read: Callable[[Tile], Array]  # Returns that bin matrix.
 
 
 class GroupBins(ABC):
-    """A tile's bytes are its entries, and then its panels. A pass sums it by code."""
+    """The layout of the binned tiles of one group of features, which is the same in every block.
+
+    A tile's bytes are its sparse entries followed by its bin matrices. A pass sums gradient pairs
+    by code, and `by_bin` turns those sums into histograms. In the methods, a "column" is a
+    position in `features`.
+    """
 
     is_sparse: bool
-    panels: list[tuple[int, LineType]]  # Each one's lines, and their type.
-    code_count: int
+    panels: list[tuple[int, LineType]]  # Each bin matrix's number of bin columns, and its dtype.
+    code_count: int  # The length of one node's sums by code.
 
     def __init__(self, data: TrainingSet, features: Array, cuts: Cuts) -> None:
+        """`features` are the numbers of the group's features. `cuts` covers all features."""
         self.features = features
         self.edges, self.starts = cuts.take(features)
         self.origins = origins_of(data.store, features)
 
     @abstractmethod
     def make_tile(self, sources: Sources, rows: int, allocate: Allocate) -> Array:
-        """Bin a block, and return the tile's bytes."""
+        """Bin a block of `rows` rows, and return the tile's bytes in an array from `allocate`."""
 
     @abstractmethod
     def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
-        """For each panel, the lines to sum in order to search the marked columns."""
+        """Yield the index of a bin matrix, and those of its bin columns that a pass must sum.
+
+        `is_used` is a mask over the group's features. Matrices that hold none of them are skipped.
+        """
 
     @abstractmethod
     def lookups(self, columns: Array) -> Iterator[Lookup]:
-        """Together they cover at least `columns`."""
+        """Yield lookups that together cover `columns`, and possibly other columns too."""
 
     def by_bin(self, sums: Array) -> Array:
-        """Histograms with the layout of `edges`, from those that a pass summed."""
+        """Turn sums by code, (nodes, code_count, 2), into histograms, (nodes, len(edges), 2)."""
         return sums
 
     @property
     def histogram_bins(self) -> int:
-        """The most that a node's sums take, by code or by bin."""
+        """The length of one node's sums, by code or by bin, whichever is longer."""
         return max(self.code_count, len(self.edges))
 
     @property
     def line_widths(self) -> list[int]:
+        """The bytes per row of each bin column, in stored order."""
         return [dtype.itemsize for lines, dtype in self.panels for _ in range(lines)]
 
     def tile_bytes(self, rows: int, entries: int) -> int:
-        return entries * ENTRY_BYTES + rows * sum(n * dtype.itemsize for n, dtype in self.panels)
+        """The size of a tile with this many rows and sparse entries."""
+        row_bytes = sum(lines * dtype.itemsize for lines, dtype in self.panels)
+        return entries * ENTRY_BYTES + rows * row_bytes
 
     def split_tile(self, raw: Array, rows: int) -> Tile:
+        """View the bytes of a tile of `rows` rows as a `Tile`, without copying them."""
         start = len(raw) - self.tile_bytes(rows, 0)
         entries = raw[:start].view(np.uint32)
         views = []
@@ -89,7 +111,11 @@ class GroupBins(ABC):
         return Tile(views, entries)
 
     def take(self, tile: Tile, rows: Array, first_row: int) -> Tile:
-        """Some rising rows of a tile, for a place from `first_row` on in another."""
+        """Copy the ascending `rows` of a tile, as a piece for `join`.
+
+        The copy's sparse entries number their rows from `first_row`, which is where the piece will
+        start in the joined tile.
+        """
         panels = [np.empty((len(panel), len(rows)), panel.dtype) for panel in tile.panels]
         for panel, out in zip(tile.panels, panels, strict=True):
             take_rows(panel, rows, out)
@@ -98,20 +124,27 @@ class GroupBins(ABC):
         new_rows = np.full(tile.panels[0].shape[1], sparse.NOT_TAKEN)
         new_rows[rows] = np.arange(first_row, first_row + len(rows))
         entries = np.empty_like(tile.entries)
-        return Tile(panels, entries[: sparse.take_entries(tile.entries, new_rows, entries)].copy())
+        count = sparse.take_entries(tile.entries, new_rows, entries)
+        return Tile(panels, entries[:count].copy())
 
     def join(self, pieces: Sequence[Tile], allocate: Allocate) -> Array:
-        """The bytes of one tile with the rows of all the pieces."""
+        """Concatenate the pieces' rows into one tile, and return its bytes."""
         rows = sum(piece.panels[0].shape[1] for piece in pieces)
-        raw = allocate(self.tile_bytes(rows, sum(len(piece.entries) for piece in pieces)))
+        entry_count = sum(len(piece.entries) for piece in pieces)
+        raw = allocate(self.tile_bytes(rows, entry_count))
         tile = self.split_tile(raw, rows)
         for at, panel in enumerate(tile.panels):
             np.concatenate([piece.panels[at] for piece in pieces], axis=1, out=panel)
         np.concatenate([piece.entries for piece in pieces], out=tile.entries)
         if len(pieces) > 1:
-            tile.entries.sort()
+            tile.entries.sort()  # Each piece is in order of code, but their concatenation is not.
         return raw
 
 
 def columns_of(lines: Array, starts: Array, ends: Array) -> Columns:
-    return Columns(*(values.astype(np.uint64) for values in (lines, starts, ends - starts)))
+    """Tell the histogram kernels that bin column `lines[i]` sums into `starts[i]:ends[i]`."""
+    return Columns(
+        lines=lines.astype(np.uint64),
+        starts=starts.astype(np.uint64),
+        sizes=(ends - starts).astype(np.uint64),
+    )

@@ -1,4 +1,4 @@
-"""Bins of features that are set in most rows."""
+"""Dense bins, which hold a bin for every row of a feature."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,46 +17,59 @@ from .fields import FIELD, ONE_BYTE, TWO_BYTES, line_count, pack_bytes, whole_li
 
 
 class DenseBins(GroupBins):
-    """Each feature has a field, with every row's bin."""
+    """A group of features that each have a bin column, or a bit field in a shared one.
+
+    Features with more than 256 bins in use go in a uint16 bin matrix, and the others in a uint8
+    one that follows it. There are no sparse entries.
+    """
 
     is_sparse = False
 
     def __init__(self, data: TrainingSet, features: Array, cuts: Cuts) -> None:
         super().__init__(data, features, cuts)
-        used_bins = 1 + code_counts(Cuts(self.edges, self.starts), data.missing[features] > 0)
-        is_broad = used_bins > BYTE_CODES
-        broad = np.flatnonzero(is_broad)
-        narrow = np.flatnonzero(~is_broad)
-        kinds = [
-            (broad, whole_lines(len(broad), TWO_BYTES), TWO_BYTES),
+        has_missing = data.missing[features] > 0
+        used_bins = 1 + code_counts(Cuts(self.edges, self.starts), has_missing)
+        needs_two_bytes = used_bins > BYTE_CODES
+        wide = np.flatnonzero(needs_two_bytes)
+        narrow = np.flatnonzero(~needs_two_bytes)
+        matrices = [
+            (wide, whole_lines(len(wide), TWO_BYTES), TWO_BYTES),
             (narrow, pack_bytes(used_bins[narrow], data.store.rows), ONE_BYTE),
         ]
         self.panels = []
         self._lookups = list[Lookup]()
-        # By column. Lines count on from panel to panel.
+        # One field for each feature. Here, bin columns are numbered across both matrices.
         self._fields = np.empty(len(features), FIELD)
-        for columns, fields, dtype in (kind for kind in kinds if len(kind[0])):
+        for columns, fields, dtype in matrices:
+            if not len(columns):
+                continue
             self._fields[columns] = fields
             self._fields["line"][columns] += len(self.line_widths)
-            self._lookups.append(Lookup(columns, fields, partial(_panel, len(self.panels))))
+            read_matrix = partial(_bin_matrix, len(self.panels))
+            self._lookups.append(Lookup(columns, fields, read_matrix))
             self.panels.append((line_count(fields), dtype))
         self._lay_out_codes()
 
     def _lay_out_codes(self) -> None:
-        """A line's codes take the place of its first feature's bins."""
+        """Give each bin column its range in a node's sums by code.
+
+        The ranges are in the order of each bin column's first feature. If no bin column is shared,
+        the sums by code thus have the layout of a histogram already.
+        """
         lines = self._fields["line"]
         fields = self._fields
         bins = np.diff(self.starts)
-        _, firsts, self._members = np.unique(lines, return_index=True, return_counts=True)
-        all_ones = np.bincount(lines, fields["mask"] << fields["shift"]).astype(np.int64)
-        self._line_sizes = np.where(self._members > 1, all_ones + 1, bins[firsts])
+        _, firsts, self._features_per_line = np.unique(lines, return_index=True, return_counts=True)
+        # A shared bin column's largest code has all the bits of all its fields set.
+        largest_codes = np.bincount(lines, fields["mask"] << fields["shift"]).astype(np.int64)
+        self._line_sizes = np.where(self._features_per_line > 1, largest_codes + 1, bins[firsts])
         sizes_in_place = np.zeros_like(bins)
         sizes_in_place[firsts] = self._line_sizes
         self._line_starts = offsets_of(sizes_in_place)[firsts]
         self.code_count = int(sizes_in_place.sum())
 
     def lines_of(self, is_used: Array) -> Array:
-        """A mask of the tile's lines that hold the marked columns."""
+        """Turn a mask over the group's features into a mask over the tile's bin columns."""
         is_wanted = np.zeros(len(self._line_sizes), bool)
         is_wanted[self._fields["line"][is_used]] = True
         return is_wanted
@@ -65,33 +78,36 @@ class DenseBins(GroupBins):
         raw = allocate(self.tile_bytes(rows, 0))
         panels = self.split_tile(raw, rows).panels
         spans = np.column_stack([self.starts[:-1], self.starts[1:]])
-        is_shared = self._members[self._fields["line"]] > 1
+        is_shared = self._features_per_line[self._fields["line"]] > 1
         if is_shared.any():
-            panels[-1][:] = 0
+            panels[-1][:] = 0  # The kernel needs shared bin columns to start as zeros.
         for group, positions, members in self.origins:
             source = sources(group)
             for (columns, fields, _), panel in zip(self._lookups, panels, strict=True):
-                here, at = np.nonzero(members[:, None] == columns)
-                own = members[here]
-                places = fields[at], is_shared[own]
-                bin_columns(source, positions[here], self.edges, spans[own], places, panel)
+                # Find the features that are both in this sorted tile and in this bin matrix.
+                in_source, in_matrix = np.nonzero(members[:, None] == columns)
+                own = members[in_source]
+                places = (fields[in_matrix], is_shared[own])
+                bin_columns(source, positions[in_source], self.edges, spans[own], places, panel)
         return raw
 
     def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
         is_wanted = self.lines_of(is_used)
         first = 0
         for panel, (count, _) in enumerate(self.panels):
-            if len(lines := is_wanted[first : first + count].nonzero()[0]):
+            lines = is_wanted[first : first + count].nonzero()[0]
+            if len(lines):
                 starts = self._line_starts[first + lines]
-                yield panel, columns_of(lines, starts, starts + self._line_sizes[first + lines])
+                ends = starts + self._line_sizes[first + lines]
+                yield panel, columns_of(lines, starts, ends)
             first += count
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
         return iter(self._lookups)
 
     def by_bin(self, sums: Array) -> Array:
-        if len(self._members) == len(self.features):
-            return sums
+        if len(self._features_per_line) == len(self.features):
+            return sums  # No bin column is shared, so the codes are the bins.
         histograms = np.zeros((len(sums), len(self.edges), 2), np.int64)
         sum_by_field(
             sums, self._fields, self._line_starts, self._line_sizes, self.starts, histograms
@@ -99,5 +115,5 @@ class DenseBins(GroupBins):
         return histograms
 
 
-def _panel(index: int, tile: Tile) -> Array:
+def _bin_matrix(index: int, tile: Tile) -> Array:
     return tile.panels[index]

@@ -1,4 +1,4 @@
-"""Bins of features that are set in few rows."""
+"""Sparse bins, which leave out the rows that are in a feature's default bin."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,38 +16,57 @@ from .bundles import code_counts
 from .cuts import BYTE_CODES, Cuts
 from .fields import ONE_BYTE, TWO_BYTES, whole_lines
 
-# The columns that are decoded at one time, for routing.
+# Routing expands at most this many features to dense bins at a time.
 _DECODED_COLUMNS = 16
 
 
 class SparseBins(GroupBins):
-    """A line for each bundle, if the features are in any, and entries for the rest."""
+    """A group of sparse features, which are either all in bundles or all unbundled.
+
+    A feature's default bin is that of zero or of missing, whichever is more common. Each of its
+    other bins has a code. A bundle has one bin column, and a row's code becomes a sparse entry if
+    another member has taken that row. Unbundled features have only sparse entries.
+    """
 
     is_sparse = True
 
     def __init__(self, data: TrainingSet, features: Array, cuts: Cuts, bundle_sizes: Array) -> None:
-        """The features come bundle by bundle."""
+        """`features` are ordered by bundle, and `bundle_sizes` counts each bundle's members.
+
+        For unbundled features, `bundle_sizes` is empty.
+        """
         super().__init__(data, features, cuts)
         self._zero_filled = data.store.zero_filled[features]
-        counts = code_counts(Cuts(self.edges, self.starts), data.missing[features] > 0)
+        has_missing = data.missing[features] > 0
+        counts = code_counts(Cuts(self.edges, self.starts), has_missing)
         zero_bins = np.add.reduceat(self.edges <= 0, self.starts[:-1], dtype=np.int64) - 1
-        usual_bins = np.where(self._zero_filled, zero_bins, np.diff(self.starts) - 1)
+        missing_bins = np.diff(self.starts) - 1
+        default_bins = np.where(self._zero_filled, zero_bins, missing_bins)
+
         lines = len(bundle_sizes)
-        before = offsets_of(counts)
-        line_of_column = (
-            np.repeat(np.arange(lines), bundle_sizes) if lines else np.full_like(counts, -1)
-        )
-        first_codes = before[:-1] + line_of_column + 1
-        line_starts = before[offsets_of(bundle_sizes)] + np.arange(lines + 1)
+        if lines:
+            line_of_column = np.repeat(np.arange(lines), bundle_sizes)
+        else:
+            line_of_column = np.full_like(counts, -1)
+        # Each bundle starts with an extra code, for rows where every member is in its default bin.
+        codes_before = offsets_of(counts)
+        first_codes = codes_before[:-1] + line_of_column + 1
+        line_starts = codes_before[offsets_of(bundle_sizes)] + np.arange(lines + 1)
         self._coding = sparse.Coding(
-            self.starts, usual_bins, first_codes, counts, line_of_column, line_starts
+            bin_starts=self.starts,
+            usual_bins=default_bins,
+            first_codes=first_codes,
+            code_counts=counts,
+            line_of_column=line_of_column,
+            line_starts=line_starts,
         )
-        is_broad = np.diff(line_starts).max(initial=0) > BYTE_CODES
-        self.panels = [(lines, TWO_BYTES if is_broad else ONE_BYTE)]
-        self.code_count = int(before[-1]) + lines + 1  # The last is for the node's total.
+        needs_two_bytes = np.diff(line_starts).max(initial=0) > BYTE_CODES
+        self.panels = [(lines, TWO_BYTES if needs_two_bytes else ONE_BYTE)]
+        self.code_count = int(codes_before[-1]) + lines + 1  # The last is for the node's total.
 
     def make_tile(self, sources: Sources, rows: int, allocate: Allocate) -> Array:
-        lines = np.zeros((self.panels[0][0], rows), self.panels[0][1])
+        bundle_count, dtype = self.panels[0]
+        lines = np.zeros((bundle_count, rows), dtype)
         pieces = []
         for group, positions, members in self.origins:
             listed = listed_entries(sources(group), positions, self._zero_filled[members])
@@ -55,19 +74,24 @@ class SparseBins(GroupBins):
             count = sparse.code_entries(listed, members, self.edges, self._coding, lines, entries)
             pieces.append(entries[:count].copy())
         entries = np.concatenate(pieces)
-        if len(lines):  # Only a bundle's members are out of the store's order.
+        # Unbundled features are in the store's order, so their codes ascend already.
+        if len(lines):
             entries.sort()
         return self.join([Tile([lines], entries)], allocate)
 
     def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
         starts = self._coding.line_starts
-        if len(starts) > 1 and len(lines := np.unique(self._coding.line_of_column[is_used])):
+        if len(starts) <= 1:  # There are no bundles.
+            return
+        lines = np.unique(self._coding.line_of_column[is_used])
+        if len(lines):
             yield 0, columns_of(lines, starts[lines], starts[lines + 1])
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
         for run in even_ranges(len(columns), ceil_div(len(columns), _DECODED_COLUMNS)):
-            some = columns[run.start : run.stop]
-            yield Lookup(some, whole_lines(len(some), TWO_BYTES), partial(self._decode, some))
+            batch = columns[run.start : run.stop]
+            fields = whole_lines(len(batch), TWO_BYTES)
+            yield Lookup(batch, fields, partial(self._decode, batch))
 
     def by_bin(self, sums: Array) -> Array:
         histograms = np.empty((len(sums), len(self.edges), 2), np.int64)
@@ -75,6 +99,7 @@ class SparseBins(GroupBins):
         return histograms
 
     def _decode(self, columns: Array, tile: Tile) -> Array:
+        """Expand some features to a dense uint16 bin matrix, (len(columns), rows)."""
         bins = np.empty((len(columns), tile.panels[0].shape[1]), np.uint16)
         sparse.decode_bins(tile.panels[0], tile.entries, columns, self._coding, bins)
         return bins

@@ -1,4 +1,4 @@
-"""The blocks' values as bins: kept in the store for `hist`, and made each round for `approx`."""
+"""Binning a table: once for `hist`, cached in the store, or every round for `approx`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.residency import Allowance
 from ooc_storage.buffers.spill import SpillHeap
 from ooc_storage.format.chunks import line_table
-from ooc_storage.format.parts import LINES, PartKey, PartWriter
+from ooc_storage.format.parts import LINES, Arrays, PartKey, PartWriter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Task
 from ooc_storage.store.block_store import BlockStore
@@ -29,51 +29,67 @@ from .groups import Groups
 # With a larger share of its columns wanted, a tile is quicker to read whole.
 _WORTH_SKIPPING = 0.8
 
+# Bins one block of one feature group, and returns the tile's bytes.
 MakeTile = Callable[[Allocate], Array]
 
 
 class BinnedTiles(Protocol):
+    """A source of binned tiles, keyed by (block, position in `groups`)."""
+
     groups: Groups
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
-        """Announce a pass, which will look only at the features that the mask marks."""
+        """Announce a pass over `keys` that reads only the features set in the mask `features`."""
 
-    def get(self, key: PartKey) -> Tile: ...
+    def get(self, key: PartKey) -> Tile:
+        """Return one block's bins for one feature group."""
 
 
 def cache_settings(
     params: Params, category_counts: Sequence[int] | Array, store: BlockStore
 ) -> object:
+    """The settings that the bundles and bins depend on, which are the key of their caches."""
     return [_cuts_settings(params, category_counts, store), bundles.cache_settings(params)]
 
 
 def _cuts_settings(
     params: Params, category_counts: Sequence[int] | Array, store: BlockStore
 ) -> object:
+    """The settings that the cuts depend on, which are the key of their cache."""
     settings = {"bins": params.bins, "categories": np.asarray(category_counts).tolist()}
     if store.manifest.weight is not None:
-        settings["weights"] = "raised"  # A store may hold cuts from the weights as they are.
+        # Light rows' weights are raised for the sketch (see rows/spread_weights.py). This key
+        # keeps such cuts apart from any that the store holds for the unchanged weights.
+        settings["weights"] = "raised"
     return settings
 
 
 class CachedBins:
-    """Bins that are proposed once and kept in the store."""
+    """`BinnedTiles` that are made once and cached in the store.
+
+    Use it as a context manager, which closes its prefetching reader.
+    """
 
     def __init__(
         self, data: TrainingSet, weights: RowWeights, params: Params, allowance: Allowance
     ) -> None:
+        """Open the caches of cuts, bundles and bins, and build any that are missing.
+
+        `weights` weight the quantile sketch. `allowance` is the memory for resident tiles.
+        """
         self._data = data
         settings = cache_settings(params, data.category_counts, data.store)
         self.groups = _cached_groups(data, _cached_cuts(data, weights, params), params)
-        parts = data.caches.get("bins", settings, {"bins": "uint8", LINES: "int64"}, self._bin)
+        fields = {"bins": "uint8", LINES: "int64"}
+        parts = data.caches.get("bins", settings, fields, self._write_cache)
         self.tile_bytes = parts.decoded_bytes
-        rows = data.store.block_rows
-        self._reader = PrefetchingReader(
-            parts,
-            lambda key, arrays: self.groups[key[1]].split_tile(arrays["bins"], rows[key[0]]),
-            data.prefetch_bytes,
-            allowance,
-        )
+        block_rows = data.store.block_rows
+
+        def unpack(key: PartKey, arrays: Arrays) -> Tile:
+            block, group = key
+            return self.groups[group].split_tile(arrays["bins"], block_rows[block])
+
+        self._reader = PrefetchingReader(parts, unpack, data.prefetch_bytes, allowance)
 
     def __enter__(self) -> Self:
         return self
@@ -82,6 +98,7 @@ class CachedBins:
         self._reader.__exit__()
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
+        """Start prefetching `keys`. Dense tiles may skip bin columns outside `features`."""
         lines = {}
         for group, bins in enumerate(self.groups):
             if isinstance(bins, DenseBins):
@@ -91,17 +108,22 @@ class CachedBins:
         self._reader.schedule(keys, lines)
 
     def get(self, key: PartKey) -> Tile:
+        """Return a tile. Only the bins of the scheduled features are sure to be valid."""
         return self._reader.get(key)
 
-    def _bin(self, writer: PartWriter) -> None:
+    def _write_cache(self, writer: PartWriter) -> None:
+        """Bin every block, and write its tiles."""
         data = self._data
 
         def write(key: PartKey, make_tile: MakeTile) -> None:
-            group = self.groups[key[1]]
-            rows = data.store.block_rows[key[0]]
+            block, group_index = key
+            group = self.groups[group_index]
+            rows = data.store.block_rows[block]
             arrays = {"bins": make_tile(lambda size: np.empty(size, np.uint8))}
             if not group.is_sparse:
-                arrays[LINES] = line_table(arrays["bins"], (w * rows for w in group.line_widths))
+                # With its own span and checksum, a bin column can be read without the others.
+                line_bytes = (width * rows for width in group.line_widths)
+                arrays[LINES] = line_table(arrays["bins"], line_bytes)
             writer.write(key, arrays)
             task.advance(rows / len(self.groups))
 
@@ -113,7 +135,10 @@ class CachedBins:
 
 
 class HeapTiles:
-    """Tiles that last for a round, and spill to scratch."""
+    """`BinnedTiles` that last for one round, in a heap that spills to scratch.
+
+    The owner must set `groups` before the first `get`.
+    """
 
     groups: Groups
 
@@ -122,6 +147,8 @@ class HeapTiles:
         self._block_rows = block_rows
 
     def put(self, key: PartKey, make_tile: MakeTile) -> None:
+        """Make a tile in space that the heap provides, and save it under `key`."""
+
         def allocate(size: int) -> Array:
             self._heap.reserve(key, [size])
             return self._heap.blank(key)
@@ -129,14 +156,16 @@ class HeapTiles:
         self._heap.save(key, make_tile(allocate))
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
-        """The operating system reads ahead in the scratch file."""
+        """Do nothing, since the operating system reads ahead in the scratch file."""
 
     def get(self, key: PartKey) -> Tile:
-        return self.groups[key[1]].split_tile(self._heap.load(key), self._block_rows[key[0]])
+        """Return the tile that was put under `key`."""
+        block, group = key
+        return self.groups[group].split_tile(self._heap.load(key), self._block_rows[block])
 
 
 class RoundBins(HeapTiles):
-    """Bins that are proposed again for every round."""
+    """`BinnedTiles` with new cuts in every round, for `approx`."""
 
     def __init__(
         self,
@@ -152,11 +181,16 @@ class RoundBins(HeapTiles):
         self._arrangement: Arrangement | None = None
 
     def refresh(self, weights: RowWeights) -> None:
+        """Propose cuts under `weights`, and bin every block again. This takes two passes.
+
+        The bundles are chosen in the first call, and then reused.
+        """
         data = self._data
         if self._arrangement is not None:
-            self.groups.clear()  # The old edges make room for the new.
+            self.groups.clear()  # Free the old edges before the new ones are made.
         cuts = Cuts.join(propose(data, self._sorted, weights, self._params.bins, Task()))
-        self._arrangement = self._arrangement or arrange(data, cuts, self._params)
+        if self._arrangement is None:
+            self._arrangement = arrange(data, cuts, self._params)
         self.groups = Groups(data, cuts, self._arrangement)
         self._heap.clear()
         _bin_blocks(data, self.groups, self._sorted, self.put)
@@ -164,6 +198,8 @@ class RoundBins(HeapTiles):
 
 
 def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts:
+    """Read every feature's cuts from the cache, sketching the table first if there is none."""
+
     def sketch(writer: PartWriter) -> None:
         with (
             data.sorted_tiles() as tiles,
@@ -173,17 +209,21 @@ def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts
                 writer.write((0, run), cuts._asdict())
 
     settings = _cuts_settings(params, data.category_counts, data.store)
-    parts = data.caches.get("cuts", settings, {"edges": "float32", "starts": "int64"}, sketch)
-    return Cuts.join([Cuts(**parts.read((0, run))) for run in range(parts.decoded_bytes.size)])
+    fields = {"edges": "float32", "starts": "int64"}
+    parts = data.caches.get("cuts", settings, fields, sketch)
+    run_count = parts.decoded_bytes.size
+    return Cuts.join([Cuts(**parts.read((0, run))) for run in range(run_count)])
 
 
 def _cached_groups(data: TrainingSet, cuts: Cuts, params: Params) -> Groups:
-    parts = data.caches.get(
-        "bundles",
-        cache_settings(params, data.category_counts, data.store),
-        dict.fromkeys(Arrangement._fields, "int64"),
-        lambda writer: writer.write((0, 0), arrange(data, cuts, params)._asdict()),
-    )
+    """Group the features by the cached arrangement, choosing one first if there is none."""
+
+    def choose_bundles(writer: PartWriter) -> None:
+        writer.write((0, 0), arrange(data, cuts, params)._asdict())
+
+    settings = cache_settings(params, data.category_counts, data.store)
+    fields = dict.fromkeys(Arrangement._fields, "int64")
+    parts = data.caches.get("bundles", settings, fields, choose_bundles)
     return Groups(data, cuts, Arrangement(**parts.read((0, 0))))
 
 
@@ -193,19 +233,27 @@ def _bin_blocks(
     tiles: PrefetchingReader[SortedTile],
     put: Callable[[PartKey, MakeTile], None],
 ) -> None:
-    """Groups that start in the same sorted tile are made together, so that it is read once."""
-    starting_in = defaultdict(list)
-    for at, group in enumerate(groups):
-        starting_in[group.origins[0].group].append(at)
-    jobs = [sorted(some, key=lambda at: len(groups[at].origins)) for some in starting_in.values()]
+    """Call `put` for every block and feature group, on the thread pool.
 
-    def make(item: tuple[int, list[int]]) -> None:
+    Feature groups that start in the same sorted tile form one job, so that the tile is read once.
+    """
+    starting_in = defaultdict(list)
+    for index, group in enumerate(groups):
+        starting_in[group.origins[0].group].append(index)
+    # A job holds one sorted tile at a time, so the groups that go on to other tiles come last.
+    jobs = [
+        sorted(indices, key=lambda index: len(groups[index].origins))
+        for indices in starting_in.values()
+    ]
+
+    def run_job(item: tuple[int, list[int]]) -> None:
         block, job = item
         sources = lru_cache(1)(lambda group: tiles.get((block, group)))
-        for at in job:
-            put((block, at), partial(groups[at].make_tile, sources, data.store.block_rows[block]))
+        rows = data.store.block_rows[block]
+        for index in job:
+            put((block, index), partial(groups[index].make_tile, sources, rows))
 
-    read = [origin.group for job in jobs for at in job for origin in groups[at].origins]
-    read = list(dict.fromkeys(read))
-    tiles.schedule((block, group) for block in data.store.blocks for group in read)
-    data.pool.map(make, [(block, job) for block in data.store.blocks for job in jobs])
+    read_order = [origin.group for job in jobs for index in job for origin in groups[index].origins]
+    read_order = list(dict.fromkeys(read_order))
+    tiles.schedule((block, group) for block in data.store.blocks for group in read_order)
+    data.pool.map(run_job, [(block, job) for block in data.store.blocks for job in jobs])

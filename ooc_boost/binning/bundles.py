@@ -1,7 +1,10 @@
-"""How each feature's bins are kept: in a line of its own, in a bundle's line, or as a list.
+"""Choosing how each feature's bins are stored: dense, in a bundle, or as sparse entries.
 
-Bundles are chosen on a sample. Where two members of one are set in the same row, the second is
-listed beside the line. So nothing is lost, and these choices affect only speed.
+A bundle is one bin column shared by features that are seldom set in the same row, as in LightGBM's
+exclusive feature bundling. A feature is "set" where it does not have its default value.
+
+Bundles are chosen on a sample. Where two members are set in the same row, the second becomes a
+sparse entry. So nothing is lost, and these choices affect only speed.
 """
 
 from collections.abc import Iterator
@@ -18,139 +21,184 @@ from ..kernels.bundling import bundle_greedily
 from ..params import Params
 from .cuts import BYTE_CODES, Cuts
 
+# In place of a bundle's number: the feature has dense bins, or only sparse entries.
 DENSE = -2
 LOOSE = -1
-# With this share of its rows set, a line of bytes is as quick to sum as a list.
+# With this share of its rows set, a one-byte bin column is as quick to sum as sparse entries.
 LINE_SHARE = 0.2
-# A list and a bundle each cost a visit of their own, which a few columns do not repay.
+# Sparse entries and bundles each cost a visit of their own, which a few features do not repay.
 _FEWEST_SPARSE = 8
-# Features of up to so many codes share lines of one byte, and the others lines of two.
+# Features with up to this many codes go in one-byte bundles, and the others in two-byte ones.
 _FEW_CODES = 32
-_WIDE_CODES = 1 << 14
-_MOST_BUNDLES = 1024
-# A bundle with more entries in some block is one whose sample misled.
+_WIDE_CODES = 1 << 14  # The most codes in a two-byte bundle.
+_MOST_BUNDLES = 1024  # Of each width.
+# If a bundle has more entries than this in some block, the sample misled, and it is dissolved.
 _MOST_BUNDLE_ENTRIES = 2 * BLOCK_ROWS
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ENTRIES = 1 << 20
-# The sample as it is gathered and sorted, and the bundles' rows.
+# Multiplying by an odd number, modulo BLOCK_ROWS, permutes a block's rows.
+_SHUFFLE_FACTOR = 40_503
+# Memory for each entry of the sample, while that is gathered and sorted.
 SAMPLE_ENTRY_BYTES = 32
+# Memory for the bitmaps of the rows that each bundle has taken.
 BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
 
 
 class Arrangement(NamedTuple):
-    bundle_of: Array  # Or DENSE, or LOOSE.
-    # The most entries that a sparse feature, and a bundle, has in a block.
-    feature_entries: Array
-    bundle_entries: Array
+    """How each feature is stored, with the entry counts that bound the size of a tile."""
+
+    bundle_of: Array  # (features,): a bundle's number, DENSE or LOOSE.
+    feature_entries: Array  # (features,): the most entries that a sparse feature has in a block.
+    bundle_entries: Array  # (bundles,): the most entries that a bundle has in a block.
 
 
 def cache_settings(params: Params) -> object:
+    """The part of a cache's key that says how features are bundled and laid out."""
     return {"conflicts": params.max_conflict_rate if params.enable_bundle else None, "layout": 2}
 
 
 def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Array:
+    """Return a mask of the features that are set in less than `share` of the rows.
+
+    `listed` counts each feature's stored entries. If too few features qualify, none is marked.
+    """
     is_sparse = listed < share * rows
     return is_sparse & (np.count_nonzero(is_sparse) >= _FEWEST_SPARSE)
 
 
 def bundling_bytes(listed: Array, rows: int) -> int:
-    entries = int(listed[sparse_features(listed, rows, 2 * LINE_SHARE)].sum())
-    return min(entries, _SAMPLED_ENTRIES) * SAMPLE_ENTRY_BYTES + bool(entries) * BITS_BYTES
+    """The memory that choosing bundles may take, given each feature's stored entries."""
+    is_candidate = sparse_features(listed, rows, 2 * LINE_SHARE)
+    entries = int(listed[is_candidate].sum())
+    if not entries:
+        return 0
+    return min(entries, _SAMPLED_ENTRIES) * SAMPLE_ENTRY_BYTES + BITS_BYTES
 
 
 def code_counts(cuts: Cuts, has_missing: Array) -> Array:
-    """How many bins each feature has in use, beside its usual one."""
-    return np.diff(cuts.starts) - 2 + has_missing
+    """Count the bins that each feature has in use, not counting its default bin."""
+    other_bins = np.diff(cuts.starts) - 2  # All but the default bin and the bin for missing.
+    return other_bins + has_missing
 
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
+    """Choose how to store each feature. On a cluster, all workers must call this together."""
     listed = data.store.listed_counts
     rows = data.store.rows
     communicator = data.pool.communicator
-    alone = np.where(sparse_features(listed, rows), LOOSE, DENSE)
+    bundle_of = np.where(sparse_features(listed, rows), LOOSE, DENSE)
+
+    # The candidates for bundling include some features that would be dense on their own.
     features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
     origins = origins_of(data.store, features)
     bundles = np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
         codes = code_counts(cuts, data.missing > 0)[features]
-        if not communicator.rank:
-            bundles = _bundles(data, features, origins, codes, params.max_conflict_rate)
+        # Rank 0 chooses, and the other workers take its result.
+        if communicator.rank == 0:
+            bundles = _choose_bundles(data, features, origins, codes, params.max_conflict_rate)
         bundles = communicator.allreduce(bundles, lambda first, _: first)
+
     feature_entries = np.zeros(len(listed), np.int64)
-    bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)  # The first is LOOSE's.
+    # Indexed by bundle + 1, so that LOOSE has the first slot.
+    bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)
     for entries in _entry_counts(data, features, origins, data.store.blocks):
         feature_entries[features] = np.maximum(feature_entries[features], entries)
-        together = np.bincount(bundles + 1, entries, len(bundle_entries)).astype(np.int64)
-        np.maximum(bundle_entries, together, out=bundle_entries)
-    feature_entries, bundle_entries = (
-        communicator.allreduce(most, np.maximum) for most in (feature_entries, bundle_entries)
-    )
+        by_bundle = np.bincount(bundles + 1, weights=entries, minlength=len(bundle_entries))
+        np.maximum(bundle_entries, by_bundle.astype(np.int64), out=bundle_entries)
+    feature_entries = communicator.allreduce(feature_entries, np.maximum)
+    bundle_entries = communicator.allreduce(bundle_entries, np.maximum)
+
     is_bundled = (bundles != LOOSE) & (bundle_entries[bundles + 1] <= _MOST_BUNDLE_ENTRIES)
-    alone[features[is_bundled]] = bundles[is_bundled]
-    return Arrangement(alone, feature_entries, bundle_entries[1:])
+    bundle_of[features[is_bundled]] = bundles[is_bundled]
+    return Arrangement(bundle_of, feature_entries, bundle_entries[1:])
 
 
 def _entry_counts(
     data: TrainingSet, features: Array, origins: list[Origin], blocks: list[int]
 ) -> Iterator[Array]:
-    """For each block, at most how many entries each of `features` has. Only layouts are read."""
+    """Yield, for each block, an upper bound on the stored entries of each of `features`.
+
+    Only the tiles' layouts are read.
+    """
     store = data.store
     layouts = store.tiles(data.meter, ["layout"])
-    for block in blocks if origins else ():
+    if not origins:
+        return
+    for block in blocks:
         counts = np.empty(len(features), np.int64)
         for group, positions, members in origins:
             layout = layouts.read((block, group))["layout"].reshape(-1, LAYOUT_WIDTH)[positions]
+            # If a block's default value differs from the table's, any row may be an entry.
             is_as_stored = (layout[:, ZERO_FILLED] != 0) == store.zero_filled[features[members]]
             stored = layout[:, PRESENT] + layout[:, LISTED_MISSING]
             counts[members] = np.where(is_as_stored, stored, store.block_rows[block])
         yield counts
 
 
-def _bundles(
+def _choose_bundles(
     data: TrainingSet, features: Array, origins: list[Origin], codes: Array, conflict_rate: float
 ) -> Array:
-    """Each feature's bundle, where it is in one whose line is full enough to pay."""
+    """Bundle `features` greedily on a sample, and return each one's bundle number or LOOSE.
+
+    `codes` has each one's number of codes. A bundle is kept only if it has several members, and
+    its bin column is full enough to be quicker than sparse entries.
+    """
     rows, bounds, sample_rows = _sample(data, features, origins)
     shares = data.store.listed_counts[features] / data.store.rows
     order = np.argsort(-shares, kind="stable")
-    order = order[((np.diff(bounds) > 0) & (codes > 0))[order]]
+    can_bundle = (np.diff(bounds) > 0) & (codes > 0)
+    order = order[can_bundle[order]]
     bundles = np.full(len(features), LOOSE)
     for width, most_codes in ((1, BYTE_CODES - 1), (2, _WIDE_CODES)):
-        members = order[(codes[order] > _FEW_CODES) == (width > 1)]
+        is_wide = codes[order] > _FEW_CODES
+        members = order[is_wide] if width == 2 else order[~is_wide]
         least_share = width * LINE_SHARE
         count = min(_MOST_BUNDLES, int(shares[members].sum() / least_share))
         taken = np.zeros((count, BLOCK_ROWS // 8), np.uint8)
         found = np.full(len(features), LOOSE)
-        limits = most_codes, int(conflict_rate * sample_rows)
+        most_conflicts = int(conflict_rate * sample_rows)
+        limits = (most_codes, most_conflicts)
         bundle_greedily(members, rows, bounds, codes, limits, taken, found)
-        pays = (np.bincount(found + 1, shares) >= least_share) & (np.bincount(found + 1) > 1)
-        is_bundled = (found != LOOSE) & pays[found + 1]
+        # Indexed by bundle + 1, so that LOOSE has the first slot.
+        bundle_shares = np.bincount(found + 1, weights=shares)
+        member_counts = np.bincount(found + 1)
+        is_worthwhile = (bundle_shares >= least_share) & (member_counts > 1)
+        is_bundled = (found != LOOSE) & is_worthwhile[found + 1]
         bundles[is_bundled] = found[is_bundled] + bundles.max() + 1
     return bundles
 
 
 def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[Array, Array, int]:
-    """The rows in which each feature is set, their bounds, and how many rows were looked at."""
+    """Sample up to BLOCK_ROWS rows from a few blocks, and find where each feature is set.
+
+    Returns `(rows, bounds, sample size)`. The i-th of `features` is set in
+    `rows[bounds[i]:bounds[i + 1]]`, which are row numbers within the sample.
+    """
     store = data.store
     blocks = [store.blocks[run.start] for run in even_ranges(len(store.blocks), _SAMPLED_BLOCKS)]
     entries = sum(int(counts.sum()) for counts in _entry_counts(data, features, origins, blocks))
-    each = max(1, BLOCK_ROWS // max(len(blocks), ceil_div(entries, _SAMPLED_ENTRIES)))
-    # An odd factor shuffles the rows, so that the first `each` are spread over the block.
-    places = (np.arange(BLOCK_ROWS) * 40_503 % BLOCK_ROWS).astype(np.uint16)
+    thinning = max(len(blocks), ceil_div(entries, _SAMPLED_ENTRIES))
+    rows_per_block = max(1, BLOCK_ROWS // thinning)
+    # The rows are shuffled, so that the first `rows_per_block` are spread over the block.
+    shuffled = (np.arange(BLOCK_ROWS) * _SHUFFLE_FACTOR % BLOCK_ROWS).astype(np.uint16)
 
-    def sampled(item: tuple[int, Origin]) -> Array:
+    def sample_tile(item: tuple[int, Origin]) -> Array:
+        """Return a key for each sampled entry, which sorts by feature and then by row."""
         number, (group, positions, members) = item
         tile = tiles.get((blocks[number], group))
         _, rows, bounds = listed_entries(tile, positions, store.zero_filled[features[members]])
-        kept = np.flatnonzero(places[rows] < each)
+        kept = np.flatnonzero(shuffled[rows] < rows_per_block)
         owners = members[np.searchsorted(bounds, kept, side="right") - 1]
-        return owners * BLOCK_ROWS + places[rows[kept]] + number * each
+        return owners * BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block
 
     work = [(number, origin) for number in range(len(blocks)) for origin in origins]
     with data.sorted_tiles() as tiles:
         tiles.schedule((blocks[number], origin.group) for number, origin in work)
-        keys = np.concatenate(data.pool.map(sampled, work))
+        keys = np.concatenate(data.pool.map(sample_tile, work))
     keys.sort()
     bounds = offsets_of(np.bincount(keys // BLOCK_ROWS, minlength=len(features)))
-    looked_at = sum(np.count_nonzero(places[: store.block_rows[block]] < each) for block in blocks)
-    return (keys % BLOCK_ROWS).astype(np.uint16), bounds, int(looked_at)
+    sample_size = sum(
+        np.count_nonzero(shuffled[: store.block_rows[block]] < rows_per_block) for block in blocks
+    )
+    return (keys % BLOCK_ROWS).astype(np.uint16), bounds, int(sample_size)

@@ -1,4 +1,4 @@
-"""Split candidates from the sketch, as the edges of each feature's bins."""
+"""Proposing cuts: each feature's bin edges, which are its split candidates."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -15,28 +15,35 @@ from ..features.training_set import TrainingSet
 from ..kernels.sketch import Summaries, write_edges
 from .sketch import Sketch, summary_size
 
-BYTE_CODES = 256
-RowWeights = Callable[[int], Array]  # The float32 weights of a block's rows.
+BYTE_CODES = 256  # How many codes fit one byte.
+RowWeights = Callable[[int], Array]  # Returns the float32 weights of a block's rows.
 
-# The sketches that are open at one time hold this many entries, or else this many full columns.
+# Columns are sketched in runs. A run's summaries hold at most this many entries, or this many
+# full-sized summaries if that is more.
 _RUN_ENTRIES = 1 << 19
 _RUN_COLUMNS = 32
 _NO_SUMMARIES = Summaries(np.empty(0, np.float32), np.empty(0), np.zeros(1, np.int64))
 
 
 class Cuts(NamedTuple):
-    """Column `c` has the lower edges `edges[starts[c]:starts[c + 1]]`.
+    """The bin edges of several features, end to end.
 
-    The first is the lowest float32, and the last, NaN, stands for missing. A histogram has the
-    same layout.
+    Column `c` has the lower edges `edges[starts[c]:starts[c + 1]]`. The first is the lowest
+    float32, and the last, NaN, stands for the bin of missing values. A histogram has the same
+    layout.
     """
 
-    edges: Array
-    starts: Array
+    edges: Array  # float32
+    starts: Array  # int64, (columns + 1,)
 
     @classmethod
     def of(cls, summaries: Summaries, picks: Array, sizes: Array) -> Self:
-        """Up to `sizes[i]` bins from summary `picks[i]`, or if that is -1 as many categories."""
+        """Make cuts from quantile summaries.
+
+        Column `i` gets up to `sizes[i]` bins from summary number `picks[i]`, and one for missing
+        values. If `picks[i]` is -1, it is categorical, with a bin for each of `sizes[i]` codes.
+        """
+        # A pick of -1 selects the appended value, which leaves the column's size as it is.
         distinct = np.append(np.diff(summaries.bounds), sizes.max())[picks]
         edges = np.empty(np.minimum(distinct, sizes).sum() + 2 * len(picks), np.float32)
         starts = np.zeros(len(picks) + 1, np.int64)
@@ -45,27 +52,31 @@ class Cuts(NamedTuple):
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
+        """Concatenate the columns of several cuts."""
         sizes = np.concatenate([np.diff(piece.starts) for piece in pieces])
         return cls(np.concatenate([piece.edges for piece in pieces]), offsets_of(sizes))
 
     def take(self, columns: Array) -> "Cuts":
-        firsts = self.starts[columns]
-        starts = offsets_of(self.starts[columns + 1] - firsts)
-        places = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], np.diff(starts))
-        return Cuts(self.edges[places], starts)
+        """Return a copy of the cuts of `columns`, in that order."""
+        old_starts = self.starts[columns]
+        starts = offsets_of(self.starts[columns + 1] - old_starts)
+        shifts = old_starts - starts[:-1]
+        old_positions = np.arange(starts[-1]) + np.repeat(shifts, np.diff(starts))
+        return Cuts(self.edges[old_positions], starts)
 
 
 def sketch_size(blocks: int, bins: int) -> int:
-    """Half a bin's weight is allowed as rank error."""
+    """The summary size that keeps the rank error within half a bin's weight."""
     return summary_size(blocks, 0.5 / bins)
 
 
 def run_entries(size: int) -> int:
+    """The most entries in the summaries of one run of columns, each of up to `size` entries."""
     return max(_RUN_ENTRIES, _RUN_COLUMNS * size)
 
 
 def summary_picks(is_category: Array) -> Array:
-    """Each feature's place among the numeric ones, or -1."""
+    """The `picks` for `Cuts.of`: each feature's index among the numeric ones, or else -1."""
     return np.where(is_category, -1, np.cumsum(~is_category) - 1)
 
 
@@ -76,51 +87,66 @@ def propose(
     bins: int,
     task: Task,
 ) -> list[Cuts]:
-    """Sketch every numeric column in one pass, a run at a time so that few sketches are open."""
+    """Sketch the numeric features in one pass, and return the cuts of all features.
+
+    Each gets up to `bins` bins, or if it is categorical a bin for each category. The pass takes a
+    run of consecutive features at a time, so that few sketches are in memory. The result has one
+    `Cuts` for each run, in feature order. On a cluster, all workers must call this together.
+    """
     store = data.store
-    size = sketch_size(len(data.store.all_blocks), bins)
-    lengths = np.minimum(store.listed_counts + 1, size)
-    runs = [
-        (group, np.array(features[run.start : run.stop]))
-        for group, features in enumerate(store.groups)
-        for run in runs_within((lengths[features.start : features.stop], run_entries(size)))
-    ]
-    numeric = [run[~data.is_category[run]] - store.groups[group].start for group, run in runs]
-    sketches = {at: Sketch(size) for at, columns in enumerate(numeric) if len(columns)}
-    numbered = [*enumerate(store.blocks, store.first_number)]
     communicator = data.pool.communicator
-    work = [(at, *block) for at in sketches for block in numbered]
-    remaining = dict.fromkeys(sketches, len(store.blocks))
+    size = sketch_size(len(store.all_blocks), bins)
+    summary_lengths = np.minimum(store.listed_counts + 1, size)
+
+    runs = []  # Each is a column group, and the numbers of some of its features.
+    for group, columns in enumerate(store.groups):
+        lengths = summary_lengths[columns.start : columns.stop]
+        for span in runs_within((lengths, run_entries(size))):
+            runs.append((group, np.array(columns[span.start : span.stop])))
+    # The positions of each run's numeric features in their column group.
+    numeric = [
+        features[~data.is_category[features]] - store.groups[group].start
+        for group, features in runs
+    ]
+    sketches = {run: Sketch(size) for run, positions in enumerate(numeric) if len(positions)}
+    numbered_blocks = list(enumerate(store.blocks, store.first_number))
+    work = [(run, number, block) for run in sketches for number, block in numbered_blocks]
+    blocks_left = dict.fromkeys(sketches, len(store.blocks))
     lock = threading.Lock()
+    # A run of only categorical features needs no sketch.
     proposed = {
-        at: _cuts(data, features, _NO_SUMMARIES, bins)
-        for at, (_, features) in enumerate(runs)
-        if at not in sketches
+        run: _cuts_of_run(data, features, _NO_SUMMARIES, bins)
+        for run, (_, features) in enumerate(runs)
+        if run not in sketches
     }
 
     def visit(item: tuple[int, int, int]) -> None:
-        at, number, block = item
-        group, features = runs[at]
-        sketches[at].add_tile(number, tiles.get((block, group)), numeric[at], weights(block))
-        task.advance(store.block_rows[block] / len(remaining))
+        run, number, block = item
+        group, features = runs[run]
+        sketches[run].add_tile(number, tiles.get((block, group)), numeric[run], weights(block))
+        task.advance(store.block_rows[block] / len(blocks_left))
         with lock:
-            remaining[at] -= 1
-            is_last = not remaining[at]
+            blocks_left[run] -= 1
+            is_last = blocks_left[run] == 0
         if is_last:
-            proposed[at] = _cuts(data, features, sketches.pop(at).result(communicator), bins)
+            summaries = sketches.pop(run).result(communicator)
+            proposed[run] = _cuts_of_run(data, features, summaries, bins)
 
-    tiles.schedule((block, runs[at][0]) for at, _, block in work)
-    # All workers must finish their sketches in the same order.
-    wave = len(numbered) if communicator.size > 1 else len(work) + 1
-    for start in range(0, len(work), wave):
-        data.pool.map(visit, work[start : start + wave])
-    return [proposed[at] for at in range(len(runs))]
+    tiles.schedule((block, runs[run][0]) for run, _, block in work)
+    # All workers must finish their sketches in the same order, so a cluster takes one run at a
+    # time. A single process takes all the work at once.
+    batch_size = len(numbered_blocks) if communicator.size > 1 else len(work) + 1
+    for start in range(0, len(work), batch_size):
+        data.pool.map(visit, work[start : start + batch_size])
+    return [proposed[run] for run in range(len(runs))]
 
 
-def _cuts(data: TrainingSet, features: Array, summaries: Summaries, bins: int) -> Cuts:
+def _cuts_of_run(data: TrainingSet, features: Array, summaries: Summaries, bins: int) -> Cuts:
+    """Make the cuts of `features`, given a summary for each numeric one among them."""
     picks = summary_picks(data.is_category[features])
     distinct = np.append(np.diff(summaries.bounds), 0)[picks]
     # One bin fewer keeps a column that has missing values in one byte.
-    spare = (bins == BYTE_CODES) & (data.missing[features] > 0) & (distinct > bins)
-    sizes = np.where(picks < 0, data.category_counts[features], bins - spare)
+    gives_up_bin = (bins == BYTE_CODES) & (data.missing[features] > 0) & (distinct > bins)
+    numeric_bins = np.where(gives_up_bin, bins - 1, bins)
+    sizes = np.where(picks < 0, data.category_counts[features], numeric_bins)
     return Cuts.of(summaries, picks, sizes)

@@ -1,20 +1,25 @@
-"""Where a feature's bin lies in a panel. Features of few bins share a byte, and so one addition."""
+"""Bit fields, which say where a feature's bin is in a bin matrix.
+
+Features with few bins share a one-byte bin column. Building their histograms then takes one
+addition per row for all of them.
+"""
 
 import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array
 
-# The bin is `code >> shift & mask`.
+# A row's bin is `matrix[line, row] >> shift & mask`.
 FIELD = np.dtype([("line", "u4"), ("shift", "u2"), ("mask", "u2")])
 LineType = np.dtype[np.unsignedinteger]
 ONE_BYTE: LineType = np.dtype(np.uint8)
 TWO_BYTES: LineType = np.dtype(np.uint16)
 _BYTE_BITS = 8
-# A shared line has more codes than its members have bins, which it takes rows to repay.
+# A shared bin column has more codes than its features have bins, so it pays only with many rows.
 _FEWEST_ROWS = BLOCK_ROWS
 
 
 def whole_lines(count: int, dtype: LineType) -> Array:
+    """Return `count` fields that each take a whole bin column of type `dtype`."""
     fields = np.zeros(count, FIELD)
     fields["line"] = np.arange(count)
     fields["mask"] = np.iinfo(dtype).max
@@ -22,20 +27,30 @@ def whole_lines(count: int, dtype: LineType) -> Array:
 
 
 def pack_bytes(used_bins: Array, rows: int) -> Array:
-    """Give each feature, the widest first, bits in the first line that has them to spare."""
+    """Pack features into one-byte bin columns, and return a field for each.
+
+    `used_bins` has each feature's number of bins, at most 256. The widest feature goes first, and
+    each takes the first bin column with enough free bits. If the table has few `rows`, each
+    feature gets a bin column to itself.
+    """
     fields = whole_lines(len(used_bins), ONE_BYTE)
     if rows < _FEWEST_ROWS:
         return fields
     widths = [max(1, (bins - 1).bit_length()) for bins in used_bins.tolist()]
-    taken = list[int]()
-    for at in sorted(range(len(widths)), key=lambda at: -widths[at]):
-        roomy = (line for line, bits in enumerate(taken) if bits + widths[at] <= _BYTE_BITS)
-        if (line := next(roomy, len(taken))) == len(taken):
-            taken.append(0)
-        fields[at] = line, taken[line], (1 << widths[at]) - 1
-        taken[line] += widths[at]
+    used_bits: list[int] = []  # By bin column.
+    widest_first = sorted(range(len(widths)), key=lambda feature: -widths[feature])
+    for feature in widest_first:
+        width = widths[feature]
+        with_room = (line for line, bits in enumerate(used_bits) if bits + width <= _BYTE_BITS)
+        line = next(with_room, len(used_bits))
+        if line == len(used_bits):
+            used_bits.append(0)
+        mask = (1 << width) - 1
+        fields[feature] = (line, used_bits[line], mask)
+        used_bits[line] += width
     return fields
 
 
 def line_count(fields: Array) -> int:
+    """The number of bin columns that `fields` take up."""
     return int(fields["line"].max()) + 1

@@ -11,26 +11,36 @@ from .binned_sparse import SparseBins
 from .bundles import DENSE, LOOSE, Arrangement
 from .cuts import Cuts
 
+# The most dense features, or bundles, in a group.
 GROUP_LINES = 32
-# A sparse group's codes, which are fewer than its bins, fit 16 bits.
+# The most bins in a sparse group. Its codes, which are fewer than its bins, then fit 16 bits.
 GROUP_BINS = 1 << 16
+# The most entries that a sparse group has in one block.
 GROUP_ENTRIES = 1 << 21
 FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_LINES * 2 * BLOCK_ROWS
 
 
 class Groups(list[GroupBins]):
-    """All the features' groups: the dense ones, the bundled ones, and then the loose ones."""
+    """All the feature groups: first the dense ones, then the bundled, then the unbundled sparse.
+
+    Feature `f` is at position `column_of[f]` in group number `group_of[f]`.
+    """
 
     def __init__(self, data: TrainingSet, cuts: Cuts, arrangement: Arrangement) -> None:
         bundle_of = arrangement.bundle_of.copy()
         bins = np.diff(cuts.starts)
+
         dense = np.flatnonzero(bundle_of == DENSE)
         for run in even_ranges(len(dense), ceil_div(len(dense), GROUP_LINES)):
             self.append(DenseBins(data, dense[run.start : run.stop], cuts))
+
+        # These are indexed by `bundle - DENSE`, since bincount takes no negative numbers.
+        bundle_bins = np.bincount(bundle_of - DENSE, weights=bins)
         # Under `approx`, a bundle's members may have gained bins since it was formed.
-        bundle_bins = np.bincount(bundle_of - DENSE, bins)
-        bundle_of[(bundle_of > LOOSE) & (bundle_bins[bundle_of - DENSE] > GROUP_BINS)] = LOOSE
-        bundled = np.argsort(bundle_of, kind="stable")[np.count_nonzero(bundle_of <= LOOSE) :]
+        is_overfull = (bundle_of > LOOSE) & (bundle_bins[bundle_of - DENSE] > GROUP_BINS)
+        bundle_of[is_overfull] = LOOSE
+        unbundled_count = np.count_nonzero(bundle_of <= LOOSE)
+        bundled = np.argsort(bundle_of, kind="stable")[unbundled_count:]
         bundles, sizes = np.unique(bundle_of[bundled], return_counts=True)
         bounds = offsets_of(sizes)
         for run in runs_within(
@@ -39,19 +49,22 @@ class Groups(list[GroupBins]):
             (np.ones_like(bundles), GROUP_LINES),
         ):
             features = bundled[bounds[run.start] : bounds[run.stop]]
-            self.append(SparseBins(data, features, cuts, sizes[run.start : run.stop]))
+            self.append(SparseBins(data, features, cuts, bundle_sizes=sizes[run.start : run.stop]))
+
         loose = np.flatnonzero(bundle_of == LOOSE)
         for run in runs_within(
             (bins[loose], GROUP_BINS), (arrangement.feature_entries[loose], GROUP_ENTRIES)
         ):
-            self.append(SparseBins(data, loose[run.start : run.stop], cuts, sizes[:0]))
-        self.group_of, self.column_of = np.empty((2, len(bins)), np.intp)
-        for at, group in enumerate(self):
-            self.group_of[group.features] = at
+            self.append(SparseBins(data, loose[run.start : run.stop], cuts, bundle_sizes=sizes[:0]))
+
+        self.group_of = np.empty(len(bins), np.intp)
+        self.column_of = np.empty(len(bins), np.intp)
+        for index, group in enumerate(self):
+            self.group_of[group.features] = index
             self.column_of[group.features] = np.arange(len(group.features))
 
     def edges_of(self, feature: int) -> Array:
-        """Without that of the bin for missing values."""
+        """The lower edges of a feature's bins, without the NaN that stands for missing values."""
         group = self[self.group_of.item(feature)]
         column = self.column_of.item(feature)
         return group.edges[group.starts.item(column) : group.starts.item(column + 1) - 1]

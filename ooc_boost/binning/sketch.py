@@ -1,4 +1,7 @@
-"""Merging the blocks' quantile summaries, with a result that does not depend on their timing."""
+"""A weighted quantile sketch, whose result does not depend on the order in which blocks arrive.
+
+This module decides which summaries to merge. `kernels/sketch.py` makes, merges and prunes them.
+"""
 
 import math
 import threading
@@ -14,8 +17,9 @@ from ..kernels import sketch as kernels
 from ..kernels.sketch import Summaries
 from .sort_keys import sort_keys, split_keys
 
-ENTRY_BYTES = 12
-_Waiting = dict[tuple[int, int], Summaries]  # By level, and place in that level.
+ENTRY_BYTES = 12  # A float32 value and a float64 weight.
+# Summaries that wait for their sibling in the merge tree, by (level, index in that level).
+_Waiting = dict[tuple[int, int], Summaries]
 
 
 def merge_levels(blocks: int) -> int:
@@ -24,21 +28,25 @@ def merge_levels(blocks: int) -> int:
 
 
 def held_summaries(blocks: int, is_shared: bool) -> int:
-    """The most summaries that a sketch holds at once.
+    """The most summaries of one column that a sketch holds at once.
 
-    One waits at each level of the merge. On a cluster, one waits at each end of a worker's
-    share, and as many again arrive from another worker.
+    One waits at each level of the merge. On a cluster (`is_shared`), one waits at each end of a
+    worker's share of the blocks, and as many again arrive from another worker.
     """
     return merge_levels(blocks) * (5 if is_shared else 1)
 
 
 def summary_size(blocks: int, rank_error: float) -> int:
-    """The size that keeps the rank error within `rank_error` of the total weight."""
+    """The entries per summary that keep the rank error within `rank_error` of the total weight."""
     return math.ceil(merge_levels(blocks) / rank_error)
 
 
 class Sketch:
-    """Merges in a binary tree over block numbers, each pair as soon as both halves are there."""
+    """Quantile summaries of several columns, merged over blocks and pruned to `size` entries.
+
+    Threads may add blocks in any order. The merges follow a fixed binary tree over block numbers,
+    and each is made as soon as both its halves are there.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -46,7 +54,10 @@ class Sketch:
         self._lock = threading.Lock()
 
     def add_tile(self, block: int, tile: SortedTile, columns: Array, row_weights: Array) -> None:
-        out = _room(tile.present_ends[columns] - tile.starts[columns] + 1, self.size)
+        """Add a summary of each of the tile's `columns`. `row_weights` has shape (rows,)."""
+        # The extra entry is for the zeros that the tile does not store.
+        lengths = tile.present_ends[columns] - tile.starts[columns] + 1
+        out = _allocate_summaries(lengths, self.size)
         kernels.summarise_tile(tile, columns, row_weights, self.size, out)
         self.add(block, out)
 
@@ -59,27 +70,37 @@ class Sketch:
         slots: Array,
         nodes: int,
     ) -> None:
-        """Summarise each column once for each node: the rows whose slot is 0, 1, and so on."""
-        out = _room(tile.present_ends[columns] - tile.starts[columns] + nodes, self.size, nodes)
+        """Add a summary for each of the tile's `columns` in each of `nodes` tree nodes.
+
+        `slots`, of shape (rows,), has each row's node. Rows with a slot of `nodes` or more are left
+        out. The summaries are ordered by column, and then by node.
+        """
+        lengths = tile.present_ends[columns] - tile.starts[columns] + nodes
+        out = _allocate_summaries(lengths, self.size, summaries_each=nodes)
         if len(columns):
             kernels.summarise_nodes(tile, columns, slots, row_weights, self.size, out)
         self.add(block, out)
 
     def add(self, block: int, summaries: Summaries) -> None:
-        """Blocks are numbered from 0 without gaps. No summary may be longer than `size`."""
+        """Add one block's summaries, none of which may be longer than `size`.
+
+        Blocks are numbered from 0 without gaps, across all workers.
+        """
         self._add(0, block, summaries)
 
     def result(self, communicator: Communicator = SINGLE_PROCESS) -> Summaries:
-        """Of every worker's blocks."""
-        return communicator.allreduce(self._waiting, self._absorb, self._collapse)
+        """Return the merged summaries of all workers' blocks. Every worker must call this."""
+        return communicator.allreduce(self._waiting, merge=self._absorb, finish=self._collapse)
 
     def _absorb(self, ours: _Waiting, theirs: _Waiting) -> _Waiting:
+        """Move another worker's summaries into `ours`, which is `self._waiting`."""
         while theirs:
             (level, index), summaries = theirs.popitem()
             self._add(level, index, summaries)
         return ours
 
     def _add(self, level: int, index: int, summaries: Summaries) -> None:
+        """Merge up the tree while the sibling is there, and leave the result waiting."""
         while True:
             with self._lock:
                 other = self._waiting.pop((level, index ^ 1), None)
@@ -91,34 +112,40 @@ class Sketch:
             index = index // 2
 
     def _collapse(self, waiting: _Waiting) -> Summaries:
+        """Merge the summaries that never got a sibling, from the lowest level up."""
         merged, *larger = (waiting[key] for key in sorted(waiting))
         for summaries in larger:
             merged = self._merge(summaries, merged)
         return merged
 
     def _merge(self, first: Summaries, second: Summaries) -> Summaries:
-        out = _room(np.diff(first.bounds) + np.diff(second.bounds), self.size)
+        out = _allocate_summaries(np.diff(first.bounds) + np.diff(second.bounds), self.size)
         kernels.merge_summaries(first, second, self.size, out)
         return out
 
 
 def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
-    """Lossless summaries of unsorted values, one for each way of weighting them."""
+    """Return lossless summaries of unsorted float32 `values`, one for each of `weightings`.
+
+    A weighting has a weight for each value. Its summary omits values of no positive weight.
+    """
     keys = sort_keys(values, np.arange(len(values), dtype=np.uint32))
     keys.sort()
     ordered = np.empty(len(values), np.float32)
     order = np.empty(len(values), np.intp)
     split_keys(keys, ordered, order)
+    # Where each run of equal values starts. The slice leaves none if there are no values.
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))[: len(values)]
     sums = [np.add.reduceat(weights[order], starts) for weights in weightings]
     return Summaries(
-        np.concatenate([ordered[starts[weights > 0]] for weights in sums]),
-        np.concatenate([weights[weights > 0] for weights in sums]),
-        offsets_of([np.count_nonzero(weights > 0) for weights in sums]),
+        values=np.concatenate([ordered[starts[weights > 0]] for weights in sums]),
+        weights=np.concatenate([weights[weights > 0] for weights in sums]),
+        bounds=offsets_of([np.count_nonzero(weights > 0) for weights in sums]),
     )
 
 
-def _room(lengths: Array, size: int, summaries_each: int = 1) -> Summaries:
+def _allocate_summaries(lengths: Array, size: int, summaries_each: int = 1) -> Summaries:
+    """Allocate a kernel's output. `lengths` bounds each column's entries before pruning."""
     total = int(np.minimum(lengths, size * summaries_each).sum())
     bounds = np.zeros(len(lengths) * summaries_each + 1, np.int64)
     return Summaries(np.empty(total, np.float32), np.empty(total, np.float64), bounds)

@@ -1,4 +1,4 @@
-"""A model's features, and a store's tiles as those features see them."""
+"""A model's features, and how they are matched to the columns of a store."""
 
 import logging
 from bisect import bisect_right
@@ -25,25 +25,33 @@ NO_CATEGORIES = text_array([])
 
 @dataclass(frozen=True)
 class Feature:
+    """One input column of a model. Only a categorical feature has `categories`."""
+
     name: str
     kind: FeatureKind
     # In the order of their UTF-8 bytes. A category's code is its position.
     categories: pa.Array = field(default_factory=lambda: NO_CATEGORIES)
-    is_text: bool = False  # Says how to read it from a folder's name, which has no type.
+    # Says how to parse a value from a partition folder's name, which carries no type.
+    is_text: bool = False
 
     @property
     def is_category(self) -> bool:
+        """Whether the feature is categorical."""
         return self.kind is FeatureKind.CATEGORY
 
 
 def place_of(store: BlockStore, column: int) -> tuple[int, int]:
-    """A stored column's group, and its position in that group."""
+    """Return the column group that holds a store's `column`, and its position in that group."""
     group = bisect_right(store.manifest.group_starts, column) - 1
     return group, column - store.groups[group].start
 
 
 def find_columns(store: BlockStore, features: Mapping[str, FeatureKind]) -> list[int]:
-    """Where each feature is in `store`, matched by name."""
+    """Return the column of `store` that holds each feature, matched by name.
+
+    Raises `InputError` if a feature is absent or of another kind. A column whose values are all
+    missing matches any kind.
+    """
     stored = store.manifest.features
     columns = {feature.name: column for column, feature in enumerate(stored)}
     where = store.whole.description
@@ -66,7 +74,13 @@ def sorted_tiles(
     prefetch_bytes: int,
     allowance: Allowance | None = None,
 ) -> PrefetchingReader[SortedTile]:
-    """The store's tiles, with each block's own category codes replaced by the features'."""
+    """Open a reader of the store's sorted tiles, keyed by (block, column group).
+
+    Each block is stored with category codes of its own. The reader replaces them by the codes of
+    `features`, and treats any other category as missing. `allowance` is the memory for resident
+    tiles.
+    """
+    # For each column group, the categories of its categorical features, by position.
     vocabularies: list[dict[int, pa.Array]] = [{} for _ in store.groups]
     columns = find_columns(store, {feature.name: feature.kind for feature in features})
     for feature, column in zip(features, columns, strict=True):
@@ -75,8 +89,9 @@ def sorted_tiles(
             vocabularies[group][position] = feature.categories
 
     def unpack(key: PartKey, arrays: Arrays) -> SortedTile:
-        tile = decode_tile(arrays, store.block_rows[key[0]])
-        for position, vocabulary in vocabularies[key[1]].items():
+        block, group = key
+        tile = decode_tile(arrays, store.block_rows[block])
+        for position, vocabulary in vocabularies[group].items():
             dictionary, _ = tile_dictionary(arrays, position)
             recode_column(tile, position, look_up(dictionary, vocabulary).copy())
         return tile
@@ -85,10 +100,18 @@ def sorted_tiles(
 
 
 def announce_unknown(unknown_rows: Mapping[str, int], rows: int, where: str) -> None:
+    """Log a warning for each feature that has rows with a category unknown to the model.
+
+    `unknown_rows` counts such rows by feature name. `where` names the table, of `rows` rows.
+    """
     for name, count in unknown_rows.items():
         if count:
             log.warning(
                 "Column %r has a rare or unseen category in %s of the %s rows of %s (%.3g%%). "
                 "It counts as missing there.",
-                *(name, f"{count:,}", f"{rows:,}", where, 100 * count / rows),
+                name,
+                f"{count:,}",
+                f"{rows:,}",
+                where,
+                100 * count / rows,
             )

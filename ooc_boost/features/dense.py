@@ -1,4 +1,4 @@
-"""A store's values in row order, for sending rows down trees."""
+"""A store's values as dense matrices in row order, for sending rows down trees."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -14,20 +14,28 @@ from ooc_storage.store.block_store import BlockStore
 from ..kernels.tiles import densify
 from .base import Feature, find_columns, place_of, sorted_tiles
 
+# A block that is not resident is decoded in windows of at most this size.
 WINDOW_BYTES = 16 * MIB
+_VALUE_BYTES = 4  # float32
 
 
 class Window(NamedTuple):
-    """Some rows of a block. The i-th wanted feature is `matrix[lines[i]]`."""
+    """Consecutive rows of a block. The i-th wanted feature's values are `matrix[lines[i]]`."""
 
     first_row: int
-    matrix: Array
-    lines: Array
+    matrix: Array  # float32, (features, rows), with NaN for missing values.
+    lines: Array  # (wanted features,)
 
 
 def resident_bytes(store: BlockStore, features: int) -> int:
-    """What `DenseBlocks` can make use of."""
-    return _sorted_bytes(store) if _pins_tiles(store, features) else store.own_rows * 4 * features
+    """The memory with which `DenseBlocks` can keep this many `features` wholly resident."""
+    if _pins_tiles(store, features):
+        return _sorted_bytes(store)
+    return _dense_bytes(store, features)
+
+
+def _dense_bytes(store: BlockStore, features: int) -> int:
+    return store.own_rows * _VALUE_BYTES * features
 
 
 def _sorted_bytes(store: BlockStore) -> int:
@@ -35,13 +43,19 @@ def _sorted_bytes(store: BlockStore) -> int:
 
 
 def _pins_tiles(store: BlockStore, features: int) -> bool:
-    return 2 * _sorted_bytes(store) < store.own_rows * 4 * features
+    """Whether the table is so sparse that its sorted tiles stay resident, not dense blocks."""
+    return 2 * _sorted_bytes(store) < _dense_bytes(store, features)
 
 
 class DenseBlocks:
-    """A pinned block keeps all its features. Of any other, only the wanted ones are decoded.
+    """Reads a store's blocks as dense matrices. Use it as a context manager.
 
-    Of a sparse table, the sorted tiles are pinned in place of the blocks.
+    The blocks that fit `allowance` are pinned: they are decoded once, with all their features, and
+    stay in memory. The others are decoded on each visit, with only the wanted features. For a
+    sparse table, the sorted tiles are pinned in place of the blocks.
+
+    `columns` has each feature's column in the store. In the methods, `wanted` is an array of
+    positions in `features`.
     """
 
     def __init__(
@@ -58,10 +72,11 @@ class DenseBlocks:
         self._groups = places[:, 0]
         self._positions = places[:, 1]
         self._all = np.arange(len(features))
-        sizes = np.array(store.block_rows) * 4 * len(features)
-        for_tiles = allowance if _pins_tiles(store, len(features)) else None
-        self._resident: Resident[Array] = Resident(sizes, None if for_tiles else allowance)
-        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes, for_tiles)
+        sizes = np.array(store.block_rows) * _VALUE_BYTES * len(features)
+        tile_allowance = allowance if _pins_tiles(store, len(features)) else None
+        block_allowance = None if tile_allowance else allowance
+        self._resident: Resident[Array] = Resident(sizes, block_allowance)
+        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes, allowance=tile_allowance)
 
     def __enter__(self) -> Self:
         return self
@@ -71,33 +86,40 @@ class DenseBlocks:
         self._resident.clear()
 
     def schedule(self, wanted: Array) -> None:
-        groups = [np.unique(self._groups[features]).tolist() for features in (wanted, self._all)]
+        """Start prefetching for a pass over all blocks that reads the `wanted` features."""
+        wanted_groups = np.unique(self._groups[wanted]).tolist()
+        all_groups = np.unique(self._groups).tolist()
         self._tiles.schedule(
             (block, group)
             for block in self._store.blocks
             if block not in self._resident
-            for group in groups[self._resident.is_pinned(block)]
+            for group in (all_groups if self._resident.is_pinned(block) else wanted_groups)
         )
 
     def windows(self, block: int, wanted: Array, span: range | None = None) -> Iterator[Window]:
-        """Of all the block's rows, or of a span from whose start they then count."""
+        """Yield windows that cover the block's rows in order, with the `wanted` features.
+
+        If `span` is given, they cover only those rows, and `first_row` counts from its start.
+        """
         rows = self._store.block_rows[block]
         span = range(rows) if span is None else span
         whole = self._resident.get(block)
         if whole is None and self._resident.is_pinned(block):
             whole = lasting_empty((len(self._all), rows), np.float32)
-            self._fill(whole, block, self._all, 0)
+            self._fill(whole, block, self._all, first_row=0)
         if whole is not None:
             self._resident.offer(block, whole)
             yield Window(0, np.ascontiguousarray(whole[:, span.start : span.stop]), wanted)
             return
-        size = max(1, WINDOW_BYTES // (4 * max(1, len(wanted))))
-        for first in span[::size]:
-            matrix = np.empty((len(wanted), min(size, span.stop - first)), np.float32)
+        row_bytes = _VALUE_BYTES * max(1, len(wanted))
+        window_rows = max(1, WINDOW_BYTES // row_bytes)
+        for first in span[::window_rows]:
+            matrix = np.empty((len(wanted), min(window_rows, span.stop - first)), np.float32)
             self._fill(matrix, block, wanted, first)
             yield Window(first - span.start, matrix, np.arange(len(wanted)))
 
     def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
+        """Decode into `matrix`, (len(wanted), rows), the block's rows from `first_row` on."""
         for group in np.unique(self._groups[wanted]).tolist():
             lines = np.flatnonzero(self._groups[wanted] == group)
             tile = self._tiles.get((block, group))

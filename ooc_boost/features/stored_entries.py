@@ -1,4 +1,4 @@
-"""Where features lie in a store's tiles, and their entries with a chosen kind left unlisted."""
+"""Finding features in a store's tiles, and reading their stored entries."""
 
 from typing import NamedTuple
 
@@ -12,28 +12,36 @@ from ..kernels.tiles import Listed, relist
 
 
 class Origin(NamedTuple):
-    """Those of some features that are in one of the store's column groups."""
+    """The part of a list of features that lies in one of the store's column groups."""
 
     group: int
-    positions: Array  # In that group.
-    members: Array  # Among the features.
+    positions: Array  # The features' positions in the column group.
+    members: Array  # Their positions in the list.
 
 
 def origins_of(store: BlockStore, features: Array) -> list[Origin]:
+    """Split an array of feature numbers by column group, in ascending order of group."""
     groups = np.searchsorted(store.manifest.group_starts, features, side="right") - 1
     order = np.argsort(groups, kind="stable")
     found, firsts = np.unique(groups[order], return_index=True)
+    members_by_group = np.split(order, firsts)[1:]  # The piece before `firsts[0]` is empty.
     return [
         Origin(group, features[members] - store.groups[group].start, members)
-        for group, members in zip(found.tolist(), np.split(order, firsts)[1:], strict=True)
+        for group, members in zip(found.tolist(), members_by_group, strict=True)
     ]
 
 
 def listed_entries(tile: SortedTile, columns: Array, zero_filled: Array) -> Listed:
-    """The columns without their zeros where `zero_filled`, and otherwise without missing rows."""
+    """Return the entries of the tile's `columns` that differ from each one's default value.
+
+    The default of `columns[i]` is zero if `zero_filled[i]`, and otherwise missing. It need not be
+    the default that this tile was stored with.
+    """
     is_as_stored = tile.zero_filled[columns] == zero_filled
-    room = np.where(is_as_stored, (tile.ends - tile.starts)[columns], tile.row_count).sum()
+    stored_counts = (tile.ends - tile.starts)[columns]
+    # Under another default value, any row may become an entry.
+    capacity = np.where(is_as_stored, stored_counts, tile.row_count).sum()
     bounds = np.zeros(len(columns) + 1, np.int64)
-    out = Listed(np.empty(room, np.float32), np.empty(room, np.uint16), bounds)
+    out = Listed(np.empty(capacity, np.float32), np.empty(capacity, np.uint16), bounds)
     relist(tile, columns, zero_filled, out)
     return Listed(out.values[: bounds[-1]], out.rows[: bounds[-1]], bounds)

@@ -1,4 +1,4 @@
-"""The training store, as every splitter reads it."""
+"""The training data, as every tree method reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.buffers.residency import Allowance
-from ooc_storage.format.parts import ReadMeter
+from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
 from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
@@ -20,6 +20,11 @@ from .base import Feature, sorted_tiles
 
 @dataclass
 class TrainingSet:
+    """The training store and its features, with the caches and threads for reading it.
+
+    `missing`, `directions`, `is_category` and `category_counts` have shape (features,).
+    """
+
     store: BlockStore
     features: list[Feature]
     missing: Array  # How many rows lack each feature, or have a category that it leaves out.
@@ -29,13 +34,14 @@ class TrainingSet:
     pool: ThreadPool
     progress: Progress
     prefetch_bytes: int
-    passes: int = 0  # Over the features, while boosting.
+    passes: int = 0  # Counts the passes over the features while boosting.
 
     def __post_init__(self) -> None:
         self.is_category = np.array([feature.is_category for feature in self.features])
         self.category_counts = np.array([len(feature.categories) for feature in self.features])
 
     def sorted_tiles(self, allowance: Allowance | None = None) -> PrefetchingReader[SortedTile]:
+        """Open a reader of the sorted tiles, which keeps up to `allowance` of them resident."""
         return sorted_tiles(self.store, self.features, self.meter, self.prefetch_bytes, allowance)
 
 
@@ -46,8 +52,12 @@ def targets_reader(
     prefetch_bytes: int,
     allowance: Allowance,
 ) -> PrefetchingReader[Targets]:
-    """Keyed by block and 0. A class is a position in `classes`."""
-    parts = store.targets(meter)
-    return PrefetchingReader(
-        parts, lambda _, a: store.unpack_targets(a, classes), prefetch_bytes, allowance
-    )
+    """Open a reader of each block's `Targets`, such as labels and weights, keyed by (block, 0).
+
+    A class label is returned as its position in `classes`.
+    """
+
+    def unpack(_: PartKey, arrays: Arrays) -> Targets:
+        return store.unpack_targets(arrays, classes)
+
+    return PrefetchingReader(store.targets(meter), unpack, prefetch_bytes, allowance)

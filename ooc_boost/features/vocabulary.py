@@ -1,4 +1,7 @@
-"""Choosing each text column's most frequent categories from the blocks' dictionaries."""
+"""Choosing the categories that a model keeps: the most frequent of each categorical feature.
+
+Each block stores a dictionary of its own values with their counts, so no rows are read.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,32 +26,43 @@ from ooc_storage.store.caches import DerivedCaches
 from ..params import Params
 from .base import NO_CATEGORIES, Feature, place_of
 
+# The arrays that the cache holds for each categorical feature.
 _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
 # Counts are exact up to this many distinct values. Beyond, each is low by at most rows / this.
 SUMMARY_SIZE = 2 * BLOCK_ROWS
+# An estimate of the memory for each value while summaries are merged: a fixed part, and copies
+# of its text.
+_VALUE_OVERHEAD_BYTES = 160
+_TEXT_COPIES = 4
+_COUNT_BYTES = 4  # A dictionary's counts are int32.
 
 
 class _Summary(NamedTuple):
-    """Misra and Gries's, of how often the most frequent values occur."""
+    """A Misra-Gries summary: the most frequent values, and lower bounds on their counts."""
 
     values: pa.Array = NO_CATEGORIES
     counts: Array = np.empty(0, np.int64)
     is_exact: bool = True
 
     def merged(self, later: "_Summary") -> "_Summary":
+        """Add two summaries, and prune the result to `SUMMARY_SIZE` values."""
         merged = pa.concat_arrays([self.values, later.values]).dictionary_encode()
         values = merged.dictionary
         weights = np.concatenate([self.counts, later.counts])
         counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
         if len(values) <= SUMMARY_SIZE:
-            return _Summary(values, counts, self.is_exact and later.is_exact)
+            return _Summary(values, counts, is_exact=self.is_exact and later.is_exact)
+        # Misra and Gries's step: subtract the largest dropped count from those that stay.
         values, counts = _ranked(values, counts, SUMMARY_SIZE + 1)
-        return _Summary(values[:-1], counts[:-1] - counts[-1], False)
+        return _Summary(values[:-1], counts[:-1] - counts[-1], is_exact=False)
 
 
 def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -> None:
+    """Raise `ParameterError` if `max_categories` names anything but a categorical feature."""
+    if not isinstance(params.max_categories, dict):
+        return
     names = [name for name, kind in features.items() if kind is FeatureKind.CATEGORY]
-    for name in params.max_categories if isinstance(params.max_categories, dict) else ():
+    for name in params.max_categories:
         if name not in names:
             raise ParameterError(
                 f"max_categories names {name!r}, which is not a categorical feature."
@@ -57,19 +71,28 @@ def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -
 
 
 def thread_bytes(store: BlockStore) -> int:
-    """What choosing one column's categories may take: copies of the summary and of a block's."""
+    """Estimate the memory that a thread needs to choose one feature's categories.
+
+    It holds copies of the summary so far and of one block's dictionary.
+    """
     meter = ReadMeter()
     store = store.whole
-    text = store.tiles(meter, ["text"]).decoded_bytes
-    values = store.tiles(meter, ["text_counts"]).decoded_bytes // 4
-    held = min(int(values.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
-    return int(held * (160 + 4 * text.sum() / max(values.sum(), 1)) + 2 * text.max())
+    # Both have shape (blocks, column groups).
+    text_bytes = store.tiles(meter, ["text"]).decoded_bytes
+    value_counts = store.tiles(meter, ["text_counts"]).decoded_bytes // _COUNT_BYTES
+    held_values = min(int(value_counts.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
+    text_per_value = _TEXT_COPIES * text_bytes.sum() / max(value_counts.sum(), 1)
+    return int(held_values * (_VALUE_OVERHEAD_BYTES + text_per_value) + 2 * text_bytes.max())
 
 
 def training_features(
     store: BlockStore, params: Params, caches: DerivedCaches, pool: ThreadPool, meter: ReadMeter
 ) -> tuple[list[Feature], dict[str, int]]:
-    """The store's features, and how many rows have a category that a feature leaves out."""
+    """Return the store's features, with their categories chosen or read from the cache.
+
+    Also returns, by name of categorical feature, how many rows have a category that was left out.
+    On a cluster, all workers must call this together.
+    """
     stored = store.manifest.features
     features = [Feature(feature.name, feature.kind, is_text=feature.is_text) for feature in stored]
     columns = [column for column, feature in enumerate(features) if feature.is_category]
@@ -80,9 +103,15 @@ def training_features(
     communicator = pool.communicator
 
     def write(writer: PartWriter, index: int, own: _Summary | None = None) -> None:
-        own = own or _summarise(store, parts, columns[index])
+        if own is None:
+            own = _summarise(store, parts, columns[index])
         categories, unknown = _most_frequent(
-            store, parts, columns[index], limits[index], own, communicator
+            store,
+            parts,
+            column=columns[index],
+            limit=limits[index],
+            own=own,
+            communicator=communicator,
         )
         text, lengths = pack_text(categories)
         arrays = {"text": text, "text_lengths": lengths, "unknown_rows": np.array([unknown])}
@@ -92,10 +121,11 @@ def training_features(
         if communicator.size == 1:
             pool.map(partial(write, writer), range(len(columns)))
             return
-        # The workers must put their columns together in the same order.
+        # All workers must merge their columns in the same order, so the threads only summarise.
         for first in range(0, len(columns), pool.count):
-            wave = pool.map(partial(_summarise, store, parts), columns[first:][: pool.count])
-            for index, own in enumerate(wave, first):
+            batch = columns[first : first + pool.count]
+            summaries = pool.map(partial(_summarise, store, parts), batch)
+            for index, own in enumerate(summaries, first):
                 write(writer, index, own)
 
     cache = caches.get("categories", limits, _FIELDS, fill)
@@ -116,7 +146,10 @@ def count_unknown(
     meter: ReadMeter,
     communicator: Communicator = SINGLE_PROCESS,
 ) -> dict[str, int]:
-    """How many rows of another store have a category that the feature does not know."""
+    """Count, by name of categorical feature, the rows whose category the feature does not know.
+
+    `columns` has each feature's column in `store`. The counts are summed over all workers.
+    """
     places = {
         place_of(store, column): feature
         for feature, column in zip(features, columns, strict=True)
@@ -125,23 +158,26 @@ def count_unknown(
     unknown = dict.fromkeys((feature.name for feature in places.values()), 0)
     parts = store.tiles(meter, DICTIONARY_FIELDS)
     read = lru_cache(1)(parts.read)
-    for block in store.blocks if places else ():
+    blocks = store.blocks if places else []
+    for block in blocks:
+        # In order of column group, so that each tile is read once.
         for (group, position), feature in sorted(places.items()):
             dictionary, counts = tile_dictionary(read((block, group)), position)
             is_unknown = np.isnan(look_up(dictionary, feature.categories))
             unknown[feature.name] += int(counts[is_unknown].sum())
-    totals = communicator.sum_in_place(np.array([*unknown.values()], np.int64))
+    totals = communicator.sum_in_place(np.array(list(unknown.values()), np.int64))
     return dict(zip(unknown, totals.tolist(), strict=True))
 
 
 def _summarise(
     store: BlockStore, parts: PartReader, column: int, earlier: _Summary | None = None
 ) -> _Summary:
+    """Summarise a column over this worker's blocks, continuing from `earlier` if it is given."""
     summary = earlier or _Summary()
     group, position = place_of(store, column)
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
-        present = np.flatnonzero(counts)  # A view's rows may lack some.
+        present = np.flatnonzero(counts)  # In a filtered view, some values have no rows.
         summary = summary.merged(_Summary(dictionary.take(wrap_numbers(present)), counts[present]))
     return summary
 
@@ -154,7 +190,10 @@ def _most_frequent(
     own: _Summary,
     communicator: Communicator,
 ) -> tuple[pa.Array, int]:
-    """The categories, and how many rows have others."""
+    """Return a column's `limit` most frequent categories, and how many rows have another one.
+
+    `own` is this worker's summary of the column. The categories are sorted by their UTF-8 bytes.
+    """
     summary: _Summary = communicator.allreduce(own, _Summary.merged)
     if communicator.size > 1 and not summary.is_exact:
         # What a full summary drops depends on the order of merging, which must be the blocks'.
@@ -165,12 +204,14 @@ def _most_frequent(
     values = values.take(pc.sort_indices(values))
     if summary.is_exact:
         return values, int(summary.counts.sum() - kept_counts.sum())
+    # The summary's counts are too low, so the rows are counted in another pass.
     chosen = Feature("", FeatureKind.CATEGORY, values)
-    return values, count_unknown(store, [chosen], [column], parts.meter, communicator)[""]
+    unknown = count_unknown(store, [chosen], [column], parts.meter, communicator)
+    return values, unknown[chosen.name]
 
 
 def _ranked(values: pa.Array, counts: Array, limit: int) -> tuple[pa.Array, Array]:
-    """The most frequent first, and ties by their UTF-8 bytes."""
+    """Return the `limit` most frequent values and their counts. Ties go by UTF-8 bytes."""
     table = pa.RecordBatch.from_arrays([wrap_numbers(counts), values], ["count", "value"])
     order = pc.sort_indices(table, [("count", "descending"), ("value", "ascending")])[:limit]
     return values.take(order), counts[unwrap_numbers(order)]
