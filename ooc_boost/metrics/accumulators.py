@@ -1,4 +1,4 @@
-"""Summaries that blocks add to in any order, in bounded memory, and that give a score."""
+"""Accumulators, which compute a metric from blocks that come in any order, in bounded memory."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,21 +17,32 @@ from ..objectives.ranking import groups_of
 # An area is exact up to this many distinct scores in each class, and nearly so beyond.
 AUC_SUMMARY_SIZE = 1 << 17
 
-# Predictions are outputs by rows, after the inverse link.
+# Takes predictions of shape (outputs, rows), after the inverse link, and labels of shape (rows,).
+# Returns each row's loss.
 RowLoss = Callable[[Array, Array], Array]
-GroupScore = Callable[[Array, Array, Array], Array]  # Also takes the groups' bounds.
+# Takes predictions and labels of shape (rows,), and the query groups' row offsets.
+# Returns each group's score.
+GroupScore = Callable[[Array, Array, Array], Array]
 
 
 class Accumulator(ABC):
-    @abstractmethod
-    def add(self, block: int, predictions: Array, targets: Targets) -> None:
-        """Blocks are numbered from 0 without gaps. Any thread may add one."""
+    """The running state of one metric during one pass over a data set."""
 
     @abstractmethod
-    def results(self, communicator: Communicator) -> dict[str, float]: ...
+    def add(self, block: int, predictions: Array, targets: Targets) -> None:
+        """Add one block's predictions, of shape (outputs, rows). Any thread may call this.
+
+        Blocks are numbered from 0 without gaps, and may come in any order.
+        """
+
+    @abstractmethod
+    def results(self, communicator: Communicator) -> dict[str, float]:
+        """Return the scores of all the workers' blocks, by name. Every worker must call this."""
 
 
 class Mean(Accumulator):
+    """The weighted mean of a loss over the rows, passed through `finish`, such as a square root."""
+
     def __init__(self, loss: RowLoss, name: str, finish: Callable[[float], float] = float) -> None:
         self._loss = loss
         self._name = name
@@ -48,7 +59,7 @@ class Mean(Accumulator):
 
 
 class GroupMean(Accumulator):
-    """It must be given whole groups."""
+    """The weighted mean of a score over the query groups. `add` must be given whole groups."""
 
     def __init__(self, score: GroupScore, name: str) -> None:
         self._score = score
@@ -58,19 +69,22 @@ class GroupMean(Accumulator):
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         bounds, weights = groups_of(targets)
         scores = self._score(np.ascontiguousarray(predictions[0]), targets.labels, bounds)
-        self._sums.append(
-            np.array([weighted_sum(s, weights) for s in (scores, np.ones_like(scores))])
-        )
+        score_sum = weighted_sum(scores, weights)
+        weight_sum = weighted_sum(np.ones_like(scores), weights)
+        self._sums.append(np.array([score_sum, weight_sum]))
 
     def results(self, communicator: Communicator) -> dict[str, float]:
         return {self._name: mean_of(self._sums, communicator)}
 
 
 class Area(Accumulator):
-    """Under a curve, from a quantile summary of each class's scores. NaN if a class is absent."""
+    """The area under a ROC or precision-recall curve, or NaN if a class is absent.
+
+    The curve comes from a quantile sketch of each class's scores.
+    """
 
     def __init__(self, area: Callable[[Array, Array], float], name: str) -> None:
-        """`area` takes the false and the true positives, from none at the top score to all."""
+        """`area` takes the cumulative false and true positives, from 0 as the threshold falls."""
         self._area = area
         self._name = name
         self._sketch = Sketch(AUC_SUMMARY_SIZE)
@@ -78,26 +92,32 @@ class Area(Accumulator):
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         weights = np.float64(1) if targets.weights is None else targets.weights
         labels = targets.labels.astype(np.float64)
-        classes = [(1 - labels) * weights, labels * weights]
-        self._sketch.add(block, summarise_values(predictions[0], classes))
+        class_weights = [(1 - labels) * weights, labels * weights]
+        self._sketch.add(block, summarise_values(predictions[0], class_weights))
 
     def results(self, communicator: Communicator) -> dict[str, float]:
+        # The negative class's entries come before `middle`, and the positive class's from there on.
         scores, weights, (_, middle, end) = self._sketch.result(communicator)
         if not 0 < middle < end:
             return {self._name: math.nan}
-        distinct, places = np.unique(-scores[:end], return_inverse=True)
-        passed = (
-            np.bincount(places[own] + 1, weights[own], len(distinct) + 1).cumsum()
-            for own in (slice(middle), slice(middle, end))
-        )
-        return {self._name: self._area(*passed)}
+        distinct, ranks = np.unique(-scores[:end], return_inverse=True)
+
+        def cumulative_weights(entries: slice) -> Array:
+            # Rank r is counted at r + 1, so that the curve starts at 0.
+            return np.bincount(ranks[entries] + 1, weights[entries], len(distinct) + 1).cumsum()
+
+        false_positives = cumulative_weights(slice(middle))
+        true_positives = cumulative_weights(slice(middle, end))
+        return {self._name: self._area(false_positives, true_positives)}
 
 
 def area_bytes(rows: int, is_shared: bool) -> int:
+    """Estimate the peak memory of an `Area`. `is_shared` says that workers share the rows."""
     summaries = held_summaries(ceil_div(rows, BLOCK_ROWS), is_shared) + 8
     return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 
 def mean_of(sums: list[Array], communicator: Communicator) -> float:
-    loss, mass = exact_total(sums, communicator)
-    return float(loss / mass)
+    """Return the weighted mean from all the workers' blocks' pairs of [weighted sum, weight]."""
+    total, weight = exact_total(sums, communicator)
+    return float(total / weight)

@@ -1,4 +1,8 @@
-"""The metrics, under XGBoost's names and definitions."""
+"""The metrics, under XGBoost's names and definitions.
+
+The row losses here take predictions of shape (outputs, rows) and labels of shape (rows,), and
+return each row's loss.
+"""
 
 import math
 import re
@@ -25,22 +29,38 @@ _RANKING = re.compile(r"(ndcg|map)(?:@([1-9]\d*))?(-?)")
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric's name, its requirements, and how to make its accumulator."""
+
     name: str
-    make_accumulator: Callable[[str], Accumulator]
+    make_accumulator: Callable[[str], Accumulator]  # Takes the name to report the score under.
     label_range: LabelRange = LabelRange()
     multiclass: bool = False
     higher_is_better: bool = False
-    by_group: bool = False
-    takes_margins: bool = False
-    setting: str | None = None  # The parameter that it reads.
+    by_group: bool = False  # Whether its accumulator must be given whole query groups.
+    takes_margins: bool = False  # Whether it scores margins, without the inverse link.
+    setting: str | None = None  # The field of `Settings` that it reads.
+    # The accumulator's memory, from the number of rows and whether workers share them.
     summary_bytes: Callable[[int, bool], int] = lambda rows, is_shared: 0
 
     def start(self) -> Accumulator:
+        """Return an empty accumulator for one pass over a data set."""
         return self.make_accumulator(self.name)
 
 
 def _residuals(predictions: Array, labels: Array) -> Array:
     return np.subtract(predictions[0], labels, dtype=np.float64)
+
+
+def _squared_error(predictions: Array, labels: Array) -> Array:
+    return np.square(_residuals(predictions, labels))
+
+
+def _absolute_error(predictions: Array, labels: Array) -> Array:
+    return np.abs(_residuals(predictions, labels))
+
+
+def _relative_error(predictions: Array, labels: Array) -> Array:
+    return np.abs(_residuals(predictions, labels) / labels)
 
 
 def _squared_log_error(predictions: Array, labels: Array) -> Array:
@@ -50,7 +70,7 @@ def _squared_log_error(predictions: Array, labels: Array) -> Array:
 
 
 def _pseudo_huber(slope: float, predictions: Array, labels: Array) -> Array:
-    """In a form that keeps its digits where the residuals are far below the slope."""
+    """The pseudo-Huber loss, in a form that stays accurate for residuals far below `slope`."""
     squares = np.square(_residuals(predictions, labels))
     return squares / (np.sqrt(1 + squares / slope**2) + 1)
 
@@ -87,13 +107,13 @@ def _tweedie(power: float, predictions: Array, labels: Array) -> Array:
     return means ** (2 - power) / (2 - power) - labels * observed
 
 
-def _surprise(probabilities: Array) -> Array:
+def _negative_log(probabilities: Array) -> Array:
     return np.asarray(-np.log(np.clip(probabilities, _MIN_PROBABILITY, 1, dtype=np.float64)))
 
 
 def _log_loss(predictions: Array, labels: Array) -> Array:
     positive = predictions[0].astype(np.float64)
-    return np.asarray(labels * _surprise(positive) + (1 - labels) * _surprise(1 - positive))
+    return np.asarray(labels * _negative_log(positive) + (1 - labels) * _negative_log(1 - positive))
 
 
 def _error(threshold: float, predictions: Array, labels: Array) -> Array:
@@ -101,33 +121,47 @@ def _error(threshold: float, predictions: Array, labels: Array) -> Array:
 
 
 def _class_log_loss(predictions: Array, labels: Array) -> Array:
-    return _surprise(predictions[labels.astype(np.intp), np.arange(len(labels))])
+    return _negative_log(predictions[labels.astype(np.intp), np.arange(len(labels))])
+
+
+def _class_error(predictions: Array, labels: Array) -> Array:
+    return np.asarray(predictions.argmax(axis=0) != labels)
 
 
 def _roc_area(false: Array, true: Array) -> float:
+    """The area under the ROC curve, from cumulative false and true positives."""
     return float(np.trapezoid(true, false) / (false[-1] * true[-1]))
 
 
 def _precision_area(false: Array, true: Array) -> float:
-    """Between two scores, false positives rise in step with true ones (Davis and Goadrich)."""
-    steps = np.flatnonzero(np.diff(true) > 0)
-    seen = false + true
+    """The area under the precision-recall curve, from cumulative false and true positives.
+
+    Between two thresholds, false positives rise in step with true ones (Davis and Goadrich).
+    """
+    steps = np.flatnonzero(np.diff(true) > 0)  # Where recall rises.
+    predicted = false + true
     hits = np.diff(true)[steps]
-    width = np.diff(seen)[steps]
-    before = seen[steps]
+    width = np.diff(predicted)[steps]
+    before = predicted[steps]
     rate = hits / width
     growth = np.log1p(np.divide(width, before, out=np.zeros_like(width), where=before > 0))
-    return float((rate * (hits + (true[steps] - rate * before) * growth)).sum() / true[-1])
+    # The integral of precision over each step's true positives.
+    areas = rate * (hits + (true[steps] - rate * before) * growth)
+    return float(areas.sum() / true[-1])
 
 
 def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
-    """A group without a relevant row scores 1, or with a `-` after the name 0."""
-    top = min(int(parts[2] or MAX_GROUP_ROWS), MAX_GROUP_ROWS)
-    if_none = float(not parts[3])
-    is_ndcg = parts[1] == "ndcg"
+    """Build an NDCG or MAP metric from `parts`, the match of `_RANKING` on its name.
+
+    A group without a relevant row scores 1, or 0 if the name ends in `-`.
+    """
+    family, cutoff, minus = parts.groups()
+    top = min(int(cutoff or MAX_GROUP_ROWS), MAX_GROUP_ROWS)
+    score_if_none_relevant = 0.0 if minus else 1.0
+    is_ndcg = family == "ndcg"
 
     def score(predictions: Array, labels: Array, bounds: Array) -> Array:
-        scores = np.full(len(bounds) - 1, if_none)
+        scores = np.full(len(bounds) - 1, score_if_none_relevant)
         if is_ndcg:
             ranking_kernels.ndcg(predictions, gains_of(labels, settings), bounds, top, scores)
         else:
@@ -136,11 +170,14 @@ def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
         return scores
 
     metric = Metric(name, partial(GroupMean, score), higher_is_better=True, by_group=True)
-    grades = grade_range(settings)
-    return replace(metric, label_range=grades, setting="ndcg_exp_gain") if is_ndcg else metric
+    if is_ndcg:
+        return replace(metric, label_range=grade_range(settings), setting="ndcg_exp_gain")
+    return metric
 
 
 def _plain_metrics(settings: Settings) -> dict[str, Metric]:
+    """Return the metrics whose names take no argument, by name."""
+
     def area(name: str, measure: Callable[[Array, Array], float]) -> Metric:
         accumulator = partial(Area, measure)
         return Metric(
@@ -152,10 +189,10 @@ def _plain_metrics(settings: Settings) -> dict[str, Metric]:
     huber = partial(_pseudo_huber, settings.huber_slope)
     pinball = partial(_pinball, settings.quantile_alpha or 0.0)
     metrics = (
-        Metric("rmse", partial(root, lambda p, y: np.square(_residuals(p, y)))),
+        Metric("rmse", partial(root, _squared_error)),
         Metric("rmsle", partial(root, _squared_log_error), LabelRange(-1, is_open=True)),
-        Metric("mae", partial(Mean, lambda p, y: np.abs(_residuals(p, y)))),
-        Metric("mape", partial(Mean, lambda p, y: np.abs(_residuals(p, y) / y))),
+        Metric("mae", partial(Mean, _absolute_error)),
+        Metric("mape", partial(Mean, _relative_error)),
         Metric("mphe", partial(Mean, huber), setting="huber_slope"),
         Metric("quantile", partial(Mean, pinball), setting="quantile_alpha"),
         Metric("poisson-nloglik", partial(Mean, _poisson), LabelRange(0)),
@@ -166,21 +203,24 @@ def _plain_metrics(settings: Settings) -> dict[str, Metric]:
         area("auc", _roc_area),
         area("aucpr", _precision_area),
         Metric("mlogloss", partial(Mean, _class_log_loss), multiclass=True),
-        Metric("merror", partial(Mean, lambda p, y: p.argmax(axis=0) != y), multiclass=True),
+        Metric("merror", partial(Mean, _class_error), multiclass=True),
     )
     return {metric.name: metric for metric in metrics}
 
 
 def metric_named(name: str, settings: Settings = Settings()) -> Metric:  # noqa: B008
-    if name in (plain := _plain_metrics(settings)):
+    """Return the metric for a name such as `rmse` or `ndcg@10`, or raise `ParameterError`."""
+    plain = _plain_metrics(settings)
+    if name in plain:
         return plain[name]
     if parts := _RANKING.fullmatch(str(name)):
         return _ranking(name, parts, settings)
     if parts := _WITH_ARGUMENT.fullmatch(str(name)):
+        argument = float(parts[2])  # The threshold of `error`, or the Tweedie variance power.
         if parts[1] == "error":
-            return Metric(name, partial(Mean, partial(_error, float(parts[2]))), UNIT_RANGE)
-        if 1 <= float(parts[2]) < 2:
-            return Metric(name, partial(Mean, partial(_tweedie, float(parts[2]))), LabelRange(0))
+            return Metric(name, partial(Mean, partial(_error, argument)), UNIT_RANGE)
+        if 1 <= argument < 2:
+            return Metric(name, partial(Mean, partial(_tweedie, argument)), LabelRange(0))
     known = [*plain, "error@0.7", "tweedie-nloglik@1.5", "ndcg", "ndcg@10", "map", "map@10"]
     raise ParameterError(
         f"The metric {name!r} is not supported.{suggestion(name, known)} "
@@ -189,8 +229,16 @@ def metric_named(name: str, settings: Settings = Settings()) -> Metric:  # noqa:
 
 
 def choose_metrics(names: Iterable[str] | None, objective: Objective) -> list[Metric]:
-    asked = dict.fromkeys([names] if isinstance(names, str) else names or ())
-    metrics = [metric_named(n, objective.settings) for n in asked or [objective.default_metric]]
+    """Return the named metrics without repeats, or the objective's default if none is named.
+
+    Raises `ParameterError` if one does not suit the objective, or lacks a parameter.
+    """
+    if isinstance(names, str):
+        names = [names]
+    distinct_names = list(dict.fromkeys(names or ()))
+    if not distinct_names:
+        distinct_names = [objective.default_metric]
+    metrics = [metric_named(name, objective.settings) for name in distinct_names]
     for metric in metrics:
         if metric.multiclass != objective.is_multiclass:
             advice = (

@@ -1,4 +1,4 @@
-"""Several metrics over one pass. A group that spans blocks is put together again."""
+"""Computing several metrics in one pass over a data set's blocks."""
 
 import threading
 from collections.abc import Sequence
@@ -18,20 +18,30 @@ from .definitions import Metric
 
 
 class _Rows(NamedTuple):
+    """Consecutive rows' margins, of shape (outputs, rows), and their targets."""
+
     margins: Array
     targets: Targets
 
     def part(self, start: int, end: int) -> "_Rows":
-        """A copy, so that the rest of the block can go."""
+        """Copy rows `start` to `end`. A view would keep the whole block in memory."""
         rows = np.arange(start, end)
         return _Rows(self.margins[:, rows], self.targets.part(rows))
 
     @property
     def group(self) -> object:
+        """The first row's query group, or None if there are no groups."""
         return None if self.targets.groups is None else self.targets.groups[0]
 
 
 class Evaluator:
+    """Passes each block's margins to the accumulators of several metrics.
+
+    Blocks are cut without regard to query groups, but ranking metrics need whole groups. So each
+    block's first and last groups are held back, and joined with their pieces from the neighbouring
+    blocks. Groups that may span workers are joined on rank 0, in `results`.
+    """
+
     def __init__(
         self,
         metrics: Sequence[Metric],
@@ -52,37 +62,45 @@ class Evaluator:
         self._lock = threading.Lock()
 
     def add(self, block: int, margins: Array, targets: Targets) -> None:
-        """Blocks are numbered from 0 without gaps. Any thread may add one."""
+        """Add one block's margins, of shape (outputs, rows). Any thread may call this.
+
+        Blocks are numbered from 0 without gaps, and may come in any order.
+        """
         rows = _Rows(margins, targets)
         self._score(block, rows, by_group=False)
         if not self._by_group or targets.groups is None:
             return
         bounds = group_bounds(targets.groups).tolist()
-        if len(bounds) > 3:
+        group_count = len(bounds) - 1
+        if group_count > 2:
+            # The groups between the first and the last are whole.
             self._score(block, rows.part(bounds[1], bounds[-2]), by_group=True)
-        spans = [bounds[:2], bounds[-2:]][: len(bounds) - 1]
+        # A block's only group is both its first and its last, and is taken once.
+        end_spans = [bounds[:2], bounds[-2:]][:group_count]
         with self._lock:
-            self._ends[block] = [rows.part(*span) for span in spans]
+            self._ends[block] = [rows.part(start, end) for start, end in end_spans]
             while self._next_block in self._ends:
                 for piece in self._ends.pop(self._next_block):
                     self._continue_with(piece)
                 self._next_block += 1
 
     def results(self) -> dict[str, float]:
+        """Return the scores by metric name, after the last block. Every worker must call this."""
         communicator = self._communicator
         if self._by_group:
-            by_rank = communicator.allgather([*(self._head or ()), *self._open])
+            pieces_by_rank = communicator.allgather([*(self._head or ()), *self._open])
             self._open = []
-            for piece in chain(*by_rank) if not communicator.rank else ():
-                self._continue_with(piece)
+            if communicator.rank == 0:
+                for piece in chain(*pieces_by_rank):
+                    self._continue_with(piece)
             self._close()
-        return {
-            name: s
-            for _, accumulator in self._accumulators
-            for name, s in accumulator.results(communicator).items()
-        }
+        scores: dict[str, float] = {}
+        for _, accumulator in self._accumulators:
+            scores.update(accumulator.results(communicator))
+        return scores
 
     def _continue_with(self, piece: _Rows) -> None:
+        """Add the next piece in row order, closing the open group if the piece starts another."""
         if self._open and self._open[0].group != piece.group:
             self._close()
         self._open.append(piece)
@@ -90,6 +108,7 @@ class Evaluator:
             raise InputError(f"A group has more than {MAX_GROUP_ROWS:,} rows, which is the limit.")
 
     def _close(self) -> None:
+        """Score the open group, or hold it back if it may have begun on another worker."""
         if self._open and self._head is None:
             self._head = self._open
         elif self._open:
@@ -98,11 +117,15 @@ class Evaluator:
         self._open = []
 
     def _score(self, block: int, rows: _Rows, by_group: bool) -> None:
-        if accumulators := [
-            (m, accumulator) for m, accumulator in self._accumulators if m.by_group == by_group
-        ]:
-            predictions = self._objective.inverse_link(np.ascontiguousarray(rows.margins))
-            for metric, accumulator in accumulators:
-                accumulator.add(
-                    block, rows.margins if metric.takes_margins else predictions, rows.targets
-                )
+        """Give `rows` to the metrics that need whole groups, or to those that do not."""
+        accumulators = [
+            (metric, accumulator)
+            for metric, accumulator in self._accumulators
+            if metric.by_group == by_group
+        ]
+        if not accumulators:
+            return
+        predictions = self._objective.inverse_link(np.ascontiguousarray(rows.margins))
+        for metric, accumulator in accumulators:
+            values = rows.margins if metric.takes_margins else predictions
+            accumulator.add(block, values, rows.targets)

@@ -18,6 +18,8 @@ _LARGEST_LEAF = 4.0
 
 
 class LogisticRegression(Objective):
+    """Log loss for labels from 0 to 1, treated as a regression."""
+
     name = "reg:logistic"
     default_metric = "rmse"
     label_range = UNIT_RANGE
@@ -31,7 +33,10 @@ class LogisticRegression(Objective):
         losses.logistic_derivatives(margins[0], targets.labels, gradients[0], hessians[0])
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
-        """The intercept stops at 1e-6, and rates that are far below that have smaller hessians."""
+        """Cap the estimate at the largest label, if all the labels are below `EPSILON`.
+
+        The intercept is clipped at `EPSILON`, and rates far below that have smaller hessians.
+        """
         typical = super().typical_hessian(sums, label)
         return min(typical, label.maximum) if 0 < label.maximum < EPSILON else typical
 
@@ -55,6 +60,8 @@ class LogisticRegression(Objective):
 
 
 class Logistic(LogisticRegression):
+    """Log loss for binary classification."""
+
     name = "binary:logistic"
     default_metric = "logloss"
     is_classifier = True
@@ -70,6 +77,8 @@ class Logistic(LogisticRegression):
 
 
 class SoftProb(Objective):
+    """Softmax cross-entropy, with one output for each class. It predicts probabilities."""
+
     name = "multi:softprob"
     default_metric = "mlogloss"
     is_classifier = True
@@ -97,9 +106,11 @@ class SoftProb(Objective):
         return self.inverse_link(margins).T
 
     def intercept_sums(self, targets: Targets) -> Array:
+        """Return the total weight of each class in one block, with shape (outputs,)."""
         return np.bincount(targets.labels.astype(np.intp), targets.weights, self.outputs)
 
     def intercept(self, sums: Array) -> Array:
+        """Return the logarithms of the classes' shares, centred on 0."""
         logs = np.array([math.log(share + EPSILON) for share in sums / math.fsum(sums)])
         return np.asarray(logs - math.fsum(logs) / len(logs), np.float32)
 
@@ -113,6 +124,8 @@ class SoftProb(Objective):
 
 
 class SoftMax(SoftProb):
+    """The same loss as `SoftProb`, but it predicts the position of the likeliest class."""
+
     name = "multi:softmax"
     predicts_class = True
 

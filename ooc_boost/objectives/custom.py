@@ -1,4 +1,4 @@
-"""An objective that is the user's own function, and how such a function is called."""
+"""Custom objectives, and the calling convention that they share with custom metrics."""
 
 import threading
 from collections.abc import Callable
@@ -19,26 +19,32 @@ ONE_CALL_AT_A_TIME = threading.RLock()
 
 
 class Block:
-    """Some consecutive rows, with the getters of XGBoost's `DMatrix`. Groups are whole."""
+    """The second argument of a custom objective or metric, in place of XGBoost's `DMatrix`.
+
+    It describes some consecutive rows, and never splits a query group. The getters return copies.
+    """
 
     def __init__(self, targets: Targets) -> None:
         self._targets = targets
 
     def num_row(self) -> int:
+        """Return the number of rows."""
         return len(self._targets.labels)
 
     def get_label(self) -> Array:
+        """Return each row's label."""
         return _copy(self._targets.labels)
 
     def get_weight(self) -> Array:
-        """One for each row. Like the getters below, it is empty if there is no such column."""
+        """Return each row's weight, or an empty array if there is no weight column."""
         return _copy(self._targets.weights)
 
     def get_base_margin(self) -> Array:
+        """Return each row's base margin, or an empty array if there is no such column."""
         return _copy(self._targets.base_margins)
 
     def get_group(self) -> Array:
-        """Each group's number of rows."""
+        """Return each query group's number of rows, or an empty array if there are no groups."""
         groups = self._targets.groups
         return np.empty(0, np.int64) if groups is None else np.diff(group_bounds(groups))
 
@@ -48,7 +54,10 @@ Function = Callable[[Array, Block], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class CustomObjective(Objective):
-    """Gives only the derivatives. The model has the link of the objective that is named."""
+    """Takes gradients and hessians from the user's function, which is `obj` in `train`.
+
+    It supplies only the derivatives. The model keeps the link of the `objective` parameter.
+    """
 
     function: Function
 
@@ -76,11 +85,15 @@ class CustomObjective(Objective):
         np.maximum(hessians, 0, out=hessians)
 
     def row_weights(self, targets: Targets) -> None:
-        """As in XGBoost, the function applies them."""
+        """Return None: as in XGBoost, the user's function applies the weights itself."""
 
 
 def call_function(function: Function, predictions: Array, targets: Targets) -> Any:
-    """Call a custom objective or metric as XGBoost does, with a row of outputs for each row."""
+    """Call a custom objective or metric as XGBoost does, and return its result.
+
+    `predictions` has shape (outputs, rows). The function gets a copy of shape (rows, outputs), or
+    (rows,) if there is one output.
+    """
     by_row = predictions.T.copy() if len(predictions) > 1 else predictions[0].copy()
     with ONE_CALL_AT_A_TIME:
         return function(by_row, Block(targets))

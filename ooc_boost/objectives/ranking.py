@@ -11,20 +11,29 @@ from ooc_storage.store.block_store import Targets
 from ..kernels import ranking as kernels
 from .base import GradientSums, LabelRange, Objective, Settings
 
+_MAX_EXP_GAIN_GRADE = 31  # XGBoost's limit.
+
 
 def grade_range(settings: Settings) -> LabelRange:
+    """Return the relevance grades that NDCG accepts as labels."""
     if not settings.ndcg_exp_gain:
         return LabelRange(0)
     advice = "To take the labels as the gains themselves, set ndcg_exp_gain=false."
-    return LabelRange(0, 31, is_whole=True, advice=advice)
+    return LabelRange(0, _MAX_EXP_GAIN_GRADE, is_whole=True, advice=advice)
 
 
 def gains_of(labels: Array, settings: Settings) -> Array:
-    return np.exp2(labels, dtype=np.float64) - 1 if settings.ndcg_exp_gain else labels.astype("f8")
+    """Return each row's float64 NDCG gain: 2**label - 1 with `ndcg_exp_gain`, else the label."""
+    if settings.ndcg_exp_gain:
+        return np.exp2(labels, dtype=np.float64) - 1
+    return labels.astype(np.float64)
 
 
 def groups_of(targets: Targets) -> tuple[Array, Array | None]:
-    """The groups' bounds, and their weights."""
+    """Return the query groups' row offsets, (groups + 1,), and their weights, (groups,) or None.
+
+    Raises `InputError` if the rows of a group differ in weight.
+    """
     assert targets.groups is not None
     bounds = group_bounds(targets.groups)
     weights = targets.weights
@@ -36,6 +45,8 @@ def groups_of(targets: Targets) -> tuple[Array, Array | None]:
 
 
 class RankPairwise(Objective):
+    """Logistic loss on pairs of rows that are in one query group and differ in label."""
+
     name = "rank:pairwise"
     section = "lambdarank_param"
     setting_names = (
@@ -57,17 +68,17 @@ class RankPairwise(Objective):
         settings = self.settings
         labels = targets.labels
         pairing = kernels.Pairing(
-            settings.lambdarank_num_pair_per_sample,
-            self.weighs_by_ndcg,
-            settings.lambdarank_score_normalization,
-            settings.lambdarank_normalization,
+            top=settings.lambdarank_num_pair_per_sample,
+            by_ndcg=self.weighs_by_ndcg,
+            by_distance=settings.lambdarank_score_normalization,
+            is_normalised=settings.lambdarank_normalization,
         )
         gains = gains_of(labels, settings) if self.weighs_by_ndcg else labels.astype(np.float64)
         bounds = groups_of(targets)[0]
         kernels.lambdas(margins[0], gains, bounds, pairing, gradients[0], hessians[0])
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
-        """The pairs' pulls do not depend on the size of the labels."""
+        """Return 1, since the pairs' gradients do not depend on the scale of the labels."""
         return 1.0
 
     def intercept(self, sums: Array) -> Array:
@@ -75,6 +86,8 @@ class RankPairwise(Objective):
 
 
 class RankNdcg(RankPairwise):
+    """The pairwise loss, with each pair weighted by how much swapping it would change NDCG."""
+
     name = "rank:ndcg"
     weighs_by_ndcg = True
 

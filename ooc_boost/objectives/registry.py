@@ -37,6 +37,7 @@ _MOST_FRACTIONAL_CLASSES = 32
 
 
 def objective_named(name: str) -> type[Objective]:
+    """Return the class for one of XGBoost's objective names, or raise `ParameterError`."""
     if name not in OBJECTIVES:
         raise ParameterError(
             f"The objective {name!r} is not supported.{suggestion(name, OBJECTIVES)} "
@@ -46,6 +47,7 @@ def objective_named(name: str) -> type[Objective]:
 
 
 def default_objective(label: LabelSummary, num_class: int | None) -> str:
+    """Name the objective that suits `label`: multiclass, binary, or else squared error."""
     if len(label.classes) > 2 or (num_class or 0) > 1:
         return classification.SoftProb.name
     is_binary = len(label.classes) == 2 or (label.whole and _lies_in(label, 1))
@@ -53,9 +55,13 @@ def default_objective(label: LabelSummary, num_class: int | None) -> str:
 
 
 def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -> LabelSummary:
-    """The label as an objective sees it. A classifier's classes are the label's values.
+    """Summarise the label as an objective of type `kind` sees it.
 
-    Numbers that count from 0 are their own positions, and so have no `classes`.
+    A classifier's classes are the label's distinct values, and it trains on their positions.
+    Numbers that count from 0 are their own positions, so their summary has no `classes`. Finding
+    the values of other numeric labels can take a pass over the data.
+
+    Raises `InputError` if there are too many classes, or if float32 may have merged some.
     """
     label = labels.summary
     if label.kind is LabelKind.TEXT:
@@ -87,6 +93,7 @@ def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -
 
 
 def as_positions(label: LabelSummary, classes: tuple[str, ...]) -> LabelSummary:
+    """Summarise `label` as it is once each value is replaced by its position in `classes`."""
     return replace(label, minimum=0.0, maximum=len(classes) - 1.0, whole=True, classes=classes)
 
 
@@ -95,17 +102,25 @@ def _lies_in(label: LabelSummary, highest: int) -> bool:
 
 
 def given_settings(params: Params) -> dict[str, float]:
+    """Return the fields of `Settings` that have a value in `params`, by name."""
     given = {name: getattr(params, name) for name in Settings._fields}
     return {name: value for name, value in given.items() if value is not None}
 
 
 def choose_objective(params: Params, label: LabelSummary) -> Objective:
-    """The one that `params` names, for a label from `with_classes`."""
+    """Build the objective that `params` names, for a `label` that comes from `with_classes`.
+
+    Raises `ParameterError` if the parameters do not suit that objective.
+    """
     kind = objective_named(str(params.objective))
     outputs = 1
     settings = Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
     if kind.is_multiclass:
-        outputs = params.num_class or min(max(int(label.maximum) + 1, 2), MAX_CLASSES)
+        if params.num_class:
+            outputs = params.num_class
+        else:
+            label_classes = max(int(label.maximum) + 1, 2)
+            outputs = min(label_classes, MAX_CLASSES)
         if not 2 <= outputs <= MAX_CLASSES:
             raise ParameterError(f"num_class must be from 2 to {MAX_CLASSES:,}, not {outputs}.")
     elif (params.num_class or 0) > 1:

@@ -17,6 +17,8 @@ _MOST_CONTRAST = 1 - 1e-4
 
 
 class SquaredError(Objective):
+    """Half the squared difference between the prediction and the label."""
+
     name = "reg:squarederror"
     default_metric = "rmse"
     constant_hessian = True
@@ -29,6 +31,8 @@ class SquaredError(Objective):
 
 
 class SquaredLogError(Objective):
+    """Half the squared difference between log(1 + prediction) and log(1 + label)."""
+
     name = "reg:squaredlogerror"
     default_metric = "rmsle"
     label_range = LabelRange(-1, is_open=True)
@@ -40,12 +44,15 @@ class SquaredLogError(Objective):
         losses.squared_log_derivatives(margins[0], targets.labels, gradients[0], hessians[0])
 
     def typical_hessian(self, sums: GradientSums, label: LabelSummary) -> float:
-        """That of the largest label, since a row's hessian falls with the square of its label."""
+        """Return the hessian at the largest label, since hessians fall with the label's square."""
         return 1 / (1 + label.maximum) ** 2
 
 
 class PseudoHuber(Objective):
-    """The hessian is that of a parabola above the loss, as the loss's own vanishes far out."""
+    """A loss that is quadratic for residuals below `huber_slope`, and linear far above it.
+
+    The true hessian vanishes for large residuals, so that of a parabola above the loss is used.
+    """
 
     name = "reg:pseudohubererror"
     default_metric = "mphe"
@@ -60,7 +67,10 @@ class PseudoHuber(Objective):
 
 
 class AbsoluteError(Objective):
-    """Splits follow a pseudo-Huber loss, with the curvature of a parabola that lies above it."""
+    """The absolute residual. Each leaf is refitted to the median of its rows' residuals.
+
+    Splits follow a pseudo-Huber loss, with the curvature of a parabola that lies above it.
+    """
 
     name = "reg:absoluteerror"
     default_metric = "mae"
@@ -74,7 +84,10 @@ class AbsoluteError(Objective):
 
 
 class QuantileError(Objective):
-    """Splits follow the pinball loss with its corner rounded off, as in XGBoost 3.4."""
+    """The pinball loss. Each leaf is refitted to the `quantile_alpha` quantile of its residuals.
+
+    Splits follow that loss with its corner rounded off, as in XGBoost 3.4.
+    """
 
     name = "reg:quantileerror"
     default_metric = "quantile"
@@ -88,11 +101,15 @@ class QuantileError(Objective):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        shape = self.quantile or 0.0, self.residual_scale
-        losses.quantile_derivatives(margins[0], targets.labels, *shape, gradients[0], hessians[0])
+        alpha = self.quantile or 0.0
+        losses.quantile_derivatives(
+            margins[0], targets.labels, alpha, self.residual_scale, gradients[0], hessians[0]
+        )
 
 
 class _LogLink(Objective):
+    """The base of the objectives whose margin is the logarithm of the predicted mean."""
+
     label_range = LabelRange(0)
     has_log_link = True
 
@@ -113,6 +130,8 @@ class _LogLink(Objective):
 
 
 class Poisson(_LogLink):
+    """Poisson regression for counts. As in XGBoost, `max_delta_step` inflates the hessian."""
+
     name = "count:poisson"
     default_metric = "poisson-nloglik"
     section = "poisson_regression_param"
@@ -126,6 +145,8 @@ class Poisson(_LogLink):
 
 
 class Gamma(_LogLink):
+    """Gamma regression with a log link, for positive labels."""
+
     name = "reg:gamma"
     default_metric = "gamma-deviance"
     label_range = LabelRange(0, is_open=True)
@@ -136,11 +157,16 @@ class Gamma(_LogLink):
         _log_link_derivatives(targets.labels * _exp(-margins), 1, gradients, hessians)
 
     def leaf_weights(self, newton_steps: Array) -> Array:
-        """The logarithm of the leaf's mean ratio of label to prediction, which is the optimum."""
+        """Recover the optimal weight: the log of the leaf's mean ratio of label to prediction.
+
+        For a mean ratio r, the Newton step is 2 (r - 1) / (r + 1), which is 2 tanh(log(r) / 2).
+        """
         return 2 * np.arctanh(np.clip(newton_steps / 2, -_MOST_CONTRAST, _MOST_CONTRAST))
 
 
 class Tweedie(_LogLink):
+    """Tweedie regression with a log link, for labels that are positive or exactly 0."""
+
     name = "reg:tweedie"
     section = "tweedie_regression_param"
     setting_names = ("tweedie_variance_power",)
@@ -152,18 +178,19 @@ class Tweedie(_LogLink):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        low, high = (np.float32(k - self.settings.tweedie_variance_power) for k in (1, 2))
-        observed = targets.labels * _exp(low * margins)
-        expected = _exp(high * margins)
+        power = self.settings.tweedie_variance_power
+        observed = targets.labels * _exp(np.float32(1 - power) * margins)
+        expected = _exp(np.float32(2 - power) * margins)
         _log_link_derivatives(observed, expected, gradients, hessians)
 
 
 def _log_link_derivatives(
     observed: Array, expected: Array | int, gradients: Array, hessians: Array
 ) -> None:
-    """The hessian is the mean of the gradient's two terms, so that no step goes past the optimum.
+    """Fill `gradients` with `expected - observed`, and `hessians` with the mean of the two.
 
-    It equals the loss's own at the optimum, and everywhere for a Tweedie power of 1.5.
+    With that hessian, no step goes past the optimum. It equals the true hessian at the optimum,
+    and everywhere for a Tweedie power of 1.5.
     """
     np.subtract(expected, observed, out=gradients)
     np.add(expected, observed, out=hessians)
