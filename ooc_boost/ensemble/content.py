@@ -1,4 +1,4 @@
-"""What a model is made of, and a checksum of its meaning that survives any way of writing JSON."""
+"""The parts of a model, and a checksum of them that does not depend on how JSON is formatted."""
 
 import hashlib
 import json
@@ -16,26 +16,30 @@ from .labels import LabelSpec
 from .tree import NO_CHILD, Tree
 
 FORMAT_VERSION = 2
-ATTRIBUTE = "ooc_boost"
+ATTRIBUTE = "ooc_boost"  # The attribute in XGBoost's model file that holds `own_entry`.
+_CHECKSUM_HEX_DIGITS = 16
 # XGBoost refuses the brackets in a name, and its parser does not decode control characters.
 _REFUSED = re.compile(r"[\[\]<\x00-\x1f]")
 
 
 class ModelContent(NamedTuple):
+    """Everything that a trained model consists of."""
+
     features: Sequence[Feature]
     label: LabelSpec
     objective: Objective
-    base_score: Array
-    trees: list[Tree]
+    base_score: Array  # float32, of shape (outputs,).
+    trees: list[Tree]  # Round by round. Tree `i` adds to output `i % outputs`.
     params: Mapping[str, Any] | None  # Those that carry on in further training; None if unknown.
     list_lengths: Mapping[str, int]  # Of the list columns whose elements are features.
 
 
 def with_intercepts_in_leaves(content: ModelContent) -> ModelContent:
-    """The same predictions from a `base_score` of one number, which every XGBoost reads.
+    """Return an equivalent model whose `base_score` is one number, which every XGBoost reads.
 
     A softmax has an intercept for each class. Each is added to the leaves of that class's first
-    tree, which is the first addition that a prediction makes anyway.
+    tree, which is the first addition that a prediction makes anyway. A model without trees is
+    returned as it is.
     """
     if has_one_intercept(content) or not content.trees:
         return content
@@ -46,11 +50,15 @@ def with_intercepts_in_leaves(content: ModelContent) -> ModelContent:
 
 
 def has_one_intercept(content: ModelContent) -> bool:
+    """Whether all the outputs have the same `base_score`."""
     return bool((content.base_score == content.base_score[0]).all())
 
 
 def xgboost_names(features: Sequence[Feature]) -> list[str]:
-    """The features' names, with what XGBoost refuses percent-encoded."""
+    """Return the features' names, with the characters that XGBoost refuses percent-encoded.
+
+    If an encoded name clashes with another name, underscores are appended until it is unique.
+    """
     taken = {feature.name for feature in features}
     names = []
     for feature in features:
@@ -63,7 +71,7 @@ def xgboost_names(features: Sequence[Feature]) -> list[str]:
 
 
 def own_entry(content: ModelContent) -> dict[str, Any]:
-    """What XGBoost has no place for."""
+    """Return the metadata that XGBoost's format has no place for, to be saved under `ATTRIBUTE`."""
     return _format_1_entry(content) | {
         "format_version": FORMAT_VERSION,
         "params": content.params,
@@ -72,11 +80,12 @@ def own_entry(content: ModelContent) -> dict[str, Any]:
 
 
 def fingerprint(content: ModelContent) -> str:
-    """Identifies a model in a checkpoint, and so must be the same in every release."""
+    """Return the hash that identifies a model in a checkpoint. It must not vary by release."""
     return checksum(content, _format_1_entry(content))
 
 
 def _format_1_entry(content: ModelContent) -> dict[str, Any]:
+    """Return the metadata of format version 1. `fingerprint` hashes it, so it must not change."""
     label = content.label
     return {
         "format_version": 1,
@@ -90,26 +99,34 @@ def _format_1_entry(content: ModelContent) -> dict[str, Any]:
 
 
 def checksum(content: ModelContent, entry: dict[str, Any]) -> str:
+    """Hash the metadata `entry` with the model's categories, objective, intercept and trees.
+
+    The hash is of values and not of their text, so it still holds after XGBoost has loaded the
+    model and saved it again.
+    """
     objective = content.objective
     categories = [feature.categories.to_pylist() for feature in content.features]
     settings = [getattr(objective.settings, name) for name in objective.setting_names]
+    # Adding 0 turns -0.0 into 0.0.
     numbers = np.append(content.base_score, np.array(settings, np.float32)) + np.float32(0)
     facts = [entry, categories, objective.name, numbers.tolist()]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
     for tree in content.trees:
-        for array in _meaning(tree):
+        for array in _canonical_arrays(tree):
             digest.update(len(array).to_bytes(4, "little") + array.tobytes())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:_CHECKSUM_HEX_DIGITS]
 
 
-def _meaning(tree: Tree) -> list[Array]:
+def _canonical_arrays(tree: Tree) -> list[Array]:
+    """Return a tree's values as little-endian int32 and float32 arrays, with -0.0 as 0.0."""
     nodes = tree.nodes
-    listed = sorted(tree.categories)
+    category_nodes = sorted(tree.categories)
     is_leaf = nodes["left"] == NO_CHILD
     conditions = np.where(is_leaf, nodes["value"], nodes["threshold"])
-    whole = [nodes["left"], nodes["feature"], nodes["default_left"], np.array(listed)]
+    integers = [nodes["left"], nodes["feature"], nodes["default_left"], np.array(category_nodes)]
+    integers += [tree.categories[node] for node in category_nodes]
     floats = [conditions, nodes["weight"], nodes["gain"], nodes["cover"]]
     return [
-        *(array.astype("<i4") for array in (*whole, *map(tree.categories.__getitem__, listed))),
+        *(array.astype("<i4") for array in integers),
         *((array + np.float32(0)).astype("<f4") for array in floats),
     ]

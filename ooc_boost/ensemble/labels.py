@@ -32,6 +32,8 @@ _ARROW_TYPES = {
 
 @dataclass(frozen=True)
 class LabelSpec:
+    """A model's label, and the names of its weight, base margin and group columns."""
+
     name: str
     kind: LabelKind
     classes: tuple[str, ...]  # Of a text label, or of numbers that do not count from 0.
@@ -41,10 +43,18 @@ class LabelSpec:
 
     @classmethod
     def of(cls, label: LabelSummary, roles: Roles, objective: Objective) -> Self:
+        """Describe the training `label`, as `with_classes` summarises it for `objective`."""
         kind = label.kind if objective.is_classifier else LabelKind.FLOAT
         if kind is LabelKind.BOOLEAN and objective.outputs > 2:
             kind = LabelKind.INTEGER
-        return cls(label.name, kind, label.classes, *roles[1:])
+        return cls(
+            name=label.name,
+            kind=kind,
+            classes=label.classes,
+            weight=roles.weight,
+            base_margin=roles.base_margin,
+            group=roles.group,
+        )
 
     @property
     def is_renumbered(self) -> bool:
@@ -52,7 +62,7 @@ class LabelSpec:
         return bool(self.classes) and self.kind is not LabelKind.TEXT
 
     def class_values(self, objective: Objective) -> pa.Array:
-        """A classifier's classes, spelled as in the label column."""
+        """Return a classifier's classes in order of position, as values of the label's type."""
         if self.classes:
             return text_array(self.classes).cast(_ARROW_TYPES[self.kind])
         return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
@@ -60,11 +70,14 @@ class LabelSpec:
     def check(
         self, labels: Labels, objective: Objective, metrics: Sequence[Metric]
     ) -> LabelSummary:
-        """Refuse labels that the model cannot be measured on, and return them as it sees them."""
+        """Raise `InputError` unless the objective and the metrics can score the model on `labels`.
+
+        Returns their summary as the model sees them, with any classes replaced by their positions.
+        """
         label = labels.summary
         self.check_kind(label.name, label.kind)
         if self.is_renumbered:
-            class_positions(labels.find_values(), self.classes)
+            class_positions(labels.find_values(), self.classes)  # Raises on an unseen class.
         elif self.classes:
             self._check_classes(label.classes)
         label = as_positions(label, self.classes) if self.classes else replace(label, classes=())
@@ -74,6 +87,7 @@ class LabelSpec:
         return label
 
     def require_base_margin(self, other: Roles, where: str) -> None:
+        """Raise `InputError` if the model needs a base margin and the data at `where` has none."""
         if self.base_margin is not None and other.base_margin is None:
             raise InputError(
                 f"The model starts from the base margin {self.base_margin!r}, and {where} has "
@@ -81,7 +95,11 @@ class LabelSpec:
             )
 
     def check_name(self, store: BlockStore) -> None:
-        """Another name may be the same label, unless the store had this one too."""
+        """Warn if the store's label has another name than the model's.
+
+        Raises `InputError` if the store also has a column with the name of the model's label,
+        since it was then built with the wrong label.
+        """
         name = store.manifest.label.name
         if name == self.name:
             return
@@ -93,11 +111,15 @@ class LabelSpec:
         log.warning("%s, which is taken for the model's %r.", facts, self.name)
 
     def check_kind(self, name: str, kind: LabelKind) -> None:
+        """Raise `InputError` if one of this label and the model's is text and the other is not."""
         if (kind is LabelKind.TEXT) != (self.kind is LabelKind.TEXT):
             raise InputError(f"The label {name!r} is {kind} here, but {self.kind} in training.")
 
     def recode(self, targets: Targets, classes: Sequence[str]) -> Targets:
-        """Turn numbers, or codes into text `classes`, into the model's class positions."""
+        """Return `targets` with its labels as positions among the model's classes.
+
+        The labels come as numbers or, for a text label, as positions in the data's own `classes`.
+        """
         if self.is_renumbered:
             return targets._replace(labels=class_positions(targets.labels, self.classes))
         if tuple(classes) == self.classes:
@@ -113,6 +135,7 @@ class LabelSpec:
 
 
 def roles_in(store: BlockStore) -> Roles:
+    """Return the names of a store's label, weight, base margin and group columns."""
     manifest = store.manifest
     return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
 
@@ -124,7 +147,10 @@ def repeats_roles(given: Roles, store: BlockStore) -> bool:
 
 
 def require_groups(users: Sequence[Metric | Objective], roles: Roles, where: str) -> None:
-    for user in users if roles.group is None else ():
+    """Raise `InputError` if one of `users` needs query groups and the data at `where` has none."""
+    if roles.group is not None:
+        return
+    for user in users:
         if user.by_group:
             raise InputError(
                 f"{user.name} needs groups, and {where} has none. "

@@ -6,7 +6,9 @@ import numpy as np
 
 from ooc_storage.arrays import FLOAT32_MAX, Array
 
-NO_CHILD = -1
+_ARRAY_OVERHEAD_BYTES = 256
+
+NO_CHILD = -1  # A leaf's `left`.
 NODE = np.dtype(
     [
         ("left", "i4"),  # The right child comes next. Children follow their parent.
@@ -22,40 +24,57 @@ NODE = np.dtype(
 
 
 class Tree(NamedTuple):
+    """One tree, as an array of `NODE` records with the root first."""
+
     nodes: Array
     categories: dict[int, Array]  # For each categorical split, the rising codes that go right.
 
     @property
     def nbytes(self) -> int:
-        """With Python's overhead for each array."""
-        return sum(array.nbytes + 256 for array in (self.nodes, *self.categories.values()))
+        """The tree's size in memory, including Python's overhead for each array."""
+        arrays = (self.nodes, *self.categories.values())
+        return sum(array.nbytes + _ARRAY_OVERHEAD_BYTES for array in arrays)
 
     @property
     def splits(self) -> Array:
+        """The numbers of the nodes that are not leaves."""
         return np.flatnonzero(self.nodes["left"] != NO_CHILD)
 
     def levels(self) -> list[Array]:
-        """The nodes that the root leads to, by depth."""
+        """Return the numbers of the nodes that the root leads to, in one array for each depth.
+
+        Raises `ValueError` if the links form a cycle or are negative, as in a damaged file.
+        """
         left = self.nodes["left"]
         levels = [np.zeros(1, np.intp)]
-        count = 1
-        while len(children := left[levels[-1]][left[levels[-1]] != NO_CHILD]):
-            levels.append((children[:, None] + np.arange(2)).ravel())
-            if children.min() < 1 or (count := count + len(levels[-1])) > len(left):
+        reached = 1
+        while True:
+            left_children = left[levels[-1]]
+            left_children = left_children[left_children != NO_CHILD]
+            if not len(left_children):
+                return levels
+            children = (left_children[:, None] + np.arange(2)).ravel()
+            levels.append(children)
+            reached += len(children)
+            if left_children.min() < 1 or reached > len(left):
                 raise ValueError("a tree's children are not in order")
-        return levels
 
     def depth(self) -> int:
+        """Return the number of splits on the longest path from the root to a leaf."""
         return len(self.levels()) - 1
 
     def shifted(self, amount: np.float32) -> "Tree":
-        """A copy with `amount` added to every leaf."""
+        """Return a copy with `amount` added to every leaf's value."""
         nodes = self.nodes.copy()
         nodes["value"][nodes["left"] == NO_CHILD] += amount
         return Tree(nodes, self.categories)
 
     def tidied(self) -> "Tree":
-        """One of XGBoost's, without its deleted nodes, placeholders and infinite thresholds."""
+        """Return a copy of a tree that XGBoost grew, in the form that ooc-boost's own trees have.
+
+        Deleted nodes are dropped and the rest are numbered level by level. Placeholders in unused
+        fields become 0, and infinite thresholds become finite.
+        """
         order = np.concatenate(self.levels())
         numbers = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.
         numbers[order] = np.arange(len(order))
@@ -64,8 +83,11 @@ class Tree(NamedTuple):
         is_leaf = nodes["left"] == NO_CHILD
         for field in ("feature", "default_left", "gain"):
             nodes[field][is_leaf] = 0
-        sets = {int(numbers[node]): codes for node, codes in self.categories.items()}
-        sets = {node: codes for node, codes in sets.items() if node >= 0 and not is_leaf[node]}
+        categories = {}
+        for old_number, codes in self.categories.items():
+            node = int(numbers[old_number])
+            if node >= 0 and not is_leaf[node]:
+                categories[node] = codes
         nodes["threshold"] = nodes["threshold"].clip(-FLOAT32_MAX, FLOAT32_MAX)
-        nodes["threshold"][list(sets)] = 0
-        return Tree(nodes, sets)
+        nodes["threshold"][list(categories)] = 0
+        return Tree(nodes, categories)

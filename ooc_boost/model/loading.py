@@ -1,4 +1,9 @@
-"""Reading XGBoost's JSON. The kernels do not check bounds, so everything is checked here."""
+"""Reading a model from XGBoost's JSON.
+
+The kernels do not check bounds, so everything is checked here. In the private functions, `learner`
+is the document's entry of that name, and `extra` is ooc-boost's own metadata, or None for a model
+that XGBoost alone made.
+"""
 
 import io
 import json
@@ -36,14 +41,32 @@ from .saving import NO_PARENT, categories_entry, feature_types
 # Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
 _LARGE_FILE_BYTES = 16 * MIB
 _PREDICTION_BYTES = 192 * MIB
+# The file is held as bytes and as text, which one emoji can make four times as wide.
+_ASCII_FILE_COPIES = 2
+_UNICODE_FILE_COPIES = 6
+# What reading a document of the wrong structure can raise.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 _UBJSON_STARTS = (b"{L", b"{i", b"{U")
 _SQUARE_BRACKETS = str.maketrans("()", "[]")
-_NOT_SET = 2**32 - 1
+_NOT_SET = 2**32 - 1  # What XGBoost saves for an integer parameter that was left unset.
 _UNKNOWN_LABEL = LabelSpec("", LabelKind.FLOAT, ())
+# The fields of `NODE`, and the lists of a saved tree that they are read from.
+_NODE_KEYS = {
+    "left": "left_children",
+    "feature": "split_indices",
+    "threshold": "split_conditions",
+    "default_left": "default_left",
+    "weight": "base_weights",
+    "gain": "loss_changes",
+    "cover": "sum_hessian",
+}
+# XGBoost's parameters of which only one value is supported.
+_FIXED_SETTINGS = {"lambdarank_pair_method": "topk", "lambdarank_unbiased": "0"}
 
 
 class ModelFile(NamedTuple):
+    """A model as read from JSON, with the XGBoost attributes that were saved with it."""
+
     content: ModelContent
     attributes: dict[str, str]
 
@@ -54,6 +77,8 @@ class ModelFile(NamedTuple):
 
 
 class _SavedTree(NamedTuple):
+    """A parsed tree, with what its entry states about it, for `_checked_trees` to verify."""
+
     tree: Tree
     number: int
     feature_count: int
@@ -61,11 +86,13 @@ class _SavedTree(NamedTuple):
 
 
 class _UnsupportedError(Exception):
-    pass
+    """The model may be valid, but uses the feature of XGBoost that the message names."""
 
 
 def read_model(path: PathLike, resources: Resources | None = None) -> ModelContent:
-    if (file := read_model_file(path, resources)).is_foreign:
+    """Read a model that ooc-boost wrote, as `read_model_file` does, and refuse any other."""
+    file = read_model_file(path, resources)
+    if file.is_foreign:
         raise InputError(
             f"{str(path)!r} was not written by ooc-boost. To take it over, train with it as "
             "--init-model (init_model= in Python), for 0 rounds or more."
@@ -74,12 +101,18 @@ def read_model(path: PathLike, resources: Resources | None = None) -> ModelConte
 
 
 def read_model_file(path: PathLike, resources: Resources | None) -> ModelFile:
+    """Read a JSON model that ooc-boost or XGBoost wrote.
+
+    With `resources`, a large file is first checked against the memory limit. Raises `InputError`
+    if the file is missing or uses an unsupported feature, and `StorageError` if it is damaged.
+    """
     shown = repr(str(path))
     if not user_path(path).is_file():
         raise InputError(f"There is no model file {shown}.")
     with os_errors(f"read {shown}"), user_path(path).open("rb") as file, _parsing(shown):
         # Large data files given by mistake are refused without being read.
-        if (start := file.peek(2))[:2] in _UBJSON_STARTS:
+        start = file.peek(2)
+        if start[:2] in _UBJSON_STARTS:
             raise _UnsupportedError("UBJSON. Have XGBoost save it under a name that ends in .json")
         _require(start.lstrip()[:1] == b"{", "it is not JSON")
         if resources is not None:
@@ -88,12 +121,14 @@ def read_model_file(path: PathLike, resources: Resources | None) -> ModelFile:
 
 
 def parse_model(data: bytes, shown: str) -> ModelFile:
+    """Read a model from JSON in memory. `shown` names it in error messages."""
     with _parsing(shown):
         return _parse(io.BytesIO(data), shown)
 
 
 @contextmanager
 def _parsing(shown: str) -> Iterator[None]:
+    """Turn the errors of parsing into ooc-boost's own, which name the model as `shown`."""
     try:
         yield
     except OocBoostError:
@@ -106,10 +141,12 @@ def _parsing(shown: str) -> Iterator[None]:
 
 
 def _parse(file: BinaryIO, shown: str) -> ModelFile:
+    """Parse and check a document, and verify its checksum if ooc-boost wrote it."""
     document = json.load(file, object_hook=_compact_tree)
     learner = document["learner"]
     attributes = dict(learner["attributes"])
     if ATTRIBUTE not in attributes:
+        # A model whose `ATTRIBUTE` key is damaged must not pass for one of XGBoost's.
         _require('"format_version"' not in "".join(attributes.values()), "an attribute is misnamed")
         _refuse_garbled_categories(learner, document["version"])
         return ModelFile(_content(learner, None), attributes)
@@ -126,69 +163,85 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
 def _refuse_garbled_categories(learner: dict[str, Any], version: list[int]) -> None:
     """XGBoost 3.2 counts a pandas category's characters as its bytes, and so cuts the names."""
     encodings = learner["gradient_booster"].get("model", {}).get("cats", {}).get("enc", ())
-    if version < [3, 4] and any(
-        "offsets" in e and min(e["values"], default=0) < 0 for e in encodings
-    ):
+    if version < [3, 4] and any(map(_has_non_ascii_names, encodings)):
         raise _UnsupportedError(
             "categories beyond ASCII from XGBoost before 3.4, which garbles them"
         )
 
 
+def _has_non_ascii_names(encoding: dict[str, Any]) -> bool:
+    # Names are saved as signed bytes, so those beyond ASCII are negative.
+    return "offsets" in encoding and min(encoding["values"], default=0) < 0
+
+
 def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
-    """The file is held as bytes and as text, which one emoji can make four times as wide."""
-    if (size := os.fstat(file.fileno()).st_size) > _LARGE_FILE_BYTES:
-        is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
-        file.seek(0)
-        needed = max(size * (2 if is_ascii else 6), size + _PREDICTION_BYTES)
-        resources.require(needed, f"The model {shown}")
+    """Refuse a large file if parsing it, or predicting with it, would exceed the memory limit."""
+    size = os.fstat(file.fileno()).st_size
+    if size <= _LARGE_FILE_BYTES:
+        return
+    is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
+    file.seek(0)
+    copies = _ASCII_FILE_COPIES if is_ascii else _UNICODE_FILE_COPIES
+    needed = max(size * copies, size + _PREDICTION_BYTES)
+    resources.require(needed, f"The model {shown}")
 
 
 def _require(holds: Any, reason: str) -> None:
+    """Unless `holds`, raise a `ValueError`, which `_parsing` reports as a damaged model."""
     if not holds:
         raise ValueError(reason)
 
 
 def _compact_tree(entry: dict[str, Any]) -> Any:
-    """Turn each tree into arrays as soon as it is parsed, since lists of floats are large."""
+    """The JSON object hook: turn a tree's entry into a `_SavedTree`, and leave others as they are.
+
+    Each tree becomes arrays as soon as it is parsed, since lists of Python floats are large.
+    """
     if "left_children" not in entry:
         return entry
     if int(entry["tree_param"].get("size_leaf_vector", 1)) > 1:
         raise _UnsupportedError("multi_strategy=multi_output_tree")
     nodes = np.zeros(len(entry["left_children"]), NODE)
-    saved = {
-        "left": "left_children",
-        "feature": "split_indices",
-        "threshold": "split_conditions",
-        "default_left": "default_left",
-        "weight": "base_weights",
-        "gain": "loss_changes",
-        "cover": "sum_hessian",
-    }
-    for field, key in saved.items():
+    for field, key in _NODE_KEYS.items():
         _require(len(entry[key]) == len(nodes), f"a tree's {key} has the wrong length")
         with np.errstate(over="raise"):
             nodes[field] = entry[key]
     _check_links(entry)
+
+    # XGBoost saves a leaf's value in `split_conditions`.
     is_leaf = nodes["left"] == NO_CHILD
     nodes["value"][is_leaf] = nodes["threshold"][is_leaf]
     nodes["threshold"][is_leaf] = 0
+
     spans = zip(
         entry.get("categories_segments", ()), entry.get("categories_sizes", ()), strict=True
     )
-    sets = (np.sort(np.array(entry["categories"][at : at + size], np.int32)) for at, size in spans)
-    tree = Tree(nodes, dict(zip(entry.get("categories_nodes", ()), sets, strict=True)))
-    is_listed = np.isin(np.arange(len(nodes)), list(tree.categories))
-    split_types = np.array(entry.get("split_type", is_listed))
-    _require(np.array_equal(split_types, is_listed), "a split's type is wrong")
-    sizes = [len(codes) for codes in tree.categories.values()]
+    code_sets = (
+        np.sort(np.array(entry["categories"][start : start + size], np.int32))
+        for start, size in spans
+    )
+    categories = dict(zip(entry.get("categories_nodes", ()), code_sets, strict=True))
+    is_categorical = np.isin(np.arange(len(nodes)), list(categories))
+    split_types = np.array(entry.get("split_type", is_categorical))
+    _require(np.array_equal(split_types, is_categorical), "a split's type is wrong")
+    sizes = [len(codes) for codes in categories.values()]
     _require(sizes == entry.get("categories_sizes", []), "a split lacks some categories")
+
     stated = entry["tree_param"]
     node_count = int(stated["num_nodes"]) - int(stated.get("num_deleted", 0))
-    return _SavedTree(tree, entry["id"], int(stated["num_feature"]), node_count)
+    return _SavedTree(
+        tree=Tree(nodes, categories),
+        number=entry["id"],
+        feature_count=int(stated["num_feature"]),
+        node_count=node_count,
+    )
 
 
 def _check_links(entry: dict[str, Any]) -> None:
-    """A tree's file says much twice. XGBoost may read either, so the two must agree."""
+    """Check that a tree's lists of left children, right children and parents agree.
+
+    Only the left children are kept here, but XGBoost may read any of the three.
+    """
     left = np.array(entry["left_children"])
     splits = np.flatnonzero(left != NO_CHILD)
     right = np.where(left == NO_CHILD, NO_CHILD, left + 1)
@@ -203,70 +256,111 @@ def _check_links(entry: dict[str, Any]) -> None:
 
 
 def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelContent:
+    """Build the model from a `learner` whose trees `_compact_tree` has already parsed."""
     settings = learner["learner_model_param"]
     booster = learner["gradient_booster"]
-    if booster["name"] != "gbtree" or {"weight_drop"} & {*booster, *booster["model"]}:
-        kind = "dart" if booster["name"] == "gbtree" else booster["name"]
-        raise _UnsupportedError(f"booster={kind!r}")
+    if booster["name"] != "gbtree":
+        raise _UnsupportedError(f"booster={booster['name']!r}")
+    if "weight_drop" in {*booster, *booster["model"]}:
+        raise _UnsupportedError("booster='dart'")
     objective = _objective(learner["objective"], settings)
-    booster = booster["model"]
+    model = booster["model"]
     for name, section in (
         ("num_target", settings),
-        ("num_parallel_tree", booster["gbtree_model_param"]),
+        ("num_parallel_tree", model["gbtree_model_param"]),
     ):
         if int(section.get(name, 1)) != 1:
             raise _UnsupportedError(f"{name}={int(section[name])}")
     features = _features(learner, extra)
-    base_score = np.array(json.loads(settings["base_score"]), np.float32)
+
     outputs = objective.outputs
-    base_score = base_score if base_score.ndim else base_score.repeat(outputs)
+    base_score = np.array(json.loads(settings["base_score"]), np.float32)
+    if base_score.ndim == 0:
+        base_score = base_score.repeat(outputs)
     _require(base_score.shape == (outputs,), "base_score does not match num_class")
     _require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
-    trees = booster["trees"]
+
+    trees = _checked_trees(model, extra, features, outputs)
+    label = _label(extra)
+    _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
+    metadata = extra or {}
+    return ModelContent(
+        features=features,
+        label=label,
+        objective=objective,
+        base_score=base_score,
+        trees=trees,
+        # Format 1 has neither of these.
+        params=metadata.get("params"),
+        list_lengths=metadata.get("list_lengths", {}),
+    )
+
+
+def _checked_trees(
+    model: dict[str, Any], extra: dict[str, Any] | None, features: Sequence[Feature], outputs: int
+) -> list[Tree]:
+    """Check the trees of the booster's `model` entry, and tidy those that XGBoost grew.
+
+    The list is converted in place, so that the trees are not held twice.
+    """
+    trees: list[Any] = model["trees"]
     own_trees = 0 if extra is None else extra["trees"]
     order = list(range(outputs)) * (len(trees) // outputs)
-    _require(booster["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
-    stated = int(booster["gbtree_model_param"]["num_trees"])
+    _require(model["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
+    stated = int(model["gbtree_model_param"]["num_trees"])
     _require(stated == len(trees), "num_trees is not the number of trees")
     starts = list(range(0, len(trees) + 1, outputs))
-    _require(booster.get("iteration_indptr", starts) == starts, "iteration_indptr is wrong")
+    _require(model.get("iteration_indptr", starts) == starts, "iteration_indptr is wrong")
     for number, entry in enumerate(trees):
         _require(isinstance(entry, _SavedTree) and len(entry.tree.nodes), "a tree has no nodes")
         _require(entry.number == number, "its trees are not in order")
         _require(entry.feature_count <= len(features), "a tree's num_feature is wrong")
-        tree = entry.tree
-        trees[number] = tree if number < own_trees else tree.tidied()
-        _require(entry.node_count == len(trees[number].nodes), "a tree's num_deleted is wrong")
-        _check_tree(trees[number], features)
-    label = _UNKNOWN_LABEL
-    if extra is not None:
-        saved = extra["label"]
-        others = (extra[key] for key in ("weight", "base_margin", "group"))
-        label = LabelSpec(saved["name"], LabelKind(saved["kind"]), (*saved["classes"],), *others)
-    _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
-    # Format 1 has neither of these.
-    params = (extra or {}).get("params")
-    list_lengths = (extra or {}).get("list_lengths", {})
-    return ModelContent(features, label, objective, base_score, trees, params, list_lengths)
+        tree = entry.tree if number < own_trees else entry.tree.tidied()
+        trees[number] = tree
+        _require(entry.node_count == len(tree.nodes), "a tree's num_deleted is wrong")
+        _check_tree(tree, features)
+    return trees
+
+
+def _label(extra: dict[str, Any] | None) -> LabelSpec:
+    if extra is None:
+        return _UNKNOWN_LABEL
+    saved = extra["label"]
+    return LabelSpec(
+        name=saved["name"],
+        kind=LabelKind(saved["kind"]),
+        classes=(*saved["classes"],),
+        weight=extra["weight"],
+        base_margin=extra["base_margin"],
+        group=extra["group"],
+    )
 
 
 def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objective:
-    if (kind := OBJECTIVES.get(entry["name"])) is None:
+    """Build the objective from the learner's `objective` and `learner_model_param` entries."""
+    kind = OBJECTIVES.get(entry["name"])
+    if kind is None:
         raise _UnsupportedError(f"the objective {entry['name']!r}")
     saved = entry.get(kind.section, {})
     settings = Settings()._asdict()
-    for name, only in ("lambdarank_pair_method", "topk"), ("lambdarank_unbiased", "0"):
-        if saved.get(name, only) != only:
+    for name, supported in _FIXED_SETTINGS.items():
+        if saved.get(name, supported) != supported:
             raise _UnsupportedError(f"{name}={saved[name]!r}")
-    for name in filter(saved.__contains__, kind.setting_names):
+    for name in kind.setting_names:
+        if name not in saved:
+            continue
+        # A value is saved as text: a number, or a list in round or square brackets.
         value, *others = np.ravel(json.loads(saved[name].translate(_SQUARE_BRACKETS))).tolist()
         if others:
             raise _UnsupportedError(f"several values of {name}")
-        if value != _NOT_SET:
-            is_whole = isinstance(settings[name], int)
-            settings[name] = (
-                type(settings[name])(value) if is_whole else float(str(np.float32(value)))
-            )
+        if value == _NOT_SET:
+            continue
+        default = settings[name]
+        if isinstance(default, int):  # Booleans too.
+            settings[name] = type(default)(value)
+        else:
+            # The shortest decimal for this float32, so that 0.899999976 reads as 0.9.
+            settings[name] = float(str(np.float32(value)))
     _require(all(settings[name] is not None for name in kind.setting_names), "it lacks a parameter")
     classes = int(model_settings["num_class"])
     if not kind.is_multiclass:
@@ -280,6 +374,7 @@ def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objecti
 
 
 def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
+    """Read the features from `extra`, checked against XGBoost's entries, or from those alone."""
     names = learner.get("feature_names")
     booster = learner["gradient_booster"]["model"]
     count = int(learner["learner_model_param"]["num_feature"])
@@ -288,7 +383,7 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
     categories = [*map(_read_categories, encodings)]
     if extra is not None:
         features = [
-            Feature(entry["name"], FeatureKind(entry["kind"]), own, entry["text"])
+            Feature(entry["name"], FeatureKind(entry["kind"]), own, is_text=entry["text"])
             for entry, own in zip(extra["features"], categories, strict=True)
         ]
         _require(names == xgboost_names(features), "its feature names disagree")
@@ -309,7 +404,7 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
 
 
 def _has_order(saved: dict[str, Any], features: Sequence[Feature]) -> bool:
-    """XGBoost looks categories up through these two lists."""
+    """Whether the two lists that XGBoost looks categories up through match `features`."""
     expected = categories_entry(features)
     if not expected["enc"]:
         return not saved["sorted_idx"]
@@ -317,6 +412,7 @@ def _has_order(saved: dict[str, Any], features: Sequence[Feature]) -> bool:
 
 
 def _read_categories(encoding: dict[str, Any]) -> pa.Array:
+    """Return one feature's category names as text. XGBoost saves integers without `offsets`."""
     if "offsets" not in encoding:
         return text_array([str(int(number)) for number in encoding["values"]])
     if not encoding["offsets"]:
@@ -328,10 +424,12 @@ def _read_categories(encoding: dict[str, Any]) -> pa.Array:
 
 
 def _check_tree(tree: Tree, features: Sequence[Feature]) -> None:
+    """Check that the nodes form a tree of finite values, on known features and categories."""
     nodes = tree.nodes
     splits = np.flatnonzero(nodes["left"] != NO_CHILD)
     left = nodes["left"][splits]
     used = nodes["feature"][splits]
+    # Children come after their parent, in pairs, and each pair has exactly one parent.
     is_tree = (left > splits).all() and np.array_equal(np.sort(left), np.arange(1, len(nodes), 2))
     _require(is_tree and len(nodes) % 2, "a tree's children are not in order")
     _require(((used >= 0) & (used < len(features))).all(), "a split names no feature")

@@ -1,4 +1,4 @@
-"""Writing XGBoost's JSON, with what XGBoost has no place for in its attributes."""
+"""Writing a model as XGBoost's JSON, with ooc-boost's own metadata in one of its attributes."""
 
 import json
 import logging
@@ -31,10 +31,11 @@ from ..objectives.base import Objective
 log = logging.getLogger("ooc_boost")
 
 _XGBOOST_VERSION = [3, 2, 0]
-NO_PARENT = 2**31 - 1
+NO_PARENT = 2**31 - 1  # XGBoost's entry in `parents` for the root.
 
 
 def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Raise an error if no model may be saved at `path`, or if that would replace an input."""
     target = check_output(path, inputs)
     if target.suffix == ".ubj":
         raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
@@ -45,14 +46,16 @@ def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 def write_model(
     content: ModelContent, path: PathLike, attributes: Mapping[str, str] | None = None
 ) -> None:
+    """Save a model at `path` atomically. `attributes` are added to its XGBoost attributes."""
     check_model_output(path)
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.writelines(json_pieces(content, attributes or {}))
 
 
 def announce_misreadings(content: ModelContent) -> None:
-    """Name what XGBoost would get wrong about this model without raising an error."""
-    if categorical := [feature.name for feature in content.features if len(feature.categories)]:
+    """Log a warning for each thing that XGBoost would silently get wrong about this model."""
+    categorical = [feature.name for feature in content.features if len(feature.categories)]
+    if categorical:
         log.warning(
             "XGBoost before 3.1.1 does not match the names of the categories in %s, and so "
             "misreads a data frame. Serve this model with 3.1.1 or later. Versions up to 3.0 "
@@ -69,12 +72,13 @@ def announce_misreadings(content: ModelContent) -> None:
 
 
 def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:
-    """The trees go one by one, so that the whole document is never in memory."""
+    """Yield the model's JSON text tree by tree, so that the whole of it is never in memory."""
     content = with_intercepts_in_leaves(content)
     head, tail = _dump(_document(content, attributes)).rsplit('"trees":[]', 1)
     yield f'{head}"trees":['
     for number, tree in enumerate(content.trees):
-        yield "," * bool(number) + _dump(_tree_entry(number, tree, len(content.features)))
+        separator = "," if number > 0 else ""
+        yield separator + _dump(_tree_entry(number, tree, len(content.features)))
     yield f"]{tail}\n"
 
 
@@ -83,18 +87,24 @@ def _dump(value: Any) -> str:
 
 
 def _floats(values: Array) -> list[float]:
-    """The shortest decimals that read back as the same float32."""
+    """Return the shortest decimals that read back as the same float32, with -0.0 as 0.0."""
     return list((values + np.float32(0)).astype(str).astype(np.float64).tolist())
 
 
 def _objective_entry(objective: Objective) -> dict[str, Any]:
-    settings = {n: f"{getattr(objective.settings, n):.9g}" for n in objective.setting_names}
+    settings = {
+        name: f"{getattr(objective.settings, name):.9g}" for name in objective.setting_names
+    }
     if objective.is_multiclass:
         settings["num_class"] = str(objective.outputs)
-    return {"name": objective.name} | ({objective.section: settings} if settings else {})
+    entry: dict[str, Any] = {"name": objective.name}
+    if settings:
+        entry[objective.section] = settings
+    return entry
 
 
 def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str, Any]:
+    """Return the whole JSON document, but with an empty list of trees for `json_pieces` to fill."""
     features = content.features
     objective = content.objective
     trees = content.trees
@@ -128,10 +138,17 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
 
 
 def feature_types(features: Sequence[Feature]) -> list[str]:
+    """Return XGBoost's `feature_types`: "c" for a feature with categories, and else "float"."""
     return ["c" if len(feature.categories) else "float" for feature in features]
 
 
 def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
+    """Return XGBoost's `cats` entry, with which it matches a data frame's categories by name.
+
+    `enc` has each feature's category names as UTF-8 bytes with offsets. `sorted_idx` has each
+    feature's codes in the order of their names, and `feature_segments` has the features' offsets
+    into it.
+    """
     counts = [len(feature.categories) for feature in features]
     if not any(counts):
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
@@ -141,7 +158,7 @@ def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
         data, lengths = pack_text(feature.categories)
         offsets = offsets_of(lengths).tolist() if len(lengths) else []
         columns.append({"offsets": offsets, "values": data.view(np.int8).tolist()})
-        # XGBoost compares signed bytes.
+        # XGBoost compares signed bytes. Flipping the top bit gives unsigned bytes that order.
         signed = (data ^ 0x80).tobytes()
         keys = [signed[offsets[at] : offsets[at + 1]] for at in range(len(lengths))]
         orders += sorted(range(len(keys)), key=keys.__getitem__)
@@ -149,19 +166,22 @@ def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
 
 
 def _tree_entry(number: int, tree: Tree, feature_count: int) -> dict[str, Any]:
+    """Return one tree as XGBoost saves it, with a list over the nodes for each field."""
     nodes = tree.nodes
     left = nodes["left"]
     is_leaf = nodes["left"] == NO_CHILD
     parents = np.full(len(nodes), NO_PARENT)
-    parents[left[~is_leaf]] = parents[left[~is_leaf] + 1] = np.flatnonzero(~is_leaf)
-    listed = sorted(tree.categories)
-    sizes = [len(tree.categories[node]) for node in listed]
+    splits = np.flatnonzero(~is_leaf)
+    parents[left[splits]] = splits
+    parents[left[splits] + 1] = splits
+    category_nodes = sorted(tree.categories)
+    sizes = [len(tree.categories[node]) for node in category_nodes]
     split_types = np.zeros(len(nodes), int)
-    split_types[listed] = 1
+    split_types[category_nodes] = 1
     return {
         "base_weights": _floats(nodes["weight"]),
-        "categories": [code for node in listed for code in tree.categories[node].tolist()],
-        "categories_nodes": listed,
+        "categories": [code for node in category_nodes for code in tree.categories[node].tolist()],
+        "categories_nodes": category_nodes,
         "categories_segments": offsets_of(sizes)[:-1].tolist(),
         "categories_sizes": sizes,
         "default_left": nodes["default_left"].astype(int).tolist(),
