@@ -1,4 +1,4 @@
-"""Greedy bundling of the features that are seldom set in the same row."""
+"""Exclusive feature bundling: grouping sparse features that are rarely set in the same row."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ooc_storage.runtime.jit import kernel
 
 
 @kernel
-def _conflicts(rows: Array, taken: Array, most: int) -> int:
+def _count_conflicts(rows: Array, taken: Array, most: int) -> int:
     """How many of `rows` have their bit set in `taken`. Counting stops just past `most`."""
     count = 0
     for row in rows:
@@ -27,9 +27,19 @@ def bundle_greedily(
     taken: Array,
     bundle_of: Array,
 ) -> None:
-    """Put each feature in the first bundle that stays within `limits` of codes and conflicts.
+    """Put each feature in the first bundle that has room for its codes and its conflicts.
 
-    Feature `f` is set in `rows[bounds[f]:bounds[f + 1]]`. `taken` has each bundle's rows as bits.
+    A conflict is a row in which the bundle already has a feature set. A feature never joins a
+    bundle with which more than half of its rows conflict.
+
+    Args:
+        order: The features to place, in the order to try them.
+        rows: Sampled row numbers. Feature `f` is set in `rows[bounds[f]:bounds[f + 1]]`.
+        bounds: (features + 1,) offsets into `rows`.
+        codes: (features,) how many codes each feature needs.
+        limits: The most codes, and the most conflicts, that a bundle may have.
+        taken: (bundles, bytes) zeroed uint8. Receives a bit for each row set in each bundle.
+        bundle_of: (features,) receives each feature's bundle. Left as it is if none fits.
     """
     used_codes = np.zeros(len(taken), np.int64)
     conflicts = np.zeros(len(taken), np.int64)
@@ -39,7 +49,7 @@ def bundle_greedily(
             if used_codes[bundle] + codes[feature] > limits[0]:
                 continue
             most = min(limits[1] - conflicts[bundle], len(own) // 2)
-            found = _conflicts(own, taken[bundle], most)
+            found = _count_conflicts(own, taken[bundle], most)
             if found <= most:
                 used_codes[bundle] += codes[feature]
                 conflicts[bundle] += found
