@@ -1,4 +1,8 @@
-"""Putting gradients on an integer grid, so that their sums do not depend on order."""
+"""Gradient quantisation: putting gradients on an integer grid, so that sums are exact.
+
+A grid is the multiples of 1 / scale, where the scale is a power of two. Integer sums do not depend
+on the order of addition, which makes training reproducible.
+"""
 
 import math
 
@@ -7,13 +11,16 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
-# Rounding never moves a value by more than one part in this many.
+# Smaller values are not rounded, so rounding moves none by more than one part in this many.
 _FEWEST_UNITS = 32
 
 
 @kernel
 def magnitude_bound(values: Array) -> float:
-    """A tight upper bound of the sum of magnitudes. Integer steps keep it free of order."""
+    """Return a tight upper bound of `sum(abs(values))`, or infinity if a value is not finite.
+
+    `values` is contiguous float32. The sum is taken in integers, so it does not depend on order.
+    """
     bits = values.view(np.int32)
     largest = np.int32(0)
     for index in range(len(bits)):
@@ -23,7 +30,7 @@ def magnitude_bound(values: Array) -> float:
     if largest >= 0x7F800000:
         return math.inf
     scale = math.ldexp(1.0, 156 - (int(largest) >> 23))  # Every value is then below 2^30.
-    total = len(values)
+    total = len(values)  # One unit for each value makes up for the truncation below.
     for index in range(len(values)):
         total += int(np.int32(abs(values[index]) * scale))
     return total / scale
@@ -31,6 +38,7 @@ def magnitude_bound(values: Array) -> float:
 
 @kernel
 def pair_up(gradients: Array, hessians: Array, pairs: Array) -> None:
+    """Interleave `gradients` and `hessians` (rows,) into the float32 `pairs` (2 * rows,)."""
     for row in range(len(gradients)):
         pairs[2 * row] = gradients[row]
         pairs[2 * row + 1] = hessians[row]
@@ -40,9 +48,11 @@ def pair_up(gradients: Array, hessians: Array, pairs: Array) -> None:
 def pair_up_rounded(
     gradients: Array, hessians: Array, scales: tuple[float, float], key: int, pairs: Array
 ) -> int:
-    """Round to multiples of 1 / scale without bias, by a dither that the key and row decide.
+    """Do as `pair_up`, with stochastic rounding of each value to a multiple of 1 / scale.
 
-    A value that is too small for the grid is left as it is. The result counts those.
+    `scales` has the gradients' scale and the hessians'. The rounding is unbiased, and its random
+    bits are a hash of `key` and the row. A value below `_FEWEST_UNITS` grid units is not rounded.
+    Returns the number of rows that are left off the grid for that reason.
     """
     gradient_scale = np.float32(scales[0])
     hessian_scale = np.float32(scales[1])
@@ -65,6 +75,7 @@ def pair_up_rounded(
 
 @kernel
 def _round(units: np.float32, dither: np.int32) -> np.float32:
+    """Round up if the fraction exceeds `dither` / 65536, or else down. Keep small values as is."""
     whole = np.floor(units)
     rounded = whole + np.float32((units - whole) * np.float32(65536) > np.float32(dither))
     return units if abs(units) < np.float32(_FEWEST_UNITS) else rounded
