@@ -1,4 +1,4 @@
-"""Summing a sorted tile into histograms whose bins differ from node to node."""
+"""Histogram building for local `approx`, where each node has its own bin edges."""
 
 import numpy as np
 
@@ -26,9 +26,20 @@ def add_by_value(
     starts: Array,
     sums: Array,
 ) -> None:
-    """The bins are laid out by node, and then by column. Rows with a larger slot are in no node.
+    """Add a tile's gradient pairs to per-node histograms, binning the raw values on the way.
 
-    The values rise, so each node only ever moves on to its next bin.
+    A column's values ascend, so each node's current bin only moves forward and needs no search.
+    The bin of the implicit rows gets the node's total less the stored entries.
+
+    Args:
+        tile: One block's sorted columns.
+        columns: (columns,) indices into the tile.
+        slots: (block rows,) each row's node, from 0. Rows with a slot past the last are skipped.
+        pairs: (block rows, 2) gradients and hessians.
+        scales: The fixed-point scales of gradients and of hessians.
+        edges: (bins,) lower edges. Each column's last is NaN, for its missing bin.
+        starts: (nodes * columns + 1,) offsets into `edges` and `sums`, by node and then column.
+        sums: (bins, 2) int64, added to.
     """
     nodes = (len(starts) - 1) // len(columns)
     totals = np.zeros((nodes, 2), np.int64)
@@ -41,7 +52,7 @@ def add_by_value(
         column = columns[index]
         firsts = starts[index :: len(columns)]
         ends = starts[index + 1 :: len(columns)]
-        leaves_rows_out = tile.ends[column] - tile.starts[column] < tile.row_count
+        has_implicit_rows = tile.ends[column] - tile.starts[column] < tile.row_count
         for node in range(nodes):
             places[node] = firsts[node]
             listed[node, 0] = 0
@@ -56,9 +67,9 @@ def add_by_value(
                     place += 1
                 places[slot] = place
                 _add(sums, place, pairs, row, scales)
-                if leaves_rows_out:
+                if has_implicit_rows:
                     _add(listed, slot, pairs, row, scales)
-        for node in range(nodes if leaves_rows_out else 0):
+        for node in range(nodes if has_implicit_rows else 0):
             place = firsts[node] if tile.zero_filled[column] else ends[node] - 1
             while tile.zero_filled[column] and edges[place + 1] <= 0:
                 place += 1
