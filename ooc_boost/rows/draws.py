@@ -1,4 +1,4 @@
-"""Random draws, keyed on the seed and on what they are for, so that no order of work matters."""
+"""Random draws, keyed on the seed and on their purpose, so that the order of work has no effect."""
 
 from enum import IntEnum
 
@@ -8,6 +8,8 @@ from ooc_storage.arrays import Array
 
 
 class Purpose(IntEnum):
+    """What a draw samples: rows, or the features of a tree, a level or a node."""
+
     ROWS = 0
     TREE = 1
     LEVEL = 2
@@ -15,13 +17,16 @@ class Purpose(IntEnum):
 
 
 def raw_draws(seed: int, purpose: Purpose, round_number: int, index: int, count: int) -> Array:
-    """Raw PCG64 output, which NumPy keeps the same from version to version."""
+    """Return `count` random uint64s from the stream that the other arguments identify.
+
+    `index` tells apart the streams of one purpose in a round, such as those of the blocks. The
+    values are raw PCG64 output, which NumPy keeps the same from version to version.
+    """
     sequence = np.random.SeedSequence(seed % 2**64, spawn_key=(purpose, round_number, index))
     return np.random.PCG64(sequence).random_raw(count)
 
 
 def row_draws(seed: int, round_number: int, block: int, rows: int) -> Array:
-    """A uniform uint32 for each row of a block."""
-    return raw_draws(seed, Purpose.ROWS, round_number, block, (rows + 1) // 2).view(np.uint32)[
-        :rows
-    ]
+    """Return a uniform uint32 for each of the block's `rows` rows."""
+    words = raw_draws(seed, Purpose.ROWS, round_number, block, count=(rows + 1) // 2)
+    return words.view(np.uint32)[:rows]

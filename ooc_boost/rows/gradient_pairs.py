@@ -17,7 +17,8 @@ from ooc_storage.runtime.communicator import Communicator
 from ..kernels import fixed_point
 from ..objectives.base import exact_total
 
-Exponents = tuple[int, int]  # Of the scales of gradients and of hessians.
+# A fixed-point scale: gradients are multiplied by 2**exponents[0], hessians by 2**exponents[1].
+Exponents = tuple[int, int]
 
 # Rounding adds up to one unit a row, and the sum must still fit an int32.
 _BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
@@ -29,31 +30,52 @@ _COMMON_RANGE = range(51, 63)
 _MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
 # With a larger share of rows that are too small for its grid, a block is not rounded at all.
 _MAX_SMALL_SHARE = 1 / 16
-_NO_GRID = -128
+# A grid's scales must fit a float32, so its exponents stay below this.
+_GRID_EXPONENT_LIMIT = 120
+_NO_GRID = -128  # In place of the exponents of a block that is not rounded.
+# Spaces the trees' dither keys apart, so that each tree has rounding noise of its own.
+_DITHER_STRIDE = 40_503
 
 
 class Pairs:
-    """A block is outputs by rows, with a float32 gradient and hessian in each uint64."""
+    """The gradient pairs of every block, and the scales at which they are summed.
+
+    A block's array is uint64 of shape (outputs, rows). Each element holds a row's float32 gradient
+    and then its float32 hessian.
+    """
 
     def __init__(self, arrays: BlockArrays, blocks: int, outputs: int) -> None:
         self._arrays = arrays
+        # Upper bounds of each block's sum of |gradient| and of |hessian|, over all outputs.
         self._bounds = np.zeros((blocks, 2))
         self._grids = np.empty((blocks, outputs, 2), np.int8)
+        # The common scale, once it is chosen. Key 0 is for gradients, and 1 for hessians.
         self.exponents: dict[int, int] = {}
 
     def put(self, block: int, derivatives: Array, round_number: int, may_round: bool) -> Array:
+        """Store a block's gradient pairs, and return them as `load` would.
+
+        Args:
+            block: The block's number.
+            derivatives: Gradients and then hessians, of shape (2, outputs, rows).
+            round_number: The boosting round, which seeds the rounding noise.
+            may_round: Whether the values may be rounded to a grid of the block's own.
+        """
         pairs = self._arrays.blank(block)
         totals = [0.0, 0.0]
         for output in range(len(pairs)):
-            both = gradients, hessians = derivatives[0, output], derivatives[1, output]
-            bounds = [fixed_point.magnitude_bound(values) for values in both]
+            gradients = derivatives[0, output]
+            hessians = derivatives[1, output]
+            bounds = [fixed_point.magnitude_bound(gradients), fixed_point.magnitude_bound(hessians)]
             totals = [totals[0] + bounds[0], totals[1] + bounds[1]]
             grid = _block_grid(len(gradients), bounds) if may_round else None
             out = pairs[output].view(np.float32)
             if grid is not None:
-                key = ((round_number * len(pairs) + output) * 40_503 + block) * BLOCK_ROWS % 2**32
+                tree = round_number * len(pairs) + output
+                key = (tree * _DITHER_STRIDE + block) * BLOCK_ROWS % 2**32
                 small = fixed_point.pair_up_rounded(gradients, hessians, scales(grid), key, out)
-                grid = grid if small <= _MAX_SMALL_SHARE * len(gradients) else None
+                if small > _MAX_SMALL_SHARE * len(gradients):
+                    grid = None
             if grid is None:
                 fixed_point.pair_up(gradients, hessians, out)
             self._grids[block, output] = grid or _NO_GRID
@@ -62,19 +84,26 @@ class Pairs:
         return pairs
 
     def load(self, block: int) -> Array:
+        """Return the block's gradient pairs: uint64 of shape (outputs, rows)."""
         return self._arrays.load(block)
 
     def hessians(self, block: int) -> Array:
-        """Each row's hessian, summed over the outputs."""
+        """Return each row's hessian, summed over the outputs. The shape is (rows,)."""
         return np.asarray(self.load(block).view(np.float32)[:, 1::2].sum(axis=0))
 
     def grid(self, block: int, output: int) -> Exponents | None:
-        """The grid that the gradients were rounded to, if they were."""
+        """Return the scale that the block's pairs were rounded to, or None if they were not."""
         gradient, hessian = self._grids[block, output].tolist()
         return None if gradient == _NO_GRID else (gradient, hessian)
 
     def common_exponents(self, communicator: Communicator) -> Exponents:
-        """The scale at which no sum of the current gradients overflows."""
+        """Choose and return a scale at which no sum of the current pairs overflows an int64.
+
+        The previous scale is kept while it suits. On a cluster, every worker must call this.
+
+        Raises:
+            InputError: A gradient or hessian is not finite.
+        """
         totals = exact_total(self._bounds.tolist(), communicator).tolist()
         if not all(map(math.isfinite, totals)):
             raise InputError(
@@ -90,12 +119,15 @@ class Pairs:
 
 
 def scales(exponents: Exponents) -> tuple[float, float]:
+    """Return the factors that turn a gradient and a hessian into fixed-point units."""
     return 2.0 ** exponents[0], 2.0 ** exponents[1]
 
 
 def _block_grid(rows: int, bounds: list[float]) -> Exponents | None:
+    """Return the finest scale at which a block's sums fit an int32, or None to not round it."""
     if rows < _MIN_ROUNDED_ROWS or not all(0 < bound < math.inf for bound in bounds):
         return None
     gradient, hessian = (math.frexp(_BLOCK_UNITS / bound)[1] - 1 for bound in bounds)
-    # The scales must fit a float32.
-    return (gradient, hessian) if max(abs(gradient), abs(hessian)) < 120 else None
+    if max(abs(gradient), abs(hessian)) >= _GRID_EXPONENT_LIMIT:
+        return None
+    return gradient, hessian

@@ -1,4 +1,4 @@
-"""Each training row's margins, and the gradients that a round takes from them."""
+"""Each training row's margins, and the gradients that a round computes from them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -20,17 +20,29 @@ from .sampling import RowSampler
 from .spread_weights import SpreadWeights
 from .whole_groups import WholeGroups
 
-_LEAST_SCALE = 1e-30  # When every residual is zero.
+_LEAST_SCALE = 1e-30  # Keeps the residual scale positive when every residual is zero.
 
 
 class Carried(NamedTuple):
-    """What a round leaves to the next, beside its trees."""
+    """The state, beside the trees, that a checkpoint needs to resume with the same results."""
 
-    exponents: list[int]
-    strata: Array | None
+    exponents: list[int]  # See `Pairs.exponents`.
+    strata: Array | None  # See `RowSampler.strata`.
 
 
 class Gradients:
+    """Holds the training rows' margins, and computes their gradients block by block.
+
+    Attributes:
+        pairs: The gradient pairs that `refresh` stores.
+        sampler: Draws each round's rows.
+        outputs: The number of margins that a row has, and of trees in a round.
+        spread_weights: The row weights for sketches and for the residual scale.
+        quantile: The quantile of the residuals that leaves are refitted to, or None.
+        looks_across: Whether a block's gradients depend on other blocks' margins. If so, a round
+            must update all the margins, then call `survey`, and only then compute gradients.
+    """
+
     def __init__(
         self,
         targets: PrefetchingReader[Targets],
@@ -57,7 +69,6 @@ class Gradients:
         self._by_group = objective.by_group and store.manifest.group is not None
         self._groups = WholeGroups(store.blocks, targets, self.margins)
         self.quantile = objective.quantile
-        # If so, all the margins must be up to date before `survey`, and that before any gradient.
         self.looks_across = self._by_group or self.quantile is not None
 
     def start_from(self, intercepts: Array) -> None:
@@ -71,13 +82,19 @@ class Gradients:
             self._start_margins = intercepts
 
     def take_pending_intercept(self) -> np.float32:
-        """What the tree that is being finished must add to its leaves: 0 for all but the first."""
+        """Return the intercept that the current tree must add to its leaves, and reset it to 0.
+
+        It is nonzero only for the first tree of a model with base margins.
+        """
         intercept = self._pending_intercept
         self._pending_intercept = np.float32(0)
         return intercept
 
     def sums_at(self, intercepts: Array, pool: ThreadPool) -> list[GradientSums]:
-        """For each output, before any tree. The margins then start from `intercepts`."""
+        """Start the margins from `intercepts`, and return each output's sums over all rows.
+
+        It must be called before any tree is added. `intercepts` has shape (outputs,).
+        """
 
         def of_block(block: int) -> Array:
             targets = self._targets.get((block, 0))
@@ -91,16 +108,18 @@ class Gradients:
         return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
 
     def sketch_weights(self, block: int) -> Array:
-        """By which `approx` spreads its candidates: this round's hessians."""
+        """Return the rows' weights in the sketches of `approx`: this round's hessians."""
         return self.spread_weights.reweighted(block, self.pairs.hessians(block))
 
     def leaf_weights(self, newton_steps: Array) -> Array:
+        """Turn each leaf's Newton step into its weight, as the objective defines it."""
         return self._objective.leaf_weights(newton_steps)
 
     def survey(self, pool: ThreadPool) -> None:
-        """Find what gradients need of other rows: a group's margins, or the residuals' scale.
+        """Gather what a block's gradients need from other blocks. The margins must be up to date.
 
-        That is the square of the mean of their roots.
+        Ranking needs the margins of the groups that continue on other workers. A quantile objective
+        needs the residual scale, which is the square of the mean of sqrt(|residual|).
         """
 
         def sums(block: int) -> Array:
@@ -120,7 +139,14 @@ class Gradients:
     def residual_quantiles(
         self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], pool: ThreadPool
     ) -> Array:
-        """The objective's quantile for each set of nodes. A pass gives each row's node."""
+        """Return the objective's quantile of the residuals in each set of nodes.
+
+        Args:
+            set_of_node: The number of the set that each node belongs to, of shape (nodes,).
+            start_pass: Called before each pass. It returns a function from a block to the node of
+                each of its rows.
+            pool: The threads that run the passes.
+        """
 
         def rows_by_set() -> Callable[[int], SetRows]:
             def rows_of(block: int) -> SetRows:
@@ -131,42 +157,53 @@ class Gradients:
             self.schedule(self._blocks)
             return rows_of
 
-        sizes = int(set_of_node.max()) + 1, self.spread_weights.total
-        return weighted_quantiles(self.quantile or 0.0, *sizes, rows_by_set, self._blocks, pool)
+        sets = int(set_of_node.max()) + 1
+        alpha = self.quantile or 0.0
+        weight = self.spread_weights.total
+        return weighted_quantiles(alpha, sets, weight, rows_by_set, self._blocks, pool)
 
     def pool_scores(self, communicator: Communicator) -> None:
-        """After a round, since the next sample follows the scores of every worker's blocks."""
-        if (strata := self.sampler.strata) is not None:
-            strata[: self._blocks[0]] = strata[self._blocks[-1] + 1 :] = 0
+        """Share the sampler's scores among workers, since the next sample depends on them all."""
+        strata = self.sampler.strata
+        if strata is not None:
+            # Other workers' blocks are zeroed, so that the sum has each block's scores once.
+            strata[: self._blocks[0]] = 0
+            strata[self._blocks[-1] + 1 :] = 0
             communicator.sum_in_place(strata)
 
     def carried(self) -> Carried:
+        """Return a copy of the state that the next round depends on, for a checkpoint."""
         strata = self.sampler.strata
         return Carried([*self.pairs.exponents.values()], None if strata is None else strata.copy())
 
     def carry_on(self, carried: Carried) -> None:
+        """Restore the state that `carried` returned."""
         self.pairs.exponents = dict(enumerate(carried.exponents))
         if carried.strata is not None:
             self.sampler.strata = carried.strata.reshape(len(self.sampler.shares), -1).copy()
 
     def schedule(self, blocks: Iterable[int]) -> None:
+        """Have the reader prefetch the targets of `blocks`, in that order."""
         self._targets.schedule((block, 0) for block in blocks)
 
     def margins(self, block: int) -> Array:
-        """Outputs by rows, to add the newest trees to and then `keep`."""
+        """Return the block's margins, of shape (outputs, rows). Pass any changes to `keep`."""
         if block in self._has_margins:
             return self._margins.load(block)
         margins = self._margins.blank(block)
-        own = self._targets.get((block, 0)).base_margins if self._has_base_margins else None
-        margins[:] = self._start_margins[:, None] if own is None else own
+        base_margins = None
+        if self._has_base_margins:
+            base_margins = self._targets.get((block, 0)).base_margins
+        margins[:] = self._start_margins[:, None] if base_margins is None else base_margins
         return margins
 
     def keep(self, block: int, margins: Array) -> None:
+        """Save the block's margins, for later calls of `margins` to return."""
         self._margins.save(block, margins)
         self._has_margins.add(block)
 
     def derivatives(self, block: int, margins: Array) -> Array:
-        """The weighted gradients, and then the hessians, each as outputs by rows."""
+        """Return the weighted gradients and hessians at `margins`, of shape (2, outputs, rows)."""
         targets = self._targets.get((block, 0))
         own = slice(None)
         if self._by_group:
@@ -176,12 +213,16 @@ class Gradients:
         derivatives = np.empty((2, *margins.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
             self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
-            if (weights := self._objective.row_weights(targets)) is not None:
+            weights = self._objective.row_weights(targets)
+            if weights is not None:
                 derivatives *= weights
         return np.ascontiguousarray(derivatives[..., own])
 
     def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
-        """Compute the block's pairs for a round. Those of the rows that it leaves out are zero."""
+        """Compute, store and return the block's gradient pairs for a round, as in `Pairs.put`.
+
+        Rows that sampling leaves out get pairs of zero.
+        """
         derivatives = self.derivatives(block, margins)
         if self.sampler.is_sampling:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -197,6 +238,7 @@ class Gradients:
 
 
 def _sums(gradients: Array, hessians: Array, targets: Targets) -> GradientSums:
+    """Return one block's part of the `GradientSums` of one output."""
     weights = 1 if targets.weights is None else targets.weights
     with np.errstate(all="ignore"):  # An overflow is reported by the first round.
         squares = np.square(gradients, dtype=np.float64)

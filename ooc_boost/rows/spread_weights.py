@@ -1,7 +1,7 @@
-"""Row weights for measuring how values are spread, in which heavy rows cannot drown the others.
+"""Row weights with a floor, so that heavy rows cannot drown the others in a sketch or a scale.
 
 A light row can have a large loss, as with weights of one over the label. It needs split candidates
-of its own, and a say in the scale of the residuals.
+of its own, and must count in the scale of the residuals.
 """
 
 from dataclasses import dataclass
@@ -16,18 +16,22 @@ from ooc_storage.store.block_store import BlockStore, Targets
 from ..features.training_set import TrainingSet
 from ..objectives.base import exact_total, total_weight
 
-# Of the mean weight. However light most rows are, they then keep a third of the total.
+# The floor, as a share of the mean weight. However light most rows are, they then keep a third of
+# the total.
 _LEAST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class SpreadWeights:
+    """The training rows' weights, each raised to at least half of the mean weight."""
+
     store: BlockStore
     targets: PrefetchingReader[Targets]
-    total: float  # Of the true weights.
+    total: float  # The sum of the true weights, over all workers.
 
     @classmethod
     def of(cls, data: TrainingSet, targets: PrefetchingReader[Targets]) -> Self:
+        """Make them for a training set. If it has weights, this takes a pass to add them up."""
         store = data.store
         if store.manifest.weight is None:
             return cls(store, targets, store.rows)
@@ -36,15 +40,17 @@ class SpreadWeights:
         return cls(store, targets, exact_total(parts, data.pool.communicator).item())
 
     def raised(self, weights: Array | None) -> Array | None:
+        """Return `weights` with the floor applied, or None for unweighted rows."""
         floor = np.float32(_LEAST_SHARE * self.total / self.store.rows)
         return None if weights is None else np.maximum(weights, floor)
 
     def of_block(self, block: int) -> Array:
+        """Return the block's raised weights, of shape (rows,). Unweighted rows get 1."""
         raised = self.raised(self._weights(block))
         return np.ones(self.store.block_rows[block], np.float32) if raised is None else raised
 
     def reweighted(self, block: int, hessians: Array) -> Array:
-        """Weighted hessians, with these weights in place of the true ones."""
+        """Return the block's weighted `hessians` with raised weights in place of the true ones."""
         weights = self._weights(block)
         return hessians if weights is None else hessians / weights * self.of_block(block)
 

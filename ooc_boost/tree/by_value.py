@@ -1,4 +1,4 @@
-"""Training rows that go down the trees by their values, for the tree methods without bins."""
+"""Training rows that go down the trees by feature value, for `exact` and local `approx`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,7 +18,10 @@ from .forest import Forest, Level
 
 
 class ValueRows(ABC):
-    """A `TrainingRows` whose sampled rounds skip the other rows in place."""
+    """A `TrainingRows` that finds each row's node by predicting with the trees so far.
+
+    A sample is not copied: the rows that it leaves out stay in place, with gradient pairs of zero.
+    """
 
     def __init__(self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients) -> None:
         self._data = data
@@ -50,7 +53,8 @@ class ValueRows(ABC):
             data.pool.map(lambda block: add_trees(block).size, data.store.blocks)
             gradients.survey(data.pool)
         data.pool.map(refresh, data.store.blocks)
-        data.passes += bool(len(trees.features))
+        if len(trees.features):
+            data.passes += 1
         self.exponents = self.pairs.common_exponents(data.pool.communicator)
         return self
 
@@ -59,30 +63,38 @@ class ValueRows(ABC):
         """Note each row's slot, from `_open_slots`, in the form that the splitter reads."""
 
     def _open_slots(self, forest: Forest, level: Level) -> Callable[[int], Array]:
-        """Start a pass that gives each row's place among each tree's open nodes, or `NO_SLOT`."""
+        """Start a pass, and return a function from a block to its slots, of shape (trees, rows).
+
+        A row's slot is the index of its node among the tree's open nodes, or `NO_SLOT` if that node
+        is not open.
+        """
         slot_of_node = np.full(len(forest.nodes), NO_SLOT)
         for span in forest.tree_spans(level.nodes):
             slot_of_node[level.nodes[span]] = np.arange(span.stop - span.start)
         return self._look_up(forest, slot_of_node)
 
     def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        """Start a pass, and return a function from a block to its rows' leaves in the one tree."""
         nodes_of = self._look_up(forest, np.arange(len(forest.nodes)))
         return lambda block: nodes_of(block)[0]
 
     def _look_up(self, forest: Forest, by_node: Array) -> Callable[[int], Array]:
-        slots = [by_node[forest.members(tree)] for tree in range(forest.tree_count)]
+        """Start a pass, and return a function from a block to `by_node[leaf]`, as (trees, rows)."""
+        by_tree = [by_node[forest.members(tree)] for tree in range(forest.tree_count)]
         trees = Predictor(forest.trees(), forest.tree_count)
 
         def place(block: int) -> Array:
             rows = self._data.store.block_rows[block]
             leaves = trees.leaves(rows, self._dense.windows(block, trees.features))
-            for tree, own in enumerate(slots):
-                leaves[tree] = own.take(leaves[tree])
+            for tree, entries in enumerate(by_tree):
+                leaves[tree] = entries.take(leaves[tree])
             return leaves
 
         self._dense.schedule(trees.features)
-        self._data.passes += bool(len(trees.features))
+        if len(trees.features):
+            self._data.passes += 1
         return place
 
     def add_leaves(self, forest: Forest) -> None:
+        """Keep the finished trees, which the next `start_round` adds to the margins."""
         self._last_trees = Predictor(forest.trees(), forest.tree_count)

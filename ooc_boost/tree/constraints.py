@@ -1,4 +1,4 @@
-"""What the trees may do: which features, together with which others, and in which direction."""
+"""Monotone and interaction constraints, and the features that the trees may use at all."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,18 +14,28 @@ from .forest import Forest, Level
 
 
 class NamedConstraints(NamedTuple):
-    directions: dict[str, int]
+    """The constraints in the parameters, checked, with every feature given by name."""
+
+    directions: dict[str, int]  # 1 for increasing, -1 for decreasing, 0 for unconstrained.
     interactions: list[frozenset[str]]
 
     @classmethod
     def of(cls, params: Params, kinds: dict[str, FeatureKind]) -> "NamedConstraints":
-        """`kinds` has the model's features, in order."""
+        """Resolve the constraints in `params`. `kinds` has the model's features, in order.
+
+        Raises:
+            ParameterError: A constraint has an unknown feature, or makes a categorical one
+                monotone.
+        """
         names = list(kinds)
         given = params.monotone_constraints
 
         def named(parameter: str, item: str | int) -> str:
-            if item in (range(len(names)) if isinstance(item, int) else kinds):
-                return names[item] if isinstance(item, int) else item
+            if isinstance(item, int):
+                if 0 <= item < len(names):
+                    return names[item]
+            elif item in kinds:
+                return item
             hint = suggestion(item, names) if isinstance(item, str) else f" It has {len(names):,}."
             raise ParameterError(
                 f"{parameter} has {item!r}, which is no feature of the model.{hint}"
@@ -46,7 +56,12 @@ class NamedConstraints(NamedTuple):
 
 
 class Constraints:
-    """Features go by their columns in the store."""
+    """Applies the constraints while trees grow. Features are numbered as in the store.
+
+    Attributes:
+        features: A mask of the store's features that the model uses.
+        directions: Each feature's monotone direction: 1, -1 or 0.
+    """
 
     def __init__(self, named: NamedConstraints, used: Sequence[str], stored: Sequence[str]) -> None:
         column_of = {name: column for column, name in enumerate(stored)}
@@ -56,26 +71,37 @@ class Constraints:
         self._sets = [frozenset(map(column_of.__getitem__, some)) for some in named.interactions]
 
     def restrict(self, level: Level, forest: Forest) -> Level:
-        """As in XGBoost, a node may use its path's features, and any set that has all of those."""
+        """Return `level` with each node's features narrowed by the interaction constraints.
+
+        As in XGBoost, a node may use the features on its path from the root, and those of any
+        interaction set that contains the whole path.
+        """
         if not self._sets or not level.depth:
             return level
-        above = level.nodes
-        paths = []
+        ancestors = level.nodes
+        features_above = []
         for _ in range(level.depth):
-            paths.append(forest.nodes["feature"][above := forest.parent_of[above]].tolist())
-        lines: dict[tuple[int, frozenset[int]], int] = {}
-        keys = zip(
-            level.mask_of_node.tolist(), map(frozenset, zip(*paths, strict=True)), strict=True
-        )
-        mask_of_node = np.array([lines.setdefault(key, len(lines)) for key in keys])
-        masks = np.zeros((len(lines), len(self.features)), bool)
-        for mask, (line, path) in zip(masks, lines, strict=True):
-            allowed = list(path.union(*(some for some in self._sets if path <= some)))
-            mask[allowed] = level.feature_masks[line, allowed]
+            ancestors = forest.parent_of[ancestors]
+            features_above.append(forest.nodes["feature"][ancestors].tolist())
+        paths = map(frozenset, zip(*features_above, strict=True))
+
+        # Nodes with the same mask and the same features on their paths share a new mask.
+        new_masks: dict[tuple[int, frozenset[int]], int] = {}
+        keys = zip(level.mask_of_node.tolist(), paths, strict=True)
+        mask_of_node = np.array([new_masks.setdefault(key, len(new_masks)) for key in keys])
+        masks = np.zeros((len(new_masks), len(self.features)), bool)
+        for mask, (old_mask, path) in zip(masks, new_masks, strict=True):
+            sets_with_path = [features for features in self._sets if path <= features]
+            allowed = list(path.union(*sets_with_path))
+            mask[allowed] = level.feature_masks[old_mask, allowed]
         return level._replace(feature_masks=masks, mask_of_node=mask_of_node)
 
     def separate(self, forest: Forest, children: Array, weights: Array) -> None:
-        """Keep all the weights below two siblings on their own sides of the siblings' mean."""
+        """Tighten the weight bounds of new `children` whose parent split on a monotone feature.
+
+        `children` are sibling pairs, and `weights` are theirs. All the weights below two such
+        siblings must stay on their own sides of the siblings' mean.
+        """
         left = children[0::2]
         right = children[1::2]
         ways = self.directions[forest.nodes["feature"][forest.parent_of[left]]]

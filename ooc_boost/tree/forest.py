@@ -10,29 +10,51 @@ from ooc_storage.arrays import FLOAT32_MAX, Array
 from ..ensemble.tree import NO_CHILD, NODE, Tree
 from ..kernels.splits import Best
 
-_NO_TREE = -1
+_NO_TREE = -1  # Marks the nodes below an undone split.
 
 
 class Level(NamedTuple):
-    """The open nodes. They are ordered by tree, and below the roots they are sibling pairs."""
+    """The open nodes at one depth, which are searched for splits together.
+
+    Attributes:
+        depth: 0 for the roots.
+        nodes: Their numbers in the forest. They are ordered by tree, and below the roots they are
+            sibling pairs.
+        tree_masks: The features that each tree may use at this level, of shape (trees, features).
+        feature_masks: Sets of allowed features, of shape (masks, features). Nodes may share one.
+        mask_of_node: Each node's index into `feature_masks`.
+        weight_bounds: Each node's lowest and highest allowed weight, of shape (nodes, 2).
+    """
 
     depth: int
     nodes: Array
-    tree_masks: Array  # The features that each tree may use at this level.
+    tree_masks: Array
     feature_masks: Array
-    mask_of_node: Array  # The line of `feature_masks` that holds a node's allowed features.
+    mask_of_node: Array
     weight_bounds: Array
 
     @property
     def used_features(self) -> Array:
+        """A mask of the features that the level may split on, of shape (features,)."""
         return np.asarray(self.feature_masks.any(axis=0))
 
     def allowed(self, positions: slice, features: Array) -> Array:
+        """Return whether each of `nodes[positions]` may use each of `features`, as a 2-D mask."""
         return self.feature_masks[self.mask_of_node[positions, None], features]
 
 
 class Forest:
-    """Nodes are numbered level by level, and the first are the roots."""
+    """One round's trees, in shared arrays. Nodes are numbered level by level, the roots first.
+
+    Attributes:
+        nodes: A `NODE` record for each node. A right child comes straight after the left one.
+        tree_of: Each node's tree.
+        parent_of: Each node's parent, or -1 for a root.
+        sums: Each node's sums of gradients and of hessians, of shape (nodes, 2).
+        weight_bounds: Each node's lowest and highest weight under the monotone constraints, of
+            shape (nodes, 2).
+        categories: For each categorical split, the sorted codes that go right.
+    """
 
     def __init__(self, trees: int) -> None:
         self.tree_count = trees
@@ -45,7 +67,7 @@ class Forest:
         self._split_by_level: list[Array] = []
 
     def split(self, parents: Array, best: Best) -> Array:
-        """Give each of `parents` two children, and return those."""
+        """Split each of `parents` by its entry in `best`. Return the children, in sibling pairs."""
         splits = best.splits
         first = len(self.nodes)
         self._split_by_level.append(parents)
@@ -69,9 +91,11 @@ class Forest:
         return np.arange(first, len(self.nodes))
 
     def splits_among(self, nodes: Array) -> Array:
+        """Return those of `nodes` that have children."""
         return nodes[self.nodes["left"][nodes] != NO_CHILD]
 
     def splits_by_level(self) -> list[Array]:
+        """Return the nodes that have children, in one array for each depth."""
         return [*map(self.splits_among, self._split_by_level)]
 
     def undo(self, parents: Array) -> None:
@@ -83,29 +107,36 @@ class Forest:
             self.categories.pop(node, None)
 
     def prune(self, min_gain: float) -> None:
-        """From the bottom up, undo the splits that gain too little and have only leaves below."""
+        """From the bottom up, undo each split into two leaves that gains less than `min_gain`."""
         left = self.nodes["left"]
         for parents in reversed(self.splits_by_level()):
-            ends = (left[left[parents]] == NO_CHILD) & (left[left[parents] + 1] == NO_CHILD)
-            self.undo(parents[ends & (self.nodes["gain"][parents] < min_gain)])
+            children = left[parents]
+            has_two_leaves = (left[children] == NO_CHILD) & (left[children + 1] == NO_CHILD)
+            gains_too_little = self.nodes["gain"][parents] < min_gain
+            self.undo(parents[has_two_leaves & gains_too_little])
 
     def owners(self) -> Array:
-        """Whose value the rows of each node get. Below an undone split, that is the new leaf."""
+        """Return, for each node, the node whose value its rows get.
+
+        That is the node itself, unless it is below an undone split. Its rows then belong to the
+        leaf that replaced the split.
+        """
         leaves = np.arange(len(self.nodes))
         while (is_gone := self.tree_of[leaves] == _NO_TREE).any():
             leaves[is_gone] = self.parent_of[leaves[is_gone]]
         return leaves
 
     def members(self, tree: int) -> Array:
-        """The forest's numbers for a tree's nodes."""
+        """Return the forest's numbers for the nodes of one tree, in rising order."""
         return np.flatnonzero(self.tree_of == tree)
 
     def tree_spans(self, nodes: Array) -> list[slice]:
-        """Each tree's share of `nodes`, which are ordered by tree."""
+        """Return each tree's slice of `nodes`, which must be ordered by tree."""
         bounds = self.tree_of[nodes].searchsorted(np.arange(self.tree_count + 1)).tolist()
         return [slice(start, end) for start, end in pairwise(bounds)]
 
     def trees(self) -> list[Tree]:
+        """Return the trees as they stand, each with its nodes renumbered from 0."""
         own_number = np.full(len(self.nodes) + 1, NO_CHILD)  # The last entry maps NO_CHILD.
         trees = []
         for tree in range(self.tree_count):

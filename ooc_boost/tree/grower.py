@@ -1,4 +1,4 @@
-"""The one grower: it decides which nodes split, and knows nothing of how splits are found."""
+"""The grower of all tree methods. It decides which nodes split, and a splitter finds how."""
 
 from dataclasses import dataclass
 
@@ -48,7 +48,7 @@ class Grower:
                 break
             rows.descend(forest, level)
             best, sums = splitter.best_splits(forest, level)
-            if not depth:
+            if depth == 0:  # Every other node gets its sums from its parent's split.
                 forest.sums[nodes] = sums
             expands = best.splits["feature"] >= 0
             if not splitter.prunes_afterwards:
@@ -74,8 +74,9 @@ class Grower:
         if self.gradients.quantile is not None:
             self._refit(forest, rows, weights)
         weights = self.gradients.leaf_weights(weights)
-        if step := self.params.max_delta_step:
-            weights = np.clip(weights, -step, step)
+        max_step = self.params.max_delta_step
+        if max_step:
+            weights = np.clip(weights, -max_step, max_step)
         if np.abs(weights).max() * max(1, rate) > FLOAT32_MAX:
             raise InputError(
                 "A leaf's value overflowed float32. Raise lambda or set max_delta_step."
@@ -86,9 +87,11 @@ class Grower:
         forest.nodes["cover"] = np.minimum(forest.sums[:, 1], FLOAT32_MAX)
 
     def _weights(self, forest: Forest, nodes: Array) -> Array:
+        """Return the regularised Newton step of each of `nodes`, clipped to its weight bounds."""
         weights = np.empty(len(nodes))
         leaf_weights(forest.sums[nodes], scoring_for(self.params), weights)
-        return np.clip(weights, *forest.weight_bounds[nodes].T)
+        low, high = forest.weight_bounds[nodes].T
+        return np.clip(weights, low, high)
 
     def _refit(self, forest: Forest, rows: TrainingRows[RowSet], weights: Array) -> None:
         """Set each leaf's weight to the objective's quantile of its rows' residuals."""
@@ -98,11 +101,16 @@ class Grower:
         quantiles = self.gradients.residual_quantiles(
             sets, lambda: rows.row_nodes(forest), self.data.pool
         )
-        weights[leaves] = np.clip(quantiles[: len(leaves)], *forest.weight_bounds[leaves].T)
+        low, high = forest.weight_bounds[leaves].T
+        weights[leaves] = np.clip(quantiles[: len(leaves)], low, high)
 
 
 def _direct_unseen_missing(splits: Array, has_missing: Array) -> None:
-    """Where training saw no missing value, one goes the way of zero, or of most of the weight."""
+    """Set the default direction of the splits whose feature has no missing value in training.
+
+    A numeric split treats a missing value as 0. A categorical one sends it to the child with the
+    larger sum of hessians.
+    """
     usual_way = np.where(
         splits["category_count"] > 0,
         splits["left_h"] >= splits["right_h"],

@@ -36,20 +36,35 @@ class _Nodes(NamedTuple):
     """Consecutive open nodes of one tree."""
 
     tree: int
-    first_slot: int
-    span: slice  # Of the level.
+    first_slot: int  # The first node's index among the tree's open nodes.
+    span: slice  # Their positions in `Level.nodes`.
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return int(self.span.stop - self.span.start)
 
 
 class _Job(NamedTuple):
-    """What one pair of passes searches: the first sketches, and the second sums."""
+    """Some features of one column group, and some nodes, that fit in memory together.
+
+    A job takes two passes: the first sketches the values, and the second builds the histograms.
+    """
 
     group: int
     features: Array
     nodes: list[_Nodes]
+
+
+def _nodes_by_tree(tree_spans: list[slice], first: int, end: int) -> list[_Nodes]:
+    """Cut the level's nodes from `first` up to `end` into one run for each tree that has some."""
+    runs = []
+    for tree, span in enumerate(tree_spans):
+        start = max(first, span.start)
+        stop = min(end, span.stop)
+        if start < stop:
+            runs.append(_Nodes(tree, first_slot=start - span.start, span=slice(start, stop)))
+    return runs
 
 
 def column_bytes(
@@ -61,17 +76,33 @@ def column_bytes(
     threads: int,
     is_shared: bool,
 ) -> Array:
-    """What searching each column takes. `categories` is 0 for a numeric one."""
-    entries = np.minimum(nodes * sketch_size(blocks, bins), listed + nodes) * (categories == 0)
+    """Return the peak memory, in bytes, of searching each column for `nodes` nodes at once.
+
+    Args:
+        listed: Each column's number of stored entries, counted once for each tree.
+        categories: Each column's number of categories, or 0 for a numeric one.
+        nodes: The number of nodes.
+        blocks: The number of blocks in the table.
+        bins: The most bins that a numeric column gets in one node.
+        threads: The number of threads.
+        is_shared: Whether the table is shared among several workers.
+    """
+    entries = np.minimum(nodes * sketch_size(blocks, bins), listed + nodes)
+    entries = np.where(categories == 0, entries, 0)  # Categorical columns are not sketched.
     numeric = np.minimum(nodes * (bins + 1), listed + 2 * nodes)
     histograms = np.where(categories > 0, nodes * (categories + 1), numeric)
     # Summaries wait at each level of the merge, and each thread holds two and their merge.
-    sketching = (entries + nodes) * ENTRY_BYTES * (held_summaries(blocks, is_shared) + 3 * threads)
+    summaries = held_summaries(blocks, is_shared) + 3 * threads
+    sketching = (entries + nodes) * ENTRY_BYTES * summaries
     return np.maximum(sketching, histograms * BIN_BYTES * (threads + 1))
 
 
 class SlotRows(ValueRows):
-    """Rows that keep, block by block, their slot: their place among each tree's open nodes."""
+    """The `TrainingRows` of local `approx`.
+
+    `slots` has an array of shape (trees, rows) for each block: the index of each row's node among
+    the tree's open nodes.
+    """
 
     def __init__(
         self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients, slots: SpillArrays
@@ -80,6 +111,7 @@ class SlotRows(ValueRows):
         self.slots = slots
 
     def descend(self, forest: Forest, level: Level) -> None:
+        """Compute and save every row's slots for `level`, in one pass."""
         slots_of = self._open_slots(forest, level)
 
         def place(block: int) -> None:
@@ -91,7 +123,10 @@ class SlotRows(ValueRows):
 
 
 class LocalSplitter:
-    """Reads each column twice a level: to sketch every node's values, and to sum them."""
+    """The `Splitter` of local `approx`, which proposes new cuts for every node.
+
+    It reads each column twice a level: to sketch every node's values, and to build the histograms.
+    """
 
     prunes_afterwards: ClassVar[bool] = False
 
@@ -110,13 +145,15 @@ class LocalSplitter:
         self._histogram_bytes = limits.histogram_bytes
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+        """Return each open node's best split, and its sums of gradients and hessians."""
         data = self._data
         best = no_splits(level, data, self._params)
         totals = np.zeros((len(level.nodes), 2), np.int64)
         jobs = list(self._jobs(forest, level))
         for job in jobs:
             self._search(job, level, best, totals)
-        data.passes += 2 * int(np.bincount([job.group for job in jobs]).max())
+        jobs_per_group = np.bincount([job.group for job in jobs])
+        data.passes += 2 * int(jobs_per_group.max())
         return best, in_real_units(totals, scoring_for(self._params, self._rows.exponents))
 
     def _jobs(self, forest: Forest, level: Level) -> Iterator[_Job]:
@@ -124,19 +161,18 @@ class LocalSplitter:
         used = level.used_features
         spans = forest.tree_spans(level.nodes)
         for group, span in enumerate(self._data.store.groups):
-            if not len(features := span.start + np.flatnonzero(used[span.start : span.stop])):
+            features = span.start + np.flatnonzero(used[span.start : span.stop])
+            if not len(features):
                 continue
             size = len(level.nodes)
             room = self._histogram_bytes
-            while (needs := self._bytes(features, size, len(spans))).max() > room and size > 1:
+            needs = self._bytes(features, size, len(spans))
+            while needs.max() > room and size > 1:
                 size = (size + 1) // 2
+                needs = self._bytes(features, size, len(spans))
             for run in runs_within((needs, room)):
                 for first in range(0, len(level.nodes), size):
-                    nodes = [
-                        _Nodes(tree, start - own.start, slice(start, stop))
-                        for tree, own in enumerate(spans)
-                        if (start := max(first, own.start)) < (stop := min(first + size, own.stop))
-                    ]
+                    nodes = _nodes_by_tree(spans, first, first + size)
                     yield _Job(group, features[run.start : run.stop], nodes)
 
     def _bytes(self, features: Array, nodes: int, trees: int) -> Array:
@@ -153,6 +189,7 @@ class LocalSplitter:
         )
 
     def _search(self, job: _Job, level: Level, best: Best, totals: Array) -> None:
+        """Run the job's two passes, and update its nodes' entries in `best` and `totals`."""
         self._tiles.schedule((block, job.group) for block in self._data.store.blocks)
         scoring = scoring_for(self._params, self._rows.exponents)
         width = len(job.features)
@@ -161,19 +198,22 @@ class LocalSplitter:
             for at in range(nodes.size):
                 node = slice(nodes.span.start + at, nodes.span.start + at + 1)
                 search_bins(
-                    sums[None],
-                    job.features,
-                    Cuts(edges, starts[at * width : (at + 1) * width + 1]),
-                    level.allowed(node, job.features),
-                    self._data,
-                    self._params,
-                    scoring,
-                    part_of(best, node),
-                    totals[node],
+                    histograms=sums[None],
+                    features=job.features,
+                    cuts=Cuts(edges, starts[at * width : (at + 1) * width + 1]),
+                    allowed=level.allowed(node, job.features),
+                    data=self._data,
+                    params=self._params,
+                    scoring=scoring,
+                    best=part_of(best, node),
+                    totals=totals[node],
                 )
 
     def _views(self, job: _Job, block: int) -> Iterator[tuple[Array, Array]]:
-        """The block's slots and pairs, for each of the job's runs of nodes."""
+        """For each of the job's runs of nodes, yield the block's slots and gradient pairs.
+
+        The slots count from the run's first node. The pairs are float32 of shape (rows, 2).
+        """
         slots = self._rows.slots.load(block)
         pairs = self._rows.pairs.load(block)
         for nodes in job.nodes:
@@ -182,6 +222,7 @@ class LocalSplitter:
             yield own, pairs[nodes.tree].view(np.float32).reshape(-1, 2)
 
     def _propose(self, job: _Job) -> list[Cuts]:
+        """Sketch each node's values, weighted by hessian, and return each run of nodes' cuts."""
         data = self._data
         bins = self._params.bins
         blocks = data.store.blocks
@@ -209,6 +250,7 @@ class LocalSplitter:
         return [*map(cuts, job.nodes, sketches)]
 
     def _sum(self, job: _Job, cuts: list[Cuts]) -> list[Array]:
+        """Return each run of nodes' histograms, of shape (bins, 2) and laid out like its cuts."""
         data = self._data
         scale = scales(self._rows.exponents)
         columns = job.features - data.store.groups[job.group].start
@@ -217,10 +259,11 @@ class LocalSplitter:
             sums = [np.zeros((len(own.edges), 2), np.int64) for own in cuts]
             for block in blocks:
                 tile = self._tiles.get((block, job.group))
-                for own, out, view in zip(cuts, sums, self._views(job, block), strict=True):
-                    add_by_value(tile, columns, *view, scale, *own, out)
+                views = self._views(job, block)
+                for (edges, starts), out, (slots, pairs) in zip(cuts, sums, views, strict=True):
+                    add_by_value(tile, columns, slots, pairs, scale, edges, starts, out)
             return sums
 
         by_thread = data.pool.share(data.store.blocks, add_blocks)
-        own = [sum(others, first) for first, *others in zip(*by_thread, strict=True)]
-        return [*map(data.pool.communicator.sum_in_place, own)]
+        worker_sums = [sum(others, first) for first, *others in zip(*by_thread, strict=True)]
+        return [data.pool.communicator.sum_in_place(sums) for sums in worker_sums]

@@ -1,7 +1,7 @@
-"""What the booster and the grower ask of the rows that trees grow on.
+"""The interfaces through which the booster and the grower use the training rows.
 
 A row set may put a step off, and take it during its next pass over the blocks. That is how a level
-costs one pass, and why these methods return nothing but what they are asked for.
+costs only one pass, and why `descend` and `add_leaves` return nothing.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,10 @@ class TrainingRows(Protocol[RoundRows]):
         """
 
     def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
-        """Start a pass that gives the last node of each row of a block, in a forest of one tree."""
+        """Start a pass, and return a function from a block to the last node of each of its rows.
+
+        The forest must have one tree.
+        """
 
     def add_leaves(self, forest: Forest) -> None:
         """Add the leaves of the finished forest to the margins."""

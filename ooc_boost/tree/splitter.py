@@ -1,4 +1,4 @@
-"""What the grower asks of a splitter, and what all splitters share."""
+"""The splitter interface, and the helpers that all splitters share."""
 
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Protocol
@@ -13,7 +13,7 @@ from ..kernels.splits import SPLIT, Best, Scoring, scan_categories, scan_histogr
 from ..params import Params
 from .forest import Forest, Level
 
-BIN_BYTES = 16
+BIN_BYTES = 16  # A histogram bin holds two int64 sums: of gradients and of hessians.
 
 
 class Splitter(Protocol):
@@ -25,7 +25,7 @@ class Splitter(Protocol):
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
         """Return each open node's best split, and its sums of gradients and hessians.
 
-        The rows have already descended to this level.
+        The sums have shape (nodes, 2). The rows must already have descended to this level.
         """
 
 
@@ -37,22 +37,36 @@ class RoundLimits(NamedTuple):
 
 
 def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:
-    """For sums that are scaled by two to the `exponents`. XGBoost's parameters are float32."""
+    """Return the settings of the gain, for fixed-point sums at the scale `exponents`.
+
+    The parameters are rounded to float32, as XGBoost's are.
+    """
     settings = (
         params.reg_lambda,
         params.reg_alpha,
         params.max_delta_step or 0,
         params.min_child_weight,
     )
-    units = (2.0**-exponent for exponent in exponents)
-    return Scoring(*np.array(settings, np.float32).tolist(), *units)
+    reg_lambda, reg_alpha, max_delta_step, min_child_weight = np.array(
+        settings, np.float32
+    ).tolist()
+    return Scoring(
+        reg_lambda=reg_lambda,
+        reg_alpha=reg_alpha,
+        max_delta_step=max_delta_step,
+        min_child_weight=min_child_weight,
+        gradient_unit=2.0 ** -exponents[0],
+        hessian_unit=2.0 ** -exponents[1],
+    )
 
 
 def in_real_units(totals: Array, scoring: Scoring) -> Array:
+    """Convert the nodes' fixed-point sums of gradients and hessians to floats, as (nodes, 2)."""
     return np.asarray(totals[:, :2] * [scoring.gradient_unit, scoring.hessian_unit])
 
 
 def no_splits(level: Level, data: TrainingSet, params: Params) -> Best:
+    """Return the `Best` that a search starts from: no split yet for any of the level's nodes."""
     splits = np.zeros(len(level.nodes), SPLIT)
     splits["low"], splits["high"] = level.weight_bounds.T
     splits["feature"] = -1
@@ -61,11 +75,12 @@ def no_splits(level: Level, data: TrainingSet, params: Params) -> Best:
 
 
 def part_of(best: Best, positions: slice | Array) -> Best:
+    """Return the entries of `best` at `positions`. A slice gives views, which a search can fill."""
     return Best(best.splits[positions], best.categories[positions])
 
 
 def best_of(candidates: Sequence[Best]) -> Best:
-    """Combine searches over different features. The lower feature wins a tie."""
+    """Merge searches over different features into the first one. The lower feature wins a tie."""
     best, *others = candidates
     for other in others:
         gain = best.splits["gain"]
@@ -88,11 +103,26 @@ def search_bins(
     best: Best,
     totals: Array,
 ) -> None:
-    """Search each node's histogram of `features`, as far as `allowed`, and note its totals."""
+    """Search some nodes' histograms, and update `best` wherever a split improves on it.
+
+    Args:
+        histograms: Fixed-point sums, of shape (nodes, bins, 2), laid out like `cuts.edges`.
+        features: The features that `cuts` describes, in the same order.
+        cuts: Their bin edges.
+        allowed: Whether each node may split on each feature, of shape (nodes, features).
+        data: Gives each feature's kind and monotone direction.
+        params: Gives `max_cat_to_onehot`.
+        scoring: The settings of the gain, and the units of the sums.
+        best: Each node's best split so far.
+        totals: Receives each node's fixed-point sums, of shape (nodes, 2).
+    """
     is_category = data.is_category[features]
     directions = data.directions[features]
     numeric = np.ascontiguousarray(allowed & ~is_category)
-    scan_histograms(histograms, features, directions, *cuts, numeric, scoring, best.splits, totals)
+    edges, starts = cuts
+    scan_histograms(
+        histograms, features, directions, edges, starts, numeric, scoring, best.splits, totals
+    )
     for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
         feature = features.item(column)
         span = (cuts.starts.item(column), cuts.starts.item(column + 1))
@@ -111,7 +141,12 @@ def search_categories(
     best: Best,
     totals: Array,
 ) -> None:
-    """Search one feature, which has a bin for each category and then one for missing values."""
-    one_hot = bins[1] - bins[0] - 1 < params.max_cat_to_onehot
+    """Search one categorical feature, as `search_bins` does.
+
+    `bins` is the start and stop of the feature's bins: one for each category, and then one for
+    missing values. `allowed` has shape (nodes,).
+    """
+    categories = bins[1] - bins[0] - 1
+    one_hot = categories < params.max_cat_to_onehot
     allowed = np.ascontiguousarray(allowed)
     scan_categories(histograms, feature, bins, allowed, one_hot, scoring, best, totals)

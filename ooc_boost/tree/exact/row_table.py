@@ -17,7 +17,16 @@ from ..forest import Forest, Level
 
 
 class RowTable(ValueRows):
-    """The one thing that `exact` cannot stream: a sorted column visits the rows in any order."""
+    """The `TrainingRows` of `exact`.
+
+    The table is the one thing that `exact` cannot stream, since a sorted column visits the rows in
+    any order.
+
+    Attributes:
+        tables: `ROW` records of shape (trees, rows): the gradient and hessian in fixed-point units,
+            and the row's slot among the tree's open nodes.
+        totals: Each open node's gradient sum, hessian sum and row count, of shape (nodes, 3).
+    """
 
     def __init__(
         self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients, first_rows: Array
@@ -26,9 +35,10 @@ class RowTable(ValueRows):
         super().__init__(data, dense, gradients)
         self._first_rows = first_rows
         self.tables = np.empty((gradients.outputs, data.store.rows), ROW)
-        self.totals = np.empty((0, 3), np.int64)  # Of each open node.
+        self.totals = np.empty((0, 3), np.int64)
 
     def start_round(self, number: int, features: Array) -> Self:
+        """Compute the round's gradient pairs, and copy them into the tables."""
         super().start_round(number, features)
         gradient_scale, hessian_scale = np.array(scales(self.exponents))
 
@@ -53,6 +63,7 @@ class RowTable(ValueRows):
                 rows = np.arange(span.start, span.stop, dtype=np.uint32)
                 self.tables["slot"][:, span] = slots_of(block)
                 for table, nodes in zip(self.tables, spans, strict=True):
+                    # With one bin for each node the values are ignored, so any array will do.
                     add_rows(rows.view(np.float32), rows, table, 0, totals[nodes])
             return totals[:, 0]
 

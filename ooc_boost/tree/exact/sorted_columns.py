@@ -20,34 +20,41 @@ from ...kernels.splits import COLUMN
 from ...kernels.tiles import append_runs
 
 CHUNK_ENTRIES = 1 << 18
-ENTRY_BYTES = 8
+ENTRY_BYTES = 8  # A float32 value and a uint32 row number.
 MAX_ROWS = 2**32 - 1
-# Short columns share a chunk, of up to so many of them and a quarter of the usual entries.
+# Short columns share a chunk: up to this many of them, with a quarter of `CHUNK_ENTRIES` in all.
 PACK_COLUMNS = 256
-# Unlisted zeros cost the search a second sweep, which pays only above this share of the rows.
+# Leaving zeros implicit costs the search a second sweep, which pays only above this share of rows.
 _UNLISTED_ZEROS = 0.5
 
 
 class Chunk(NamedTuple):
+    """Up to `CHUNK_ENTRIES` consecutive entries of a pack: float32 values and their uint32 rows."""
+
     values: Array
     rows: Array  # Numbered through the whole store.
 
 
 class Pack(NamedTuple):
-    """One column in any number of chunks, or some short numeric ones end to end in one."""
+    """Columns that are read together: one in any number of chunks, or short numeric ones in one."""
 
     group: int
     features: slice
-    bounds: Array
+    bounds: Array  # Where each column's entries start, and then where the last one's end.
 
 
 def cache_settings(category_counts: Sequence[int] | Array) -> object:
+    """Return the settings that identify a cache of sorted columns."""
     counts = np.asarray(category_counts).tolist()
     return {"categories": counts, "chunk": CHUNK_ENTRIES, "pack": PACK_COLUMNS}
 
 
 def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, Array]:
-    """Each column's record, and how many rows it lists. Listed missing rows come last, as NaN."""
+    """Return each column's `COLUMN` record, and its number of stored entries.
+
+    A column that is mostly zeros leaves those implicit, and stores its missing values last, as NaN.
+    Any other column leaves its missing values implicit.
+    """
     zeros = np.array([feature.zeros for feature in store.manifest.features])
     columns = np.zeros(len(zeros), COLUMN)
     columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
@@ -59,6 +66,17 @@ def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, A
 
 
 class MergedColumns:
+    """The store's columns, each sorted across all blocks, cached on disk and read in chunks.
+
+    If there is no cache yet, the constructor builds it, sorting about `merge_bytes` at a time. Use
+    it as a context manager, which closes the reader.
+
+    Attributes:
+        columns: A `COLUMN` record for each feature.
+        packs: The runs of columns that are read together.
+        first_rows: The number of each block's first row, and then the number of rows.
+    """
+
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
         self.columns, listed = describe_columns(data.store, data.missing)
@@ -79,26 +97,32 @@ class MergedColumns:
         self._reader.__exit__()
 
     def schedule(self, packs: list[int]) -> None:
+        """Have the reader prefetch `packs`, for threads that each take a whole pack at a time."""
         self._reader.schedule(interleave([*map(self._keys, packs)], self._data.pool.count))
 
     def chunks(self, pack: int) -> Iterator[Chunk]:
+        """Return the chunks of pack number `pack`, in order."""
         return map(self._reader.get, self._keys(pack))
 
     def _keys(self, pack: int) -> list[PartKey]:
-        return [
-            (pack, at) for at in range(ceil_div(self.packs[pack].bounds.item(-1), CHUNK_ENTRIES))
-        ]
+        entries = self.packs[pack].bounds.item(-1)
+        return [(pack, at) for at in range(ceil_div(entries, CHUNK_ENTRIES))]
 
     def _merge(self, merge_bytes: int, writer: PartWriter) -> None:
-        """Sort as many packs at a time as fit. One takes less than the search's own row table."""
+        """Write the cache, sorting as many packs of a column group at a time as fit.
+
+        A single pack may exceed `merge_bytes`, but takes less than the search's own row table.
+        """
         sizes = np.array([pack.bounds[-1] * ENTRY_BYTES for pack in self.packs])
         groups = np.array([pack.group for pack in self.packs])
         with self._data.progress.task("Merging columns", len(self.columns), "columns") as task:
-            for packs in np.split(np.arange(len(groups)), np.flatnonzero(np.diff(groups)) + 1):
+            group_starts = np.flatnonzero(np.diff(groups)) + 1
+            for packs in np.split(np.arange(len(groups)), group_starts):
                 for run in runs_within((sizes[packs], merge_bytes)):
                     self._merge_batch(writer, packs[run].tolist(), task)
 
     def _merge_batch(self, writer: PartWriter, batch: list[int], task: Task) -> None:
+        """Gather, sort and write some consecutive packs of one column group, in one pass."""
         data = self._data
         packs = [self.packs[number] for number in batch]
         group = packs[0].group
@@ -106,6 +130,7 @@ class MergedColumns:
         positions = columns["feature"] - data.store.groups[group].start
         firsts = offsets_of([pack.bounds[-1] for pack in packs])
         keys = np.empty(firsts[-1], np.int64)
+        # Where each column's next keys go. `append_runs` advances these.
         ends = np.concatenate(
             [first + p.bounds[:-1] for first, p in zip(firsts, packs, strict=False)]
         )
@@ -122,7 +147,7 @@ class MergedColumns:
             for key in self._keys(batch[at]):
                 piece = own[key[1] * CHUNK_ENTRIES :][:CHUNK_ENTRIES]
                 chunk = Chunk(np.empty(len(piece), np.float32), np.empty(len(piece), np.uint32))
-                split_keys(piece, *chunk)
+                split_keys(piece, chunk.values, chunk.rows)
                 writer.write(key, chunk._asdict())
             task.advance(len(packs[at].bounds) - 1)
 
@@ -134,8 +159,10 @@ class MergedColumns:
 
 
 def _packs(data: TrainingSet, listed: Array) -> Iterator[Pack]:
+    """Cut each column group into packs. `listed` has each column's number of stored entries."""
     for group, features in enumerate(data.store.groups):
         span = slice(features.start, features.stop)
+        # A categorical column counts as more than a pack holds, so it gets one to itself.
         places = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
         for run in runs_within((listed[span], CHUNK_ENTRIES // 4), (places, PACK_COLUMNS)):
             own = slice(span.start + run.start, span.start + run.stop)

@@ -30,12 +30,12 @@ class _TreeScan(NamedTuple):
     """One tree's open nodes, while a pack of features is searched for them."""
 
     sweep: Sweep
-    allowed: Array  # Features by nodes.
+    allowed: Array  # Whether each node may use each feature, of shape (features, nodes).
     best: Best
 
 
 class ExactSplitter:
-    """Scans each column once for all of a level's nodes."""
+    """The `Splitter` of `exact`. One scan of a sorted column serves all of a level's nodes."""
 
     prunes_afterwards: ClassVar[bool] = True
 
@@ -55,6 +55,7 @@ class ExactSplitter:
         self._scoring = scoring_for(params, rows.exponents)
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+        """Return each open node's best split, and its sums of gradients and hessians."""
         spans = forest.tree_spans(level.nodes)
         totals = self._rows.totals
         used = level.used_features
@@ -67,6 +68,7 @@ class ExactSplitter:
     def _search(
         self, level: Level, spans: list[slice], totals: Array, packs: Iterator[int]
     ) -> Best:
+        """Return the best splits on one thread's `packs`. `spans` has each tree's open nodes."""
         best = no_splits(level, self._data, self._params)
         sweeps = [
             _sweep(table, totals[span], best.splits[span])
@@ -74,14 +76,16 @@ class ExactSplitter:
         ]
         for pack in packs:
             columns = self._merged.columns[self._merged.packs[pack].features]
-            trees = [
-                _TreeScan(sweep, np.ascontiguousarray(allowed.T), part_of(best, span))
-                for sweep, span in zip(sweeps, spans, strict=True)
-                if (allowed := level.allowed(span, columns["feature"])).any()
-            ]
+            trees = []
+            for sweep, span in zip(sweeps, spans, strict=True):
+                allowed = level.allowed(span, columns["feature"])
+                if allowed.any():
+                    by_feature = np.ascontiguousarray(allowed.T)
+                    trees.append(_TreeScan(sweep, by_feature, part_of(best, span)))
+            feature = columns["feature"].item(0)
             if len(columns) > 1:
                 self._search_short_columns(pack, columns, trees)
-            elif self._data.is_category[feature := columns["feature"].item()]:
+            elif self._data.is_category[feature]:
                 self._search_categories(pack, feature, trees)
             else:
                 self._search_column(pack, columns[0], trees)
@@ -89,27 +93,34 @@ class ExactSplitter:
 
     def _search_short_columns(self, pack: int, columns: Array, trees: list[_TreeScan]) -> None:
         bounds = self._merged.packs[pack].bounds
-        for chunk in self._merged.chunks(pack):
+        for values, rows in self._merged.chunks(pack):
             for sweep, allowed, _ in trees:
-                kernels.scan_short_columns(*chunk, bounds, columns, allowed, self._scoring, sweep)
+                kernels.scan_short_columns(
+                    values, rows, bounds, columns, allowed, self._scoring, sweep
+                )
 
     def _search_column(self, pack: int, column: np.void, trees: list[_TreeScan]) -> None:
-        for chunk in () if column["is_whole"] else self._merged.chunks(pack):
-            for tree in trees:
-                kernels.sum_listed(*chunk, tree.sweep)
+        """Scan one numeric column, carrying each node's running sums from chunk to chunk."""
+        if not column["is_whole"]:
+            # The sums of the implicit entries are the nodes' totals less those of the stored ones.
+            for values, rows in self._merged.chunks(pack):
+                for tree in trees:
+                    kernels.sum_listed(values, rows, tree.sweep)
         for tree in trees:
             kernels.begin_column(column, tree.allowed[0], self._scoring, tree.sweep)
-        for chunk in self._merged.chunks(pack):
+        for values, rows in self._merged.chunks(pack):
             for tree in trees:
-                kernels.scan_sorted(*chunk, column, self._scoring, tree.sweep)
+                kernels.scan_sorted(values, rows, column, self._scoring, tree.sweep)
         for tree in trees:
             kernels.end_column(column, self._scoring, tree.sweep)
 
     def _search_categories(self, pack: int, feature: int, trees: list[_TreeScan]) -> None:
+        """Search a categorical column by histogram, for as many nodes at a time as fit."""
         bins = self._data.category_counts.item(feature) + 1
         room = self._histogram_bytes // self._data.pool.count
         batch = max(1, room // (len(trees) or 1) // (bins * BIN_BYTES))
-        for first in range(0, max((len(t.sweep.totals) for t in trees), default=0), batch):
+        most_nodes = max((len(tree.sweep.totals) for tree in trees), default=0)
+        for first in range(0, most_nodes, batch):
             nodes = slice(first, first + batch)
             sums = [np.zeros((len(t.sweep.totals[nodes]), bins, 2), np.int64) for t in trees]
             for values, rows in self._merged.chunks(pack):
@@ -117,22 +128,24 @@ class ExactSplitter:
                     kernels.add_rows(values, rows, tree.sweep.table, first, histograms)
             for tree, histograms in zip(trees, sums, strict=True):
                 totals = tree.sweep.totals[nodes, :2].copy()
+                # The last bin is for missing values: all the rows that are in no category.
                 histograms[:, -1] = totals - histograms.sum(axis=1)
                 best = part_of(tree.best, nodes)
                 allowed = tree.allowed[0, nodes]
                 search_categories(
-                    histograms,
-                    feature,
-                    (0, bins),
-                    allowed,
-                    self._params,
-                    self._scoring,
-                    best,
-                    totals,
+                    histograms=histograms,
+                    feature=feature,
+                    bins=(0, bins),
+                    allowed=allowed,
+                    params=self._params,
+                    scoring=self._scoring,
+                    best=best,
+                    totals=totals,
                 )
 
 
 def _sweep(table: Array, totals: Array, splits: Array) -> Sweep:
+    """Allocate one thread's scan state for the open nodes of one tree."""
     scans = np.empty(len(totals), SCAN)
     listed = np.zeros((2, len(totals), 1, 3), np.int64)
     return Sweep(table, totals, splits, scans, listed, np.empty_like(totals), np.empty(2))

@@ -19,13 +19,20 @@ from ...rows.gradients import Gradients
 from .routes import Route
 from .summing import Adder, BlockRows, Request
 
-# The groups that one visit to a block covers.
+# The most column groups whose histograms one visit to a block builds.
 BAND_GROUPS = 4
 
 
 @dataclass(frozen=True)
 class RowStep:
-    """What the rows have yet to do: follow splits, finish the trees, and start a new round."""
+    """Work on the rows that is put off until the next pass.
+
+    Attributes:
+        routes: The splits to follow, in order.
+        from_roots: Whether the rows start at the roots, and not at their saved nodes.
+        leaf_values: If the trees are finished, what each node adds to the margins of its rows.
+        new_round: The round whose gradients to compute afterwards, if any.
+    """
 
     routes: Sequence[Route] = ()
     from_roots: bool = False
@@ -33,6 +40,7 @@ class RowStep:
     new_round: int | None = None
 
     def with_split_features(self, features: Array) -> Array:
+        """Return a copy of the mask `features`, with the features of the routes marked too."""
         features = features.copy()
         for route in self.routes:
             features[route.features] = True
@@ -41,7 +49,10 @@ class RowStep:
 
 @dataclass(frozen=True)
 class BinnedRows:
-    """All the training rows, or a round's sample of them."""
+    """The passes over some binned blocks: all the training rows, or a round's sample of them.
+
+    `positions` has each row's node, in an array of shape (trees, rows) for each block.
+    """
 
     blocks: list[int]
     tiles: BinnedTiles
@@ -51,6 +62,10 @@ class BinnedRows:
     adder: Adder
 
     def schedule(self, groups: Sequence[int], features: Array, step: RowStep | None) -> None:
+        """Have the readers prefetch for a pass that takes `step` and sums `groups`.
+
+        `features` is a mask of the features to sum. Those that `step` splits on are read as well.
+        """
         step = step or RowStep()
         visited = dict.fromkeys([*groups, *(route.group for route in step.routes)])
         self.tiles.schedule(self.keys([*visited]), step.with_split_features(features))
@@ -58,10 +73,11 @@ class BinnedRows:
             self.gradients.schedule(self.blocks)
 
     def keys(self, groups: Sequence[int]) -> list[PartKey]:
+        """Return the keys of the tiles of `groups`, block by block."""
         return [(block, group) for block in self.blocks for group in groups]
 
     def advance(self, step: RowStep, features: int, pool: ThreadPool) -> None:
-        """Take the step in a pass of its own."""
+        """Take `step` in a pass of its own. `features` is the number of features in the store."""
         self.schedule([], np.zeros(features, bool), step)
 
         def take(block: int) -> None:
@@ -75,7 +91,11 @@ class BinnedRows:
     def histograms(
         self, request: Request, exponents: Exponents, pool: ThreadPool, step: RowStep | None = None
     ) -> list[Array]:
-        """One array of nodes by bins for each requested group, after taking `step`."""
+        """Take any `step` and build the requested histograms, in one pass.
+
+        Returns:
+            An int64 array of shape (nodes, bins, 2) for each group, summed over all workers.
+        """
 
         def add_blocks(blocks: Iterator[int]) -> list[Array]:
             sums = request.zeros()
@@ -84,7 +104,7 @@ class BinnedRows:
             return sums
 
         totals, *others = pool.share(self.blocks, add_blocks)
-        while others:
+        while others:  # Popping frees each thread's sums once they are added.
             for total, part in zip(totals, others.pop(), strict=True):
                 total += part
         return [
@@ -93,7 +113,10 @@ class BinnedRows:
         ]
 
     def finish_trees(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
-        """Add the last round's leaves to the block's margins, and return those."""
+        """Add any leaf values of `step` to the block's margins, and save and return the margins.
+
+        `at_hand` has the block's tiles that are already loaded, by group.
+        """
         margins = self.gradients.margins(block)
         if step.leaf_values is not None:
             for tree, positions in enumerate(self._follow(block, step, at_hand)):
@@ -102,6 +125,7 @@ class BinnedRows:
         return margins
 
     def at_roots(self, block: int) -> Array:
+        """Return positions for the block with every row at its tree's root, without saving them."""
         positions = self.positions.blank(block)
         positions[:] = np.arange(len(positions), dtype=positions.dtype)[:, None]
         return positions
@@ -114,6 +138,7 @@ class BinnedRows:
         step: RowStep | None,
         sums: list[Array],
     ) -> None:
+        """Take any `step` on one block, and add its rows to `sums`."""
         tiles = {group: self.tiles.get((block, group)) for group in request.groups}
         positions, pairs = self._step(block, step, tiles)
         if pairs is None:
@@ -128,7 +153,7 @@ class BinnedRows:
     def _step(
         self, block: int, step: RowStep | None, at_hand: dict[int, Tile]
     ) -> tuple[Array, Array | None]:
-        """The rows' nodes, and their gradient pairs if new."""
+        """Take any `step` on a block. Return its positions, and its gradient pairs if new."""
         if step is None:
             return self.positions.load(block), None
         if step.new_round is None:
@@ -142,6 +167,7 @@ class BinnedRows:
         return positions, pairs
 
     def _follow(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
+        """Return the block's positions after the routes of `step`, without saving them."""
         positions = self.at_roots(block) if step.from_roots else self.positions.load(block)
         for group, routes in groupby(step.routes, lambda route: route.group):
             tile = at_hand.get(group) or self.tiles.get((block, group))

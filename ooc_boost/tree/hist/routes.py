@@ -1,4 +1,4 @@
-"""Splits as rules over bins, by which rows move to the children."""
+"""Splits restated as rules over bins, which move rows from parents to children."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -17,19 +17,31 @@ _FEW_SPLITS = 32
 
 
 class Route(NamedTuple):
-    """One level's splits on the features that one lookup gives."""
+    """Those of a level's splits whose features can be read from one bin matrix of a tile.
+
+    Attributes:
+        group: The column group of the tile.
+        read: Returns the bin matrix from a tile, of shape (bin columns, rows).
+        features: The feature of each split.
+        first_line: The number by which `rules` refers to the matrix's first bin column.
+        nodes: The split nodes, by tree.
+        is_few: Whether the splits are all numeric, and few enough for a sweep each.
+        rules: A `RULE` record for every node of the forest.
+        tables: The categorical splits' tables, end to end, with 1 for a category that goes right.
+    """
 
     group: int
     read: Callable[[Tile], Array]
     features: Array
     first_line: int
-    nodes: dict[int, Array]  # By tree.
-    is_few: bool  # And numeric.
+    nodes: dict[int, Array]
+    is_few: bool
     # Shared by the routes of a step, so that their memory follows the number of nodes.
     rules: Array
     tables: Array
 
     def follow(self, tile: Tile, positions: Array) -> None:
+        """Move a block's rows to the children, by updating `positions`, of shape (trees, rows)."""
         bins = self.read(tile)
         for tree, nodes in self.nodes.items():
             if self.is_few:
@@ -39,7 +51,10 @@ class Route(NamedTuple):
 
 
 def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Route]:
-    """The routes of some levels' splits, in order."""
+    """Return the routes that take rows through some splits, in the order to follow them.
+
+    `levels` has an array of split nodes for each depth, the shallowest first.
+    """
     rules, tables = _rules(forest, np.concatenate([np.empty(0, np.intp), *levels]), groups)
     routes = []
     first_line = 0
@@ -52,23 +67,36 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
         # The last bin is for missing values. If there are none, it may not fit the field.
         rules["high"][nodes] = np.minimum(rules["high"][nodes], fields["mask"])
         by_tree = {tree: nodes[trees == tree] for tree in _distinct(trees)}
-        is_few = max(map(len, by_tree.values())) <= _FEW_SPLITS and not rules["table"][nodes].any()
+        most_splits = max(map(len, by_tree.values()))
+        is_few = most_splits <= _FEW_SPLITS and not rules["table"][nodes].any()
         routes.append(
-            Route(group, lookup.read, features, first_line, by_tree, is_few, rules, tables)
+            Route(
+                group=group,
+                read=lookup.read,
+                features=features,
+                first_line=first_line,
+                nodes=by_tree,
+                is_few=is_few,
+                rules=rules,
+                tables=tables,
+            )
         )
         first_line += len(lookup.columns)
     return routes
 
 
 def _distinct(values: Array) -> list[int]:
-    """For a level's few values, this is quicker than `np.unique`."""
+    """Return the sorted distinct values. For a level's few, this is quicker than `np.unique`."""
     return sorted(set(values.tolist()))
 
 
 def _by_lookup(
     forest: Forest, levels: Iterable[Array], groups: Groups
 ) -> Iterator[tuple[int, Lookup, Array, Array]]:
-    """A group, one of its lookups, the nodes that this serves, and their fields in it."""
+    """Yield, level by level, a group, one of its lookups, the nodes it serves, and their fields.
+
+    A field locates a feature's bins in the lookup's matrix: a bin column, a shift and a mask.
+    """
     for parents in levels:
         features = forest.nodes["feature"][parents]
         group_of = groups.group_of[features]
@@ -79,33 +107,41 @@ def _by_lookup(
             columns = column_of[in_group]
             for lookup in groups[group].lookups(np.array(_distinct(columns))):
                 places = lookup.columns.searchsorted(columns)
-                if (is_here := lookup.columns.take(places, mode="clip") == columns).any():
+                is_here = lookup.columns.take(places, mode="clip") == columns
+                if is_here.any():
                     yield group, lookup, nodes[is_here], lookup.fields[places[is_here]]
 
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:
-    """A rule for every node, still without its field, and the tables of categories."""
+    """Return a rule for every node, still without its field, and the tables of categories."""
     rules = np.zeros(len(forest.nodes), RULE)
     splits = forest.nodes[parents]
     rules["line"] = NO_LINE
     marked = {}  # Each table's categories, by its start.
-    table_end = 1
-    fields = (splits[name].tolist() for name in ("left", "feature", "default_left"))
+    table_end = 1  # A start of 0 means that a rule has no table.
     for node, threshold, left, feature, default_left in zip(
-        parents.tolist(), splits["threshold"], *fields, strict=True
+        parents.tolist(),
+        splits["threshold"],
+        splits["left"].tolist(),
+        splits["feature"].tolist(),
+        splits["default_left"].tolist(),
+        strict=True,
     ):
         edges = groups.edges_of(feature)
         missing_bin = len(edges)
-        if (categories := forest.categories.get(node)) is None:
+        categories = forest.categories.get(node)
+        if categories is None:
             table = 0
             low = edges.searchsorted(threshold)
         else:
-            # It sends no run of bins right but the one for missing values.
+            # The table decides for the categories, so the range has at most the missing bin.
             table = table_end
             low = missing_bin
             marked[table] = categories
             table_end = table + missing_bin + 1
-        rules[node] = NO_LINE, left, table, low, missing_bin - default_left, 0, 0
+        # The bins from `low` to `high` go right.
+        high = missing_bin - 1 if default_left else missing_bin
+        rules[node] = NO_LINE, left, table, low, high, 0, 0
     tables = np.zeros(table_end, np.uint8)
     for start, categories in marked.items():
         tables[start:][categories] = 1

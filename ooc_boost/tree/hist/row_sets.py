@@ -45,12 +45,13 @@ class BinnedRowSet:
         """Note passes over these rows. Those over a sample's copy are not passes over the table."""
 
     def descend(self, forest: Forest, level: Level) -> None:
+        """Plan the move to the level's open nodes, which the next pass makes."""
         if level.depth > 0:
             self._pending = self._to_children(forest)
         self._open_nodes = level.nodes
 
     def take_pending_step(self) -> None:
-        """Take it now, in a pass of its own, which reads only the columns that were split on."""
+        """Take any pending step in a pass of its own, which reads only the columns split on."""
         if self._pending is not None:
             self._advance(self._pending)
             self._pending = None
@@ -65,7 +66,7 @@ class BinnedRowSet:
         self._rows.schedule(groups, features, self._pending)
 
     def schedule_bands(self, bands: list[list[int]], features: Array) -> None:
-        """The same for threads that each take a whole band of groups at a time."""
+        """Like `schedule`, for threads that each take a whole band of column groups at a time."""
         runs = [self._rows.keys(groups) for groups in bands]
         self.tiles.schedule(interleave(runs, self._data.pool.count), features)
 
@@ -108,12 +109,18 @@ class AllBinnedRows(BinnedRowSet):
 
     @property
     def has_idle_rows(self) -> bool:
+        """Whether the round is sampled, so that some rows have gradient pairs of zero."""
         return self._gradients.sampler.is_sampling
 
     def count_passes(self, passes: int) -> None:
+        """Add to the count of passes over the table."""
         self._data.passes += passes
 
     def start_round(self, number: int, features: Array) -> BinnedRowSet:
+        """Start round `number`, and return these rows or a copy of the round's sample.
+
+        Where it can, it leaves the gradients to the pass that builds the roots' histograms.
+        """
         gradients = self._gradients
         sample = self._sample if gradients.sampler.is_sampling else None
         is_first_round = self._pending is None
@@ -141,12 +148,14 @@ class AllBinnedRows(BinnedRowSet):
         return drawn
 
     def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
+        """Move the rows to the leaves, and return a function from a block to its rows' nodes."""
         if self._missed_the_trees or len(self._open_nodes):
             self._advance(self._to_leaves(forest))
             self._note_at_leaves()
         return lambda block: self._rows.positions.load(block)[0]
 
     def add_leaves(self, forest: Forest) -> None:
+        """Plan to add the leaves' values to the margins, which the next round's first pass does."""
         leaf_values = forest.nodes["value"][forest.owners()]
         self._pending = replace(self._to_leaves(forest), leaf_values=leaf_values)
         self._note_at_leaves()

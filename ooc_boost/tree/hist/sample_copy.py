@@ -18,13 +18,16 @@ from ...kernels.sampling import list_drawn, take_scaled
 from ...rows.gradient_pairs import Pairs
 from .passes import BAND_GROUPS, BinnedRows, RowStep
 
-# The blocks whose samples are joined: few enough to share out well, and nearly sure to fit.
-# No run crosses a multiple of that count, where the workers' shares may thus end.
+# The samples of a run of up to this many blocks are joined: few enough to share out well among
+# threads. No run crosses a multiple of this count, so the workers' shares may end there.
 RUN_BLOCKS = 8
+# The most rows that a run is expected to draw, so that they are nearly sure to fit one block.
 _RUN_ROWS = 0.97 * BLOCK_ROWS
 
 
 class SampleHeaps(NamedTuple):
+    """The storage for a sample's blocks, which every round clears and fills again."""
+
     positions: SpillHeap
     pairs: SpillHeap
     tiles: SpillHeap
@@ -36,12 +39,15 @@ class _Drawn(NamedTuple):
     block: int
     rows: Array
     first_row: int  # In the joined block.
-    derivatives: Array
-    tiles: list[Tile]  # Of the groups that were at hand.
+    derivatives: Array  # Scaled up, of shape (2, outputs, drawn rows).
+    tiles: list[Tile]  # The drawn rows of each group, or empty if no tiles were at hand.
 
 
 class Sample:
-    """A joined block goes by the number of the first block that it draws on."""
+    """Copies each round's sampled rows, joining those of a few blocks into one block.
+
+    A joined block takes the number of the first block that it draws on.
+    """
 
     def __init__(self, data: TrainingSet, everything: BinnedRows, heaps: SampleHeaps) -> None:
         self._data = data
@@ -51,17 +57,24 @@ class Sample:
         self._tiles = HeapTiles(heaps.tiles, self._block_rows)
 
     def draw(self, step: RowStep, features: Array) -> BinnedRows:
-        """Take the step, and copy the new round's rows of the groups that `features` marks."""
+        """Take `step`, draw the new round's rows, and return a copy of them, at the roots.
+
+        Only the column groups with a feature in the mask `features` are copied. The copy replaces
+        the last round's.
+        """
         data = self._data
         everything = self._all
-        self._tiles.groups = all_groups = everything.tiles.groups
+        all_groups = everything.tiles.groups
+        self._tiles.groups = all_groups
         groups = np.unique(all_groups.group_of[features]).tolist()
+        # The groups whose tiles are held together while a block is visited.
         at_hand = list(dict.fromkeys([*groups, *(route.group for route in step.routes)]))
         if len(at_hand) > BAND_GROUPS:
             # Too many to hold, so the trees are finished first, from the split columns alone.
             if step.leaf_values is not None:
                 everything.advance(replace(step, new_round=None), len(features), data.pool)
-                data.passes += bool(step.routes)
+                if step.routes:
+                    data.passes += 1
             step = RowStep(new_round=step.new_round)
             at_hand = []
         for heap in self._heaps:
@@ -83,6 +96,7 @@ class Sample:
         return replace(sample, blocks=sorted(self._block_rows))
 
     def _runs(self) -> list[list[int]]:
+        """Cut the blocks into runs whose samples are each expected to fit one block."""
         blocks = self._all.blocks
         shares = self._all.gradients.sampler.shares
         expected = np.ceil(shares * self._data.store.block_rows)[blocks]
@@ -100,12 +114,12 @@ class Sample:
         features: Array,
         step: RowStep,
     ) -> None:
+        """Have the readers prefetch tiles and targets in the order that the threads need them."""
         threads = self._data.pool.count
-        keys = [
-            [(block, group) for block in run for group in at_hand]
-            or [(block, group) for group in groups for block in run]
-            for run in runs
-        ]
+        if at_hand:  # `_draw_run` reads block by block.
+            keys = [[(block, group) for block in run for group in at_hand] for run in runs]
+        else:  # `_join` reads group by group.
+            keys = [[(block, group) for group in groups for block in run] for run in runs]
         self._all.tiles.schedule(interleave(keys, threads), step.with_split_features(features))
         labels = interleave([[(block, 0) for block in run] for run in runs], threads)
         self._all.gradients.schedule(block for block, _ in labels)
@@ -113,7 +127,10 @@ class Sample:
     def _draw_run(
         self, run: Sequence[int], step: RowStep, groups: list[int], at_hand: list[int]
     ) -> Iterator[list[_Drawn]]:
-        """The parts of each joined block. There is one, unless chance has drawn too many rows."""
+        """Draw a run's rows, and yield the parts of each joined block.
+
+        There is at most one such block, unless chance has drawn too many rows for it.
+        """
         everything = self._all
         gradients = self._all.gradients
         parts: list[_Drawn] = []
@@ -123,7 +140,8 @@ class Sample:
             derivatives = gradients.derivatives(block, everything.finish_trees(block, step, tiles))
             factors = gradients.sampler.factors(block, derivatives)
             rows = np.empty(len(factors), np.uint16)
-            rows = rows[: list_drawn(factors, rows)]
+            drawn_count = list_drawn(factors, rows)
+            rows = rows[:drawn_count]
             drawn = np.empty((*derivatives.shape[:2], len(rows)), np.float32)
             take_scaled(derivatives, rows, factors, drawn)
             if count + len(rows) > BLOCK_ROWS:
@@ -139,6 +157,7 @@ class Sample:
     def _join(
         self, parts: list[_Drawn], groups: list[int], sample: BinnedRows, number: int
     ) -> None:
+        """Store `parts` as one block of `sample`, for round `number`."""
         block = parts[0].block
         derivatives = np.concatenate([part.derivatives for part in parts], axis=-1)
         self._block_rows[block] = derivatives.shape[-1]

@@ -36,7 +36,10 @@ _SHARED_SCAN_BINS = 50_000
 
 
 def working_copies(threads: int) -> float:
-    """Each thread sums one child of every pair, and then both children are laid out."""
+    """Return the memory that building histograms takes, as a multiple of their final size.
+
+    Each thread sums one child of every pair, and then both children are laid out.
+    """
     return 1.5 * threads
 
 
@@ -50,16 +53,23 @@ class _Band:
 
 @dataclass
 class _LevelSearch:
+    """The state that all threads share while one level is searched."""
+
     forest: Forest
     level: Level
-    totals: Array
+    totals: Array  # Each node's fixed-point sums, of shape (nodes, 2).
     parents: dict[int, Array]  # The histograms that the level above kept, by group.
-    first_parent: int
-    keeps: set[int]
+    first_parent: int  # The node that the first of those histograms belongs to.
+    keeps: set[int]  # The groups whose histograms are kept for the next level.
 
 
 class HistogramSplitter:
-    """Builds the smaller child's histogram, and gets its sibling's by subtraction."""
+    """The `Splitter` of `hist` and global `approx`.
+
+    Where the parent's histogram was kept, it builds only the smaller child's, and gets the
+    sibling's by subtraction. A level that does not fit in memory is searched in batches of column
+    groups and nodes.
+    """
 
     prunes_afterwards: ClassVar[bool] = False
 
@@ -81,6 +91,7 @@ class HistogramSplitter:
         self._first_parent = 0
 
     def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+        """Return each open node's best split, and its sums of gradients and hessians."""
         if self._follows_levels:
             self._tree_features = level.tree_masks
         groups = np.unique(self._groups.group_of[self._used_features]).tolist()
@@ -119,30 +130,40 @@ class HistogramSplitter:
         return self._groups[group].histogram_bins * BIN_BYTES
 
     def _groups_to_keep(self, groups: list[int], level: Level, room: int) -> set[int]:
-        """Those whose histograms stay, so that the next level builds only the smaller children."""
+        """Choose the groups whose histograms are kept for subtraction, within `room` bytes."""
         if level.depth + 1 == self._params.depth_limit or self._follows_levels:
             return set()
-        each = [self._node_bytes(group) * len(level.nodes) for group in groups]
+        sizes = [self._node_bytes(group) * len(level.nodes) for group in groups]
         # Building comes first, unless it would need more than half of the room.
-        building = max(each) * working_copies(self._data.pool.most)
-        return set(groups[: np.count_nonzero(np.cumsum(each) <= room - min(building, room / 2))])
+        building = max(sizes) * working_copies(self._data.pool.most)
+        room_to_keep = room - min(building, room / 2)
+        fitting = np.count_nonzero(np.cumsum(sizes) <= room_to_keep)
+        return set(groups[:fitting])
 
     def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
         threads = self._data.pool.most
         room = int(room / working_copies(threads))
-        width = min(BAND_GROUPS, max(1, room // (nodes * max(map(self._node_bytes, groups)))))
+        largest_group = nodes * max(map(self._node_bytes, groups))
+        width = min(BAND_GROUPS, max(1, room // largest_group))
         if len(self._rows.blocks) < threads and not self._is_distributed:
+            # There are too few blocks to share out, so the threads need bands of their own.
             width = min(width, ceil_div(len(groups), threads))
         bands = []
         for run in even_ranges(len(groups), ceil_div(len(groups), width)):
             members = groups[run.start : run.stop]
-            size = max(2, room // sum(map(self._node_bytes, members)) // 2 * 2)
+            fitting_nodes = room // sum(map(self._node_bytes, members))
+            size = max(2, fitting_nodes // 2 * 2)  # Even, so that siblings stay together.
             batches = [slice(start, min(start + size, nodes)) for start in range(0, nodes, size)]
             bands.append(_Band(members, batches))
         return bands
 
     def _search(self, search: _LevelSearch, bands: Iterator[_Band], is_one_of_many: bool) -> Best:
+        """Build and scan the histograms of `bands`, and return the best splits among them.
+
+        With `is_one_of_many`, other threads search other bands meanwhile, so this call stays on its
+        own thread, and the caller has already scheduled the reads.
+        """
         pool = self._one_thread if is_one_of_many else self._data.pool
         best = no_splits(search.level, self._data, self._params)
         for band in bands:
@@ -151,6 +172,7 @@ class HistogramSplitter:
             for batch in band.batches:
                 nodes = search.level.nodes[batch]
                 if subtracts:
+                    # Build the sibling with the smaller hessian sum: side 0 is left, 1 is right.
                     hessians = search.forest.sums[nodes, 1]
                     sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
                     nodes = nodes[0::2] + sides
@@ -175,6 +197,7 @@ class HistogramSplitter:
         return self._rows.histograms(request, pool)
 
     def _keep(self, search: _LevelSearch, group: int, batch: slice, histograms: Array) -> None:
+        """Keep a batch's histograms for the next level, if the group is one of `search.keeps`."""
         nodes = len(search.level.nodes)
         if group not in search.keeps:
             return
@@ -194,21 +217,22 @@ class HistogramSplitter:
         best: Best,
         pool: ThreadPool,
     ) -> None:
+        """Search one group's histograms for a batch of nodes, and update `best`."""
         scoring = scoring_for(self._params, self._rows.exponents)
         cuts = Cuts(bins.edges, bins.starts)
 
         def scan(run: range) -> None:
             nodes = slice(batch.start + run.start, batch.start + run.stop)
             search_bins(
-                histograms[run.start : run.stop],
-                bins.features,
-                cuts,
-                search.level.allowed(nodes, bins.features),
-                self._data,
-                self._params,
-                scoring,
-                part_of(best, nodes),
-                search.totals[nodes],
+                histograms=histograms[run.start : run.stop],
+                features=bins.features,
+                cuts=cuts,
+                allowed=search.level.allowed(nodes, bins.features),
+                data=self._data,
+                params=self._params,
+                scoring=scoring,
+                best=part_of(best, nodes),
+                totals=search.totals[nodes],
             )
 
         threads = min(pool.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
@@ -216,6 +240,7 @@ class HistogramSplitter:
 
 
 def _with_siblings(built: Array, sides: Array, parents: Array, parent_rows: Array) -> Array:
+    """Return both children's histograms for each `built` one, the other by subtraction."""
     both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
     add_siblings(built, sides, parents, parent_rows, both)
     return both

@@ -17,21 +17,31 @@ from ..forest import Forest
 
 # Up to this many nodes, a sweep for each is quicker than sorting the rows.
 _FEW_NODES = 8
-# With the sparse columns that routing decodes.
+# One thread's buffers in `Adder`, with the sparse columns that routing decodes.
 WORKSPACE_BYTES = BLOCK_ROWS * 82
 _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
 
 
 class TreeRequest(NamedTuple):
+    """One tree's part of a `Request`. A group's place is its index in `Request.groups`."""
+
     tree: int
-    slots: slice
+    slots: slice  # The tree's histograms among the request's.
     nodes: Array
-    panels: list[tuple[int, int, Columns]]  # A group's place in the request, a panel, its lines.
+    panels: list[tuple[int, int, Columns]]  # A group's place, a bin matrix, and its columns to sum.
     sparse: list[int]  # The places of the sparse groups.
 
 
 class Request:
-    """The histograms of some nodes, which are ordered by tree, over some groups."""
+    """The histograms that one pass is to build: those of some nodes, over some column groups.
+
+    Args:
+        forest: The growing trees.
+        nodes: The nodes, ordered by tree. Each gets a slot, which is its histogram's index.
+        groups: Each column group's bins, by the group's number.
+        tree_features: Whether each tree uses each feature, of shape (trees, features).
+        has_idle_rows: Whether sampling has made some rows' gradient pairs zero.
+    """
 
     def __init__(
         self,
@@ -41,44 +51,51 @@ class Request:
         tree_features: Array,
         has_idle_rows: bool,
     ) -> None:
-        """Idle rows are those whose pairs sampling has made zero."""
         self.groups = groups
         self.slots = len(nodes)
         self.has_idle_rows = has_idle_rows
-        self.takes_every_row = len(forest.nodes) == forest.tree_count and not has_idle_rows
+        is_at_roots = len(forest.nodes) == forest.tree_count
+        self.takes_every_row = is_at_roots and not has_idle_rows
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[TreeRequest] = []
         for tree, span in enumerate(forest.tree_spans(nodes)):
-            wanted = TreeRequest(tree, span, nodes[span], [], [])
-            for place, bins in enumerate(groups.values() if len(wanted.nodes) else ()):
-                if (is_used := tree_features[tree, bins.features]).any():
-                    wanted.panels.extend((place, *lines) for lines in bins.summed_lines(is_used))
-                    wanted.sparse.extend([place] * bins.is_sparse)
+            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], panels=[], sparse=[])
+            if not len(wanted.nodes):
+                continue
+            for place, bins in enumerate(groups.values()):
+                is_used = tree_features[tree, bins.features]
+                if not is_used.any():
+                    continue
+                for panel, columns in bins.summed_lines(is_used):
+                    wanted.panels.append((place, panel, columns))
+                if bins.is_sparse:
+                    wanted.sparse.append(place)
             if wanted.panels or wanted.sparse:
                 self.slot_of_node[wanted.nodes] = np.arange(len(wanted.nodes))
                 self.trees.append(wanted)
 
     def zeros(self) -> list[Array]:
+        """Return empty histograms for each group: int64 of shape (slots, codes, 2)."""
         return [np.zeros((self.slots, b.code_count, 2), np.int64) for b in self.groups.values()]
 
 
 class BlockRows(NamedTuple):
     """One tree's view of a block."""
 
-    tiles: Sequence[Tile]
-    positions: Array
-    pairs: Array
-    grid: Exponents | None
+    tiles: Sequence[Tile]  # One for each group of the request.
+    positions: Array  # Each row's node.
+    pairs: Array  # Each row's gradient pair.
+    grid: Exponents | None  # The scale that the pairs were rounded to, if they were.
 
 
 class Adder(threading.local):
-    """Each thread has buffers of its own."""
+    """Adds blocks to histograms. Threads may share one, since each gets buffers of its own."""
 
     def __init__(self) -> None:
         self._spare = np.empty(BLOCK_ROWS + STRIDE, np.uint16)
-        self._selected, self._off_grid = (
-            (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64)) for _ in range(2)
-        )
+        # Each of these is the rows and the gradient pairs of a `Selection`.
+        self._selected = (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64))
+        self._off_grid = (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64))
         self._packed = np.empty(BLOCK_ROWS, np.int64)
         self._wide = np.empty(2 * BLOCK_ROWS, np.int64)
         self._words = np.empty(BLOCK_ROWS, np.uint32)
@@ -91,6 +108,10 @@ class Adder(threading.local):
         exponents: Exponents,
         sums: list[Array],
     ) -> None:
+        """Add one block's rows to the histograms of one tree, `wanted`, at the scale `exponents`.
+
+        `sums` has the shapes of `request.zeros()`, and is updated in place.
+        """
         selection = self._select(request, wanted, rows.positions, rows.pairs)
         work = [
             (rows.tiles[at].panels[panel], columns, sums[at][wanted.slots])
@@ -105,13 +126,15 @@ class Adder(threading.local):
         for at in wanted.sparse:
             target = sums[at][wanted.slots]
             target[:, -1] += totals
-            if len(entries := rows.tiles[at].entries):
+            entries = rows.tiles[at].entries
+            if len(entries):
                 slots = request.slot_of_node
                 kernels.add_entries(entries, rows.positions, slots, rows.pairs, scale, target)
 
     def _select(
         self, request: Request, wanted: TreeRequest, positions: Array, pairs: Array
     ) -> Selection:
+        """List the block's rows that are in the wanted nodes, node by node."""
         if request.takes_every_row:
             return Selection(_EVERY_ROW, pairs, np.array([len(pairs)], np.uint32))
         selection = Selection(*self._selected, np.empty(len(wanted.nodes), np.uint32))
@@ -130,8 +153,12 @@ class Adder(threading.local):
         grid: Exponents | None,
         exponents: Exponents,
     ) -> None:
-        """Add the selected rows, packed where that is both exact and quicker."""
+        """Add the selected rows for each bin matrix, its columns and its histograms in `work`.
+
+        Where it is both exact and quicker, a gradient and a hessian are packed into one int64.
+        """
         ends = selection.slot_ends
+        # From the block's grid to the common scale. A negative shift rules packing out.
         shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
         # Each node's packed sums are unpacked bin by bin, which takes enough rows to pay.
         may_pack = min(shifts) >= 0 and ends.item(-1) >= len(ends) * LANE_BINS
@@ -149,7 +176,11 @@ class Adder(threading.local):
     def _add_wide(
         self, work: list[tuple[Array, Columns, Array]], selection: Selection, exponents: Exponents
     ) -> None:
-        if work and (count := selection.slot_ends.item(-1)):
+        """Add the selected rows at full precision: an int64 each for the gradient and hessian."""
+        if not work:
+            return
+        count = selection.slot_ends.item(-1)
+        if count:
             wide = self._wide[: 2 * count]
             kernels.widen_pairs(selection, scales(exponents), wide)
             for bins, columns, target in work:
