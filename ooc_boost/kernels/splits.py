@@ -1,6 +1,12 @@
-"""The gain, the tie rule, and the scans of histograms and sorted columns that share them.
+"""Split finding: the gain, the tie rule, and the scans of histograms and of sorted columns.
 
-Sums are int64 multiples of a unit, one for gradients and one for hessians.
+`scan_histograms` serves `hist` and `approx`, and `scan_categories` serves every tree method. For
+`exact`, a numeric column goes through `sum_listed` (if it has implicit rows or missing values),
+`begin_column`, `scan_sorted` and `end_column`. Every scan hands its candidates to `_offer`.
+
+`g` and `h` are sums of gradients and of hessians. Unless stated otherwise they are fixed-point:
+int64 multiples of the two units in `Scoring`. A row goes left if its value is below the threshold.
+A slot is a node's index among the open nodes of its tree.
 """
 
 from typing import Any, NamedTuple
@@ -17,28 +23,30 @@ Record = Any
 _u = np.uint64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
-# A gain below this share of the children's scores is rounding. A fixed least gain, such as
-# XGBoost's 1e-6, would be in the units of the labels and weights.
+# A gain below this fraction of the children's scores is rounding error. A fixed minimum, such as
+# XGBoost's 1e-6, would depend on the scale of the labels and weights.
 _ROUNDING = 2.0**-46
 # Few enough that a batch of gathered rows stays in the L1 cache.
 _BATCH_ROWS = 256
 
+# A node's best split so far. The children's sums are real values, not fixed-point.
 SPLIT = np.dtype(
     [
         ("gain", "f8"),
         *((f"{side}_{part}", "f8") for side in ("left", "right") for part in "gh"),
-        *((bound, "f8") for bound in ("low", "high")),  # Of the weights at and below the node.
+        *((bound, "f8") for bound in ("low", "high")),  # Monotone bounds on the subtree's weights.
         ("feature", "i4"),  # -1 while there is no split.
         ("threshold", "f4"),
-        ("category_count", "i4"),
+        ("category_count", "i4"),  # How many categories go right; 0 for a numeric split.
         ("default_left", "?"),
         ("direction", "i1"),  # The monotone constraint on the feature that is being scanned.
     ],
     align=True,
 )
-# What exact search keeps of each training row. The gradient and hessian are in units.
+# A training row in exact search: its gradient and hessian in fixed-point units, and its slot.
 ROW = np.dtype([("g", "f4"), ("h", "f4"), ("slot", "u4")])
-# A column as exact search reads it. It lists the rows that are not zero, or else not missing.
+# A sorted column in exact search. The rows that it does not store are implicit: zero if
+# `zero_filled`, and otherwise missing. `is_whole` means that it stores every row.
 COLUMN = np.dtype(
     [
         ("feature", "i8"),
@@ -47,7 +55,9 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
-# A node while one feature is scanned for it.
+# The state of one node's scan of one feature. `seen` sums the present values scanned so far, and
+# `last_value` is the latest. `_update_bound` sets the other four; `padding` is lambda in hessian
+# units, and `mass` is the a + b of its formula.
 SCAN = np.dtype(
     [
         *((f"{kind}_{part}", "i8") for kind in ("seen", "total", "missing") for part in "gh"),
@@ -57,35 +67,41 @@ SCAN = np.dtype(
 
 
 class Scoring(NamedTuple):
+    """XGBoost's regularisation parameters, and the units of the fixed-point sums."""
+
     reg_lambda: float
     reg_alpha: float
     max_delta_step: float
     min_child_weight: float
-    gradient_unit: float = 1.0
-    hessian_unit: float = 1.0
+    gradient_unit: float = 1.0  # The real value of 1 in a gradient sum.
+    hessian_unit: float = 1.0  # The real value of 1 in a hessian sum.
 
 
 class Sweep(NamedTuple):
-    """One tree's open nodes, while exact search takes them through one column after another."""
+    """The state of exact search for one tree's open nodes, reused from column to column.
 
-    table: Array
-    totals: Array  # Each node's gradient, hessian and number of rows.
-    splits: Array
-    scans: Array
-    listed: Array  # The same three sums, over a column's present and over its listed missing rows.
-    zeros: Array  # And over its unlisted zeros.
-    extremes: Array  # The lowest value so far, and the highest.
+    `totals`, `listed` and `zeros` hold triples of gradient sum, hessian sum and row count.
+    """
+
+    table: Array  # (rows,) ROW records.
+    totals: Array  # (nodes, 3) over all of each node's rows.
+    splits: Array  # (nodes,) SPLIT records.
+    scans: Array  # (nodes,) SCAN records.
+    listed: Array  # (2, nodes, 1, 3) over the column's stored entries: [0] present, [1] missing.
+    zeros: Array  # (nodes, 3) over the column's implicit zeros.
+    extremes: Array  # (2,) the lowest and highest values scanned so far in the column.
 
 
 class Best(NamedTuple):
-    """The best split so far of each node, and the categories that it sends right."""
+    """The best split found so far for each node."""
 
-    splits: Array
-    categories: Array
+    splits: Array  # (nodes,) SPLIT records.
+    categories: Array  # (nodes, width) int32. A node's first `category_count` codes go right.
 
 
 @kernel
-def _weight(g: float, h: float, scoring: Scoring) -> float:
+def _leaf_weight(g: float, h: float, scoring: Scoring) -> float:
+    """Return the optimal leaf weight for real-valued sums, before any monotone bounds."""
     if h <= 0:
         return 0.0
     size = max(abs(g) - scoring.reg_alpha, 0.0) / (h + scoring.reg_lambda)
@@ -96,24 +112,30 @@ def _weight(g: float, h: float, scoring: Scoring) -> float:
 
 @kernel
 def leaf_weights(sums: Array, scoring: Scoring, out: Array) -> None:
+    """Write each node's optimal weight to `out` (nodes,), from real-valued `sums` (nodes, 2)."""
     for node in range(len(sums)):
-        out[node] = _weight(sums[node, 0], sums[node, 1], scoring)
+        out[node] = _leaf_weight(sums[node, 0], sums[node, 1], scoring)
 
 
 @kernel
 def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[float, float]:
-    """Twice the fall in loss that a leaf with these sums brings, and the leaf's weight."""
+    """Return twice the loss reduction of a leaf with these sums, and the leaf's weight.
+
+    The weight is clipped to the bounds in `node`, a SPLIT record.
+    """
     g = g_units * scoring.gradient_unit
     h = h_units * scoring.hessian_unit
-    w = min(max(_weight(g, h, scoring), node.low), node.high)
+    w = min(max(_leaf_weight(g, h, scoring), node.low), node.high)
     return -(2 * g * w + (h + scoring.reg_lambda) * w * w + 2 * scoring.reg_alpha * abs(w)), w
 
 
 @kernel
 def _gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring) -> float:
-    """Of a left child with these sums. Rounded to float32, so that ties fall as in XGBoost.
+    """Return the gain of splitting a node with sums `total` so that the left child has `g`, `h`.
 
-    It is zero if a child is too light, if the two are in the wrong order, or if they are alike.
+    The gain is rounded to float32, where it fits, so that ties fall as in XGBoost. It is 0 if a
+    child has no hessian or less than `min_child_weight`, if the children's weights violate the
+    monotone constraint, or if the gain is only rounding error.
     """
     lighter = min(h, total[1] - h)
     if lighter <= 0 or lighter * scoring.hessian_unit < scoring.min_child_weight:
@@ -129,11 +151,12 @@ def _gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring
 
 
 @kernel
-def _aim(scan: Record, best: Record, scoring: Scoring) -> None:
-    """Set up `_may_win` for the best split so far.
+def _update_bound(scan: Record, best: Record, scoring: Scoring) -> None:
+    """Set the terms in `scan` that `_may_win` uses, from the node's totals and best gain so far.
 
     With masses a = left H + lambda and b = right H + lambda, two children score
     G^2 / (a + b) + (left G - a G / (a + b))^2 (a + b) / (a b), or less with alpha or clipping.
+    So a candidate can only win if (left G - slope a)^2 >= reach a b.
     """
     parent = _score(scan.total_g, scan.total_h, best, scoring)[0]
     # A little low, so that no rounding hides a candidate that ties.
@@ -147,7 +170,11 @@ def _aim(scan: Record, best: Record, scoring: Scoring) -> None:
 
 @kernel
 def _may_win(scan: Record, left_g: int, left_h: int) -> bool:
-    """A test without division that spares most candidates the gain."""
+    """Return False if a split with these left sums cannot match the best gain so far.
+
+    This tests an upper bound of `_gain` that needs no division, and rejects most candidates. Any
+    change that can raise a gain must raise this bound too.
+    """
     left_mass = left_h + scan.padding
     deviation = left_g - scan.slope * left_mass
     return deviation * deviation >= scan.reach * left_mass * (scan.mass - left_mass)
@@ -155,6 +182,7 @@ def _may_win(scan: Record, left_g: int, left_h: int) -> bool:
 
 @kernel
 def _boundary_may_win(scan: Record, g: int, h: int) -> bool:
+    """Apply `_may_win` to left sums `g`, `h`, with the missing values on either side."""
     if _may_win(scan, g, h):
         return True
     return scan.missing_h != 0 and _may_win(scan, g + scan.missing_g, h + scan.missing_h)
@@ -170,10 +198,11 @@ def _offer(
     total: tuple[int, int],
     scoring: Scoring,
 ) -> bool:
-    """Keep the candidate if it wins. Candidates of one feature must come in rising order.
+    """Overwrite the SPLIT record `best` if this candidate beats it, and return whether it did.
 
-    Ties follow XGBoost: the lower feature; then missing to the right, at the lowest threshold;
-    then missing to the left, at the highest.
+    `left` and `total` are the (g, h) of the left child and of the node. A feature's candidates must
+    come in ascending order of threshold. Ties follow XGBoost, which prefers the lower feature; then
+    missing to the right, at the lowest threshold; then missing to the left, at the highest.
     """
     gain = _gain(left[0], left[1], total, best, scoring)
     wins_tie = feature < best.feature or (feature == best.feature and best.default_left)
@@ -195,19 +224,22 @@ def _offer(
 def _offer_sides(
     scan: Record, best: Record, feature: int, threshold: np.float32, right: bool, scoring: Scoring
 ) -> None:
-    """Try what the scan has seen as the left child: without the missing values if `right`, and
-    with them."""
+    """Offer the split whose left child is the rows scanned so far, and refresh the gain bound.
+
+    Missing values are tried on the left, and also on the right if `right` is true.
+    """
     total = (scan.total_g, scan.total_h)
     g = scan.seen_g
     h = scan.seen_h
     if right:
         _offer(best, feature, threshold, False, (g, h), total, scoring)
     _offer(best, feature, threshold, True, (g + scan.missing_g, h + scan.missing_h), total, scoring)
-    _aim(scan, best, scoring)
+    _update_bound(scan, best, scoring)
 
 
 @kernel
 def _sum_bins(histogram: Array, start: int, end: int) -> tuple[int, int]:
+    """Return the (g, h) of `histogram[start:end]`."""
     g = h = 0
     for at in range(_u(start), _u(end)):
         g += histogram[at, 0]
@@ -227,7 +259,19 @@ def scan_histograms(
     splits: Array,
     totals: Array,
 ) -> None:
-    """Try the lower edge of every bin. Each feature's last bin holds its missing values."""
+    """Search numeric features for each node's best split, trying the lower edge of every bin.
+
+    Args:
+        histograms: (nodes, bins, 2) sums. Each column's last bin holds its missing values.
+        features: (columns,) each column's feature number.
+        directions: (columns,) each column's monotone constraint: -1, 0 or 1.
+        edges: (bins,) each bin's lower edge.
+        starts: (columns + 1,) column `c` has the bins `starts[c]:starts[c + 1]`.
+        allowed: (nodes, columns) whether the node may split on the column.
+        scoring: The regularisation and units.
+        splits: (nodes,) SPLIT records, updated where a better split is found.
+        totals: (nodes, 2) receives the sums of each node that has an allowed column.
+    """
     scans = np.empty(1, SCAN)
     for node in range(len(histograms)):
         histogram = histograms[node]
@@ -243,7 +287,7 @@ def scan_histograms(
             totals[node, 0] = scan.total_g
             totals[node, 1] = scan.total_h
             best.direction = directions[column]
-            _aim(scan, best, scoring)
+            _update_bound(scan, best, scoring)
             g = h = 0
             for at in range(_u(starts[column]), _u(missing)):
                 if _boundary_may_win(scan, g, h):
@@ -255,10 +299,14 @@ def scan_histograms(
 
 
 @kernel
-def _best_single(
+def _best_one_hot(
     bins: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[int, bool, int, int]:
-    """One category against the rest: the category, where missing goes, and the left sums."""
+    """Find the best one-hot split, which sends one category right.
+
+    `bins` is (categories + 1, 2), with missing values last. Returns the category (-1 if none has a
+    gain), `default_left`, and the left child's g and h.
+    """
     missing = len(bins) - 1
     best_gain = 0.0
     choice = (-1, True, 0, 0)
@@ -274,10 +322,13 @@ def _best_single(
 
 
 @kernel
-def _best_run(
+def _best_prefix(
     bins: Array, order: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[float, int, int, int]:
-    """The best first few of `order` to send right: the gain, how many, and the left sums."""
+    """Find the best prefix of the categories in `order` to send right. Missing values go left.
+
+    Returns the gain, the length of the prefix, and the left child's g and h.
+    """
     g, h = total
     choice = (0.0, 0, 0, 0)
     for at in range(len(order)):
@@ -290,8 +341,11 @@ def _best_run(
 
 
 @kernel
-def _lowest(keys: Array, backwards: bool, out: Array) -> None:
-    """The start of a stable sort of `keys`, or with `backwards` its end, reversed."""
+def _partial_argsort(keys: Array, backwards: bool, out: Array) -> None:
+    """Fill `out` with the first `len(out)` indices of a stable argsort of `keys`.
+
+    With `backwards`, fill it with the last ones instead, highest key first.
+    """
     sign = -1.0 if backwards else 1.0
     count = 0
     for step in range(len(keys)):
@@ -318,7 +372,21 @@ def scan_categories(
     best: Best,
     totals: Array,
 ) -> None:
-    """Send one category right, or those with the lowest or the highest weights."""
+    """Search one categorical feature for each node's best split.
+
+    A partition split sorts the categories by leaf weight, and sends those at one end right.
+
+    Args:
+        histograms: (nodes, bins, 2) sums.
+        feature: The feature's number.
+        bins_range: The start and end of its bins: one for each category, then one for missing.
+        allowed: (nodes,) whether the node may split on the feature.
+        one_hot: Whether to try only single categories, instead of partitions.
+        scoring: The regularisation and units.
+        best: Updated where a better split is found. The width of `best.categories` limits how
+            many categories go right.
+        totals: (nodes, 2) receives the sums of each allowed node.
+    """
     count = bins_range[1] - bins_range[0] - 1
     weights = np.empty(count, np.float32)
     orders = np.empty((2, max(1, min(best.categories.shape[1], count - 1))), np.int32)
@@ -331,13 +399,13 @@ def scan_categories(
         split = best.splits[node]
         split.direction = 0
         if one_hot or count < 2:
-            orders[0, 0], default_left, g, h = _best_single(bins, total, split, scoring)
+            orders[0, 0], default_left, g, h = _best_one_hot(bins, total, split, scoring)
             end = 0
             size = 1
         else:
             for category in range(count):
                 g_real = bins[category, 0] * scoring.gradient_unit
-                weights[category] = _weight(
+                weights[category] = _leaf_weight(
                     g_real, bins[category, 1] * scoring.hessian_unit, scoring
                 )
             default_left = True
@@ -347,8 +415,8 @@ def scan_categories(
             g = 0
             h = 0
             for side in range(2):
-                _lowest(weights, side == 1, orders[side])
-                run = _best_run(bins, orders[side], total, split, scoring)
+                _partial_argsort(weights, side == 1, orders[side])
+                run = _best_prefix(bins, orders[side], total, split, scoring)
                 if run[0] > best_gain:
                     end = side
                     best_gain, size, g, h = run
@@ -360,9 +428,9 @@ def scan_categories(
 
 @intrinsic
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the L2 cache, without waiting for it.
+    """Start loading the ROW record `array[index]` into the L2 cache, without waiting for it.
 
-    Both ends are asked for, since one row in eight lies across two cache lines.
+    Its first and last bytes are both requested, since one record in eight spans two cache lines.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -385,9 +453,10 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 
 @kernel
 def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
-    """Copy a batch of rows out of the table, which a sorted column visits at random.
+    """Copy the records of the next `_BATCH_ROWS` of `rows[start:]` to `batch`. Return the count.
 
-    No load here waits for another, so the cache misses overlap.
+    A sorted column visits the table in random order. No load in this loop depends on another, so
+    the cache misses overlap.
     """
     count = min(_BATCH_ROWS, len(rows) - start)
     for at in range(_u(count)):
@@ -397,16 +466,21 @@ def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
 
 @kernel
 def _fetch_ahead(table: Array, rows: Array, position: np.uint64) -> None:
-    """Ask for a row of the next batch while this one is being worked on."""
+    """Prefetch the record of the row that comes one batch after `rows[position]`."""
     prefetch: Any = _prefetch
     prefetch(table, rows[_u(min(int(np.int64(position)) + _BATCH_ROWS, len(rows) - 1))])
 
 
 @kernel
 def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Array) -> None:
-    """Add each row's gradient, hessian and 1 at `sums[slot - first_slot, value]`.
+    """Add each row's gradient, hessian and count to `sums[slot - first_slot, value]`.
 
-    A single column of `sums` takes every value.
+    Args:
+        values: (entries,) float32 category codes. Ignored if `sums` has only one bin.
+        rows: (entries,) indices into `table`.
+        table: The ROW record of every training row.
+        first_slot: The slot of `sums[0]`. Rows whose slot is outside `sums` are skipped.
+        sums: (nodes, bins, 2 or 3) int64, added to. Rows are counted if there is a third part.
     """
     by_value = sums.shape[1] > 1
     counts = sums.shape[2] > 2
@@ -426,7 +500,7 @@ def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Ar
 
 @kernel
 def _count_below(values: Array, limit: float) -> int:
-    """In a sorted column. NaN, which comes last, is below nothing."""
+    """Return how many of the sorted `values` are below `limit`. NaN sorts last and never counts."""
     low = 0
     high = len(values)
     while low < high:
@@ -437,7 +511,12 @@ def _count_below(values: Array, limit: float) -> int:
 
 @kernel
 def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
-    """The first sweep of a column that leaves rows out: the totals less its sums give theirs."""
+    """Add one chunk of a sorted column to the per-node sums in `sweep.listed`.
+
+    A column that is not `is_whole` needs this extra pass before `begin_column`, which gets the sums
+    of the implicit rows by subtracting these from the node totals. `values` and `rows` are as in
+    `scan_sorted`.
+    """
     end = _count_below(values, np.inf)
     for kind, span in enumerate((slice(0, end), slice(end, len(values)))):
         add_rows(values[span], rows[span], sweep.table, 0, sweep.listed[kind])
@@ -445,6 +524,11 @@ def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
 
 @kernel
 def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep) -> None:
+    """Reset `sweep` to scan the column that the COLUMN record `column` describes.
+
+    This derives each node's sums over zeros and over missing values from `sweep.listed`, and clears
+    that for the next column. `allowed` (nodes,) says which nodes may split on the column.
+    """
     totals = sweep.totals
     present = sweep.listed[0]
     missing = sweep.listed[1]
@@ -463,10 +547,10 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
         scan.missing_h = missing[slot, 0, 1]
         scan.last_value = -np.inf
         sweep.splits[slot].direction = column.direction
-        _aim(scan, sweep.splits[slot], scoring)
+        _update_bound(scan, sweep.splits[slot], scoring)
         if not allowed[slot]:
             scan.total_h = 0
-            scan.slope = np.nan  # No candidate passes either test.
+            scan.slope = np.nan  # NaN fails `_may_win`, and a zero total fails `_gain`.
     sweep.listed[:] = 0
 
 
@@ -474,11 +558,11 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
 def _offer_boundary(
     scan: Record, best: Record, column: Record, value: float, scoring: Scoring
 ) -> None:
-    """Try the threshold between the node's last value and `value`."""
+    """Offer the threshold midway between the node's previous value and `value`."""
     if scan.last_value == -np.inf or scan.total_h == 0:
         return
     threshold = np.float32((scan.last_value + value) / 2)
-    if threshold <= scan.last_value:
+    if threshold <= scan.last_value:  # The midpoint of adjacent float32 values can round down.
         threshold = np.float32(value)
     _offer_sides(scan, best, column.feature, threshold, column.has_missing, scoring)
 
@@ -487,6 +571,7 @@ def _offer_boundary(
 def _scan_values(
     values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep
 ) -> None:
+    """Add ascending values to their nodes' left sums, offering a split before each new value."""
     table = sweep.table
     scans = sweep.scans
     splits = sweep.splits
@@ -500,7 +585,8 @@ def _scan_values(
                 value = np.float64(values[_u(start) + at])
                 g = scan.seen_g
                 h = scan.seen_h
-                # The rare condition first: whether values repeat is unpredictable.
+                # The bound is tested first: it rarely passes, so its branch predicts well,
+                # whereas a branch on repeated values does not.
                 if _boundary_may_win(scan, g, h) and value != scan.last_value:
                     _offer_boundary(scan, splits[row.slot], column, value, scoring)
                 scan.seen_g = g + np.int64(row.g)
@@ -513,7 +599,7 @@ def _scan_values(
 
 @kernel
 def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
-    """Pass a column's unlisted zeros in one step, unless that has been done."""
+    """Scan all of a column's implicit zeros in one step, unless the scan is already past them."""
     zeros = sweep.zeros
     if not column.zero_filled or sweep.extremes[1] >= 0:
         return
@@ -530,7 +616,11 @@ def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
 
 @kernel
 def scan_sorted(values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep) -> None:
-    """Carry the scan of every open node on through the next stretch of a sorted column."""
+    """Continue every open node's scan through the next chunk of a sorted column.
+
+    `values` (entries,) ascend, with any NaN last, and `rows` (entries,) index `sweep.table`. Chunks
+    must come in order. Better splits are written to `sweep.splits`.
+    """
     middle = _count_below(values, 0.0)
     end = _count_below(values, np.inf)
     _scan_values(values[:middle], rows[:middle], column, scoring, sweep)
@@ -541,7 +631,11 @@ def scan_sorted(values: Array, rows: Array, column: Record, scoring: Scoring, sw
 
 @kernel
 def end_column(column: Record, scoring: Scoring, sweep: Sweep) -> None:
-    """Try the present values against the missing ones, at XGBoost's threshold if it is finite."""
+    """Finish a column's scan, and offer the split of its present values from its missing ones.
+
+    That split has XGBoost's threshold where that is finite. It is written to `sweep.splits` if it
+    wins.
+    """
     _scan_zeros(column, scoring, sweep)
     if not column.has_missing:
         return
@@ -556,7 +650,8 @@ def end_column(column: Record, scoring: Scoring, sweep: Sweep) -> None:
         has_room = not is_constant and last + gap < np.inf
         if has_room:
             _offer(best, feature, last + gap, False, (scan.seen_g, scan.seen_h), total, scoring)
-        # The mirror image gains the same, unless a constraint rules one of them out.
+        # Missing left and present right has the same gain, so it is only needed if the split
+        # above was not offered, or a monotone constraint may rule it out.
         if not has_room or column.direction:
             lowest = np.float32(-_FLOAT32_MAX)
             threshold = max(last - gap, lowest) if is_constant else lowest
@@ -573,7 +668,11 @@ def scan_short_columns(
     scoring: Scoring,
     sweep: Sweep,
 ) -> None:
-    """All those steps, for whole columns that lie end to end. `allowed` is columns by nodes."""
+    """Run every step of exact search on several complete columns, in one call.
+
+    Column `c` has the COLUMN record `columns[c]`, and the entries `bounds[c]:bounds[c + 1]` of
+    `values` and `rows`. `allowed` is (columns, nodes). Better splits are written to `sweep.splits`.
+    """
     for at in range(len(columns)):
         if allowed[at].any():
             column = columns[at]
