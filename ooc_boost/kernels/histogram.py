@@ -1,4 +1,12 @@
-"""Adding the gradients of a block's selected rows into histograms.
+"""Histogram building: adding the gradient pairs of a block's selected rows to their bins.
+
+A histogram array is (slots, codes, 2) int64: fixed-point gradient and hessian sums for each node
+being built. A code is a value in a bin column. It is a bin number, unless several features share
+the column. `scales` are the powers of two that turn a gradient and a hessian into integers.
+
+There are two paths for bin columns. `pack_pairs` and `add_packed` sum a pair with one int64
+addition, which needs one-byte codes and gradients rounded to the block's grid (see `fixed_point`).
+`widen_pairs` and `add_wide` handle everything else.
 
 Indices are unsigned throughout, since numba checks every signed one for wrap-around.
 """
@@ -18,27 +26,29 @@ from .rows import Selection
 # Columns are visited four at a time: that shares each row's loads, and still fits the L1 cache.
 LANES = 4
 LANE_BINS = 256
-# From this many nodes on, each one's rows are so far apart that it pays to weave the columns.
+# With this many nodes or more, a node's rows are so far apart that interleaving the columns pays.
 _WOVEN_SLOTS = 12
 _ENTRY_BATCH = 1024
 _u = np.uint64
 
 
 class Columns(NamedTuple):
-    """Lines of a panel of bins, and where each one's bins lie in a histogram."""
+    """The bin columns to sum, and where each one's codes lie in a histogram."""
 
-    lines: Array
-    starts: Array
-    sizes: Array
+    lines: Array  # (columns,) each one's index in the bin matrix.
+    starts: Array  # (columns,) the histogram index of its code 0.
+    sizes: Array  # (columns,) its number of codes.
 
 
 @kernel
 def pack_pairs(
     selection: Selection, scales: tuple[float, float], packed: Array, rest: Selection
 ) -> int:
-    """Make each gradient and hessian the halves of one int64.
+    """Pack each selected gradient pair into one int64, with the gradient in the upper half.
 
-    A pair that is not on the grid packs as zero and goes to `rest`. The result counts those.
+    `scales` are those of the block's grid. The results go to `packed`, in the order of `selection`.
+    A pair that is not on the grid packs as zero, and its row is written to `rest`, to be summed at
+    full precision. Returns the number of such rows. If that is 0, `rest` is left untouched.
     """
     rows, pairs, ends = selection
     halves = packed[: ends[-1]].view(np.int32)
@@ -58,6 +68,7 @@ def pack_pairs(
 
 @kernel
 def _pack(pairs: Array, gradient_scale: Any, hessian_scale: Any, halves: Array) -> int:
+    """Write scaled pairs to the int32 `halves`, and return how many are off the grid."""
     off_grid = np.int32(0)
     for at in range(len(halves) // 2):
         gradient = pairs[2 * at] * gradient_scale
@@ -71,6 +82,7 @@ def _pack(pairs: Array, gradient_scale: Any, hessian_scale: Any, halves: Array) 
 
 @kernel
 def widen_pairs(selection: Selection, scales: tuple[float, float], out: Array) -> None:
+    """Write the selected pairs to `out` (2 * rows,) as int64, gradient and hessian alternating."""
     pairs = selection.pairs.view(np.float32)
     for at in range(len(out) // 2):
         out[2 * at] = np.int64(pairs[2 * at] * scales[0])
@@ -86,55 +98,66 @@ def add_packed(
     words: Array,
     histograms: Array,
 ) -> None:
-    """Sum one-byte bins, four columns and one node at a time, so that the sums stay in L1.
+    """Add packed gradient pairs to histograms of one-byte bin columns.
 
-    For many nodes the four columns are first woven into `words`, so that a row costs one load.
+    It sums four columns for one node at a time, so that the running sums stay in the L1 cache. With
+    many nodes, the four columns are first interleaved, so that a row's codes cost one load.
+
+    Args:
+        bins: (bin columns, block rows) uint8 bin matrix.
+        columns: The bin columns to sum.
+        packed: The selected rows, with pairs from `pack_pairs`.
+        shifts: The left shifts that take a gradient and a hessian from the block's grid to the
+            histograms' scale.
+        words: (at least block rows,) uint32 scratch for the interleaved columns.
+        histograms: (slots, codes, 2), contiguous, added to.
     """
     rows = packed.rows
     pairs = packed.pairs
     lines = columns.lines
     sums = np.zeros(LANES * LANE_BINS, np.int64)
     flat = histograms.reshape(-1)
-    is_woven = len(histograms) >= _WOVEN_SLOTS
+    is_interleaved = len(histograms) >= _WOVEN_SLOTS
     for first in range(0, len(lines), LANES):
         last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
         a = bins[lines[first]]
         b = bins[lines[min(first + 1, last)]]
         c = bins[lines[min(first + 2, last)]]
         d = bins[lines[last]]
-        if is_woven and first < last:
-            _weave((a, b, c, d), words)
+        if is_interleaved and first < last:
+            _interleave((a, b, c, d), words)
         start = _u(0)
         for slot in range(len(histograms)):
             end = _u(packed.slot_ends[slot])
             if first == last:
-                _add_one_line(sums, a, rows[start:end], pairs[start:end])
-            elif end - start == _u(len(a)):
+                _add_one_column(sums, a, rows[start:end], pairs[start:end])
+            elif end - start == _u(len(a)):  # The node has every row, so `rows` is not needed.
                 for row in range(len(a)):
                     _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[row])
-            elif is_woven:
-                _add_words(sums, words, rows[start:end], pairs[start:end])
+            elif is_interleaved:
+                _add_interleaved(sums, words, rows[start:end], pairs[start:end])
             else:
-                _add_lines(sums, (a, b, c, d), rows[start:end], pairs[start:end])
+                _add_four_columns(sums, (a, b, c, d), rows[start:end], pairs[start:end])
             start = end
             for column in range(first, last + 1):
                 size = min(int(np.int64(columns.sizes[column])), LANE_BINS)
                 place = slot * histograms.shape[1] + np.int64(columns.starts[column])
-                _flush(sums, _u((column - first) * LANE_BINS), size, shifts, flat, _u(place))
+                _unpack_sums(sums, _u((column - first) * LANE_BINS), size, shifts, flat, _u(place))
             sums[:] = 0
 
 
-# These loop over whole slices. From `start` to `end`, their arrays would not fit the registers.
+# The inner loops of `add_packed` take slices. With whole arrays and a `start` and `end`, their
+# variables would not all fit in registers.
 
 
 @kernel
-def _add_one_line(sums: Array, line: Array, rows: Array, pairs: Array) -> None:
+def _add_one_column(sums: Array, line: Array, rows: Array, pairs: Array) -> None:
     for at in range(len(rows)):
         sums[line[rows[at]]] += pairs[at]
 
 
 @kernel
-def _add_lines(sums: Array, lines: tuple[Array, ...], rows: Array, pairs: Array) -> None:
+def _add_four_columns(sums: Array, lines: tuple[Array, ...], rows: Array, pairs: Array) -> None:
     a, b, c, d = lines
     for at in range(len(rows)):
         row = rows[at]
@@ -142,14 +165,15 @@ def _add_lines(sums: Array, lines: tuple[Array, ...], rows: Array, pairs: Array)
 
 
 @kernel
-def _weave(lines: tuple[Array, ...], words: Array) -> None:
+def _interleave(lines: tuple[Array, ...], words: Array) -> None:
+    """Interleave four one-byte bin columns into `words`, one uint32 for each row."""
     a, b, c, d = lines
     for row in range(len(a)):
         words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
 
 
 @kernel
-def _add_words(sums: Array, words: Array, rows: Array, pairs: Array) -> None:
+def _add_interleaved(sums: Array, words: Array, rows: Array, pairs: Array) -> None:
     for at in range(len(rows)):
         word = words[rows[at]]
         byte = np.uint8
@@ -164,13 +188,15 @@ def _add_to_lanes(sums: Array, codes: tuple[Any, ...], pair: int) -> None:
 
 
 @kernel
-def _flush(
+def _unpack_sums(
     packed: Array, first: Any, count: int, shifts: tuple[int, int], sums: Array, first_bin: Any
 ) -> None:
+    """Unpack `count` sums from `packed[first:]`, and add them to the flat histograms `sums`."""
     for code in range(_u(count)):
         pair = packed[first + code]
         at = _u(2) * (first_bin + code)
         hessian = np.int64(np.int32(pair))
+        # A negative hessian borrows from the upper half, so it is subtracted first.
         sums[at] += np.int64(np.int32((pair - hessian) >> 32)) << shifts[0]
         sums[at + _u(1)] += hessian << shifts[1]
 
@@ -196,7 +222,15 @@ def _add_pair(context: Any, sums: Any, index: Any, gradient: Any, hessian: Any) 
 def add_wide(
     bins: Array, columns: Columns, selection: Selection, wide: Array, histograms: Array
 ) -> None:
-    """Sum bins of any width straight into `histograms`, at full precision."""
+    """Add gradient pairs to histograms at full precision, for bin columns of either width.
+
+    Args:
+        bins: (bin columns, block rows) uint8 or uint16 bin matrix.
+        columns: The bin columns to sum.
+        selection: The rows to add.
+        wide: (2 * selected rows,) their pairs, from `widen_pairs`.
+        histograms: (slots, codes, 2), contiguous, added to.
+    """
     rows = selection.rows
     ends = selection.slot_ends
     lines = columns.lines
@@ -239,6 +273,7 @@ def add_wide(
 
 @kernel
 def add_totals(selection: Selection, scales: tuple[float, float], totals: Array) -> None:
+    """Add each slot's fixed-point gradient and hessian sums to `totals` (slots, 2)."""
     pairs = selection.pairs.view(np.float32)
     start = _u(0)
     for slot in range(len(totals)):
@@ -260,7 +295,16 @@ def add_entries(
     scales: tuple[float, float],
     histograms: Array,
 ) -> None:
-    """Sum a sparse tile's entries, each a code above a 16-bit row, at full precision."""
+    """Add the gradient pairs of a sparse tile's entries to histograms, at full precision.
+
+    Args:
+        entries: (entries,) uint32, each `code << 16 | row`.
+        positions: (block rows,) each row's node.
+        slot_of_node: (nodes,) each node's slot, or NO_SLOT to skip its rows.
+        pairs: (block rows,) uint64, each a float32 gradient and hessian.
+        scales: The histograms' fixed-point scales.
+        histograms: (slots, codes, 2), contiguous, added to.
+    """
     add: Any = _add_pair
     halves = pairs.view(np.float32)
     stride = _u(histograms.shape[1])
@@ -284,7 +328,17 @@ def add_entries(
 def sum_by_field(
     sums: Array, fields: Array, line_starts: Array, line_sizes: Array, starts: Array, out: Array
 ) -> None:
-    """Add the sums of each line's codes to the bins that they stand for, field by field."""
+    """Turn histograms by code into histograms by bin, where features share bin columns.
+
+    Args:
+        sums: (nodes, codes, 2) sums by code.
+        fields: (features,) FIELD records. A feature's bin is `code >> shift & mask`, for a code
+            in the bin column `line`.
+        line_starts: (bin columns,) where each bin column's codes start in `sums`.
+        line_sizes: (bin columns,) how many codes each has.
+        starts: (features + 1,) where each feature's bins start in `out`.
+        out: (nodes, bins, 2), added to.
+    """
     for node in range(len(sums)):
         for column in range(len(fields)):
             line = fields[column].line
@@ -292,7 +346,7 @@ def sum_by_field(
             mask = fields[column].mask
             first_code = _u(line_starts[line])
             first_bin = _u(starts[column])
-            last_bin = _u(starts[column + 1] - 1)  # A field has room for bins that do not exist.
+            last_bin = _u(starts[column + 1] - 1)  # The mask can exceed the feature's last bin.
             for code in range(_u(line_sizes[line])):
                 place = min(first_bin + (code >> shift & mask), last_bin)
                 out[node, place, 0] += sums[node, first_code + code, 0]
@@ -301,7 +355,15 @@ def sum_by_field(
 
 @kernel
 def add_siblings(built: Array, sides: Array, parents: Array, rows: Array, out: Array) -> None:
-    """Lay out both children of each parent: the one that was built, and the parent less it."""
+    """Write both children's histograms, getting the unbuilt one by subtraction from the parent.
+
+    Args:
+        built: (pairs, bins, 2) the histogram of one child in each pair of siblings.
+        sides: (pairs,) 0 if that is the left child, and 1 if it is the right.
+        parents: (any, bins, 2) histograms of the level above.
+        rows: (pairs,) the index in `parents` of each pair's parent.
+        out: (2 * pairs, bins, 2), overwritten with each left child and then its sibling.
+    """
     for pair in range(len(built)):
         child = built[pair].reshape(-1)
         parent = parents[rows[pair]].reshape(-1)
