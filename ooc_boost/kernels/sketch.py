@@ -1,10 +1,12 @@
-"""The weighted quantile sketch.
+"""The weighted quantile sketch, and the choice of bin edges from it.
 
-A summary lists rising values, each with the weight of itself and of the dropped values above it.
-The weight below any point is thus overestimated, by no more than one entry's dropped weight.
-Merging adds the two summaries' errors, and pruning a total weight W to `size` adds W / size.
+A summary is a list of ascending values. Each carries its own weight plus that of the dropped values
+between it and the next. The weight below any point is thus overestimated, by no more than one
+entry's dropped weight. Merging adds the two summaries' errors, and pruning a total weight W to
+`size` entries adds at most W / size.
 
-Pruning works on ranks: `ranks[i]` is the weight before value `i`, and one more holds the total.
+Pruning works on cumulative weights: `ranks[i]` is the weight before value `i`, and one extra item
+at the end holds the total.
 """
 
 from typing import NamedTuple
@@ -21,19 +23,20 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 
 class Summaries(NamedTuple):
-    """One summary for each of several columns, end to end."""
+    """Several summaries, concatenated. One that a kernel fills must start with `bounds[0] == 0`."""
 
-    values: Array
-    weights: Array
-    bounds: Array
+    values: Array  # (entries,) float32, ascending within each summary.
+    weights: Array  # (entries,) float64.
+    bounds: Array  # (summaries + 1,) summary `i` has the entries `bounds[i]:bounds[i + 1]`.
 
 
 @kernel
-def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weights: Array) -> int:
-    """Drop values, at most `step` of weight in a row. At most total / step remain.
+def _prune(values: Array, ranks: Array, step: float, out_values: Array, out_weights: Array) -> int:
+    """Prune ascending `values` into `out_values` and `out_weights`, and return how many are kept.
 
-    A value heavier than two steps pays for keeping its successor too, and so stands alone.
-    Values may repeat. With a negative step, every distinct one is kept.
+    Each kept value absorbs at most `step` of weight from the values after it, so that at most
+    total / step are kept. A value heavier than two steps absorbs none: its weight pays for keeping
+    its successor too. Values may repeat. A negative `step` keeps every distinct value.
     """
     count = _u(len(values))
     one = _u(1)
@@ -44,7 +47,7 @@ def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weigh
             end += one
         # Negated, so that weights which overflowed to NaN drop values rather than overrun `out`.
         if not ranks[end] - ranks[at] > 2 * step:
-            # About as many go as last time, so the search starts there.
+            # Each step drops about as many values as the one before, so the search starts there.
             first = end
             limit = ranks[end] + step
             end = min(first + dropped, count)
@@ -61,7 +64,8 @@ def _thin(values: Array, ranks: Array, step: float, out_values: Array, out_weigh
 
 
 @kernel
-def _room_for_ranks(count: int) -> Array:
+def _allocate_ranks(count: int) -> Array:
+    """Allocate the ranks of `count` values. Only the first, 0, is set."""
     ranks = np.empty(count + 1, np.float64)
     ranks[0] = 0.0
     return ranks
@@ -69,25 +73,31 @@ def _room_for_ranks(count: int) -> Array:
 
 @kernel
 def _step_for(total: float, size: int) -> float:
-    """Slightly long, so that rounding cannot leave more than `size` values."""
+    """Return total / size, slightly raised so that rounding cannot keep more than `size` values."""
     return total / size * (1 + 1e-6)
 
 
 @kernel
-def _append(values: Array, ranks: Array, size: int, out: Summaries, column: int) -> None:
-    """Prune rising values into a column of `out`. Up to `size` distinct ones lose nothing."""
+def _append_summary(values: Array, ranks: Array, size: int, out: Summaries, column: int) -> None:
+    """Prune ascending `values` to at most `size`, and write them as summary `column` of `out`.
+
+    Summaries must be appended in order. Nothing is lost if at most `size` values are distinct.
+    """
     distinct = 1
     for at in range(len(values) - 1):
         distinct += values[at] != values[at + 1]
     step = _step_for(ranks[len(values)], size) if distinct > size else -1.0
     start = out.bounds[column]
-    count = _thin(values, ranks, step, out.values[start:], out.weights[start:])
+    count = _prune(values, ranks, step, out.values[start:], out.weights[start:])
     out.bounds[column + 1] = start + count
 
 
 @kernel
 def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
-    """Two rows at a step, which halves the chain of dependent additions."""
+    """Write the cumulative weights of `rows` to `ranks[1:]`, and return their total.
+
+    It takes two rows at a time, which halves the chain of dependent additions.
+    """
     total = 0.0
     for pair in range(len(rows) // 2):
         first = np.float64(row_weights[rows[2 * pair]])
@@ -102,6 +112,7 @@ def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
 
 @kernel
 def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None:
+    """Copy `values` to `out` with a zero of this weight inserted in order, and update `ranks`."""
     at = len(values)
     while at and values[at - 1] > 0:
         out[at] = values[at - 1]
@@ -117,8 +128,18 @@ def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None
 def summarise_tile(
     tile: SortedTile, columns: Array, row_weights: Array, size: int, out: Summaries
 ) -> None:
-    """One linear scan of each sorted column."""
-    ranks = _room_for_ranks(tile.row_count)
+    """Summarise some columns of a tile, with one linear scan of each.
+
+    Implicit zeros are included, and missing values are not.
+
+    Args:
+        tile: One block's sorted columns.
+        columns: (columns,) indices into the tile.
+        row_weights: (block rows,) each row's weight.
+        size: The most entries that a summary may have.
+        out: Receives one summary for each of `columns`.
+    """
+    ranks = _allocate_ranks(tile.row_count)
     with_zero = np.empty(tile.row_count, np.float32)
     block_weight = 0.0
     for row in range(tile.row_count):
@@ -135,13 +156,14 @@ def summarise_tile(
                 listed_weight += row_weights[tile.rows[at]]
             _insert_zero(values, ranks, max(block_weight - listed_weight, 0.0), with_zero)
             values = with_zero[: len(values) + 1]
-        _append(values, ranks, size, out, index)
+        _append_summary(values, ranks, size, out, index)
 
 
 @kernel
 def _sum_by_slot(
     rows: Array, slots: Array, row_weights: Array, weights: Array, counts: Array
 ) -> None:
+    """Add the weights and the number of `rows` to their slots' `weights` and `counts`."""
     for row in rows:
         if slots[row] < len(counts):
             weights[slots[row]] += row_weights[row]
@@ -152,9 +174,12 @@ def _sum_by_slot(
 def summarise_nodes(
     tile: SortedTile, columns: Array, slots: Array, row_weights: Array, size: int, out: Summaries
 ) -> None:
-    """A summary for each column and each node of it. Rows with a larger slot are in none.
+    """Do as `summarise_tile` for each node separately.
 
-    Dealing a sorted column out to the nodes leaves each one's values sorted.
+    `slots` (block rows,) has each row's node, from 0. Rows whose slot is the number of nodes
+    or more are skipped. Summary `i * nodes + slot` of `out` is for `columns[i]`, so the length of
+    `out.bounds` gives the number of nodes. No sort is needed, since a stable partition of a sorted
+    column leaves each node's values sorted.
     """
     nodes = (len(out.bounds) - 1) // len(columns)
     block_weights = np.zeros(nodes)
@@ -166,9 +191,9 @@ def summarise_nodes(
     for row in range(tile.row_count):
         rows[row] = row
     _sum_by_slot(rows, slots, row_weights, block_weights, block_counts)
-    dealt = np.empty(tile.row_count, np.float32)
+    partitioned = np.empty(tile.row_count, np.float32)
     with_zero = np.empty(tile.row_count, np.float32)
-    ranks = _room_for_ranks(tile.row_count)
+    ranks = _allocate_ranks(tile.row_count)
     for index in range(len(columns)):
         column = columns[index]
         start = tile.starts[column]
@@ -189,27 +214,31 @@ def summarise_nodes(
             slot = slots[tile.rows[at]]
             if slot < nodes:
                 place = _u(ends[slot])
-                dealt[place] = tile.values[at]
+                partitioned[place] = tile.values[at]
                 rows[place] = tile.rows[at]
                 ends[slot] += 1
         _sum_by_slot(tile.rows[present_end:end], slots, row_weights, listed_weights, listed_counts)
         first = 0
         for slot in range(nodes):
-            values = dealt[first : ends[slot]]
+            values = partitioned[first : ends[slot]]
             _rank_rows(rows[first : ends[slot]], row_weights, ranks)
             if tile.zero_filled[column] and listed_counts[slot] < block_counts[slot]:
                 zeros = max(block_weights[slot] - listed_weights[slot], 0.0)
                 _insert_zero(values, ranks, zeros, with_zero)
                 values = with_zero[: len(values) + 1]
-            _append(values, ranks, size, out, index * nodes + slot)
+            _append_summary(values, ranks, size, out, index * nodes + slot)
             first = ends[slot]
 
 
 @kernel
 def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summaries) -> None:
+    """Merge each summary of `first` with its counterpart in `second`, and write it to `out`.
+
+    The results are pruned to `size` entries. No input summary may be longer than that.
+    """
     room = min(2 * size, len(first.values) + len(second.values))
     values = np.empty(room, np.float32)
-    ranks = _room_for_ranks(room)
+    ranks = _allocate_ranks(room)
     for column in range(len(out.bounds) - 1):
         a = _u(first.bounds[column])
         a_end = _u(first.bounds[column + 1])
@@ -233,15 +262,15 @@ def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summari
             total = total + rest.weights[at]
             count += _u(1)
             ranks[count] = total
-        _append(values[:count], ranks, size, out, column)
+        _append_summary(values[:count], ranks, size, out, column)
 
 
 @kernel
 def _candidates(values: Array, weights: Array, size: int) -> Array:
-    """At most `size` of a summary's values, the lowest among them, at even weighted ranks."""
+    """Return at most `size` of a summary's values, at even weighted ranks, from the lowest on."""
     if len(values) <= size:
         return values
-    ranks = _room_for_ranks(len(values))
+    ranks = _allocate_ranks(len(values))
     out = np.empty(len(values), np.float32)
     heaviest = 0.0
     for at in range(len(weights)):
@@ -259,24 +288,35 @@ def _candidates(values: Array, weights: Array, size: int) -> Array:
             out[count] = values[at]
             count += values[at] > out[count - 1]
         return out[:count]
-    # A heavy value would take several quantiles, so the others share out what is left.
+    # A heavy value would take several quantiles and waste bins. Instead, bisect for the shortest
+    # step that keeps at most `size` values, so that the other values share the remaining bins.
     spare_weights = np.empty(len(values), np.float64)
     too_short = 0.0
     enough = _step_for(ranks[len(values)], size)
     for _ in range(_BISECTIONS):
         middle = (too_short + enough) / 2
-        if _thin(values, ranks, middle, out, spare_weights) <= size:
+        if _prune(values, ranks, middle, out, spare_weights) <= size:
             enough = middle
         else:
             too_short = middle
-    return out[: _thin(values, ranks, enough, out, spare_weights)]
+    return out[: _prune(values, ranks, enough, out, spare_weights)]
 
 
 @kernel
 def write_edges(
     summaries: Summaries, picks: Array, sizes: Array, edges: Array, starts: Array
 ) -> None:
-    """Up to `sizes[i]` bins from the summary `picks[i]`, or if that is -1 as many categories."""
+    """Choose each column's bins, and write their lower edges.
+
+    A column's first edge is the lowest float32. After its last comes a NaN, for the missing bin.
+
+    Args:
+        summaries: The summaries to take quantiles from.
+        picks: (columns,) the index of each column's summary, or -1 for a categorical column.
+        sizes: (columns,) the most bins for present values, or the number of categories.
+        edges: Receives all the columns' edges, concatenated.
+        starts: (columns + 1,) receives their offsets in `edges`. `starts[0]` must be set.
+    """
     for index in range(len(picks)):
         out = edges[starts[index] :]
         count = sizes[index]
