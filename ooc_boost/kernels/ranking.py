@@ -1,6 +1,8 @@
-"""Loops over the groups of a ranking task.
+"""LambdaMART gradients, and the NDCG and MAP metrics.
 
-In the gradients, rows with equal scores keep their order. A metric averages over their orders.
+Query group `i` has the rows `bounds[i]:bounds[i + 1]`. `scores` are the model's predictions, and
+`gains` are the rows' relevance gains. For gradients, rows with tied scores keep their input order.
+The metrics average over every order of the tied rows.
 """
 
 import math
@@ -12,24 +14,28 @@ from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
 _MIN_CURVATURE = 1e-16
-_SCORE_PADDING = 0.01
-_LOWEST_EXPONENT = -700.0
+_SCORE_PADDING = 0.01  # Keeps the weight of a pair with tied scores finite.
+_LOWEST_EXPONENT = -700.0  # Keeps exp() above 0, so that a pair's probability is never 0 / 0.
 
 
 class Pairing(NamedTuple):
-    top: int  # Each pair has a row among this many of the best scored.
-    by_ndcg: bool  # A pair counts by what swapping it does to NDCG,
-    by_distance: bool  # and less, the further apart its scores are.
-    is_normalised: bool  # A group's total pull grows only as a logarithm.
+    """Which pairs of rows LambdaMART uses, and how it weights them."""
+
+    top: int  # A pair must include one of this many highest-scored rows.
+    by_ndcg: bool  # Weight a pair by the change in NDCG from swapping its rows.
+    by_distance: bool  # Divide a pair's weight by the difference between its scores.
+    is_normalised: bool  # Rescale a group's total gradient magnitude S to log2(1 + S).
 
 
 @kernel
-def _ranks(scores: Array) -> Array:
+def _rank_order(scores: Array) -> Array:
+    """Return the row indices by descending score, with ties in input order."""
     return np.argsort(-scores, kind="mergesort")
 
 
 @kernel
 def _discounts(bounds: Array) -> Array:
+    """Return the DCG discount of each rank, up to the size of the largest group."""
     longest = 0
     for group in range(len(bounds) - 1):
         longest = max(longest, bounds[group + 1] - bounds[group])
@@ -41,7 +47,7 @@ def _discounts(bounds: Array) -> Array:
 
 @kernel
 def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
-    order = _ranks(gains.astype(np.float32))
+    order = _rank_order(gains.astype(np.float32))
     total = 0.0
     for rank in range(min(top, len(order))):
         total += gains[order[rank]] * discounts[rank]
@@ -52,11 +58,15 @@ def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
 def _add_pairs(
     ranked: Array, discounts: Array, scale: float, pairing: Pairing, sums: Array
 ) -> float:
-    """`ranked` has the scores, their exponentials and the gains. The result is the total pull."""
+    """Add the derivatives of one group's pairs to `sums` (2, rows): gradients, then hessians.
+
+    `ranked` (3, rows) has the scores, their exponentials and the gains. Both arrays are in rank
+    order. `scale` multiplies each pair's weight. Returns the summed magnitude of the gradients.
+    """
     scores = ranked[0]
     odds = ranked[1]
     gains = ranked[2]
-    pull = 0.0
+    total_magnitude = 0.0
     by_distance = pairing.by_distance and scores[0] != scores[-1]
     for upper in range(min(pairing.top, len(scores))):
         for lower in range(upper + 1, len(scores)):
@@ -75,19 +85,20 @@ def _add_pairs(
             sums[0, lower] -= gradient
             sums[1, upper] += hessian
             sums[1, lower] += hessian
-            pull += 2 * abs(gradient)
-    return pull
+            total_magnitude += 2 * abs(gradient)
+    return total_magnitude
 
 
 @kernel
 def lambdas(
     scores: Array, gains: Array, bounds: Array, pairing: Pairing, gradients: Array, hessians: Array
 ) -> None:
+    """Write each row's LambdaMART gradient and hessian. All arrays but `bounds` are (rows,)."""
     discounts = _discounts(bounds)
     for group in range(len(bounds) - 1):
         first = bounds[group]
         end = bounds[group + 1]
-        order = first + _ranks(scores[first:end])
+        order = first + _rank_order(scores[first:end])
         ranked = np.empty((3, end - first))
         sums = np.zeros((2, end - first))
         for rank, row in enumerate(order):
@@ -96,8 +107,14 @@ def lambdas(
             ranked[2, rank] = gains[row]
             ranked[1, rank] = math.exp(exponent)
         ideal = _ideal_dcg(gains[first:end], discounts, pairing.top) if pairing.by_ndcg else 1.0
-        pull = _add_pairs(ranked, discounts, 1 / ideal, pairing, sums) if ideal > 0 else 0.0
-        factor = np.log2(1 + pull) / pull if pairing.is_normalised and pull > 0 else 1.0
+        total_magnitude = (
+            _add_pairs(ranked, discounts, 1 / ideal, pairing, sums) if ideal > 0 else 0.0
+        )
+        factor = (
+            np.log2(1 + total_magnitude) / total_magnitude
+            if pairing.is_normalised and total_magnitude > 0
+            else 1.0
+        )
         for rank, row in enumerate(order):
             gradients[row] = factor * sums[0, rank]
             hessians[row] = factor * sums[1, rank]
@@ -105,7 +122,7 @@ def lambdas(
 
 @kernel
 def _tie(scores: Array, values: Array, order: Array, start: int) -> tuple[int, float]:
-    """Where the run of equal scores from rank `start` ends, and the sum of its rows' values."""
+    """Return where the run of tied scores from rank `start` ends, and the sum of its `values`."""
     end = start + 1
     total = np.float64(values[order[start]])
     while end < len(order) and scores[order[end]] == scores[order[start]]:
@@ -116,8 +133,8 @@ def _tie(scores: Array, values: Array, order: Array, start: int) -> tuple[int, f
 
 @kernel
 def _dcg(scores: Array, gains: Array, discounts: Array, top: int) -> float:
-    """Each rank of a tie has the tie's mean gain."""
-    order = _ranks(scores)
+    """Return one group's DCG at `top`. Tied rows each count with their mean gain."""
+    order = _rank_order(scores)
     total = 0.0
     start = 0
     while start < min(top, len(order)):
@@ -130,7 +147,10 @@ def _dcg(scores: Array, gains: Array, discounts: Array, top: int) -> float:
 
 @kernel
 def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> None:
-    """Here and below, a group without a relevant row keeps what `out` has."""
+    """Write each group's NDCG at `top` to `out` (groups,).
+
+    A group with no relevant row keeps the value that `out` already has.
+    """
     discounts = _discounts(bounds)
     for group in range(len(out)):
         first = bounds[group]
@@ -142,10 +162,14 @@ def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> No
 
 @kernel
 def average_precision(scores: Array, relevance: Array, bounds: Array, top: int, out: Array) -> None:
-    """`relevance` is 0 or 1. Each rank of a tie adds its expected precision."""
+    """Write each group's average precision at `top` to `out` (groups,).
+
+    `relevance` (rows,) is 0 or 1. Each rank within a tie adds its expected precision. A group with
+    no relevant row keeps the value that `out` already has.
+    """
     for group in range(len(out)):
         own = slice(bounds[group], bounds[group + 1])
-        order = _ranks(scores[own])
+        order = _rank_order(scores[own])
         hits = 0.0
         total = 0.0
         start = 0
