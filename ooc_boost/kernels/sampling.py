@@ -1,4 +1,8 @@
-"""Drawing rows with chances that follow their gradients."""
+"""Row sampling by gradient size: GOSS and gradient-based sampling.
+
+A row's score is the size of its gradient, and a `Rule` turns that into a sampling probability.
+`derivatives` is (2, outputs, rows): the gradients, then the hessians.
+"""
 
 from typing import NamedTuple
 
@@ -14,17 +18,17 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Rule(NamedTuple):
-    """A row above the threshold is always drawn, and one below it with `base + score / divisor`."""
+    """A row's sampling probability as a function of its score."""
 
-    threshold: float
-    tie_chance: float
-    base: float
-    divisor: float
+    threshold: float  # A row that scores above this is always drawn.
+    tie_chance: float  # The probability for a score equal to the threshold.
+    base: float  # Below the threshold, the probability is `base + score / divisor`.
+    divisor: float  # Infinite if that probability does not depend on the score.
 
 
 @kernel
 def score_rows(derivatives: Array, hessian_weight: float, scores: Array) -> None:
-    """The root of g^2 + `hessian_weight` h^2, summed over the outputs."""
+    """Write sqrt(g^2 + hessian_weight * h^2), summed over the outputs, to `scores` (rows,)."""
     scores[:] = 0
     for output in range(derivatives.shape[1]):
         gradients = derivatives[0, output]
@@ -41,9 +45,10 @@ def score_rows(derivatives: Array, hessian_weight: float, scores: Array) -> None
 
 @kernel
 def one_side_rule(scores: Array, weights: Array, share: float, other_chance: float) -> Rule:
-    """Draw `share` of the rows: the top ones for sure, and the others with `other_chance`.
+    """Return the GOSS rule that samples the fraction `share` of the rows.
 
-    The scores fall, and their weights add up to 1.
+    The highest-scoring rows are always drawn, and the others with probability `other_chance`.
+    `scores` must descend. `weights` sum to 1, and give the fraction of rows at each score.
     """
     top = (share - other_chance) / (1 - other_chance)
     above = 0.0
@@ -63,7 +68,10 @@ def one_side_rule(scores: Array, weights: Array, share: float, other_chance: flo
 
 @kernel
 def proportional_rule(scores: Array, weights: Array, share: float) -> Rule:
-    """Draw `share` of the rows with chances in proportion to their scores, but at most 1."""
+    """Return the rule that samples `share` of the rows in proportion to their scores.
+
+    Probabilities are capped at 1. `scores` and `weights` are as in `one_side_rule`.
+    """
     tails = np.zeros(len(scores) + 1)
     for at in range(len(scores) - 1, -1, -1):
         tails[at] = tails[at + 1] + scores[at] * weights[at]
@@ -84,6 +92,7 @@ def _chance(score: np.float32, rule: Rule) -> np.float32:
 
 @kernel
 def mean_chances(scores: Array, rule: Rule, out: Array) -> None:
+    """Write each block's mean sampling probability to `out`, from `scores` (blocks, strata)."""
     for line in range(len(scores)):
         total = 0.0
         for score in scores[line]:
@@ -93,7 +102,10 @@ def mean_chances(scores: Array, rule: Rule, out: Array) -> None:
 
 @kernel
 def draw_factors(scores: Array, rule: Rule, draws: Array, factors: Array) -> None:
-    """Zero for a row that is left out, and one over its chance for a row that is drawn."""
+    """Sample rows: write 1 / probability to `factors` for a drawn row, and 0 for any other.
+
+    `draws` holds uniform random uint32 values. All three arrays are (rows,).
+    """
     for row in range(len(scores)):
         chance = _chance(scores[row], rule)
         draw = _f(np.int32(draws[row] >> (32 - _DRAW_BITS)) + np.int32(1))
@@ -102,6 +114,10 @@ def draw_factors(scores: Array, rule: Rule, draws: Array, factors: Array) -> Non
 
 @kernel
 def list_drawn(factors: Array, rows: Array) -> int:
+    """Write the indices of the nonzero `factors` to `rows`, and return their count.
+
+    `rows` must be as long as `factors`.
+    """
     count = _u(0)
     for row in range(_u(len(factors))):
         rows[count] = row
@@ -111,6 +127,7 @@ def list_drawn(factors: Array, rows: Array) -> int:
 
 @kernel
 def take_scaled(derivatives: Array, rows: Array, factors: Array, out: Array) -> None:
+    """Write `derivatives[:, :, rows] * factors[rows]` to `out` (2, outputs, len(rows))."""
     for part in range(2):
         for output in range(derivatives.shape[1]):
             source = derivatives[part, output]
