@@ -1,7 +1,14 @@
-"""Sparse columns as codes: one for each bin but the usual one, which most rows have.
+"""Encoding and decoding the bins of sparse columns.
 
-An entry is a uint32, with a code in its upper half and a row in its lower. A bundle is a line with
-each row's code, counted from the bundle's first, which stands for none.
+A column's default bin (`usual` in the code) is that of its implicit rows, and is never stored. Each
+other bin has a code, numbered across the columns of the group. Codes are stored in two ways:
+
+- A bundle is a bin column that several features share. It holds each row's code relative to the
+  bundle's first code, which is reserved: 0 means that no feature is set in the row.
+- An entry is a uint32, `code << 16 | row`. Entries hold the features that are in no bundle, and
+  the conflicts within bundles.
+
+`lines` is the (bundles, block rows) bin matrix. It is empty if the group has no bundles.
 """
 
 from typing import NamedTuple
@@ -18,18 +25,19 @@ NOT_TAKEN = np.uint32(0xFFFFFFFF)
 
 
 class Coding(NamedTuple):
-    """A column's codes are its bins in order, less the usual one."""
+    """How a group's bins map to codes. A column's codes follow its bins, skipping the default."""
 
-    bin_starts: Array
-    usual_bins: Array
-    first_codes: Array
-    code_counts: Array
-    line_of_column: Array
-    line_starts: Array  # The first code of each line, and the end of the last.
+    bin_starts: Array  # (columns + 1,) offsets of each column's bins in the edges and histograms.
+    usual_bins: Array  # (columns,) the default bin, counted within the column.
+    first_codes: Array  # (columns,)
+    code_counts: Array  # (columns,)
+    line_of_column: Array  # (columns,) each column's bundle, or -1 if the group has none.
+    line_starts: Array  # (bundles + 1,) each bundle's first code, and the end of the last.
 
 
 @kernel
 def _count_up_to(rising: Array, limit: float) -> int:
+    """Return how many of the ascending values are at most `limit`."""
     low = 0
     high = len(rising)
     while low < high:
@@ -42,7 +50,19 @@ def _count_up_to(rising: Array, limit: float) -> int:
 def code_entries(
     listed: Listed, columns: Array, edges: Array, coding: Coding, lines: Array, entries: Array
 ) -> int:
-    """Write each code to its bundle's line. With no line, or a taken place, it is an entry."""
+    """Encode sparse columns' values, and return how many entries were written.
+
+    A code goes to its bundle. It becomes an entry if there is no bundle, or if another feature is
+    already set in that row.
+
+    Args:
+        listed: The stored values of `columns`, in the same order.
+        columns: (columns,) indices into `coding`.
+        edges: The group's lower bin edges, laid out by `coding.bin_starts`.
+        coding: The group's codes.
+        lines: The bundles, zero where no feature is set yet. Written to.
+        entries: Receives the entries. It needs room for every value in `listed`.
+    """
     count = 0
     for index in range(len(columns)):
         column = columns[index]
@@ -70,7 +90,10 @@ def code_entries(
 
 @kernel
 def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, out: Array) -> None:
-    """Write every row's bin, for each of `columns`. The entries are in order of code."""
+    """Write every row's bin for each of `columns` to the uint16 `out` (columns, block rows).
+
+    `entries` must be sorted by code.
+    """
     half = np.uint16
     for index in range(len(columns)):
         column = columns[index]
@@ -83,6 +106,7 @@ def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, ou
             codes = lines[line]
             offset = half(first - coding.line_starts[line])
             for row in range(len(bins)):
+                # Codes below this column's wrap around, so one comparison checks both ends.
                 step = half(codes[row] - offset)
                 bins[row] = half(step + (step >= usual)) if step < half(count) else usual
         else:
@@ -95,9 +119,10 @@ def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, ou
 
 @kernel
 def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
-    """Sums by code, followed by their node's total, become sums by bin.
+    """Turn histograms by code into histograms by bin, and write them to `out` (nodes, bins, 2).
 
-    A column's usual bin is what the others leave of the total.
+    `sums` is (nodes, codes + 1, 2), with each node's total last. A column's default bin gets that
+    total less the column's other bins.
     """
     for node in range(len(sums)):
         codes = sums[node]
@@ -108,7 +133,7 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
             start = coding.bin_starts[column]
             usual = coding.usual_bins[column]
             last = coding.bin_starts[column + 1] - 1
-            bins[last, 0] = bins[last, 1] = 0  # No code stands for missing if no value is.
+            bins[last, 0] = bins[last, 1] = 0  # The missing bin has no code if it is unused.
             g = total_g
             h = total_h
             for step in range(coding.code_counts[column]):
@@ -124,7 +149,11 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
 
 @kernel
 def take_entries(entries: Array, new_rows: Array, out: Array) -> int:
-    """Keep the entries whose row has a new number."""
+    """Copy the entries of selected rows to `out`, renumbering the rows. Return their count.
+
+    `new_rows` (block rows,) has each row's new number, or NOT_TAKEN. `out` must be as long as
+    `entries`.
+    """
     count = _u(0)
     for entry in entries:
         row = new_rows[entry & 0xFFFF]
