@@ -1,4 +1,8 @@
-"""Rearranging sorted tiles: into row order, as bins or as values, or with other rows unlisted."""
+"""Converting sorted tiles to bins, to dense values, or to another sparse form.
+
+A tile's column stores (value, row) entries in ascending order of value, with missing values last.
+The rows that it does not store are implicit: zero if it is `zero_filled`, and otherwise missing.
+"""
 
 from typing import NamedTuple
 
@@ -12,16 +16,19 @@ _u = np.uint64
 
 
 class Listed(NamedTuple):
-    """Columns end to end, each with rising values and then any NaN."""
+    """The stored entries of several columns, concatenated."""
 
-    values: Array
-    rows: Array
-    bounds: Array
+    values: Array  # (entries,) float32, ascending within each column, with any NaN last.
+    rows: Array  # (entries,) uint16 row numbers within the block.
+    bounds: Array  # (columns + 1,) column `i` has the entries `bounds[i]:bounds[i + 1]`.
 
 
 @kernel
 def _count_below(values: Array, limits: Array, counts: Array) -> None:
-    """Bisect the sorted `values` for all limits in step, so that their cache misses overlap."""
+    """Write how many of the sorted `values` are below each of `limits` to `counts`.
+
+    The binary searches advance together, so that their cache misses overlap.
+    """
     counts[:] = 0
     span = _u(len(values))
     while span:
@@ -40,16 +47,23 @@ def bin_columns(
     places: tuple[Array, Array],
     panel: Array,
 ) -> None:
-    """Write each row's bin. A column's edges end with one for missing values, which is NaN.
+    """Write every row's bin, for some columns of a tile, into a bin matrix.
 
-    `places` has each column's field, and whether it shares its line, which then starts as zeros.
+    Args:
+        tile: One block's sorted columns.
+        columns: (columns,) indices into the tile.
+        edges: Lower bin edges. Each column's last is NaN, for its missing bin.
+        edge_spans: (columns, 2) the start and end of each column's edges.
+        places: Two (columns,) arrays: each column's FIELD record, and whether it shares its bin
+            column with other features. Shared bin columns must start as zeros.
+        panel: The (bin columns, block rows) bin matrix that is written to.
     """
     fields, is_shared = places
-    apart = np.empty(panel.shape[1], panel.dtype)
+    unshifted = np.empty(panel.shape[1], panel.dtype)
     for index in range(len(columns)):
         column = columns[index]
         line = panel[fields[index].line]
-        out = apart if is_shared[index] else line
+        out = unshifted if is_shared[index] else line
         cuts = edges[edge_spans[index, 0] + 1 : edge_spans[index, 1] - 1]
         start = tile.starts[column]
         present_end = tile.present_ends[column]
@@ -71,12 +85,15 @@ def bin_columns(
             first = ends[code]
         shift = fields[index].shift
         for row in range(len(line) if is_shared[index] else 0):
-            line[row] |= apart[row] << shift
+            line[row] |= unshifted[row] << shift
 
 
 @kernel
 def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out: Array) -> None:
-    """Write the values of the rows from `first_row` on, as many as `out` has room for."""
+    """Write the values of the tile's column `columns[i]` to `out[lines[i]]`, in row order.
+
+    `out` is (any, rows), and covers the block's rows from `first_row` on. Missing values are NaN.
+    """
     values = tile.values
     rows = tile.rows
     for index in range(len(columns)):
@@ -91,6 +108,7 @@ def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out:
 
 @kernel
 def _copy_entries(tile: SortedTile, start: int, end: int, out: Listed, count: int) -> int:
+    """Append the tile's entries `start:end` to `out` at `count`, and return the new count."""
     for step in range(_u(end - start)):
         out.values[_u(count) + step] = tile.values[_u(start) + step]
         out.rows[_u(count) + step] = tile.rows[_u(start) + step]
@@ -98,7 +116,10 @@ def _copy_entries(tile: SortedTile, start: int, end: int, out: Listed, count: in
 
 
 @kernel
-def _list_the_others(tile: SortedTile, column: int, value: float, out: Listed, count: int) -> int:
+def _append_implicit_rows(
+    tile: SortedTile, column: int, value: float, out: Listed, count: int
+) -> int:
+    """Append a column's implicit rows to `out` at `count`, as `value`. Return the new count."""
     if tile.ends[column] - tile.starts[column] == tile.row_count:
         return count
     is_listed = np.zeros(tile.row_count, np.bool_)
@@ -114,7 +135,11 @@ def _list_the_others(tile: SortedTile, column: int, value: float, out: Listed, c
 
 @kernel
 def relist(tile: SortedTile, columns: Array, zero_filled: Array, out: Listed) -> None:
-    """Copy columns, leaving out the zeros where `zero_filled`, and otherwise the missing rows."""
+    """Copy `columns` of a tile to `out`, with a given choice of which rows are implicit.
+
+    The copy of `columns[i]` omits its zeros if `zero_filled[i]`, and otherwise its missing rows.
+    `out.bounds[0]` must be set. A column whose form changes needs room for every row of the block.
+    """
     for index in range(len(columns)):
         column = columns[index]
         count = out.bounds[index]
@@ -129,16 +154,16 @@ def relist(tile: SortedTile, columns: Array, zero_filled: Array, out: Listed) ->
             positives += tile.values[at] <= 0
         count = _copy_entries(tile, start, zeros, out, count)
         if not zero_filled[index]:
-            count = _list_the_others(tile, column, 0.0, out, count)
+            count = _append_implicit_rows(tile, column, 0.0, out, count)
         count = _copy_entries(tile, positives, present_end, out, count)
         if zero_filled[index]:
-            count = _list_the_others(tile, column, np.nan, out, count)
+            count = _append_implicit_rows(tile, column, np.nan, out, count)
         out.bounds[index + 1] = count
 
 
 @kernel
 def append_runs(source: Array, bounds: Array, out: Array, ends: Array) -> None:
-    """Add each run of `source` to a run of `out`, whose end moves on."""
+    """For each `i`, copy `source[bounds[i]:bounds[i + 1]]` to `out[ends[i]:]`. Advance `ends`."""
     for run in range(len(ends)):
         for step in range(_u(bounds[run + 1] - bounds[run])):
             out[_u(ends[run]) + step] = source[_u(bounds[run]) + step]
@@ -147,7 +172,11 @@ def append_runs(source: Array, bounds: Array, out: Array, ends: Array) -> None:
 
 @kernel
 def recode_column(tile: SortedTile, column: int, codes: Array) -> None:
-    """Replace a block's category codes by `codes`, and unlist those that become NaN."""
+    """Replace each block-local category code `c` in a tile's column by `codes[c]`, in place.
+
+    Entries that map to NaN are removed, which makes them implicit missing values. The column is not
+    sorted again.
+    """
     values = tile.values
     rows = tile.rows
     end = _u(tile.starts[column])
