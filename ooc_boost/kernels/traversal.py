@@ -1,6 +1,8 @@
-"""Sending rows down trees.
+"""Prediction: sending rows down trees.
 
-Rows go in small batches, a level at a time and without branches, so that their steps overlap.
+Rows go in small batches, one level at a time and without branches, so that the processor can
+overlap their steps. An input is a feature with its missing values replaced by the infinity that
+takes a split's default direction, so one feature can give two inputs.
 """
 
 from typing import NamedTuple
@@ -13,22 +15,25 @@ from ooc_storage.runtime.jit import kernel
 BATCH_ROWS = 128
 _u = np.uint64
 
-# A leaf is its own left child, and its threshold is NaN, which no value reaches.
+# A node. `input` is the offset of its input in a batch, and its right child is `left + 1`. A leaf
+# is its own left child and has a NaN threshold, so rows stay in it without a test for leaves.
 STEP = np.dtype([("input", "u4"), ("threshold", "f4"), ("left", "u4"), ("value", "f4")])
 TREE = np.dtype([("root", "u4"), ("depth", "u4"), ("output", "u4"), ("has_categories", "u4")])
 
 
 class FlatTrees(NamedTuple):
-    trees: Array
-    steps: Array
-    category_bounds: Array  # Each node's words of `category_bits`; none if it is numeric.
-    category_bits: Array
-    # An input is a feature with missing values replaced by the infinity that goes the right way.
-    input_fills: Array
+    """Trees laid out for traversal, with their nodes numbered across all the trees."""
+
+    trees: Array  # (trees,) TREE records.
+    steps: Array  # (nodes,) STEP records.
+    category_bounds: Array  # (nodes + 1,) offsets into `category_bits`. Numeric nodes have no bits.
+    category_bits: Array  # uint32 bit sets of the categories that go right.
+    input_fills: Array  # (inputs,) what replaces missing values: -inf goes left, and inf right.
 
 
 @kernel
 def _load_batch(flat: FlatTrees, matrix: Array, lines: Array, start: int, batch: Array) -> int:
+    """Copy the inputs of up to BATCH_ROWS rows from `start` to `batch`. Return the row count."""
     count = min(BATCH_ROWS, matrix.shape[1] - start)
     for index in range(len(lines)):
         source = matrix[lines[index], start:]
@@ -41,6 +46,7 @@ def _load_batch(flat: FlatTrees, matrix: Array, lines: Array, start: int, batch:
 
 @kernel
 def _descend(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array) -> None:
+    """Write the leaf that each of the batch's `count` rows reaches in tree `index` to `nodes`."""
     tree = flat.trees[index]
     steps = flat.steps
     bounds = flat.category_bounds
@@ -66,6 +72,15 @@ def _descend(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array
 def add_tree_values(
     flat: FlatTrees, matrix: Array, lines: Array, first_row: int, margins: Array
 ) -> None:
+    """Add every tree's leaf values to the rows' margins.
+
+    Args:
+        flat: The trees.
+        matrix: (columns, rows) float32 feature values, with NaN for missing.
+        lines: (inputs,) the column of `matrix` that each input reads.
+        first_row: The index in `margins` of the matrix's first row.
+        margins: (outputs, all rows), added to.
+    """
     batch = np.zeros((len(lines) + 1) * BATCH_ROWS, np.float32)
     nodes = np.empty(BATCH_ROWS, np.uint32)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
@@ -81,6 +96,10 @@ def add_tree_values(
 def find_leaves(
     flat: FlatTrees, matrix: Array, lines: Array, first_row: int, leaves: Array
 ) -> None:
+    """Write each row's leaf, numbered within its tree, to `leaves` (trees, all rows).
+
+    The other arguments are as in `add_tree_values`.
+    """
     batch = np.zeros((len(lines) + 1) * BATCH_ROWS, np.float32)
     nodes = np.empty(BATCH_ROWS, np.uint32)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
