@@ -1,12 +1,15 @@
-"""Exact TreeSHAP, by Gaussian quadrature, for a batch of rows in step.
+"""Exact TreeSHAP by Gaussian quadrature, vectorised over a batch of rows.
 
-Take a leaf, and each feature j on its path: z is the share of the cover that passes j's splits, and
-o is 1 if the row passes them too. With f = z + (o - z) t, feature i gets the leaf's value times the
-integral from 0 to 1 of (o - z) / f for i, times the product of all the f. That is a polynomial, so
-half as many points as there are features give it exactly.
+For a leaf, and each feature on its path, let z be the fraction of the cover that follows the path
+at that feature's splits. Let o be 1 if the row follows it there too, and otherwise 0. (These are
+TreeSHAP's zero and one fractions.) With f = z + (o - z) t, the leaf contributes to feature i
 
-One walk over the tree carries the products down and their sums over the leaves up. Where a feature
-comes again on a path, the lower edge corrects what the upper one has counted.
+    leaf value * integral from 0 to 1 of (o_i - z_i) / f_i * (product of all the f) dt.
+
+The integrand is a polynomial, so half as many points as there are features integrate it exactly.
+
+One depth-first walk carries the products down the tree, and their sums over the leaves back up.
+Where a feature repeats on a path, the lower edge corrects what the upper one has counted.
 """
 
 from typing import NamedTuple
@@ -21,7 +24,8 @@ _u = np.uint64
 _f = np.float32
 _B = _u(BATCH_ROWS)
 
-# `share` is of the parent's cover. `line` is the feature's place among those that are split on.
+# `share` is the node's fraction of its parent's cover. `line` is its feature's index among those
+# that are split on. `left` is negative in a leaf.
 SHAPLEY_NODE = np.dtype(
     [
         *((name, "i4") for name in ("left", "line")),
@@ -30,33 +34,40 @@ SHAPLEY_NODE = np.dtype(
     ],
     align=True,
 )
+# `points` is the number of quadrature points that the tree needs.
 SHAPLEY_TREE = np.dtype([(name, "u4") for name in ("root", "depth", "points")])
 # A node on the walk's path, and the edge into it. `earlier` is the depth of the last edge above
-# with the same feature, or else 0.
+# with the same feature, or else 0. `next` counts the children that have been entered.
 _EDGE = np.dtype([*((name, "i8") for name in ("node", "line", "earlier", "next")), ("z", "f8")])
 
 
 class Explained(NamedTuple):
-    trees: Array
-    nodes: Array
-    category_bounds: Array
-    category_bits: Array
-    points: Array  # Line n has the n points of a rule,
-    weights: Array  # and their weights.
+    """Trees laid out for TreeSHAP, with their nodes numbered across all the trees."""
+
+    trees: Array  # (trees,) SHAPLEY_TREE records.
+    nodes: Array  # (nodes,) SHAPLEY_NODE records.
+    category_bounds: Array  # (nodes + 1,) offsets into `category_bits`. Numeric nodes have no bits.
+    category_bits: Array  # uint32 bit sets of the categories that go right.
+    points: Array  # `points[n, :n]` is the n-point Gauss-Legendre rule on [0, 1].
+    weights: Array  # The weights of those points, in the same layout.
 
 
 class _Walk(NamedTuple):
-    """Each array has a stretch of `BATCH_ROWS` for each depth, or each depth and point."""
+    """The state of the walk. The flat arrays hold BATCH_ROWS items for each index described."""
 
-    path: Array
-    goes_right: Array
-    passes: Array  # The o of the edge's feature.
-    products: Array
-    sums: Array
+    path: Array  # (depths,) _EDGE records, from the root to the current node.
+    goes_right: Array  # By depth: 1 where the row goes right at that node.
+    passes: Array  # By depth: the o of the edge's feature.
+    products: Array  # By depth and point: the quadrature weight times the product of the f so far.
+    sums: Array  # By depth and point: the sum of leaf value times product, over the leaves below.
 
 
 @kernel
 def _decide(model: Explained, number: int, values: Array, first: int, out: Array, at: int) -> None:
+    """Write 1 to `out[at:]` for each row that goes right at node `number`, and 0 for the rest.
+
+    The batch's values of the node's feature start at `values[first]`.
+    """
     node = model.nodes[number]
     threshold = node.threshold
     missing = _f(not node.default_left)
@@ -77,6 +88,7 @@ def _decide(model: Explained, number: int, values: Array, first: int, out: Array
 
 @kernel
 def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) -> None:
+    """Compute z, o and the products at `depth`, for the child on `side` (1 is right)."""
     edge = walk.path[depth]
     passes = walk.passes
     products = walk.products
@@ -103,7 +115,10 @@ def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) 
 
 @kernel
 def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, out: Array) -> None:
-    """Credit the edge's feature with `below` times `value`, and add that to the parent's sums."""
+    """Credit the edge's feature in `out`, and add the subtree's sums to its parent's.
+
+    The subtree's sums are `below` times `value`: for a leaf, the products times its value.
+    """
     edge = walk.path[depth]
     passes = walk.passes
     sums = walk.sums
@@ -112,7 +127,7 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
     z_before = walk.path[edge.earlier].z
     line = _u(edge.line) * _B
     factor = _f(value)
-    keeps = _f(walk.path[depth - 1].next > 1)
+    keeps = _f(walk.path[depth - 1].next > 1)  # The first child overwrites the parent's stale sums.
     for point in range(len(points)):
         t = points[point]
         counted = (1 - z_before) / (z_before + (1 - z_before) * t)
@@ -129,6 +144,10 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
 
 @kernel
 def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Array) -> None:
+    """Add the contributions of tree `index` to `out`, which is laid out like `values`.
+
+    `values` has BATCH_ROWS items for each feature that is split on.
+    """
     tree = model.trees[index]
     path = walk.path
     points = model.points[tree.points, : tree.points]
@@ -170,7 +189,16 @@ def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Arra
 def add_contributions(
     model: Explained, matrix: Array, lines: Array, features: Array, first_row: int, out: Array
 ) -> None:
-    """`out` is rows by outputs by all the model's features, of which `features` are split on."""
+    """Write each row's SHAP values for the features that the trees split on.
+
+    Args:
+        model: The trees. Tree `i` belongs to output `i % outputs`.
+        matrix: (columns, rows) float32 feature values, with NaN for missing.
+        lines: (used features,) each one's column in `matrix`.
+        features: (used features,) each one's index on the last axis of `out`.
+        first_row: The index in `out` of the matrix's first row.
+        out: (all rows, outputs, features + 1). Other features and the bias are left as they are.
+    """
     levels = 1
     for index in range(len(model.trees)):
         levels = max(levels, model.trees[index].depth + 1)
