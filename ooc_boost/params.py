@@ -16,19 +16,21 @@ MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
 DEFAULT_MAX_CATEGORIES = 4096
 _FLOAT32_MAX = 3.4e38
 
+# Takes a parameter's name and value. Returns the value converted, or raises `ParameterError`.
 Check = Callable[[str, Any], Any]
 
 
 def _number(low: float, high: float = _FLOAT32_MAX, *, above: bool = False) -> Check:
+    """Make a check for a number from `low` to `high`. With `above`, `low` itself is refused."""
+
     def check(name: str, value: Any) -> float:
         try:
             number = float(value)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
         if not low <= number <= high or (above and number == low):
-            lower = (
-                "" if low == -_FLOAT32_MAX else f" {'above' if above else 'of at least'} {low:g}"
-            )
+            relation = "above" if above else "of at least"
+            lower = "" if low == -_FLOAT32_MAX else f" {relation} {low:g}"
             upper = "" if high == _FLOAT32_MAX else f" and at most {high:g}"
             raise ParameterError(f"{name} must be a finite number{lower}{upper}, not {value!r}.")
         return number
@@ -37,12 +39,16 @@ def _number(low: float, high: float = _FLOAT32_MAX, *, above: bool = False) -> C
 
 
 def fraction(name: str, value: Any) -> float:
-    if (number := float(_number(0, 1, above=True)(name, value))) == 1:
+    """Return `value` as a number strictly between 0 and 1, or raise `ParameterError`."""
+    number = float(_number(0, 1, above=True)(name, value))
+    if number == 1:
         raise ParameterError(f"{name} must be below 1.")
     return number
 
 
 def whole_number(low: int, high: int | None = None) -> Check:
+    """Make a check for an integer from `low` to `high`, inclusive. It accepts 3.0 and '3' too."""
+
     def check(name: str, value: Any) -> int:
         try:
             number = int(value)
@@ -83,6 +89,8 @@ def _text(name: str, value: Any) -> str:
 
 
 def _several(check: Check) -> Check:
+    """Make a check that takes one value or several, and returns a tuple."""
+
     def check_all(name: str, value: Any) -> tuple[Any, ...]:
         is_single = isinstance(value, str) or not isinstance(value, Iterable)
         return tuple(check(name, item) for item in ([value] if is_single else value))
@@ -105,13 +113,14 @@ def _one_quantile(name: str, value: Any) -> float:
 
 
 def _tweedie_power(name: str, value: Any) -> float:
-    if (power := float(_number(1, 2)(name, value))) == 2:
+    power = float(_number(1, 2)(name, value))
+    if power == 2:
         raise ParameterError(f"{name} must be below 2. For 2, use reg:gamma.")
     return power
 
 
 def _directions(name: str, value: Any) -> dict[str, int] | tuple[int, ...]:
-    """By column, or as in XGBoost one for each feature: `(1, 0, -1)`."""
+    """Check monotone constraints: by column name, or in feature order such as `(1, 0, -1)`."""
     check = whole_number(-1, 1)
     if isinstance(value, Mapping):
         return {_text(name, key): check(f"{name} of {key!r}", way) for key, way in value.items()}
@@ -123,6 +132,8 @@ def _directions(name: str, value: Any) -> dict[str, int] | tuple[int, ...]:
 
 
 def _feature_sets(name: str, value: Any) -> tuple[tuple[str | int, ...], ...]:
+    """Check interaction constraints: lists of feature names or indices, or the same as JSON."""
+
     def member(item: Any) -> str | int:
         return item if isinstance(item, str) else int(whole_number(0)(f"A place in {name}", item))
 
@@ -134,6 +145,7 @@ def _feature_sets(name: str, value: Any) -> tuple[tuple[str | int, ...], ...]:
 
 
 def _param(default: Any, check: Check, *aliases: str) -> Any:
+    """Declare a field of `Params`, with its default, its check and its other names."""
     return field(default=default, metadata={"check": check, "aliases": aliases})
 
 
@@ -143,12 +155,14 @@ _SHARE = _number(0, 1, above=True)
 
 @dataclass(frozen=True)
 class Params:
+    """The checked training parameters. `parse_params` makes them from a user's dict."""
+
     objective: str | None = _param(None, _text)
     num_class: int | None = _param(None, whole_number(0))
     eval_metric: tuple[str, ...] = _param((), _several(_text))
     base_score: tuple[float, ...] | None = _param(None, _several(_number(-_FLOAT32_MAX)))
     disable_default_eval_metric: bool = _param(False, _switch)
-    # Those of objectives and metrics. Their defaults are in `Settings`, or in a continued model.
+    # Settings of objectives and metrics. Their defaults come from `Settings` or an initial model.
     scale_pos_weight: float | None = _param(None, _number(0, above=True))
     huber_slope: float | None = _param(None, _number(0, above=True))
     quantile_alpha: float | None = _param(None, _one_quantile)
@@ -187,7 +201,7 @@ class Params:
     seed: int = _param(0, SEED, "random_state")
     nthread: int | None = _param(None, whole_number(-1), "n_jobs")
     verbosity: int = _param(1, whole_number(0, 3))
-    # The names of those above that are not just defaults.
+    # The names of the parameters that were given, or inherited from an initial model.
     given: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
@@ -198,7 +212,9 @@ class Params:
     @property
     def depth_limit(self) -> int:
         """The most levels that are searched for splits."""
-        by_leaves = max(1, self.max_leaves - 1) if self.max_leaves else self.max_depth
+        if not self.max_leaves:
+            return self.max_depth
+        by_leaves = max(1, self.max_leaves - 1)
         return min(self.max_depth or by_leaves, by_leaves)
 
     @property
@@ -209,6 +225,7 @@ class Params:
         return self.subsample
 
     def category_limit(self, column: str) -> int:
+        """Return the most categories that the feature `column` may keep."""
         if isinstance(self.max_categories, dict):
             return self.max_categories.get(column, DEFAULT_MAX_CATEGORIES)
         return self.max_categories
@@ -216,7 +233,7 @@ class Params:
 
 _SPECS = [spec for spec in fields(Params) if spec.metadata]
 _FIELDS = {name: spec for spec in _SPECS for name in (spec.name, *spec.metadata["aliases"])}
-# Their defaults follow the units of the hessians.
+# The defaults of these are scaled to the hessians, in `training/units.py`.
 HESSIAN_PARAMS = ("reg_lambda", "min_child_weight")
 _WITHOUT_EFFECT_ON_TREES = frozenset(
     """eval_metric disable_default_eval_metric enable_bundle max_conflict_rate nthread
@@ -227,13 +244,13 @@ _SAVED_WITH_OBJECTIVE = frozenset(
     lambdarank_num_pair_per_sample lambdarank_normalization lambdarank_score_normalization
     ndcg_exp_gain""".split()  # noqa: SIM905
 )
-# A continued model's `proposal` belongs to its `tree_method`, and is dropped if that changes.
+# If continued training changes one of these keys, its dependants are not inherited.
 _DEPENDANTS = {
     "tree_method": ("proposal",),
     "sampling_method": ("subsample", "top_rate", "other_rate"),
     "max_bin": ("sketch_eps",),
 }
-# XGBoost's parameters of which only the listed values, those that describe ooc-boost, are built.
+# XGBoost's parameters that are accepted only with the values that describe what ooc-boost does.
 _ONLY = {
     "booster": ("gbtree",),
     "device": ("cpu",),
@@ -245,12 +262,14 @@ _ONLY = {
     "process_type": ("default",),
     "validate_parameters": ("true", "1"),
 }
+# XGBoost's parameters that are not supported at all.
 _NOT_BUILT = frozenset(
     """aft_loss_distribution aft_loss_distribution_scale expectile_alpha extmem_single_page
     feature_selector gpu_id lambdarank_bias_norm max_cached_hist_node missing normalize_type
     num_target one_drop predictor rate_drop refresh_leaf sample_type seed_per_iteration
     skip_drop sparse_threshold top_k updater use_rmm""".split()  # noqa: SIM905
 )
+# Names that are mistaken for parameters, and the argument to use for each.
 _ARGUMENTS = {
     "n_estimators": "num_boost_round (--rounds)",
     "num_round": "num_boost_round (--rounds)",
@@ -261,9 +280,11 @@ _ARGUMENTS = {
 
 
 def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> Params:
-    """Check a mapping, or pairs in which `eval_metric` may repeat. None stands for the default.
+    """Check the user's parameters, and return them as `Params`.
 
-    Each is checked by itself. `check_together` follows, once any initial model has had its say.
+    `given` is a mapping, or pairs in which `eval_metric` may repeat. A value of None stands for the
+    default. Each parameter is checked by itself: `check_together` checks combinations, once an
+    initial model's parameters have been filled in.
     """
     try:
         items = given.items() if isinstance(given, Mapping) else given or ()
@@ -271,7 +292,7 @@ def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) ->
     except (TypeError, ValueError):
         raise ParameterError(f"The parameters must be a dict, not {given!r}.") from None
     values: dict[str, Any] = {}
-    spelled: dict[str, str] = {}
+    spelled: dict[str, str] = {}  # The name or alias under which each value was given.
     for name, value in pairs:
         if name not in _FIELDS:
             _check_unbuilt(name, value)
@@ -291,23 +312,27 @@ def parse_params(given: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) ->
 
 
 def as_json(params: Params) -> dict[str, Any]:
-    """Every parameter, as JSON gives it back."""
+    """Return every parameter as it would be read back from JSON, with lists for tuples."""
     return json.loads(json.dumps({spec.name: getattr(params, spec.name) for spec in _SPECS}))
 
 
 def to_carry_on(params: Params) -> dict[str, Any]:
-    """What a model keeps of its parameters for further training."""
+    """Return the parameters that a model saves, for continued training to inherit.
+
+    Those are the given ones that shape trees, differ from their defaults, and are not saved with
+    the objective. `HESSIAN_PARAMS` are saved whenever given, since their defaults follow the data.
+    """
     defaults = as_json(Params())
+    candidates = params.given - _WITHOUT_EFFECT_ON_TREES - _SAVED_WITH_OBJECTIVE
     return {
         name: value
         for name, value in as_json(params).items()
-        if name in params.given - _WITHOUT_EFFECT_ON_TREES - _SAVED_WITH_OBJECTIVE
-        and (value != defaults[name] or name in HESSIAN_PARAMS)
+        if name in candidates and (value != defaults[name] or name in HESSIAN_PARAMS)
     }
 
 
 def inheriting(params: Params, carried: Mapping[str, Any]) -> Params:
-    """`params`, with a model's `carried` ones in place of the defaults."""
+    """Return `params`, with the `carried` ones of an initial model in place of the defaults."""
     earlier = parse_params(carried)
     names = set(earlier.given - params.given)
     for name, dependants in _DEPENDANTS.items():
@@ -318,6 +343,7 @@ def inheriting(params: Params, carried: Mapping[str, Any]) -> Params:
 
 
 def check_together(params: Params) -> None:
+    """Refuse parameters that contradict each other."""
     if not params.max_depth and not params.max_leaves:
         raise ParameterError("max_depth=0 lifts the limit on depth, and so needs max_leaves.")
     if params.proposal == "local" and params.tree_method != "approx":
@@ -332,6 +358,7 @@ def check_together(params: Params) -> None:
 
 
 def _check_unbuilt(name: str, value: Any) -> None:
+    """Refuse a name that is not in `Params`, unless it is XGBoost's and its value is harmless."""
     if name in _ONLY:
         if value is not None and str(value).lower() not in _ONLY[name]:
             raise ParameterError(

@@ -1,4 +1,4 @@
-"""A run's finished rounds on disk: a model file, with what resuming needs in an attribute."""
+"""Checkpoints. Each is a model file, with the state needed to resume in one attribute."""
 
 import base64
 import json
@@ -36,12 +36,13 @@ FORMAT_VERSION = 2
 FILE_NAME = "checkpoint.json"
 _ATTRIBUTE = "ooc_boost_checkpoint"
 _WITHOUT_EFFECT = ("nthread", "verbosity")
-# Saving waits so many times as long as it last took, and so takes a twentieth of a run at most.
+# The next save waits this many times as long as the last one took, so that saving takes at most
+# 5% of a run.
 _PAUSE = 20
 
 
 class Finished(NamedTuple):
-    """Whole rounds. Margins are not among this: they follow from the trees."""
+    """The rounds finished so far. The margins are left out, since they follow from the trees."""
 
     base_score: Array
     trees: list[Tree]
@@ -50,6 +51,12 @@ class Finished(NamedTuple):
 
 
 class Checkpoint:
+    """Reads and writes the checkpoint file in `folder`, and refuses that of a different run.
+
+    `finished` has the rounds that the file held when it was opened, or None if there was no file.
+    Call `check_run` and `check_functions` before `save`: they also record what identifies the run.
+    """
+
     def __init__(self, folder: Path, params: Params, resources: Resources) -> None:
         self.path = folder / FILE_NAME
         self.finished = None
@@ -71,18 +78,25 @@ class Checkpoint:
         store: BlockStore,
         validation: Mapping[str, BlockStore],
     ) -> None:
-        self._run |= {
+        """Record the run's data, features and initial model. Refuse if the saved ones differ."""
+        identity = {
             "training set": store.fingerprint,
             "validation sets": {name: other.fingerprint for name, other in validation.items()},
             "features": features,
-            "initial model": config.initial and config.initial.digest,
+            "initial model": None if config.initial is None else config.initial.digest,
         }
-        for part in list(self._run)[1:] if self.finished else ():
+        self._run |= identity
+        if self.finished is None:
+            return
+        for part in identity:
             if self._saved_run[part] != self._run[part]:
                 raise self._refusal(f"that differs in its {part}")
 
     def check_functions(self, config: TrainingConfig, probes: Probes) -> None:
-        """Custom functions are known by what they return. Format 1 has only their names."""
+        """Record the custom functions' results, and refuse if the saved ones differ.
+
+        Functions are recognised by what they return. Format 1 has only their names.
+        """
         self._run["probes"] = probes
         if self.finished is None:
             return
@@ -98,19 +112,23 @@ class Checkpoint:
 
     @property
     def is_due(self) -> bool:
+        """Whether enough time has passed since the last save to save again."""
         return time.monotonic() >= self._due
 
     def save(self, content: ModelContent, finished: Finished) -> None:
+        """Write `content` with the trees of `finished`, if those are more than the file has."""
         if finished.carried is None or len(finished.trees) <= self._saved_trees:
             return
         began = time.monotonic()
         exponents, strata = finished.carried
-        packed = None if strata is None else base64.b64encode(strata.astype("<f4").tobytes())
+        packed_strata = None
+        if strata is not None:
+            packed_strata = base64.b64encode(strata.astype("<f4").tobytes()).decode()
         state = {
             "run": self._run,
             "history": finished.history,
             "exponents": exponents,
-            "strata": packed and packed.decode(),
+            "strata": packed_strata,
         }
         attribute = json.dumps({"format_version": FORMAT_VERSION} | sealed(state))
         write_model(content._replace(trees=finished.trees), self.path, {_ATTRIBUTE: attribute})
@@ -129,20 +147,23 @@ class Checkpoint:
             entry = {}
         version = entry.pop("format_version", None)
         refuse_newer_format(version, FORMAT_VERSION, f"The checkpoint {shown}")
-        if version not in (1, FORMAT_VERSION) or (state := unsealed(entry)) is None:
+        state = unsealed(entry) if version in (1, FORMAT_VERSION) else None
+        if state is None:
             raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
         self._version = version
         self._saved_run = state["run"]
         strata = state["strata"]
-        strata = strata and np.frombuffer(base64.b64decode(strata), "<f4")
+        if strata:
+            strata = np.frombuffer(base64.b64decode(strata), "<f4")
         self.content = content
         carried = Carried(state["exponents"], strata)
         return Finished(content.base_score, content.trees, state["history"], carried)
 
     def _check_params(self, params: Params) -> None:
+        """Refuse parameters that differ from the saved run's."""
         # A parameter that is newer than the checkpoint had its default.
         saved = _settings(Params()) | self._saved_run["params"]
-        if self._version == 1:  # It does not say whether these were given.
+        if self._version == 1:  # Format 1 does not say whether these were given.
             params = replace(params, given=params.given.union(HESSIAN_PARAMS))
         for name, value in _settings(params).items():
             if saved[name] != value:
@@ -159,17 +180,19 @@ class Checkpoint:
 def open_checkpoint(
     path: PathLike | None, params: Params, resources: Resources
 ) -> Iterator[Checkpoint | None]:
+    """Lock the folder `path` against other runs, and yield its checkpoint, or None if no path."""
     if path is None:
         yield None
         return
-    if (folder := user_path(path)).is_file():
+    folder = user_path(path)
+    if folder.is_file():
         raise InputError(f"The checkpoint {str(folder)!r} is a file. Name a folder.")
     with sole_writer(folder, "training"):
         yield Checkpoint(folder, params, resources)
 
 
 def _settings(params: Params) -> dict[str, Any]:
-    """Those that decide the model. A default that follows the data is None."""
+    """Return the parameters that a resumed run must share. A data-dependent default is None."""
     unset = {name: None for name in HESSIAN_PARAMS if name not in params.given}
     settings = as_json(params) | unset
     return {name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT}

@@ -1,4 +1,4 @@
-"""A run's features: their categories, and their places in the store and in the model."""
+"""A run's features: their categories, and their positions in the store and in the model."""
 
 import hashlib
 from typing import NamedTuple
@@ -19,15 +19,18 @@ from .inputs import TrainingInputs
 
 
 class Columns(NamedTuple):
-    store: BlockStore  # With counts of its own, if it is a choice of rows.
-    features: list[Feature]  # The store's.
+    """The store's features, the model's features, and the mapping between them."""
+
+    store: BlockStore  # If it is a filtered view, its rows' values have been counted.
+    features: list[Feature]  # All of the store's features, in its order.
     unknown: dict[str, int]  # How many rows have a category that a feature leaves out.
-    chosen: list[Feature]  # The model's.
-    positions: Array  # Of the store's features in the model.
-    trees: list[Tree]  # Any initial model's, with the codes of `chosen`.
+    chosen: list[Feature]  # The model's features, in its order.
+    positions: Array  # For each of `features`, its index in `chosen`; 0 if it is not used.
+    trees: list[Tree]  # An initial model's trees, recoded to the categories of `chosen`.
 
     @property
     def missing(self) -> Array:
+        """For each of the store's features, how many rows are missing or of unknown category."""
         stored = self.store.manifest.features
         return np.array([f.missing + self.unknown.get(f.name, 0) for f in stored])
 
@@ -35,16 +38,24 @@ class Columns(NamedTuple):
 def choose_columns(
     inputs: TrainingInputs, caches: DerivedCaches, pool: ThreadPool, progress: Progress
 ) -> Columns:
+    """Choose each feature's categories, and match the store's features to the model's.
+
+    A resumed run keeps its checkpoint's categories, and an initial model's are merged with the
+    data's.
+    """
     store = inputs.store
     meter = caches.meter
     if isinstance(store, StoreView) and store.is_uncounted:
         store = store.counted(caches, pool, progress)
     features, unknown = training_features(store, inputs.learning.params, caches, pool, meter)
     columns = find_columns(store, inputs.kinds)
-    trees = list[Tree]()
+
+    trees: list[Tree] = []
     chosen = list(inputs.resumed_features) or [features[column] for column in columns]
     if inputs.initial is not None:
         chosen, trees = inputs.initial.extended(chosen)
+
+    # Where the model's categories differ from the data's own, training uses the model's.
     changed = {
         column: feature
         for column, feature in zip(columns, chosen, strict=True)
@@ -53,13 +64,24 @@ def choose_columns(
     }
     if changed:
         features = [changed.get(column, feature) for column, feature in enumerate(features)]
+        # Other categories give other codes, which need caches of their own.
         caches.variant = _vocabulary_digest(features)
         unknown |= count_unknown(store, [*changed.values()], [*changed], meter, pool.communicator)
-    announce_unknown({n: unknown.get(n, 0) for n in inputs.kinds}, store.rows, "the training set")
+    unknown_in_model = {name: unknown.get(name, 0) for name in inputs.kinds}
+    announce_unknown(unknown_in_model, store.rows, "the training set")
+
     positions = np.zeros(len(features), np.int32)
     positions[columns] = np.arange(len(columns))
-    return Columns(store, features, unknown, chosen, positions, trees)
+    return Columns(
+        store=store,
+        features=features,
+        unknown=unknown,
+        chosen=chosen,
+        positions=positions,
+        trees=trees,
+    )
 
 
 def _vocabulary_digest(features: list[Feature]) -> str:
-    return hashlib.sha256(repr([f.categories.to_pylist() for f in features]).encode()).hexdigest()
+    text = repr([feature.categories.to_pylist() for feature in features])
+    return hashlib.sha256(text.encode()).hexdigest()

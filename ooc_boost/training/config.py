@@ -1,4 +1,4 @@
-"""What a training is asked to do, and what that means for the columns and labels at hand."""
+"""A run's configuration, and the features, objective and metrics that follow from it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -34,23 +34,30 @@ from .early_stopping import EarlyStopping
 from .init_model import InitialModel
 from .methods.registry import tree_method_for
 
-# The grower reads the first, and the second has a value that changes nothing.
-_ALWAYS_WELCOME = {"max_delta_step", "scale_pos_weight"}
+# Objective settings that are accepted under any objective. The grower reads `max_delta_step`
+# itself, and `scale_pos_weight` has a value, 1, that changes nothing.
+_ALWAYS_ACCEPTED = {"max_delta_step", "scale_pos_weight"}
 
 
 class Learning(NamedTuple):
+    """The learning task: the configuration, resolved against the training labels."""
+
     params: Params  # With the objective's name, and its defaults.
-    objective: Objective  # The model's.
-    loss: Objective  # Where the gradients come from: the same, or the user's function.
+    objective: Objective  # The one that is saved with the model.
+    loss: Objective  # Where the gradients come from: `objective`, or a custom objective.
     label: LabelSpec
     metrics: list[Metric]
 
     def check_validation(self, labels: Labels, roles: Roles, where: str) -> None:
+        """Refuse a validation set whose labels, base margin or groups do not fit the task.
+
+        `where` names the set in error messages.
+        """
         try:
             self.label.check(labels, self.objective, self.metrics)
         except InputError as error:
             is_class = self.objective.is_multiclass and self.label.kind is not LabelKind.TEXT
-            advice = " If training lacks a class, set num_class." * is_class
+            advice = " If training lacks a class, set num_class." if is_class else ""
             raise InputError(f"Cannot validate on {where}. {error}{advice}") from None
         self.label.require_base_margin(roles, where)
         require_groups(self.metrics, roles, where)
@@ -60,9 +67,11 @@ class Learning(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingConfig:
+    """What the user asked of a training run, apart from its data and resources."""
+
     params: Params
     rounds: int
-    patience: int | None = None
+    patience: int | None = None  # XGBoost's `early_stopping_rounds`.
     _: KW_ONLY
     callbacks: Sequence[TrainingCallback] = ()
     features: Iterable[str] | None = None
@@ -75,7 +84,7 @@ class TrainingConfig:
     maximize: bool | None = None
 
     def check(self, has_validation: bool, resources: Resources) -> None:
-        """Refuse what is wrong whatever the data is."""
+        """Refuse settings that are wrong whatever the data is."""
         check_together(self.params)
         if resources.cluster is not None:
             tree_method_for(self.params).check_cluster()
@@ -98,6 +107,7 @@ class TrainingConfig:
             metric_named(name)
 
     def learning(self, labels: Labels, roles: Roles) -> Learning:
+        """Choose the objective and metrics for the training labels, and check that they fit."""
         params = self._with_objective(labels)
         objective, label = self._objective_and_label(params, labels, roles)
         _check_roles(objective, roles)
@@ -108,10 +118,18 @@ class TrainingConfig:
                     "scale_pos_weight does not act on obj, which does the weighting."
                 )
             loss = CustomObjective(objective.outputs, function=self.custom_objective)
+
         metrics = self._metrics(objective, roles)
-        used = {*objective.setting_names, *(metric.setting for metric in metrics), *_ALWAYS_WELCOME}
-        for name in given_settings(params).keys() - used:
+        used = {
+            *objective.setting_names,
+            *(metric.setting for metric in metrics),
+            *_ALWAYS_ACCEPTED,
+        }
+        unused = given_settings(params).keys() - used
+        if unused:
+            name = next(iter(unused))
             raise ParameterError(f"{name} has no effect on {objective.name}, or on these metrics.")
+
         if "max_delta_step" in objective.setting_names:
             params = replace(params, max_delta_step=objective.settings.max_delta_step)
         elif params.max_delta_step is None and loss.largest_leaf and params.learning_rate:
@@ -122,12 +140,17 @@ class TrainingConfig:
     def choose_features(
         self, offered: Mapping[str, FeatureKind], kept: Collection[str]
     ) -> dict[str, FeatureKind]:
-        """The model's features, in its order."""
-        for name in (n for n in names_in(self.features) if n in kept and n not in offered):
-            raise InputError(
-                f"{name!r} is only kept. For a feature too, build with --keep-feature "
-                "(keep_features= in Python)."
-            )
+        """Return the names and kinds of the model's features, in the model's order.
+
+        `offered` has the store's features, and `kept` the names of its filter columns. An initial
+        model's features come first, and others are added only if `features` names them.
+        """
+        for name in names_in(self.features):
+            if name in kept and name not in offered:
+                raise InputError(
+                    f"{name!r} is only kept. For a feature too, build with --keep-feature "
+                    "(keep_features= in Python)."
+                )
         excluded = set(_with_parts(self.exclude, offered))
         names = list(offered) if self.features is None else _with_parts(self.features, offered)
         kinds = {name: offered[name] for name in names if name not in excluded}
@@ -137,26 +160,35 @@ class TrainingConfig:
                 raise InputError(
                     f"The initial model has the features {listing(lost)}, and this training not."
                 )
-            kinds = known | {n: k for n, k in kinds.items() if n not in known and self.features}
+            added = {name: kind for name, kind in kinds.items() if name not in known}
+            kinds = known
+            if added and self.features:
+                kinds = known | added
         if not kinds:
             raise InputError("No feature is left to train on.")
         check_category_limits(offered, self.params)
-        NamedConstraints.of(self.params, kinds)
+        NamedConstraints.of(self.params, kinds)  # Raises if the constraints do not fit.
         return kinds
 
     def early_stopping(self, data: str, metrics: list[Metric]) -> EarlyStopping | None:
+        """Return early stopping on the last metric of the set `data`, or None if it is off."""
         if self.patience is None:
             return None
-        rises = metrics[-1].higher_is_better if self.maximize is None else self.maximize
-        return EarlyStopping(int(self.patience), data, rises)
+        maximize = metrics[-1].higher_is_better if self.maximize is None else self.maximize
+        return EarlyStopping(int(self.patience), data, higher_is_better=maximize)
 
     def directions(self, metrics: list[Metric], scores: Scores) -> dict[str, bool]:
-        """Whether higher is better, for each metric in `scores` of which that is known."""
+        """Return whether higher is better, by metric name.
+
+        A custom metric's names are known only from its `scores`. Its last one is included if
+        `maximize` or early stopping implies a direction.
+        """
         known = {metric.name: metric.higher_is_better for metric in metrics}
         is_stated = self.maximize is not None or self.patience is not None
         if self.custom_metric is not None and is_stated and scores:
-            *_, last = next(iter(scores.values()))
-            known[last] = bool(self.maximize)
+            first_set_scores = next(iter(scores.values()))
+            *_, last_metric = first_set_scores
+            known[last_metric] = bool(self.maximize)
         return known
 
     def _objective_and_label(
@@ -173,9 +205,11 @@ class TrainingConfig:
         summary = known.label.check(labels, known.objective, [])
         self.initial.check_base_margin(roles)
         objective = choose_objective(params, summary)
-        return objective, replace(LabelSpec.of(summary, roles, objective), kind=known.label.kind)
+        label = LabelSpec.of(summary, roles, objective)
+        return objective, replace(label, kind=known.label.kind)
 
     def _with_objective(self, labels: Labels) -> Params:
+        """Return the parameters with the objective's name filled in."""
         params = self.params
         if self.resumed is not None:
             params = replace(params, objective=self.resumed.objective.name)
@@ -189,6 +223,7 @@ class TrainingConfig:
         return replace(params, objective=default_objective(labels.summary, params.num_class))
 
     def _metrics(self, objective: Objective, roles: Roles) -> list[Metric]:
+        """Return the built-in metrics, followed by the custom one if there is one."""
         metrics = choose_metrics(self.params.eval_metric, objective)
         if self.params.disable_default_eval_metric and not self.params.eval_metric:
             metrics = []
@@ -202,13 +237,14 @@ class TrainingConfig:
 
 
 def _check_roles(objective: Objective, roles: Roles) -> None:
+    """Refuse a training set that lacks needed groups, or has an unusable base margin."""
     require_groups([objective], roles, "the training set")
     if roles.base_margin is not None and objective.is_multiclass:
         raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
 
 
 def _with_parts(names: Iterable[str] | None, offered: Mapping[str, FeatureKind]) -> list[str]:
-    """A struct or list stands for its parts."""
+    """Return `names`, with each struct or list column replaced by the features made from it."""
     found = []
     for name in names_in(names):
         parts = [name] if name in offered else [n for n in offered if n.startswith(f"{name}.")]

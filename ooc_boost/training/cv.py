@@ -26,8 +26,15 @@ log = logging.getLogger("ooc_boost")
 def cross_validate(
     config: TrainingConfig, store: BlockStore, folds: int, seed: int, resources: Resources
 ) -> dict[str, list[float]]:
-    """Under early stopping, the folds go on in stages, each half as long as all before it."""
-    config.check(True, resources)
+    """Train on each of `folds` random folds, and return the scores' means and deviations.
+
+    The result has one list for each key such as `test-rmse-mean` or `train-rmse-std`, with a value
+    for each round.
+
+    Early stopping follows the mean over the folds, so they advance together, in stages. A stage is
+    half as long as all before it, and at least twice the patience.
+    """
+    config.check(has_validation=True, resources=resources)
     metrics = config.learning(labels_of(weighted_rows(store)), roles_in(store)).metrics
     draws = (Draw(seed, fold / folds, (fold + 1) / folds) for fold in range(folds))
     pairs = [divide(store, draw, f"one of {folds} folds") for draw in draws]
@@ -35,15 +42,18 @@ def cross_validate(
     histories: list[History] = [{} for _ in pairs]
     constants: list[dict[str, float]] = [{} for _ in pairs]
     stopping = config.early_stopping("test", metrics)
+
     done = 0
     end = int(config.rounds)
     while done < end:
-        stage = end if config.patience is None else max(2 * int(config.patience), done // 2)
-        stage = min(stage, end - done)
+        stage = end - done
+        if config.patience is not None:
+            stage = min(stage, max(2 * int(config.patience), done // 2))
         for fold, (train, test) in enumerate(pairs):
-            own = replace(config, rounds=stage, patience=None, initial=models[fold])
+            fold_config = replace(config, rounds=stage, patience=None, initial=models[fold])
             record = RunRecord()
-            model = train_model(own, train, {"train": train, "test": test}, resources, record)
+            validation = {"train": train, "test": test}
+            model = train_model(fold_config, train, validation, resources, record)
             models[fold] = InitialModel(model, resources) if done + stage < end else None
             constants[fold] = record.baselines.constant["test"]
             for name, by_metric in record.history.items():
@@ -51,10 +61,12 @@ def cross_validate(
                     histories[fold].setdefault(name, {}).setdefault(metric, []).extend(scores)
         means = _over_folds(histories, "mean")
         numbers = range(done, done + stage)
-        done = done + stage
+        done += stage
         if stopping is not None and any(stopping.stops_after(n, means) for n in numbers):
             break
-    end = end if stopping is None or stopping.best_round is None else stopping.best_round + 1
+
+    if stopping is not None and stopping.best_round is not None:
+        end = stopping.best_round + 1
     summaries = {kind: _over_folds(histories, kind) for kind in ("mean", "std")}
     if done and constants[0]:
         final = {metric: scores[end - 1] for metric, scores in summaries["mean"]["test"].items()}
@@ -70,17 +82,19 @@ def cross_validate(
 def _compare(
     final: dict[str, float], constants: list[dict[str, float]], higher_is_better: dict[str, bool]
 ) -> None:
-    """Set the folds' mean test scores beside the means of their constant models."""
+    """Log the folds' mean test scores beside the mean scores of their constant models."""
     constant = {metric: fmean(scores[metric] for scores in constants) for metric in final}
     log.info("%s", describe_scores({"test": final}, {"test": constant}))
     announce_if_worse_than_constant({"test": final}, {"test": constant}, higher_is_better)
 
 
 def _over_folds(histories: list[History], kind: str) -> History:
+    """Reduce each round's scores over the folds with NumPy's `kind`: `mean` or `std`."""
+    reduce = getattr(np, kind)
     with np.errstate(invalid="ignore"):
         return {
             name: {
-                metric: getattr(np, kind)([own[name][metric] for own in histories], axis=0).tolist()
+                metric: reduce([history[name][metric] for history in histories], axis=0).tolist()
                 for metric in by_metric
             }
             for name, by_metric in histories[0].items()

@@ -20,6 +20,11 @@ from .methods.registry import tree_method_for
 
 
 class DistributedBooster:
+    """The client's handle on a worker group, in which each worker runs a `LocalBooster`.
+
+    The group is released when `stack` closes.
+    """
+
     def __init__(
         self, stack: ExitStack, inputs: TrainingInputs, cluster: Executor, progress: Progress
     ) -> None:
@@ -34,55 +39,72 @@ class DistributedBooster:
         stack.push(self._finish)
 
     def grow_round(self, number: int) -> GrownRound:
+        """Have all the workers grow the round together, and return rank 0's result."""
         grown, *_ = self._group.run_on_all(_grow_round, number)
         assert grown is not None
         return grown
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
-        """The workers keep no trees, and see to their own memory."""
+        """Do nothing: the workers keep no trees, and manage their own memory."""
 
     def io_counters(self) -> IoCounters:
+        """Return the workers' counters added up. Passes are joint, and so are counted once."""
         passes, read, scratch, waited, workers = zip(*self._io_counters, strict=True)
-        return IoCounters(max(passes), sum(read), sum(scratch), sum(waited), sum(workers, ()))
+        return IoCounters(
+            passes=max(passes),
+            bytes_read=sum(read),
+            scratch_bytes_read=sum(scratch),
+            seconds_waited=sum(waited),
+            workers=sum(workers, ()),
+        )
 
     def _finish(self, kind: object, error: object, traceback: object) -> None:
-        with suppress(WorkerLostError):  # The model is whole, and only figures are lost.
-            self._io_counters = self._io_counters if error else self._group.run_on_all(_finish)
+        """Close the workers' boosters and collect their counters, unless the run has failed."""
+        if error:
+            return
+        with suppress(WorkerLostError):  # The model is complete, and only counters are lost.
+            self._io_counters = self._group.run_on_all(_finish)
 
 
 def _share(store: BlockStore, communicator: Communicator, unit: int = 1) -> BlockStore:
+    """Return this rank's consecutive blocks of `store`, cut at multiples of `unit` blocks."""
     blocks = len(store.blocks)
-    ends = (
-        ceil_div(blocks, unit) * rank // communicator.size
-        for rank in (communicator.rank, communicator.rank + 1)
-    )
-    return share_of(store, range(*(min(blocks, end * unit) for end in ends)))
+    units = ceil_div(blocks, unit)
+    first_unit = units * communicator.rank // communicator.size
+    end_unit = units * (communicator.rank + 1) // communicator.size
+    return share_of(store, range(min(blocks, first_unit * unit), min(blocks, end_unit * unit)))
 
 
 def _make_booster(
     worker: WorkerContext, inputs: TrainingInputs, unit: int
 ) -> tuple[ModelContent, Baselines] | None:
-    """Every worker comes to the same results, here and in each round, so one sends them."""
+    """On a worker: make the booster for its share, and return its start and baselines.
+
+    Every worker comes to the same results, here and in each round, so only rank 0 sends them.
+    """
     stores = [inputs.store, *inputs.validation.values()]
     communicator = worker.communicator
-    require_shared((f for s in stores for f in (s.data_folder, *s.shards)), worker.address)
+    folders = (folder for store in stores for folder in (store.data_folder, *store.shards))
+    require_shared(folders, worker.address)
     validation = {name: _share(store, communicator) for name, store in inputs.validation.items()}
     own = inputs._replace(store=_share(inputs.store, communicator, unit), validation=validation)
-    worker.state = booster = make_booster(worker.stack, own, worker.resources, communicator)
-    communicator.bytes_sent = 0
+    booster = make_booster(worker.stack, own, worker.resources, communicator)
+    worker.state = booster
+    communicator.bytes_sent = 0  # Only the traffic while boosting is reported.
     return None if communicator.rank else (booster.start, booster.baselines)
 
 
 def _grow_round(worker: WorkerContext, number: int) -> GrownRound | None:
     booster: LocalBooster = worker.state
     grown = booster.grow_round(number)
-    booster.after_round(number, number + 1, 0)
+    booster.after_round(number, rounds=number + 1, tree_bytes=0)  # The client keeps the trees.
     return None if worker.communicator.rank else grown
 
 
 def _finish(worker: WorkerContext) -> IoCounters:
+    """On a worker: close the booster, and return its counters."""
     booster: LocalBooster = worker.state
     worker.stack.close()
-    return booster.io_counters()._replace(
-        workers=(WorkerCounters(worker.communicator.bytes_sent, peak_memory()),)
-    )
+    counters = booster.io_counters()
+    own = WorkerCounters(worker.communicator.bytes_sent, peak_memory())
+    return counters._replace(workers=(own,))

@@ -11,6 +11,11 @@ NO_ROUND = -1
 
 
 class EarlyStopping:
+    """Tracks the best round by the last metric of the validation set named `data`.
+
+    Training stops once `patience` rounds in a row have not improved on it.
+    """
+
     def __init__(self, patience: int, data: str, higher_is_better: bool) -> None:
         self._patience = patience
         self._data = data
@@ -26,11 +31,13 @@ class EarlyStopping:
             self._offer(NO_ROUND, metric, score)
 
     def stops_after(self, epoch: int, history: History) -> bool:
+        """Take round `epoch`'s score from `history`, and return whether training should stop."""
         *_, (metric, scores) = history[self._data].items()
-        return epoch - self._offer(epoch, metric, scores[epoch]) >= self._patience
+        best_round = self._offer(epoch, metric, scores[epoch])
+        return epoch - best_round >= self._patience
 
     def _offer(self, epoch: int, metric: str, score: float) -> int:
-        """Returns the best round so far."""
+        """Record the score if it is the best so far, and return the best round."""
         if math.isnan(score):
             cause = ", as that set has only one class" if metric.startswith("auc") else ""
             raise InputError(

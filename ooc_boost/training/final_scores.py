@@ -1,4 +1,4 @@
-"""A finished model's scores beside those of the constant model, and of any initial one."""
+"""Comparing a finished model's scores with those of the constant and the initial model."""
 
 import logging
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ _TOLERANCE = 1e-6
 
 
 def describe_scores(final: Scores, constant: Scores) -> str:
+    """Format the final scores on one line, each beside the constant model's."""
     return "  ".join(
         f"{data}-{metric}: {score:.6g} (constant model: {constant[data][metric]:.6g})"
         for data, by_metric in final.items()
@@ -21,6 +22,7 @@ def describe_scores(final: Scores, constant: Scores) -> str:
 
 
 def announce_if_worse(record: RunRecord) -> None:
+    """Warn if the model is worse than a baseline, or if none of the new rounds was kept."""
     final = record.final_scores
     directions = record.higher_is_better
     announce_if_worse_than_constant(final, record.baselines.constant, directions)
@@ -37,6 +39,7 @@ def announce_if_worse(record: RunRecord) -> None:
 def announce_if_worse_than_constant(
     final: Scores, constant: Scores, higher_is_better: Mapping[str, bool]
 ) -> None:
+    """Warn if a final score is worse than the constant model's."""
     if worse := _worse_scores(final, constant, higher_is_better):
         log.warning(
             "The model is worse than a constant prediction: %s. It has fitted noise, or those rows "
@@ -46,10 +49,14 @@ def announce_if_worse_than_constant(
 
 
 def _worse_scores(final: Scores, baseline: Scores, higher_is_better: Mapping[str, bool]) -> str:
+    """Describe the scores that are worse than the baseline's. The text is empty if none is."""
     found = []
-    for data in filter(baseline.__contains__, final):
-        for metric in filter(higher_is_better.__contains__, final[data]):
-            score = final[data][metric]
+    for data, by_metric in final.items():
+        if data not in baseline:
+            continue
+        for metric, score in by_metric.items():
+            if metric not in higher_is_better:
+                continue
             other = baseline[data][metric]
             shortfall = other - score if higher_is_better[metric] else score - other
             if shortfall > _TOLERANCE * abs(other):

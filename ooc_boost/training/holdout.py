@@ -11,14 +11,18 @@ from ..params import fraction
 
 
 def divide(store: BlockStore, by: Draw | tuple[Condition, ...], name: str) -> list[BlockStore]:
-    """The rest, and the rows that are held out."""
+    """Return two views of `store`: the rows to train on, and the rows that `by` holds out.
+
+    `by` is a random draw, or conditions that the held-out rows meet. `name` is for messages.
+    """
     return [select(store, Selection(splits=(Split(by, side),)), name) for side in (False, True)]
 
 
 def numbered(sets: list[BlockStore]) -> dict[str, BlockStore]:
-    """Names for validation sets. The first keeps its name when another is added."""
+    """Name validation sets `valid`, `valid2`, and so on, so that adding one renames no other."""
     return {f"valid{at + 1}" if at else "valid": store for at, store in enumerate(sets)}
 
 
 def fraction_draw(share: Any, seed: int) -> Draw:
+    """Return the draw that holds out `share` of the rows, which must be between 0 and 1."""
     return Draw(seed, 0.0, fraction("The validation fraction", share))

@@ -1,4 +1,4 @@
-"""A model that training goes on from. New data may bring it new categories."""
+"""The initial model of a continued training, and how it is fitted to the new data."""
 
 import logging
 import math
@@ -31,11 +31,17 @@ log = logging.getLogger("ooc_boost")
 
 
 class InitialModel:
+    """A model to which training adds rounds, like XGBoost's `xgb_model`.
+
+    `given` is a `Model`, the path of a model file, a fitted estimator, or an XGBoost booster.
+    `is_foreign` says that XGBoost trained it, so it lacks our description of the label.
+    """
+
     def __init__(self, given: Any, resources: Resources) -> None:
-        """From a `Model`, a file, an estimator, or one of XGBoost's boosters."""
-        given = getattr(given, "model_", given)
+        given = getattr(given, "model_", given)  # One of our estimators holds a `Model`.
         booster = given.get_booster() if hasattr(given, "get_booster") else given
-        if (missing := getattr(given, "missing", None)) is not None and not math.isnan(missing):
+        missing = getattr(given, "missing", None)
+        if missing is not None and not math.isnan(missing):
             raise InputError(f"The estimator's missing={missing} is not supported. Only NaN is.")
         if isinstance(given, Model):
             content = content_of(given)
@@ -54,37 +60,46 @@ class InitialModel:
         best = file.attributes.get("best_iteration", "")
         if not best.isdecimal() or int(best) + 1 >= self.rounds:
             return
-        # The model is the one that predicts: an estimator stops at the best round, a booster not.
+        # Go on from the model as it predicts: XGBoost's estimators stop at the best round, and
+        # its boosters use every round.
         if booster is not given:
-            del self.content.trees[(int(best) + 1) * self.content.objective.outputs :]
+            kept_trees = (int(best) + 1) * self.content.objective.outputs
+            del self.content.trees[kept_trees:]
         else:
             message = "XGBoost's best_iteration is %s, but all %s rounds are kept. Slice it to cut."
             log.warning(message, best, self.rounds)
 
     @property
     def rounds(self) -> int:
+        """The number of rounds in the model."""
         return len(self.content.trees) // self.content.objective.outputs
 
     @property
     def digest(self) -> str:
+        """A fingerprint of the model, by which a checkpoint recognises it."""
         return fingerprint(self.content)
 
     @property
     def is_unnamed(self) -> bool:
+        """Whether the features have only XGBoost's default names: f0, f1, and so on."""
         features = self.content.features
         return self.is_foreign and all(f.name == f"f{at}" for at, f in enumerate(features))
 
     def pass_on(self, params: Params) -> Params:
-        """The parameters that grew this model take the place of the defaults."""
+        """Return `params`, with the parameters that grew this model in place of the defaults."""
         return inheriting(params, self.content.params or {})
 
     def fill_in(self, params: Params) -> Params:
-        """The objective is the model's, as are those of its settings that are not given."""
+        """Return `params` with this model's objective, and those of its settings not given.
+
+        An `objective`, `num_class` or `base_score` that contradicts the model is refused.
+        """
         objective = self.content.objective
         start = self.content.base_score
         classes = objective.outputs if objective.is_multiclass else None
         for name, own in (("objective", objective.name), ("num_class", classes)):
-            if (given := getattr(params, name)) and own and given != own:
+            given = getattr(params, name)
+            if given and own and given != own:
                 raise ParameterError(f"The initial model has {name}={own!r}, not {given!r}.")
         if params.base_score not in (None, self.pass_on(Params()).base_score):
             asked = np.resize(np.array(params.base_score, np.float32), len(start))
@@ -99,7 +114,10 @@ class InitialModel:
         return replace(params, base_score=None, **settings)
 
     def kinds(self, offered: Sequence[str]) -> dict[str, FeatureKind]:
-        """Its features. If they have no names, they are the `offered` ones, in order."""
+        """Return the names and kinds of the model's features.
+
+        Unnamed features take the `offered` names in order, unless those include f0, f1, and so on.
+        """
         names = [feature.name for feature in self.content.features]
         if self.is_unnamed and not set(names).issubset(offered):
             if len(names) != len(offered):
@@ -111,6 +129,7 @@ class InitialModel:
         return {name: f.kind for name, f in zip(names, self.content.features, strict=True)}
 
     def check_base_margin(self, roles: Roles) -> None:
+        """Refuse a training set that has a base margin if the model had none, or the reverse."""
         known = self.content.label
         known.require_base_margin(roles, "the training set")
         if known.base_margin is None and roles.base_margin is not None:
@@ -125,10 +144,13 @@ class InitialModel:
             self.content.label.check_name(store)
         columns = store.manifest.column_names
         refuse_longer_lists(self.content.list_lengths, columns, store.description)
+        if not (self.is_foreign and store.manifest.is_sparse):
+            return
         # To XGBoost an absent entry of a sparse matrix is missing, and here it is zero.
-        for tree in self.content.trees if self.is_foreign and store.manifest.is_sparse else ():
+        for tree in self.content.trees:
             splits = tree.nodes[tree.splits]
-            if (splits["default_left"] != (splits["threshold"] > 0)).any():
+            zero_goes_left = splits["threshold"] > 0
+            if (splits["default_left"] != zero_goes_left).any():
                 raise InputError(
                     "XGBoost reads an absent entry of a sparse matrix as missing, and its model "
                     "sends those another way than zeros. Build the store from dense rows, with "
@@ -136,37 +158,48 @@ class InitialModel:
                 )
 
     def extended(self, features: Sequence[Feature]) -> tuple[list[Feature], list[Tree]]:
-        """`features` are the data's, and start with this model's. Predictions do not change."""
+        """Merge the model's categories with the data's, and recode its trees to match.
+
+        `features` are the data's, and start with this model's. Returns the merged features and the
+        recoded trees, whose predictions are unchanged.
+        """
         merged = list(features)
         recodings = {}
         for at, (old, new) in enumerate(zip(self.content.features, features, strict=False)):
             if old.kind is not new.kind:  # The data has no value in it.
                 merged[at] = replace(old, name=new.name)
             elif old.is_category:
-                merged[at] = replace(new, categories=_union(old.categories, new.categories))
-                merged[at] = replace(merged[at], is_text=old.is_text or new.is_text)
-                if not merged[at].categories.equals(old.categories):
-                    codes = look_up(old.categories, merged[at].categories).astype(np.int32)
-                    others = np.setdiff1d(
-                        np.arange(len(merged[at].categories), dtype=np.int32), codes
-                    )
+                categories = _union(old.categories, new.categories)
+                is_text = old.is_text or new.is_text
+                merged[at] = replace(new, categories=categories, is_text=is_text)
+                if not categories.equals(old.categories):
+                    codes = look_up(old.categories, categories).astype(np.int32)
+                    others = np.setdiff1d(np.arange(len(categories), dtype=np.int32), codes)
                     recodings[at] = codes, others
         return merged, [_recoded(tree, recodings) for tree in self.content.trees]
 
 
 def _union(old: pa.Array, new: pa.Array) -> pa.Array:
+    """Return the sorted union of two lists of categories. If it is too long, new ones are cut."""
     if len(old) > MAX_BINS:
         raise InputError(f"The initial model has a feature of more than {MAX_BINS:,} categories.")
     both = pa.concat_arrays([old, new]).unique()[:MAX_BINS]
-    return unpack_text(*pack_text(both.take(pc.sort_indices(both))))  # XGBoost takes no null mask.
+    ordered = both.take(pc.sort_indices(both))
+    # Repacking drops the null mask, which XGBoost does not accept.
+    return unpack_text(*pack_text(ordered))
 
 
 def _recoded(tree: Tree, recodings: Mapping[int, tuple[Array, Array]]) -> Tree:
-    """A category that the tree did not know goes on to go the way of missing values."""
+    """Return `tree` with new category codes. Added categories go the way of missing values.
+
+    By feature, `recodings` has the new code of each old category, and the added categories' codes.
+    """
     sets = dict(tree.categories)
     for node, listed in tree.categories.items():
         feature, default_left = tree.nodes[["feature", "default_left"]][node].tolist()
         if feature in recodings:
             codes, others = recodings[feature]
-            sets[node] = np.union1d(codes[listed], others[:0] if default_left else others)
+            # The categories in a node's set go right.
+            added = others[:0] if default_left else others
+            sets[node] = np.union1d(codes[listed], added)
     return Tree(tree.nodes, sets)

@@ -1,4 +1,4 @@
-"""What the trainer asks of whatever grows its rounds, on this machine or on a cluster."""
+"""The interface between the boosting loop and a booster, on this machine or on a cluster."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -17,38 +17,46 @@ from .init_model import InitialModel
 
 
 class TrainingInputs(NamedTuple):
+    """Everything that a booster is made from. On a cluster, it is sent to every worker."""
+
     store: BlockStore
     validation: dict[str, BlockStore]
     learning: Learning
     kinds: dict[str, FeatureKind]  # The model's features.
     initial: InitialModel | None
     resumed_features: Sequence[Feature]  # A checkpoint's, whose categories its trees refer to.
-    carried_params: dict[str, Any]  # For the model to keep.
-    finished: Finished | None  # This run's rounds so far, after any initial model's.
+    carried_params: dict[str, Any]  # Saved with the model, for continued training.
+    finished: Finished | None  # The rounds to catch up with, after a resume or a retry.
     has_rounds_left: bool
-    verify_caches: bool  # Of the caches.
+    verify_caches: bool  # Set on a retry after a damaged cache.
 
 
 class GrownRound(NamedTuple):
+    """One round's trees, one for each output, and the validation scores after adding them."""
+
     trees: list[Tree]
     scores: Scores
-    carried: Carried
+    carried: Carried  # The state that the next round needs, beside the trees.
     validation_seconds: float
 
 
 class Baselines(NamedTuple):
-    """The scores that the new rounds have to beat."""
+    """The validation scores of the constant model and of any initial model."""
 
     constant: Scores
     initial: Scores  # Empty without an initial model.
 
 
 class WorkerCounters(NamedTuple):
+    """The network traffic and peak memory of one worker of a cluster."""
+
     bytes_sent: int  # To other workers, while boosting.
     peak_memory_bytes: int
 
 
 class IoCounters(NamedTuple):
+    """How much a booster read, and how long it waited for reads."""
+
     passes: int = 0
     bytes_read: int = 0
     scratch_bytes_read: int = 0
@@ -57,17 +65,25 @@ class IoCounters(NamedTuple):
 
 
 class Booster(Protocol):
+    """Grows a model's trees, one round at a time."""
+
     @property
     def start(self) -> ModelContent:
-        """Without trees, or with those of the initial model."""
+        """The model before this run's rounds: without trees, or with the initial model's."""
 
     @property
-    def baselines(self) -> Baselines: ...
+    def baselines(self) -> Baselines:
+        """The scores that the new rounds have to beat."""
 
-    def grow_round(self, number: int) -> GrownRound: ...
+    def grow_round(self, number: int) -> GrownRound:
+        """Grow and score round `number`, which counts an initial model's rounds too."""
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
-        """The round is kept, so this may refuse to go on."""
+        """Account for the memory of a finished round, whose trees take `tree_bytes`.
+
+        `number` and the total `rounds` do not count an initial model's rounds. This may raise if
+        memory runs short, so the loop calls it only after it has recorded the round.
+        """
 
     def io_counters(self) -> IoCounters:
-        """Once it is closed."""
+        """Return the run's I/O counters. Call this after the booster is closed."""

@@ -16,22 +16,25 @@ from ..objectives.base import GradientSums, Objective, exact_total, total_weight
 from ..objectives.quantiles import SetRows, weighted_quantiles
 from ..rows.gradients import Gradients
 
-# The search ends once the gradients' sum is this share of the sum of their sizes.
+# The search ends once the gradients' sum is this share of the sum of their absolute values.
 _TOLERANCE = 1e-6
 _MOST_PASSES = 50
-# Of the interval around the root. On a strongly curved sum, interpolation alone would crawl.
+# A step stays this share of the interval around the root away from both its ends. On a strongly
+# curved sum, interpolation alone would crawl.
 _LEAST_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
 class InterceptFitter:
+    """Fits the constant model by passes over the training labels."""
+
     data: TrainingSet
     targets: PrefetchingReader[Targets]
     gradients: Gradients
     objective: Objective
 
     def base_score(self) -> Array:
-        """The best constant prediction, for rows without base margins."""
+        """Return the best constant prediction, for rows without base margins."""
         objective = self.objective
         if objective.quantile is not None:
             return self._quantile(objective.quantile)
@@ -39,17 +42,22 @@ class InterceptFitter:
         return mean if objective.is_minimised_by_mean else self._search_from(mean)
 
     def over_base_margins(self) -> Array:
-        """The best constant to add to every row's base margin."""
+        """Return the best constant to add to every row's base margin."""
         objective = self.objective
         if objective.quantile is not None:
             return self._quantile(objective.quantile)
         if objective.by_group:
             return np.zeros(1, np.float32)  # It would change no ranking.
         total, rows = self._summed(_base_margin_sums)
-        return self._search_from(objective.start_margins(self._mean()) - np.float32(total / rows))
+        guess = objective.start_margins(self._mean()) - np.float32(total / rows)
+        return self._search_from(guess)
 
     def for_custom_objective(self, start: Array) -> Array:
-        """The best constant margins that can be found from the function's gradients alone."""
+        """Return the best constant margins that a search from `start` finds.
+
+        The search uses only the custom objective's gradients. With several classes there is no
+        search, and the built-in objective's intercept is returned.
+        """
         if self.objective.is_multiclass:
             return self._mean()
         with suppress(InputError):  # The function need not be finite so far from its start.
@@ -60,12 +68,15 @@ class InterceptFitter:
         return self.objective.intercept(self._summed(self.objective.intercept_sums))
 
     def _summed(self, sums_of: Callable[[Targets], Array]) -> Array:
+        """Add up `sums_of` each block's targets exactly, over all blocks and workers."""
         blocks = self.data.store.blocks
         self.targets.schedule((block, 0) for block in blocks)
         parts = self.data.pool.map(lambda block: sums_of(self.targets.get((block, 0))), blocks)
         return exact_total(parts, self.data.pool.communicator)
 
     def _quantile(self, alpha: float) -> Array:
+        """Return the weighted `alpha` quantile of the labels, less any base margins."""
+
         def residuals_of(block: int) -> SetRows:
             labels, weights, base_margins, _ = self.targets.get((block, 0))
             residuals = labels if base_margins is None else labels - base_margins
@@ -83,26 +94,29 @@ class InterceptFitter:
 
 
 def _base_margin_sums(targets: Targets) -> Array:
+    """Return the sum of a block's base margins, and its number of rows."""
     assert targets.base_margins is not None
     return np.array([targets.base_margins.sum(dtype=np.float64), len(targets.labels)])
 
 
 def _root(sums_at: Callable[[float], GradientSums], margin: float) -> float:
-    """The margin at which the gradients add up to zero. Each try is a pass over the labels.
+    """Search from `margin` for the margin at which the gradients add up to zero.
 
-    Newton's first step is doubled until the sum changes its sign. Interpolating between the
-    nearest margins on either side then closes in.
+    Newton's first step is doubled until the sum changes its sign. Interpolating between the nearest
+    margins on either side then closes in. Each try is a pass over the labels.
     """
-    ends: dict[bool, tuple[float, float]] = {}  # A margin and its sum, below and above the root.
+    # The latest margin and its gradient sum on each side, keyed by whether it is above the root.
+    ends: dict[bool, tuple[float, float]] = {}
     step = 0.0
     for _ in range(_MOST_PASSES):
         sums = sums_at(margin)
-        if not abs(sums.g) > _TOLERANCE * sums.abs_g or not sums.h:
+        is_far = abs(sums.g) > _TOLERANCE * sums.abs_g  # False for NaN, which ends the search.
+        if not is_far or not sums.h:
             break
         is_above = sums.g > 0
         ends[is_above] = margin, sums.g
         if len(ends) == 1:
-            step = 2 * step or -sums.g / sums.h
+            step = 2 * step if step else -sums.g / sums.h
         else:
             far_margin, far_sum = ends[not is_above]
             share = sums.g / (sums.g - far_sum)

@@ -1,4 +1,4 @@
-"""The boosting loop. It goes on from a checkpoint, and after a cache or a worker has failed."""
+"""The boosting loop, with its callbacks, early stopping and checkpoints."""
 
 import logging
 import time
@@ -24,10 +24,10 @@ log = logging.getLogger("ooc_boost")
 
 @dataclass
 class RunRecord:
-    """What a run did. None of it goes into the model file."""
+    """The scores, timings and I/O counts of a run. None of it goes into the model file."""
 
     history: History = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)  # By phase, such as "prepare".
     round_seconds: list[float] = field(default_factory=list)
     rounds: int = 0
     passes: int = 0
@@ -35,12 +35,12 @@ class RunRecord:
     scratch_bytes_read: int = 0
     workers: tuple[WorkerCounters, ...] = ()
     baselines: Baselines = field(default_factory=lambda: Baselines({}, {}))
-    rounds_kept: int = 0
+    rounds_kept: int = 0  # Early stopping drops the rounds after the best one.
     higher_is_better: dict[str, bool] = field(default_factory=dict)  # By metric, where known.
 
     @property
     def final_scores(self) -> Scores:
-        """Of the model that the run returned."""
+        """The validation scores of the model that the run returned."""
         if not self.rounds_kept:
             return self.baselines.initial
         return {
@@ -49,13 +49,21 @@ class RunRecord:
         }
 
     def note(self, io_counters: IoCounters) -> None:
-        self.passes, self.bytes_read, self.scratch_bytes_read, waited, self.workers = io_counters
-        self.seconds["waiting_for_reads"] = waited
+        """Copy a booster's I/O counters into the record."""
+        self.passes = io_counters.passes
+        self.bytes_read = io_counters.bytes_read
+        self.scratch_bytes_read = io_counters.scratch_bytes_read
+        self.workers = io_counters.workers
+        self.seconds["waiting_for_reads"] = io_counters.seconds_waited
 
 
 @dataclass
 class Rounds:
-    """Rounds count from 0, after those of any initial model."""
+    """The boosting loop, and the rounds that it has finished.
+
+    It outlives a booster: after a damaged cache or a lost worker, `run` is called again with a new
+    one. Rounds are numbered from 0, not counting those of an initial model.
+    """
 
     config: TrainingConfig
     learning: Learning
@@ -65,26 +73,31 @@ class Rounds:
 
     def __post_init__(self) -> None:
         self._model: Model | None = None
-        self._begun = -1  # A round that is tried again is not announced again.
+        # The last round that was begun. A retried round does not call `before_iteration` again.
+        self._begun = -1
         self._total = int(self.config.rounds)
         self._outputs = self.learning.objective.outputs
         self._first = 0 if self.config.initial is None else self.config.initial.rounds
-        self._trees: list[Tree] = []  # Any initial model's too.
+        self._trees: list[Tree] = []  # Including those of an initial model.
         self._base_score = np.empty(0, np.float32)
-        # Set in one step, so that an interrupt never leaves half a round in it.
+        # The number of finished rounds, and the state that the last one left. They are one tuple,
+        # set in one step, so that an interrupt never leaves half a round in it.
         self._reached: tuple[int, Carried | None] = 0, None
         if self.checkpoint is not None and self.checkpoint.finished is not None:
             self._resume(self.checkpoint.finished)
 
     @property
     def to_go_on_from(self) -> Finished | None:
+        """The finished rounds that a new booster must catch up with, or None if there are none."""
         return self._finished() if self.record.rounds else None
 
     @property
     def has_rounds_left(self) -> bool:
+        """Whether any round is still to be grown."""
         return self.record.rounds < self._total
 
     def run(self, booster: Booster, progress: Progress) -> Model:
+        """Grow the remaining rounds, unless training is stopped early, and return the model."""
         callbacks = self.config.callbacks
         model = self._model or self._begin(booster)
         history = self.record.history
@@ -93,8 +106,9 @@ class Rounds:
             for number in numbers:
                 due = callbacks if number > self._begun else ()
                 self._begun = number
-                # Lists, so that a callback that stops training hides the round from no other.
-                if any([hook.before_iteration(model, number, history) for hook in due]):  # noqa: C419
+                # The answers go into lists, so that every callback is called even if one stops.
+                stops = [hook.before_iteration(model, number, history) for hook in due]
+                if any(stops):
                     break
                 self._add_round(booster, number)
                 task.advance(1, latest_scores(history))
@@ -105,8 +119,12 @@ class Rounds:
         return self._final_model(booster)
 
     def rescue(self) -> None:
-        """After a failure or an interrupt, which a second failure must not hide."""
-        if self.checkpoint is None or self._reached[1] is None:
+        """Save the finished rounds to the checkpoint, after a failure or an interrupt.
+
+        A failure to save is only logged, so that it does not hide the first one.
+        """
+        rounds, carried = self._reached
+        if self.checkpoint is None or carried is None:
             return
         try:
             self._save()
@@ -114,10 +132,13 @@ class Rounds:
             log.warning("The latest rounds could not be saved. %s", error)
         else:
             message = "Saved %s rounds in %r. The same training will resume from there."
-            log.warning(message, f"{self._reached[0]:,}", str(self.checkpoint.path))
+            log.warning(message, f"{rounds:,}", str(self.checkpoint.path))
 
     def _begin(self, booster: Booster) -> Model:
-        """The model that the callbacks see, whose list of trees grows in place."""
+        """Make the model that the callbacks see, and call their `before_training`.
+
+        That model shares this object's list of trees, and so grows with each round.
+        """
         self.record.baselines = booster.baselines
         self._replay_early_stopping(booster.baselines.initial)
         if not self.record.rounds:
@@ -129,6 +150,7 @@ class Rounds:
         return self._model
 
     def _final_model(self, booster: Booster) -> Model:
+        """Return the model of the rounds that are kept: all, or those up to the best one."""
         best_round = None if self.stopping is None else self.stopping.best_round
         kept = self.record.rounds if best_round is None else best_round + 1
         self.record.rounds_kept = kept
@@ -138,7 +160,7 @@ class Rounds:
         if kept:
             content = content._replace(base_score=self._base_score, trees=self._trees)
         elif self.record.rounds and self.config.initial is not None:
-            # The new parameters grew none of its trees, and so must not carry on.
+            # The new parameters grew none of the trees, so the model keeps its earlier ones.
             content = content._replace(params=self.config.initial.content.params)
         model = Model(with_intercepts_in_leaves(content))
         if self.stopping is not None and best_round is not None:
@@ -147,6 +169,7 @@ class Rounds:
         return model
 
     def _add_round(self, booster: Booster, number: int) -> None:
+        """Grow one round, record its trees and scores, and save a checkpoint if one is due."""
         record = self.record
         began = time.perf_counter()
         trees, scores, carried, seconds = booster.grow_round(self._first + number)
@@ -166,6 +189,7 @@ class Rounds:
         return self.stopping is not None and self.stopping.stops_after(number, self.record.history)
 
     def _resume(self, finished: Finished) -> None:
+        """Take over a checkpoint's rounds, up to the number that this run asks for."""
         saved = len(finished.trees) // self._outputs - self._first
         self.record.history.update(finished.history)
         self._trees = list(finished.trees)
@@ -177,15 +201,17 @@ class Rounds:
         log.warning("Resuming from the checkpoint, which has %s rounds.", f"{saved:,}")
 
     def _replay_early_stopping(self, initial: Scores) -> None:
-        """It sees the scores so far again, and may end the run within them."""
+        """Show early stopping the scores so far, and end the run where it would have stopped."""
         if self.stopping is not None:
             self.stopping.restart(initial)
-        last = next(filter(self._is_out_of_patience, range(self.record.rounds)), None)
-        if last is not None:
-            self._total = last + 1
-            self._rewind(self._total)
+        for number in range(self.record.rounds):
+            if self._is_out_of_patience(number):
+                self._total = number + 1
+                self._rewind(self._total)
+                return
 
     def _rewind(self, rounds: int) -> None:
+        """Drop the trees and scores of all but the first `rounds` rounds."""
         history = _until(self.record.history, rounds) if rounds else {}
         self.record.history.clear()
         self.record.history.update(history)
@@ -199,7 +225,8 @@ class Rounds:
     def _finished(self) -> Finished:
         rounds, carried = self._reached
         history = _until(self.record.history, rounds)
-        return Finished(self._base_score, self._trees[: self._tree_count(rounds)], history, carried)
+        trees = self._trees[: self._tree_count(rounds)]
+        return Finished(self._base_score, trees, history, carried)
 
     def _save(self) -> None:
         if self.checkpoint and self._model:
@@ -207,4 +234,8 @@ class Rounds:
 
 
 def _until(history: History, rounds: int) -> History:
-    return {name: {m: scores[:rounds] for m, scores in by.items()} for name, by in history.items()}
+    """Return a copy of `history` with only the first `rounds` rounds."""
+    return {
+        name: {metric: scores[:rounds] for metric, scores in by_metric.items()}
+        for name, by_metric in history.items()
+    }

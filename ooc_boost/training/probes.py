@@ -1,4 +1,4 @@
-"""Learning what a user's function is like, by calling it on fixed rows with fixed margins."""
+"""Probing a custom objective or metric, by calling it on fixed rows with fixed margins."""
 
 import math
 import warnings
@@ -21,13 +21,16 @@ from .config import Learning, TrainingConfig
 Results = list[list[float]]  # Some numbers for each call; none if it failed.
 Probes = dict[str, Results]  # By the function's keyword.
 
-# Results may differ so much on another processor, or with another NumPy.
+# Results may differ by this share on another processor, or with another NumPy.
 _TOLERANCE = 1e-5
-_SMALL_PART = 16
+_SMALL_PART = 16  # `is_mean` cuts off about one in this many rows or groups.
 
 
 def probe_functions(config: TrainingConfig, learning: Learning, store: BlockStore) -> Probes:
-    """Results that tell two functions apart, whatever their names are."""
+    """Return the custom functions' results on fixed inputs.
+
+    A checkpoint uses them to tell functions apart, whatever their names are.
+    """
     probes: Probes = {"obj": [], "custom_metric": []}
     if config.custom_objective is None and config.custom_metric is None:
         return probes
@@ -43,6 +46,7 @@ def probe_functions(config: TrainingConfig, learning: Learning, store: BlockStor
 
 
 def are_alike(first: Results, second: Results) -> bool:
+    """Return whether two lists of results have the same shape, and agree up to rounding."""
     if [len(numbers) for numbers in first] != [len(numbers) for numbers in second]:
         return False
     pairs = zip(first, second, strict=True)
@@ -50,8 +54,12 @@ def are_alike(first: Results, second: Results) -> bool:
 
 
 def is_mean(function: Function, learning: Learning, store: BlockStore) -> bool:
-    """Whether a custom metric of some rows is the mean of its scores on parts of them."""
-    has_shown_it = False
+    """Return whether a custom metric's score is the weighted mean of its scores on parts.
+
+    If so, it can be scored block by block. The answer is True only if no probe contradicts that,
+    and in at least one probe the two parts scored differently.
+    """
+    has_evidence = False
     for targets in _fixed_rows(learning, store):
         cut = _cut(targets)
         if not cut:
@@ -66,25 +74,30 @@ def is_mean(function: Function, learning: Learning, store: BlockStore) -> bool:
             apart = [_scores(function, learning, margins[:, p], targets.part(p)) for p in parts]
             if not all(apart):
                 return False
-            if not are_alike([whole], [np.average(apart, axis=0, weights=weights).tolist()]):
+            mean_of_parts = np.average(apart, axis=0, weights=weights).tolist()
+            if not are_alike([whole], [mean_of_parts]):
                 return False
-            has_shown_it |= apart[0] != apart[1]
-    return has_shown_it
+            if apart[0] != apart[1]:
+                has_evidence = True
+    return has_evidence
 
 
 def _fixed_rows(learning: Learning, store: BlockStore) -> Iterator[Targets]:
-    """The first, the middle and the last block, since a table may be sorted by its label."""
+    """Yield the first, middle and last block's targets, since a table may be sorted by label."""
     parts = store.targets(ReadMeter())
     blocks = store.blocks
     for block in dict.fromkeys([blocks[0], blocks[len(blocks) // 2], blocks[-1]]):
         targets = store.unpack_targets(parts.read((block, 0)), learning.label.classes)
-        if targets.groups is not None and len(bounds := group_bounds(targets.groups)) > 3:
-            targets = targets.part(slice(bounds[1], bounds[-2]))  # The outer ones may be cut.
+        if targets.groups is not None:
+            bounds = group_bounds(targets.groups)
+            if len(bounds) > 3:
+                # The first and last groups may be cut by the block's edges.
+                targets = targets.part(slice(bounds[1], bounds[-2]))
         yield targets
 
 
 def _fixed_margins(targets: Targets, outputs: int) -> Iterator[Array]:
-    """Small positive ones, ones of both signs, and ones on either side of the labels."""
+    """Yield three sets of margins: small and positive, of both signs, and around the labels."""
     draws = row_draws(seed=0, round_number=0, block=0, rows=outputs * len(targets.labels))
     shares = (draws / 2**32).astype(np.float32).reshape(outputs, -1)
     yield 0.1 + 0.8 * shares
@@ -93,13 +106,14 @@ def _fixed_margins(targets: Targets, outputs: int) -> Iterator[Array]:
 
 
 def _cut(targets: Targets) -> int:
-    """A row at which to divide them unevenly, between groups; 0 if there is none."""
+    """Return a row that divides `targets` unevenly, between groups, or 0 if there is none."""
     rows = len(targets.labels)
     bounds = np.arange(rows + 1) if targets.groups is None else group_bounds(targets.groups)
     return int(bounds[1 + len(bounds) // _SMALL_PART]) % rows
 
 
 def _derivative_sums(learning: Learning, margins: Array, targets: Targets) -> list[float]:
+    """Return each output's sums of positive gradients, negative gradients and hessians."""
     gradients, hessians = np.empty((2, *margins.shape), np.float32)
     learning.loss.derivatives(margins, targets, gradients, hessians)
     parts = gradients.clip(min=0), gradients.clip(max=0), hessians
@@ -109,6 +123,7 @@ def _derivative_sums(learning: Learning, margins: Array, targets: Targets) -> li
 def _scores(
     function: Function, learning: Learning, margins: Array, targets: Targets
 ) -> list[float]:
+    """Return the custom metric's scores, or an empty list if it fails."""
     predictions = np.ascontiguousarray(margins)
     if learning.loss is learning.objective:
         predictions = learning.objective.inverse_link(predictions)
@@ -116,7 +131,10 @@ def _scores(
 
 
 def _tried(call: Callable[[], list[float]]) -> list[float]:
-    """A function need not work on these margins. If it fails in training, it is reported there."""
+    """Return the results of `call`, or an empty list if it raises or they are not all finite.
+
+    A function need not work on these margins. If it fails in training, it is reported there.
+    """
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         results = call()
         if all(map(math.isfinite, results)):

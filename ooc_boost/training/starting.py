@@ -23,11 +23,14 @@ _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
 
 
 class Start(NamedTuple):
-    """Margins have one value for each output, and are added to any base margins."""
+    """A run's intercept, and the parameters whose defaults depend on it.
+
+    The margins have one value for each output, and are added to any base margins.
+    """
 
     base_score: Array
-    first_margins: Array  # At which the first tree's gradients are taken.
-    constant_margins: Array  # Of the constant model.
+    first_margins: Array  # The first round's gradients are computed at these.
+    constant_margins: Array  # The constant model's, for the baseline scores.
     params: Params  # With the defaults that follow the data's units.
 
 
@@ -37,20 +40,22 @@ def choose_start(
     gradients: Gradients,
     inputs: TrainingInputs,
 ) -> Start:
-    """Fit the intercept, and hold the parameters against the gradients there.
+    """Fit the intercept, and check the parameters against the gradients at it.
 
-    This tries margins out on `gradients`, so the caller must then set those that it starts from.
+    This overwrites the margins in `gradients`, so the caller must then set the ones to start from.
     """
     params, objective, loss, label, _ = inputs.learning
     fitter = InterceptFitter(data, targets, gradients, objective)
     base_score, default_margins = _default_intercept(fitter, inputs.learning)
 
     # The units come from the data alone, so that a continued run finds the same defaults.
-    outputs = gradients.sums_at(default_margins, data.pool)
+    sums_by_output = gradients.sums_at(default_margins, data.pool)
     if inputs.finished is None:
-        require_learnable(params, outputs)
+        require_learnable(params, sums_by_output)
     summary = data.store.manifest.label
-    typical = max(s.typical_weight * objective.typical_hessian(s, summary) for s in outputs)
+    typical_hessian = max(
+        sums.typical_weight * objective.typical_hessian(sums, summary) for sums in sums_by_output
+    )
 
     constant_margins = default_margins
     if loss is not objective and inputs.validation:
@@ -64,12 +69,18 @@ def choose_start(
     if inputs.initial is not None:
         base_score = inputs.initial.content.base_score
     return Start(
-        base_score, first_margins, constant_margins, with_defaults_in_units(params, typical)
+        base_score=base_score,
+        first_margins=first_margins,
+        constant_margins=constant_margins,
+        params=with_defaults_in_units(params, typical_hessian),
     )
 
 
 def _default_intercept(fitter: InterceptFitter, learning: Learning) -> tuple[Array, Array]:
-    """The model's `base_score`, and the margins to start from. Neither is fitted for an `obj`."""
+    """Return the `base_score` and the starting margins for a run that is given no `base_score`.
+
+    Neither is fitted under a custom objective.
+    """
     objective = learning.objective
     is_custom = learning.loss is not objective
     if learning.label.base_margin is not None:
@@ -88,7 +99,7 @@ def _repeated(base_score: float | tuple[float, ...], outputs: int) -> Array:
 
 
 def margins_before_trees(model: ModelContent) -> Array:
-    """What a model adds to a row's base margin, or starts from if it has none."""
+    """Return the margins before the first tree: the intercept, or 0 on top of base margins."""
     if model.label.base_margin is not None:
         return np.zeros(1, np.float32)
     return model.objective.start_margins(model.base_score)
@@ -97,7 +108,11 @@ def margins_before_trees(model: ModelContent) -> Array:
 def catch_up(
     data: TrainingSet, gradients: Gradients, model: ModelContent, carried: Carried | None
 ) -> None:
-    """The trees are added in the same order as in training, and so give the same margins."""
+    """Add the trees of `model` to the training margins, and restore the sampler's state.
+
+    The trees are added in the same order as in training, and so give the same margins. `carried` is
+    the state that the last round left, or None for an initial model, which has none.
+    """
     outputs = gradients.outputs
     sampler = gradients.sampler
     if carried is not None:
@@ -108,19 +123,22 @@ def catch_up(
     if sampler.strata is None:
         _add_trees(data, gradients, model)
         return
-    # The next sample follows the scores of the last round, so those are worked out again.
+
+    def score_block(block: int) -> None:
+        sampler.factors(block, gradients.derivatives(block, gradients.margins(block)))
+
+    # The next sample depends on the sampler's scores in the last round. To compute those again,
+    # stop one round short, score every block, and only then add the last round's trees.
     _add_trees(data, gradients, model._replace(trees=model.trees[:-outputs]))
     gradients.survey(data.pool)
     gradients.schedule(data.store.blocks)
-    data.pool.map(
-        lambda b: sampler.factors(b, gradients.derivatives(b, gradients.margins(b))).size,
-        data.store.blocks,
-    )
+    data.pool.map(score_block, data.store.blocks)
     gradients.pool_scores(data.pool.communicator)
     _add_trees(data, gradients, model._replace(trees=model.trees[-outputs:]))
 
 
 def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> None:
+    """Add the trees' predictions to every training row's margins, in one pass."""
     store = data.store
     trees = Predictor(model.trees, gradients.outputs)
 

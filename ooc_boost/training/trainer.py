@@ -1,4 +1,4 @@
-"""A training run: check, plan and prepare, and then have the rounds grown."""
+"""One training run: check the inputs, make a booster, run the loop, and retry after failures."""
 
 import gc
 import logging
@@ -34,7 +34,7 @@ from .probes import is_mean, probe_functions
 
 log = logging.getLogger("ooc_boost")
 
-_CACHE_REPAIRS = 3
+_CACHE_REPAIRS = 3  # How often a run is retried after it meets a damaged cache.
 
 
 def train_model(
@@ -45,6 +45,12 @@ def train_model(
     record: RunRecord,
     checkpoint: Checkpoint | None = None,
 ) -> Model:
+    """Train a model on `store`, and score it on the named `validation` sets after each round.
+
+    Scores, timings and I/O counts are written to `record`. With a `checkpoint`, the run resumes
+    from its rounds and saves new ones to it. After a damaged cache or a lost worker, a new booster
+    goes on from the rounds so far.
+    """
     began = time.perf_counter()
     config.check(bool(validation), resources)
     kinds = config.choose_features(store.manifest.kinds, store.manifest.kept)
@@ -53,6 +59,7 @@ def train_model(
         checkpoint.check_run(config, list(kinds), store, validation)
         config = replace(config, resumed=checkpoint.content)
     followed = _set_to_follow(store, validation) if config.patience is not None else ""
+
     store = weighted_rows(store)
     validation = {name: weighted_rows(other) for name, other in validation.items()}
     learning = config.learning(labels_of(store), roles_in(store))
@@ -88,7 +95,7 @@ def train_model(
         record.note(booster.io_counters())
         return model
 
-    def with_any_workers(verify_caches: bool) -> Model:
+    def attempt_despite_lost_workers(verify_caches: bool) -> Model:
         if resources.cluster is None:
             return attempt(verify_caches)
         return resources.cluster.retry_on_worker_loss(
@@ -96,11 +103,13 @@ def train_model(
         )
 
     with ExitStack() as stack:
-        for used in {s.data_folder: s for s in (store, *validation.values())}.values():
+        # Views of one store share its folder.
+        store_by_folder = {used.data_folder: used for used in (store, *validation.values())}
+        for used in store_by_folder.values():
             stack.enter_context(used.in_use())
             announce_changes(used)
         try:
-            model = _despite_damaged_caches(with_any_workers)
+            model = _despite_damaged_caches(attempt_despite_lost_workers)
         except BaseException:
             rounds.rescue()
             raise
@@ -111,7 +120,10 @@ def train_model(
 
 
 def _set_to_follow(store: BlockStore, validation: dict[str, BlockStore]) -> str:
-    """For early stopping: the last one that is held out. Scores on trained rows only improve."""
+    """Return the name of the last validation set that shares no row with the training set.
+
+    Early stopping follows that one, because scores on training rows only improve.
+    """
     for name in reversed(validation):
         if not have_a_row_in_common(store, validation[name]):
             return name
@@ -129,6 +141,7 @@ def _check_stores(
     store: BlockStore,
     validation: dict[str, BlockStore],
 ) -> None:
+    """Refuse stores whose columns or labels do not fit the model."""
     find_columns(store, kinds)
     if config.initial is not None:
         config.initial.check_store(store)
@@ -143,7 +156,10 @@ def _check_stores(
 def _with_exact_custom_metric(
     learning: Learning, function: Function, validation: dict[str, BlockStore]
 ) -> Learning:
-    """A mean can be put together from blocks. Any other metric needs a set's rows at once."""
+    """Score the custom metric on whole sets, unless scoring it by block gives the same result.
+
+    A mean can be put together from blocks. Any other metric needs all of a set's rows at once.
+    """
     largest = max(validation.values(), key=lambda store: store.rows)
     if largest.rows > BLOCK_ROWS and is_mean(function, learning, largest):
         return learning
@@ -161,17 +177,21 @@ def _make_booster(stack: ExitStack, inputs: TrainingInputs, resources: Resources
 def _announce(
     config: TrainingConfig, learning: Learning, kinds: dict[str, FeatureKind], store: BlockStore
 ) -> None:
+    """Warn of choices that were made for the user, and of settings that may surprise them."""
     objective = learning.objective
     label = learning.label
     initial = config.initial
-    is_settled = config.params.objective or config.custom_objective or config.resumed or initial
-    if not is_settled:
-        hint = " To rank within groups, choose rank:ndcg." * (label.group is not None)
+    is_objective_settled = (
+        config.params.objective or config.custom_objective or config.resumed or initial
+    )
+    if not is_objective_settled:
+        hint = "" if label.group is None else " To rank within groups, choose rank:ndcg."
         log.warning("Chose the objective %s for the label %r.%s", objective.name, label.name, hint)
-    if config.rounds and int(config.rounds) + (initial.rounds if initial else 0) <= warm_up_rounds(
-        config.params
-    ):
+
+    initial_rounds = initial.rounds if initial else 0
+    if config.rounds and int(config.rounds) + initial_rounds <= warm_up_rounds(config.params):
         log.warning("goss starts after 1 / learning_rate rounds, so these all see every row.")
+
     if initial is None:
         return
     if (
@@ -193,6 +213,7 @@ def _announce(
 
 
 def _despite_damaged_caches(attempt: Callable[[bool], Model]) -> Model:
+    """Call `attempt(verify_caches)`, and retry with verification if a cache is damaged."""
     for number in range(_CACHE_REPAIRS):
         try:
             return attempt(number > 0)

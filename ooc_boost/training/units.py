@@ -1,4 +1,4 @@
-"""Parameters that are in the units of the labels and weights."""
+"""Defaults and checks for the parameters that are in the units of the labels and weights."""
 
 import logging
 from collections.abc import Sequence
@@ -11,14 +11,18 @@ from ..params import HESSIAN_PARAMS, Params
 
 log = logging.getLogger("ooc_boost")
 
-# From this hessian of a typical row on, XGBoost's defaults of 1 stand for ten rows or fewer.
+# If a typical row's hessian is at least this, XGBoost's defaults of 1 stand for ten rows or fewer.
 _ORDINARY_HESSIAN = 0.1
 # A penalty or a clip that leaves less than this share of every step stalls training.
 _LEAST_SHARE_OF_STEP = 0.01
 
 
 def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
-    """The defaults of `lambda` and `min_child_weight` mean one row, however light rows are."""
+    """Scale the defaults of `reg_lambda` and `min_child_weight` down to one typical row.
+
+    This happens only if a row's hessian is so small that XGBoost's default of 1 would stand for
+    many rows. Values that the user gave are left alone.
+    """
     unset = [name for name in HESSIAN_PARAMS if name not in params.given]
     if not unset or not 0 < typical_hessian < _ORDINARY_HESSIAN:
         return params
@@ -30,7 +34,7 @@ def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
 def require_learnable(params: Params, outputs: Sequence[GradientSums]) -> None:
     """Refuse a given parameter that would stop all learning, whatever the features are.
 
-    `outputs` has the sums at the constant model.
+    `outputs` has each output's gradient sums at the constant model.
     """
     if not all(sums.h for sums in outputs) or not any(sums.abs_g for sums in outputs):
         return
@@ -39,6 +43,7 @@ def require_learnable(params: Params, outputs: Sequence[GradientSums]) -> None:
     gain = max(sums.perfect_gain for sums in outputs)
     step = min(sums.abs_g / sums.h for sums in outputs)
     all_hessians = f"all the rows' hessians add up to {hessian:.3g}"
+    # For each parameter: whether its value stops learning, and the reason to give.
     faults = {
         "min_child_weight": (params.min_child_weight > hessian / 2, all_hessians),
         "reg_lambda": (params.reg_lambda * _LEAST_SHARE_OF_STEP > hessian, all_hessians),

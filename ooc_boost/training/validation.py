@@ -1,4 +1,4 @@
-"""A validation set, whose margins follow the model round by round."""
+"""A validation set, whose margins are updated and scored after each round."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -24,6 +24,12 @@ from .memory_plan import MemoryPlan
 
 
 class ValidationSet:
+    """Keeps one validation set's margins, so that a round only has to add its own trees.
+
+    Its margins, labels and feature values stay in memory as far as `plan` allows. Use it as a
+    context manager, and call `restart` before the first `add_round`.
+    """
+
     def __init__(
         self, store: BlockStore, name: str, data: TrainingSet, model: ModelContent, plan: MemoryPlan
     ) -> None:
@@ -32,25 +38,29 @@ class ValidationSet:
         self._store = store
         self._pool = data.pool
         self._objective = objective
-        self._start_margins: Array | None = None  # Set for the pass that starts them anew.
-        margins = plan.allowances[validation_demand_name("margins", name)]
-        labels = plan.allowances[validation_demand_name("labels", name)]
-        values = plan.allowances[validation_demand_name("values", name)]
+        self._start_margins: Array | None = None  # Set only during `restart`.
+        margin_bytes = plan.allowances[validation_demand_name("margins", name)]
+        label_bytes = plan.allowances[validation_demand_name("labels", name)]
+        value_bytes = plan.allowances[validation_demand_name("values", name)]
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
             self._margins = stack.enter_context(
-                SpillArrays(shapes, np.float32, margins, plan.resources.scratch, data.meter)
+                SpillArrays(shapes, np.float32, margin_bytes, plan.resources.scratch, data.meter)
             )
             self._targets = stack.enter_context(
-                targets_reader(store, model.label.classes, data.meter, plan.prefetch_bytes, labels)
+                targets_reader(
+                    store, model.label.classes, data.meter, plan.prefetch_bytes, label_bytes
+                )
             )
             self._dense = stack.enter_context(
-                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, values)
+                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, value_bytes)
             )
-            if (store.data_folder, store.cache_prefix) != (
-                data.store.data_folder,
-                data.store.cache_prefix,
-            ):
+            is_training_set = (
+                store.data_folder == data.store.data_folder
+                and store.cache_prefix == data.store.cache_prefix
+            )
+            # The training set's unknown categories have been announced already.
+            if not is_training_set:
                 unknown = count_unknown(
                     store, model.features, self._dense.columns, data.meter, data.pool.communicator
                 )
@@ -66,17 +76,23 @@ class ValidationSet:
     def restart(
         self, margins: Array, trees: Sequence[Tree], metrics: list[Metric]
     ) -> dict[str, float]:
-        """Score a whole model, which later rounds then add to. Base margins go on `margins`."""
+        """Reset the margins, add `trees`, and return the score of each metric.
+
+        Every row starts from `margins`, one value for each output, plus its base margin if it has
+        one.
+        """
         self._start_margins = margins
         return self.add_round(Predictor(trees, self._objective.outputs), metrics)
 
     def add_round(self, trees: Predictor, metrics: list[Metric]) -> dict[str, float]:
+        """Add `trees` to the margins in one pass, and return the score of each metric."""
         blocks = self._store.blocks
         first = self._store.first_number
-        scores = Evaluator(metrics, self._objective, self._pool.communicator, first)
+        evaluator = Evaluator(metrics, self._objective, self._pool.communicator, first)
 
         def visit(number: int) -> None:
-            targets = self._targets.get((block := blocks[number], 0))
+            block = blocks[number]
+            targets = self._targets.get((block, 0))
             if self._start_margins is None:
                 margins = self._margins.load(block)
             else:
@@ -86,10 +102,10 @@ class ValidationSet:
                     margins += targets.base_margins
             trees.add_to(margins, self._dense.windows(block, trees.features))
             self._margins.save(block, margins)
-            scores.add(first + number, margins, targets)
+            evaluator.add(first + number, margins, targets)
 
         self._targets.schedule((block, 0) for block in blocks)
         self._dense.schedule(trees.features)
         self._pool.map(visit, range(len(blocks)))
         self._start_margins = None
-        return scores.results()
+        return evaluator.results()
