@@ -39,21 +39,23 @@ class ValidationSet:
         self._pool = data.pool
         self._objective = objective
         self._start_margins: Array | None = None  # Set only during `restart`.
-        margin_bytes = plan.allowances[validation_demand_name("margins", name)]
-        label_bytes = plan.allowances[validation_demand_name("labels", name)]
-        value_bytes = plan.allowances[validation_demand_name("values", name)]
+        margin_allowance = plan.allowances[validation_demand_name("margins", name)]
+        label_allowance = plan.allowances[validation_demand_name("labels", name)]
+        value_allowance = plan.allowances[validation_demand_name("values", name)]
         shapes = [(objective.outputs, rows) for rows in store.block_rows]
         with ExitStack() as stack:
             self._margins = stack.enter_context(
-                SpillArrays(shapes, np.float32, margin_bytes, plan.resources.scratch, data.meter)
+                SpillArrays(
+                    shapes, np.float32, margin_allowance, plan.resources.scratch, data.meter
+                )
             )
             self._targets = stack.enter_context(
                 targets_reader(
-                    store, model.label.classes, data.meter, plan.prefetch_bytes, label_bytes
+                    store, model.label.classes, data.meter, plan.prefetch_bytes, label_allowance
                 )
             )
             self._dense = stack.enter_context(
-                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, value_bytes)
+                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, value_allowance)
             )
             is_training_set = (
                 store.data_folder == data.store.data_folder
