@@ -10,7 +10,8 @@ from typing import Generic, Self, TypeVar
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
-# One request in so many checks whether reads are slow. If so, the reader works for a spell.
+# One request in `_PROBE_EVERY` checks whether the next key would be slow to fetch. If so, the
+# reader works for the next `_SPELL` requests.
 _PROBE_EVERY = 8
 _SPELL = 64
 
@@ -69,16 +70,19 @@ class Prefetcher(Generic[Key, Value]):
             self._changed.notify()
 
     def get(self, key: Key) -> Value:
-        """The value of `key`. An error in the reader is raised here."""
+        """Return the value of `key`, waiting if need be. An error in the reader is raised here."""
         with self._changed:
             started = self._started.pop(key, None)
             if started is not None:
                 self._held_bytes -= self._size_of(key)
             if started is not None or key in self._upcoming:
+                # Queue the key again, for the next pass.
                 self._upcoming[key] = None
                 self._upcoming.move_to_end(key)
             self._requests += 1
-            probed = None if self._requests % _PROBE_EVERY else next(iter(self._upcoming), None)
+            probed = None
+            if self._requests % _PROBE_EVERY == 0:
+                probed = next(iter(self._upcoming), None)
             if self._may_read():
                 self._changed.notify()
         if probed is not None and not self._is_at_hand(probed):
@@ -94,6 +98,7 @@ class Prefetcher(Generic[Key, Value]):
         return value
 
     def close(self) -> None:
+        """Drop what was fetched ahead, and wait for the reader thread to end."""
         with self._changed:
             self._closed = True
             self._upcoming.clear()
@@ -112,6 +117,7 @@ class Prefetcher(Generic[Key, Value]):
             del claimed, result  # Only the consumer may keep the value alive.
 
     def _claim_next(self) -> tuple[Key, Future[Value]] | None:
+        """Wait until the next key may be fetched, and mark it as started. None once closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._closed or self._may_read())
             if self._closed:

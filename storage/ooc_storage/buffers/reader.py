@@ -1,4 +1,4 @@
-"""Decoded parts for the kernels: a pinned share stays in memory and the rest streams."""
+"""A prefetching reader of decoded parts. A fixed share stays in memory, and the rest streams."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
@@ -10,7 +10,7 @@ from .prefetch import Prefetcher
 from .residency import Allowance, Resident, lasting_copy
 
 Value = TypeVar("Value")
-Lines = tuple[int, ...]
+Lines = tuple[int, ...]  # The numbers of some of a part's bin columns.
 _Request = tuple[PartKey, Lines | None]
 
 
@@ -21,7 +21,11 @@ def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]
 
 
 class PrefetchingReader(Generic[Value]):
-    """One reader thread for each disk only moves bytes. Consumers decode them, in parallel."""
+    """Reads a grid's parts ahead of their use, and keeps as many in memory as `allowance` permits.
+
+    Each disk has one reader thread, which only moves bytes. Together they hold up to
+    `prefetch_bytes`. The threads that call `get` decode and `unpack` the parts, in parallel.
+    """
 
     def __init__(
         self,
@@ -36,10 +40,10 @@ class PrefetchingReader(Generic[Value]):
         self._lines: Mapping[int, Lines] = {}
         self._readers: list[Prefetcher[_Request, Callable[[], Arrays]]] = [
             Prefetcher(
-                lambda request: parts.fetch(*request),
-                lambda request: parts.stored_bytes.item(request[0]),
-                prefetch_bytes // len(parts.homes),
-                lambda request: parts.is_in_page_cache(request[0]),
+                fetch=lambda request: parts.fetch(*request),
+                size_of=lambda request: parts.stored_bytes.item(request[0]),
+                max_bytes=prefetch_bytes // len(parts.homes),
+                is_at_hand=lambda request: parts.is_in_page_cache(request[0]),
             )
             for _ in parts.homes
         ]
@@ -54,7 +58,10 @@ class PrefetchingReader(Generic[Value]):
         self._resident.clear()
 
     def schedule(self, keys: Iterable[PartKey], lines: Mapping[int, Lines] | None = None) -> None:
-        """Announce a pass. Of a part whose `key[1]` is in `lines`, it needs only those lines."""
+        """Announce the keys of a pass, in the order in which it will ask for them.
+
+        `lines` maps a column group to the only bin columns that the pass needs of its parts.
+        """
         self._lines = lines or {}
         requests: list[list[_Request]] = [[] for _ in self._readers]
         for key in keys:
@@ -64,10 +71,13 @@ class PrefetchingReader(Generic[Value]):
             reader.schedule(its_requests)
 
     def get(self, key: PartKey) -> Value:
+        """Return `unpack(key, arrays)` for a part, from memory if it is resident."""
         end_if_stopped()
         value = self._resident.get(key)
         if value is None:
-            arrays = self._readers[self._parts.home_of(key)].get(self._request(key))()
+            reader = self._readers[self._parts.home_of(key)]
+            # The decoding function is called at once: a local would keep the stored bytes alive.
+            arrays = reader.get(self._request(key))()
             if self._resident.is_pinned(key):
                 arrays = {name: lasting_copy(array) for name, array in arrays.items()}
             value = self._unpack(key, arrays)
@@ -75,4 +85,6 @@ class PrefetchingReader(Generic[Value]):
         return value
 
     def _request(self, key: PartKey) -> _Request:
-        return key, None if self._resident.is_pinned(key) else self._lines.get(key[1])
+        if self._resident.is_pinned(key):
+            return key, None  # It is read whole, since later passes may need other bin columns.
+        return key, self._lines.get(key[1])

@@ -14,12 +14,14 @@ from ..arrays import Array
 Value = TypeVar("Value")
 
 _FEWEST_MAPPED_BYTES = 1 << 15
+# The golden ratio less 1. Its multiples, modulo 1, are spread evenly however many there are.
+_GOLDEN_FRACTION = 0.6180339887498949
 
 
 def lasting_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """An array to pin, in pages of its own.
+    """Like `np.empty`, for a long-lived array. Unless it is small, it gets pages of its own.
 
-    On the heap, between buffers that come and go, it could strand as much again as it holds.
+    On the heap, between short-lived buffers, it could waste its own size again in fragmentation.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _FEWEST_MAPPED_BYTES:
@@ -28,13 +30,14 @@ def lasting_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
 
 
 def lasting_copy(array: Array) -> Array:
+    """Copy `array` into memory from `lasting_empty`."""
     copy = lasting_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 
 
 class Allowance:
-    """The bytes that one kind of data may keep resident, and those that it does keep."""
+    """A memory budget for one kind of data: `granted` bytes may stay resident, and `held` do."""
 
     def __init__(self, granted: int = 0) -> None:
         self.granted = granted
@@ -43,18 +46,19 @@ class Allowance:
 
 
 class Resident(Generic[Value]):
-    """Pins a fixed share of the items, since LRU would miss every time on a cyclic scan.
+    """A cache that pins a fixed share of the items, since LRU always misses on a cyclic scan.
 
-    Any share is spread evenly, so that the reader works while pinned items are processed.
+    The pinned items are spread evenly over the scan, so that the reader thread can fetch the others
+    while they are processed.
     """
 
     def __init__(self, sizes: Array, allowance: Allowance | None) -> None:
-        """Items are keyed by their index into `sizes`."""
+        """`sizes` has each item's bytes, and an item's key is its index into `sizes`."""
         self._sizes = sizes
         self._allowance = allowance or Allowance()
         self._items: dict[Any, Value] = {}
-        # Multiples of the golden ratio, modulo 1, fill the line evenly at every length.
-        order = np.argsort(np.arange(sizes.size) * 0.6180339887498949 % 1)
+        # Items are pinned in this order. `needed` is the allowance from which each one is pinned.
+        order = np.argsort(np.arange(sizes.size) * _GOLDEN_FRACTION % 1)
         needed = np.empty(sizes.size, np.int64)
         needed[order] = np.cumsum(sizes.ravel()[order])
         self._needed = needed.reshape(sizes.shape)
@@ -63,16 +67,19 @@ class Resident(Generic[Value]):
         return key in self._items
 
     def get(self, key: Hashable) -> Value | None:
+        """The item, or None if it is not in memory."""
         return self._items.get(key)
 
     def is_pinned(self, key: Any) -> bool:
+        """Whether the current allowance has room for the item, loaded or not."""
         return bool(self._needed.item(key) <= self._allowance.granted)
 
     def offer(self, key: Any, value: Value) -> bool:
-        """Keep the item if it is pinned, and otherwise let go of any copy. True if it is kept."""
+        """Keep the item if it is pinned, or else drop any copy. Returns whether it is kept."""
         is_pinned = self.is_pinned(key)
         if is_pinned != (key in self._items):
             with self._allowance.lock:
+                # Go by the change in length, since another thread may have got here first.
                 count = len(self._items)
                 if is_pinned:
                     self._items[key] = value
@@ -82,5 +89,6 @@ class Resident(Generic[Value]):
         return is_pinned
 
     def clear(self) -> None:
+        """Drop every item, and give its bytes back to the allowance."""
         self._allowance.held -= sum(self._sizes.item(key) for key in self._items)
         self._items.clear()

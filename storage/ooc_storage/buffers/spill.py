@@ -24,6 +24,8 @@ _CACHE_LINE = 64
 
 
 class _ScratchFile:
+    """A temporary file in which arrays are read and written at given byte positions."""
+
     def __init__(self, scratch: Path, meter: ReadMeter) -> None:
         self._meter = meter
         self._action = f"use the scratch folder {str(scratch)!r}"
@@ -35,7 +37,7 @@ class _ScratchFile:
         self._file.close()
 
     def read(self, array: Array, position: int, coming: range) -> None:
-        """Fill `array`, and have the system start on the `coming` bytes."""
+        """Fill `array` from `position`, and ask the system to read the `coming` bytes ahead."""
         if not array.size:
             return
         began = time.perf_counter()
@@ -57,7 +59,11 @@ class _ScratchFile:
 
 
 class SpillArrays:
-    """Numbered arrays of known shapes. Threads may work on different ones at the same time."""
+    """Numbered arrays of known shapes, in memory up to `allowance` and in a scratch file beyond.
+
+    Get one with `blank` or `load`, change it, and then `save` it. Threads may work on different
+    arrays at the same time.
+    """
 
     def __init__(
         self,
@@ -82,18 +88,22 @@ class SpillArrays:
         self._file.close()
 
     def blank(self, index: int) -> Array:
-        """An array to fill completely and then `save`."""
-        if (array := self._resident.get(index)) is not None:
+        """An array of shape `shapes[index]` with undefined contents, to fill and then `save`."""
+        array = self._resident.get(index)
+        if array is not None:
             return array
         empty = lasting_empty if self._resident.is_pinned(index) else np.empty
         return empty(self._shapes[index].tolist(), self._dtype)
 
     def load(self, index: int) -> Array:
+        """The array as it was last saved. A resident one is returned itself, not as a copy."""
         array = self.blank(index)
         if index not in self._resident:
             ahead = (index + _READ_AHEAD) % len(self._shapes)
-            coming = range(*self._offsets[ahead : ahead + 2].tolist())
-            coming = range(0) if ahead in self._resident else coming
+            if ahead in self._resident:
+                coming = range(0)
+            else:
+                coming = range(self._offsets.item(ahead), self._offsets.item(ahead + 1))
             self._file.read(array, self._offsets.item(index), coming)
         return array
 
@@ -104,9 +114,10 @@ class SpillArrays:
 
 
 class SpillHeap:
-    """As `SpillArrays`, for arrays whose shapes show only as they are made, anew in each round.
+    """Like `SpillArrays`, for arrays that each round makes anew, with shapes not known before.
 
-    The first to come stay in memory. Its pages are used again, since new ones are slow to get.
+    A round calls `clear`, and then `reserve` for each array. The first arrays to be reserved stay
+    in memory, in one buffer that every round reuses because new pages are slow to get.
     """
 
     def __init__(
@@ -117,7 +128,7 @@ class SpillHeap:
         self._file = _ScratchFile(scratch, meter)
         self._memory = np.empty(0, np.uint8)
         self._resident: dict[Hashable, Array] = {}
-        self._spilled: dict[Hashable, tuple[Sequence[int], int]] = {}
+        self._spilled: dict[Hashable, tuple[Sequence[int], int]] = {}  # Shape and file position.
         self._memory_end = self._file_end = 0
         self._lock = threading.Lock()
 
@@ -130,6 +141,7 @@ class SpillHeap:
         self._file.close()
 
     def clear(self) -> None:
+        """Forget every array, and resize the buffer if the allowance has changed."""
         self._resident.clear()
         self._spilled.clear()
         self._memory_end = self._file_end = 0
@@ -138,6 +150,7 @@ class SpillHeap:
             self._allowance.held = 0
 
     def reserve(self, key: Hashable, shape: Sequence[int]) -> None:
+        """Make room for the array `key`: in memory if it fits, and otherwise in the file."""
         size = ceil_div(math.prod(shape) * self._dtype.itemsize, _CACHE_LINE) * _CACHE_LINE
         with self._lock:
             if self._memory_end + size <= len(self._memory):
@@ -149,11 +162,13 @@ class SpillHeap:
                 self._file_end += size
 
     def blank(self, key: Hashable) -> Array:
+        """The reserved array with undefined contents, to fill and then `save`."""
         if key in self._resident:
             return self._resident[key]
         return np.empty(self._spilled[key][0], self._dtype)
 
     def load(self, key: Hashable) -> Array:
+        """The array as it was last saved. A resident one is returned itself, not as a copy."""
         end_if_stopped()
         array = self.blank(key)
         if key in self._spilled:
@@ -163,6 +178,7 @@ class SpillHeap:
         return array
 
     def save(self, key: Hashable, array: Array) -> None:
+        """Keep the changes to an array that came from `blank` or `load`."""
         if key in self._spilled:
             self._file.write(array, self._spilled[key][1])
 

@@ -26,33 +26,36 @@ CHUNK_FILE = "c.0"
 _COMPRESSOR = "lz4"
 _LEVEL = 1
 _CHECKSUM_BYTES = 4
-# A chunk that shrinks less is stored raw, and is then used where it was read, without a copy.
+# A chunk that does not compress to this share of its size is stored raw. It can then be used in
+# the buffer that it was read into, without a copy.
 _WORTH_COMPRESSING = 0.75
 
 # As zarr does: Blosc's own threads would ignore the thread count and serialise on a global lock.
 blosc.use_threads = False
 
-ChunkPath = str | Remote  # Joining a `Path` would be a good part of a small chunk's cost.
+# A local path is a string, because joining a `Path` is a large share of a small chunk's cost.
+ChunkPath = str | Remote
 
 
 class ChunkRecord(NamedTuple):
-    """What the index keeps of a chunk, so that a lost, cut or swapped file is noticed."""
+    """A chunk's entry in the index, by which a lost, truncated or swapped file is noticed."""
 
     items: int
-    stored_bytes: int
+    stored_bytes: int  # The file's size, including the checksum at its end.
     checksum: int
 
     def is_raw(self, dtype: str) -> bool:
+        """Whether the chunk is stored uncompressed, given the type of its items."""
         return bool(self.stored_bytes == self.items * np.dtype(dtype).itemsize + _CHECKSUM_BYTES)
 
 
 def crc32c(data: Any) -> int:
-    """Unlike the package that zarr uses, this one releases the GIL."""
+    """The CRC32C of a buffer. Unlike the package that zarr uses, this releases the GIL."""
     return crc32.iscsi(data)
 
 
 def encode_chunk(array: Array) -> tuple[Array, bool]:
-    """The bytes to store, and whether they are compressed."""
+    """Return the bytes to store for `array`, as uint8, and whether they are compressed."""
     flat = np.ascontiguousarray(array).reshape(-1)
     shuffle = blosc.SHUFFLE if flat.itemsize > 1 else blosc.NOSHUFFLE
     compressed = blosc.compress(flat, _COMPRESSOR.encode(), _LEVEL, shuffle)
@@ -62,6 +65,7 @@ def encode_chunk(array: Array) -> tuple[Array, bool]:
 
 
 def write_array(folder: Place, array: Array) -> ChunkRecord:
+    """Write `array`, flattened, as a zarr array in the new `folder`, and return its record."""
     payload, is_compressed = encode_chunk(array)
     checksum = crc32c(payload)
     grid = {"name": "regular", "configuration": {"chunk_shape": [array.size]}}
@@ -77,19 +81,25 @@ def write_array(folder: Place, array: Array) -> ChunkRecord:
 
 
 def path_of(folder: Place) -> ChunkPath:
+    """Convert a local `Path` to a string. A remote path is returned as it is."""
     return folder if isinstance(folder, Remote) else str(folder)
 
 
 def within(folder: ChunkPath, name: str) -> ChunkPath:
+    """The path of `name` inside `folder`."""
     return f"{folder}/{name}" if isinstance(folder, str) else folder / name
 
 
 def chunk_of(part: ChunkPath, array: str) -> ChunkPath:
+    """The path of the chunk file of the array named `array`, in the folder `part`."""
     return within(part, f"{array}/{CHUNK_FILE}")
 
 
 def fetch_chunk(path: ChunkPath, record: ChunkRecord) -> Array:
-    """Up to one byte more than the record says, so that a longer file is noticed too."""
+    """Read a chunk's file as uint8, without checking or decoding it.
+
+    Up to one byte more than the record says is read, so that a longer file is noticed too.
+    """
     stored = np.empty(record.stored_bytes + 1, np.uint8)
     if not record.items:
         return stored[:0]
@@ -105,6 +115,7 @@ def fetch_chunk(path: ChunkPath, record: ChunkRecord) -> Array:
 
 
 def is_in_page_cache(path: ChunkPath, position: int) -> bool:
+    """Whether the byte at `position` can be read without waiting. False for a remote chunk."""
     if isinstance(path, str):
         with suppress(StorageError), _OpenChunk(path) as chunk:
             return reads_at_once(chunk.handle, position)
@@ -112,15 +123,25 @@ def is_in_page_cache(path: ChunkPath, position: int) -> bool:
 
 
 def checked_payload(path: ChunkPath, stored: Array, record: ChunkRecord) -> Array:
+    """Check the bytes from `fetch_chunk`, and return them without the checksum at their end.
+
+    Raises `StorageError` if their size or checksum differs from the record.
+    """
     payload = stored[:-_CHECKSUM_BYTES]
     trailer = stored[-_CHECKSUM_BYTES:].tobytes()
-    checksums = crc32c(payload), int.from_bytes(trailer, "little")
-    if len(stored) != record.stored_bytes or checksums != (record.checksum, record.checksum):
+    computed = crc32c(payload)
+    written = int.from_bytes(trailer, "little")
+    is_intact = computed == record.checksum and written == record.checksum
+    if len(stored) != record.stored_bytes or not is_intact:
         raise _damaged(path)
     return payload
 
 
 def decode_chunk(path: ChunkPath, stored: Array, record: ChunkRecord, dtype: str) -> Array:
+    """Check and decode the bytes from `fetch_chunk` into an array of shape (record.items,).
+
+    The result for a raw chunk is a view of `stored`. `path` is only for the error message.
+    """
     if not record.items:
         return np.empty(0, dtype)
     payload = checked_payload(path, stored, record)
@@ -132,17 +153,25 @@ def decode_chunk(path: ChunkPath, stored: Array, record: ChunkRecord, dtype: str
 
 
 def read_chunk(path: ChunkPath, record: ChunkRecord, dtype: str) -> Array:
+    """Read, check and decode a chunk into an array of shape (record.items,)."""
     return decode_chunk(path, fetch_chunk(path, record), record, dtype)
 
 
 def line_table(data: Array, lengths: Iterable[int]) -> Array:
-    """The start, end and checksum of consecutive lines of bytes."""
+    """Index consecutive byte ranges ("lines") of `data`, so that each can be read alone.
+
+    `lengths` are in bytes. Returns shape (lines, 3): each line's start, end and checksum.
+    """
     spans = pairwise(accumulate(lengths, initial=0))
     return np.array([(start, end, crc32c(data[start:end])) for start, end in spans])
 
 
 def read_lines(path: str, table: Array, out: Array) -> None:
-    """Read and check some lines of an uncompressed chunk, each into its own place in `out`."""
+    """Read and check some lines of an uncompressed chunk.
+
+    `table` holds the wanted rows of a `line_table`. `out` has the size of the whole array. Each
+    line goes to its own offset in it, and the rest is left untouched.
+    """
     with _OpenChunk(path) as chunk:
         for start, end, checksum in table.tolist():
             line = out.view(np.uint8)[start:end]
@@ -152,6 +181,8 @@ def read_lines(path: str, table: Array, out: Array) -> None:
 
 
 class _OpenChunk:
+    """An open local chunk file. As a context manager, it turns `OSError` into `StorageError`."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         try:
@@ -168,9 +199,13 @@ class _OpenChunk:
             raise _unreadable(self._path, error) from error
 
     def read_into(self, out: Array, position: int, expected: int) -> int:
+        """Read from `position` until `expected` bytes or the file's end. Returns the bytes read."""
         view = out.data
         done = 0
-        while done < expected and (count := os.preadv(self.handle, [view[done:]], position + done)):
+        while done < expected:
+            count = os.preadv(self.handle, [view[done:]], position + done)
+            if not count:
+                break
             done += count
         return done
 
@@ -184,17 +219,19 @@ def _damaged(path: ChunkPath) -> StorageError:
 
 
 def group_metadata(attributes: dict[str, Any] | None = None) -> str:
+    """The text of the `zarr.json` of a zarr group with these attributes."""
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
     return json.dumps(group, allow_nan=False)
 
 
 def create_group(folder: Place, attributes: dict[str, Any] | None = None) -> None:
+    """Make `folder` a zarr group, creating it if need be and replacing any attributes."""
     folder.mkdir(exist_ok=True)
     (folder / METADATA_FILE).write_text(group_metadata(attributes))
 
 
 def read_attributes(folder: Place) -> dict[str, Any]:
-    """A group's attributes; empty if the folder is no readable group."""
+    """A zarr group's attributes, or an empty dict if `folder` is not a readable group."""
     try:
         return dict(json.loads((folder / METADATA_FILE).read_bytes())["attributes"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -202,17 +239,19 @@ def read_attributes(folder: Place) -> dict[str, Any]:
 
 
 def sealed(content: dict[str, Any]) -> dict[str, Any]:
+    """Return `content` with a "checksum" key added, which `unsealed` verifies."""
     return {"checksum": crc32c(json.dumps(content, sort_keys=True).encode())} | content
 
 
 def unsealed(entry: dict[str, Any]) -> dict[str, Any] | None:
-    """What was `sealed`, or None if it has changed."""
+    """Return the content that was given to `sealed`, or None if it fails its checksum."""
     content = {key: value for key, value in entry.items() if key != "checksum"}
     return content if sealed(content)["checksum"] == entry.get("checksum") else None
 
 
 @functools.cache
 def _array_template(dtype: str, is_compressed: bool) -> dict[str, Any]:
+    """The metadata that zarr writes for such an array. The caller fills in the shape."""
     import zarr  # Slow to import, and only writing needs it.
 
     size = np.dtype(dtype).itemsize

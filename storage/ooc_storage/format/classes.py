@@ -1,4 +1,4 @@
-"""Numbers as the classes of a label. A class is known by its spelling, as a text class is."""
+"""Numeric labels as classes. A class is identified by its text form, as a text class is."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ MAX_CLASS_VALUE = 2**24
 
 
 class Labels(NamedTuple):
-    """What is known of some rows' labels."""
+    """A summary of some rows' labels, with a way to find their distinct values."""
 
     summary: LabelSummary
     # A numeric label's values in rising order; `MAX_CLASSES + 1` of them if there are more.
@@ -24,22 +24,31 @@ class Labels(NamedTuple):
 
 
 def with_values_of(values: Array, labels: Array) -> Array:
-    """The distinct values of both, until there are too many to be classes."""
+    """Add the distinct `labels` to the sorted `values`, and return the sorted result.
+
+    It stops growing at `MAX_CLASSES + 1` values, which is enough to show that there are too many.
+    """
     if len(values) > MAX_CLASSES:
         return values
     return np.union1d(values, labels)[: MAX_CLASSES + 1]
 
 
 def spelled(values: Iterable[np.float32]) -> tuple[str, ...]:
+    """The class names of numeric labels. A whole number has no decimal point: 1.0 is "1"."""
     return tuple(str(int(value)) if value == int(value) else str(value) for value in values)
 
 
 def values_of(classes: Sequence[str]) -> Array:
+    """The numbers that these class names stand for, as float32. The inverse of `spelled`."""
     return np.array([float(name) for name in classes], np.float32)
 
 
 def class_positions(labels: Array, classes: Sequence[str]) -> Array:
-    """Each numeric label's position among the classes, as float32."""
+    """Map numeric labels, of shape (rows,), to their positions in `classes`, as float32.
+
+    `classes` must be in rising numeric order. Raises `InputError` if a label is not among them, or
+    if they are too large for float32 to tell apart.
+    """
     values = values_of(classes)
     if np.abs(values).max() >= MAX_CLASS_VALUE:
         raise InputError(
@@ -54,6 +63,7 @@ def class_positions(labels: Array, classes: Sequence[str]) -> Array:
 
 
 def unseen_classes(unseen: Sequence[str], known: Sequence[str]) -> InputError:
+    """The error to raise for labels whose classes the model was not trained on."""
     return InputError(
         f"The label has classes that training did not see: {listing(unseen)}. "
         f"The model's classes are {listing(known)}."

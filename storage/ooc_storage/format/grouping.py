@@ -1,4 +1,4 @@
-"""Checking, in bounded memory, that each group's rows are together and not too many."""
+"""Checking, in bounded memory, that each ranking group's rows are adjacent and not too many."""
 
 import threading
 from contextlib import ExitStack
@@ -12,21 +12,27 @@ from ..arrays import BLOCK_ROWS, Array, offsets_of
 from ..errors import InputError, os_errors
 
 MAX_GROUP_ROWS = BLOCK_ROWS
-# Runs are dealt into piles by id, which spill, and are then sorted one pile at a time.
+# A run is a stretch of adjacent rows with one group id. Runs are partitioned by id into piles,
+# which spill to scratch beyond `_PILE_BYTES`, and are then sorted one pile at a time.
 _PILES = 128
 _PILE_BYTES = 1 << 16
 CHECK_BYTES = _PILES * _PILE_BYTES
+# `row` and `last` are the offsets, within the piece, of the run's first and last rows.
 _RUN = np.dtype([("id", "u8"), ("piece", "u4"), ("row", "u2"), ("last", "u2")])
 
 
 def group_bounds(ids: Array) -> Array:
-    """Where each run of equal ids starts, followed by the end."""
+    """Where each run of equal `ids` starts, followed by the end: int64 of shape (runs + 1,)."""
     changes = np.flatnonzero(ids[1:] != ids[:-1]) + 1
-    return np.concatenate([[0], changes, [len(ids)] * bool(len(ids))]).astype(np.int64)
+    end = [len(ids)] if len(ids) else []
+    return np.concatenate([[0], changes, end]).astype(np.int64)
 
 
 class GroupCheck:
-    """Pieces of up to a block are numbered in the order of their rows. Any thread may add one."""
+    """Collects a table's group ids piece by piece, and then checks the groups.
+
+    `name` is the group column's. If it is None, nothing is checked.
+    """
 
     def __init__(self, name: str | None, scratch: Path) -> None:
         self._name = name
@@ -46,6 +52,10 @@ class GroupCheck:
         self._files.close()
 
     def add(self, piece: int, ids: Array | None) -> None:
+        """Record the group ids, of shape (rows,), of a piece of at most one block.
+
+        Pieces are numbered in row order, but any thread may add them in any order.
+        """
         if ids is None or not self._piles:
             return
         bounds = group_bounds(ids)
@@ -56,31 +66,39 @@ class GroupCheck:
         runs["last"] = bounds[1:] - 1
         piles = (runs["id"] % _PILES).astype(np.uint8)
         ends = np.cumsum(np.bincount(piles, minlength=_PILES))[:-1]
-        dealt = np.split(runs[np.argsort(piles, kind="stable")], ends)
+        runs_by_pile = np.split(runs[np.argsort(piles, kind="stable")], ends)
         with self._lock, os_errors(self._action):
             self._sizes[piece] = len(ids)
-            for pile, some in zip(self._piles, dealt, strict=True):
-                pile.write(some.tobytes())
+            for pile, pile_runs in zip(self._piles, runs_by_pile, strict=True):
+                pile.write(pile_runs.tobytes())
 
     def finish(self) -> None:
-        firsts = offsets_of([self._sizes.get(n, 0) for n in range(max(self._sizes, default=0) + 1)])
+        """Raise `InputError` if a group is scattered, or has more than `MAX_GROUP_ROWS` rows."""
+        pieces = max(self._sizes, default=0) + 1
+        piece_starts = offsets_of([self._sizes.get(piece, 0) for piece in range(pieces)])
         faults = []
         for pile in self._piles:
             with os_errors(self._action):
                 pile.seek(0)
                 runs = np.frombuffer(pile.read(), _RUN)
-            faults += _faults(runs, firsts)
+            faults += _faults(runs, piece_starts)
         if faults:
-            raise InputError(f"A group of {self._name!r} {min(faults)[1]}")
+            _, earliest = min(faults)
+            raise InputError(f"A group of {self._name!r} {earliest}")
 
 
-def _faults(runs: Array, firsts: Array) -> list[tuple[int, str]]:
-    """The first of each kind, by row."""
-    starts, lasts = (firsts[runs["piece"]] + runs[end] for end in ("row", "last"))
+def _faults(runs: Array, piece_starts: Array) -> list[tuple[int, str]]:
+    """The faults in one pile, each as its row and the end of an error message.
+
+    That is the first scattered group if there is one, and otherwise every group that is too large.
+    """
+    starts = piece_starts[runs["piece"]] + runs["row"]
+    lasts = piece_starts[runs["piece"]] + runs["last"]
     order = np.lexsort((starts, runs["id"]))
     ids = runs["id"][order]
     starts = starts[order]
     ends = lasts[order] + 1
+    # A group that crosses pieces has several runs, and each must start where the last one ended.
     gaps = np.flatnonzero((ids[1:] == ids[:-1]) & (starts[1:] != ends[:-1]))
     if len(gaps):
         gap = gaps[starts[gaps + 1].argmin()]

@@ -1,4 +1,7 @@
-"""Kept columns, which are stored without loss beside a block's labels."""
+"""Filter columns (`--keep`), which are stored without loss beside a block's labels.
+
+The argument `kept` is always the manifest's mapping from their names to their kinds.
+"""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -11,8 +14,9 @@ from .manifest import FeatureKind
 from .parts import Arrays
 from .text import decode_text, encode_text, pack_text, unpack_text
 
-# Text is an Arrow array. Anything else is two float64 for each row, which order as a pair: a number
-# and what rounding took from it, or a moment's seconds and nanoseconds. Null is NaN.
+# A filter column's values. Text is an Arrow array. Anything else is float64 of shape (rows, 2),
+# whose rows compare as pairs: the nearest float64 and the remainder for a number, or the seconds
+# and nanoseconds for a timestamp. Null is NaN.
 Exact: TypeAlias = Array | pa.Array
 
 _FIELDS = {
@@ -25,12 +29,15 @@ _FIELDS = {
 
 
 def field_of(kept: Mapping[str, FeatureKind], name: str, field: str) -> str:
-    """Columns are numbered in the order of their names, which thus never become paths."""
+    """The stored name of one of a filter column's arrays, such as "kept0_values".
+
+    Columns are numbered in the order of their names, so that a name never becomes part of a path.
+    """
     return f"kept{sorted(kept).index(name)}_{field}"
 
 
 def kept_fields(kept: Mapping[str, FeatureKind], *names: str) -> dict[str, str]:
-    """Of the named columns, or of all."""
+    """The stored array names and dtypes of the named filter columns, or of all if none is named."""
     return {
         field_of(kept, name, field): dtype
         for name in names or sorted(kept)
@@ -39,12 +46,14 @@ def kept_fields(kept: Mapping[str, FeatureKind], *names: str) -> dict[str, str]:
 
 
 def pack_kept(kept: Mapping[str, FeatureKind], name: str, column: Exact) -> Arrays:
+    """Encode one block of a filter column as the arrays to store, keyed by their stored names."""
     if isinstance(column, np.ndarray):
         values, rests = column.T
         present = values[~np.isnan(values)]
         extremes = present.min(initial=np.inf), present.max(initial=-np.inf)
+        nulls = len(values) - len(present)
         arrays = {
-            "range": np.array([*extremes, len(values) - len(present)]),
+            "range": np.array([*extremes, nulls]),
             "values": values,
             "rests": rests if rests.any() else rests[:0],
         }
@@ -56,23 +65,30 @@ def pack_kept(kept: Mapping[str, FeatureKind], name: str, column: Exact) -> Arra
 
 
 def unpack_kept(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> Exact:
-    values, rests = (arrays[field_of(kept, name, field)] for field in ("values", "rests"))
+    """Decode one block of a filter column from its stored arrays. The inverse of `pack_kept`."""
+    values = arrays[field_of(kept, name, "values")]
+    rests = arrays[field_of(kept, name, "rests")]
     if kept[name] is FeatureKind.CATEGORY:
         return decode_text(values, kept_dictionary(kept, name, arrays))
     return np.column_stack([values, rests if len(rests) else np.zeros(len(values))])
 
 
 def kept_dictionary(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> pa.Array:
-    """A text column's values in this block."""
-    return unpack_text(*(arrays[field_of(kept, name, f)] for f in ("text", "text_lengths")))
+    """The distinct values that a text filter column has in one block."""
+    text = arrays[field_of(kept, name, "text")]
+    lengths = arrays[field_of(kept, name, "text_lengths")]
+    return unpack_text(text, lengths)
 
 
 def joined(first: Exact, second: Exact) -> Exact:
-    is_numeric = isinstance(first, np.ndarray)
-    return np.concatenate([first, second]) if is_numeric else pa.concat_arrays([first, second])
+    """Concatenate two pieces of one filter column."""
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second])
+    return pa.concat_arrays([first, second])
 
 
 def taken(column: Exact, rows: Array | None) -> Exact:
+    """The values of `column` at the positions `rows`, or all of them if `rows` is None."""
     if rows is None:
         return column
     return column[rows] if isinstance(column, np.ndarray) else column.take(wrap_numbers(rows))

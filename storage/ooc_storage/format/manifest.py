@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..errors import InputError, StorageError, refuse_newer_format
 from ..fs.files import replacing
@@ -25,12 +25,16 @@ TARGET_FIELDS = {
 
 
 class FeatureKind(StrEnum):
+    """How a column's values are interpreted."""
+
     NUMBER = "number"
     TIMESTAMP = "timestamp"
     CATEGORY = "category"
 
 
 class LabelKind(StrEnum):
+    """The type that the label column had in the source."""
+
     TEXT = "text"
     BOOLEAN = "boolean"
     INTEGER = "integer"
@@ -39,6 +43,8 @@ class LabelKind(StrEnum):
 
 @dataclass(frozen=True)
 class StoredFeature:
+    """A feature's name and kind, and how many of its values are missing and zero."""
+
     name: str
     kind: FeatureKind
     is_text: bool  # As opposed to numbers or dates that serve as categories.
@@ -48,16 +54,20 @@ class StoredFeature:
 
 @dataclass(frozen=True)
 class LabelSummary:
+    """The label column's name, kind, range and classes."""
+
     name: str
     kind: LabelKind
     minimum: float
     maximum: float
     whole: bool  # Whether every label is a whole number.
-    # Of a text label, in the order of their UTF-8 bytes; or a categorical's numbers, rising.
+    # A text label's classes in the order of their UTF-8 bytes, or a categorical's numbers, rising.
     classes: tuple[str, ...]
 
 
 class SourceRecord(NamedTuple):
+    """Identifies a file that the store was built from."""
+
     name: str  # An absolute path, or a URL.
     size: int
     modified_ns: int
@@ -66,6 +76,8 @@ class SourceRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
+    """Describes a store's rows, columns and files. docs/store-format.md explains each field."""
+
     data_folders: list[str]  # The last has the indexes and the caches.
     shard_dirs: list[str]
     input_rows: int
@@ -76,7 +88,7 @@ class Manifest:
     weight: str | None
     base_margin: str | None
     group: str | None
-    kept: dict[str, FeatureKind]  # Stored exactly, to choose rows by. Text is a category.
+    kept: dict[str, FeatureKind]  # The filter columns. A text column's kind is CATEGORY.
     ignored: list[str]
     takes_new_columns: bool
     is_sparse: bool  # Whether it came from a sparse matrix, whose absent entries became zeros.
@@ -86,18 +98,21 @@ class Manifest:
 
     @property
     def kinds(self) -> dict[str, FeatureKind]:
+        """Each feature's kind, by name."""
         return {feature.name: feature.kind for feature in self.features}
 
     @property
     def texts(self) -> set[str]:
+        """The names of the features that are text."""
         return {feature.name for feature in self.features if feature.is_text}
 
     @property
     def column_names(self) -> list[str]:
-        """Those of the source, but for its label and the like."""
+        """The names of the features, the filter columns and the ignored columns."""
         return [*self.kinds, *self.kept, *self.ignored]
 
     def write(self, root: Place) -> None:
+        """Write the manifest of the store at `root`, replacing any earlier one atomically."""
         entry = {"format_version": FORMAT_VERSION} | sealed(_manifest_to_json(self))
         file = root / METADATA_FILE
         with file.replacing() if isinstance(file, Remote) else replacing(file) as draft:
@@ -105,11 +120,13 @@ class Manifest:
 
     @classmethod
     def read(cls, root: Place) -> "Manifest":
+        """Read the manifest of the store at `root`, or raise an error that says why it cannot."""
         entry = read_attributes(root).get(MANIFEST_KEY)
         entry = entry if isinstance(entry, dict) else {}
         version = entry.pop("format_version", None)
         refuse_newer_format(version, FORMAT_VERSION, f"The store {str(root)!r}")
-        if version != FORMAT_VERSION or (content := unsealed(entry)) is None:
+        content = unsealed(entry) if version == FORMAT_VERSION else None
+        if content is None:
             raise _why_not_a_store(root)
         return _manifest_from_json(content)
 
@@ -183,7 +200,10 @@ def _feature_from_json(entry: dict[str, Any]) -> StoredFeature:
 
 
 def label_to_json(label: LabelSummary) -> dict[str, Any]:
-    """Its values, in this order, are also part of a store's fingerprint."""
+    """The label's entry in the manifest.
+
+    Its values, in this order, are also part of a store's fingerprint.
+    """
     return {
         "name": label.name,
         "kind": label.kind,
@@ -222,13 +242,15 @@ def data_folders(root: Place) -> list[Place]:
 
 
 def shard_owner(root: Place) -> str | None:
-    """A store that keeps blocks in `root`, as one of its shards."""
-    return next(
-        filter(None, (read_attributes(f).get(SHARD_OWNER) for f in data_folders(root))), None
-    )
+    """The path of the store that uses `root` as one of its shards, or None."""
+    for folder in data_folders(root):
+        if owner := read_attributes(folder).get(SHARD_OWNER):
+            return cast(str, owner)
+    return None
 
 
 def _why_not_a_store(root: Place) -> Exception:
+    """The error for a `root` that has no valid manifest."""
     shown = repr(str(root))
     if owner := shard_owner(root):
         return InputError(f"{shown} is only a shard. Its store is {owner!r}.")

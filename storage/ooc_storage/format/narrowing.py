@@ -1,4 +1,4 @@
-"""A part with only some of its block's rows."""
+"""Filtering a block's tiles and targets down to the rows that a mask selects."""
 
 import numpy as np
 
@@ -9,43 +9,59 @@ from .parts import Arrays
 from .tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED, decode_tile
 
 _u = np.uint64
+# In place of a dropped row's new offset. No row of a block has this one.
 _LEFT_OUT = 1 << 16
 
 
 def narrow_targets(arrays: Arrays, mask: Array) -> Arrays:
+    """Return a block's targets with only the rows where `mask`, of shape (rows,), is true.
+
+    A text label's dictionary and any filter columns are left whole.
+    """
     by_row = (name for name in TARGET_FIELDS if not name.startswith("text"))
     return arrays | {name: arrays[name][mask] for name in by_row if arrays[name].size}
 
 
 def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
-    """In place. A dictionary stays whole, with a count of zero for the values that are gone."""
+    """Return a tile with only the rows where `mask`, of shape (rows,), is true, renumbered from 0.
+
+    The given arrays are overwritten. A dictionary stays whole, with a count of zero for the values
+    that are gone.
+    """
     layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
     values = arrays["values"]
     rows = arrays["rows"]
     new_rows = np.where(mask, np.cumsum(mask, dtype=np.uint32) - 1, _LEFT_OUT).astype(np.uint32)
+    # Each column has two runs of entries: its values, and then its missing rows.
     lengths = layout[:, [PRESENT, LISTED_MISSING]].ravel()
     count = _renumber(new_rows, lengths, values, rows)
     layout[:, [PRESENT, LISTED_MISSING]] = lengths.reshape(-1, 2)
     starts = offsets_of(lengths)[::2]
-    firsts = offsets_of(layout[:, CATEGORIES])
+    dictionary_starts = offsets_of(layout[:, CATEGORIES])
     for column in np.flatnonzero(layout[:, CATEGORIES]).tolist():
         codes = values[starts[column] : starts[column + 1]].astype(np.intp)
-        counts = arrays["text_counts"][firsts[column] : firsts[column + 1]]
+        counts = arrays["text_counts"][dictionary_starts[column] : dictionary_starts[column + 1]]
         counts[:] = np.bincount(codes, minlength=len(counts))
     return arrays | {"values": values[:count], "rows": rows[:count]}
 
 
 def count_missing_and_zeros(arrays: Arrays, row_count: int) -> Array:
-    """Both counts for each column, as a build makes them."""
+    """Count each column's missing values and zeros in a tile, as a build does.
+
+    Returns shape (2, columns): the missing values, and then the zeros.
+    """
     tile = decode_tile(arrays, row_count)
     layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
-    unlisted = row_count - (tile.ends - tile.starts)
-    zeros = np.where(layout[:, ZERO_FILLED], unlisted, 0)
-    for column in np.flatnonzero(~tile.zero_filled & (layout[:, CATEGORIES] == 0)).tolist():
+    implicit = row_count - (tile.ends - tile.starts)
+    zeros = np.where(layout[:, ZERO_FILLED], implicit, 0)
+    # In a text column, a stored 0 is a dictionary position and does not count as a zero.
+    stores_zeros = ~tile.zero_filled & (layout[:, CATEGORIES] == 0)
+    for column in np.flatnonzero(stores_zeros).tolist():
         present = tile.values[tile.starts[column] : tile.ends[column]]
         zero = np.float32(0)
         zeros[column] = present.searchsorted(zero, "right") - present.searchsorted(zero)
-    return np.array([np.where(tile.zero_filled, layout[:, LISTED_MISSING], unlisted), zeros])
+    missing = np.where(tile.zero_filled, layout[:, LISTED_MISSING], implicit)
+    return np.array([missing, zeros])
 
 
 @kernel

@@ -1,8 +1,9 @@
 """A grid of parts, each a few named arrays, with an index of every chunk's size and checksum.
 
-The store's tiles, its labels and each derived cache are such grids. A grid may have several
-homes, on different disks, among which its parts are dealt out. After an append, a part's
-origin says which build's folder has it.
+The store's tiles, its targets and each derived cache are such grids. A part is a folder, keyed by
+two numbers: usually its block and its column group. A grid may have several "homes", folders on
+different disks, over which its parts are spread. After an append, a part's "origin" is the number
+of the data folder that holds it.
 """
 
 import copy
@@ -39,7 +40,8 @@ from .chunks import (
 PartKey = tuple[int, int]
 Arrays = dict[str, Array]
 Fields = Mapping[str, str]  # Array name to dtype.
-# An optional last array, from `chunks.line_table`, by which lines of the first are read alone.
+# The name of an optional last array, from `chunks.line_table`. With it, single bin columns
+# ("lines") of the part's first array can be read without the rest.
 LINES = "lines"
 INDEX = "index"
 # Smaller chunks wait for the closing flush, which writes many at once.
@@ -49,12 +51,15 @@ _PART = re.compile(r"(\d+)-(\d+)")
 
 @dataclass
 class ReadMeter:
+    """Thread-safe I/O counters: the bytes read, and the time spent waiting for them."""
+
     bytes_read: int = 0
     scratch_bytes_read: int = 0
     seconds_waited: float = 0.0  # Summed over the threads.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add(self, bytes_read: int = 0, scratch_bytes_read: int = 0, waited: float = 0.0) -> None:
+        """Add to the counters. `waited` is in seconds."""
         with self._lock:
             self.bytes_read += bytes_read
             self.scratch_bytes_read += scratch_bytes_read
@@ -70,12 +75,18 @@ def _place(path: ChunkPath) -> Place:
 
 
 def keys_in(home: Place) -> list[PartKey]:
-    names = filter(None, (_PART.fullmatch(entry.name) for entry in home.iterdir()))
-    return [(int(name[1]), int(name[2])) for name in names]
+    """The keys of the parts in the folder `home`, finished or not, in no particular order."""
+    matches = (_PART.fullmatch(entry.name) for entry in home.iterdir())
+    return [(int(match[1]), int(match[2])) for match in matches if match]
 
 
 class PartWriter:
-    """Any thread may write any part, in any order. An empty array takes no file."""
+    """Writes a grid: call `begin`, `write` for each part, and then `finish`.
+
+    Any thread may write any part, in any order. The index goes in `folder`. So do the parts, unless
+    there are `shards` to spread them over. `fields` gives each array's name and stored dtype. If
+    `is_flushed`, large chunks start on their way to the disk as soon as they are written.
+    """
 
     def __init__(
         self, folder: Place, fields: Fields, shards: Sequence[Place] = (), is_flushed: bool = False
@@ -85,45 +96,57 @@ class PartWriter:
         self._is_flushed = is_flushed
         self._homes = list(shards) or [folder]
         self.written = bytearray()  # Each part's key and records, as int64.
-        self._inherited = np.empty((0, 0, len(fields) * len(ChunkRecord._fields) + 1), np.int64)
+        # A part's entry in the index is every array's record, and then the part's origin.
+        index_width = len(fields) * len(ChunkRecord._fields) + 1
+        self._inherited = np.empty((0, 0, index_width), np.int64)
         self._origin = 0
 
     def begin(self) -> Self:
-        """Once for a grid, however many processes write its parts."""
+        """Create the grid's folders. Call it once, however many processes write the parts."""
         for home in {self._folder, *self._homes}:
             with os_errors(f"write to {str(home)!r}"):
                 create_group(home)
         return self
 
     def write(self, key: PartKey, arrays: Arrays, notes: Any = None) -> None:
-        """The part's metadata comes last, with what `recover` needs and gives back."""
+        """Write one part. An empty or absent array takes no file.
+
+        `notes` is any JSON value, which `recover` and `PartReader.notes` give back. The part's
+        metadata is written last, so a part that has it is complete.
+        """
         records = np.zeros((len(self._fields), len(ChunkRecord._fields)), np.int64)
         part = self._folder_of(key)
-        places = {name: at for at, name in enumerate(self._fields)}
+        positions = {name: at for at, name in enumerate(self._fields)}
         names = [name for name in self._fields if name in arrays and arrays[name].size]
 
-        def write(name: str) -> None:
+        def write_field(name: str) -> None:
             array = arrays[name].astype(self._fields[name], copy=False)
-            records[places[name]] = record = chunks.write_array(part / name, array)
+            record = chunks.write_array(part / name, array)
+            records[positions[name]] = record
             if self._is_flushed and isinstance(part, Path) and record.stored_bytes >= _FLUSH_BYTES:
                 begin_flush(part / name / chunks.CHUNK_FILE)
 
         with os_errors(f"write to {str(part.parent)!r}"):
             part.mkdir()
-            if isinstance(part, Remote):  # Its time goes on waiting for the server.
+            if isinstance(part, Remote):  # Most of the time is spent waiting for the server.
                 with ThreadPoolExecutor(thread_name_prefix="ooc-worker") as pool:
-                    list(pool.map(write, names))
+                    list(pool.map(write_field, names))
             else:
-                list(map(write, names))
+                for name in names:
+                    write_field(name)
             create_group(part, sealed({"key": key, "records": records.tolist(), "notes": notes}))
         self.written.extend(np.append(key, records).tobytes())
 
     def found(self) -> list[PartKey]:
-        """The parts that an earlier writer began here. Each must go through `recover`."""
+        """The keys of the parts that an earlier writer began here. Pass each to `recover`."""
         return sorted(key for home in self._homes for key in keys_in(home))
 
     def recover(self, key: PartKey) -> tuple[Arrays, Any, int] | None:
-        """The arrays, notes and stored bytes of a whole part. Any other is removed."""
+        """Take over a part that an interrupted writer left, as if this one had written it.
+
+        Returns its arrays, its notes and its stored bytes. An incomplete or damaged part is removed
+        instead, and the result is None.
+        """
         part = self._folder_of(key)
         receipt = unsealed(read_attributes(part))
         with suppress(StorageError):
@@ -140,7 +163,11 @@ class PartWriter:
         return None
 
     def inherit(self, parts: "PartReader", blocks: int, origins: Array) -> None:
-        """Index the first blocks of an earlier grid. Of its origins, only these are numbered."""
+        """For an append, put the first `blocks` blocks of an earlier grid in this one's index.
+
+        `origins` are the earlier origins that stay in use, in rising order. They are renumbered
+        from 0, and the parts that this writer writes get the next number.
+        """
         self._inherited = parts.index[:blocks].copy()
         self._origin = len(origins)
         self._inherited[..., -1] = origins.searchsorted(self._inherited[..., -1])
@@ -149,6 +176,7 @@ class PartWriter:
         """Write the index, and return the description that `PartReader` opens the grid with."""
         blocks, groups, width = self._inherited.shape
         written = np.frombuffer(self.written, np.int64).reshape(-1, 1 + width)
+        # A row of `written` is a part's block, its group, and then its records.
         grid = written[:, :2].max(axis=0, initial=0) + 1
         index = np.zeros((*grid, width), np.int64)
         index[..., -1] = self._origin
@@ -164,6 +192,12 @@ class PartWriter:
 
 
 class PartReader:
+    """Reads the parts of a grid, and checks every chunk against the index.
+
+    `origins`, `stored_bytes` and `decoded_bytes` have shape (blocks, groups). The sizes count only
+    the arrays that this reader reads.
+    """
+
     def __init__(
         self,
         folder: Place,
@@ -173,7 +207,12 @@ class PartReader:
         homes: Sequence[Sequence[Place]],
         only: Iterable[str] | None = None,
     ) -> None:
-        """`homes` go by disk and origin. `failure` makes the error about a damaged chunk."""
+        """Read the index in `folder`, given the `description` from `PartWriter.finish`.
+
+        `homes[disk][origin]` is a folder of parts. `failure` turns the message about a damaged or
+        unreadable chunk into the error to raise. `only` names the arrays to read, which by default
+        are all but `LINES`.
+        """
         self.meter = meter
         self._failure = failure
         self._narrow: Callable[[int, int, Arrays], Arrays] | None = None
@@ -184,18 +223,23 @@ class PartReader:
             self.index = chunks.read_chunk(path, record, "int64").reshape(*description["grid"], -1)
         self._fields: list[tuple[str, str]] = description["fields"]
         self.origins = self.index[..., -1]
+        # Shape (blocks, groups, fields, 3). The last axis is a `ChunkRecord`.
         self._records = self.index[..., :-1].reshape(*description["grid"], len(self._fields), -1)
-        self._wanted = [
-            at
-            for at, (name, _) in enumerate(self._fields)
-            if (name != LINES if only is None else name in only)
-        ]
+        names = [name for name, _ in self._fields]
+        if only is None:
+            self._wanted = [at for at, name in enumerate(names) if name != LINES]
+        else:
+            self._wanted = [at for at, name in enumerate(names) if name in only]
         item_sizes = np.array([np.dtype(self._fields[at][1]).itemsize for at in self._wanted])
         self.decoded_bytes: Array = self._records[:, :, self._wanted, 0] @ item_sizes
         self.stored_bytes: Array = self._records[:, :, self._wanted, 1].sum(axis=-1)
 
     def narrowed(self, blocks: list[int], narrow: Callable[[int, int, Arrays], Arrays]) -> Self:
-        """A reader of only these blocks, which passes each key and whole part through `narrow`."""
+        """A reader that returns `narrow(block, group, arrays)` in place of a part's arrays.
+
+        It is meant for `blocks` only: the sizes of all other blocks are 0. A read of single lines
+        does not go through `narrow`.
+        """
         other = copy.copy(self)
         is_chosen = np.isin(np.arange(len(self.index)), blocks)[:, None]
         other.decoded_bytes = self.decoded_bytes * is_chosen
@@ -204,17 +248,19 @@ class PartReader:
         return other
 
     def keys(self) -> list[PartKey]:
+        """Every key of the grid, block by block."""
         return [(block, group) for block, group in np.ndindex(*self.origins.shape)]
 
     def home_of(self, key: PartKey) -> int:
+        """The position in `homes` of the disk that holds this part."""
         return _home_of(key, len(self.homes))
 
     def digest(self) -> str:
-        """Of the chunks' checksums, wherever they lie."""
+        """A SHA-256 of all chunks' records. It does not depend on which folders hold them."""
         return hashlib.sha256(self._records.tobytes()).hexdigest()
 
     def damage(self, key: PartKey) -> list[str]:
-        """A sentence for each of the part's chunks that is not as it was written."""
+        """Read a whole part, and return a message for each damaged or unreadable chunk."""
         faults = []
         part = self._folder_of(key)
         for (name, dtype), record in zip(self._fields, self._records[key].tolist(), strict=True):
@@ -225,20 +271,23 @@ class PartReader:
         return faults
 
     def copy_to(self, other: "PartReader", key: PartKey) -> None:
-        """Put a part's chunks, once checked, where `other` looks for them on this machine."""
+        """Check a part's chunks, and copy them to the local folder where `other` reads them."""
         end_if_stopped()
         for (name, _), numbers in zip(self._fields, self._records[key].tolist(), strict=True):
-            if not (record := ChunkRecord(*numbers)).items:
+            record = ChunkRecord(*numbers)
+            if not record.items:
                 continue
-            path, copy = (chunk_of(parts._folder_of(key), name) for parts in (self, other))
+            source = chunk_of(self._folder_of(key), name)
+            target = str(chunk_of(other._folder_of(key), name))
             with self._advising():
-                chunks.checked_payload(path, stored := chunks.fetch_chunk(path, record), record)
-            with os_errors(f"write {str(copy)!r}"):
-                Path(str(copy)).parent.mkdir(parents=True, exist_ok=True)
-                Path(str(copy)).write_bytes(stored.data)
+                stored = chunks.fetch_chunk(source, record)
+                chunks.checked_payload(source, stored, record)
+            with os_errors(f"write {target!r}"):
+                Path(target).parent.mkdir(parents=True, exist_ok=True)
+                Path(target).write_bytes(stored.data)
 
     def superseded(self) -> Iterator[Place]:
-        """The parts that a later origin has written again."""
+        """Yield the folders of the old parts that an append has written again."""
         for by_origin in self.homes:
             for origin, home in enumerate(map(_place, by_origin[:-1])):
                 with os_errors(f"list {str(home)!r}"):
@@ -246,9 +295,10 @@ class PartReader:
                 yield from (home / f"{block}-{group}" for block, group in keys)
 
     def fetch(self, key: PartKey, lines: Sequence[int] | None = None) -> Callable[[], Arrays]:
-        """Read the part's bytes. Calling the result, on any thread, checks and decodes them.
+        """Read a part's bytes, and return a function that checks and decodes them on any thread.
 
-        With `lines`, the first array's other lines may be left unread, and undefined.
+        `lines` numbers the bin columns that are needed. If the part's first array is uncompressed,
+        only those are read: the rest of that array is undefined, and no other array is returned.
         """
         end_if_stopped()
         part = self._folder_of(key)
@@ -273,12 +323,15 @@ class PartReader:
         return decode
 
     def read(self, key: PartKey) -> Arrays:
+        """Read, check and decode a part. Returns its flat arrays by name."""
         return self.fetch(key)()
 
     def notes(self, key: PartKey) -> Any:
-        """What the part was written with, or None if that is damaged."""
+        """The `notes` that the part was written with, or None if its metadata is damaged."""
         receipt = unsealed(read_attributes(_place(self._folder_of(key)))) or {}
-        return receipt["notes"] if receipt.get("records") == self._records[key].tolist() else None
+        if receipt.get("records") != self._records[key].tolist():
+            return None
+        return receipt["notes"]
 
     def is_in_page_cache(self, key: PartKey) -> bool:
         """Whether `fetch` would only copy memory, judging by one byte of the largest chunk."""
@@ -288,7 +341,8 @@ class PartReader:
         return chunks.is_in_page_cache(path, sizes.item(at) // 2)
 
     def _folder_of(self, key: PartKey) -> ChunkPath:
-        return within(self.homes[self.home_of(key)][self.origins.item(key)], f"{key[0]}-{key[1]}")
+        home = self.homes[self.home_of(key)][self.origins.item(key)]
+        return within(home, f"{key[0]}-{key[1]}")
 
     def _read_lines(self, part: str, records: Array, lines: Sequence[int]) -> Arrays:
         name, dtype = self._fields[0]
@@ -299,11 +353,13 @@ class PartReader:
             wanted = table.reshape(-1, 3)[list(lines)]
             array = np.empty(records[0, 0], dtype)
             chunks.read_lines(str(chunk_of(part, name)), wanted, array)
-        self.meter.add(bytes_read=record.stored_bytes + int((wanted[:, 1] - wanted[:, 0]).sum()))
+        line_bytes = int((wanted[:, 1] - wanted[:, 0]).sum())
+        self.meter.add(bytes_read=record.stored_bytes + line_bytes)
         return {name: array}
 
     @contextmanager
     def _advising(self) -> Iterator[None]:
+        """Replace a `StorageError` by the grid's own error, which may add a remedy."""
         try:
             yield
         except StorageError as error:

@@ -10,11 +10,14 @@ from ..arrays import Array, offsets_of, unwrap_numbers, wrap_numbers
 
 
 class CodedText(NamedTuple):
+    """A dictionary-encoded text column."""
+
     codes: Array  # float32 positions in `dictionary`; NaN where the text is null.
     dictionary: pa.Array  # The values that occur, in the order of their UTF-8 bytes.
 
 
 def encode_text(text: pa.Array) -> CodedText:
+    """Encode `text` as float32 codes of shape (rows,) into its own sorted dictionary."""
     encoded = text.dictionary_encode()
     dictionary = encoded.dictionary.take(pc.sort_indices(encoded.dictionary))
     codes = wrap_numbers(look_up(encoded.dictionary, dictionary)).take(encoded.indices)
@@ -22,6 +25,7 @@ def encode_text(text: pa.Array) -> CodedText:
 
 
 def decode_text(codes: Array, dictionary: pa.Array) -> pa.Array:
+    """The text that `codes` stand for, with null for NaN. The inverse of `encode_text`."""
     positions = np.nan_to_num(codes, nan=len(dictionary)).astype(np.int32)
     with_null = pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)])
     return with_null.take(wrap_numbers(positions))
@@ -33,7 +37,10 @@ def look_up(text: pa.Array, dictionary: pa.Array) -> Array:
 
 
 def pack_text(text: pa.Array) -> tuple[Array, Array]:
-    """The UTF-8 bytes of large strings without nulls, and each one's length."""
+    """Split an Arrow `large_string` array without nulls into two plain arrays.
+
+    Returns all its UTF-8 bytes as uint8, and each string's length in bytes as int64.
+    """
     if len(text) == 0:
         return np.empty(0, np.uint8), np.empty(0, np.int64)
     _, offsets, data = text.buffers()
@@ -42,11 +49,13 @@ def pack_text(text: pa.Array) -> tuple[Array, Array]:
 
 
 def unpack_text(data: Array, lengths: Array) -> pa.Array:
+    """Make an Arrow `large_string` array from the two arrays of `pack_text`."""
     buffers = [None, pa.py_buffer(offsets_of(lengths)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(lengths), buffers)
 
 
 def text_array(values: list[str] | tuple[str, ...]) -> pa.Array:
+    """Make an Arrow `large_string` array from Python strings."""
     encoded = [value.encode() for value in values]
     lengths = np.array([len(value) for value in encoded], np.int64)
     return unpack_text(np.frombuffer(b"".join(encoded), np.uint8), lengths)

@@ -17,15 +17,19 @@ TILE_FIELDS = {
     "text_counts": "int32",
 }
 DICTIONARY_FIELDS = ("layout", "text", "text_lengths", "text_counts")
-# The numbers that `layout` holds for each column.
+# `layout` holds four numbers for each column: how many values it stores, how many missing rows it
+# stores after those, whether its other rows are zero, and the size of its dictionary.
 LAYOUT_WIDTH = 4
 PRESENT, LISTED_MISSING, ZERO_FILLED, CATEGORIES = range(LAYOUT_WIDTH)
 
 
 class SortedTile(NamedTuple):
-    """Column `c` lists its values in `starts[c]:present_ends[c]`, then missing rows to `ends[c]`.
+    """A decoded tile.
 
-    The rows that it does not list are zero if `zero_filled[c]`, and otherwise missing.
+    `values` (float32) and `rows` (uint16 offsets in the block) have shape (entries,), and the other
+    arrays (columns,). Column `c` has its values, in rising order, in `starts[c]:present_ends[c]`,
+    and then missing rows up to `ends[c]`. A row without an entry is zero if `zero_filled[c]`, and
+    otherwise missing.
     """
 
     values: Array
@@ -38,6 +42,7 @@ class SortedTile(NamedTuple):
 
 
 def decode_tile(arrays: Arrays, row_count: int) -> SortedTile:
+    """Make a `SortedTile` from the stored arrays of a block of `row_count` rows."""
     layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
     bounds = offsets_of(layout[:, PRESENT] + layout[:, LISTED_MISSING])
     return SortedTile(
@@ -52,10 +57,12 @@ def decode_tile(arrays: Arrays, row_count: int) -> SortedTile:
 
 
 def tile_dictionary(arrays: Arrays, column: int) -> tuple[pa.Array, Array]:
-    """A text column's values in this block, and how many rows have each."""
-    start, end = offsets_of(arrays["layout"].reshape(-1, LAYOUT_WIDTH)[:, CATEGORIES])[
-        column : column + 2
-    ]
+    """A text column's distinct values in this block, and how many rows have each.
+
+    `column` counts from the tile's first column.
+    """
+    layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
+    start, end = offsets_of(layout[:, CATEGORIES])[column : column + 2]
     lengths = arrays["text_lengths"]
     data = arrays["text"][lengths[:start].sum() :]
     return unpack_text(data, lengths[start:end]), arrays["text_counts"][start:end]

@@ -37,33 +37,50 @@ CACHE_FOLDER = "cache"
 
 
 class Targets(NamedTuple):
+    """The labels, weights, base margins and group ids of some rows, each of shape (rows,).
+
+    A column that the store does not have is None.
+    """
+
     labels: Array  # A class is given by its position.
     weights: Array | None = None
     base_margins: Array | None = None
     groups: Array | None = None  # An id for each row.
 
     def part(self, rows: slice | Array) -> "Targets":
+        """The targets of the rows that a slice, a mask or an array of positions selects."""
         return Targets._make(None if array is None else array[rows] for array in self)
 
     @staticmethod
     def join(parts: Sequence["Targets"]) -> "Targets":
-        fields = zip(*parts, strict=True)
-        return Targets._make(None if some[0] is None else np.concatenate(some) for some in fields)
+        """Concatenate the targets of several runs of rows."""
+        columns = zip(*parts, strict=True)
+        return Targets._make(
+            None if pieces[0] is None else np.concatenate(pieces) for pieces in columns
+        )
 
 
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
     if not isinstance(path, str | os.PathLike | Remote):
         return False
-    if not (root := path if isinstance(path, Remote) else place_at(path)).is_dir():
+    root = path if isinstance(path, Remote) else place_at(path)
+    if not root.is_dir():
         return False
-    return MANIFEST_KEY in read_attributes(root) or bool(
-        data_folders(root) and not shard_owner(root)
-    )
+    if MANIFEST_KEY in read_attributes(root):
+        return True
+    # An unfinished store has data folders and no manifest, but so has a shard.
+    return bool(data_folders(root)) and not shard_owner(root)
 
 
 class BlockStore:
-    cache_prefix = ""
+    """A store that is open for reading, at a local path or a URL.
+
+    Opening it reads the manifest. `tiles` and `targets` give readers of the data, and `groups` has
+    the range of features in each column group.
+    """
+
+    cache_prefix = ""  # The start of its caches' names. Only a filtered view has one.
     first_number = 0  # How many of `all_blocks` come before `blocks`.
     _copy: Path | None = None  # Where the parts are read from, if not from the store.
 
@@ -86,33 +103,37 @@ class BlockStore:
 
     @property
     def whole(self) -> "BlockStore":
-        """The store that this is a selection of, or itself."""
+        """The store that this is a view of, or itself if it is not a view."""
         return self
 
     @property
     def is_remote(self) -> bool:
+        """Whether the store is at a URL."""
         return isinstance(self.path, Remote)
 
     @property
     def block_rows(self) -> list[int]:
-        """In a worker's share, the blocks of the others have none."""
+        """The number of rows in each block. In a worker's share, other workers' blocks have 0."""
         return self.manifest.block_rows
 
     @cached_property
     def rows(self) -> int:
+        """The number of rows, over all workers."""
         return sum(self.manifest.block_rows)
 
     @cached_property
     def own_rows(self) -> int:
+        """The number of rows that this process works on."""
         return sum(self.block_rows)
 
     @cached_property
     def all_blocks(self) -> list[int]:
-        """Those that have rows, whichever worker works on them."""
+        """The numbers of the blocks that have rows, over all workers."""
         return [block for block, rows in enumerate(self.manifest.block_rows) if rows]
 
     @cached_property
     def blocks(self) -> list[int]:
+        """The numbers of the blocks that have rows and that this process works on."""
         return [block for block, rows in enumerate(self.block_rows) if rows]
 
     @cached_property
@@ -122,28 +143,50 @@ class BlockStore:
 
     @cached_property
     def listed_counts(self) -> Array:
-        """How many of each feature's values are not of the more common of those two kinds."""
+        """For each feature, how many rows differ from its default value.
+
+        The default is zero or missing, whichever is more common.
+        """
         return self.rows - np.array([max(f.zeros, f.missing) for f in self.manifest.features])
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
-        """The sorted tiles, keyed by block and column group."""
-        disks: Sequence[Place] = [shard.parent for shard in self.shards] or [self._root]
-        disks = disks if self._copy is None else [self._copy]
+        """A reader of the sorted tiles, keyed by (block, column group).
+
+        `only` names the arrays to read. By default, all are read.
+        """
+        disks: Sequence[Place]
+        if self._copy is None:
+            disks = [shard.parent for shard in self.shards] or [self._root]
+        else:
+            disks = [self._copy]
         homes = [[disk / name / "tiles" for name in self.manifest.data_folders] for disk in disks]
         return PartReader(
-            self.data_folder / "tiles", self.manifest.tiles, meter, self._failure, homes, only
+            folder=self.data_folder / "tiles",
+            description=self.manifest.tiles,
+            meter=meter,
+            failure=self._failure,
+            homes=homes,
+            only=only,
         )
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
-        """What `Targets` has, and the kept columns, keyed by block and 0."""
-        homes = [
-            (self._copy or self._root) / name / "targets" for name in self.manifest.data_folders
-        ]
-        index = self.data_folder / "targets"
-        return PartReader(index, self.manifest.targets, meter, self._failure, [homes], only)
+        """A reader of the arrays for `unpack_targets`, keyed by (block, 0).
+
+        `only` names the arrays to read, which may include those of the filter columns.
+        """
+        root = self._copy or self._root
+        homes = [root / name / "targets" for name in self.manifest.data_folders]
+        return PartReader(
+            folder=self.data_folder / "targets",
+            description=self.manifest.targets,
+            meter=meter,
+            failure=self._failure,
+            homes=[homes],
+            only=only,
+        )
 
     def grids(self) -> tuple[PartReader, PartReader]:
-        """The tiles and the targets, with every array."""
+        """Readers of the tiles and of the targets, each of which reads every array."""
         meter = ReadMeter()
         fields = [name for name, _ in self.manifest.targets["fields"]]
         return self.tiles(meter), self.targets(meter, fields)
@@ -156,12 +199,13 @@ class BlockStore:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for stores that were built from the same rows and columns."""
+        """A hash that is equal for stores that were built from the same rows and columns."""
         manifest = self.manifest
         meter = ReadMeter()
         label = manifest.label
         if label.kind is not LabelKind.TEXT:
-            label = replace(label, classes=())  # Not every release has noted those of numbers.
+            # Not every release records a numeric label's classes, so they must not count.
+            label = replace(label, classes=())
         features = [(feature.name, feature.kind) for feature in manifest.features]
         columns = [features, list(label_to_json(label).values())]
         chunks = [self.tiles(meter).digest(), self.targets(meter).digest()]
@@ -169,46 +213,56 @@ class BlockStore:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Meanwhile, a build that replaces the store or adds to it leaves this version whole."""
+        """Hold a shared lock, so that an overwrite or an append leaves this version intact."""
         with ExitStack() as stack:
-            with suppress(OSError):  # Reading does not depend on it.
+            with suppress(OSError):  # The store can be read without the lock.
                 if isinstance(self.data_folder, Path):
                     stack.enter_context(locked(self.data_folder, shared=True))
             yield
 
     def unpack_targets(self, arrays: Arrays, classes: Sequence[str] = ()) -> Targets:
-        """A label becomes its position in `classes`. For text, they default to the store's."""
+        """Make `Targets` from a part that `targets` read, overwriting its label array.
+
+        If `classes` are given, each label becomes its position in them. A text label always does,
+        by default in the store's own classes, and becomes NaN if it is not among them.
+        """
         labels = arrays["label"]
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
-            numbers = look_up(dictionary, text_array([*(classes or self.manifest.label.classes)]))
-            np.take(numbers, labels.astype(np.intp), out=labels)
+            class_names = text_array(list(classes or self.manifest.label.classes))
+            positions = look_up(dictionary, class_names)
+            np.take(positions, labels.astype(np.intp), out=labels)
         elif classes:
             labels[:] = class_positions(labels, classes)
-        others = ("weight", "base_margin", "group")
         return Targets(
-            labels, *(None if getattr(self.manifest, n) is None else arrays[n] for n in others)
+            labels=labels,
+            weights=None if self.manifest.weight is None else arrays["weight"],
+            base_margins=None if self.manifest.base_margin is None else arrays["base_margin"],
+            groups=None if self.manifest.group is None else arrays["group"],
         )
 
     def stored_bytes(self) -> int:
+        """The size of the chunks of the tiles and targets. Caches are not counted."""
         return sum(int(parts.stored_bytes.sum()) for parts in self.grids())
 
     @property
     def own_paths(self) -> list[Path]:
-        """What no output may replace or go into."""
-        shards = (s.parent / folder.name for s in self.shards for folder in self.data_folders)
-        places = self.path / METADATA_FILE, *self.data_folders, *shards
-        return [place for place in places if isinstance(place, Path)]
+        """The local paths that make up the store. No output may replace one or go inside it."""
+        shard_folders = [
+            shard.parent / folder.name for shard in self.shards for folder in self.data_folders
+        ]
+        paths = [self.path / METADATA_FILE, *self.data_folders, *shard_folders]
+        return [path for path in paths if isinstance(path, Path)]
 
     @property
     def cache_folders(self) -> list[Path]:
-        """The store's own, and then each shard's. A store at a URL has none."""
+        """The store's own cache folder, and then each shard's. A store at a URL has none."""
         homes = self.data_folder, *self.shards
         return [home / CACHE_FOLDER for home in homes if isinstance(home, Path)]
 
     @property
     def remedy(self) -> str:
-        """For a chunk that cannot be read."""
+        """A sentence that tells the user what to do about a chunk that cannot be read."""
         shown = repr(str(self.path))
         with suppress(OocBoostError):
             if Manifest.read(self._root).data_folders == self.manifest.data_folders:

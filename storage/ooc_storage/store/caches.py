@@ -1,4 +1,8 @@
-"""Parts computed from a store, kept in it for later runs, or else in scratch for this one."""
+"""Caches of data derived from a store, such as bins.
+
+They are kept in the store for later runs. If it cannot be written to, they go in scratch and last
+for this run only.
+"""
 
 import hashlib
 import json
@@ -18,17 +22,24 @@ from ..fs.locks import locked, remove_abandoned, temporary_folder
 from ..runtime.resources import Resources
 from .block_store import BlockStore
 
+# Matches what `view_prefix` returns, and captures the view's number of rows.
 _VIEW = re.compile(r"view-(\d+)-[0-9a-f]{16}-")
-# Enough for five folds, whose bins then take about as much disk as the store.
+# The views whose caches are kept may together have this many times the store's rows. That is
+# enough for five folds, whose bins then take about as much disk as the store.
 _VIEW_ROWS_SHARE = 4
 _MOST_VIEWS = 16
 
 
 class DamagedCacheError(StorageError):
-    """The cache is then removed. If it is read-only, a run that verifies caches passes it over."""
+    """A cache cannot be read. `DerivedCaches` removes it when this error leaves its `with` block.
+
+    A read-only cache cannot be removed, but a run with `verify_caches` does not use it.
+    """
 
 
 class DerivedCaches:
+    """Opens or builds the caches of one store or view, for the length of a run."""
+
     def __init__(
         self,
         store: BlockStore,
@@ -45,7 +56,9 @@ class DerivedCaches:
         self._store = store
         self._resources = resources
         self.meter = meter
-        self.variant: str | None = None  # Of what else the caches that follow depend on.
+        # A digest of anything beyond their settings that caches depend on, such as the categories
+        # in use. Once set, it goes into the name of every cache that is opened.
+        self.variant: str | None = None
         self._verify_caches = verify_caches
         self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
@@ -59,14 +72,16 @@ class DerivedCaches:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         with self._cleanup:
-            for folders in self._opened if isinstance(error, DamagedCacheError) else ():
+            if not isinstance(error, DamagedCacheError):
+                return
+            for folders in self._opened:
                 # Checked first, since another run may have built it again already.
                 with suppress(OSError), locked(folders[0].parent):
                     if self._trusted(folders, verify_caches=True) is None:
                         _remove(folders)
 
     def disk_needs(self, kind: str, settings: object, size: int) -> list[Need]:
-        """Where a cache of `size` bytes would go; nowhere if it exists."""
+        """The (folder, bytes) that building a cache of `size` bytes takes. Empty if it exists."""
         if not self._homes:
             return [(self._resources.scratch, size)]
         own, *shards = self._homes
@@ -79,16 +94,23 @@ class DerivedCaches:
     def get(
         self, kind: str, settings: object, fields: Fields, fill: Callable[[PartWriter], None]
     ) -> PartReader:
-        """Open the cache of this kind and these settings, calling `fill` if there is none."""
+        """Open the cache of this kind and these settings, building it first if there is none.
+
+        `settings` is any JSON value. `fill` writes the parts, whose arrays `fields` describes.
+        """
         name = self._name(kind, settings)
         folders = [home / name for home in self._homes]
-        self._opened += [folders] * bool(folders)
-        if not folders or (parts := self._trusted(folders, self._verify_caches)) is None:
+        parts = None
+        if folders:
+            self._opened.append(folders)
+            parts = self._trusted(folders, self._verify_caches)
+        if parts is None:
             homes = self._writable_homes()
             with os_errors(f"write a cache in {str(homes[0])!r}"):
                 parts = self._build([home / name for home in homes], fields, fill)
         if self._store.cache_prefix and folders:
-            with suppress(OSError):  # Only eviction depends on these.
+            # The lock and the time stamp only guard against eviction, so they may fail.
+            with suppress(OSError):
                 self._cleanup.enter_context(locked(folders[0], shared=True))
                 os.utime(folders[0])
         return parts
@@ -98,6 +120,7 @@ class DerivedCaches:
         return f"{self._store.cache_prefix}{kind}-{_digest(key)}"
 
     def _trusted(self, folders: list[Path], verify_caches: bool) -> PartReader | None:
+        """Open the cache in `folders`, or return None if it is absent or found damaged."""
         with suppress(DamagedCacheError):
             parts = open_cache(self._store, folders, self.meter)
             if not verify_caches or not any(map(parts.damage, parts.keys())):
@@ -105,6 +128,7 @@ class DerivedCaches:
         return None
 
     def _writable_homes(self) -> list[Path]:
+        """The store's cache folders if all can be written to, and otherwise one in scratch."""
         with suppress(OSError):
             for home in self._homes:
                 create_group(home)
@@ -115,7 +139,10 @@ class DerivedCaches:
     def _build(
         self, folders: list[Path], fields: Fields, fill: Callable[[PartWriter], None]
     ) -> PartReader:
-        """Written under another name, and renamed with the store's own folder last."""
+        """Write a cache in temporary folders, and then rename them into place.
+
+        The store's own folder is renamed last, so that a cache that is found there is complete.
+        """
         own = folders[0]
         with ExitStack() as stack:
             drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
@@ -125,7 +152,8 @@ class DerivedCaches:
             create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
-                if (parts := self._trusted(folders, self._verify_caches)) is not None:
+                parts = self._trusted(folders, self._verify_caches)
+                if parts is not None:
                     return parts
                 _remove(folders)
                 for draft, folder in zip(drafts[::-1], folders[::-1], strict=True):
@@ -134,12 +162,22 @@ class DerivedCaches:
 
 
 def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> PartReader:
+    """Open a cache, given its folder in the store and then its folder in each shard.
+
+    Raises `DamagedCacheError` if it is absent, has damaged metadata, or belongs to another store.
+    """
     own, *shards = folders
     content = unsealed(read_attributes(own))
     if content is None or content["origin"] != [store.whole.fingerprint, own.name]:
         raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
     homes = [[folder] for folder in shards or [own]]
-    return PartReader(own, content["parts"], meter, DamagedCacheError, homes)
+    return PartReader(
+        folder=own,
+        description=content["parts"],
+        meter=meter,
+        failure=DamagedCacheError,
+        homes=homes,
+    )
 
 
 def _remove(folders: list[Path]) -> None:
@@ -148,20 +186,27 @@ def _remove(folders: list[Path]) -> None:
 
 
 def view_prefix(rows: int, selection: str) -> str:
+    """The start of the names of a view's caches, from its row count and `selection_key`."""
     return f"view-{rows}-{_digest(selection)}-"
 
 
 def _evict_views(store: BlockStore) -> None:
-    """Every filter and fold has caches of its own, so only the most recently used ones stay."""
-    rows = {store.cache_prefix: store.rows}
+    """Remove the caches of the least recently used views, unless a run has them open.
+
+    Every filter and fold has caches of its own, so without this they would pile up.
+    """
+    retained_rows = {store.cache_prefix: store.rows}
     with suppress(OSError):
         found = store.cache_folders[0].glob("view-*")
         for folder in sorted(found, key=lambda folder: -folder.stat().st_mtime_ns):
-            if not (view := _VIEW.match(folder.name)) or view[0] in rows:
+            view = _VIEW.match(folder.name)
+            if not view or view[0] in retained_rows:
                 continue
-            fits = sum(rows.values()) + int(view[1]) <= _VIEW_ROWS_SHARE * store.whole.rows
-            if fits and len(rows) < _MOST_VIEWS:
-                rows[view[0]] = int(view[1])
+            prefix = view[0]
+            rows = int(view[1])
+            fits = sum(retained_rows.values()) + rows <= _VIEW_ROWS_SHARE * store.whole.rows
+            if fits and len(retained_rows) < _MOST_VIEWS:
+                retained_rows[prefix] = rows
                 continue
             with suppress(BlockingIOError), locked(folder, wait=False):
                 _remove([home / folder.name for home in store.cache_folders])

@@ -1,4 +1,4 @@
-"""Conditions on kept columns: `day < 2025-06-24`. A null meets none."""
+"""Conditions on filter columns, such as `day < 2025-06-24`. A null meets no condition."""
 
 import math
 import numbers
@@ -20,6 +20,7 @@ from ..format.kept import Exact
 from ..format.manifest import FeatureKind
 from ..format.text import text_array
 
+# Each sign's function for NumPy arrays, and the name of its Arrow function.
 _OPERATORS = {
     "==": (operator.eq, "equal"),
     "!=": (operator.ne, "not_equal"),
@@ -29,12 +30,13 @@ _OPERATORS = {
     ">": (operator.gt, "greater"),
 }
 _QUOTED = r"""("[^"]*"|'[^']*')"""
+# COL OP VALUE. The groups are a quoted column, an unquoted column, the sign and the value.
 _WRITTEN = re.compile(rf"\s*(?:{_QUOTED}|(.+?))\s*(==|!=|<=|>=|<|>)\s*(.*?)\s*", re.DOTALL)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Comparison(NamedTuple):
-    """A condition as it was given."""
+    """A condition as the user gave it, before its value is converted to the column's kind."""
 
     column: str
     sign: str
@@ -43,38 +45,51 @@ class Comparison(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """A condition whose value has been converted to its column's kind, ready to evaluate."""
+
     column: str
     sign: str
     value: str | tuple[float, float]  # In the form of the column's `Exact` values.
 
     def holds(self, column: Exact) -> Array:
+        """Which of the column's values meet the condition, as bools of shape (rows,)."""
         compare, arrow_name = _OPERATORS[self.sign]
         if isinstance(self.value, str):
             met = pc.call_function(arrow_name, [column, text_array([self.value])[0]])
             return unwrap_numbers(met.cast(pa.float32())) == 1
         values, rests = column.T
         value, rest = self.value
+        # The pairs compare by their first number, and by the second where the first ties.
         met = np.where(values == value, compare(rests, rest), compare(values, value))
         return met & ~np.isnan(values)
 
     def verdict(self, lowest: float, highest: float, nulls: float) -> bool | None:
-        """Whether all the numbers in such a range meet it, or none; None if that is open."""
-        if lowest > highest:
+        """Decide a block from its lowest value, its highest value and its number of nulls.
+
+        Returns True if every row meets the condition, False if none does, and None if the values
+        must be read.
+        """
+        if lowest > highest:  # Every value is null.
             return False
         if isinstance(self.value, str) or lowest <= self.value[0] <= highest:
             return None
-        is_met = bool(_OPERATORS[self.sign][0](lowest, self.value[0]))
+        # The value lies outside the range, so every number in it compares as the lowest does.
+        compare, _ = _OPERATORS[self.sign]
+        is_met = bool(compare(lowest, self.value[0]))
         return None if is_met and nulls else is_met
 
 
 def comparisons(given: Any) -> list[Comparison]:
-    """From `"a < 1"` or `("a", "<", 1)`, or a list of those."""
-    is_one = isinstance(given, str) or not isinstance(given, Iterable) or _is_triple(given)
-    return [*map(_comparison, [] if given is None else [given] if is_one else given)]
+    """Parse `"a < 1"`, `("a", "<", 1)`, or a list of those. None gives an empty list."""
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Iterable) or _is_triple(given):
+        return [_comparison(given)]
+    return [_comparison(item) for item in given]
 
 
 def bind(asked: Iterable[Comparison], kinds: Mapping[str, FeatureKind]) -> tuple[Condition, ...]:
-    """Read each value as its column's kind."""
+    """Convert each comparison's value to its column's kind, or raise `ParameterError`."""
     return tuple(Condition(c.column, c.sign, _value(c, kinds[c.column])) for c in asked)
 
 
@@ -119,12 +134,14 @@ def _value(asked: Comparison, kind: FeatureKind) -> str | tuple[float, float]:
         if kind is FeatureKind.TIMESTAMP:
             wanted = "a date or time, such as 2025-06-24 or 2025-06-24T09:30"
             return _moment(asked.value)
+        # `encode` raises a ValueError for text that UTF-8 cannot hold, such as a lone surrogate.
         if isinstance(asked.value, str) and asked.value.encode() is not None:
             return asked.value
     raise ParameterError(f"A condition on {asked.column!r} needs {wanted}, not {asked.value!r}.")
 
 
 def _number(value: Any) -> tuple[float, float]:
+    """The nearest float64 to a number, and for an integer the remainder that it leaves."""
     if isinstance(value, str | Decimal | np.floating | np.bool_):
         text = {"true": "1", "false": "0"}.get(str(value).lower(), str(value))
         value = int(text) if text.lstrip("+-").isdecimal() else float(text)
@@ -135,11 +152,15 @@ def _number(value: Any) -> tuple[float, float]:
 
 
 def _moment(value: Any) -> tuple[float, float]:
-    """Without a zone, it is UTC. Python's own types end at microseconds."""
+    """A date or time as whole seconds since 1970, and nanoseconds. Without a zone, it is UTC."""
     if not isinstance(value, str | date | np.datetime64):
         raise TypeError(value)
-    moment = datetime.fromisoformat(text := str(value))
+    text = str(value)
+    moment = datetime.fromisoformat(text)
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    beyond = re.search(r"[.,]\d{6}(\d{1,3})", text)
-    nanoseconds = 1000 * since.microseconds + (int(beyond[1].ljust(3, "0")) if beyond else 0)
+    nanoseconds = 1000 * since.microseconds
+    # Python's own types end at microseconds, so any further digits are taken from the text.
+    further_digits = re.search(r"[.,]\d{6}(\d{1,3})", text)
+    if further_digits:
+        nanoseconds += int(further_digits[1].ljust(3, "0"))
     return float(since // timedelta(seconds=1)), float(nanoseconds)

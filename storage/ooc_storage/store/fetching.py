@@ -1,4 +1,4 @@
-"""Copying the blocks that a run reads again and again from a server to scratch."""
+"""Copying a remote store's blocks to scratch, so that each pass need not download them."""
 
 import logging
 from collections.abc import Sequence
@@ -12,14 +12,19 @@ from .block_store import BlockStore
 
 log = logging.getLogger("ooc_boost")
 
-# They mostly wait, so there may be more of them than cores.
+# The threads mostly wait for the server, so there may be more of them than cores.
 _MOST_THREADS = 16
 
 
 def fetch_stores(
     stores: Sequence[BlockStore], folder: Path, other_bytes: int, resources: Resources
 ) -> list[BlockStore]:
-    """The stores, reading from copies in `folder`; or as they are, if its disk lacks the room."""
+    """Copy the stores' blocks into `folder`, and return stores that read from the copies.
+
+    If its disk has no room for them beside the `other_bytes` that the run needs there, this logs a
+    warning and returns the stores as they are.
+    """
+    # Views of one store have the same data folder, so a block that they share is copied once.
     blocks: dict[str, set[int]] = {store.data_folder.name: set() for store in stores}
     wholes = {store.data_folder.name: store.whole for store in stores}
     for store in stores:
@@ -48,5 +53,5 @@ def fetch_stores(
         ThreadPool(max(1, threads)) as pool,
         resources.progress.task("Fetching", None, "parts") as task,
     ):
-        pool.map(copy, range(len(work) * fits))
+        pool.map(copy, range(len(work) if fits else 0))
     return [store.read_from(folder) if fits else store for store in stores]

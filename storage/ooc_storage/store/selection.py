@@ -1,4 +1,4 @@
-"""Which of a store's rows are chosen: by conditions on kept columns, and by a seeded draw."""
+"""Selecting a store's rows, by conditions on filter columns and by seeded random draws."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,12 +14,17 @@ from ..format.parts import ReadMeter
 from .block_store import BlockStore
 from .conditions import Comparison, Condition, bind
 
-Mask = Array | bool  # The same for all of a block's rows, if it is a bool.
+# Which of a block's rows are selected: bools of shape (rows,), or one bool for all of them.
+Mask = Array | bool
+# The small arrays of a filter column, which may decide a whole block without its values.
 _RANGE_FIELDS = ("range", "text", "text_lengths")
 
 
 class Draw(NamedTuple):
-    """Each row, or each group, has a seeded number from 0 to 1. These take a span of it."""
+    """Selects the rows whose seeded random number, between 0 and 1, is in [start, end).
+
+    If the store has a group column, all the rows of a group get the same number.
+    """
 
     seed: int
     start: float
@@ -28,7 +33,7 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """One side of a division into held-out rows and the rest."""
+    """One side of a split. `by` selects the held-out rows, and the other side is the rest."""
 
     by: tuple[Condition, ...] | Draw
     is_held_out: bool
@@ -41,6 +46,8 @@ class HasWeight:
 
 @dataclass(frozen=True)
 class Selection:
+    """The rows that meet all the `conditions`, and are on the given side of all the `splits`."""
+
     conditions: tuple[Condition | HasWeight, ...] = ()
     splits: tuple[Split, ...] = ()
 
@@ -78,9 +85,13 @@ def _tuple_key(items: list[str]) -> str:
 
 
 def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condition, ...]:
+    """Bind comparisons to the store's filter columns. Any other column raises `InputError`."""
     kept = store.manifest.kept
     asked = list(asked)
-    for name in (comparison.column for comparison in asked if comparison.column not in kept):
+    for comparison in asked:
+        name = comparison.column
+        if name in kept:
+            continue
         hint = suggestion(name, kept) or (f" It keeps {listing(kept)}." if kept else "")
         raise InputError(
             f"A condition needs a kept column, and {store.whole.description} does not keep "
@@ -90,7 +101,10 @@ def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condi
 
 
 class RowChooser:
-    """Works a block's mask out anew each time, since a bit for every row might not fit."""
+    """Evaluates a `Selection` on a whole store, one block at a time.
+
+    Masks are computed again on each call, since even a bit for every row might not fit in memory.
+    """
 
     def __init__(self, store: BlockStore, selection: Selection) -> None:
         self._store = store
@@ -110,15 +124,20 @@ class RowChooser:
         self._weights = store.targets(meter, ["weight"])
 
     def meets_conditions(self, block: int) -> Mask:
+        """Which of the block's rows meet the conditions, whatever the splits say."""
         return self._all_hold(self._selection.conditions, block)
 
     def mask(self, block: int, met: Mask | None = None) -> Mask:
+        """Which of the block's rows are selected. `met` is `meets_conditions(block)`, if known."""
         mask = self.meets_conditions(block) if met is None else met
-        for split in self._selection.splits if mask is not False else ():
-            by = split.by
-            is_held_out = (
-                self._drawn(by, block) if isinstance(by, Draw) else self._all_hold(by, block)
-            )
+        if mask is False:
+            return False
+        for split in self._selection.splits:
+            is_held_out: Mask
+            if isinstance(split.by, Draw):
+                is_held_out = self._drawn(split.by, block)
+            else:
+                is_held_out = self._all_hold(split.by, block)
             mask = mask & (is_held_out == split.is_held_out)
         return mask
 
@@ -131,15 +150,16 @@ class RowChooser:
         return np.logical_and.reduce(masks) if masks else True
 
     def _by_range(self, condition: Condition | HasWeight, block: int) -> bool | None:
+        """Decide a whole block from its range or dictionary. None if its values must be read."""
         if isinstance(condition, HasWeight):
             return None
         name = condition.column
         arrays = self._ranges[name].read((block, 0))
         if isinstance(condition.value, str):
-            return (
-                None if condition.holds(kept_dictionary(self._kept, name, arrays)).any() else False
-            )
-        return condition.verdict(*arrays[field_of(self._kept, name, "range")].tolist())
+            dictionary = kept_dictionary(self._kept, name, arrays)
+            return None if condition.holds(dictionary).any() else False
+        lowest, highest, nulls = arrays[field_of(self._kept, name, "range")].tolist()
+        return condition.verdict(lowest, highest, nulls)
 
     def _by_value(self, condition: Condition | HasWeight, block: int) -> Array:
         if isinstance(condition, HasWeight):
@@ -153,12 +173,13 @@ class RowChooser:
         else:
             keys = self._groups.read((block, 0))["group"]
         salt = _mixed(np.array([draw.seed % 2**64], np.uint64))
+        # The top 53 bits of the hash make a float64 in [0, 1).
         numbers = (_mixed(keys ^ salt) >> np.uint64(11)) * 2.0**-53
         return (draw.start <= numbers) & (numbers < draw.end)
 
 
 def _mixed(keys: Array) -> Array:
-    """SplitMix64's output function."""
+    """Hash uint64 keys with SplitMix64's output function."""
     keys = (keys + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)

@@ -1,4 +1,4 @@
-"""Some of a store's rows, read as if they were a store. Nothing is copied."""
+"""Views: some of a store's rows, read as if they were a store. Nothing is copied."""
 
 import hashlib
 import threading
@@ -27,7 +27,11 @@ _COUNT_FIELDS = {"layout": "int32", "text_counts": "int32", "totals": "int64"}
 
 
 class StoreView(BlockStore):
-    """The features' counts are estimates, until the view is `counted`."""
+    """The rows of `whole` that a selection chooses, or one worker's share of their blocks.
+
+    Each part is filtered as it is read. The features' counts of missing values and zeros are
+    estimates, except in the view that `counted` returns.
+    """
 
     def __init__(
         self,
@@ -37,7 +41,10 @@ class StoreView(BlockStore):
         counts: PartReader | None = None,
         share: range | None = None,
     ) -> None:
-        """`share` has the numbers, among `all_blocks`, of those that this process works on."""
+        """`manifest` describes the selected rows, and `counts` is the cache that `counted` makes.
+
+        `share` has the positions, in `all_blocks`, of the blocks that this process works on.
+        """
         self._whole = whole
         self.selection = selection
         self.manifest = manifest
@@ -48,9 +55,12 @@ class StoreView(BlockStore):
         self.data_folder = whole.data_folder
         self.data_folders = whole.data_folders
         self.is_chosen = selection != Selection()
-        self.description = "the chosen part of " * self.is_chosen + whole.description
+        self.description = whole.description
+        self.cache_prefix = ""
+        if self.is_chosen:
+            self.description = f"the chosen part of {whole.description}"
+            self.cache_prefix = view_prefix(self.rows, selection_key(selection))
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
-        self.cache_prefix = view_prefix(self.rows, selection_key(selection)) * self.is_chosen
         self.share = range(len(self.all_blocks)) if share is None else share
         self.first_number = self.share.start
 
@@ -60,7 +70,7 @@ class StoreView(BlockStore):
     @cached_property
     def block_rows(self) -> list[int]:
         own = set(self.all_blocks[self.share.start : self.share.stop])
-        return [rows * (block in own) for block, rows in enumerate(self.manifest.block_rows)]
+        return [rows if block in own else 0 for block, rows in enumerate(self.manifest.block_rows)]
 
     def read_from(self, folder: Path) -> "StoreView":
         whole = self._whole.read_from(folder)
@@ -76,12 +86,19 @@ class StoreView(BlockStore):
         return hashlib.sha256(text.encode()).hexdigest()
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
+        """A reader of the tiles, with only the selected rows.
+
+        `only` is for reading the layout and dictionaries, without values and rows. If their counts
+        for the selected rows are not known yet, whole tiles are read all the same.
+        """
         counts = self._counts
         is_cut = self._is_cut
         if only is not None and (counts is not None or not any(map(is_cut, self.blocks))):
 
             def recount(block: int, group: int, arrays: Arrays) -> Arrays:
-                return arrays | counts.read((block, group)) if counts and is_cut(block) else arrays
+                if counts and is_cut(block):
+                    return arrays | counts.read((block, group))
+                return arrays
 
             return self._whole.tiles(meter, only).narrowed(self.blocks, recount)
         return self._narrowed(self._whole.tiles(meter), narrow_tile)
@@ -94,10 +111,15 @@ class StoreView(BlockStore):
 
     @property
     def is_uncounted(self) -> bool:
+        """Whether this is a filtered view that does not have the cache of `counted`."""
         return self.is_chosen and self._counts is None
 
     def counted(self, caches: DerivedCaches, pool: ThreadPool, progress: Progress) -> "StoreView":
-        """With its own counts of missing values, zeros and categories, which training needs."""
+        """Return this view with exact counts of missing values, zeros and categories.
+
+        Training needs them. They take a pass over the tiles, and are then cached.
+        """
+        # The totals are stored as one more part, after the last block.
         totals_key = (len(self.block_rows), 0)
         tiles = self.tiles(caches.meter)
 
@@ -106,16 +128,19 @@ class StoreView(BlockStore):
             lock = threading.Lock()
 
             def count(key: PartKey) -> None:
-                rows = self.block_rows[key[0]]
-                if self._is_cut(key[0]):
-                    writer.write(key, arrays := tiles.read(key))
+                block, group = key
+                rows = self.block_rows[block]
+                if self._is_cut(block):
+                    arrays = tiles.read(key)
+                    writer.write(key, arrays)
                     found = count_missing_and_zeros(arrays, rows)
                 elif notes := tiles.notes(key):
+                    # The build noted the whole tile's missing values and zeros.
                     found = np.array(notes[:2])
                 else:
                     found = count_missing_and_zeros(tiles.read(key), rows)
                 with lock:
-                    totals[:, self.groups[key[1]]] += found
+                    totals[:, self.groups[group]] += found
                 task.advance(rows / len(self.groups))
 
             with progress.task("Choosing rows", self.rows, "rows") as task:
@@ -132,19 +157,24 @@ class StoreView(BlockStore):
         return StoreView(self._whole, self.selection, manifest, counts, self.share)
 
     def _is_cut(self, block: int) -> bool:
+        """Whether the view leaves out any of the block's rows."""
         return self.block_rows[block] < self._whole.block_rows[block]
 
     def _narrowed(self, parts: PartReader, narrow: Callable[[Arrays, Array], Arrays]) -> PartReader:
         def if_cut(block: int, group: int, arrays: Arrays) -> Arrays:
-            return narrow(arrays, np.asarray(self._mask(block))) if self._is_cut(block) else arrays
+            if not self._is_cut(block):
+                return arrays
+            return narrow(arrays, np.asarray(self._mask(block)))
 
         return parts.narrowed(self.blocks, if_cut)
 
 
 def select(store: BlockStore, more: Selection, purpose: str = "the conditions") -> BlockStore:
-    """Those of the rows that `more` chooses. Blocks that its conditions rule out are not read.
+    """A view of the rows of `store` that `more` also selects, or `store` if `more` is empty.
 
-    The label's range and classes ignore any split, so that both its sides agree on them.
+    Blocks that the conditions rule out are not read. The label's range and classes ignore any
+    split, so that both its sides agree on them. If no row with any weight is left, this raises an
+    `InputError` that names `purpose` as the cause.
     """
     if more == Selection():
         return store
@@ -156,8 +186,11 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     block_rows = [0] * len(whole.block_rows)
     labels = _Labels()
     weight = 0.0
-    for block in store.blocks if not earlier.splits else whole.blocks:
-        if not np.any(met := chooser.meets_conditions(block)):
+    # A block that an earlier split emptied still counts for the label's range and classes.
+    blocks = whole.blocks if earlier.splits else store.blocks
+    for block in blocks:
+        met = chooser.meets_conditions(block)
+        if not np.any(met):
             continue
         targets = whole.unpack_targets(parts.read((block, 0)))
         mask = chooser.mask(block, met)
@@ -170,6 +203,7 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
         raise InputError(f"No {what} of {store.description} is left by {purpose}.")
     label = labels.summary(whole.manifest.label)
     rows = sum(block_rows)
+    # These are estimates, in proportion to the rows. Exact counts would take a pass over the tiles.
     features = [
         replace(f, missing=f.missing * rows // whole.rows, zeros=f.zeros * rows // whole.rows)
         for f in whole.manifest.features
@@ -179,7 +213,10 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
 
 
 def weighted_rows(store: BlockStore) -> BlockStore:
-    """Without the rows of weight 0, whose values would offer thresholds, categories and classes."""
+    """A view without the rows of weight 0, or `store` itself if it has none.
+
+    Their values would otherwise contribute thresholds, categories and classes.
+    """
     if store.manifest.weight is None:
         return store
     weights = store.whole.targets(ReadMeter(), ["weight"])
@@ -191,7 +228,7 @@ def weighted_rows(store: BlockStore) -> BlockStore:
 
 
 def labels_of(store: BlockStore) -> Labels:
-    """As the label's range does, its values ignore any split."""
+    """The store's `Labels`. Like the label's range, the distinct values ignore any split."""
 
     @cache
     def find_values() -> Array:
@@ -199,7 +236,10 @@ def labels_of(store: BlockStore) -> Labels:
         parts = store.whole.targets(ReadMeter(), ["label"])
         values = np.empty(0, np.float32)
         for block in store.whole.blocks:
-            if len(values) <= MAX_CLASSES and np.any(met := chooser.meets_conditions(block)):
+            if len(values) > MAX_CLASSES:
+                break
+            met = chooser.meets_conditions(block)
+            if np.any(met):
                 labels = parts.read((block, 0))["label"]
                 values = with_values_of(values, labels[_for_each(met, labels)])
         return values
@@ -208,12 +248,19 @@ def labels_of(store: BlockStore) -> Labels:
 
 
 def share_of(store: BlockStore, numbers: range) -> StoreView:
-    """Some of its blocks. Its counts stay those of all the rows."""
-    return StoreView(store.whole, _selection_of(store), store.manifest, None, numbers)
+    """A view of the blocks at the positions `numbers` in `all_blocks`, such as a worker's share.
+
+    Its manifest, and so its counts, stay those of all the rows.
+    """
+    return StoreView(store.whole, _selection_of(store), store.manifest, share=numbers)
 
 
 def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
-    """This shows only in views of one store, or of two that were built from the same rows."""
+    """Whether two stores or views share a row.
+
+    This can be seen only in views of one store, or of two that were built from the same rows. For
+    any others, the answer is False.
+    """
     ours = _selection_of(first)
     theirs = _selection_of(second)
     opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
@@ -233,10 +280,13 @@ def _selection_of(store: BlockStore) -> Selection:
 
 
 def _for_each(mask: Mask, rows: Array) -> Array:
+    """Expand `mask` to one bool for each of `rows`."""
     return np.broadcast_to(mask, len(rows))
 
 
 class _Labels(NamedTuple):
+    """A running summary of the selected labels. `classes` has a text label's class positions."""
+
     minimum: float = np.inf
     maximum: float = -np.inf
     whole: bool = True
@@ -252,6 +302,7 @@ class _Labels(NamedTuple):
         )
 
     def summary(self, known: LabelSummary) -> LabelSummary:
-        if classes := tuple(known.classes[int(number)] for number in sorted(self.classes)):
+        classes = tuple(known.classes[int(number)] for number in sorted(self.classes))
+        if classes:
             return replace(known, maximum=len(classes) - 1.0, classes=classes)
         return replace(known, minimum=self.minimum, maximum=self.maximum, whole=self.whole)
