@@ -127,7 +127,7 @@ class TrainingConfig:
         }
         unused = given_settings(params).keys() - used
         if unused:
-            name = next(iter(unused))
+            name = min(unused)
             raise ParameterError(f"{name} has no effect on {objective.name}, or on these metrics.")
 
         if "max_delta_step" in objective.setting_names:

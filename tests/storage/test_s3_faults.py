@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import secrets
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -61,6 +62,7 @@ def test_a_file_is_the_same_in_a_listing_and_on_its_own(gateway, bucket, tmp_pat
     for name, (first, second) in {"a": paths, "b": paths[::-1]}.items():
         ob.build_store(first, tmp_path / name, label="y")
         assert ob.build_store(second, tmp_path / name, label="y", append=True).rows == len(x)
+    time.sleep(1)  # The new file has the same size and end, so only its second can tell them apart.
     bucket.put("t/0.parquet", {"x": x[::-1], "y": x})
     with pytest.raises(ob.OocBoostError, match="have changed"):
         ob.build_store(paths[1], tmp_path / "a", label="y", append=True)
