@@ -43,8 +43,12 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    """Starts with the slow tests, so that no core is left waiting for one of them at the end."""
+    """Starts with the slow tests, so that no core is left waiting for one of them at the end.
+
+    The cluster's tests go last, since their cluster takes CPU time until the session ends.
+    """
     items.sort(key=lambda item: item.path.name not in _SLOW_FILES)
+    items.sort(key=lambda item: item.path.parent.name == "cluster")
 
 
 @pytest.fixture(scope="session")
