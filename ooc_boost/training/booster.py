@@ -72,10 +72,11 @@ class LocalBooster:
             features[tree.splits] = self.positions[features[tree.splits]]
 
         began = time.perf_counter()
-        scores = {
-            other.name: other.add_round(Predictor(trees, gradients.outputs), self.metrics)
-            for other in self.validation
-        }
+        scores: Scores = {}
+        if self.validation:
+            predictor = Predictor(trees, gradients.outputs)
+            for other in self.validation:
+                scores[other.name] = other.add_round(predictor, self.metrics)
         return GrownRound(trees, scores, gradients.carried(), time.perf_counter() - began)
 
     def _grow_trees(self, number: int) -> list[Tree]:
@@ -106,9 +107,11 @@ class LocalBooster:
 
     def io_counters(self) -> IoCounters:
         data = self.grower.data
-        meter = data.meter
         return IoCounters(
-            data.passes, meter.bytes_read, meter.scratch_bytes_read, meter.seconds_waited
+            passes=data.passes,
+            bytes_read=data.meter.bytes_read,
+            scratch_bytes_read=data.meter.scratch_bytes_read,
+            seconds_waited=data.meter.seconds_waited,
         )
 
 
