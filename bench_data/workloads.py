@@ -78,7 +78,7 @@ _GOSS = [
     _ours("unsampled"),
     Contestant("LightGBM", "goss", {"data_sample_strategy": "goss"}),
 ]
-_ONE_AT_A_TIME = {"ooc_boost.kernels.splits._BATCH_ROWS": 1}
+_ONE_AT_A_TIME = {"ooc_boost.kernels.sorted_scans._BATCH_ROWS": 1}
 
 WORKLOADS = {
     "hist": Workload("higgs", 10_000_000, 12, _HIST),

@@ -9,7 +9,8 @@ from ooc_storage.arrays import Array
 
 from ..binning.cuts import Cuts
 from ..features.training_set import TrainingSet
-from ..kernels.splits import SPLIT, Best, Scoring, scan_categories, scan_histograms
+from ..kernels.histogram_scans import scan_categories, scan_histograms
+from ..kernels.splits import SPLIT, Best, Scoring
 from ..params import Params
 from .forest import Forest, Level
 

@@ -8,7 +8,7 @@ from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.sizes import format_size
 from ooc_storage.store.block_store import BlockStore
 
-from ...kernels.splits import ROW
+from ...kernels.sorted_scans import ROW
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
@@ -17,13 +17,7 @@ from ...tree.exact.row_table import RowTable
 from ...tree.exact.splitter import ExactSplitter
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
-from ..demands import (
-    Demand,
-    gradients_demand,
-    labels_demand,
-    margins_demand,
-    values_demand,
-)
+from ..demands import Demand, gradients_demand, labels_demand, margins_demand, values_demand
 from ..workload import OPEN_NODE_BYTES, Workload
 from .base import CacheNeed, MethodMemory, Prepared, TreeMethod
 

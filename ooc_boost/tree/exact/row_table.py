@@ -9,7 +9,7 @@ from ooc_storage.arrays import Array
 
 from ...features.dense import DenseBlocks
 from ...features.training_set import TrainingSet
-from ...kernels.splits import ROW, add_rows
+from ...kernels.sorted_scans import ROW, add_rows
 from ...rows.gradient_pairs import scales
 from ...rows.gradients import Gradients
 from ..by_value import ValueRows

@@ -16,7 +16,7 @@ from ooc_storage.store.block_store import BlockStore
 from ...binning.sort_keys import sort_keys, split_keys
 from ...features.stored_entries import listed_entries
 from ...features.training_set import TrainingSet
-from ...kernels.splits import COLUMN
+from ...kernels.sorted_scans import COLUMN
 from ...kernels.tiles import append_runs
 
 CHUNK_ENTRIES = 1 << 18

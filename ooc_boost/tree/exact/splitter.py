@@ -8,8 +8,9 @@ import numpy as np
 from ooc_storage.arrays import Array
 
 from ...features.training_set import TrainingSet
-from ...kernels import splits as kernels
-from ...kernels.splits import SCAN, Best, Sweep
+from ...kernels import sorted_scans as kernels
+from ...kernels.sorted_scans import Sweep
+from ...kernels.splits import SCAN, Best
 from ...params import Params
 from ..forest import Forest, Level
 from ..splitter import (
