@@ -12,7 +12,7 @@ from ooc_storage.build.choosing import names_in
 from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
-from ooc_storage.fs.locations import shown
+from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.store.block_store import BlockStore

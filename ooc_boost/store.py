@@ -48,7 +48,7 @@ class Store:
     def path(self) -> Path | str:
         """Where the store is: a `Path`, or a URL as text without its password and options."""
         path = self._blocks.path
-        return path if isinstance(path, Path) else str(path)
+        return path.local if path.is_local else str(path)
 
     @property
     def rows(self) -> int:

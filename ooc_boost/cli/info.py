@@ -5,14 +5,15 @@ from typing import Any
 from rich.cells import cell_len
 
 from ooc_storage.errors import InputError, listing, printable
-from ooc_storage.fs.paths import Remote, place_at
+from ooc_storage.fs.paths import AnyPath
 from ooc_storage.sizes import format_size
 
 
 def facts_about(path: str) -> dict[str, Any]:
-    if not (place := place_at(path)).exists():
-        raise InputError(f"There is no store or model {str(place)!r}.")
-    if place.is_dir() or isinstance(place, Remote):
+    target = AnyPath.of(path)
+    if not target.exists:
+        raise InputError(f"There is no store or model {str(target)!r}.")
+    if target.is_folder or not target.is_local:
         from ..store import open_store
 
         return open_store(path).info()

@@ -310,7 +310,7 @@ def predict(
 ) -> None:
     """Write one prediction for each input row, in input order."""
     from ooc_storage.fs.files import check_output
-    from ooc_storage.fs.locations import is_url, shown
+    from ooc_storage.fs.urls import is_url, shown
 
     from ..model.loading import read_model
     from ..predict.output import write_predictions

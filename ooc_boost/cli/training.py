@@ -17,7 +17,8 @@ from ooc_storage.build.sorting import load_kernels
 from ooc_storage.errors import OocBoostError, ParameterError
 from ooc_storage.format.classes import Labels
 from ooc_storage.fs.files import check_output
-from ooc_storage.fs.locations import shown
+from ooc_storage.fs.paths import AnyPath
+from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.store.block_store import BlockStore
@@ -125,7 +126,7 @@ def _stores(
             check(labels_of(weighted_rows(entry)))
             return entry
         folder = stack.enter_context(resources.scratch_folder()) / "store"
-        destination = Destination(folder, is_temporary=True)
+        destination = Destination(AnyPath.from_local(folder), is_temporary=True)
         with destination.claimed():
             return build(entry.source, entry.layout, destination, resources, check)
 

@@ -12,7 +12,7 @@ from ooc_storage.errors import InputError, listing
 from ooc_storage.format.text import pack_text
 from ooc_storage.fs.files import check_output, replacing
 from ooc_storage.fs.local import PathLike
-from ooc_storage.fs.locations import Location
+from ooc_storage.fs.paths import AnyPath
 from ooc_storage.sources.listing import starts_like_parquet
 
 from ..ensemble.content import (
@@ -39,7 +39,7 @@ def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     target = check_output(path, inputs)
     if target.suffix == ".ubj":
         raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
-    if starts_like_parquet(Location.find(str(target))):
+    if starts_like_parquet(AnyPath.find(str(target))):
         raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
 
 

@@ -16,8 +16,8 @@ from ooc_storage.arrays import BLOCK_ROWS, Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.fs.files import check_output, replacing
 from ooc_storage.fs.local import PathLike
-from ooc_storage.fs.locations import is_url
-from ooc_storage.fs.paths import Place
+from ooc_storage.fs.paths import AnyPath
+from ooc_storage.fs.urls import is_url
 from ooc_storage.sizes import MIB
 from ooc_storage.sources.base import Rows
 from ooc_storage.store.block_store import BlockStore
@@ -47,13 +47,13 @@ def write_file(scorer: Scorer, path: PathLike, keep: Iterable[str] | None, expla
     )
     if target.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"Predictions are Parquet, so {target.name!r} would mislead. Rename it.")
-    refuse_if_in_source(target, data)
+    refuse_if_in_source(AnyPath.from_local(target), data)
     columns = Columns.of(scorer, keep, explains)
     with replacing(path) as temporary:
         return columns.write(scorer, temporary)
 
 
-def refuse_if_in_source(output: Place, data: Data, is_folder: bool = False) -> None:
+def refuse_if_in_source(output: AnyPath, data: Data, is_folder: bool = False) -> None:
     file = output / "part.parquet" if is_folder else output
     if not isinstance(data, BlockStore) and data.would_read(str(file)):
         raise InputError(

@@ -8,7 +8,7 @@ from ooc_storage.arrays import BLOCK_ROWS, even_ranges
 from ooc_storage.errors import InputError
 from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.part_folders import check_folder, new_part, replacing_folder
-from ooc_storage.fs.paths import Place, place_at
+from ooc_storage.fs.paths import AnyPath
 from ooc_storage.fs.sharing import require_shared
 from ooc_storage.runtime.executor import Executor
 from ooc_storage.runtime.worker_context import WorkerContext
@@ -26,7 +26,7 @@ _MOST_PARTS = 100_000
 
 
 class _Order(NamedTuple):
-    folder: Place
+    folder: AnyPath
     number: int
     span: range
 
@@ -46,7 +46,7 @@ def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: Path
     else:
         data.require_files()
         match_features(data, features)
-    _check(folder := place_at(path).resolve(), data)
+    _check(folder := AnyPath.of(path).resolve(), data)
     count = max(_PARTS_FOR_EACH_WORKER * len(cluster.workers()), (data.rows or 0) // _PART_ROWS)
     unknown: Counter[str] = Counter()
     rows = 0
@@ -73,7 +73,7 @@ def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: Path
     return rows
 
 
-def _check(folder: Place, data: Data) -> None:
+def _check(folder: AnyPath, data: Data) -> None:
     check_folder(folder)
     if isinstance(data, BlockStore):
         is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
@@ -91,7 +91,7 @@ def _spans(data: Data, count: int) -> list[range]:
 
 
 def _prepare(
-    worker: WorkerContext, recipe: tuple[Any, ...], columns: Columns, draft: Place
+    worker: WorkerContext, recipe: tuple[Any, ...], columns: Columns, draft: AnyPath
 ) -> None:
     content, data, base_margin, rounds = recipe
     inputs = [data.data_folder] if isinstance(data, BlockStore) else data.local_files[:1]

@@ -84,8 +84,8 @@ def _make_booster(
     """
     stores = [inputs.store, *inputs.validation.values()]
     communicator = worker.communicator
-    folders = (folder for store in stores for folder in (store.data_folder, *store.shards))
-    require_shared(folders, worker.address)
+    for store in stores:
+        require_shared([store.data_folder, *store.shards], worker.address)
     validation = {name: _share(store, communicator) for name, store in inputs.validation.items()}
     own = inputs._replace(store=_share(inputs.store, communicator, unit), validation=validation)
     booster = make_booster(worker.stack, own, worker.resources, communicator)

@@ -111,7 +111,7 @@ def test_a_cache_may_go_in_the_middle_of_a_run(store, saved, streamed):
 
 def test_a_damaged_cache_in_a_read_only_store_is_passed_over(store, saved, monkeypatch):
     def refuse(folder, *arguments):
-        if folder.is_relative_to(store.path):
+        if folder.local.is_relative_to(store.path):
             raise PermissionError
         create_group(folder, *arguments)
 

@@ -116,7 +116,7 @@ def test_caches_are_reused_shared_and_optional(method, store_of, saved, monkeypa
     read_only, create_group = store_of(table), storage.create_group
 
     def refuse(folder, *arguments):
-        if folder.is_relative_to(read_only.path):
+        if folder.local.is_relative_to(read_only.path):
             raise PermissionError
         create_group(folder, *arguments)
 

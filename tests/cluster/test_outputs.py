@@ -15,7 +15,7 @@ import pytest
 
 import ooc_boost as ob
 from ooc_storage.fs import part_folders
-from ooc_storage.fs.paths import place_at
+from ooc_storage.fs.paths import AnyPath
 from tests.buckets import Bucket
 
 ROWS = 2 << 16
@@ -97,18 +97,18 @@ def write_part(draft, number, values):
     draft.accept(number, file_name)
 
 
-def publish(place, values):
-    with part_folders.replacing_folder(place) as draft:
+def publish(output, values):
+    with part_folders.replacing_folder(output) as draft:
         for number, value in enumerate(values):
             write_part(draft, number, [value])
 
 
 def test_an_outage_at_any_step_leaves_a_whole_output_and_no_marked_mix(gateway, bucket, new_path):
     """An outage that lasts is also what the bucket sees of a killed client."""
-    place = place_at(bucket.url("scores"))
+    output = AnyPath.of(bucket.url("scores"))
     mixes = 0
     for allowed in itertools.count():
-        publish(place, OLD[:2])
+        publish(output, OLD[:2])
         statuses = itertools.chain([None] * allowed, itertools.repeat(403))
 
         def fail_from_then_on(request, statuses=statuses):
@@ -117,7 +117,7 @@ def test_an_outage_at_any_step_leaves_a_whole_output_and_no_marked_mix(gateway, 
 
         gateway.refusal = fail_from_then_on
         try:
-            publish(place, [1.0, 2.0])
+            publish(output, [1.0, 2.0])
             break
         except ob.OocBoostError:
             gateway.refusal = lambda request: None
@@ -135,9 +135,8 @@ def test_an_outage_at_any_step_leaves_a_whole_output_and_no_marked_mix(gateway, 
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_lost_worker_cannot_cut_a_finished_part_short(is_remote, bucket, folder, new_path):
-    with part_folders.replacing_folder(
-        place_at(bucket.url("scores")) if is_remote else folder
-    ) as draft:
+    output = AnyPath.of(bucket.url("scores") if is_remote else folder)
+    with part_folders.replacing_folder(output) as draft:
         with part_folders.new_part(draft.folder) as (_, late):
             write_part(draft, 0, [1.0, 2.0])
             pq.write_table(pa.table({"prediction": [1.0]}), late)
@@ -165,8 +164,9 @@ def test_the_old_folder_stays_if_the_new_one_cannot_be_renamed(
 
 
 KILLED_AT_A_RENAME = """
-import os, pathlib, sys
+import os, sys
 from ooc_storage.fs.part_folders import replacing_folder
+from ooc_storage.fs.paths import AnyPath
 
 def rename(origin, target, rename=os.rename):
     rename(origin, target)
@@ -174,7 +174,7 @@ def rename(origin, target, rename=os.rename):
         os._exit(9)
 
 os.rename = rename
-with replacing_folder(pathlib.Path(sys.argv[1])):
+with replacing_folder(AnyPath.of(sys.argv[1])):
     pass
 """
 
@@ -182,7 +182,7 @@ with replacing_folder(pathlib.Path(sys.argv[1])):
 @pytest.mark.parametrize(("role", "is_old"), [("origin", True), ("target", False)])
 def test_the_next_run_tidies_up_after_a_kill_between_the_renames(role, is_old, folder):
     assert subprocess.run([sys.executable, "-c", KILLED_AT_A_RENAME, folder, role]).returncode == 9
-    with pytest.raises(KeyboardInterrupt), part_folders.replacing_folder(folder):
+    with pytest.raises(KeyboardInterrupt), part_folders.replacing_folder(AnyPath.of(folder)):
         raise KeyboardInterrupt
     assert {path.name for path in folder.iterdir()} == {"_SUCCESS", *(OLD_FILES if is_old else ())}
     assert list(folder.parent.iterdir()) == [folder]

@@ -11,8 +11,7 @@ import pytest
 from pyarrow import fs
 
 import ooc_boost as ob
-from ooc_storage.fs.locations import Location
-from ooc_storage.fs.paths import place_at
+from ooc_storage.fs.paths import AnyPath
 from tests.buckets import Bucket
 
 
@@ -22,9 +21,9 @@ def bucket(gateway):
 
 
 @pytest.mark.parametrize("method", ["HEAD", "GET"])
-def test_a_pickled_location_keeps_its_retries(method, gateway, bucket):
+def test_a_pickled_path_keeps_its_retries(method, gateway, bucket):
     bucket.put("0.parquet", {"x": [1]})
-    file = pickle.loads(pickle.dumps(Location.find(bucket.url("0.parquet"))))
+    file = pickle.loads(pickle.dumps(AnyPath.find(bucket.url("0.parquet"))))
     statuses = iter([503] * 4)
     gateway.refusal = lambda request: next(statuses, None) if request.method == method else None
     assert file.read(0, 4) == b"PAR1"
@@ -43,7 +42,7 @@ def test_reads_that_are_shorter_than_the_servers_error_are_retried(gateway, buck
 
 def test_an_open_object_tells_its_version(bucket):
     bucket.put("0.parquet", {"x": [1]})
-    file = Location.find(bucket.url("0.parquet"))
+    file = AnyPath.find(bucket.url("0.parquet"))
     with file.system.open_input_file(file.path) as opened:
         etag = opened.metadata()["ETag"].decode()
     assert etag == bucket.client.head_object(Bucket=bucket.name, Key="0.parquet")["ETag"]
@@ -51,7 +50,7 @@ def test_an_open_object_tells_its_version(bucket):
 
 def test_an_option_that_only_a_url_can_set_is_kept(bucket):
     url = bucket.url("a") + "&tls_verify_certificates=false"
-    assert Location.named(url).system == fs.FileSystem.from_uri(url)[0]
+    assert AnyPath.named(url).system == fs.FileSystem.from_uri(url)[0]
 
 
 def test_a_file_is_the_same_in_a_listing_and_on_its_own(gateway, bucket, tmp_path):
@@ -83,7 +82,7 @@ def test_a_manifest_whose_upload_fails_leaves_the_store_as_it_was(gateway, bucke
 
 def test_an_object_of_several_pieces_is_copied_without_a_copy_request(gateway, bucket):
     content = np.random.default_rng(0).bytes(11 << 20)
-    folder = place_at(bucket.url("t"))
+    folder = AnyPath.of(bucket.url("t"))
     with (folder / "a").writing() as stream:
         stream.write(content)
     gateway.refusal = lambda request: 400 if request.is_copy else None

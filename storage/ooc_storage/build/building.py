@@ -16,7 +16,7 @@ from ..format.classes import Labels
 from ..format.grouping import GroupCheck
 from ..format.manifest import FORMAT_VERSION, SourceRecord
 from ..fs.disk import require_disk, shortage
-from ..fs.paths import Place
+from ..fs.paths import AnyPath
 from ..runtime.resources import Resources, streaming_plan
 from ..sources.base import Source
 from ..sources.lengths import LongerThanPlannedError
@@ -99,7 +99,7 @@ def _build(
 
 
 def _builder(
-    own: LocalBuilder, folder: Place, destination: Destination
+    own: LocalBuilder, folder: AnyPath, destination: Destination
 ) -> LocalBuilder | ClusterBuilder:
     if own.resources.cluster is None:
         return own

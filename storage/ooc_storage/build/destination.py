@@ -15,9 +15,9 @@ from ..format.manifest import SHARD_OWNER, Manifest, data_folders
 from ..format.parts import INDEX, ReadMeter, keys_in
 from ..fs.disk import Need, flush_disks, spread
 from ..fs.local import PathLike, user_path
-from ..fs.locations import is_url
 from ..fs.locks import locked, remove_abandoned, sole_writer
-from ..fs.paths import Place, Remote, discard, place_at
+from ..fs.paths import AnyPath
+from ..fs.urls import is_url
 from ..store.block_store import CACHE_FOLDER, BlockStore, is_store
 
 log = logging.getLogger("ooc_boost")
@@ -25,7 +25,7 @@ log = logging.getLogger("ooc_boost")
 
 @dataclass(frozen=True)
 class Destination:
-    root: Place
+    root: AnyPath
     overwrite: bool = False
     append: bool = False
     shard_dirs: Sequence[Path] = ()  # Absolute. If there are any, the tiles go there.
@@ -38,9 +38,9 @@ class Destination:
         if overwrite and append:
             raise ParameterError("A build either appends or overwrites. Ask for one.")
         given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
-        root = place_at(path)
+        root = AnyPath.of(path)
         given = list(given)
-        if given and (isinstance(root, Remote) or any(is_url(str(shard)) for shard in given)):
+        if given and (not root.is_local or any(is_url(str(shard)) for shard in given)):
             raise ParameterError("Shards are local disks, so they do not go with a URL.")
         shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
         return cls(root, overwrite, append, list(shards))
@@ -54,20 +54,24 @@ class Destination:
     @property
     def disks(self) -> list[Path]:
         """Those that are written to. A server's are its own affair."""
-        return [] if isinstance(self.root, Remote) else [self.root.absolute(), *self.shard_dirs]
+        if not self.root.is_local:
+            return []
+        return [self.root.local.absolute(), *self.shard_dirs]
 
     def disk_needs(self, size: int) -> list[Need]:
-        return spread(size, self.shard_dirs or [self.root] if isinstance(self.root, Path) else [])
+        if not self.root.is_local:
+            return []
+        return spread(size, self.shard_dirs or [self.root.local])
 
     @property
     def is_published(self) -> bool:
-        return (self.root / METADATA_FILE).exists()
+        return (self.root / METADATA_FILE).exists
 
     def check(self) -> None:
         root = self.root
         shown = repr(str(self.root))
-        if not root.exists():
-            if isinstance(root, Path) and not root.absolute().parent.is_dir():
+        if not root.exists:
+            if not root.can_be_created:
                 raise InputError(f"The folder to hold {shown} does not exist. Create it first.")
         elif is_store(root):
             if self.is_published and not (self.overwrite or self.append):
@@ -75,10 +79,10 @@ class Destination:
                     f"The store {shown} already exists. To replace it or add to it, pass "
                     "--overwrite or --append (overwrite=True or append=True in Python)."
                 )
-        elif not root.is_dir() or any(root.iterdir()):
+        elif not root.is_folder or any(root.iterdir()):
             raise InputError(f"{shown} exists and is not a store, so it stays. Use another path.")
         for shard in self.shard_dirs:
-            if shard == root.resolve():
+            if AnyPath.from_local(shard) == root.resolve():
                 raise InputError(f"The store {shown} cannot be its own shard. Name its parent.")
             if is_store(shard):
                 raise InputError(f"{str(shard)!r} is a store, so it cannot be another's shard.")
@@ -91,16 +95,17 @@ class Destination:
     def claimed(self) -> Iterator[None]:
         """Keep other builds out, where there are locks. The methods below need this."""
         self.check()
-        with sole_writer(self.root, "build") if isinstance(self.root, Path) else nullcontext():
-            self.check()
+        lock = sole_writer(self.root.local, "build") if self.root.is_local else nullcontext()
+        with lock:
+            self.check()  # Another build may have finished before the lock was taken.
             yield
 
     @contextmanager
-    def data_folder(self, recipe: str | None) -> Iterator[Place]:
+    def data_folder(self, recipe: str | None) -> Iterator[AnyPath]:
         """Where to write: the folder of an unfinished build of the same `recipe`, or a new one."""
         created = [shard for shard in self.shard_dirs if not shard.exists()]
         used = self._used_names()
-        unused = [folder for folder in data_folders(self.root) if folder.name not in used]
+        unused = [folder for folder in data_folders(self.root) if folder.base_name not in used]
         folder = next((f for f in unused if recipe and _notes(f).get("recipe") == recipe), None)
         if folder is None and not self.is_published and any(map(self._has_tiles, unused)):
             log.warning("An unfinished build had other files or options, so this one starts over.")
@@ -131,19 +136,19 @@ class Destination:
             raise StorageError(f"Another build has written {str(self.root)!r} meanwhile.")
         manifest.write(self.root)
 
-    def tidy(self, but: Place | None = None) -> None:
+    def tidy(self, but: AnyPath | None = None) -> None:
         """Remove what the manifest does not refer to, unless a run still reads an older version."""
-        if isinstance(self.root, Path):
-            remove_abandoned(self.root)
+        if self.root.is_local:
+            remove_abandoned(self.root.local)
         used = self._used_names()
         folders = data_folders(self.root)
         if self.is_published and not used:
             return  # A damaged manifest: its data stays until a new one is in place.
-        if any(_is_in_use(folder) for folder in folders if folder.name not in used[-1:]):
+        if any(_is_in_use(folder) for folder in folders if folder.base_name not in used[-1:]):
             log.info("An older version of the store is in use. A later build will remove it.")
             return
         for folder in folders:
-            if folder.name not in used and folder != but:
+            if folder.base_name not in used and folder != but:
                 _remove(self._owned(folder))
         if len(used) > 1:
             with suppress(OocBoostError):
@@ -163,21 +168,33 @@ class Destination:
             return Manifest.read(self.root).data_folders
         return []
 
-    def _owned(self, folder: Place) -> list[Place]:
+    def _owned(self, folder: AnyPath) -> list[AnyPath]:
         """Its shards, and itself. A copy of a store must leave the shards to the original."""
-        shards = (Path(shard, folder.name) for shard in _notes(folder).get("shard_dirs", ()))
-        marks = {SHARD_OWNER: str(self.root.resolve())}
-        # A kill may have come before the mark, and so before any tile.
-        ours = (s for s in shards if read_attributes(s) == marks or not (s / "tiles").exists())
-        return [*ours, folder]
+        mark = self._shard_mark()
+        owned = []
+        for shard_dir in _notes(folder).get("shard_dirs", ()):
+            shard = AnyPath.from_local(Path(shard_dir, folder.base_name))
+            # A kill may have come before the mark, and so before any tile.
+            if read_attributes(shard) == mark or not (shard / "tiles").exists:
+                owned.append(shard)
+        return [*owned, folder]
 
-    def _has_tiles(self, folder: Place) -> bool:
-        homes: Sequence[Place] = self.shard_dirs or [self.root]
-        grids = (home / folder.name / "tiles" for home in homes)
-        parts = (g / f"{b}-{group}" for g in grids if g.is_dir() for b, group in keys_in(g))
-        return any((part / METADATA_FILE).exists() for part in parts)
+    def _shard_mark(self) -> dict[str, str]:
+        """The attributes by which a data folder in a shard names its store."""
+        return {SHARD_OWNER: str(self.root.resolve())}
 
-    def _create(self, folder: Place, recipe: str | None) -> None:
+    def _has_tiles(self, folder: AnyPath) -> bool:
+        homes = [AnyPath.from_local(shard) for shard in self.shard_dirs] or [self.root]
+        for home in homes:
+            grid = home / folder.base_name / "tiles"
+            if not grid.is_folder:
+                continue
+            for block, group in keys_in(grid):
+                if (grid / f"{block}-{group}" / METADATA_FILE).exists:
+                    return True
+        return False
+
+    def _create(self, folder: AnyPath, recipe: str | None) -> None:
         with os_errors(f"write to the store {str(self.root)!r}"):
             if not _notes(folder):
                 shard_dirs = [*map(str, self.shard_dirs)]
@@ -185,21 +202,21 @@ class Destination:
         for shard in self.shard_dirs:
             with os_errors(f"write to the shard {str(shard)!r}"):
                 shard.mkdir(exist_ok=True)
-                create_group(shard / folder.name, {SHARD_OWNER: str(self.root.resolve())})
+                create_group(AnyPath.from_local(shard / folder.base_name), self._shard_mark())
 
 
-def _is_in_use(folder: Place) -> bool:
-    if isinstance(folder, Remote):
+def _is_in_use(folder: AnyPath) -> bool:
+    if not folder.is_local:
         return False
-    with suppress(BlockingIOError), locked(folder, wait=False):
+    with suppress(BlockingIOError), locked(folder.local, wait=False):
         return False
     return True
 
 
-def _notes(folder: Place) -> dict[str, Any]:
+def _notes(folder: AnyPath) -> dict[str, Any]:
     return unsealed(read_attributes(folder)) or {}
 
 
-def _remove(folders: Iterable[Place]) -> None:
+def _remove(folders: Iterable[AnyPath]) -> None:
     for folder in folders:
-        discard(folder)
+        folder.remove_tree(ignore_errors=True)

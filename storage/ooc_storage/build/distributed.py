@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..arrays import BLOCK_ROWS
 from ..format.grouping import GroupCheck
 from ..fs.disk import flush_disks
-from ..fs.paths import Place
+from ..fs.paths import AnyPath
 from ..fs.sharing import require_shared
 from ..runtime.executor import Executor
 from ..runtime.resources import on_workers, streaming_plan
@@ -31,7 +31,7 @@ _RUNS_FOR_EACH_WORKER = 4
 class _Site(NamedTuple):
     source: Source
     layout: Layout
-    folder: Place
+    folder: AnyPath
     shards: Sequence[Path]
     disks: Sequence[Path]  # To flush.
 
@@ -44,7 +44,7 @@ class _Order(NamedTuple):
 
 class ClusterBuilder:
     def __init__(
-        self, cluster: Executor, own: LocalBuilder, folder: Place, destination: Destination
+        self, cluster: Executor, own: LocalBuilder, folder: AnyPath, destination: Destination
     ) -> None:
         """`own` has the writer that the receipts go to."""
         self._cluster = cluster
@@ -95,7 +95,7 @@ class ClusterBuilder:
 
 
 def _prepare(worker: WorkerContext, site: _Site, announces: bool) -> None:
-    shards = (shard / site.folder.name for shard in site.shards)
+    shards = (shard / site.folder.base_name for shard in site.shards)
     require_shared([site.folder, *shards, *site.source.local_files[:1]], worker.address)
     plan = plan_build(site.source, site.layout, worker.resources)
     if announces:

@@ -17,7 +17,7 @@ from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord
 from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from ..format.text import pack_text, unpack_text
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
-from ..fs.paths import Place
+from ..fs.paths import AnyPath
 from ..sources.base import Rows, Source
 from ..sources.convert import merges_values
 from ..sources.targets import RowTargets, TargetAccumulator
@@ -60,7 +60,7 @@ class BlockWriter:
         self,
         source: Source,
         layout: Layout,
-        folder: Place,
+        folder: AnyPath,
         shards: Sequence[Path],
         groups: GroupCheck,
         is_flushed: bool,
@@ -72,12 +72,15 @@ class BlockWriter:
         self._layout = layout
         self._shards = shards
         self._tiles = PartWriter(
-            folder / "tiles", TILE_FIELDS, [s / folder.name / "tiles" for s in shards], is_flushed
+            folder / "tiles",
+            TILE_FIELDS,
+            [s / folder.base_name / "tiles" for s in shards],
+            is_flushed,
         )
         self._targets = PartWriter(
             folder / "targets", TARGET_FIELDS | kept_fields(layout.targets.kept), (), is_flushed
         )
-        self._folders = [folder.name]
+        self._folders = [folder.base_name]
         self._block_rows: dict[int, int] = {}
         self._counts = np.zeros((2, len(layout.features)), np.int64)  # Missing values, and zeros.
         self._may_merge = {

@@ -19,7 +19,7 @@ from numcodecs import blosc
 from ..arrays import Array
 from ..errors import StorageError
 from ..fs.disk import reads_at_once
-from ..fs.paths import Place, Remote
+from ..fs.paths import AnyPath
 
 METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"
@@ -33,8 +33,8 @@ _WORTH_COMPRESSING = 0.75
 # As zarr does: Blosc's own threads would ignore the thread count and serialise on a global lock.
 blosc.use_threads = False
 
-# A local path is a string, because joining a `Path` is a large share of a small chunk's cost.
-ChunkPath = str | Remote
+# A local path is a string, because joining path objects is a large share of a small chunk's cost.
+ChunkPath = str | AnyPath
 
 
 class ChunkRecord(NamedTuple):
@@ -64,7 +64,7 @@ def encode_chunk(array: Array) -> tuple[Array, bool]:
     return np.frombuffer(compressed, np.uint8), True
 
 
-def write_array(folder: Place, array: Array) -> ChunkRecord:
+def write_array(folder: AnyPath, array: Array) -> ChunkRecord:
     """Write `array`, flattened, as a zarr array in the new `folder`, and return its record."""
     payload, is_compressed = encode_chunk(array)
     checksum = crc32c(payload)
@@ -73,16 +73,15 @@ def write_array(folder: Place, array: Array) -> ChunkRecord:
     metadata = template | {"shape": [array.size], "chunk_grid": grid}
     folder.mkdir()
     (folder / METADATA_FILE).write_text(json.dumps(metadata))
-    chunk = folder / CHUNK_FILE
-    with chunk.writing() if isinstance(chunk, Remote) else chunk.open("wb") as file:
+    with (folder / CHUNK_FILE).writing() as file:
         file.write(payload.data)
         file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
     return ChunkRecord(array.size, len(payload) + _CHECKSUM_BYTES, checksum)
 
 
-def path_of(folder: Place) -> ChunkPath:
-    """Convert a local `Path` to a string. A remote path is returned as it is."""
-    return folder if isinstance(folder, Remote) else str(folder)
+def path_of(folder: AnyPath) -> ChunkPath:
+    """Convert a local path to a string. A remote path is returned as it is."""
+    return folder.path if folder.is_local else folder
 
 
 def within(folder: ChunkPath, name: str) -> ChunkPath:
@@ -103,7 +102,7 @@ def fetch_chunk(path: ChunkPath, record: ChunkRecord) -> Array:
     stored = np.empty(record.stored_bytes + 1, np.uint8)
     if not record.items:
         return stored[:0]
-    if isinstance(path, Remote):
+    if isinstance(path, AnyPath):
         try:
             data = np.frombuffer(path.read_bytes(), np.uint8)[: len(stored)]
         except OSError as error:
@@ -224,13 +223,13 @@ def group_metadata(attributes: dict[str, Any] | None = None) -> str:
     return json.dumps(group, allow_nan=False)
 
 
-def create_group(folder: Place, attributes: dict[str, Any] | None = None) -> None:
+def create_group(folder: AnyPath, attributes: dict[str, Any] | None = None) -> None:
     """Make `folder` a zarr group, creating it if need be and replacing any attributes."""
     folder.mkdir(exist_ok=True)
     (folder / METADATA_FILE).write_text(group_metadata(attributes))
 
 
-def read_attributes(folder: Place) -> dict[str, Any]:
+def read_attributes(folder: AnyPath) -> dict[str, Any]:
     """A zarr group's attributes, or an empty dict if `folder` is not a readable group."""
     try:
         return dict(json.loads((folder / METADATA_FILE).read_bytes())["attributes"])

@@ -6,8 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
 from ..errors import InputError, StorageError, refuse_newer_format
-from ..fs.files import replacing
-from ..fs.paths import Place, Remote
+from ..fs.paths import AnyPath
 from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
 
 FORMAT_VERSION = 1
@@ -111,15 +110,14 @@ class Manifest:
         """The names of the features, the filter columns and the ignored columns."""
         return [*self.kinds, *self.kept, *self.ignored]
 
-    def write(self, root: Place) -> None:
+    def write(self, root: AnyPath) -> None:
         """Write the manifest of the store at `root`, replacing any earlier one atomically."""
         entry = {"format_version": FORMAT_VERSION} | sealed(_manifest_to_json(self))
-        file = root / METADATA_FILE
-        with file.replacing() if isinstance(file, Remote) else replacing(file) as draft:
+        with (root / METADATA_FILE).replacing() as draft:
             draft.write_text(group_metadata({MANIFEST_KEY: entry}))
 
     @classmethod
-    def read(cls, root: Place) -> "Manifest":
+    def read(cls, root: AnyPath) -> "Manifest":
         """Read the manifest of the store at `root`, or raise an error that says why it cannot."""
         entry = read_attributes(root).get(MANIFEST_KEY)
         entry = entry if isinstance(entry, dict) else {}
@@ -234,14 +232,14 @@ def _source_from_json(entry: list[Any]) -> SourceRecord:
     return SourceRecord(name=name, size=size, modified_ns=modified_ns, digest=digest)
 
 
-def data_folders(root: Place) -> list[Place]:
+def data_folders(root: AnyPath) -> list[AnyPath]:
     """The folders that builds have made in `root`, finished or not."""
-    if not root.is_dir():
+    if not root.is_folder:
         return []
-    return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.name)]
+    return [entry for entry in root.iterdir() if DATA_FOLDER.fullmatch(entry.base_name)]
 
 
-def shard_owner(root: Place) -> str | None:
+def shard_owner(root: AnyPath) -> str | None:
     """The path of the store that uses `root` as one of its shards, or None."""
     for folder in data_folders(root):
         if owner := read_attributes(folder).get(SHARD_OWNER):
@@ -249,16 +247,16 @@ def shard_owner(root: Place) -> str | None:
     return None
 
 
-def _why_not_a_store(root: Place) -> Exception:
+def _why_not_a_store(root: AnyPath) -> Exception:
     """The error for a `root` that has no valid manifest."""
     shown = repr(str(root))
     if owner := shard_owner(root):
         return InputError(f"{shown} is only a shard. Its store is {owner!r}.")
-    if not root.exists():
+    if not root.exists:
         return InputError(f"The store {shown} does not exist.")
     if not data_folders(root) and MANIFEST_KEY not in read_attributes(root):
         return InputError(f"{shown} is not a store. Make one with `ooc-boost build`.")
-    if (root / METADATA_FILE).exists():
+    if (root / METADATA_FILE).exists:
         return StorageError(
             f"The manifest {str(root / METADATA_FILE)!r} is damaged. "
             "Build the store again with --overwrite."

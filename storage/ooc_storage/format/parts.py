@@ -22,7 +22,7 @@ import numpy as np
 from ..arrays import Array
 from ..errors import StorageError, os_errors
 from ..fs.disk import begin_flush
-from ..fs.paths import Place, Remote, remove_tree
+from ..fs.paths import AnyPath
 from ..runtime.thread_pool import end_if_stopped
 from . import chunks
 from .chunks import (
@@ -70,13 +70,13 @@ def _home_of(key: PartKey, homes: int) -> int:
     return (key[0] + key[1]) % homes
 
 
-def _place(path: ChunkPath) -> Place:
-    return Path(path) if isinstance(path, str) else path
+def _as_any_path(path: ChunkPath) -> AnyPath:
+    return AnyPath.from_local(Path(path)) if isinstance(path, str) else path
 
 
-def keys_in(home: Place) -> list[PartKey]:
+def keys_in(home: AnyPath) -> list[PartKey]:
     """The keys of the parts in the folder `home`, finished or not, in no particular order."""
-    matches = (_PART.fullmatch(entry.name) for entry in home.iterdir())
+    matches = (_PART.fullmatch(entry.base_name) for entry in home.iterdir())
     return [(int(match[1]), int(match[2])) for match in matches if match]
 
 
@@ -89,12 +89,12 @@ class PartWriter:
     """
 
     def __init__(
-        self, folder: Place, fields: Fields, shards: Sequence[Place] = (), is_flushed: bool = False
+        self, folder: AnyPath, fields: Fields, shards: Sequence[Path] = (), is_flushed: bool = False
     ) -> None:
         self._folder = folder
         self._fields = fields
         self._is_flushed = is_flushed
-        self._homes = list(shards) or [folder]
+        self._homes = [AnyPath.from_local(shard) for shard in shards] or [folder]
         self.written = bytearray()  # Each part's key and records, as int64.
         # A part's entry in the index is every array's record, and then the part's origin.
         index_width = len(fields) * len(ChunkRecord._fields) + 1
@@ -123,12 +123,12 @@ class PartWriter:
             array = arrays[name].astype(self._fields[name], copy=False)
             record = chunks.write_array(part / name, array)
             records[positions[name]] = record
-            if self._is_flushed and isinstance(part, Path) and record.stored_bytes >= _FLUSH_BYTES:
-                begin_flush(part / name / chunks.CHUNK_FILE)
+            if self._is_flushed and part.is_local and record.stored_bytes >= _FLUSH_BYTES:
+                begin_flush(part.local / name / chunks.CHUNK_FILE)
 
         with os_errors(f"write to {str(part.parent)!r}"):
             part.mkdir()
-            if isinstance(part, Remote):  # Most of the time is spent waiting for the server.
+            if not part.is_local:  # Most of the time is spent waiting for the server.
                 with ThreadPoolExecutor(thread_name_prefix="ooc-worker") as pool:
                     list(pool.map(write_field, names))
             else:
@@ -159,7 +159,7 @@ class PartWriter:
                 self.written.extend(np.append(key, records).tobytes())
                 return arrays, receipt["notes"], sum(record.stored_bytes for record in records)
         with os_errors(f"remove the unfinished part {str(part)!r}"):
-            remove_tree(part)
+            part.remove_tree()
         return None
 
     def inherit(self, parts: "PartReader", blocks: int, origins: Array) -> None:
@@ -183,11 +183,11 @@ class PartWriter:
         index[:blocks, :groups] = self._inherited
         index[written[:, 0], written[:, 1], :-1] = written[:, 2:]
         with os_errors(f"write to {str(self._folder)!r}"):
-            remove_tree(self._folder / INDEX)
+            (self._folder / INDEX).remove_tree()
             record = chunks.write_array(self._folder / INDEX, index)
         return {"grid": grid.tolist(), "fields": list(self._fields.items()), "index": list(record)}
 
-    def _folder_of(self, key: PartKey) -> Place:
+    def _folder_of(self, key: PartKey) -> AnyPath:
         return self._homes[_home_of(key, len(self._homes))] / f"{key[0]}-{key[1]}"
 
 
@@ -200,11 +200,11 @@ class PartReader:
 
     def __init__(
         self,
-        folder: Place,
+        folder: AnyPath,
         description: dict[str, Any],
         meter: ReadMeter,
         failure: Callable[[str], StorageError],
-        homes: Sequence[Sequence[Place]],
+        homes: Sequence[Sequence[AnyPath]],
         only: Iterable[str] | None = None,
     ) -> None:
         """Read the index in `folder`, given the `description` from `PartWriter.finish`.
@@ -286,10 +286,10 @@ class PartReader:
                 Path(target).parent.mkdir(parents=True, exist_ok=True)
                 Path(target).write_bytes(stored.data)
 
-    def superseded(self) -> Iterator[Place]:
+    def superseded(self) -> Iterator[AnyPath]:
         """Yield the folders of the old parts that an append has written again."""
         for by_origin in self.homes:
-            for origin, home in enumerate(map(_place, by_origin[:-1])):
+            for origin, home in enumerate(map(_as_any_path, by_origin[:-1])):
                 with os_errors(f"list {str(home)!r}"):
                     keys = [key for key in keys_in(home) if self.origins[key] != origin]
                 yield from (home / f"{block}-{group}" for block, group in keys)
@@ -328,7 +328,7 @@ class PartReader:
 
     def notes(self, key: PartKey) -> Any:
         """The `notes` that the part was written with, or None if its metadata is damaged."""
-        receipt = unsealed(read_attributes(_place(self._folder_of(key)))) or {}
+        receipt = unsealed(read_attributes(_as_any_path(self._folder_of(key)))) or {}
         if receipt.get("records") != self._records[key].tolist():
             return None
         return receipt["notes"]

@@ -13,13 +13,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import pyarrow as pa
+from typing import BinaryIO
 
 from ..errors import InputError, StorageError, listing, os_errors
 from .disk import sync_file, sync_folder
 from .locks import temporary_folder
-from .paths import Place, Remote, discard
+from .paths import AnyPath
 
 log = logging.getLogger("ooc_boost")
 
@@ -33,7 +32,7 @@ _DRAFT = re.compile(r"_ooc-boost-[0-9a-f]{12}")
 class Draft:
     """Where workers write parts. Only those that the client accepts are published."""
 
-    folder: Place
+    folder: AnyPath
     file_names: dict[int, str] = field(default_factory=dict)  # By the part's number.
 
     def accept(self, number: int, file_name: str) -> None:
@@ -41,30 +40,33 @@ class Draft:
 
 
 @contextmanager
-def new_part(draft_folder: Place) -> Iterator[tuple[str, Path | pa.NativeFile]]:
+def new_part(draft_folder: AnyPath) -> Iterator[tuple[str, Path | BinaryIO]]:
     """Yield the name of a new file in a draft, and the path or stream to write it to.
 
     Each attempt at a part has its own name. A worker that was given up for lost may go on
     writing, and must not put half a part over the whole one that another worker wrote.
     """
     file = draft_folder / secrets.token_hex(8)
-    if isinstance(file, Remote):
-        with file.writing() as stream:
-            yield file.name, stream
-    else:
+    if file.is_local:
         with os_errors(f"write {str(file)!r}"):
-            yield file.name, file
-            sync_file(file)
+            yield file.base_name, file.local
+            sync_file(file.local)
+    else:
+        with file.writing() as stream:
+            yield file.base_name, stream
 
 
-def check_folder(folder: Place) -> None:
+def check_folder(folder: AnyPath) -> None:
     shown = repr(str(folder))
-    if not folder.exists():
-        if not isinstance(folder, Remote) and not folder.parent.is_dir():
+    if not folder.exists:
+        if not folder.can_be_created:
             raise InputError(f"The folder of the output {shown} does not exist. Create it first.")
-    elif not folder.is_dir():
+        return
+    if not folder.is_folder:
         raise InputError(f"The output {shown} is a file, and a cluster writes a folder of parts.")
-    elif others := sorted(entry.name for entry in folder.iterdir() if not _is_ours(entry.name)):
+    names = (entry.base_name for entry in folder.iterdir())
+    others = sorted(name for name in names if not _is_ours(name))
+    if others:
         raise InputError(
             f"The output {shown} holds {listing(others, 3)}, so it stays. Choose another path."
         )
@@ -81,14 +83,14 @@ def refuse_mixed_parts(folder: str, names: Collection[str]) -> None:
 
 
 @contextmanager
-def replacing_folder(folder: Place) -> Iterator[Draft]:
+def replacing_folder(folder: AnyPath) -> Iterator[Draft]:
     """Yield a draft, whose parts take the place of the folder's if the block succeeds."""
     check_folder(folder)
-    if isinstance(folder, Remote):
-        yield from _replacing_objects(folder)
-    else:
+    if folder.is_local:
         with os_errors(f"write {str(folder)!r}"):
-            yield from _replacing_local(folder)
+            yield from _replacing_local(folder.local)
+    else:
+        yield from _replacing_remote(folder)
 
 
 def _replacing_local(folder: Path) -> Iterator[Draft]:
@@ -100,7 +102,7 @@ def _replacing_local(folder: Path) -> Iterator[Draft]:
             log.warning("Restoring %r, which a killed run was about to replace.", str(folder))
         _settle(folder, aside, trash=temporary / "older")
         attempts = _make_folder(temporary / "attempts", like=folder)
-        draft = Draft(attempts)
+        draft = Draft(AnyPath.from_local(attempts))
         yield draft
 
         new = _make_folder(temporary / "new", like=folder)
@@ -108,7 +110,7 @@ def _replacing_local(folder: Path) -> Iterator[Draft]:
             (attempts / file_name).rename(new / _part_name(number))
         (new / _MARKER).touch()
         sync_folder(new)
-        check_folder(folder)
+        check_folder(AnyPath.from_local(folder))
         try:
             if folder.exists():
                 folder.rename(aside)
@@ -122,7 +124,7 @@ def _settle(folder: Path, aside: Path, trash: Path) -> None:
     """Put back a folder that has stepped aside, unless a new one has taken its place."""
     if not aside.exists():
         return
-    check_folder(aside)
+    check_folder(AnyPath.from_local(aside))
     with os_errors(f"move the old predictions, which stay in {str(aside)!r}"):
         aside.rename(trash if (folder / _MARKER).exists() else folder)
 
@@ -137,7 +139,7 @@ def _make_folder(path: Path, like: Path) -> Path:
     return path
 
 
-def _replacing_objects(folder: Remote) -> Iterator[Draft]:
+def _replacing_remote(folder: AnyPath) -> Iterator[Draft]:
     """Objects are copied one by one, so the new parts go beside the old, under other names."""
     run = secrets.token_hex(6)
     attempts = folder / f"_ooc-boost-{run}"
@@ -149,18 +151,18 @@ def _replacing_objects(folder: Remote) -> Iterator[Draft]:
             for number, file_name in draft.file_names.items()
         }
         for entry in folder.iterdir():
-            if _DRAFT.fullmatch(entry.name) and entry != attempts:
+            if _DRAFT.fullmatch(entry.base_name) and entry != attempts:
                 entry.remove_tree()
         _copy_beside_old_parts(folder, copies)
         _remove_old_parts(folder, copies.keys())
     finally:
-        discard(attempts)
+        attempts.remove_tree(ignore_errors=True)
 
 
-def _copy_beside_old_parts(folder: Remote, copies: dict[str, Remote]) -> None:
+def _copy_beside_old_parts(folder: AnyPath, copies: dict[str, AnyPath]) -> None:
     """Remove the marker and add the new parts. A failure undoes both, if the server allows."""
     old = _part_names(folder)
-    was_finished = (folder / _MARKER).exists()
+    was_finished = (folder / _MARKER).exists
     try:
         if was_finished:
             (folder / _MARKER).unlink()
@@ -177,7 +179,7 @@ def _copy_beside_old_parts(folder: Remote, copies: dict[str, Remote]) -> None:
         raise
 
 
-def _remove_old_parts(folder: Remote, new: Collection[str]) -> None:
+def _remove_old_parts(folder: AnyPath, new: Collection[str]) -> None:
     if not _part_names(folder).issuperset(new):
         raise _rival(folder)
     try:
@@ -189,23 +191,23 @@ def _remove_old_parts(folder: Remote, new: Collection[str]) -> None:
         raise
 
 
-def _mark_finished(folder: Remote, parts: Collection[str]) -> None:
+def _mark_finished(folder: AnyPath, parts: Collection[str]) -> None:
     if _part_names(folder) != set(parts):
         raise _rival(folder)
     (folder / _MARKER).write_text("")
 
 
-def _announce_unfinished(folder: Remote, whole: str) -> None:
+def _announce_unfinished(folder: AnyPath, whole: str) -> None:
     message = "%r has all the %s parts, but may have others too, so it has no %s. Predict again."
     log.warning(message, str(folder), whole, _MARKER)
 
 
-def _rival(folder: Remote) -> StorageError:
+def _rival(folder: AnyPath) -> StorageError:
     return StorageError(f"Another run has written {str(folder)!r} meanwhile.")
 
 
-def _part_names(folder: Remote) -> set[str]:
-    return {entry.name for entry in folder.iterdir() if _PART.fullmatch(entry.name)}
+def _part_names(folder: AnyPath) -> set[str]:
+    return {entry.base_name for entry in folder.iterdir() if _PART.fullmatch(entry.base_name)}
 
 
 def _part_name(number: int, run_suffix: str = "") -> str:

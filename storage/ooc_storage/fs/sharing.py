@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import ClusterError
-from .paths import Place
+from .paths import AnyPath
 
 
-def require_shared(places: Iterable[Place], address: str) -> None:
-    for place in places:
-        if isinstance(place, Path) and not place.exists():
+def require_shared(paths: Iterable[AnyPath | Path], address: str) -> None:
+    """Raise `ClusterError` if a local path is absent on this machine, the worker at `address`."""
+    for path in map(AnyPath.of, paths):
+        if path.is_local and not path.exists:
             raise ClusterError(
-                f"The worker {address} does not see {str(place)!r}. A cluster needs its files at "
+                f"The worker {address} does not see {str(path)!r}. A cluster needs its files at "
                 "an s3:// URL, or at the same path on a file system that every machine shares. "
                 "For a temporary store, that means --scratch."
             )

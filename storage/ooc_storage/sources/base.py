@@ -12,7 +12,7 @@ from ..arrays import Array, ceil_div, even_ranges
 from ..errors import InputError, listing, suggestion
 from ..format.kept import Exact
 from ..format.manifest import FeatureKind
-from ..fs.locations import Location
+from ..fs.paths import AnyPath
 from .columns import Column, part_of_blank
 from .convert import ColumnType, natural_kind, to_numbers
 from .exact import to_exact, to_group_ids
@@ -57,7 +57,7 @@ class Source(ABC):
     description: str  # For messages.
     columns: dict[str, Column]
     rows: int | None = None
-    locations: Sequence[Location] = ()
+    locations: Sequence[AnyPath] = ()
     # Whether `batches` can be called again, and for any range of rows.
     seekable = False
     longest_row_group = 0

@@ -12,8 +12,9 @@ from ..errors import InputError, listing
 from ..format.chunks import METADATA_FILE
 from ..format.manifest import DATA_FOLDER
 from ..fs.local import PathLike
-from ..fs.locations import Location, shown, split_options
 from ..fs.part_folders import refuse_mixed_parts
+from ..fs.paths import AnyPath
+from ..fs.urls import shown, split_options
 from .other_formats import refuse_delimited_text, refuse_logged_table, refuse_part_of_logged_table
 
 log = logging.getLogger("ooc_boost")
@@ -24,8 +25,8 @@ _FOLDER_MARKER = "_$folder$"
 
 
 class Listing(NamedTuple):
-    files: list[Location]
-    roots: list[Location]  # What was given, or for a glob the folder that it starts from.
+    files: list[AnyPath]
+    roots: list[AnyPath]  # What was given, or for a glob the folder that it starts from.
     patterns: list[list[str]]  # For each root, the parts of the glob below it.
     description: str
 
@@ -71,31 +72,31 @@ def list_files(paths: Sequence[PathLike]) -> Listing:
     return Listing(files, roots, patterns, listing(map(shown, texts), 3))
 
 
-def starts_like_parquet(file: Location) -> bool:
+def starts_like_parquet(file: AnyPath) -> bool:
     return file.size >= len(_MAGIC) and file.read(0, len(_MAGIC)) == _MAGIC
 
 
-def _split_pattern(text: str) -> tuple[Location, list[str]]:
+def _split_pattern(text: str) -> tuple[AnyPath, list[str]]:
     """The longest start of the path that exists as it is written, and the wildcards after it."""
     path, options = split_options(text)
     parts = path.split("/")
     for depth in [len(parts), *(at for at in range(len(parts))[::-1] if glob.has_magic(parts[at]))]:
         start = "/".join(parts[:depth]) or ("/" if path.startswith("/") else "." * bool(path))
-        root = Location.find(start + options)
+        root = AnyPath.find(start + options)
         if root.is_folder or (root.exists and depth == len(parts)):
             return root, [part for part in parts[depth:] if part]
     problem = "No file matches" if glob.has_magic(path) else "There is no file or folder"
     raise InputError(f"{problem} {shown(text)!r}.")
 
 
-def _matches(place: Location, pattern: Sequence[str]) -> Iterator[Location]:
+def _matches(path: AnyPath, pattern: Sequence[str]) -> Iterator[AnyPath]:
     if not pattern:
-        yield place
-    elif place.is_folder:
+        yield path
+    elif path.is_folder:
         is_recursive = pattern[0] == "**"
         if is_recursive:
-            yield from _matches(place, pattern[1:])
-        for entry in _visible_entries(place):
+            yield from _matches(path, pattern[1:])
+        for entry in _visible_entries(path):
             if fnmatchcase(entry.base_name, pattern[0]):
                 yield from _matches(entry, pattern if is_recursive else pattern[1:])
 
@@ -111,15 +112,15 @@ def _starts_with_match(names: Sequence[str], pattern: Sequence[str]) -> bool:
     return fnmatchcase(names[0], pattern[0]) and _starts_with_match(names[1:], pattern[1:])
 
 
-def _walk(place: Location) -> Iterator[Location]:
-    if not place.is_folder:
-        yield place
+def _walk(path: AnyPath) -> Iterator[AnyPath]:
+    if not path.is_folder:
+        yield path
         return
-    for entry in _visible_entries(place):
+    for entry in _visible_entries(path):
         yield from _walk(entry)
 
 
-def _visible_entries(folder: Location) -> list[Location]:
+def _visible_entries(folder: AnyPath) -> list[AnyPath]:
     entries = folder.children()
     refuse_logged_table(folder, entries)
     refuse_mixed_parts(folder.name, [entry.base_name for entry in entries])
@@ -130,7 +131,7 @@ def _visible_entries(folder: Location) -> list[Location]:
     return [entry for entry in visible if not _leads_back_up(entry)]
 
 
-def _leads_back_up(entry: Location) -> bool:
+def _leads_back_up(entry: AnyPath) -> bool:
     if not (entry.is_folder and entry.is_local and os.path.islink(entry.path)):
         return False
     return any(os.path.samefile(entry.path, above.path) for above in entry.ancestors())
@@ -142,10 +143,10 @@ def _is_hidden(name: str, is_folder: bool) -> bool:
     return name.startswith(".") or is_marker
 
 
-def _data_files(candidates: Iterable[Location], text: str) -> list[Location]:
+def _data_files(candidates: Iterable[AnyPath], text: str) -> list[AnyPath]:
     """A file that only starts like Parquet counts too, so that a cut one is reported."""
-    files: list[Location] = []
-    skipped: list[Location] = []
+    files: list[AnyPath] = []
+    skipped: list[AnyPath] = []
     for file in candidates:
         is_data = file.base_name.lower().endswith(_SUFFIXES) or starts_like_parquet(file)
         (files if is_data else skipped).append(file)

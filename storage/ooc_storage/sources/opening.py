@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..fs.locations import shown
+from ..fs.urls import shown
 from ..runtime.resources import Resources
 from ..store.block_store import is_store
 from .base import Source

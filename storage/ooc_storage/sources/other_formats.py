@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..errors import InputError, OocBoostError
-from ..fs.locations import Location
+from ..fs.paths import AnyPath
 
 _BUILD = 'ooc_boost.build_store(rows, "table.store", label=...)'
 _DELTA = "a Delta Lake table"
@@ -37,7 +37,7 @@ _ACID_DIGITS = 7
 _DELIMITED = re.compile(r".*\.(csv|tsv)(\.(gz|bz2|zst))?", re.IGNORECASE)
 
 
-def refuse_logged_table(folder: Location, entries: Sequence[Location]) -> None:
+def refuse_logged_table(folder: AnyPath, entries: Sequence[AnyPath]) -> None:
     """In these tables a log decides which files count, so the folder would revive deleted rows."""
     folders = {entry.base_name: entry for entry in entries if entry.is_folder}
     kind = next((kind for name, kind in _LOGS.items() if name in folders), None)
@@ -57,10 +57,10 @@ def refuse_logged_table(folder: Location, entries: Sequence[Location]) -> None:
         )
 
 
-def refuse_part_of_logged_table(place: Location, cleared: set[tuple[str, bool]]) -> None:
+def refuse_part_of_logged_table(path: AnyPath, cleared: set[tuple[str, bool]]) -> None:
     """`cleared` remembers the folders that have been looked at."""
-    below = place
-    for folder in place.ancestors():
+    below = path
+    for folder in path.ancestors():
         # Only Iceberg's own `data` belongs to the `metadata` beside it.
         may_be_iceberg = below.base_name == "data"
         below = folder
@@ -74,7 +74,7 @@ def refuse_part_of_logged_table(place: Location, cleared: set[tuple[str, bool]])
         refuse_logged_table(folder, logs)
 
 
-def refuse_delimited_text(file: Location) -> None:
+def refuse_delimited_text(file: AnyPath) -> None:
     if not (found := _DELIMITED.fullmatch(file.base_name)):
         return
     tabs = ', parse_options=csv.ParseOptions(delimiter="\\t")' * (found[1].lower() == "tsv")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..arrays import Array, offsets_of
 from ..errors import InputError
-from ..fs.locations import Location
+from ..fs.paths import AnyPath
 from ..runtime.thread_pool import end_if_stopped
 from ..sizes import MIB
 from .columns import Column, FieldPath, describe_columns, is_vector
@@ -29,12 +29,12 @@ _INT96_SLIPPED = -7 * 10**18
 Version = tuple[object, ...]
 
 
-def buffer_bytes(file: Location) -> int:
+def buffer_bytes(file: AnyPath) -> int:
     """Each refill from a server is a request."""
     return MIB // 4 if file.is_local else 2 * MIB
 
 
-def version_of(file: Location) -> Version:
+def version_of(file: AnyPath) -> Version:
     """Differs once the file has been written or replaced, even with its size and time kept."""
     with file.errors("read", " as Parquet"):
         if file.is_local:
@@ -48,7 +48,7 @@ def version_of(file: Location) -> Version:
 
 
 class _OpenedFile(NamedTuple):
-    location: Location
+    location: AnyPath
     footer: pq.FileMetaData
     idle_readers: list[pq.ParquetFile]
 
@@ -67,7 +67,7 @@ class Opener:
         return Opener, ()
 
     @contextmanager
-    def open(self, file: Location) -> Iterator[pq.ParquetFile]:
+    def open(self, file: AnyPath) -> Iterator[pq.ParquetFile]:
         """Lend a reader that no other thread is using. One that has failed is not kept."""
         with file.errors("read", " as Parquet"):
             opened = self._last
@@ -83,7 +83,7 @@ class Opener:
             opened.idle_readers.append(reader)
 
 
-def _new_reader(file: Location, footer: pq.FileMetaData | None) -> pq.ParquetFile:
+def _new_reader(file: AnyPath, footer: pq.FileMetaData | None) -> pq.ParquetFile:
     """The file stays open until the reader is dropped."""
     try:
         # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
@@ -112,7 +112,7 @@ class Schema:
 
 @dataclass
 class DataFile:
-    location: Location
+    location: AnyPath
     version: Version  # From before its footer was read.
     opener: Opener
     schema: Schema
@@ -203,7 +203,7 @@ class FooterReader:
         self._schema = Schema({}, set())
         self._last: pa.Schema | None = None  # Unless its columns depend on the values too.
 
-    def read(self, location: Location) -> DataFile:
+    def read(self, location: AnyPath) -> DataFile:
         version = version_of(location)
         with self._opener.open(location) as opened:
             footer = opened.metadata

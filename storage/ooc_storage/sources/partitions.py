@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
 from ..format.text import text_array
-from ..fs.locations import Location
+from ..fs.paths import AnyPath
 
 Keys = dict[str, str | None]
 
@@ -42,8 +42,8 @@ _TYPES: dict[pa.DataType, tuple[str, Callable[[str], float], type]] = {
 }
 
 
-def keys_of(place: Location) -> Keys:
-    return keys_in(place.path if place.is_folder else dirname(place.path))
+def keys_of(path: AnyPath) -> Keys:
+    return keys_in(path.path if path.is_folder else dirname(path.path))
 
 
 def keys_in(folder: str) -> Keys:
@@ -55,7 +55,7 @@ def keys_in(folder: str) -> Keys:
     }
 
 
-def shared_keys(roots: Iterable[Location]) -> set[str]:
+def shared_keys(roots: Iterable[AnyPath]) -> set[str]:
     """Those that were fixed by choosing the folder, and so tell no rows apart."""
     return {key for key, _ in set.intersection(*(set(keys_of(root).items()) for root in roots))}
 

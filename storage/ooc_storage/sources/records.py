@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..errors import InputError, OocBoostError, listing
 from ..format.manifest import SourceRecord
-from ..fs.locations import Location
+from ..fs.paths import AnyPath
 from ..store.block_store import BlockStore
 from .listing import Listing
 from .partitions import keys_in
@@ -22,7 +22,7 @@ _REMOTE_DIGEST_BYTES = 1 << 18
 _REBUILD = "Build it again with --overwrite (overwrite=True in Python)."
 
 
-def record_of(file: Location) -> SourceRecord:
+def record_of(file: AnyPath) -> SourceRecord:
     end = file.read(file.size - _digested_bytes(file), _digested_bytes(file))
     return SourceRecord(
         file.identity, file.size, file.modified_ns, hashlib.sha256(end).hexdigest()[:16]
@@ -34,7 +34,7 @@ def announce_changes(store: BlockStore) -> None:
     changed = []
     for record in store.manifest.sources:
         with suppress(OocBoostError):
-            file = Location.find(record.name) if os.path.isabs(record.name) else None
+            file = AnyPath.find(record.name) if os.path.isabs(record.name) else None
             if file is not None and file.exists and _has_changed(file, record):
                 changed.append(record.name)
     if changed:
@@ -44,7 +44,7 @@ def announce_changes(store: BlockStore) -> None:
 
 def new_files(
     found: Listing, records: Sequence[SourceRecord]
-) -> tuple[list[Location], list[SourceRecord]]:
+) -> tuple[list[AnyPath], list[SourceRecord]]:
     """The files that are not on record, and the records with their files' present names."""
     files = found.files
     records = _after_renames(files, _after_moves(files, records))
@@ -67,7 +67,7 @@ def new_files(
     return new, records
 
 
-def _has_changed(file: Location, record: SourceRecord) -> bool:
+def _has_changed(file: AnyPath, record: SourceRecord) -> bool:
     if file.size != record.size:
         return True
     if file.modified_ns == record.modified_ns:
@@ -78,11 +78,11 @@ def _has_changed(file: Location, record: SourceRecord) -> bool:
     return record_of(file).digest != record.digest
 
 
-def _digested_bytes(file: Location) -> int:
+def _digested_bytes(file: AnyPath) -> int:
     return min(file.size, _LOCAL_DIGEST_BYTES if file.is_local else _REMOTE_DIGEST_BYTES)
 
 
-def _check_replacements(new: Sequence[Location], known: Iterable[str]) -> None:
+def _check_replacements(new: Sequence[AnyPath], known: Iterable[str]) -> None:
     """Engines rewrite a folder under new file names, and its rows must not count twice."""
     recorded = defaultdict(set)
     for folder, base_name in map(os.path.split, known):
@@ -100,7 +100,7 @@ def _check_replacements(new: Sequence[Location], known: Iterable[str]) -> None:
         log.warning("%s, whose rows stay. If the new files repeat those, they count twice.", facts)
 
 
-def _after_renames(files: Sequence[Location], records: list[SourceRecord]) -> list[SourceRecord]:
+def _after_renames(files: Sequence[AnyPath], records: list[SourceRecord]) -> list[SourceRecord]:
     """Renaming a file within its folder keeps its size, time and digest."""
     present = {file.identity for file in files}
     known = {record.name for record in records}
@@ -117,11 +117,11 @@ def _after_renames(files: Sequence[Location], records: list[SourceRecord]) -> li
     return [record._replace(name=renamed.get(record.name, record.name)) for record in records]
 
 
-def _still_exists(record: SourceRecord, sibling: Location) -> bool:
+def _still_exists(record: SourceRecord, sibling: AnyPath) -> bool:
     return next(sibling.ancestors()).child(os.path.basename(record.name)).looked_up().exists
 
 
-def _after_moves(files: Sequence[Location], records: Sequence[SourceRecord]) -> list[SourceRecord]:
+def _after_moves(files: Sequence[AnyPath], records: Sequence[SourceRecord]) -> list[SourceRecord]:
     """One file that turns up elsewhere shows where its whole folder has gone."""
     present = {file.identity for file in files}
     known = {record.name for record in records}

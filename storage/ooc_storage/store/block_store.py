@@ -31,7 +31,7 @@ from ..format.parts import Arrays, PartReader, ReadMeter
 from ..format.text import look_up, text_array, unpack_text
 from ..fs.local import PathLike
 from ..fs.locks import locked
-from ..fs.paths import Place, Remote, place_at
+from ..fs.paths import AnyPath
 
 CACHE_FOLDER = "cache"
 
@@ -62,10 +62,10 @@ class Targets(NamedTuple):
 
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
-    if not isinstance(path, str | os.PathLike | Remote):
+    if not isinstance(path, str | os.PathLike | AnyPath):
         return False
-    root = path if isinstance(path, Remote) else place_at(path)
-    if not root.is_dir():
+    root = AnyPath.of(path)
+    if not root.is_folder:
         return False
     if MANIFEST_KEY in read_attributes(root):
         return True
@@ -82,17 +82,18 @@ class BlockStore:
 
     cache_prefix = ""  # The start of its caches' names. Only a filtered view has one.
     first_number = 0  # How many of `all_blocks` come before `blocks`.
-    _copy: Path | None = None  # Where the parts are read from, if not from the store.
+    _copy: AnyPath | None = None  # Where the parts are read from, if not from the store.
 
-    def __init__(self, path: PathLike | Remote) -> None:
-        if not isinstance(path, str | os.PathLike | Remote):
+    def __init__(self, path: PathLike | AnyPath) -> None:
+        if not isinstance(path, str | os.PathLike | AnyPath):
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
-        self.path = path if isinstance(path, Remote) else place_at(path)
+        self.path = AnyPath.of(path)
         self._root = self.path.absolute()
         self.manifest = Manifest.read(self.path)
         self.data_folders = [self._root / name for name in self.manifest.data_folders]
         self.data_folder = self.data_folders[-1]
-        self.shards = [Path(shard, self.data_folder.name) for shard in self.manifest.shard_dirs]
+        folder_name = self.data_folder.base_name
+        self.shards = [Path(shard, folder_name) for shard in self.manifest.shard_dirs]
         if absent := next((shard for shard in self.shards if not shard.is_dir()), None):
             raise StorageError(
                 f"The shard {str(absent)!r} of the store {str(self.path)!r} is gone. Is it mounted?"
@@ -109,7 +110,7 @@ class BlockStore:
     @property
     def is_remote(self) -> bool:
         """Whether the store is at a URL."""
-        return isinstance(self.path, Remote)
+        return not self.path.is_local
 
     @property
     def block_rows(self) -> list[int]:
@@ -154,9 +155,8 @@ class BlockStore:
 
         `only` names the arrays to read. By default, all are read.
         """
-        disks: Sequence[Place]
         if self._copy is None:
-            disks = [shard.parent for shard in self.shards] or [self._root]
+            disks = [AnyPath.from_local(shard.parent) for shard in self.shards] or [self._root]
         else:
             disks = [self._copy]
         homes = [[disk / name / "tiles" for name in self.manifest.data_folders] for disk in disks]
@@ -194,7 +194,7 @@ class BlockStore:
     def read_from(self, folder: Path) -> "BlockStore":
         """The same store, for reading parts that have been copied into `folder`."""
         other = copy.copy(self)
-        other._copy = folder
+        other._copy = AnyPath.from_local(folder)
         return other
 
     @cached_property
@@ -216,8 +216,8 @@ class BlockStore:
         """Hold a shared lock, so that an overwrite or an append leaves this version intact."""
         with ExitStack() as stack:
             with suppress(OSError):  # The store can be read without the lock.
-                if isinstance(self.data_folder, Path):
-                    stack.enter_context(locked(self.data_folder, shared=True))
+                if self.data_folder.is_local:
+                    stack.enter_context(locked(self.data_folder.local, shared=True))
             yield
 
     def unpack_targets(self, arrays: Arrays, classes: Sequence[str] = ()) -> Targets:
@@ -249,16 +249,16 @@ class BlockStore:
     def own_paths(self) -> list[Path]:
         """The local paths that make up the store. No output may replace one or go inside it."""
         shard_folders = [
-            shard.parent / folder.name for shard in self.shards for folder in self.data_folders
+            shard.parent / folder.base_name for shard in self.shards for folder in self.data_folders
         ]
-        paths = [self.path / METADATA_FILE, *self.data_folders, *shard_folders]
-        return [path for path in paths if isinstance(path, Path)]
+        paths = [self.path / METADATA_FILE, *self.data_folders]
+        return [path.local for path in paths if path.is_local] + shard_folders
 
     @property
     def cache_folders(self) -> list[Path]:
         """The store's own cache folder, and then each shard's. A store at a URL has none."""
-        homes = self.data_folder, *self.shards
-        return [home / CACHE_FOLDER for home in homes if isinstance(home, Path)]
+        own = [self.data_folder.local] if self.data_folder.is_local else []
+        return [home / CACHE_FOLDER for home in (*own, *self.shards)]
 
     @property
     def remedy(self) -> str:

@@ -19,6 +19,7 @@ from ..format.chunks import create_group, read_attributes, sealed, unsealed
 from ..format.parts import Fields, PartReader, PartWriter, ReadMeter
 from ..fs.disk import Need, spread
 from ..fs.locks import locked, remove_abandoned, temporary_folder
+from ..fs.paths import AnyPath
 from ..runtime.resources import Resources
 from .block_store import BlockStore
 
@@ -131,7 +132,7 @@ class DerivedCaches:
         """The store's cache folders if all can be written to, and otherwise one in scratch."""
         with suppress(OSError):
             for home in self._homes:
-                create_group(home)
+                create_group(AnyPath.from_local(home))
             if self._homes:
                 return self._homes
         return [self._cleanup.enter_context(self._resources.scratch_folder())]
@@ -146,10 +147,11 @@ class DerivedCaches:
         own = folders[0]
         with ExitStack() as stack:
             drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
-            writer = PartWriter(drafts[0], fields, drafts[1:]).begin()
+            own_draft = AnyPath.from_local(drafts[0])
+            writer = PartWriter(own_draft, fields, drafts[1:]).begin()
             fill(writer)
             origin = [self._store.whole.fingerprint, own.name]
-            create_group(drafts[0], sealed({"origin": origin, "parts": writer.finish()}))
+            create_group(own_draft, sealed({"origin": origin, "parts": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
                 parts = self._trusted(folders, self._verify_caches)
@@ -166,9 +168,9 @@ def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> Part
 
     Raises `DamagedCacheError` if it is absent, has damaged metadata, or belongs to another store.
     """
-    own, *shards = folders
+    own, *shards = map(AnyPath.from_local, folders)
     content = unsealed(read_attributes(own))
-    if content is None or content["origin"] != [store.whole.fingerprint, own.name]:
+    if content is None or content["origin"] != [store.whole.fingerprint, own.base_name]:
         raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
     homes = [[folder] for folder in shards or [own]]
     return PartReader(

@@ -25,10 +25,10 @@ def fetch_stores(
     warning and returns the stores as they are.
     """
     # Views of one store have the same data folder, so a block that they share is copied once.
-    blocks: dict[str, set[int]] = {store.data_folder.name: set() for store in stores}
-    wholes = {store.data_folder.name: store.whole for store in stores}
+    blocks: dict[str, set[int]] = {store.data_folder.base_name: set() for store in stores}
+    wholes = {store.data_folder.base_name: store.whole for store in stores}
     for store in stores:
-        blocks[store.data_folder.name].update(store.blocks)
+        blocks[store.data_folder.base_name].update(store.blocks)
     work = [
         (parts, copies, key)
         for name, whole in wholes.items()
