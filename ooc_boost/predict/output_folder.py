@@ -19,25 +19,30 @@ from .batches import Data, Part, match_features
 from .output_file import Columns, refuse_if_in_source
 from .scoring import Scorer
 
-# Several for each worker keep them all busy to the end, and short ones lose little with a worker.
+# Several parts for each worker keep all busy to the end. Short parts cost little to write again.
 _PARTS_FOR_EACH_WORKER = 4
 _PART_ROWS = 1 << 24
 _MOST_PARTS = 100_000
 
 
-class _Order(NamedTuple):
+class _PartRequest(NamedTuple):
+    """A part for a worker to write. `span` is of a store's blocks, or of a source's rows."""
+
     folder: AnyPath
     number: int
     span: range
 
 
 class _Written(NamedTuple):
+    """What a worker reports of a part that it has written."""
+
     file_name: str
     rows: int
     unknown: Counter[str]  # The rows with an unknown category, by feature.
 
 
 def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: PathLike) -> int:
+    """Have the workers write the predictions to the folder `path`. Returns the number of rows."""
     data = scorer.data
     features = scorer.content.features
     progress = scorer.resources.progress
@@ -46,34 +51,39 @@ def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: Path
     else:
         data.require_files()
         match_features(data, features)
-    _check(folder := AnyPath.of(path).resolve(), data)
-    count = max(_PARTS_FOR_EACH_WORKER * len(cluster.workers()), (data.rows or 0) // _PART_ROWS)
+    folder = AnyPath.of(path).resolve()
+    _check_output(folder, data)
+    total_rows = data.rows or 0
+    part_count = max(_PARTS_FOR_EACH_WORKER * len(cluster.workers()), total_rows // _PART_ROWS)
+    part_count = min(part_count, _MOST_PARTS)
     unknown: Counter[str] = Counter()
     rows = 0
 
     def attempt() -> None:
+        """Write the pending parts, on the workers that the cluster has now."""
         nonlocal rows
-        with cluster.worker_group(len(orders), progress) as group:
+        with cluster.worker_group(len(pending), progress) as group:
             group.run_on_all(_prepare, scorer.recipe, columns, draft.folder)
-            with progress.task(columns.title, (data.rows or 0) - rows, "rows") as task:
-                for order, written in group.map_unordered(_write_part, [*orders], task):
-                    draft.accept(order.number, written.file_name)
+            with progress.task(columns.title, total_rows - rows, "rows") as task:
+                for request, written in group.map_unordered(_write_part, list(pending), task):
+                    draft.accept(request.number, written.file_name)
                     rows += written.rows
                     unknown.update(written.unknown)
-                    orders.remove(order)
+                    pending.remove(request)
 
     with (
         data.in_use() if isinstance(data, BlockStore) else nullcontext(),
         replacing_folder(folder) as draft,
     ):
-        spans = _spans(data, min(count, _MOST_PARTS))
-        orders = [_Order(draft.folder, number, span) for number, span in enumerate(spans)]
-        cluster.retry_on_worker_loss(attempt, lambda: rows)
+        spans = _spans(data, part_count)
+        pending = [_PartRequest(draft.folder, number, span) for number, span in enumerate(spans)]
+        cluster.retry_on_worker_loss(attempt, reached=lambda: rows)
     announce_unknown(unknown, rows, data.description)
     return rows
 
 
-def _check(folder: AnyPath, data: Data) -> None:
+def _check_output(folder: AnyPath, data: Data) -> None:
+    """Refuse an output that would replace other files or the input, or be read as input later."""
     check_folder(folder)
     if isinstance(data, BlockStore):
         is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
@@ -85,6 +95,7 @@ def _check(folder: AnyPath, data: Data) -> None:
 
 
 def _spans(data: Data, count: int) -> list[range]:
+    """Cut a store's blocks, or a source's rows, into about `count` ranges."""
     if isinstance(data, BlockStore):
         return even_ranges(len(data.blocks), count)
     return data.runs(range(data.rows or 0), count, BLOCK_ROWS)
@@ -93,15 +104,18 @@ def _spans(data: Data, count: int) -> list[range]:
 def _prepare(
     worker: WorkerContext, recipe: tuple[Any, ...], columns: Columns, draft: AnyPath
 ) -> None:
+    """On a worker: check that it sees the input and the draft, and make its scorer."""
     content, data, base_margin, rounds = recipe
     inputs = [data.data_folder] if isinstance(data, BlockStore) else data.local_files[:1]
     require_shared([*inputs, draft], worker.address)
-    worker.state = Scorer(content, data, base_margin, worker.resources, rounds), columns
+    scorer = Scorer(content, data, base_margin, worker.resources, rounds)
+    worker.state = scorer, columns
 
 
-def _write_part(worker: WorkerContext, order: _Order) -> _Written:
+def _write_part(worker: WorkerContext, request: _PartRequest) -> _Written:
+    """On a worker: predict one span, into a new file in the draft."""
     scorer, columns = worker.state
-    part = Part(order.span, Counter())
-    with new_part(order.folder) as (file_name, sink):
+    part = Part(request.span, Counter())
+    with new_part(request.folder) as (file_name, sink):
         rows = columns.write(scorer, sink, part)
-    return _Written(file_name, rows, part.unknown)
+    return _Written(file_name=file_name, rows=rows, unknown=part.unknown)

@@ -25,27 +25,42 @@ log = logging.getLogger("ooc_boost")
 
 @dataclass(frozen=True)
 class Destination:
+    """Where a build writes its store, and what it may do to a store that is already there.
+
+    A build enters `claimed`, writes into a `data_folder`, and calls `publish`.
+
+    Attributes:
+        root: The store's path.
+        overwrite: Whether an existing store may be replaced.
+        append: Whether an existing store is added to.
+        shard_dirs: Absolute folders over which the tiles are spread. With none, they go in `root`.
+        is_temporary: Whether the store need neither survive a power cut nor resume.
+    """
+
     root: AnyPath
     overwrite: bool = False
     append: bool = False
-    shard_dirs: Sequence[Path] = ()  # Absolute. If there are any, the tiles go there.
-    is_temporary: bool = False  # It need neither survive a power cut nor resume.
+    shard_dirs: Sequence[Path] = ()
+    is_temporary: bool = False
 
     @classmethod
     def resolve(
         cls, path: PathLike, overwrite: bool, append: bool, shard_dirs: Iterable[PathLike] | None
     ) -> "Destination":
+        """Check a user's arguments, and make their destination."""
         if overwrite and append:
             raise ParameterError("A build either appends or overwrites. Ask for one.")
-        given = [shard_dirs] if isinstance(shard_dirs, str | os.PathLike) else shard_dirs or ()
         root = AnyPath.of(path)
-        given = list(given)
+        if isinstance(shard_dirs, str | os.PathLike):
+            shard_dirs = [shard_dirs]
+        given = list(shard_dirs or ())
         if given and (not root.is_local or any(is_url(str(shard)) for shard in given)):
             raise ParameterError("Shards are local disks, so they do not go with a URL.")
         shards = dict.fromkeys(user_path(shard).resolve() for shard in given)
-        return cls(root, overwrite, append, list(shards))
+        return cls(root=root, overwrite=overwrite, append=append, shard_dirs=list(shards))
 
     def with_shards_of(self, store: BlockStore) -> "Destination":
+        """The destination for an append to `store`, which keeps the shards that it has."""
         shards = [Path(shard) for shard in store.manifest.shard_dirs]
         if self.shard_dirs and self.shard_dirs != shards:
             raise InputError("An append uses the shards that the store has. Leave --shard-dir out.")
@@ -53,21 +68,24 @@ class Destination:
 
     @property
     def disks(self) -> list[Path]:
-        """Those that are written to. A server's are its own affair."""
+        """The local folders that the build writes to. A store at a URL has none."""
         if not self.root.is_local:
             return []
         return [self.root.local.absolute(), *self.shard_dirs]
 
     def disk_needs(self, size: int) -> list[Need]:
+        """The bytes that a store of `size` bytes takes in each local folder."""
         if not self.root.is_local:
             return []
         return spread(size, self.shard_dirs or [self.root.local])
 
     @property
     def is_published(self) -> bool:
+        """Whether a finished store is there, even one with a damaged manifest."""
         return (self.root / METADATA_FILE).exists
 
     def check(self) -> None:
+        """Raise `InputError` if the store cannot be written here, or would replace other files."""
         root = self.root
         shown = repr(str(self.root))
         if not root.exists:
@@ -82,18 +100,23 @@ class Destination:
         elif not root.is_folder or any(root.iterdir()):
             raise InputError(f"{shown} exists and is not a store, so it stays. Use another path.")
         for shard in self.shard_dirs:
-            if AnyPath.from_local(shard) == root.resolve():
-                raise InputError(f"The store {shown} cannot be its own shard. Name its parent.")
-            if is_store(shard):
-                raise InputError(f"{str(shard)!r} is a store, so it cannot be another's shard.")
-            if not shard.is_dir() and not shard.parent.is_dir():
-                raise InputError(
-                    f"The folder to hold {str(shard)!r} does not exist. Is it mounted?"
-                )
+            self._check_shard(shard)
+
+    def _check_shard(self, shard: Path) -> None:
+        if AnyPath.from_local(shard) == self.root.resolve():
+            shown = repr(str(self.root))
+            raise InputError(f"The store {shown} cannot be its own shard. Name its parent.")
+        if is_store(shard):
+            raise InputError(f"{str(shard)!r} is a store, so it cannot be another's shard.")
+        if not shard.is_dir() and not shard.parent.is_dir():
+            raise InputError(f"The folder to hold {str(shard)!r} does not exist. Is it mounted?")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other builds out, where there are locks. The methods below need this."""
+        """Check the destination, and lock other builds out of it if it is local.
+
+        Call `data_folder`, `publish` and `tidy` only inside this block.
+        """
         self.check()
         lock = sole_writer(self.root.local, "build") if self.root.is_local else nullcontext()
         with lock:
@@ -102,15 +125,15 @@ class Destination:
 
     @contextmanager
     def data_folder(self, recipe: str | None) -> Iterator[AnyPath]:
-        """Where to write: the folder of an unfinished build of the same `recipe`, or a new one."""
-        created = [shard for shard in self.shard_dirs if not shard.exists()]
-        used = self._used_names()
-        unused = [folder for folder in data_folders(self.root) if folder.base_name not in used]
-        folder = next((f for f in unused if recipe and _notes(f).get("recipe") == recipe), None)
-        if folder is None and not self.is_published and any(map(self._has_tiles, unused)):
-            log.warning("An unfinished build had other files or options, so this one starts over.")
-        self.tidy(but=folder)
-        folder = folder or self.root / f"data-{secrets.token_hex(6)}.ooc"
+        """Yield the folder to write to: that of an unfinished build of `recipe`, or a new one.
+
+        `recipe` identifies the input and the options, and is None if the build cannot resume.
+        After a failure, the folder is removed unless the same build could resume from it.
+        """
+        new_shards = [shard for shard in self.shard_dirs if not shard.exists()]
+        resumed = self._resumable_folder(recipe)
+        self.tidy(but=resumed)
+        folder = resumed or self.root / f"data-{secrets.token_hex(6)}.ooc"
         is_kept = False
         try:
             self._create(folder, recipe)
@@ -124,27 +147,46 @@ class Destination:
             raise
         finally:
             self.tidy(but=folder if is_kept else None)
-            for shard in created:
+            for shard in new_shards:
                 with suppress(OSError):
                     shard.rmdir()  # Succeeds only if the build left nothing there.
 
+    def _resumable_folder(self, recipe: str | None) -> AnyPath | None:
+        """The data folder of an unfinished build of the same recipe, if there is one."""
+        used = self._used_names()
+        unused = [folder for folder in data_folders(self.root) if folder.base_name not in used]
+        for folder in unused:
+            if recipe and _notes(folder).get("recipe") == recipe:
+                return folder
+        if not self.is_published and any(map(self._has_tiles, unused)):
+            log.warning("An unfinished build had other files or options, so this one starts over.")
+        return None
+
     def publish(self, manifest: Manifest) -> None:
+        """Flush the data to disk, and write the manifest that makes it the store's content."""
         if not self.is_temporary:
             flush_disks(self.disks)
-        # Without locks, a rival build may have taken these folders for leftovers.
-        if not all(_notes(self.root / name) for name in manifest.data_folders * (not self.disks)):
-            raise StorageError(f"Another build has written {str(self.root)!r} meanwhile.")
+        if not self.root.is_local:
+            # A URL has no locks, so another build may have removed these folders as leftovers.
+            for name in manifest.data_folders:
+                if not _notes(self.root / name):
+                    raise StorageError(f"Another build has written {str(self.root)!r} meanwhile.")
         manifest.write(self.root)
 
     def tidy(self, but: AnyPath | None = None) -> None:
-        """Remove what the manifest does not refer to, unless a run still reads an older version."""
+        """Remove the data that the manifest does not refer to, except the folder `but`.
+
+        Nothing is removed while a run still reads an older version of the store.
+        """
         if self.root.is_local:
             remove_abandoned(self.root.local)
         used = self._used_names()
         folders = data_folders(self.root)
         if self.is_published and not used:
             return  # A damaged manifest: its data stays until a new one is in place.
-        if any(_is_in_use(folder) for folder in folders if folder.base_name not in used[-1:]):
+        # A run locks the last data folder of the version that it reads.
+        older = [folder for folder in folders if folder.base_name not in used[-1:]]
+        if any(map(_is_in_use, older)):
             log.info("An older version of the store is in use. A later build will remove it.")
             return
         for folder in folders:
@@ -155,7 +197,7 @@ class Destination:
                 self._prune(BlockStore(self.root))
 
     def _prune(self, store: BlockStore) -> None:
-        """An append outdates the caches, the indexes and the last block of the folders before."""
+        """Remove what an append has outdated: earlier caches, indexes and rewritten blocks."""
         owned = {path for folder in store.data_folders[:-1] for path in self._owned(folder)}
         _remove(folder / CACHE_FOLDER for folder in owned)
         for grid in ("tiles", "targets"):
@@ -164,12 +206,16 @@ class Destination:
             _remove(part for part in parts.superseded() if part.parent.parent in owned)
 
     def _used_names(self) -> list[str]:
+        """The names of the manifest's data folders. Empty if there is no valid manifest."""
         with suppress(OocBoostError):
             return Manifest.read(self.root).data_folders
         return []
 
     def _owned(self, folder: AnyPath) -> list[AnyPath]:
-        """Its shards, and itself. A copy of a store must leave the shards to the original."""
+        """A data folder's counterparts in the shards, and then the folder itself.
+
+        A shard that names another store is left out: a copy must not remove the original's tiles.
+        """
         mark = self._shard_mark()
         owned = []
         for shard_dir in _notes(folder).get("shard_dirs", ()):
@@ -184,6 +230,7 @@ class Destination:
         return {SHARD_OWNER: str(self.root.resolve())}
 
     def _has_tiles(self, folder: AnyPath) -> bool:
+        """Whether a data folder has at least one finished tile."""
         homes = [AnyPath.from_local(shard) for shard in self.shard_dirs] or [self.root]
         for home in homes:
             grid = home / folder.base_name / "tiles"
@@ -195,9 +242,10 @@ class Destination:
         return False
 
     def _create(self, folder: AnyPath, recipe: str | None) -> None:
+        """Create a data folder and its counterparts in the shards, unless they exist."""
         with os_errors(f"write to the store {str(self.root)!r}"):
             if not _notes(folder):
-                shard_dirs = [*map(str, self.shard_dirs)]
+                shard_dirs = [str(shard) for shard in self.shard_dirs]
                 create_group(folder, sealed({"recipe": recipe, "shard_dirs": shard_dirs}))
         for shard in self.shard_dirs:
             with os_errors(f"write to the shard {str(shard)!r}"):
@@ -206,6 +254,7 @@ class Destination:
 
 
 def _is_in_use(folder: AnyPath) -> bool:
+    """Whether a run has locked this data folder. At a URL, that cannot be known."""
     if not folder.is_local:
         return False
     with suppress(BlockingIOError), locked(folder.local, wait=False):
@@ -214,6 +263,7 @@ def _is_in_use(folder: AnyPath) -> bool:
 
 
 def _notes(folder: AnyPath) -> dict[str, Any]:
+    """The recipe and shards that a data folder was created with. Empty if they are unreadable."""
     return unsealed(read_attributes(folder)) or {}
 
 

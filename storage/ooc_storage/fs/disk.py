@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import StorageError, os_errors
 from ..sizes import format_size
 
-Need = tuple[Path, int]
+Need = tuple[Path, int]  # A folder, and the bytes that are to be written there.
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 # Linux's flags.
@@ -23,13 +23,18 @@ _UNSUPPORTED = (errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EN
 
 
 def spread(size: int, folders: Sequence[Path]) -> list[Need]:
+    """Divide `size` bytes evenly among `folders`."""
     return [(folder, size // len(folders)) for folder in folders]
 
 
 def shortage(needs: Iterable[Need]) -> tuple[Path, int, int] | None:
-    """A folder whose disk is too full, with the bytes needed and free. Needs on one disk add up."""
+    """Find a folder whose disk is too full. Needs on the same disk add up.
+
+    Returns the folder, the bytes needed and the bytes free, or None if everything fits.
+    """
     needed: dict[int, int] = {}
     for folder, size in needs:
+        # The folder may be yet to be created.
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         device = existing.stat().st_dev
         free = shutil.disk_usage(existing).free
@@ -42,19 +47,23 @@ def shortage(needs: Iterable[Need]) -> tuple[Path, int, int] | None:
 def reads_at_once(handle: int, position: int) -> bool:
     """Whether the page cache has that byte of an open file. False where the system cannot tell."""
     # Not by `os.preadv`: portable builds of Python, such as conda's, refuse its flags.
-    if not (preadv2 := getattr(_LIBC, "preadv2", None)):
+    preadv2 = getattr(_LIBC, "preadv2", None)
+    if preadv2 is None:
         return False
     byte = ctypes.c_byte()
-    buffer = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
-    return preadv2(handle, buffer, 1, ctypes.c_long(position), _RWF_NOWAIT) == 1
+    iovec = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    return preadv2(handle, iovec, 1, ctypes.c_long(position), _RWF_NOWAIT) == 1
 
 
 def begin_flush(path: Path) -> None:
-    """Set the disk to work beside the processors. `flush_disks` waits, and reports any failure."""
-    if sync_file_range := getattr(_LIBC, "sync_file_range", None):
-        whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
-        with path.open("rb", buffering=0) as file:
-            sync_file_range(file.fileno(), *whole_file, _SYNC_FILE_RANGE_WRITE)
+    """Start writing a file to disk, without waiting. `flush_disks` waits, and reports failures."""
+    sync_file_range = getattr(_LIBC, "sync_file_range", None)
+    if sync_file_range is None:
+        return
+    offset = ctypes.c_int64(0)
+    length = ctypes.c_int64(0)  # Zero means up to the end of the file.
+    with path.open("rb", buffering=0) as file:
+        sync_file_range(file.fileno(), offset, length, _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_file(path: Path) -> None:
@@ -75,13 +84,17 @@ def sync_folder(folder: Path) -> None:
 
 
 def flush_disks(folders: Iterable[Path]) -> None:
-    """A whole file system at a time, since syncing a million files would take hours."""
+    """Wait until all that was written under `folders` would survive a power cut.
+
+    Each folder's whole file system is flushed, since syncing a million files would take hours.
+    """
     for folder in folders:
         with os_errors(f"write to {str(folder)!r}"), _opened(folder) as handle:
             if not hasattr(_LIBC, "syncfs"):
                 os.sync()
             elif _LIBC.syncfs(handle) != 0:
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+                number = ctypes.get_errno()
+                raise OSError(number, os.strerror(number))
             sync_folder(folder)  # On macOS, only this empties the drive's own cache.
 
 
@@ -107,6 +120,10 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 def require_disk(needs: Iterable[Need], purpose: str, advice: str) -> None:
+    """Raise `StorageError` if a disk has no room for `needs`.
+
+    The message starts with `purpose`, and offers `advice` as the alternative to freeing space.
+    """
     if short := shortage(needs):
         folder, needed, free = short
         raise StorageError(

@@ -13,7 +13,10 @@ from .locks import temporary_folder
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
-    """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+    """Return the real path of an output file, having checked it before any work is done.
+
+    Raises `InputError` if it cannot be written, or if it is one of `inputs` or inside one.
+    """
     target = Path(os.path.realpath(user_path(path)))
     shown = repr(os.fspath(path))
     if target.exists() and not target.is_file():
@@ -24,21 +27,29 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
         raise InputError(f"The folder of the output {shown} is not writable.")
     for given in inputs:
         source = Path(os.path.realpath(user_path(given)))
-        if source == target or (source.exists() and target.exists() and source.samefile(target)):
+        if _is_same_file(source, target):
             raise InputError(f"The output {shown} is also an input. Choose another path.")
         if source in target.parents:
             raise InputError(f"The output {shown} is among a store's data. Choose another path.")
     return target
 
 
+def _is_same_file(first: Path, second: Path) -> bool:
+    """Whether two resolved paths are equal, or are hard links to one file."""
+    if first == second:
+        return True
+    return first.exists() and second.exists() and first.samefile(second)
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path`, on disk, if the block succeeds."""
+    """Yield the path of a draft, which is synced and renamed to `path` if the block succeeds."""
     target = check_output(path)
     with os_errors(f"write {os.fspath(path)!r}"), temporary_folder(target.parent) as folder:
-        yield (temporary := folder / "draft")
-        sync_file(temporary)
+        draft = folder / "draft"
+        yield draft
+        sync_file(draft)
         if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
+            shutil.copymode(target, draft)
+        draft.replace(target)
         sync_folder(target.parent)

@@ -10,9 +10,10 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
+    """Convert a user's argument to a `Path`, with `~` expanded. A URL raises `InputError`."""
     if not isinstance(path, str | os.PathLike):
         raise ParameterError(f"A path must be text or a Path, not a {type(path).__name__}.")
-    # One slash, since a `Path` drops the other. The rest of a URL may hold a password.
+    # A `Path` turns `://` into `:/`. Only the scheme is shown, since the rest may hold a password.
     if url := re.match(r"([a-z][a-z0-9]+):/", os.fspath(path)):
         raise InputError(
             "Models, checkpoints, reports, pictures and scratch need a path on this machine, "

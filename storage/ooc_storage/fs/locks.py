@@ -1,4 +1,4 @@
-"""Locks that the system lets go of when a process dies, and the temporary folders they guard."""
+"""Locks that the system releases when a process dies, and the temporary folders they guard."""
 
 import fcntl
 import os
@@ -13,17 +13,22 @@ from pathlib import Path
 from ..errors import InputError, os_errors
 
 _TEMPORARY = re.compile(r"\.ooc-boost-[0-9a-f]{12}\.tmp")
-# A file, since network file systems share locks only on those.
+# The lock of a temporary folder is on this file, since network file systems lock only files.
 _IN_USE = "in-use"
 
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raise `BlockingIOError` if another holds the lock."""
+    """Hold a lock on an existing file or folder during the block.
+
+    Without `wait`, this raises `BlockingIOError` if the lock is taken.
+    """
     handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        fcntl.flock(handle, kind if wait else kind | fcntl.LOCK_NB)
+        operation = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        if not wait:
+            operation |= fcntl.LOCK_NB
+        fcntl.flock(handle, operation)
         yield
     finally:
         os.close(handle)
@@ -31,7 +36,10 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[N
 
 @contextmanager
 def sole_writer(folder: Path, rival: str) -> Iterator[None]:
-    """Create the folder if need be, and remove it again if it stays empty."""
+    """Lock `folder` for writing, or raise `InputError` that another `rival` is writing it.
+
+    An absent folder is created, and is removed again if it stays empty.
+    """
     shown = repr(str(folder))
     is_new = not folder.exists()
     with ExitStack() as stack:
@@ -44,18 +52,22 @@ def sole_writer(folder: Path, rival: str) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):
-                if is_new:
+            if is_new:
+                with suppress(OSError):
                     folder.rmdir()
 
 
 def temporary_name() -> str:
+    """A new hidden name, of the form that `remove_abandoned` recognises."""
     return f".ooc-boost-{secrets.token_hex(6)}.tmp"
 
 
 @contextmanager
 def temporary_folder(parent: Path) -> Iterator[Path]:
-    """It is removed at the end or, if the process is killed, by `remove_abandoned`."""
+    """Yield a new private folder in `parent`, and remove it after the block.
+
+    If the process is killed, a later call of `remove_abandoned` removes it.
+    """
     remove_abandoned(parent)
     with ExitStack() as stack:
         folder = None
@@ -72,11 +84,17 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
 
 
 def remove_abandoned(parent: Path) -> None:
+    """Remove this user's temporary folders in `parent` that no process has locked."""
     with suppress(OSError):
         for name in filter(_TEMPORARY.fullmatch, os.listdir(parent)):
             with suppress(OSError):
-                found = (parent / name).lstat()
-                if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():
-                    (parent / name / _IN_USE).touch()  # The kill may have come before that.
-                    with locked(parent / name / _IN_USE, wait=False):
-                        shutil.rmtree(parent / name)
+                _remove_unless_locked(parent / name)
+
+
+def _remove_unless_locked(folder: Path) -> None:
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
+        return
+    (folder / _IN_USE).touch()  # Its process may have been killed before it made the file.
+    with locked(folder / _IN_USE, wait=False):
+        shutil.rmtree(folder)

@@ -10,6 +10,8 @@ PROC_SELF = Path("/proc/self")
 
 
 class Mount(NamedTuple):
+    """A mounted file system: one line of `/proc/self/mountinfo`."""
+
     device: int  # The `st_dev` of its files.
     root: PurePosixPath  # The folder of the file system that appears at `point`.
     point: Path
@@ -27,12 +29,13 @@ def process_file(name: str) -> list[str]:
 
 
 def mounts() -> list[Mount]:
+    """List the mounted file systems. The list is empty on a system other than Linux."""
     return [_parse(line) for line in process_file("mountinfo")]
 
 
 @functools.lru_cache(maxsize=4096)  # Every call of `predict` asks for the mounts.
 def _parse(line: str) -> Mount:
-    """See proc_pid_mountinfo(5). The number of fields before the dash varies."""
+    """Parse a line as in proc_pid_mountinfo(5). The number of fields before the dash varies."""
     before, _, after = line.partition(" - ")
     _, _, device, root, point, *_ = before.split(" ")
     major, minor = device.split(":")
@@ -48,5 +51,5 @@ def _parse(line: str) -> Mount:
 
 
 def _unescape(path: str) -> str:
-    r"""A space is written as `\040`."""
+    r"""Decode octal escapes, such as `\040` for a space."""
     return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)

@@ -1,4 +1,4 @@
-"""A folder of Parquet parts as an output. It replaces only one that was written in this way.
+"""Writing a folder of Parquet parts, which may replace only a folder that was written this way.
 
 The old parts stay until the new ones are all in place, and the folder has its `_SUCCESS` marker
 only while it holds exactly the parts of one finished run.
@@ -30,12 +30,13 @@ _DRAFT = re.compile(r"_ooc-boost-[0-9a-f]{12}")
 
 @dataclass
 class Draft:
-    """Where workers write parts. Only those that the client accepts are published."""
+    """The folder where workers write parts. Only those that the client accepts are published."""
 
     folder: AnyPath
     file_names: dict[int, str] = field(default_factory=dict)  # By the part's number.
 
     def accept(self, number: int, file_name: str) -> None:
+        """Choose the file that will be published as the part with this number."""
         self.file_names[number] = file_name
 
 
@@ -57,6 +58,7 @@ def new_part(draft_folder: AnyPath) -> Iterator[tuple[str, Path | BinaryIO]]:
 
 
 def check_folder(folder: AnyPath) -> None:
+    """Raise `InputError` unless `folder` can be created, or holds only an earlier output."""
     shown = repr(str(folder))
     if not folder.exists:
         if not folder.can_be_created:
@@ -84,7 +86,7 @@ def refuse_mixed_parts(folder: str, names: Collection[str]) -> None:
 
 @contextmanager
 def replacing_folder(folder: AnyPath) -> Iterator[Draft]:
-    """Yield a draft, whose parts take the place of the folder's if the block succeeds."""
+    """Yield a draft, whose accepted parts replace the folder's if the block succeeds."""
     check_folder(folder)
     if folder.is_local:
         with os_errors(f"write {str(folder)!r}"):
@@ -94,13 +96,16 @@ def replacing_folder(folder: AnyPath) -> Iterator[Draft]:
 
 
 def _replacing_local(folder: Path) -> Iterator[Draft]:
-    """A folder cannot be renamed over another, so the old one steps aside for a moment."""
-    # Not in the temporary folder, which is deleted after a failure or a kill.
+    """Replace a local folder by renaming.
+
+    A folder cannot be renamed over another, so the old one is first renamed aside.
+    """
+    # This must be outside the temporary folder, which is deleted after a failure or a kill.
     aside = folder.with_name(f".{folder.name}.ooc-boost.old")
     with temporary_folder(folder.parent) as temporary:
         if aside.exists() and not folder.exists():
             log.warning("Restoring %r, which a killed run was about to replace.", str(folder))
-        _settle(folder, aside, trash=temporary / "older")
+        _restore_or_discard(folder, aside, trash=temporary / "older")
         attempts = _make_folder(temporary / "attempts", like=folder)
         draft = Draft(AnyPath.from_local(attempts))
         yield draft
@@ -117,20 +122,21 @@ def _replacing_local(folder: Path) -> Iterator[Draft]:
             new.rename(folder)
             sync_folder(folder.parent)
         finally:
-            _settle(folder, aside, trash=temporary / "old")
+            _restore_or_discard(folder, aside, trash=temporary / "old")
 
 
-def _settle(folder: Path, aside: Path, trash: Path) -> None:
-    """Put back a folder that has stepped aside, unless a new one has taken its place."""
+def _restore_or_discard(folder: Path, aside: Path, trash: Path) -> None:
+    """Rename `aside` back to `folder`, or to `trash` if a new output is there by now."""
     if not aside.exists():
         return
     check_folder(AnyPath.from_local(aside))
     with os_errors(f"move the old predictions, which stay in {str(aside)!r}"):
-        aside.rename(trash if (folder / _MARKER).exists() else folder)
+        is_replaced = (folder / _MARKER).exists()
+        aside.rename(trash if is_replaced else folder)
 
 
 def _make_folder(path: Path, like: Path) -> Path:
-    """With the group and permissions of `like`, if that exists."""
+    """Create a folder with the group and permissions of `like`, if that exists."""
     path.mkdir()
     if like.exists():
         with suppress(PermissionError):
@@ -140,7 +146,10 @@ def _make_folder(path: Path, like: Path) -> Path:
 
 
 def _replacing_remote(folder: AnyPath) -> Iterator[Draft]:
-    """Objects are copied one by one, so the new parts go beside the old, under other names."""
+    """Replace a folder at a URL, where nothing can be renamed.
+
+    The new parts are copied beside the old ones under other names, and then the old are removed.
+    """
     run = secrets.token_hex(6)
     attempts = folder / f"_ooc-boost-{run}"
     draft = Draft(attempts)
@@ -150,7 +159,7 @@ def _replacing_remote(folder: AnyPath) -> Iterator[Draft]:
             _part_name(number, f"-{run}"): attempts / file_name
             for number, file_name in draft.file_names.items()
         }
-        for entry in folder.iterdir():
+        for entry in folder.iterdir():  # Killed runs leave their drafts behind.
             if _DRAFT.fullmatch(entry.base_name) and entry != attempts:
                 entry.remove_tree()
         _copy_beside_old_parts(folder, copies)
@@ -175,34 +184,37 @@ def _copy_beside_old_parts(folder: AnyPath, copies: dict[str, AnyPath]) -> None:
             if was_finished:
                 _mark_finished(folder, old)
         except StorageError:
-            _announce_unfinished(folder, "old")
+            _warn_unfinished(folder, "old")
         raise
 
 
 def _remove_old_parts(folder: AnyPath, new: Collection[str]) -> None:
+    """Remove every part that is not named in `new`, and write the marker."""
     if not _part_names(folder).issuperset(new):
-        raise _rival(folder)
+        raise _rival_error(folder)
     try:
         for name in _part_names(folder).difference(new):
             (folder / name).unlink()
         _mark_finished(folder, new)
     except BaseException:
-        _announce_unfinished(folder, "new")
+        _warn_unfinished(folder, "new")
         raise
 
 
 def _mark_finished(folder: AnyPath, parts: Collection[str]) -> None:
+    """Write the marker, provided that the folder holds exactly `parts`."""
     if _part_names(folder) != set(parts):
-        raise _rival(folder)
+        raise _rival_error(folder)
     (folder / _MARKER).write_text("")
 
 
-def _announce_unfinished(folder: AnyPath, whole: str) -> None:
+def _warn_unfinished(folder: AnyPath, whole: str) -> None:
+    """Warn that the folder has no marker. `whole` says which parts are complete: old or new."""
     message = "%r has all the %s parts, but may have others too, so it has no %s. Predict again."
     log.warning(message, str(folder), whole, _MARKER)
 
 
-def _rival(folder: AnyPath) -> StorageError:
+def _rival_error(folder: AnyPath) -> StorageError:
     return StorageError(f"Another run has written {str(folder)!r} meanwhile.")
 
 

@@ -14,6 +14,8 @@ _OVERFLOW = "Failed to flush response stream"
 
 
 class _RetryingS3FileSystem(fs.S3FileSystem):  # type: ignore[misc]
+    """An S3 file system that retries failed requests, and still does after pickling."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         # AWS's "standard" strategy has a quota of retries, which a long job would use up.
         strategy = fs.AwsDefaultS3RetryStrategy(max_attempts=_RETRIES)
@@ -24,7 +26,7 @@ class _RetryingS3FileSystem(fs.S3FileSystem):  # type: ignore[misc]
         return _InputFile(_RetryingReader(super().open_input_file(path)), "r")
 
     def __reduce__(self) -> tuple[object, ...]:
-        """pyarrow's own leaves the retry strategy out."""
+        # pyarrow's own pickling leaves the retry strategy out.
         return type(self), (self._settings,)
 
 
@@ -42,7 +44,7 @@ class _RetryingReader:
         return getattr(self._file, name)
 
     def read_buffer(self, count: int) -> pa.Buffer:
-        """pyarrow prefers this method to `read`, as it copies nothing."""
+        """Read up to `count` bytes. pyarrow prefers this to `read`, as it copies nothing."""
         for retry in range(_RETRIES):
             try:
                 return self._file.read_buffer(count)
@@ -57,16 +59,18 @@ class _RetryingReader:
 
 
 class _InputFile(pa.PythonFile):  # type: ignore[misc]
+    """Presents a `_RetryingReader` as a pyarrow file."""
+
     def __init__(self, reader: _RetryingReader, mode: str) -> None:
         self._reader = reader
 
     def metadata(self) -> dict[str, bytes]:
-        """The object's, such as its ETag, which a plain `PythonFile` would not pass on."""
+        """The object's metadata, such as its ETag. A plain `PythonFile` does not pass it on."""
         return self._reader.metadata()
 
 
 def with_retries(system: fs.S3FileSystem, url_options: str) -> fs.S3FileSystem:
-    """The file system that pyarrow made from a URL with those options, but with our retries."""
+    """Add our retries to a file system that pyarrow made from a URL with `url_options`."""
     # Only pickling gives a file system's settings.
     _, (settings,) = system.__reduce__()
     if any(option not in settings for option in parse_qs(url_options.removeprefix("?"))):
