@@ -25,24 +25,42 @@ _FOLDER_MARKER = "_$folder$"
 
 
 class Listing(NamedTuple):
+    """The Parquet files that a user's paths name.
+
+    Attributes:
+        files: The files, looked up, in the order in which they are read.
+        roots: Each path that was given, or for a glob the folder that it starts from.
+        patterns: For each root, the components of the glob below it.
+        description: The paths as messages show them.
+    """
+
     files: list[AnyPath]
-    roots: list[AnyPath]  # What was given, or for a glob the folder that it starts from.
-    patterns: list[list[str]]  # For each root, the parts of the glob below it.
+    roots: list[AnyPath]
+    patterns: list[list[str]]
     description: str
 
     def would_list(self, file: str) -> bool:
         """Whether the same paths would also give a new Parquet file at that real path or URL."""
         for root, pattern in zip(self.roots, self.patterns, strict=True):
             start = root.real_name.rstrip("/") + "/"
-            if root.is_folder and file.startswith(start):
-                *folders, name = file.removeprefix(start).split("/")
-                is_hidden = _is_hidden(name, False) or any(_is_hidden(f, True) for f in folders)
-                if not is_hidden and _starts_with_match([*folders, name], pattern):
-                    return True
+            if not root.is_folder or not file.startswith(start):
+                continue
+            *folders, name = file.removeprefix(start).split("/")
+            if _is_hidden(name, is_folder=False):
+                continue
+            if any(_is_hidden(folder, is_folder=True) for folder in folders):
+                continue
+            if _starts_with_match([*folders, name], pattern):
+                return True
         return False
 
 
 def list_files(paths: Sequence[PathLike]) -> Listing:
+    """List the Parquet files that files, folders, globs and URLs name.
+
+    The paths keep their order, and each one's files are sorted. Raises `InputError` if a path
+    names no Parquet file, is a table of another format, or overlaps another path.
+    """
     texts = [os.fspath(path) for path in paths]
     files = []
     roots = []
@@ -53,35 +71,51 @@ def list_files(paths: Sequence[PathLike]) -> Listing:
         refuse_part_of_logged_table(root, cleared)
         roots.append(root)
         patterns.append(pattern)
-        if not root.is_folder:
-            if not root.base_name.endswith(_SUFFIXES) and not starts_like_parquet(root):
-                refuse_delimited_text(root)
-            files.append(root)
-            continue
-        # A recursive pattern can match both a folder and the files in it.
-        found = {file.path: file for match in _matches(root, pattern) for file in _walk(match)}
-        if pattern and not found:
-            raise InputError(f"No file matches {shown(text)!r}.")
-        files += _data_files(sorted(found.values(), key=lambda f: f.path.split("/")), text)
+        files += _files_of(root, pattern, text)
+    _refuse_repeats(files)
+    description = listing(map(shown, texts), 3)
+    return Listing(files=files, roots=roots, patterns=patterns, description=description)
+
+
+def _files_of(root: AnyPath, pattern: Sequence[str], text: str) -> list[AnyPath]:
+    """The Parquet files of one given path, `text`, which was split into `root` and `pattern`."""
+    if not root.is_folder:
+        if not root.base_name.endswith(_SUFFIXES) and not starts_like_parquet(root):
+            refuse_delimited_text(root)
+        return [root]
+    # Keyed by path, since a recursive pattern can match both a folder and the files in it.
+    found = {file.path: file for match in _matches(root, pattern) for file in _walk(match)}
+    if pattern and not found:
+        raise InputError(f"No file matches {shown(text)!r}.")
+    candidates = sorted(found.values(), key=lambda file: file.path.split("/"))
+    return _data_files(candidates, text)
+
+
+def _refuse_repeats(files: Iterable[AnyPath]) -> None:
     counts = Counter(file.identity for file in files)
-    if repeated := [name for name, count in counts.items() if count > 1]:
+    repeated = [name for name, count in counts.items() if count > 1]
+    if repeated:
         raise InputError(
             f"These files are given more than once, so their rows would count twice: "
             f"{listing(repeated, 3)}. Give paths that do not overlap."
         )
-    return Listing(files, roots, patterns, listing(map(shown, texts), 3))
 
 
 def starts_like_parquet(file: AnyPath) -> bool:
+    """Whether a file, which must have been looked up, starts with Parquet's magic bytes."""
     return file.size >= len(_MAGIC) and file.read(0, len(_MAGIC)) == _MAGIC
 
 
 def _split_pattern(text: str) -> tuple[AnyPath, list[str]]:
-    """The longest start of the path that exists as it is written, and the wildcards after it."""
+    """Split a path into its longest start that exists, and the glob's components after that."""
     path, options = split_options(text)
     parts = path.split("/")
-    for depth in [len(parts), *(at for at in range(len(parts))[::-1] if glob.has_magic(parts[at]))]:
-        start = "/".join(parts[:depth]) or ("/" if path.startswith("/") else "." * bool(path))
+    wildcards = [at for at, part in enumerate(parts) if glob.has_magic(part)]
+    # A real name may hold `*` or `[`, so the longest literal reading is tried first.
+    for depth in [len(parts), *reversed(wildcards)]:
+        start = "/".join(parts[:depth])
+        if path and not start:
+            start = "/" if path.startswith("/") else "."
         root = AnyPath.find(start + options)
         if root.is_folder or (root.exists and depth == len(parts)):
             return root, [part for part in parts[depth:] if part]
@@ -90,6 +124,7 @@ def _split_pattern(text: str) -> tuple[AnyPath, list[str]]:
 
 
 def _matches(path: AnyPath, pattern: Sequence[str]) -> Iterator[AnyPath]:
+    """Yield the files and folders at or below `path` that match the components of a glob."""
     if not pattern:
         yield path
     elif path.is_folder:
@@ -102,7 +137,7 @@ def _matches(path: AnyPath, pattern: Sequence[str]) -> Iterator[AnyPath]:
 
 
 def _starts_with_match(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As `_matches`, for the names along one path that need not exist."""
+    """Whether a glob matches the start of a path, which need not exist. Both are components."""
     if not pattern:
         return True
     if not names:
@@ -113,6 +148,7 @@ def _starts_with_match(names: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _walk(path: AnyPath) -> Iterator[AnyPath]:
+    """Yield `path` if it is a file, or else every visible file below it."""
     if not path.is_folder:
         yield path
         return
@@ -121,35 +157,43 @@ def _walk(path: AnyPath) -> Iterator[AnyPath]:
 
 
 def _visible_entries(folder: AnyPath) -> list[AnyPath]:
+    """List a folder without hidden entries, a store's own files, and links that form a cycle."""
     entries = folder.children()
     refuse_logged_table(folder, entries)
     refuse_mixed_parts(folder.name, [entry.base_name for entry in entries])
     if any(DATA_FOLDER.fullmatch(entry.base_name) for entry in entries):  # A store, or a shard.
-        entries = [e for e in entries if not DATA_FOLDER.fullmatch(e.base_name)]
-        entries = [e for e in entries if e.base_name != METADATA_FILE]
+        entries = [entry for entry in entries if not DATA_FOLDER.fullmatch(entry.base_name)]
+        entries = [entry for entry in entries if entry.base_name != METADATA_FILE]
     visible = (entry for entry in entries if not _is_hidden(entry.base_name, entry.is_folder))
     return [entry for entry in visible if not _leads_back_up(entry)]
 
 
 def _leads_back_up(entry: AnyPath) -> bool:
+    """Whether `entry` is a link to a folder above it."""
     if not (entry.is_folder and entry.is_local and os.path.islink(entry.path)):
         return False
     return any(os.path.samefile(entry.path, above.path) for above in entry.ancestors())
 
 
 def _is_hidden(name: str, is_folder: bool) -> bool:
+    """Whether Parquet readers pass over this name. A partition's key may start with `_`."""
     is_partition = is_folder and "=" in name
     is_marker = (name.startswith("_") and not is_partition) or name.endswith(_FOLDER_MARKER)
     return name.startswith(".") or is_marker
 
 
 def _data_files(candidates: Iterable[AnyPath], text: str) -> list[AnyPath]:
-    """A file that only starts like Parquet counts too, so that a cut one is reported."""
+    """Keep the Parquet files among `candidates`, and warn of the others.
+
+    The suffix or the first bytes decide, so that a truncated file is reported and not skipped.
+    """
     files: list[AnyPath] = []
     skipped: list[AnyPath] = []
     for file in candidates:
-        is_data = file.base_name.lower().endswith(_SUFFIXES) or starts_like_parquet(file)
-        (files if is_data else skipped).append(file)
+        if file.base_name.lower().endswith(_SUFFIXES) or starts_like_parquet(file):
+            files.append(file)
+        else:
+            skipped.append(file)
     if not files:
         for file in skipped:
             refuse_delimited_text(file)

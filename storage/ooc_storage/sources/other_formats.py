@@ -38,53 +38,74 @@ _DELIMITED = re.compile(r".*\.(csv|tsv)(\.(gz|bz2|zst))?", re.IGNORECASE)
 
 
 def refuse_logged_table(folder: AnyPath, entries: Sequence[AnyPath]) -> None:
-    """In these tables a log decides which files count, so the folder would revive deleted rows."""
+    """Raise `InputError` if `folder`, whose `entries` are given, is a table with a log.
+
+    The log decides which files count, so reading the folder would bring deleted rows back.
+    """
+    kind = _table_kind(entries)
+    if kind is None:
+        return
+    lines = [line.format(path=folder.name) for line in _WAYS_IN[kind]]
+    way = "Pass it in as an Arrow stream" if _BUILD in lines else "Export it first"
+    raise InputError(
+        f"{folder.name!r} is {kind}, whose files can include deleted or unfinished rows. "
+        f"{way}:{_indented(lines)}"
+    )
+
+
+def _table_kind(entries: Sequence[AnyPath]) -> str | None:
+    """The kind of logged table that a folder with these entries is, or None."""
     folders = {entry.base_name: entry for entry in entries if entry.is_folder}
-    kind = next((kind for name, kind in _LOGS.items() if name in folders), None)
-    digits = [len(found[2]) for name in folders if (found := _ACID_DELTA.fullmatch(name))]
-    if digits and (max(digits) >= _ACID_DIGITS or any(map(_ACID_BASE.fullmatch, folders))):
-        kind = _HIVE_ACID
-    if "metadata" in folders and any(
-        file.base_name.endswith(".metadata.json") for file in folders["metadata"].children()
-    ):
-        kind = _ICEBERG
-    if kind is not None:
-        lines = [line.format(path=folder.name) for line in _WAYS_IN[kind]]
-        way = "Pass it in as an Arrow stream" if _BUILD in lines else "Export it first"
-        raise InputError(
-            f"{folder.name!r} is {kind}, whose files can include deleted or unfinished rows. "
-            f"{way}:{_indented(lines)}"
-        )
+    if "metadata" in folders:
+        files = folders["metadata"].children()
+        if any(file.base_name.endswith(".metadata.json") for file in files):
+            return _ICEBERG
+    has_base = any(map(_ACID_BASE.fullmatch, folders))
+    for delta in map(_ACID_DELTA.fullmatch, folders):
+        if delta and (has_base or len(delta[2]) >= _ACID_DIGITS):
+            return _HIVE_ACID
+    return next((kind for name, kind in _LOGS.items() if name in folders), None)
 
 
 def refuse_part_of_logged_table(path: AnyPath, cleared: set[tuple[str, bool]]) -> None:
-    """`cleared` remembers the folders that have been looked at."""
+    """Raise `InputError` if a folder above `path` is a table with a log.
+
+    `cleared` collects the folders that have been checked, so that later calls can skip them.
+    """
     below = path
     for folder in path.ancestors():
         # Only Iceberg's own `data` belongs to the `metadata` beside it.
         may_be_iceberg = below.base_name == "data"
         below = folder
-        logs = []
         if (folder.identity, may_be_iceberg) in cleared:
             return
         cleared.add((folder.identity, may_be_iceberg))
-        with suppress(OocBoostError):  # Access may well end above the data.
-            names = [*_LOGS, *["metadata"] * may_be_iceberg]
+        names = list(_LOGS)
+        if may_be_iceberg:
+            names.append("metadata")
+        logs = []
+        with suppress(OocBoostError):  # The user may have no access to the folders above the data.
             logs = [folder.child(name).looked_up() for name in names]
         refuse_logged_table(folder, logs)
 
 
 def refuse_delimited_text(file: AnyPath) -> None:
-    if not (found := _DELIMITED.fullmatch(file.base_name)):
+    """Raise `InputError`, with code that reads the file, if its name says CSV or TSV."""
+    found = _DELIMITED.fullmatch(file.base_name)
+    if not found:
         return
-    tabs = ', parse_options=csv.ParseOptions(delimiter="\\t")' * (found[1].lower() == "tsv")
+    kind = found[1].upper()
+    tabs = ', parse_options=csv.ParseOptions(delimiter="\\t")' if kind == "TSV" else ""
     stream = ["from pyarrow import csv", f"rows = csv.open_csv({file.name!r}{tabs})", _BUILD]
     convert = ["import duckdb", f'duckdb.read_csv({file.name!r}).write_parquet("table.parquet")']
     raise InputError(
-        f"{file.name!r} is a {found[1].upper()} file, and only Parquet is read from a path. "
+        f"{file.name!r} is a {kind} file, and only Parquet is read from a path. "
         f"Pass it in as an Arrow stream:{_indented(stream)}\nOr convert it:{_indented(convert)}"
     )
 
 
 def _indented(lines: Sequence[str]) -> str:
-    return "".join(f"\n    {line}" for line in ["import ooc_boost"] * (_BUILD in lines) + [*lines])
+    """Format lines of code for the end of a message."""
+    if _BUILD in lines:
+        lines = ["import ooc_boost", *lines]
+    return "".join(f"\n    {line}" for line in lines)

@@ -16,26 +16,36 @@ from .partitions import keys_in
 
 log = logging.getLogger("ooc_boost")
 
-# A file's end, with its footer, is digested. All of it would mean reading every table twice.
+# Only a file's end, with its footer, is digested. Digesting it all would read every table twice.
 _LOCAL_DIGEST_BYTES = 1 << 22
 _REMOTE_DIGEST_BYTES = 1 << 18
 _REBUILD = "Build it again with --overwrite (overwrite=True in Python)."
 
 
 def record_of(file: AnyPath) -> SourceRecord:
-    end = file.read(file.size - _digested_bytes(file), _digested_bytes(file))
+    """Read the end of a file that has been looked up, and return its record."""
+    count = _digested_bytes(file)
+    end = file.read(file.size - count, count)
     return SourceRecord(
-        file.identity, file.size, file.modified_ns, hashlib.sha256(end).hexdigest()[:16]
+        name=file.identity,
+        size=file.size,
+        modified_ns=file.modified_ns,
+        digest=hashlib.sha256(end).hexdigest()[:16],
     )
 
 
 def announce_changes(store: BlockStore) -> None:
-    """A file that is gone is no cause for a notice: the store has its rows."""
+    """Warn of local source files that have changed since the store read them.
+
+    A file that is gone gets no warning, since the store has its rows.
+    """
     changed = []
     for record in store.manifest.sources:
+        if not os.path.isabs(record.name):
+            continue  # A URL is recorded without its credentials and options.
         with suppress(OocBoostError):
-            file = AnyPath.find(record.name) if os.path.isabs(record.name) else None
-            if file is not None and file.exists and _has_changed(file, record):
+            file = AnyPath.find(record.name)
+            if file.exists and _has_changed(file, record):
                 changed.append(record.name)
     if changed:
         message = "The store %r holds older rows of files that have changed since: %s."
@@ -45,12 +55,17 @@ def announce_changes(store: BlockStore) -> None:
 def new_files(
     found: Listing, records: Sequence[SourceRecord]
 ) -> tuple[list[AnyPath], list[SourceRecord]]:
-    """The files that are not on record, and the records with their files' present names."""
+    """Return the files that an append must read, and the records under their present names.
+
+    Raises `InputError` if a recorded file has changed, or seems to have been replaced by new ones.
+    """
     files = found.files
-    records = _after_renames(files, _after_moves(files, records))
+    records = _after_moves(files, records)
+    records = _after_renames(files, records)
     known = {record.name: record for record in records}
     old = [file for file in files if file.identity in known]
-    if changed := [file.name for file in old if _has_changed(file, known[file.identity])]:
+    changed = [file.name for file in old if _has_changed(file, known[file.identity])]
+    if changed:
         raise InputError(
             "Cannot append, since the sizes or times of files that the store holds have changed: "
             f"{listing(changed, 3)}. {_REBUILD}"
@@ -83,16 +98,24 @@ def _digested_bytes(file: AnyPath) -> int:
 
 
 def _check_replacements(new: Sequence[AnyPath], known: Iterable[str]) -> None:
-    """Engines rewrite a folder under new file names, and its rows must not count twice."""
+    """Refuse or warn if a folder with `new` files has lost some of the `known` ones.
+
+    Query engines rewrite a folder under new file names, and its rows must not count twice.
+    """
     recorded = defaultdict(set)
     for folder, base_name in map(os.path.split, known):
         recorded[folder].add(base_name)
-    for folder, file in {os.path.dirname(file.identity): file for file in new}.items():
-        present = next(file.ancestors()).children() if folder in recorded else []
-        if not (gone := recorded[folder] - {entry.base_name for entry in present}):
+    file_by_folder = {os.path.dirname(file.identity): file for file in new}
+    for folder, file in file_by_folder.items():
+        if folder not in recorded:
+            continue
+        present = {entry.base_name for entry in file.parent.children()}
+        gone = recorded[folder] - present
+        if not gone:
             continue
         facts = f"{folder!r} has new files, and has lost {listing(sorted(gone), 3)}"
-        if gone == recorded[folder] or "=" in os.path.basename(folder):
+        is_partition = "=" in os.path.basename(folder)
+        if gone == recorded[folder] or is_partition:
             raise InputError(
                 f"Cannot append, since {facts}, whose rows the store holds. If the new files have "
                 f"other rows, name them in place of the folder. Otherwise: {_REBUILD}"
@@ -101,16 +124,18 @@ def _check_replacements(new: Sequence[AnyPath], known: Iterable[str]) -> None:
 
 
 def _after_renames(files: Sequence[AnyPath], records: list[SourceRecord]) -> list[SourceRecord]:
-    """Renaming a file within its folder keeps its size, time and digest."""
+    """Update the records of files renamed within their folders, known by size, time and digest."""
     present = {file.identity for file in files}
     known = {record.name for record in records}
     absent = {
-        (os.path.dirname(r.name), r.size, r.modified_ns): r
-        for r in records
-        if r.name not in present
+        (os.path.dirname(record.name), record.size, record.modified_ns): record
+        for record in records
+        if record.name not in present
     }
     renamed = {}
-    for file in (file for file in files if file.identity not in known):
+    for file in files:
+        if file.identity in known:
+            continue
         record = absent.get((os.path.dirname(file.identity), file.size, file.modified_ns))
         if record and record_of(file).digest == record.digest and not _still_exists(record, file):
             renamed[record.name] = file.identity
@@ -118,35 +143,60 @@ def _after_renames(files: Sequence[AnyPath], records: list[SourceRecord]) -> lis
 
 
 def _still_exists(record: SourceRecord, sibling: AnyPath) -> bool:
-    return next(sibling.ancestors()).child(os.path.basename(record.name)).looked_up().exists
+    """Whether the recorded file is still in the folder of `sibling`."""
+    file = sibling.parent / os.path.basename(record.name)
+    return file.looked_up().exists
 
 
 def _after_moves(files: Sequence[AnyPath], records: Sequence[SourceRecord]) -> list[SourceRecord]:
-    """One file that turns up elsewhere shows where its whole folder has gone."""
+    """Update the records of files whose folder has moved.
+
+    One file that is found elsewhere shows where its whole folder has gone.
+    """
     present = {file.identity for file in files}
     known = {record.name for record in records}
-    absent = {(_likeness(r.name, r.size), r.digest): r for r in records if r.name not in present}
+    absent = {
+        (_likeness(record.name, record.size), record.digest): record
+        for record in records
+        if record.name not in present
+    }
     likenesses = {likeness for likeness, _ in absent}
     moves = {}
     for file in files:
         likeness = _likeness(file.identity, file.size)
-        is_candidate = file.identity not in known and likeness in likenesses
-        if is_candidate and (record := absent.get((likeness, record_of(file).digest))):
-            before = record.name.split("/")
-            now = file.identity.split("/")
-            while min(len(before), len(now)) > 1 and before[-1] == now[-1]:
-                del before[-1], now[-1]
-            moves["/".join(before) + "/"] = "/".join(now) + "/"
-    for before_path, now_path in moves.items():
-        log.warning("The files in %r are those that the store read in %r.", now_path, before_path)
+        # The likeness is compared first, since a digest takes a read.
+        if file.identity in known or likeness not in likenesses:
+            continue
+        record = absent.get((likeness, record_of(file).digest))
+        if record:
+            old_folder, new_folder = _moved_folder(record.name, file.identity)
+            moves[old_folder] = new_folder
+    for old_folder, new_folder in moves.items():
+        log.warning("The files in %r are those that the store read in %r.", new_folder, old_folder)
 
-    def renamed(name: str) -> str:
-        moved = (now + name[len(old) :] for old, now in moves.items() if name.startswith(old))
-        return name if name in present else next((n for n in moved if n in present), name)
+    def present_name(name: str) -> str:
+        if name in present:
+            return name
+        for old_folder, new_folder in moves.items():
+            moved = new_folder + name.removeprefix(old_folder)
+            if name.startswith(old_folder) and moved in present:
+                return moved
+        return name
 
-    return [record._replace(name=renamed(record.name)) for record in records]
+    return [record._replace(name=present_name(record.name)) for record in records]
+
+
+def _moved_folder(old_name: str, new_name: str) -> tuple[str, str]:
+    """Drop the components that a file's old and new names end with. Both results end in `/`."""
+    old = old_name.split("/")
+    new = new_name.split("/")
+    while min(len(old), len(new)) > 1 and old[-1] == new[-1]:
+        old.pop()
+        new.pop()
+    return "/".join(old) + "/", "/".join(new) + "/"
 
 
 def _likeness(name: str, size: int) -> tuple[object, ...]:
+    """What a file keeps when its folder moves: its base name, size and partition keys."""
     folder, base_name = os.path.split(name)
     return base_name, size, *keys_in(folder).items()
