@@ -18,8 +18,10 @@ _STOP_CHECK_SECONDS = 0.1
 
 
 class DaskCommunicator(Communicator):
+    """Sends values straight to other workers, and queues those that arrive by sender."""
+
     def __init__(self, worker: Any, name: str, addresses: list[str], rank: int) -> None:
-        """`name` starts those of the worker group's operations, among all that a worker answers."""
+        """`name` is the group's, and `addresses` are its workers' in the order of rank."""
         self.rank = rank
         self.size = len(addresses)
         self._worker = worker
@@ -54,4 +56,5 @@ class DaskCommunicator(Communicator):
                 return pickle.loads(self._inboxes[sender].get(timeout=_STOP_CHECK_SECONDS))
 
     def accept(self, sender: int, data: bytes) -> None:
+        """Queue a value that has arrived. This is the handler of the `DELIVERY` operation."""
         self._inboxes[sender].put(data)

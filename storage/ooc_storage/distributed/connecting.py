@@ -61,6 +61,7 @@ def resources_with(
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
+    """Yield a Dask client of the scheduler at `address`, or None if there is no address."""
     if address is None:
         yield None
         return
@@ -74,7 +75,7 @@ def connected(address: str | None) -> Iterator[Any]:
 
 
 def keeps_cluster_alive(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a function with a `client` keyword: its cluster counts as busy until it returns.
+    """Decorate a function with a `client` keyword, so that its cluster counts as busy meanwhile.
 
     That covers the steps which run on the client alone, such as listing files or choosing rows.
     """

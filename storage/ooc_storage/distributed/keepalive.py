@@ -29,7 +29,7 @@ def keep_alive(client: Any, address: str | None = None) -> Iterator[None]:
 
 
 def _wait_until_released() -> None:
-    """Dask cancels the task once its future is released, or its client has gone."""
+    """Run until Dask cancels this task, once its future is released or its client has gone."""
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     # A task that has seceded takes none of the worker's threads, and an adaptive cluster never

@@ -1,4 +1,4 @@
-"""A worker's progress and notices: kept there, and shown by the client."""
+"""Progress and notices, which a worker records and the client shows."""
 
 import logging
 import threading
@@ -15,6 +15,8 @@ log = logging.getLogger("ooc_boost")
 
 @dataclass
 class TaskState:
+    """How far one task has come on one worker."""
+
     title: str
     total: int | None
     unit: str
@@ -24,13 +26,13 @@ class TaskState:
 
 
 class Report(NamedTuple):
-    """All that a job has done and said so far."""
+    """A job's tasks and notices so far."""
 
     tasks: Sequence[TaskState] = ()
-    notices: Sequence[tuple[int, str]] = ()
+    notices: Sequence[tuple[int, str]] = ()  # Each with its log level.
 
 
-class _Counting(Task):
+class _CountingTask(Task):
     def __init__(self, state: TaskState) -> None:
         self._state = state
         self._lock = threading.Lock()
@@ -41,16 +43,23 @@ class _Counting(Task):
 
 
 class Recorder(Progress):
+    """A worker's `Progress`, which records tasks and notices for the client to fetch."""
+
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
+        """Forget the last job."""
         self._tasks: list[tuple[TaskState, float]] = []  # With the time at which each began.
         self._notices: list[tuple[int, str]] = []
 
     def report(self) -> Report:
-        tasks = [replace(t, age=t.age or time.monotonic() - began) for t, began in self._tasks]
-        return Report(tasks, [*self._notices])
+        """A snapshot of the job's tasks and notices."""
+        tasks = []
+        for state, began in self._tasks:
+            age = state.age or time.monotonic() - began  # An open task has no age yet.
+            tasks.append(replace(state, age=age))
+        return Report(tasks, list(self._notices))
 
     def announce(self, plan: str) -> None:
         self._notices.append((logging.INFO, plan))
@@ -60,19 +69,20 @@ class Recorder(Progress):
         state = TaskState(title, total, unit)
         began = time.monotonic()
         self._tasks.append((state, began))
-        yield _Counting(state)
+        yield _CountingTask(state)
         state.is_open = False
         state.age = time.monotonic() - began
 
     @contextmanager
     def taking_notices(self) -> Iterator[None]:
-        """Those of this thread, which would otherwise end up in the worker's log."""
+        """During the block, record what this thread logs, and keep it out of the worker's log."""
         own = threading.get_ident()
 
         def divert(record: logging.LogRecord) -> bool:
-            if record.thread == own:
-                self._notices.append((record.levelno, record.getMessage()))
-            return record.thread != own
+            if record.thread != own:
+                return True
+            self._notices.append((record.levelno, record.getMessage()))
+            return False
 
         log.addFilter(divert)
         try:
@@ -82,25 +92,40 @@ class Recorder(Progress):
 
 
 class Replay(ExitStack):
-    """Shows the tasks that the workers go through together as one, and each notice once."""
+    """Shows the workers' reports on the client: their tasks summed, and each notice once."""
 
-    def __init__(self, progress: Progress, workers: int, said: set[str]) -> None:
+    def __init__(self, progress: Progress, workers: int, logged_notices: set[str]) -> None:
         super().__init__()
         self._progress = progress
         self._reports = [Report()] * workers
-        self._said = said
-        self._number = 0
-        self._shown = 0.0
+        self._logged_notices = logged_notices
+        self._number = 0  # The position of the task that is being shown.
+        self._shown = 0.0  # How much of it is shown as done.
         self._task: Task | None = None
 
     def update(self, rank: int, report: Report) -> None:
+        """Show the latest report of the worker with this rank."""
         self._reports[rank] = report
+        self._log_notices(rank, report)
+        self._show_tasks()
+
+    def _log_notices(self, rank: int, report: Report) -> None:
         for level, text in report.notices:
             # Plans differ only by the odd block, so the first worker's stands for all.
-            if text not in self._said and (level > logging.INFO or not rank):
-                self._said.add(text)
+            if level <= logging.INFO and rank > 0:
+                continue
+            if text not in self._logged_notices:
+                self._logged_notices.add(text)
                 log.log(level, "%s", text)
-        while states := [r.tasks[self._number] for r in self._reports if r.tasks[self._number :]]:
+
+    def _current_states(self) -> list[TaskState]:
+        """The state of the task that is being shown, on each worker that has begun it."""
+        number = self._number
+        return [report.tasks[number] for report in self._reports if number < len(report.tasks)]
+
+    def _show_tasks(self) -> None:
+        """Advance the task that is being shown, and move on once every worker has ended it."""
+        while states := self._current_states():
             first = states[0]
             done = sum(state.done for state in states)
             if self._task is None:
@@ -113,6 +138,6 @@ class Replay(ExitStack):
             if len(states) < len(self._reports) or any(state.is_open for state in states):
                 return
             self.close()
-            self._number = self._number + 1
+            self._number += 1
             self._shown = 0.0
             self._task = None

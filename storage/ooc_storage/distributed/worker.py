@@ -42,23 +42,28 @@ class Allotment(NamedTuple):
 
 
 class Terms(NamedTuple):
-    name: str
-    addresses: list[str]
+    """What the client tells each worker of a new group."""
+
+    name: str  # Unique to the group. It starts the names of the group's operations.
+    addresses: list[str]  # In the order of rank.
     allotment: Allotment
-    version: str
+    version: str  # The client's version of ooc-boost.
 
 
 class Reply(NamedTuple):
+    """A worker's answer to a call of its `work` operation."""
+
     report: Report
     outcome: bytes | None  # Once the job has ended: its result and its error, pickled.
 
 
 def own_version() -> str:
+    """The version of ooc-boost in this process."""
     return version("ooc-boost")
 
 
-class _Stop(threading.Event):
-    """Also set once the worker closes, whose process would otherwise wait for the job."""
+class _StopEvent(threading.Event):
+    """An event that also counts as set once the worker closes, so that its job ends too."""
 
     def __init__(self, worker: Any) -> None:
         super().__init__()
@@ -80,12 +85,17 @@ class DaskWorkerContext:
         self._worker = worker
         self._terms = terms
         self._is_capped = False
-        self._stopped = _Stop(worker)
-        self._thread = ThreadPoolExecutor(1, "ooc-job", stop_when, (self._stopped,))
+        self._stopped = _StopEvent(worker)
+        self._thread = ThreadPoolExecutor(
+            max_workers=1,
+            thread_name_prefix="ooc-job",
+            initializer=stop_when,
+            initargs=(self._stopped,),
+        )
         self._left: Future[None] | None = None
         self._operations = {
             f"{terms.name}_work": self._work,
-            f"{terms.name}_leave": self._see_off,
+            f"{terms.name}_leave": self._wait_to_leave,
             f"{terms.name}_{DELIVERY}": self.communicator.accept,
         }
         worker.handlers.update(self._operations)
@@ -114,6 +124,7 @@ class DaskWorkerContext:
         return replace(resources, memory_limit=limit, ceiling=ceiling, leeway=_LEEWAY)
 
     def leave(self) -> Future[None]:
+        """Stop the job, and drop what the group holds here. Returns a future of that."""
         if self._left is None:
             self._stopped.set()
             self._left = self._thread.submit(self._clear)
@@ -121,33 +132,37 @@ class DaskWorkerContext:
         return self._left
 
     async def _work(self, call: bytes) -> bytes:
-        """Start a job, if one is given, and wait a moment for it to end."""
+        """Start a job unless `call` is empty, wait a moment, and return a pickled `Reply`."""
         if call:
             self.recorder.clear()
             self._job = asyncio.wrap_future(self._thread.submit(self._run, call))
         done, _ = await asyncio.wait([self._job], timeout=_REPORT_SECONDS)
-        return pickle.dumps(Reply(self.recorder.report(), self._job.result() if done else None))
+        outcome = self._job.result() if done else None
+        return pickle.dumps(Reply(self.recorder.report(), outcome))
 
-    async def _see_off(self) -> None:
+    async def _wait_to_leave(self) -> None:
         await asyncio.wrap_future(self.leave())
 
     def _run(self, call: bytes) -> bytes:
+        """Run a pickled job, and return its result and its error as a pickled pair."""
         try:
             if own_version() != self._terms.version:
                 raise ClusterError(
                     f"The worker {self.address} has ooc-boost {own_version()}, and the client "
                     f"{self._terms.version}. Install the same on all."
                 )
-            job, arguments = self._unpacked(call)
+            job, arguments = self._unpack_call(call)
             with self.recorder.taking_notices():
-                return pickle.dumps((job(self, *arguments), None))
+                result = job(self, *arguments)
+                return pickle.dumps((result, None))
         except MemoryLimitError as error:
             return self._failure(self._under_dasks_limit(error) if self._is_capped else error)
         except BaseException as error:
-            closed = WorkerLostError(f"The worker {self.address} has closed.")
-            return self._failure(closed if self._stopped.is_set() else error)
+            if self._stopped.is_set():
+                return self._failure(WorkerLostError(f"The worker {self.address} has closed."))
+            return self._failure(error)
 
-    def _unpacked(self, call: bytes) -> Any:
+    def _unpack_call(self, call: bytes) -> Any:
         try:
             return pickle.loads(call)
         except ImportError as error:
@@ -166,11 +181,13 @@ class DaskWorkerContext:
         )
 
     def _failure(self, error: BaseException) -> bytes:
+        """Pickle the outcome of a failed job. An unexpected error gets this worker's traceback."""
         note = f"On the worker {self.address}:\n{traceback.format_exc()}"
         if not isinstance(error, OocBoostError):
             error.add_note(note)
         with suppress(Exception):  # A user's function may raise what cannot be pickled.
-            pickle.loads(packed := cloudpickle.dumps((None, error)))
+            packed = cloudpickle.dumps((None, error))
+            pickle.loads(packed)
             return packed
         return pickle.dumps((None, ClusterError(note)))
 
@@ -186,7 +203,12 @@ class DaskWorkerContext:
 
 
 class WorkerActor:
-    """An actor only for its life's sake: Dask drops it once its client has gone, for any cause."""
+    """Ties a worker's context to the client's life.
+
+    It has no methods. Dask drops an actor once its client has gone, and the context then leaves.
+    """
 
     def __init__(self, terms: Terms, rank: int) -> None:
-        weakref.finalize(self, DaskWorkerContext(get_worker(), terms, rank).leave).atexit = False
+        context = DaskWorkerContext(get_worker(), terms, rank)
+        finalizer = weakref.finalize(self, context.leave)
+        finalizer.atexit = False
