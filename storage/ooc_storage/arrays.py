@@ -14,6 +14,7 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
+    """Divide, and round up."""
     return -(-numerator // denominator)
 
 
@@ -24,50 +25,57 @@ def even_ranges(count: int, parts: int) -> list[range]:
 
 
 def runs_within(*limits: tuple[Any, float]) -> list[range]:
-    """Cut items into runs whose sizes, of each kind, sum to at most that kind's limit.
+    """Cut consecutive items into runs that stay within every limit.
 
-    An item that is too large makes a run of its own.
+    Each argument is a pair: the items' sizes by some measure, and the most that a run's sizes may
+    sum to. An item that is too large makes a run of its own.
     """
     totals = [(offsets_of(sizes), limit) for sizes, limit in limits]
+    first_offsets, _ = totals[0]
+    count = len(first_offsets) - 1
     runs = []
     start = 0
-    while start < len(totals[0][0]) - 1:
-        fits = min(int(sums.searchsorted(sums[start] + limit, "right")) for sums, limit in totals)
-        runs.append(range(start, max(fits - 1, start + 1)))
-        start = runs[-1].stop
+    while start < count:
+        stop = min(
+            int(offsets.searchsorted(offsets[start] + limit, "right")) - 1
+            for offsets, limit in totals
+        )
+        stop = max(stop, start + 1)
+        runs.append(range(start, stop))
+        start = stop
     return runs
 
 
 def offsets_of(sizes: Any) -> Array:
-    """Where each of consecutive runs starts, followed by the end of the last."""
+    """The start of each run of these sizes, and then the end of the last. Shape (runs + 1,)."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
-# pyarrow's own conversions import pandas wherever it is installed, which takes 30 MiB of the limit.
 def wrap_numbers(values: Array) -> pa.Array:
+    """View a one-dimensional NumPy array of numbers as an Arrow array.
+
+    pyarrow's own conversions import pandas if it is installed, which takes 30 MiB of the limit.
+    """
     values = np.ascontiguousarray(values)
     data_type = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(data_type, len(values), [None, pa.py_buffer(values)])
 
 
 def unwrap_numbers(array: pa.Array) -> Array:
-    """A view, or for floats with nulls a copy that has NaN in their place."""
-    kind = (
-        "f"
-        if pa.types.is_floating(array.type)
-        else "i"
-        if pa.types.is_signed_integer(array.type)
-        else "u"
-    )
+    """View an Arrow array of numbers as a NumPy array. With nulls, it is a copy that has NaN."""
+    if pa.types.is_floating(array.type):
+        kind = "f"
+    elif pa.types.is_signed_integer(array.type):
+        kind = "i"
+    else:
+        kind = "u"
     validity, data = array.buffers()
-    values = np.frombuffer(
-        data or b"", f"{kind}{array.type.byte_width}", array.offset + len(array)
-    )[array.offset :]
+    dtype = f"{kind}{array.type.byte_width}"
+    values = np.frombuffer(data or b"", dtype, array.offset + len(array))[array.offset :]
     if not array.null_count:
         return values
-    bits = np.unpackbits(
-        np.frombuffer(validity, np.uint8)[array.offset // 8 :],
-        count=array.offset % 8 + len(array),
-        bitorder="little",
-    )
-    return np.where(bits[array.offset % 8 :].view(bool), values, np.nan)
+    first_byte, first_bit = divmod(array.offset, 8)
+    bitmap = np.frombuffer(validity, np.uint8)[first_byte:]
+    bits = np.unpackbits(bitmap, count=first_bit + len(array), bitorder="little")
+    is_valid = bits[first_bit:].view(bool)
+    return np.where(is_valid, values, np.nan)

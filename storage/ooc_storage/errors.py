@@ -31,7 +31,7 @@ class ParameterError(InputError):
 
 
 class MemoryLimitError(OocBoostError, ValueError):
-    """The memory limit cannot hold the job."""
+    """The memory limit cannot hold the job. `enough` is a limit that would, in bytes, or 0."""
 
     def __init__(self, message: str, enough: int = 0) -> None:
         super().__init__(message)
@@ -47,7 +47,7 @@ class ClusterError(OocBoostError):
 
 
 class WorkerLostError(ClusterError):
-    """The job can be tried again on the workers that are left."""
+    """A worker died or cannot be reached. The job can be tried again on those that are left."""
 
 
 class MissingExtraError(OocBoostError, ImportError):
@@ -55,6 +55,7 @@ class MissingExtraError(OocBoostError, ImportError):
 
 
 def refuse_newer_format(version: object, known: int, subject: str) -> None:
+    """Raise `StorageError` if `version` is later than `known`. `subject` names the file."""
     if isinstance(version, int) and version > known:
         raise StorageError(
             f"{subject} has format version {version}, and this release reads up to "
@@ -63,13 +64,14 @@ def refuse_newer_format(version: object, known: int, subject: str) -> None:
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> MissingExtraError:
+    """The error to raise when `purpose` needs `package`, which the extra `extra` installs."""
     return MissingExtraError(
         f"{purpose} needs {package}, from the extra {extra!r}. Run: pip install {package}"
     )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing."""
+    """A sentence, with a leading space, that offers the nearest known name. It may be empty."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
@@ -81,6 +83,7 @@ def printable(text: str) -> str:
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
+    """Quote up to `limit` names for a message, and count the rest."""
     quoted = [repr(name) for name in names]
     more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more
@@ -88,7 +91,7 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
 
 @contextmanager
 def os_errors(action: str) -> Iterator[None]:
-    """Report a refusal by the operating system as the failure of `action`."""
+    """Turn an `OSError` in the block into a `StorageError`: "Cannot <action>: <reason>"."""
     try:
         yield
     except OSError as error:

@@ -6,18 +6,24 @@ import re
 from .errors import ParameterError
 
 MIB = 1 << 20
+_KIB = 1 << 10
+_GIB = 1 << 30
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?", re.IGNORECASE)
 
 
 def parse_size(size: int | float | str) -> int:
-    """`2GB` counts in powers of 1,000; `2GiB` and `2g` count in powers of 1,024."""
+    """Convert a memory limit to bytes, or raise `ParameterError`.
+
+    `2GB` counts in powers of 1,000. `2GiB` and `2g` count in powers of 1,024.
+    """
     amount = 0.0
     if isinstance(size, int | float):
         amount = size
     elif match := _SIZE.fullmatch(str(size).strip()):
         number, prefix, suffix = match.groups()
         base = 1000 if (suffix or "").lower() == "b" else 1024
-        amount = float(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
+        exponent = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        amount = float(number) * base**exponent
     if not 1 <= amount < math.inf:
         raise ParameterError(
             f"The memory limit {size!r} is not a size. Write it as 512MiB, 2GB, 1.5g or in bytes."
@@ -26,8 +32,11 @@ def parse_size(size: int | float | str) -> int:
 
 
 def format_size(size: float) -> str:
-    if size >= 10 << 30:
-        return f"{size / (1 << 30):,.1f} GiB"
+    """Write a number of bytes for a message. KiB and MiB are rounded up."""
+    if size >= 10 * _GIB:
+        return f"{size / _GIB:,.1f} GiB"
     if size >= MIB:
         return f"{math.ceil(size / MIB):,} MiB"
-    return f"{math.ceil(size / 1024):,} KiB" if size >= 1024 else f"{size:.0f} bytes"
+    if size >= _KIB:
+        return f"{math.ceil(size / _KIB):,} KiB"
+    return f"{size:.0f} bytes"

@@ -35,7 +35,8 @@ def cpu_limit() -> int | None:
     limits = []
     for group in _groups("cpu"):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-        match _numbers(group / "cpu.max") or version_1:
+        version_2 = _numbers(group / "cpu.max")
+        match version_2 or version_1:
             case [quota, period] if quota and period:
                 limits.append(math.ceil(quota / period))
     return min(limits, default=None)
@@ -49,7 +50,9 @@ def _groups(controller: str) -> Iterator[Path]:
         if not controllers:
             hierarchy = [mount for mount in mounted if mount.type == "cgroup2"]
         elif controller in controllers.split(","):
-            hierarchy = [m for m in mounted if m.type == "cgroup" and controller in m.options]
+            hierarchy = [
+                mount for mount in mounted if mount.type == "cgroup" and controller in mount.options
+            ]
         else:
             continue
         for mount in hierarchy:
@@ -65,7 +68,10 @@ def _group_and_ancestors(mount: Mount, group: PurePosixPath) -> list[Path]:
 
 
 def _used_memory(stat: dict[str, int]) -> int:
-    """Without the page cache, which the kernel gives up on demand. Files in a tmpfs do count."""
+    """The bytes that a group uses, with its files in a tmpfs.
+
+    The page cache does not count, since the kernel gives it up on demand.
+    """
     if "anon" in stat:
         return stat["anon"] + stat.get("shmem", 0)
     # In version 1, only the totals include the groups below.
@@ -79,7 +85,7 @@ def _memory_stat(group: Path) -> dict[str, int]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """Leaves out `max` and `-1`, which both mean that there is no limit."""
+    """The numbers in a file, without `max` and `-1`, which both mean that there is no limit."""
     return [int(word) for word in _words(file) if word.isdecimal()]
 
 

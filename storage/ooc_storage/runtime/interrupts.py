@@ -13,20 +13,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# The modules in which an interrupt is put off.
 _FRAGILE = ("threading", "concurrent.futures", "contextlib", "llvmlite")
 _RETRY_SECONDS = 0.01
 
 
 class _Handler:
+    """A signal handler that raises `KeyboardInterrupt`, but not inside a fragile module."""
+
     def __init__(self) -> None:
         self._last_wait: tuple[FrameType, int] | None = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if frame is not None and frame.f_globals.get("__name__", "").startswith(_FRAGILE):
             # A step that has not moved since the last try is a wait, which is safe to leave.
-            place = self._last_wait
+            previous = self._last_wait
             self._last_wait = (frame, frame.f_lasti)
-            if place != self._last_wait:
+            if previous != self._last_wait:
                 _send_again(number)
                 return
         self._last_wait = None
@@ -35,9 +38,12 @@ class _Handler:
 
 @contextmanager
 def careful_interrupts() -> Iterator[None]:
-    """Does nothing off the main thread, or if the program handles Ctrl-C in its own way."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    is_ours = is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    """During the block, put Ctrl-C off until it is safe to raise `KeyboardInterrupt`.
+
+    This does nothing off the main thread, or if the program has its own handler.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    is_ours = is_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
         if is_ours:
             signal.signal(signal.SIGINT, _Handler())
@@ -48,7 +54,10 @@ def careful_interrupts() -> Iterator[None]:
 
 
 def interrupt_on_terminate() -> None:
-    """For a whole program: a polite kill unwinds as Ctrl-C does, and neither can get lost."""
+    """Make SIGTERM raise `KeyboardInterrupt`, for the rest of the process's life.
+
+    An interrupt that Python would swallow is sent again.
+    """
 
     def on_unraisable(lost: "sys.UnraisableHookArgs") -> None:
         if lost.exc_type is KeyboardInterrupt:  # In a finalizer, or a callback from the compiler.
@@ -61,11 +70,12 @@ def interrupt_on_terminate() -> None:
 
 
 def _send_again(number: int) -> None:
+    """Send the signal to the main thread after a moment."""
     main = threading.main_thread().ident or 0
 
     def send() -> None:
         time.sleep(_RETRY_SECONDS)
         signal.pthread_kill(main, number)
 
-    # `threading` may be what was interrupted.
+    # `_thread` is used because `threading` may be what was interrupted.
     _thread.start_new_thread(send, ())

@@ -40,6 +40,7 @@ class KernelCache(caching.NullCache):
         self._source = Path(function.__code__.co_filename).absolute()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Return the cached code for the signature `sig`, or None if none can be trusted."""
         target_context.refresh()
         key = self._key(sig, target_context.codegen())
         for folder in _folders_to_read(self._source.parent):
@@ -56,6 +57,7 @@ class KernelCache(caching.NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        """Cache the compile result `cres` for the signature `sig`. A failure is only logged."""
         if cres.library.has_dynamic_globals:  # The code holds addresses in this process.
             return
         folder = _folder_to_write(self._source.parent)
@@ -64,14 +66,18 @@ class KernelCache(caching.NullCache):
             return
         key = self._key(sig, cres.codegen)
         entry = _dumps((self._stamp, key, cres._reduce()))
+        checksum = hashlib.sha256(entry).digest()
         try:
-            _save(self._index(folder), key, (hashlib.sha256(entry).digest(), entry))
+            _save(self._index(folder), key, (checksum, entry))
         except OSError as error:
             _announce_failure(error.strerror)
 
     @functools.cached_property
     def _stamp(self) -> str:
-        """Found on first use, since a kernel may call one that is defined further down."""
+        """A digest of the kernel's sources, with its options.
+
+        It is computed on first use, since a kernel may call one that is defined further down.
+        """
         return f"{source_digest(self._function)} {self._options}"
 
     def _key(self, signature: Any, codegen: Any) -> tuple[object, ...]:
@@ -100,7 +106,8 @@ def _announce_failure(reason: str | None) -> None:
 
 def _folders(package: Path) -> list[Path]:
     """Where numba would cache the kernels of a package's modules, in its order of preference."""
-    name = f"{package.name}_{hashlib.sha1(bytes(package), usedforsecurity=False).hexdigest()}"
+    digest = hashlib.sha1(bytes(package), usedforsecurity=False).hexdigest()
+    name = f"{package.name}_{digest}"
     user_cache = _AppDirs(appname="numba", appauthor=False).user_cache_dir
     folders = [package / "__pycache__", Path(user_cache, name)]
     if _config.CACHE_DIR:

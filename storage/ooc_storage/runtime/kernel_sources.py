@@ -43,7 +43,11 @@ class _Walk:
         self._seen: set[object] = set()
 
     def facts(self, value: Any, names: list[str]) -> Iterator[object]:
-        """`names` are those used by the function that refers to `value`."""
+        """Yield what describes `value` and all that it refers to.
+
+        `names` are those used by the function that refers to `value`. If that is a module, only
+        its members with these names are followed.
+        """
         if isinstance(value, ModuleType):
             yield value.__name__
             if self._is_new(value.__name__, (value, *names)):
@@ -75,6 +79,7 @@ class _Walk:
                 yield from self.facts(namespace[name], names)
 
     def _is_new(self, module: str, identity: object) -> bool:
+        """Whether `identity` is in a followed package and is seen for the first time."""
         if _package(module) not in self._packages or identity in self._seen:
             return False
         self._seen.add(identity)
@@ -82,7 +87,10 @@ class _Walk:
 
 
 def _instructions(code: CodeType) -> Iterator[object]:
-    """From the loaded code, since its file may have been changed or upgraded since the import."""
+    """Yield a function's bytecode, names and constants.
+
+    They come from the loaded code, since its file may have changed since the import.
+    """
     yield code.co_code, code.co_names, code.co_varnames
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

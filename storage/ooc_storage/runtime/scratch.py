@@ -19,9 +19,9 @@ _RAM_DEVICES = ("/dev/ram", "/dev/zram")
 
 
 def default_scratch(preferred: Path | None = None) -> Path:
-    """The first writable folder on a real disk, or else the first choice, RAM disk though it is.
+    """Choose a writable folder on a real disk, trying `preferred` first.
 
-    Having no disk is not an error, since a small job runs well without one.
+    If there is none, the first candidate is returned, since a small job runs well on a RAM disk.
     """
     for folder in _candidates(preferred):
         is_writable = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
@@ -31,6 +31,7 @@ def default_scratch(preferred: Path | None = None) -> Path:
 
 
 def is_ram_disk(folder: Path) -> bool:
+    """Whether the files in `folder` are held in memory."""
     device = folder.stat().st_dev
     return any(
         mount.type in _RAM_FILE_SYSTEMS or mount.source.startswith(_RAM_DEVICES)
@@ -41,6 +42,7 @@ def is_ram_disk(folder: Path) -> bool:
 
 @functools.cache  # Once for each folder, since a program may predict thousands of times.
 def warn_if_ram_disk(folder: Path) -> None:
+    """Warn if the scratch folder is on a RAM disk."""
     if is_ram_disk(folder):
         log.warning(
             "The scratch folder %r is a RAM disk, so what is written there takes memory beyond "

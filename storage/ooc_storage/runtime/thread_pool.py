@@ -11,35 +11,37 @@ from .communicator import SINGLE_PROCESS, Communicator
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-_helper = threading.local()
+_this_thread = threading.local()
 
 
 class _StoppedError(Exception):
-    """Ends a helper's work. The calling thread has an error of its own to raise."""
+    """Ends a pool thread's work. The calling thread has an error of its own to raise."""
 
 
 def stop_when(stopped: threading.Event) -> None:
-    """Have this thread's work end once the event is set."""
-    _helper.stopped = stopped
+    """Make `end_if_stopped` raise on this thread once the event is set."""
+    _this_thread.stopped = stopped
 
 
 def end_if_stopped() -> None:
-    """For long work to call now and then, so that an interrupt need not wait for it."""
-    if (stopped := getattr(_helper, "stopped", None)) and stopped.is_set():
+    """Raise if this thread was told to stop. Long work calls it often, to end promptly."""
+    stopped = getattr(_this_thread, "stopped", None)
+    if stopped is not None and stopped.is_set():
         raise _StoppedError
 
 
 class ThreadPool:
-    """Runs items on `count` threads, the calling one among them.
+    """Runs work on several threads, the calling one among them.
 
-    The items are this process's share. What is summed over them goes through `communicator` next.
+    Attributes:
+        count: The number of threads.
+        communicator: The link to the other workers, over which a pass's results are merged.
+        most: The largest `count` of any worker. Work that all must cut up alike is cut by this.
     """
 
     def __init__(self, count: int, communicator: Communicator = SINGLE_PROCESS) -> None:
         self.count = count
         self.communicator = communicator
-        # Work is cut up by this, so that all the workers cut it alike.
         self.most: int = communicator.allreduce(count, max)
         self._pool = ThreadPoolExecutor(max(1, count - 1), thread_name_prefix="ooc-worker")
 
@@ -52,7 +54,10 @@ class ThreadPool:
     def share(
         self, items: Sequence[Item], work: Callable[[Iterator[Item]], Result]
     ) -> list[Result]:
-        """Call `work` once on each thread. Together the calls draw every item, in order."""
+        """Call `work` once on each thread, and return what the calls return.
+
+        Each call gets an iterator over one shared queue, so together they draw every item once.
+        """
         queue = deque(items)
 
         def draw() -> Iterator[Item]:
@@ -66,12 +71,21 @@ class ThreadPool:
         return self._on_threads(threads, lambda _: work(draw()), stop=queue.clear)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        done = self.share(range(len(items)), lambda drawn: {i: work(items[i]) for i in drawn})
-        results = {index: result for part in done for index, result in part.items()}
+        """Call `work` on each item, and return the results in the items' order."""
+
+        def work_on(indices: Iterator[int]) -> dict[int, Result]:
+            return {index: work(items[index]) for index in indices}
+
+        results: dict[int, Result] = {}
+        for thread_results in self.share(range(len(items)), work_on):
+            results.update(thread_results)
         return [results[index] for index in range(len(items))]
 
     def drain(self, lanes: Sequence[Iterator[Item]], work: Callable[[Item], None]) -> None:
-        """Work through iterators that are slow to advance, each under a lock of its own."""
+        """Call `work` on every item of `lanes`, which are iterators that are slow to advance.
+
+        Each lane has its own lock, and the threads start on different lanes.
+        """
         locks = [threading.Lock() for _ in lanes]
         stopped = threading.Event()
 
@@ -105,10 +119,14 @@ class ThreadPool:
     def _on_threads(
         self, threads: int, run: Callable[[int], Result], stop: Callable[[], None]
     ) -> list[Result]:
+        """Call `run` with each thread's number, where 0 is the calling thread.
+
+        If one fails, `stop` is called, and the error is raised once all threads have ended.
+        """
         stopped = threading.Event()
 
         def guarded(thread: int) -> Result:
-            if thread:
+            if thread > 0:  # The calling thread keeps the event that it may already have.
                 stop_when(stopped)
             try:
                 return run(thread)
@@ -118,7 +136,8 @@ class ThreadPool:
 
         others = [self._pool.submit(guarded, thread) for thread in range(1, threads)]
         try:
-            return [guarded(0), *(other.result() for other in others)]
+            own = guarded(0)
+            return [own, *(other.result() for other in others)]
         except BaseException:
             stop()
             stopped.set()
