@@ -1,0 +1,37 @@
+"""A classifier's classes, and how they become a store's labels.
+
+A store's numeric labels are float32. Classes that it cannot hold are trained as their positions.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ooc_storage.arrays import Array
+from ooc_storage.format.classes import MAX_CLASS_VALUE
+from ooc_storage.format.manifest import LabelKind
+
+from ..ensemble.content import ModelContent
+
+
+def are_large_numbers(classes: Array) -> bool:
+    """Whether the classes are numbers so large that float32 could merge them."""
+    if classes.dtype.kind not in "iuf":
+        return False
+    return bool(np.abs(classes.astype(np.float64)).max() >= MAX_CLASS_VALUE)
+
+
+def stored_labels(y: Array, classes: Array) -> Array:
+    """Return `y` if a store can hold the sorted `classes`, and otherwise its positions in them."""
+    is_plain = classes.dtype.kind in "biuf" or isinstance(classes[0], str)
+    if is_plain and not are_large_numbers(classes):
+        return y
+    return classes.searchsorted(y)
+
+
+def with_large_classes(content: ModelContent, classes: Array) -> ModelContent:
+    """Give a model that was trained on positions in `classes` those numbers as its classes."""
+    positions = content.label.class_values(content.objective).to_pylist()
+    kind = LabelKind.INTEGER if np.can_cast(classes.dtype, np.int64) else LabelKind.FLOAT
+    names = tuple(str(int(number)) for number in classes[positions])
+    return content._replace(label=replace(content.label, kind=kind, classes=names))

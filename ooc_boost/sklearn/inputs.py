@@ -1,0 +1,75 @@
+"""The forms in which an estimator is given its data: paths, tables and matrices."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ooc_storage.arrays import Array
+from ooc_storage.errors import ParameterError
+from ooc_storage.sources.opening import is_pandas, table_or_matrix
+
+from ..store import is_stored
+
+
+class Dataset(NamedTuple):
+    """A training or validation set. Each field after `X` is an array, a column's name or None."""
+
+    X: Any
+    y: Any = None
+    sample_weight: Any = None
+    base_margin: Any = None
+
+
+def validation_dataset(entry: Any) -> Dataset:
+    """Convert an entry of `eval_set`, which is a store or a tuple such as `(X, y)`."""
+    if is_stored(entry):
+        return Dataset(entry)
+    if not isinstance(entry, tuple | list) or not 1 <= len(entry) <= len(Dataset._fields):
+        raise ParameterError("eval_set must be a list of stores or tuples, such as [(X, y)].")
+    return Dataset(*entry)
+
+
+def is_path(X: Any) -> bool:
+    """Whether `X` is a path, or a list of paths."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, str | os.PathLike)
+
+
+def is_table(X: Any) -> bool:
+    """Whether `X` is a data frame, or any other table that Arrow can read."""
+    return is_pandas(X) or hasattr(X, "__arrow_c_stream__")
+
+
+def in_plain_form(X: Any) -> Any:
+    """Convert the containers that scikit-learn's checks would refuse, or strip of their masks."""
+    if type(X).__name__ == "LazyFrame":
+        return X.collect()
+    X = table_or_matrix(X)
+    holds_text = isinstance(X, np.ndarray) and X.dtype.kind in "US"
+    if np.ma.isMaskedArray(X) or holds_text:
+        return np.ma.filled(X.astype(np.float64), np.nan)
+    return X
+
+
+def column_names(table: Any) -> list[str]:
+    """Return the names of a pandas frame's or an Arrow table's columns, as text."""
+    names = table.columns if is_pandas(table) else table.column_names
+    return [str(name) for name in names]
+
+
+def with_column(table: Any, name: str, values: Array) -> tuple[Any, str]:
+    """Add a column to a shallow copy of a pandas frame or an Arrow table.
+
+    Returns the copy and the column's name, which has underscores added if `name` was taken.
+    """
+    names = column_names(table)
+    while name in names:
+        name += "_"
+    if not is_pandas(table):
+        return table.append_column(name, pa.array(values)), name
+    table = table.copy(deep=False)
+    table.columns = names  # With two levels of columns, one name would select a whole group.
+    table[name] = values
+    return table, name
