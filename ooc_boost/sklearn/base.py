@@ -17,6 +17,7 @@ from ooc_storage.sources.opening import is_pandas
 
 from ..api import train
 from ..ensemble.content import ModelContent
+from ..ensemble.labels import roles_in
 from ..model.model import Model, content_of
 from ..objectives.registry import objective_named
 from ..store import Store, blocks_of, build_store, is_stored, open_store
@@ -101,6 +102,8 @@ class BoostingEstimator(EstimatorParameters):
         history: History = {}
         with resources.scratch_folder() as folder:
             store = self._to_store(training_set, folder / "train", training_store=None)
+            if hasattr(self, "feature_names_in_"):
+                self._drop_target_names(store)
             evals = []
             for number, dataset in enumerate(validation_sets):
                 name = f"validation_{number}"
@@ -122,12 +125,12 @@ class BoostingEstimator(EstimatorParameters):
                 features=self.features if is_stored(X) else None,
                 exclude=self.exclude if is_stored(X) else None,
             )
-            content = self._finish_fit(content_of(model))
+            content = self._finish_fit(content_of(model), store)
 
         self.model_ = Model(content)
         self.model_.best_iteration = model.best_iteration
         self.model_.best_score = model.best_score
-        if not hasattr(self, "n_features_in_"):
+        if not hasattr(self, "n_features_in_"):  # The fit was on paths or a store.
             self._set_input_names(model.feature_names)
         self.evals_result_ = history
         self.best_iteration_ = model.best_iteration
@@ -202,8 +205,8 @@ class BoostingEstimator(EstimatorParameters):
     def _begin_fit(self, init_model: Any, initial: InitialModel | None) -> None:
         """Run before any data is read. `initial` is the loaded form of `init_model`."""
 
-    def _finish_fit(self, content: ModelContent) -> ModelContent:
-        """Run after training, and return the content of `model_`."""
+    def _finish_fit(self, content: ModelContent, store: Store) -> ModelContent:
+        """Run after training on `store`, and return the content of `model_`."""
         return content
 
     def _check_labels(self, y: Array, is_training: bool) -> Array:
@@ -230,6 +233,14 @@ class BoostingEstimator(EstimatorParameters):
     def _set_input_names(self, names: list[str]) -> None:
         self.feature_names_in_: Array = np.array(names, object)
         self.n_features_in_: int = len(names)
+
+    def _drop_target_names(self, store: Store) -> None:
+        """Stop counting the training table's label, weight and base margin as input columns.
+
+        A base margin stays if it is also a feature of `store`, which was built from that table.
+        """
+        targets = set(roles_in(blocks_of(store))) - set(store.feature_names)
+        self._set_input_names([name for name in self._input_names if name not in targets])
 
     def _training_params(self, store: Store, initial: InitialModel | None) -> dict[str, Any]:
         """Return the booster's parameters, with an objective that suits this estimator."""
@@ -292,8 +303,7 @@ class BoostingEstimator(EstimatorParameters):
         """
         targets = dataset._asdict()
         X = targets.pop("X")
-        has_names = any(isinstance(target, str) for target in targets.values())
-        X = self._check_features(X, is_training, has_names)
+        X = self._check_features(X, is_training)
         for name, values in targets.items():
             if values is None or isinstance(values, str):
                 continue
@@ -312,7 +322,7 @@ class BoostingEstimator(EstimatorParameters):
                 targets[name] = values
         return Dataset(X, **targets)
 
-    def _check_features(self, X: Any, is_training: bool, has_names: bool = False) -> Any:
+    def _check_features(self, X: Any, is_training: bool) -> Any:
         """Check a matrix or a table against the training set's columns, or record those.
 
         If both it and the training set have names, columns are matched by name, and otherwise by
@@ -321,7 +331,7 @@ class BoostingEstimator(EstimatorParameters):
         X = in_plain_form(X)
         if is_table(X) and (is_training or hasattr(self, "feature_names_in_")):
             table = X if is_pandas(X) else pa.table(X)
-            if is_training and not has_names:
+            if is_training:
                 self._set_input_names(column_names(table))
             return table
         if not is_training and not hasattr(self, "n_features_in_"):

@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.format.classes import MAX_CLASS_VALUE
+from ooc_storage.format.classes import MAX_CLASS_VALUE, MAX_CLASSES, spelled
 from ooc_storage.format.manifest import LabelKind
+from ooc_storage.store.block_store import BlockStore
+from ooc_storage.store.views import labels_of
 
 from ..ensemble.content import ModelContent
 
@@ -35,3 +37,28 @@ def with_large_classes(content: ModelContent, classes: Array) -> ModelContent:
     kind = LabelKind.INTEGER if np.can_cast(classes.dtype, np.int64) else LabelKind.FLOAT
     names = tuple(str(int(number)) for number in classes[positions])
     return content._replace(label=replace(content.label, kind=kind, classes=names))
+
+
+def with_weightless_classes(content: ModelContent, store: BlockStore) -> Array | None:
+    """Return the model's classes and those that only rows of weight 0 have in `store`, sorted.
+
+    Returns None if there are no such classes to add.
+    """
+    if store.manifest.weight is None:
+        return None
+    labels = labels_of(store)
+    if labels.summary.kind is LabelKind.TEXT:
+        names = labels.summary.classes
+    elif labels.summary.whole or content.label.classes:
+        values = labels.find_values()
+        # Rows of weight 0 may hold any filler, even values that could not be classes.
+        if len(values) > MAX_CLASSES or are_large_numbers(values):
+            return None
+        names = spelled(values)
+    else:
+        return None  # The fractions are probabilities, and not classes.
+
+    trained = content.label.class_values(content.objective).to_pylist()
+    stored_label = replace(content.label, kind=labels.summary.kind, classes=names)
+    stored = stored_label.class_values(content.objective).to_pylist()
+    return np.array(stored) if set(stored) > set(trained) else None

@@ -14,7 +14,7 @@ from ..model.model import content_of
 from ..store import Store, blocks_of
 from ..training.init_model import InitialModel
 from .base import BoostingEstimator
-from .classes import are_large_numbers, stored_labels, with_large_classes
+from .classes import are_large_numbers, stored_labels, with_large_classes, with_weightless_classes
 from .docstrings import ATTRIBUTES, PARAMETERS
 from .extra import ClassifierMixin, check_array, check_classification_targets, check_is_fitted
 
@@ -171,8 +171,10 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
         else:
             self._classes = getattr(init_model, "classes_", saved)
 
-    def _finish_fit(self, content: ModelContent) -> ModelContent:
-        if self._classes is not None and are_large_numbers(self._classes):
+    def _finish_fit(self, content: ModelContent, store: Store) -> ModelContent:
+        if self._classes is None:
+            self._classes = with_weightless_classes(content, blocks_of(store))
+        elif are_large_numbers(self._classes):
             return with_large_classes(content, self._classes)
         return content
 

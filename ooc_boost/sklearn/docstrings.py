@@ -1,4 +1,4 @@
-"""The parts that both estimators' docstrings share. They are indented as those are."""
+"""The sections that both estimators' docstrings share, indented to fit into them."""
 
 PARAMETERS = """
     n_estimators : int, default 100
@@ -110,8 +110,9 @@ ATTRIBUTES = """
     best_iteration_, best_score_ : number or None
         The round that early stopping chose, counted from 0, and its score.
     n_features_in_ : int
-        The number of columns of `X`. After a fit with a column's name as `y`, or on a store, it
-        counts only the model's features.
+        The number of columns of `X`, including those that `features` or `exclude` leave out. A
+        column that is named as `y`, `sample_weight` or `base_margin` does not count. After a fit on
+        paths or a store, it is the number of the model's features.
     feature_names_in_ : numpy.ndarray
         The names of those columns. It is not set by a fit on a matrix.
 """.strip()

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ooc_boost as ob
@@ -134,3 +135,58 @@ def test_what_a_fit_cannot_use_is_refused(store_of):
     with pytest.raises(ob.OocBoostError, match="'x' is not categorical in the store"):
         estimator.fit(store_of(table))
     assert estimator.fit(store_of(table, categorical=["x"])).n_features_in_ == 1
+
+
+@pytest.mark.parametrize("classes", [[0, 1, 2], [5, 6, 7], [-1.0, 0.0, 1.0], [*"abcd"]])
+@pytest.mark.parametrize("weightless", [0, 1, 2])
+def test_a_class_without_weight_stays_however_y_is_given(classes, weightless, parquet_of, store_of):
+    labels = np.repeat(classes, 30)
+    weights = np.where(labels == classes[weightless], 0.0, 1.0)
+    data = pd.DataFrame({"x": np.arange(len(labels), dtype=float)})
+    whole = data.assign(y=labels, w=weights)
+    tree = DecisionTreeClassifier().fit(data, labels, weights)
+    by_array = OOCBoostClassifier(n_estimators=3).fit(data, labels, weights)
+    for given in ((whole, "y", "w"), (parquet_of(whole), "y", "w"), (store_of(whole, weight="w"),)):
+        fitted = OOCBoostClassifier(n_estimators=3).fit(*given)
+        np.testing.assert_array_equal(fitted.classes_, tree.classes_)
+        assert fitted.classes_.dtype == by_array.classes_.dtype
+        assert fitted.model_.classes == by_array.model_.classes
+        np.testing.assert_array_equal(fitted.predict_proba(data), by_array.predict_proba(data))
+        assert fitted.score(data, labels, weights) == 1
+
+
+@pytest.mark.parametrize("labels", [[0, 0.25, 1, 0.5], [0, 1, 1, 10**9]])
+def test_probabilities_and_fillers_do_not_become_classes(labels):
+    data = pd.DataFrame({"x": [1, 2, 3, 4], "y": labels, "w": [1, 1, 1, 0]})
+    assert OOCBoostClassifier(n_estimators=1).fit(data, "y", "w").classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas])
+def test_excluded_columns_are_input_columns_however_y_is_given(form, frame):
+    data = frame[0][[*"abc"]].fillna(0)
+    labels = frame[1]
+    whole = form(data.assign(grade=labels, w=1.0)[["a", "grade", "b", "w", "c"]])
+    tree = DecisionTreeClassifier(max_depth=1).fit(data, labels)
+    by_array = OOCBoostClassifier(n_estimators=2, exclude=["b"]).fit(data, labels)
+    for y in ("grade", labels):
+        table = whole if isinstance(y, str) else form(data.assign(w=1.0))
+        fitted = OOCBoostClassifier(n_estimators=2, exclude=["b"]).fit(table, y, "w")
+        assert fitted.feature_names_in_.tolist() == tree.feature_names_in_.tolist()
+        assert fitted.n_features_in_ == tree.n_features_in_
+        assert fitted.model_.feature_names == ["a", "c"]
+        np.testing.assert_array_equal(fitted.feature_importances_, by_array.feature_importances_)
+        with pytest.warns(UserWarning, match="does not have valid feature names"):
+            np.testing.assert_array_equal(fitted.predict(data.to_numpy()), by_array.predict(data))
+
+
+def test_a_base_margin_that_is_a_feature_is_an_input_column(frame):
+    data = frame[0][[*"abc"]].fillna(0).assign(y=frame[2])
+    estimator = OOCBoostRegressor(n_estimators=1)
+    assert estimator.fit(data, "y", base_margin="b").feature_names_in_.tolist() == ["a", "c"]
+    estimator.set_params(features=["a", "b"])
+    assert estimator.fit(data, "y", base_margin="b").feature_names_in_.tolist() == [*"abc"]
+
+
+@pytest.mark.parametrize("kind", [OOCBoostClassifier, OOCBoostRegressor])
+def test_a_pickle_names_the_public_module(kind):
+    assert pickle.dumps(kind, protocol=0).startswith(b"cooc_boost.sklearn\n")
