@@ -29,7 +29,7 @@ class TrainingCallback:
     3
     """
 
-    def before_training(self, model: "Model") -> "Model":
+    def before_training(self, model: "Model") -> "Model | None":
         """Run once, before the first round.
 
         Parameters
@@ -40,8 +40,9 @@ class TrainingCallback:
 
         Returns
         -------
-        Model
-            The same model. Unlike XGBoost, `train` ignores what is returned.
+        Model or None
+            The same model, or None. Unlike XGBoost, `train` refuses another model: to start from
+            one, give it as `init_model`.
 
         Examples
         --------
@@ -113,18 +114,20 @@ class TrainingCallback:
         """
         return False
 
-    def after_training(self, model: "Model") -> "Model":
+    def after_training(self, model: "Model") -> "Model | None":
         """Run once, after the last round. It is not called if training fails.
 
         Parameters
         ----------
         model : Model
-            The model that `train` returns. Any early stopping has already cut it.
+            The trained model, or the one that an earlier callback returned. Any early stopping has
+            already cut it.
 
         Returns
         -------
-        Model
-            The same model. Unlike XGBoost, `train` ignores what is returned.
+        Model or None
+            The model for the next callback to get, and for `train` to return. None keeps `model`.
+            The scores that `train` reports remain those of the model that it trained.
 
         Examples
         --------

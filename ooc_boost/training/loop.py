@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ooc_storage.errors import OocBoostError
+from ooc_storage.errors import OocBoostError, ParameterError
 from ooc_storage.runtime.progress import Progress
 
 from ..ensemble.content import with_intercepts_in_leaves
@@ -146,7 +146,13 @@ class Rounds:
             self._base_score = booster.start.base_score
         self._model = Model(booster.start._replace(base_score=self._base_score, trees=self._trees))
         for callback in self.config.callbacks:
-            callback.before_training(self._model)
+            returned = callback.before_training(self._model)
+            # The booster has already computed its margins from this model.
+            if isinstance(returned, Model) and returned is not self._model:
+                raise ParameterError(
+                    f"{type(callback).__name__}.before_training returned another model. "
+                    "To start from that one, give it as init_model."
+                )
         return self._model
 
     def _final_model(self, booster: Booster) -> Model:

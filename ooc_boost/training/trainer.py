@@ -115,7 +115,9 @@ def train_model(
             raise
     record.higher_is_better = config.directions(learning.metrics, record.baselines.constant)
     for callback in config.callbacks:
-        callback.after_training(model)
+        returned = callback.after_training(model)
+        if isinstance(returned, Model):
+            model = returned
     return model
 
 

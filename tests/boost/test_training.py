@@ -47,6 +47,38 @@ def test_callbacks_see_every_round_even_the_one_that_stops(store_of):
     assert events == ["start", (0, 1, 1), (1, 2, 2), "end"]
 
 
+def test_train_returns_the_model_from_after_training_as_xgboost_does(store_of):
+    class Replace(xgb.callback.TrainingCallback):
+        def __init__(self, replacement):
+            self.replacement = replacement
+
+        def after_training(self, model):
+            self.given = model
+            return self.replacement
+
+    matrix = np.arange(8.0)[:, None]
+    labels = np.arange(8.0)
+    store = store_of(matrix, label=labels)
+    for train, data in ((xgb.train, xgb.DMatrix(matrix, labels)), (ob.train, store)):
+        first = Replace(train({}, data, 1))
+        second = Replace(train({}, data, 2))
+        model = train({}, data, 3, callbacks=[first, second])
+        rounds = [m.num_boosted_rounds() for m in (first.given, second.given, model)]
+        assert rounds == [3, 1, 2]
+    assert ob.train({}, store, 3, callbacks=[first, Replace(None)]) is first.replacement
+
+
+def test_before_training_cannot_replace_the_model(store_of):
+    class Replace(ob.TrainingCallback):
+        def before_training(self, model):
+            return other
+
+    store = store_of({"x": [1, 2, 3], "y": [1, 5, 9]})
+    other = ob.train({}, store, 1)
+    with pytest.raises(ob.OocBoostError, match="give it as init_model"):
+        ob.train({}, store, 1, callbacks=[Replace()])
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_row_sampling_draws_its_share_anew_for_each_tree(method, store_of, saved):
     matrix, signal = awkward_matrix(np.random.default_rng(4), 70_000)
