@@ -1,4 +1,4 @@
-"""Importances, and learning curves."""
+"""Charts of feature importances and of learning curves."""
 
 import json
 import os
@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, os_errors
 from ooc_storage.fs.local import user_path
 
 from ..params import whole_number
 from ..predict.explainer import importances
-from .canvas import Lettering, content_to_draw, pyplot, spelled
+from .canvas import Lettering, content_to_draw, format_number, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _NAME_WIDTH = 36
 _MOST_FEATURES = 500
-_MEANINGS = {
+_MARKED_ROUNDS = 30  # A shorter curve has a dot for each round.
+_AXIS_LABELS = {
     "weight": "Number of splits",
     "count": "Number of splits",
     "gain": "Mean gain of a split",
@@ -68,18 +70,20 @@ def plot_importance(
     count = whole_number(1, _MOST_FEATURES)("The number of features", max_num_features)
     names = sorted(scores, key=lambda name: -scores[name])[:count]
     if ax is None:
-        ax = plt.subplots(figsize=(9, 1.3 + 0.36 * len(names)), layout="constrained")[1]
+        _, ax = plt.subplots(figsize=(9, 1.3 + 0.36 * len(names)), layout="constrained")
     lettering = Lettering(names)
-    places = range(len(names))
-    bars = ax.barh(places, [scores[name] for name in names], height=0.7)
-    ax.bar_label(bars, [spelled(scores[name]) for name in names], padding=3, fontsize=8)
+    positions = range(len(names))
+    bars = ax.barh(positions, [scores[name] for name in names], height=0.7)
+    ax.bar_label(bars, [format_number(scores[name]) for name in names], padding=3, fontsize=8)
     labels = [lettering.fit(name, _NAME_WIDTH, lines=2) for name in names]
-    ax.set_yticks(places, labels, fontsize=9, **lettering.style)
+    ax.set_yticks(positions, labels, fontsize=9, **lettering.style)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.margins(x=0.14)
-    ax.set_xlabel(_MEANINGS[importance_type])
-    shown = f": the top {len(names)} of {len(scores):,} in use" * (len(names) < len(scores))
-    ax.set_title(f"Feature importance{shown}")
+    ax.set_xlabel(_AXIS_LABELS[importance_type])
+    title = "Feature importance"
+    if len(names) < len(scores):
+        title += f": the top {len(names)} of {len(scores):,} in use"
+    ax.set_title(title)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -108,39 +112,58 @@ def plot_curves(history: Any) -> "list[Axes]":
     ['logloss', 'auc']
     """
     plt = pyplot()
-    curves, kept = _curves(history)
-    panels = plt.subplots(
+    curves, rounds_kept = _read_curves(history)
+    _, grid = plt.subplots(
         len(curves),
         figsize=(8, 1 + 2.8 * len(curves)),
         sharex=True,
         squeeze=False,
         layout="constrained",
-    )[1][:, 0].tolist()
-    lettering = Lettering([*curves, *(name for by_set in curves.values() for name in by_set)])
+    )
+    panels = grid[:, 0].tolist()
+    names = list(curves)
+    for by_set in curves.values():
+        names.extend(by_set)
+    lettering = Lettering(names)
     for ax, (metric, by_set) in zip(panels, curves.items(), strict=True):
-        lines = [
-            ax.plot(np.arange(1, len(s) + 1), s, marker="." if len(s) < 30 else "")[0]
-            for s in by_set.values()
-        ]
-        legend = ax.legend(lines, ["-"] * len(lines), frameon=False)
-        for text, (name, scores) in zip(legend.get_texts(), by_set.items(), strict=True):
-            score = scores[:kept][-1]
-            text.set(text=f"{lettering.fit(name, _NAME_WIDTH)}: {score:.5g}", **lettering.style)
-        if kept is not None:
-            ax.axvline(kept, color="grey", linestyle=":")
+        _draw_curves(ax, by_set, rounds_kept, lettering)
         ax.set_ylabel(lettering.fit(metric, _NAME_WIDTH), **lettering.style)
-        ax.grid(alpha=0.3)
-        ax.locator_params("x", integer=True)
-    panels[0].set_title("Learning curves" + (f": the model ends at round {kept:,}" if kept else ""))
+    title = "Learning curves"
+    if rounds_kept:
+        title += f": the model ends at round {rounds_kept:,}"
+    panels[0].set_title(title)
     panels[-1].set_xlabel("Rounds")
     return panels
 
 
-def _curves(history: Any) -> tuple[dict[str, dict[str, Any]], int | None]:
-    """By metric and then by validation set; and the rounds kept, if a report has fewer than ran."""
+def _draw_curves(
+    ax: "Axes", by_set: dict[str, Array], rounds_kept: int | None, lettering: Lettering
+) -> None:
+    """Draw one metric's curve for each validation set, with the model's scores in the legend."""
+    lines = []
+    for scores in by_set.values():
+        rounds = np.arange(1, len(scores) + 1)
+        lines += ax.plot(rounds, scores, marker="." if len(scores) < _MARKED_ROUNDS else "")
+    # The names are set afterwards, since `legend` has no option to draw them literally.
+    legend = ax.legend(lines, ["-"] * len(lines), frameon=False)
+    for text, (name, scores) in zip(legend.get_texts(), by_set.items(), strict=True):
+        score = scores[:rounds_kept][-1]
+        text.set(text=f"{lettering.fit(name, _NAME_WIDTH)}: {score:.5g}", **lettering.style)
+    if rounds_kept is not None:
+        ax.axvline(rounds_kept, color="grey", linestyle=":")
+    ax.grid(alpha=0.3)
+    ax.locator_params("x", integer=True)
+
+
+def _read_curves(history: Any) -> tuple[dict[str, dict[str, Array]], int | None]:
+    """Read an `evals_result` or a report's file.
+
+    Returns the scores as `curves[metric][set_name]`, and the number of rounds that early stopping
+    kept. That is None unless a report says that some were dropped.
+    """
     shown = "The history"
-    kept = None
-    curves: dict[str, dict[str, Any]] = {}
+    rounds_kept = None
+    curves: dict[str, dict[str, Array]] = {}
     try:
         if isinstance(history, str | os.PathLike):
             shown = repr(os.fspath(history))
@@ -148,13 +171,15 @@ def _curves(history: Any) -> tuple[dict[str, dict[str, Any]], int | None]:
                 report = json.loads(user_path(history).read_bytes())
             history = report["history"]
             if 0 < report["rounds_kept"] < report["rounds"]:
-                kept = int(report["rounds_kept"])
+                rounds_kept = int(report["rounds_kept"])
         for name, by_metric in history.items():
             for metric, scores in by_metric.items():
-                if len(values := np.array(scores, np.float64).reshape(len(scores))):
+                # The reshape raises unless there is one number for each round.
+                values = np.array(scores, np.float64).reshape(len(scores))
+                if len(values):
                     curves.setdefault(str(metric), {})[str(name)] = values
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{shown} is neither train's --report nor its evals_result.") from None
     if not curves:
         raise InputError(f"{shown} has no scores. Train with a validation set or a --metric.")
-    return curves, kept
+    return curves, rounds_kept

@@ -8,24 +8,28 @@ import numpy as np
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.format.manifest import FeatureKind
 
+from ..ensemble.content import ModelContent
 from ..ensemble.tree import NO_CHILD, Tree
 from ..features.base import Feature
 from ..params import whole_number
-from .canvas import Lettering, content_to_draw, pyplot, spelled
+from .canvas import Lettering, content_to_draw, format_number, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TEXT_WIDTH = 26
 _SHOWN_CATEGORIES = 4
-_MOST_ENDS = 256
+_MOST_BRANCHES = 256
 _COLUMN_INCHES = 2.9
 _ROW_INCHES = 0.55
-_MOMENTS = range(-62_135_596_800, 253_402_300_800)  # The years 1 to 9999.
-_SPLIT = "#eef2f7"
-_RISE = "#dcefdc"
-_FALL = "#f8dede"
-_CUT = "#ffffff"
+_DATETIME_SECONDS = range(-62_135_596_800, 253_402_300_800)  # The years 1 to 9999.
+_SPLIT_COLOUR = "#eef2f7"
+_POSITIVE_COLOUR = "#dcefdc"
+_NEGATIVE_COLOUR = "#f8dede"
+_HIDDEN_COLOUR = "#ffffff"
+_LINE_COLOUR = "#8895a7"
+
+_Positions = dict[int, tuple[int, float]]  # By node: x, which is its depth, and y.
 
 
 def plot_tree(
@@ -63,89 +67,126 @@ def plot_tree(
         raise InputError("The model has no trees.")
     number = whole_number(0, len(content.trees) - 1)("The tree's number", tree_idx)
     tree = content.trees[number]
-    levels = tree.levels()[: whole_number(1)("max_depth", max_depth) + 1]
-    places, ends = _places(tree, len(levels) - 1)
-    if ends > _MOST_ENDS:
+    depth = whole_number(1)("max_depth", max_depth)
+    levels = tree.levels()[: depth + 1]
+    positions, branches = _lay_out(tree, len(levels) - 1)
+    if branches > _MOST_BRANCHES:
         raise ParameterError(
-            f"That depth has {ends:,} branches, and {_MOST_ENDS} fit. Show fewer levels."
+            f"That depth has {branches:,} branches, and {_MOST_BRANCHES} fit. Show fewer levels."
         )
     if ax is None:
-        size = max(6, _COLUMN_INCHES * len(levels)), 1.2 + _ROW_INCHES * ends
-        ax = plt.subplots(figsize=size, layout="constrained")[1]
-    splits = [node for level in levels[:-1] for node in level.tolist() if node in tree.splits]
-    tests = {
-        node: _test(tree, node, content.features[tree.nodes["feature"][node]]) for node in splits
-    }
-    outputs = content.objective.outputs
-    classes = content.label.classes
-    own = f"class {classes[number % outputs] if classes else number % outputs}" * (outputs > 1)
-    lettering = Lettering([own, *(text for test in tests.values() for text in test)])
-    for node, place in places.items():
-        record = tree.nodes[node]
-        text = f"{record['value']:+.4g}"
-        colour = _RISE if record["value"] >= 0 else _FALL
-        if node in tests:
-            text = "\n".join(lettering.fit(t, _TEXT_WIDTH, 2) for t in tests[node])
-            colour = _SPLIT
-            _draw_branches(ax, tree, node, places)
-        elif record["left"] != NO_CHILD:
-            text = "more splits"
-            colour = _CUT
-        box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#8895a7"}
-        text += ("\n" if node in tests else ", ") + f"cover {spelled(record['cover'])}"
-        ax.text(*place, text, ha="center", va="center", fontsize=8, bbox=box, **lettering.style)
-    ax.set(xlim=(-0.5, len(levels) - 0.5), ylim=(ends - 0.4, -0.6))
+        width = max(6, _COLUMN_INCHES * len(levels))
+        height = 1.2 + _ROW_INCHES * branches
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+
+    class_name = _class_of_tree(content, number)
+    texts = [class_name]
+    conditions = {}
+    for level in levels[:-1]:
+        for node in level.tolist():
+            if node in tree.splits:
+                feature = content.features[tree.nodes["feature"][node]]
+                conditions[node] = (feature.name, _describe_split(tree, node, feature))
+                texts.extend(conditions[node])
+    lettering = Lettering(texts)
+
+    for node, (x, y) in positions.items():
+        if node in conditions:
+            _draw_branches(ax, tree, node, positions)
+        text, colour = _node_box(tree, node, conditions.get(node), lettering)
+        box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": _LINE_COLOUR}
+        ax.text(x, y, text, ha="center", va="center", fontsize=8, bbox=box, **lettering.style)
+    ax.set(xlim=(-0.5, len(levels) - 0.5), ylim=(branches - 0.4, -0.6))
     ax.set_axis_off()
-    title = f"Tree {number} of {len(content.trees):,}" + f", for {lettering.fit(own, 40)}" * bool(
-        own
-    )
+    title = f"Tree {number} of {len(content.trees):,}"
+    if class_name:
+        title += f", for {lettering.fit(class_name, 40)}"
     ax.set_title(title, **lettering.style)
     return ax
 
 
-def _places(tree: Tree, deepest: int) -> tuple[dict[int, tuple[int, float]], int]:
-    """Each node's depth and height, and the number of ends. "Yes" is above "no"."""
-    places: dict[int, tuple[int, float]] = {}
-    waiting = [(0, 0)]
-    inner = []
-    ends = 0
-    while waiting:
-        node, depth = waiting.pop()
-        if tree.nodes["left"][node] == NO_CHILD or depth == deepest:
-            places[node] = (depth, ends)
-            ends = ends + 1
+def _class_of_tree(content: ModelContent, number: int) -> str:
+    """Name the class that a softmax model's tree is for. In other models, return ""."""
+    outputs = content.objective.outputs
+    if outputs == 1:
+        return ""
+    output = number % outputs
+    classes = content.label.classes
+    return f"class {classes[output] if classes else output}"
+
+
+def _lay_out(tree: Tree, max_depth: int) -> tuple[_Positions, int]:
+    """Return the position of each node down to `max_depth`, and the number of branches.
+
+    Each branch ends in its own row, "yes" above "no". A split is midway between its children.
+    """
+    positions: _Positions = {}
+    stack = [(0, 0)]
+    splits = []
+    branches = 0
+    while stack:
+        node, depth = stack.pop()
+        if tree.nodes["left"][node] == NO_CHILD or depth == max_depth:
+            positions[node] = (depth, branches)
+            branches += 1
         else:
-            inner.append((node, depth))
-            waiting += [(child, depth + 1) for child in _yes_and_no(tree, node)[::-1]]
-    for node, depth in reversed(inner):
-        places[node] = depth, sum(places[child][1] for child in _yes_and_no(tree, node)) / 2
-    return places, ends
+            splits.append((node, depth))
+            yes, no = _yes_and_no(tree, node)
+            stack += [(no, depth + 1), (yes, depth + 1)]
+    for node, depth in reversed(splits):
+        yes, no = _yes_and_no(tree, node)
+        positions[node] = (depth, (positions[yes][1] + positions[no][1]) / 2)
+    return positions, branches
 
 
 def _yes_and_no(tree: Tree, node: int) -> tuple[int, int]:
+    """Return the child for the rows that meet a split's condition, and the child for the rest."""
     left = int(tree.nodes["left"][node])
-    return (left + 1, left) if node in tree.categories else (left, left + 1)
+    if node in tree.categories:  # The listed categories go right.
+        return left + 1, left
+    return left, left + 1
 
 
-def _draw_branches(ax: "Axes", tree: Tree, node: int, places: dict[int, tuple[int, float]]) -> None:
-    x, y = places[node]
+def _node_box(
+    tree: Tree, node: int, condition: tuple[str, str] | None, lettering: Lettering
+) -> tuple[str, str]:
+    """Return a node's text and colour. A split that is shown has a feature's name and its test."""
+    record = tree.nodes[node]
+    cover = f"cover {format_number(record['cover'])}"
+    if condition is not None:
+        lines = [lettering.fit(text, _TEXT_WIDTH, lines=2) for text in condition]
+        return "\n".join([*lines, cover]), _SPLIT_COLOUR
+    if record["left"] != NO_CHILD:
+        return f"more splits, {cover}", _HIDDEN_COLOUR
+    colour = _POSITIVE_COLOUR if record["value"] >= 0 else _NEGATIVE_COLOUR
+    return f"{record['value']:+.4g}, {cover}", colour
+
+
+def _draw_branches(ax: "Axes", tree: Tree, node: int, positions: _Positions) -> None:
+    """Draw and label the lines from a split to its two children."""
+    x, y = positions[node]
+    bend = x + 0.42
     record = tree.nodes[node]
     for answer, child in zip(("yes", "no"), _yes_and_no(tree, node), strict=True):
+        child_x, child_y = positions[child]
+        ax.plot(
+            [x, bend, bend, child_x], [y, y, child_y, child_y], color=_LINE_COLOUR, lw=1, zorder=0
+        )
         takes_missing = (child == record["left"]) == record["default_left"]
-        to_x, to_y = places[child]
-        ax.plot([x, x + 0.42, x + 0.42, to_x], [y, y, to_y, to_y], color="#8895a7", lw=1, zorder=0)
-        text = answer + ",\nmissing" * bool(takes_missing)
+        text = f"{answer},\nmissing" if takes_missing else answer
         side = "bottom" if answer == "yes" else "top"
-        ax.text(x + 0.43, to_y, text, ha="left", va=side, fontsize=7, color="#445")
+        ax.text(x + 0.43, child_y, text, ha="left", va=side, fontsize=7, color="#445")
 
 
-def _test(tree: Tree, node: int, feature: Feature) -> tuple[str, str]:
+def _describe_split(tree: Tree, node: int, feature: Feature) -> str:
+    """Return the test that a split makes on its feature, such as "< 2.5" or "in a, b"."""
     if node in tree.categories:
         codes = tree.categories[node].tolist()
         shown = ", ".join(feature.categories[code].as_py() for code in codes[:_SHOWN_CATEGORIES])
-        more = f" and {len(codes) - _SHOWN_CATEGORIES:,} more" * (len(codes) > _SHOWN_CATEGORIES)
-        return feature.name, f"{'in' if codes[1:] else 'is'} {shown}{more}"
+        if len(codes) > _SHOWN_CATEGORIES:
+            shown += f" and {len(codes) - _SHOWN_CATEGORIES:,} more"
+        return f"in {shown}" if len(codes) > 1 else f"is {shown}"
     threshold = tree.nodes["threshold"][node]
-    if feature.kind is FeatureKind.TIMESTAMP and int(threshold) in _MOMENTS:
-        return feature.name, f"< {datetime.fromtimestamp(int(threshold), UTC):%Y-%m-%d %H:%M}"
-    return feature.name, f"< {np.float32(threshold)!s}"
+    if feature.kind is FeatureKind.TIMESTAMP and int(threshold) in _DATETIME_SECONDS:
+        return f"< {datetime.fromtimestamp(int(threshold), UTC):%Y-%m-%d %H:%M}"
+    return f"< {np.float32(threshold)!s}"
