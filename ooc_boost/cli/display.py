@@ -14,7 +14,8 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def say(message: str) -> None:
-    # Looked up on each call, as a live bar swaps the stream in order to print above itself.
+    """Print a line to standard error, with any control characters escaped."""
+    # A live bar replaces `sys.stderr` to print above itself, so it is looked up on each call.
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -24,7 +25,10 @@ class _Notices(logging.Handler):
 
 
 def start_display(quiet: bool) -> Progress:
-    """`quiet` hides progress and the plan. Notices about the data are always shown."""
+    """Send the log to standard error, and return the display for progress.
+
+    `quiet` hides progress and the memory plan. Notices about the data are always shown.
+    """
     log = logging.getLogger("ooc_boost")
     log.handlers = [_Notices()]
     log.setLevel(logging.WARNING if quiet else logging.INFO)
@@ -33,16 +37,25 @@ def start_display(quiet: bool) -> Progress:
     return _Bars() if sys.stderr.isatty() else _Lines()
 
 
-def _clock(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
+    """Format as MM:SS, or from one hour on as H:MM:SS."""
     minutes, whole_seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{whole_seconds:02}".removeprefix("0:")
+    hours, minutes = divmod(minutes, 60)
+    text = f"{minutes:02}:{whole_seconds:02}"
+    return f"{hours}:{text}" if hours else text
 
 
-def _speed(rate: float) -> str:
-    return f"{rate / 1e6:.1f}M/s" if rate >= 1e6 else f"{rate:,.{0 if rate >= 100 else 2}f}/s"
+def _format_rate(rate: float) -> str:
+    if rate >= 1e6:
+        return f"{rate / 1e6:.1f}M/s"
+    if rate >= 100:
+        return f"{rate:,.0f}/s"
+    return f"{rate:,.2f}/s"
 
 
 class _Meter(Task):
+    """Counts a task's progress from any thread, and calls `on_change` after each step."""
+
     def __init__(self, total: int | None, unit: str, on_change: Callable[["_Meter"], None]) -> None:
         self.total = total
         self.done = 0.0
@@ -50,38 +63,55 @@ class _Meter(Task):
         self._unit = unit
         self._on_change = on_change
         self._began = time.perf_counter()
-        # When the first step ended, and its size. It may have compiled, so it foretells nothing.
+        # The time and the count after the first step. The rate is measured from there, because
+        # that step may include compiling.
         self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
     def advance(self, amount: float = 1, status: str = "") -> None:
         with self._lock:
-            self.done = self.done + amount
+            self.done += amount
             self.status = printable(status)
-            self._first = self._first or (time.perf_counter(), self.done)
+            if self._first is None:
+                self._first = (time.perf_counter(), self.done)
             self._on_change(self)
 
     def backdate(self, seconds: float) -> None:
         self._began -= seconds
 
     def describe(self) -> str:
-        count = f"{self.done:,.0f}" + (f"/{self.total:,}" if self.total else "")
+        """Describe the running task: its count, rate, time left and status."""
+        count = f"{self.done:,.0f}"
+        if self.total:
+            count += f"/{self.total:,}"
         parts = [f"{count} {self._unit}"]
-        since, before = self._first or (0.0, 0.0)
-        if self.done > before:
-            rate = (self.done - before) / (time.perf_counter() - since)
-            parts.append(_speed(rate))
+        first_time, first_done = self._first or (0.0, 0.0)
+        if self.done > first_done:
+            rate = (self.done - first_done) / (time.perf_counter() - first_time)
+            parts.append(_format_rate(rate))
             if self.total:
-                parts.append(f"{_clock(max(0, self.total - self.done) / rate)} left")
-        return ", ".join(filter(None, [*parts, self.status]))
+                seconds_left = max(0, self.total - self.done) / rate
+                parts.append(f"{_format_duration(seconds_left)} left")
+        if self.status:
+            parts.append(self.status)
+        return ", ".join(parts)
 
     def summary(self) -> str:
+        """Describe the finished task: its count, rate, duration and status."""
         seconds = time.perf_counter() - self._began
-        parts = [f"{self.done:,.0f} {self._unit}", _speed(self.done / seconds), f"{seconds:.1f} s"]
-        return ", ".join(filter(None, [*parts, self.status]))
+        parts = [
+            f"{self.done:,.0f} {self._unit}",
+            _format_rate(self.done / seconds),
+            f"{seconds:.1f} s",
+        ]
+        if self.status:
+            parts.append(self.status)
+        return ", ".join(parts)
 
 
 class _Lines(Progress):
+    """Progress for a log file: a line every few seconds, and one at the end of each task."""
+
     @contextmanager
     def task(self, title: str, total: int | None, unit: str) -> Iterator[Task]:
         last_line = time.perf_counter()
@@ -98,6 +128,8 @@ class _Lines(Progress):
 
 
 class _Bars(Progress):
+    """Progress for a terminal: a live bar, which a line replaces at the end of each task."""
+
     @contextmanager
     def task(self, title: str, total: int | None, unit: str) -> Iterator[Task]:
         from rich import console, progress, table
@@ -114,9 +146,11 @@ class _Bars(Progress):
             refresh_per_second=4,
         )
         bar = display.add_task(title, total=total, detail="")
-        meter = _Meter(
-            total, unit, lambda m: display.update(bar, completed=m.done, detail=m.describe())
-        )
+
+        def update(meter: _Meter) -> None:
+            display.update(bar, completed=meter.done, detail=meter.describe())
+
+        meter = _Meter(total, unit, update)
         with display:
             yield meter
         say(f"{title}: {meter.summary()}")

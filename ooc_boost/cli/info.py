@@ -10,6 +10,7 @@ from ooc_storage.sizes import format_size
 
 
 def facts_about(path: str) -> dict[str, Any]:
+    """Return the `info()` of the store or the model at `path`."""
     target = AnyPath.of(path)
     if not target.exists:
         raise InputError(f"There is no store or model {str(target)!r}.")
@@ -23,18 +24,25 @@ def facts_about(path: str) -> dict[str, Any]:
 
 
 def describe(facts: dict[str, Any]) -> str:
+    """Format a store's or a model's `info()` as a summary and a table of its features."""
     features = facts["features"]
-    summary = [
-        [key.replace("_", " "), _spell(key, value)]
-        for key, value in (facts | {"features": len(features)}).items()
-        if value not in (None, [])
-    ]
-    keys = list(dict.fromkeys(key for feature in features for key in feature))
-    rows = [[_spell(key, feature.get(key, "")) for key in keys] for feature in features]
-    return f"{_table(summary)}\n\n{_table([keys, *rows])}"
+    summary = []
+    for key, value in facts.items():
+        if key == "features":
+            value = len(features)
+        if value not in (None, []):
+            summary.append([key.replace("_", " "), _format_value(key, value)])
+
+    # Not every feature has every key.
+    header = list(dict.fromkeys(key for feature in features for key in feature))
+    rows = [header]
+    for feature in features:
+        rows.append([_format_value(key, feature.get(key, "")) for key in header])
+    return f"{_format_table(summary)}\n\n{_format_table(rows)}"
 
 
 def describe_estimate(estimate: dict[str, int]) -> str:
+    """Format the estimate of `build --dry-run` as a table."""
     titles = {
         "rows": "rows",
         "features": "features",
@@ -44,10 +52,12 @@ def describe_estimate(estimate: dict[str, int]) -> str:
         "memory_bytes": "memory, up to",
         "least_memory_bytes": "lowest memory limit, about",
     }
-    return _table([[title, _spell(key, estimate[key])] for key, title in titles.items()])
+    return _format_table(
+        [[title, _format_value(key, estimate[key])] for key, title in titles.items()]
+    )
 
 
-def _spell(key: str, value: Any) -> str:
+def _format_value(key: str, value: Any) -> str:
     if key.endswith("bytes"):
         return format_size(value)
     if isinstance(value, list):
@@ -55,9 +65,13 @@ def _spell(key: str, value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 
-def _table(rows: list[list[str]]) -> str:
+def _format_table(rows: list[list[str]]) -> str:
+    """Align the cells in columns, by their width on a terminal."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    padded = (
-        [c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)] for row in rows
-    )
-    return "\n".join("  ".join(cells).rstrip() for cells in padded)
+    lines = []
+    for row in rows:
+        cells = []
+        for cell, width in zip(row, widths, strict=True):
+            cells.append(cell + " " * (width - cell_len(cell)))
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

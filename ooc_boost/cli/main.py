@@ -32,10 +32,13 @@ app = typer.Typer(
 )
 app.add_typer(plot_app, name="plot")
 
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
 
 def main() -> None:
+    """Run the command line. A bad parameter exits with status 2, and other errors with 1."""
     interrupt_on_terminate()
-    # A last search for cycles among numba's objects would add a tenth to a short command.
+    # The garbage collection at exit would walk numba's objects, and slow a short command by 10%.
     atexit.register(gc.freeze)
     try:
         with careful_interrupts():
@@ -65,31 +68,39 @@ def _root(
 
 
 def _resources(
+    *,
     memory_limit: str | None,
     threads: int | None,
     scratch: Path | None,
     quiet: bool,
     client: Any = None,
 ) -> "Resources":
+    """Start the progress display, and resolve the limits, which apply to the whole process."""
     from ooc_storage.distributed.connecting import resources_with
 
-    limits = memory_limit, threads, scratch
-    return resources_with(client, *limits, whole_process=True, progress=start_display(quiet))
+    progress = start_display(quiet)
+    return resources_with(
+        client,
+        memory_limit=memory_limit,
+        threads=threads,
+        scratch=scratch,
+        whole_process=True,
+        progress=progress,
+    )
 
 
 def _client(context: typer.Context, scheduler: str | None) -> Any:
-    """It is closed when the command ends."""
+    """Connect to the Dask `scheduler` until the command ends. Without one, return None."""
     from ooc_storage.distributed.connecting import connected
 
     return context.with_resource(connected(scheduler))
 
 
 def _column_or_number(text: str | None) -> str | float | None:
-    return (
-        float(text)
-        if text and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
-        else text
-    )
+    """Parse `--base-margin`, which is a number or else a column's name."""
+    if text and _NUMBER.fullmatch(text):
+        return float(text)
+    return text
 
 
 def _output(metavar: str, text: str) -> Any:
@@ -140,9 +151,12 @@ def build(
     from ..store import build_with
     from .info import describe_estimate
 
-    resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
+    client = _client(context, scheduler)
+    resources = _resources(
+        memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet, client=client
+    )
     columns = ColumnOptions(
-        roles=Roles(label, weight, base_margin, group),
+        roles=Roles(label=label, weight=weight, base_margin=base_margin, group=group),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -151,7 +165,7 @@ def build(
         drop_missing_labels=drop_missing_labels,
     )
     destination = Destination.resolve(output, overwrite, append, shard_dir)
-    store = build_with(sources, destination, columns, resources, dry_run)
+    store = build_with(sources, destination, columns, resources, dry_run=dry_run)
     if isinstance(store, dict):
         print(describe_estimate(store))
         return
@@ -161,8 +175,11 @@ def build(
 
 class _TrainCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """A shell turns `--valid held/*` into one set to validate on, and more to train on."""
-        words = list(args)
+        """Refuse `--valid a b`, in which `b` would be taken as a source to train on.
+
+        A shell makes that of `--valid held/*`.
+        """
+        words = list(args)  # Parsing consumes `args`.
         rest = super().parse_args(ctx, args)
         sources = ctx.params["data"]
         for flag, following in zip(words, words[2:], strict=False):
@@ -263,12 +280,19 @@ def train(
         "nthread": threads,
         "eval_metric": metric,
     }
-    params = parse_params([*flags.items(), *map(parse_assignment, param or ())])
+    assignments = [parse_assignment(text) for text in param or ()]
+    params = parse_params([*flags.items(), *assignments])
     is_quiet = quiet or not params.verbosity
     client = _client(context, scheduler)
-    resources = _resources(memory_limit, params.nthread, scratch, is_quiet, client)
+    resources = _resources(
+        memory_limit=memory_limit,
+        threads=params.nthread,
+        scratch=scratch,
+        quiet=is_quiet,
+        client=client,
+    )
     columns = ColumnOptions(
-        roles=Roles(label, weight, base_margin, group),
+        roles=Roles(label=label, weight=weight, base_margin=base_margin, group=group),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -280,10 +304,16 @@ def train(
     if initial is not None:
         params = initial.pass_on(params)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
-    conditions = comparisons(where), comparisons(valid_where)
-    given = DataOptions(data, columns, valid or [], *conditions, draw)
+    given = DataOptions(
+        paths=data,
+        columns=columns,
+        valid_paths=valid or [],
+        where=comparisons(where),
+        valid_where=comparisons(valid_where),
+        valid_draw=draw,
+    )
     config = TrainingConfig(params, rounds, early_stopping_rounds, initial=initial)
-    written = Outputs(output, report, checkpoint, init_model)
+    written = Outputs(model=output, report=report, checkpoint=checkpoint, initial=init_model)
     print(printable(run_training(config, given, written, resources)))
 
 
@@ -316,12 +346,16 @@ def predict(
     from ..predict.output import write_predictions
     from ..predict.scoring import Scorer, open_to_score
 
-    resources = _resources(memory_limit, threads, scratch, quiet, _client(context, scheduler))
+    client = _client(context, scheduler)
+    resources = _resources(
+        memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet, client=client
+    )
     if scheduler is None and not is_url(output):
         check_output(output, [model])
     content = read_model(model, resources)
     opened, _, start = open_to_score(content, sources, _column_or_number(base_margin), resources)
-    rows = write_predictions(Scorer(content, opened, start, resources), output, keep, contributions)
+    scorer = Scorer(content, opened, start, resources)
+    rows = write_predictions(scorer, output, keep, contributions)
     print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
 
 
@@ -349,12 +383,24 @@ def evaluate(
     from ..model.loading import read_model
     from ..predict import evaluation
 
-    resources = _resources(memory_limit, threads, scratch, quiet)
+    resources = _resources(memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet)
     content = read_model(model, resources)
-    rows = Roles(label, weight, _column_or_number(base_margin), group), drop_missing_labels
-    scores = evaluation.evaluate(content, data, metric, resources, *rows, comparisons(where))
+    roles = Roles(
+        label=label, weight=weight, base_margin=_column_or_number(base_margin), group=group
+    )
+    scores = evaluation.evaluate(
+        content,
+        data,
+        metric_names=metric,
+        resources=resources,
+        roles=roles,
+        drop_missing_labels=drop_missing_labels,
+        where=comparisons(where),
+    )
     if as_json:
-        print(json.dumps({name: s if math.isfinite(s) else None for name, s in scores.items()}))
+        # JSON has no NaN or infinity.
+        finite = {name: score if math.isfinite(score) else None for name, score in scores.items()}
+        print(json.dumps(finite))
     else:
         print("\n".join(f"{name}: {score:.6g}" for name, score in scores.items()))
 
@@ -371,8 +417,9 @@ def verify(
     from ooc_storage import verifying
     from ooc_storage.store.block_store import BlockStore
 
-    resources = _resources(memory_limit, threads, scratch, quiet)
-    verifying.verify(store := BlockStore(path), resources)
+    resources = _resources(memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet)
+    store = BlockStore(path)
+    verifying.verify(store, resources)
     print(printable(f"{store.path} is whole: {store.rows:,} rows."))
 
 

@@ -6,12 +6,19 @@ from typing import Annotated, Any
 import typer
 
 
-def _column(flag: str, text: str) -> Any:
+def _column_option(flag: str, text: str) -> Any:
+    """Declare an option that names a column, in the help's panel "Columns"."""
     return typer.Option(flag, metavar="COL", help=text, rich_help_panel="Columns")
 
 
-def _machine(flag: str, metavar: str, text: str, **more: Any) -> Any:
+def _resource_option(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    """Declare an option in the help's panel "Resources"."""
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Resources", **more)
+
+
+def _row_option(flag: str, metavar: str, text: str) -> Any:
+    """Declare an option in the help's panel "Rows"."""
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Rows")
 
 
 Sources = Annotated[
@@ -25,35 +32,41 @@ StoreOrSources = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
 
-_LABEL = _column("--label", "The column to predict.")
+_LABEL = _column_option("--label", "The column to predict.")
 Label = Annotated[str, _LABEL]
 OptionalLabel = Annotated[str | None, _LABEL]
-Weight = Annotated[str | None, _column("--weight", "A column of row weights.")]
+Weight = Annotated[str | None, _column_option("--weight", "A column of row weights.")]
 Group = Annotated[
-    str | None, _column("--group", "A column of query ids. A query's rows must be together.")
+    str | None, _column_option("--group", "A column of query ids. A query's rows must be together.")
 ]
 BaseMargin = Annotated[
-    str | None, _column("--base-margin", "A column of offsets, such as a log exposure.")
+    str | None, _column_option("--base-margin", "A column of offsets, such as a log exposure.")
 ]
 StartingMargin = Annotated[
     str | None,
-    _column("--base-margin", "A column of offsets, or a number. Default: the column of training."),
+    _column_option(
+        "--base-margin", "A column of offsets, or a number. Default: the column of training."
+    ),
 ]
 Keep = Annotated[
     list[str] | None,
-    _column("--keep", "Store a column exactly, for --where, and not as a feature. Repeatable."),
+    _column_option(
+        "--keep", "Store a column exactly, for --where, and not as a feature. Repeatable."
+    ),
 ]
 KeepFeature = Annotated[
     list[str] | None,
-    _column("--keep-feature", "The same, for a column that is also a feature. Repeatable."),
+    _column_option("--keep-feature", "The same, for a column that is also a feature. Repeatable."),
 ]
 Features = Annotated[
-    list[str] | None, _column("--feature", "Use only these features. Repeat for each.")
+    list[str] | None, _column_option("--feature", "Use only these features. Repeat for each.")
 ]
-Exclude = Annotated[list[str] | None, _column("--exclude", "Leave a column out. Repeatable.")]
+Exclude = Annotated[
+    list[str] | None, _column_option("--exclude", "Leave a column out. Repeatable.")
+]
 Categorical = Annotated[
     list[str] | None,
-    _column("--categorical", "Treat a column's numbers as categories. Repeatable."),
+    _column_option("--categorical", "Treat a column's numbers as categories. Repeatable."),
 ]
 DropMissingLabels = Annotated[
     bool,
@@ -64,22 +77,19 @@ DropMissingLabels = Annotated[
     ),
 ]
 
-
-def _rows(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Rows")
-
-
 Where = Annotated[
     list[str] | None,
-    _rows("--where", "CONDITION", "Use only such rows, as in 'day<2025-06-24'. Repeatable."),
+    _row_option("--where", "CONDITION", "Use only such rows, as in 'day<2025-06-24'. Repeatable."),
 ]
 ValidWhere = Annotated[
     list[str] | None,
-    _rows("--valid-where", "CONDITION", "Validate on such rows, and do not train on them."),
+    _row_option("--valid-where", "CONDITION", "Validate on such rows, and do not train on them."),
 ]
 ValidFraction = Annotated[
     float | None,
-    _rows("--valid-fraction", "X", "Validate on a seeded share of the rows, or of the groups."),
+    _row_option(
+        "--valid-fraction", "X", "Validate on a seeded share of the rows, or of the groups."
+    ),
 ]
 
 Metrics = Annotated[
@@ -94,21 +104,25 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 MemoryLimit = Annotated[
     str | None,
-    _machine(
+    _resource_option(
         "--memory-limit",
         "SIZE",
         "Peak memory of the whole process, such as 512MiB or 2GB. Default: half of what is free.",
     ),
 ]
-Threads = Annotated[int | None, _machine("--threads", "N", "Default: every usable core.", min=1)]
+Threads = Annotated[
+    int | None, _resource_option("--threads", "N", "Default: every usable core.", min=1)
+]
 Scratch = Annotated[
     Path | None,
-    _machine("--scratch", "DIR", "Where to spill. Default: a temporary folder on a disk."),
+    _resource_option("--scratch", "DIR", "Where to spill. Default: a temporary folder on a disk."),
 ]
 Quiet = Annotated[
     bool, typer.Option("--quiet", help="Show no progress.", rich_help_panel="Resources")
 ]
 Scheduler = Annotated[
     str | None,
-    _machine("--scheduler", "ADDRESS", "Run on a Dask cluster. The limits are then each worker's."),
+    _resource_option(
+        "--scheduler", "ADDRESS", "Run on a Dask cluster. The limits are then each worker's."
+    ),
 ]

@@ -1,4 +1,4 @@
-"""`ooc-boost plot`."""
+"""The commands under `ooc-boost plot`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,8 +36,9 @@ def importance(
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many features to show.")] = 20,
 ) -> None:
     """The most important features."""
-    plotting = _begin(output, model)
-    _save(plotting.plot_importance(model, importance_type=kind, max_num_features=top), output)
+    plotting = _load_plotting(output, model)
+    axes = plotting.plot_importance(model, importance_type=kind, max_num_features=top)
+    _save(axes, output)
 
 
 @app.command()
@@ -48,7 +49,9 @@ def tree(
     max_depth: Annotated[int, typer.Option(metavar="N", min=1, help="The levels to show.")] = 4,
 ) -> None:
     """One tree."""
-    _save(_begin(output, model).plot_tree(model, tree_idx=number, max_depth=max_depth), output)
+    plotting = _load_plotting(output, model)
+    axes = plotting.plot_tree(model, tree_idx=number, max_depth=max_depth)
+    _save(axes, output)
 
 
 @app.command()
@@ -57,10 +60,13 @@ def curves(
     output: Picture,
 ) -> None:
     """Each metric by round, on each validation set."""
-    _save(_begin(output, report).plot_curves(report)[0], output)
+    plotting = _load_plotting(output, report)
+    panels = plotting.plot_curves(report)
+    _save(panels[0], output)
 
 
-def _begin(output: Path, source: Path) -> Any:
+def _load_plotting(output: Path, source: Path) -> Any:
+    """Check the output's path, and return `ooc_boost.plotting`, set up to draw without a screen."""
     from ooc_storage.fs.files import check_output
 
     start_display(quiet=True)
@@ -75,6 +81,7 @@ def _begin(output: Path, source: Path) -> Any:
 
 
 def _save(axes: "Axes", output: Path) -> None:
+    """Write the whole figure that `axes` is in, atomically, and close it."""
     import matplotlib.pyplot as plt
 
     from ooc_storage.fs.files import replacing

@@ -13,7 +13,8 @@ from ..training.loop import RunRecord
 
 
 def write_report(path: Path, record: RunRecord, model: Model) -> None:
-    facts = {
+    """Write a run's times, reads and scores to `path` as JSON, atomically."""
+    facts: dict[str, Any] = {
         "seconds": record.seconds,
         "rounds": record.rounds,
         "rounds_kept": record.rounds_kept,
@@ -27,15 +28,17 @@ def write_report(path: Path, record: RunRecord, model: Model) -> None:
         "final_scores": _finite(record.final_scores),
         "constant_scores": _finite(record.baselines.constant),
         "initial_scores": _finite(record.baselines.initial),
-    } | ({"workers": [worker._asdict() for worker in record.workers]} if record.workers else {})
+    }
+    if record.workers:
+        facts["workers"] = [worker._asdict() for worker in record.workers]
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(facts, indent=2) + "\n")
 
 
 def _finite(scores: Any) -> Any:
-    """With null for what is not finite, which JSON cannot hold."""
+    """Copy nested scores, with None in place of NaN and infinity, which JSON cannot hold."""
     if isinstance(scores, dict):
-        return {name: _finite(some) for name, some in scores.items()}
+        return {name: _finite(nested) for name, nested in scores.items()}
     if isinstance(scores, list):
         return [_finite(score) for score in scores]
     return scores if math.isfinite(scores) else None

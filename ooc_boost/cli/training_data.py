@@ -1,6 +1,7 @@
 """The data of `ooc-boost train`: stores as they are, and sources that are yet to be built."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -29,24 +30,34 @@ log = logging.getLogger("ooc_boost")
 
 
 class DataOptions(NamedTuple):
+    """The options of `train` that choose its data, columns and rows."""
+
     paths: list[str]
     columns: ColumnOptions
     valid_paths: list[str]
     where: list[Comparison]
     valid_where: list[Comparison]
-    valid_draw: Draw | None
+    valid_draw: Draw | None  # From --valid-fraction.
 
     @property
     def has_validation(self) -> bool:
+        """Whether any option asks for a validation set."""
         return bool(self.valid_paths or self.valid_where or self.valid_draw)
 
     def choose_rows(self, store: BlockStore) -> tuple[BlockStore, list[BlockStore]]:
-        """Those to train on, and any sets that are held out."""
-        where, valid_where = (conditions_on(store, c) for c in (self.where, self.valid_where))
-        held_out = [select(store, Selection(valid_where), "--valid-where")] if valid_where else []
-        rest = (Split(valid_where, is_held_out=False),) if valid_where else ()
-        flags = " and ".join(["--where"] * bool(where) + ["--valid-where"] * bool(valid_where))
-        store = select(store, Selection(where, rest), flags)
+        """Return a view of the rows to train on, and views of any that are held out."""
+        where = conditions_on(store, self.where)
+        valid_where = conditions_on(store, self.valid_where)
+        held_out = []
+        splits: tuple[Split, ...] = ()
+        flags = []  # To blame if no row is left.
+        if where:
+            flags.append("--where")
+        if valid_where:
+            flags.append("--valid-where")
+            held_out.append(select(store, Selection(valid_where), "--valid-where"))
+            splits = (Split(valid_where, is_held_out=False),)
+        store = select(store, Selection(where, splits), " and ".join(flags))
         if self.valid_draw is not None:
             store, drawn = divide(store, self.valid_draw, "--valid-fraction")
             held_out.append(drawn)
@@ -55,6 +66,8 @@ class DataOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Unbuilt:
+    """A source, and the layout of the temporary store that will be built from it."""
+
     source: Source
     layout: Layout
 
@@ -63,15 +76,13 @@ Entry = BlockStore | Unbuilt
 
 
 def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, TrainingConfig]:
-    """With a store, it is the job that chooses among the features."""
+    """Open the training data, and return it with `config` set to the chosen features."""
     paths = given.paths
     columns = given.columns
     if len(paths) > 1 or not is_store(paths[0]):
-        return _source(given, config)
+        return _training_source(given, config)
     store = BlockStore(paths[0])
-    repeats = repeats_roles(columns.roles, store)
-    is_new = columns.categorical or columns.kept.keys() - store.manifest.kept
-    if not repeats or is_new or names_in(columns.keep_features).keys() - store.manifest.kinds:
+    if _needs_another_store(columns, store):
         raise ParameterError(
             f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
             "Of the column options, give only --feature and --exclude, or build another."
@@ -79,62 +90,96 @@ def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, Tr
     return store, replace(config, features=columns.features, exclude=columns.exclude or None)
 
 
-def _source(given: DataOptions, config: TrainingConfig) -> tuple[Unbuilt, TrainingConfig]:
+def _needs_another_store(columns: ColumnOptions, store: BlockStore) -> bool:
+    """Whether the column options ask for something that `store` was not built with."""
+    if not repeats_roles(columns.roles, store) or columns.categorical:
+        return True
+    new_filter_columns = columns.kept.keys() - store.manifest.kept
+    new_features = names_in(columns.keep_features).keys() - store.manifest.kinds
+    return bool(new_filter_columns or new_features)
+
+
+def _training_source(given: DataOptions, config: TrainingConfig) -> tuple[Unbuilt, TrainingConfig]:
+    """Open the source to train on, and choose its columns. An initial model gives the defaults."""
     columns = given.columns
-    conditions = given.where + given.valid_where
-    if columns.roles.label is None and config.initial is not None and not config.initial.is_foreign:
-        known = config.initial.content.label
-        own = known.name, known.weight, known.base_margin, known.group
-        roles = (
-            name if asked is None else asked for asked, name in zip(columns.roles, own, strict=True)
-        )
-        columns = replace(columns, roles=Roles._make(roles))
+    initial = config.initial
+    if columns.roles.label is None and initial is not None and not initial.is_foreign:
+        columns = _with_roles_of(initial, columns)
     if columns.roles.label is None:
         open_source(given.paths)  # A wrong path is the likelier mistake, so it is reported first.
         raise ParameterError("Training from Parquet needs --label.")
-    if config.initial is not None and not config.initial.is_unnamed:
-        columns = _as_in(config.initial, columns)
+    if initial is not None and not initial.is_unnamed:
+        columns = _with_features_of(initial, columns)
+
+    conditions = given.where + given.valid_where
     keep = names_in(columns.keep) | dict.fromkeys(condition.column for condition in conditions)
     source, layout = replace(columns, keep=keep).apply(given.paths)
-    bind(conditions, layout.targets.kept)
+    bind(conditions, layout.targets.kept)  # Refuses a bad condition before the build.
+
     named = {*names_in(columns.keep), *names_in(columns.exclude), *columns.roles, *layout.features}
-    if columns.features is None and (implied := [name for name in keep if name not in named]):
+    implied = [name for name in keep if name not in named]
+    if columns.features is None and implied:
         message = "%s is kept for the conditions, and so is no feature. --keep-feature gives both."
         log.warning(message, listing(implied))
-    return Unbuilt(source, layout), replace(
-        config, features=columns.features and [*layout.features]
+    # The layout has a struct's or a list's parts in place of its name.
+    features = list(layout.features) if columns.features else columns.features
+    return Unbuilt(source, layout), replace(config, features=features)
+
+
+def _with_roles_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
+    """Fill in the label, weight, base margin and group that are not given from the model's."""
+    label = initial.content.label
+    trained = Roles(
+        label=label.name, weight=label.weight, base_margin=label.base_margin, group=label.group
     )
+    given = {role: name for role, name in columns.roles._asdict().items() if name is not None}
+    return replace(columns, roles=trained._replace(**given))
 
 
-def _as_in(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
+def _with_features_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
+    """Default to the model's features, and read its categorical ones as categories again."""
     features = initial.content.features
-    categorical = [*names_in(columns.categorical), *(f.name for f in features if f.is_category)]
-    return replace(
-        columns, features=columns.features or [f.name for f in features], categorical=categorical
-    )
+    names = [feature.name for feature in features]
+    categorical = list(names_in(columns.categorical))
+    categorical += [feature.name for feature in features if feature.is_category]
+    return replace(columns, features=columns.features or names, categorical=categorical)
 
 
 def validation_data(path: str, data: Entry, features: dict[str, FeatureKind], drop: bool) -> Entry:
-    """A source gets the model's features, and the training data's label and the like."""
+    """Open the validation set at `path`, and check that it has the model's `features`.
+
+    A source gets the label, weight, base margin and group of the training `data`. With `drop`, its
+    rows that have no label are left out.
+    """
     if is_store(path):
-        find_columns(store := BlockStore(path), features)
+        store = BlockStore(path)
+        find_columns(store, features)
         return store
-    kind = data.manifest.label.kind if isinstance(data, BlockStore) else data.layout.targets.kind
-    texts = data.manifest.texts if isinstance(data, BlockStore) else data.layout.texts
-    source = open_source(path)[0]
-    roles = roles_of(data)
+    column_names: Iterable[str]
+    if isinstance(data, BlockStore):
+        label_kind = data.manifest.label.kind
+        texts = data.manifest.texts
+        column_names = data.manifest.column_names
+    else:
+        label_kind = data.layout.targets.kind
+        texts = data.layout.texts
+        column_names = data.source.columns
+
+    source, _ = open_source(path)
     if not source.rows:
         raise InputError(f"There are no rows in {source.description}.")
-    names = data.manifest.column_names if isinstance(data, BlockStore) else data.source.columns
-    refuse_longer_lists(list_lengths(features, names), source.columns, source.description)
-    source.expect_text({roles.label: kind is LabelKind.TEXT})
+    refuse_longer_lists(list_lengths(features, column_names), source.columns, source.description)
+    roles = roles_of(data)
+    source.expect_text({roles.label: label_kind is LabelKind.TEXT})
     source.match(features, texts)
     group = roles.group if roles.group in source.columns else None
     roles = roles._replace(weight=source.optional_weight(roles.weight), group=group)
-    return Unbuilt(source, Layout.of(source, features, TargetColumns.choose(source, roles, drop)))
+    targets = TargetColumns.choose(source, roles, drop)
+    return Unbuilt(source, Layout.of(source, features, targets))
 
 
 def roles_of(entry: Entry) -> Roles:
+    """Return the names of the label, weight, base margin and group columns."""
     if isinstance(entry, BlockStore):
         return roles_in(entry)
     targets = entry.layout.targets
@@ -142,14 +187,17 @@ def roles_of(entry: Entry) -> Roles:
 
 
 def statistics_of(entry: Entry) -> DatasetStatistics:
+    """Return a store's statistics, or an estimate of them for a source."""
     if isinstance(entry, BlockStore):
         return DatasetStatistics.of(entry)
     return DatasetStatistics.expected(entry.source, entry.layout)
 
 
 def kinds_of(entry: Entry) -> dict[str, FeatureKind]:
+    """Return the kind of each feature, by name."""
     return entry.manifest.kinds if isinstance(entry, BlockStore) else entry.layout.features
 
 
 def files_of(entry: Entry) -> list[Path]:
+    """Return the local paths that hold the data, which no output may replace."""
     return entry.own_paths if isinstance(entry, BlockStore) else entry.source.local_files
