@@ -40,31 +40,53 @@ def evaluate(
     drop_missing_labels: bool,
     where: Sequence[Comparison] = (),
 ) -> dict[str, float]:
+    """Score a model on the rows of a store or a source that meet `where`, and return each metric.
+
+    The metrics default to the objective's. A source's `roles` default to the columns that the model
+    was trained with. Rows of weight 0 are left out.
+    """
     metrics = choose_metrics(metric_names, content.objective)
-    own = roles._replace(base_margin=None)
-    opened, roles, base_margin = open_to_score(content, data, roles.base_margin, resources, own)
-    scores = Evaluator(metrics, content.objective)
+    opened, roles, base_margin = open_to_score(
+        content, data, roles.base_margin, resources, roles._replace(base_margin=None)
+    )
+    evaluator = Evaluator(metrics, content.objective)
     if isinstance(opened, BlockStore):
         if not repeats_roles(roles, opened):
             raise InputError(
                 "A store has its own label, weight and groups. Leave those options out."
             )
-        opened = weighted_rows(select(opened, Selection(conditions_on(opened, where))))
-        _add_store(Scorer(content, opened, base_margin, resources), opened, metrics, scores)
+        selection = Selection(conditions_on(opened, where))
+        store = weighted_rows(select(opened, selection))
+        scorer = Scorer(content, store, base_margin, resources)
+        _add_store(scorer, store, metrics, evaluator)
     else:
         columns = _target_columns(content.label, opened, roles, metrics, drop_missing_labels)
         scorer = Scorer(content, opened, base_margin, resources)
         with GroupCheck(columns.group, resources.scratch) as groups:
-            _add_source(scorer, opened, columns, where, metrics, scores, groups)
-    return scores.results()
+            _add_source(
+                scorer,
+                opened,
+                columns=columns,
+                where=where,
+                metrics=metrics,
+                evaluator=evaluator,
+                groups=groups,
+            )
+    return evaluator.results()
 
 
 def _held_bytes(metrics: list[Metric], rows: int | None) -> int:
-    summaries = sum(metric.summary_bytes(rows or _MANY_ROWS, False) for metric in metrics)
-    return summaries + CHECK_BYTES * any(metric.by_group for metric in metrics)
+    """Return the memory that the metrics' summaries and the check of groups will hold."""
+    held = sum(metric.summary_bytes(rows or _MANY_ROWS, False) for metric in metrics)
+    if any(metric.by_group for metric in metrics):
+        held += CHECK_BYTES
+    return held
 
 
-def _add_store(scorer: Scorer, store: BlockStore, metrics: list[Metric], scores: Evaluator) -> None:
+def _add_store(
+    scorer: Scorer, store: BlockStore, metrics: list[Metric], evaluator: Evaluator
+) -> None:
+    """Check a store's labels against the model, and add its rows to `evaluator`."""
     label = scorer.content.label
     parts = store.targets(ReadMeter())
     label.check(labels_of(store), scorer.content.objective, metrics)
@@ -74,43 +96,53 @@ def _add_store(scorer: Scorer, store: BlockStore, metrics: list[Metric], scores:
     def add(batch: Batch, margins: Array, _: object) -> None:
         assert isinstance(batch.origin, BlockSpan)
         targets = store.unpack_targets(parts.read((batch.origin.block, 0)), label.classes)
-        scores.add(batch.number, margins, targets.part(batch.origin.rows))
+        evaluator.add(batch.number, margins, targets.part(batch.origin.rows))
 
     list(scorer.map_margins(add, "Evaluating", held_bytes=_held_bytes(metrics, store.rows)))
 
 
 def _target_columns(
-    known: LabelSpec, source: Source, roles: Roles, metrics: list[Metric], drop: bool
+    trained: LabelSpec,
+    source: Source,
+    roles: Roles,
+    metrics: list[Metric],
+    drop_missing_labels: bool,
 ) -> TargetColumns:
+    """Choose a source's label, weight and group: those in `roles`, or else those of training."""
     if roles.label is None and isinstance(source, MatrixSource):
         raise InputError("To evaluate on a matrix, pass its labels as label=.")
-    label = known.name if roles.label is None else roles.label
-    weight = source.optional_weight(known.weight) if roles.weight is None else roles.weight
-    group = known.group if roles.group is None and known.group in source.columns else roles.group
-    roles = Roles(label, weight, roles.base_margin, group)
+    if roles.label is None:
+        roles = roles._replace(label=trained.name)
+    if roles.weight is None:
+        roles = roles._replace(weight=source.optional_weight(trained.weight))
+    if roles.group is None and trained.group in source.columns:
+        roles = roles._replace(group=trained.group)
     require_groups(metrics, roles, source.description)
     if not any(metric.by_group for metric in metrics):
         roles = roles._replace(group=None)
-    source.expect_text({label: known.kind is LabelKind.TEXT})
-    columns = TargetColumns.choose(source, roles, drop)
-    known.check_kind(columns.label, columns.kind)
+    source.expect_text({roles.label: trained.kind is LabelKind.TEXT})
+    columns = TargetColumns.choose(source, roles, drop_missing_labels)
+    trained.check_kind(columns.label, columns.kind)
     return columns
 
 
 def _add_source(
     scorer: Scorer,
     source: Source,
+    *,
     columns: TargetColumns,
     where: Sequence[Comparison],
     metrics: list[Metric],
-    scores: Evaluator,
+    evaluator: Evaluator,
     groups: GroupCheck,
 ) -> None:
+    """Add a source's rows to `evaluator`, and check their targets as a build would."""
     content = scorer.content
     source.expect_text({feature.name: feature.is_text for feature in content.features})
-    kinds = {
-        c.column: natural_kind(source.usable(c.column, "condition's column").type) for c in where
-    }
+    kinds = {}
+    for comparison in where:
+        column = source.usable(comparison.column, "condition's column")
+        kinds[comparison.column] = natural_kind(column.type)
     conditions = bind(where, kinds)
     described = source.description
     if where:
@@ -119,30 +151,35 @@ def _add_source(
         described += " that have a weight"
     checks = TargetAccumulator(columns, described)
 
-    def add(batch: Batch, margins: Array, _: object) -> None:
-        rows = batch.origin
-        assert isinstance(rows, Rows)
-        masks = [c.holds(rows.exact(c.column, kinds[c.column])) for c in conditions]
+    def wanted_rows(rows: Rows) -> Array | None:
+        """Return a mask of the rows that meet the conditions and have a weight, or None for all."""
+        masks = []
+        for condition in conditions:
+            values = rows.exact(condition.column, kinds[condition.column])
+            masks.append(condition.holds(values))
         if columns.weight is not None:
             masks.append(to_numbers(rows.column(columns.weight)) != 0)
-        wanted = reduce(np.logical_and, masks) if masks else None
-        read = columns.read(rows, wanted)
+        return reduce(np.logical_and, masks) if masks else None
+
+    def add(batch: Batch, margins: Array, _: object) -> None:
+        assert isinstance(batch.origin, Rows)
+        wanted = wanted_rows(batch.origin)
+        read = columns.read(batch.origin, wanted)
         checks.add(read, batch.rows if wanted is None else int(wanted.sum()))
-        if checks.failed:
+        if checks.failed:  # The pass goes on only to count the bad rows for the message.
             return
         if checks.rows:
             content.label.check(checks.labels_so_far(), content.objective, metrics)
         groups.add(batch.number, read.groups)
         classes = () if read.classes is None else read.classes.to_pylist()
-        targets = content.label.recode(
-            Targets(read.labels, read.weights, None, read.groups), classes
-        )
-        scores.add(
-            batch.number, margins if read.chosen is None else margins[:, read.chosen], targets
-        )
+        targets = Targets(labels=read.labels, weights=read.weights, groups=read.groups)
+        if read.chosen is not None:
+            margins = margins[:, read.chosen]
+        evaluator.add(batch.number, margins, content.label.recode(targets, classes))
 
-    held = _held_bytes(metrics, source.rows)
-    list(scorer.map_margins(add, "Evaluating", [*columns.names, *kinds], held))
-    checks.summary()
+    other_columns = [*columns.names, *kinds]
+    held_bytes = _held_bytes(metrics, source.rows)
+    list(scorer.map_margins(add, "Evaluating", other_columns=other_columns, held_bytes=held_bytes))
+    checks.summary()  # Raises if any target was bad.
     groups.finish()
     checks.announce_dropped()

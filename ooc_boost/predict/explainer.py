@@ -18,76 +18,116 @@ _IMPORTANCES = ("weight", "count", "gain", "cover", "total_gain", "total_cover")
 
 
 class Explainer:
-    """As a `Predictor`, it takes windows that hold `features`."""
+    """Computes exact SHAP values for some trees of a model that has `width` features.
+
+    `features` has the model's indices of the features that the trees split on. As for a
+    `Predictor`, the windows must hold those.
+    """
 
     def __init__(self, trees: Sequence[Tree], outputs: int, width: int) -> None:
         self._outputs = outputs
         self._width = width
-        saved = np.concatenate([np.empty(0, NODE), *(tree.nodes for tree in trees)])
         sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
         roots = offsets_of(sizes)[:-1]
-        splits = np.flatnonzero(saved["left"] != NO_CHILD)
-        nodes = np.zeros(len(saved), shapley.SHAPLEY_NODE)
-        for field in ("left", "threshold", "value", "default_left"):
-            nodes[field] = saved[field]
-        self.features, nodes["line"][splits] = np.unique(
-            saved["feature"][splits], return_inverse=True
-        )
-        nodes["left"][splits] += np.repeat(roots, sizes)[splits]
-        covers = saved["cover"].astype(np.float64)
-        for children in (nodes["left"][splits], nodes["left"][splits] + 1):
-            even = np.full(len(splits), 0.5)
-            shares = np.divide(covers[children], covers[splits], out=even, where=covers[splits] > 0)
-            nodes["share"][children] = shares.clip(0, 1)
+        nodes, self.features = _join_nodes(trees, np.repeat(roots, sizes))
 
         table = np.zeros(len(trees), shapley.SHAPLEY_TREE)
         table["root"] = roots
         table["depth"] = [tree.depth() for tree in trees]
+        # A path's polynomial has a factor for each distinct feature on it, and a Gauss-Legendre
+        # rule of n points is exact up to the degree 2n - 1.
         distinct = [len(np.unique(tree.nodes["feature"][tree.splits])) for tree in trees]
         table["points"] = (np.minimum(table["depth"], distinct) + 1) // 2
+        points, weights = _legendre_rules(int(table["points"].max(initial=0)))
+        category_bounds, category_bits = bit_sets(trees)
+        self._flat = shapley.Explained(
+            trees=table,
+            nodes=nodes,
+            category_bounds=category_bounds,
+            category_bits=category_bits,
+            points=points,
+            weights=weights,
+        )
+
         self._means = np.zeros(outputs)
         for number, (tree, root) in enumerate(zip(trees, roots.tolist(), strict=True)):
             self._means[number % outputs] += _mean_value(tree, nodes["share"][root:])
-        rules = _legendre_rules(int(table["points"].max(initial=0)))
-        self._flat = shapley.Explained(table, nodes, *bit_sets(trees), *rules)
 
     def contributions(self, start_margins: Array, windows: Iterable[Window]) -> Array:
-        """Rows by outputs by features and the bias."""
+        """Return each feature's contribution, in the shape (rows, outputs, features + 1).
+
+        The last is the bias: `start_margins`, of shape (outputs, rows), plus the trees' mean.
+        """
         out = np.zeros((start_margins.shape[1], self._outputs, self._width + 1), np.float32)
-        for first_row, matrix, lines in windows:
-            shapley.add_contributions(self._flat, matrix, lines, self.features, first_row, out)
+        for first_row, matrix, feature_rows in windows:
+            shapley.add_contributions(
+                self._flat, matrix, feature_rows, self.features, first_row, out
+            )
         out[:, :, -1] = start_margins.T + self._means
         return out
 
 
 def importances(content: ModelContent, kind: str) -> dict[str, float]:
-    """Of the features that are split on, as XGBoost defines them."""
+    """Return the importance of each feature that is split on, as XGBoost defines that `kind`."""
     if kind not in _IMPORTANCES:
         raise ParameterError(
             f"The importance type must be one of {listing(_IMPORTANCES)}, not {kind!r}."
         )
-    splits = np.concatenate([np.empty(0, NODE), *(t.nodes[t.splits] for t in content.trees)])
-    used, places, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
-    scores: Array = counts.astype(np.float64)
-    if kind not in ("weight", "count"):
-        scores = np.bincount(places, splits[kind.removeprefix("total_")], len(used))
-        scores = scores if kind.startswith("total_") else scores / counts
-    return {content.features[at].name: s for at, s in zip(used, scores.tolist(), strict=True)}
+    by_tree = [tree.nodes[tree.splits] for tree in content.trees]
+    splits = np.concatenate([np.empty(0, NODE), *by_tree])
+    used, positions, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
+    scores: Array
+    if kind in ("weight", "count"):
+        scores = counts.astype(np.float64)
+    else:
+        field = kind.removeprefix("total_")
+        totals = np.bincount(positions, weights=splits[field], minlength=len(used))
+        scores = totals if kind.startswith("total_") else totals / counts
+    names = [content.features[index].name for index in used]
+    return dict(zip(names, scores.tolist(), strict=True))
+
+
+def _join_nodes(trees: Sequence[Tree], root_of_node: Array) -> tuple[Array, Array]:
+    """Return all the trees' nodes as `SHAPLEY_NODE` records, and the features that they split on.
+
+    `root_of_node` has, for each node, the index of its tree's root among all the nodes.
+    """
+    saved = np.concatenate([np.empty(0, NODE), *(tree.nodes for tree in trees)])
+    splits = np.flatnonzero(saved["left"] != NO_CHILD)
+    nodes = np.zeros(len(saved), shapley.SHAPLEY_NODE)
+    for field in ("left", "threshold", "value", "default_left"):
+        nodes[field] = saved[field]
+    features, positions = np.unique(saved["feature"][splits], return_inverse=True)
+    nodes["line"][splits] = positions
+    nodes["left"][splits] += root_of_node[splits]
+
+    # A child's share is its part of its parent's cover, or a half if the parent has none.
+    covers = saved["cover"].astype(np.float64)
+    left = nodes["left"][splits]
+    for children in (left, left + 1):
+        shares = np.full(len(splits), 0.5)
+        np.divide(covers[children], covers[splits], out=shares, where=covers[splits] > 0)
+        nodes["share"][children] = shares.clip(0, 1)
+    return nodes, features
 
 
 def _mean_value(tree: Tree, shares: Array) -> float:
-    left = tree.nodes["left"]
+    """Return the mean of a tree's leaves, each weighted by the product of the shares above it."""
+    is_leaf = tree.nodes["left"] == NO_CHILD
     reach = np.ones(len(tree.nodes))
     for above, level in pairwise(tree.levels()):
-        reach[level] = reach[above[left[above] != NO_CHILD]].repeat(2) * shares[level]
-    return float((reach * tree.nodes["value"])[left == NO_CHILD].sum())
+        parents = above[~is_leaf[above]]
+        reach[level] = reach[parents].repeat(2) * shares[level]
+    return float((reach * tree.nodes["value"])[is_leaf].sum())
 
 
-def _legendre_rules(most: int) -> tuple[Array, Array]:
-    """For integrals from 0 to 1."""
-    points, weights = np.zeros((2, most + 1, most + 1))
-    for count in range(1, most + 1):
-        places, sizes = np.polynomial.legendre.leggauss(count)
-        points[count, :count] = (places + 1) / 2
-        weights[count, :count] = sizes / 2
+def _legendre_rules(max_points: int) -> tuple[Array, Array]:
+    """Return Gauss-Legendre points and weights on [0, 1]. Row n has the n-point rule."""
+    points = np.zeros((max_points + 1, max_points + 1))
+    weights = np.zeros_like(points)
+    for count in range(1, max_points + 1):
+        # NumPy's rules are on [-1, 1].
+        rule_points, rule_weights = np.polynomial.legendre.leggauss(count)
+        points[count, :count] = (rule_points + 1) / 2
+        weights[count, :count] = rule_weights / 2
     return points, weights
