@@ -1,4 +1,4 @@
-"""Arrow columns without loss: as values to compare, and as the ids of groups."""
+"""Converting Arrow columns without rounding: to values that filters compare, and to group ids."""
 
 import hashlib
 
@@ -16,52 +16,65 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def to_exact(pieces: list[pa.Array], name: str, kind: FeatureKind) -> Exact:
+    """Join the pieces of the filter column `name`: as text, or as pairs of float64."""
     if kind is FeatureKind.CATEGORY:
         return to_text(pieces, name)
     return np.concatenate([np.empty((0, 2)), *map(_pairs, pieces)])
 
 
 def to_group_ids(pieces: list[pa.Array], name: str) -> Array:
-    """A 64-bit hash of each value's spelling, so that 1, 1.0 and "1" are one group."""
+    """Return a uint64 id for each row's group, with `NO_GROUP` for a null.
+
+    The id is a hash of the value as text, so that 1, 1.0 and "1" are one group.
+    """
     coded = to_text(pieces, name).dictionary_encode()
     spellings = coded.dictionary.cast(pa.large_binary()).to_pylist()
     digests = [hashlib.blake2b(spelling, digest_size=8).digest() for spelling in spellings]
     ids = np.append(np.frombuffer(b"".join(digests), "<u8"), np.uint64(NO_GROUP))
-    return ids[np.nan_to_num(unwrap_numbers(coded.indices), nan=len(digests)).astype(np.intp)]
+    # A null has no code, and takes the last id.
+    codes = np.nan_to_num(unwrap_numbers(coded.indices), nan=len(digests))
+    return ids[codes.astype(np.intp)]
 
 
 def _pairs(array: pa.Array) -> Array:
+    """Convert numbers or timestamps to the shape (rows, 2) that `Exact` describes."""
     array = stored_array(array)
     data_type = array.type
     if pa.types.is_dictionary(data_type):
         return _pairs(array.dictionary_decode())
-    if pa.types.is_decimal(data_type) or (
-        pa.types.is_floating(data_type) and data_type != pa.float64()
-    ):
-        # By its shortest spelling, so that a float32 0.1 equals the 0.1 of a condition.
+    is_decimal = pa.types.is_decimal(data_type)
+    is_short_float = pa.types.is_floating(data_type) and data_type != pa.float64()
+    if is_decimal or is_short_float:
+        # These go through text, so that a float32 0.1 equals the 0.1 of a condition.
         text = array.cast(pa.string())
-        if pa.types.is_decimal(data_type) and not data_type.scale and _fits_int64(text):
+        if is_decimal and not data_type.scale and _fits_int64(text):
             return _pairs(text.cast(pa.int64()))
         array = text.cast(pa.float64())
     values = to_floats(array)
-    rests = np.zeros(len(array))
+    remainders = np.zeros(len(array))
     if pa.types.is_integer(data_type) and data_type.bit_width == 64:
-        whole = _counts(array, data_type)
+        whole = _raw_integers(array, data_type)
+        # Without its low bits, a 64-bit integer is exact in float64.
         low = whole & 0xFFFF
-        rests = (whole - low).astype(np.float64) - values + low
+        remainders = (whole - low).astype(np.float64) - values + low
     elif column_type(data_type) is ColumnType.TIMESTAMP and not pa.types.is_date(data_type):
         per_second = _TICKS_PER_SECOND[data_type.unit]
-        seconds, ticks = np.divmod(_counts(array, pa.int64()), per_second)
+        seconds, ticks = np.divmod(_raw_integers(array, pa.int64()), per_second)
         values = np.where(np.isnan(values), np.nan, seconds)
-        rests = ticks * (1e9 / per_second)
-    return np.column_stack([values, np.where(np.isnan(values), 0, rests)])
+        remainders = ticks * (1e9 / per_second)
+    return np.column_stack([values, np.where(np.isnan(values), 0, remainders)])
 
 
 def _fits_int64(text: pa.Array) -> bool:
-    return (pc.max(pc.abs(text.cast(pa.float64()))).as_py() or 0) < 2.0**63
+    """Whether all the whole numbers in `text` are within the range of int64."""
+    largest = pc.max(pc.abs(text.cast(pa.float64()))).as_py()
+    return largest is None or largest < 2.0**63
 
 
-def _counts(array: pa.Array, data_type: pa.DataType) -> Array:
-    """The stored integers, with anything in the place of a null."""
+def _raw_integers(array: pa.Array, data_type: pa.DataType) -> Array:
+    """Read the array's buffer as integers of `data_type`. A null has an arbitrary value."""
     buffers = [None, array.buffers()[1]]
-    return unwrap_numbers(pa.Array.from_buffers(data_type, len(array), buffers, 0, array.offset))
+    integers = pa.Array.from_buffers(
+        data_type, len(array), buffers, null_count=0, offset=array.offset
+    )
+    return unwrap_numbers(integers)

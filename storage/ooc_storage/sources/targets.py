@@ -1,4 +1,4 @@
-"""Reading and checking what a row has beside its features: its label, weight and the like."""
+"""Reading and checking the rows' targets: their labels, weights, base margins and groups."""
 
 import logging
 import threading
@@ -21,11 +21,10 @@ from .exact import NO_GROUP
 log = logging.getLogger("ooc_boost")
 
 _HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
-_COUNTS = ("rows", "unlabelled", "_bad_weights", "_positive_weights", "_bad_margins", "_ungrouped")
 
 
 class Roles(NamedTuple):
-    """The names of columns or, beside a matrix, arrays."""
+    """The names of the target columns. Beside a matrix, they are the arrays themselves."""
 
     label: Any = None
     weight: Any = None
@@ -37,16 +36,20 @@ NO_ROLES = Roles()
 
 
 class RowTargets(NamedTuple):
+    """The targets of some of a batch's rows. A column that was not asked for is None."""
+
     labels: Array  # Numbers, or codes into `classes`.
     classes: pa.Array | None
     weights: Array | None
     base_margins: Array | None
     groups: Array | None
-    chosen: Array | None  # The rows that these are of; None if all.
+    chosen: Array | None  # The indices of those rows in the batch, or None for all.
 
 
 @dataclass(frozen=True)
 class TargetColumns:
+    """The columns of a source that hold the targets, and the filter columns to keep."""
+
     label: str
     kind: LabelKind
     weight: str | None
@@ -60,8 +63,10 @@ class TargetColumns:
     def choose(
         cls, source: Source, roles: Roles, drop_missing_labels: bool, keep: Iterable[str] = ()
     ) -> "TargetColumns":
+        """Check that `source` has usable columns for `roles` and `keep`, or raise `InputError`."""
         label = roles.label
-        named = {role: name for role, name in _others(roles) if name is not None}
+        others = {"weight": roles.weight, "base margin": roles.base_margin, "group": roles.group}
+        named = {role: name for role, name in others.items() if name is not None}
         label_type = source.usable(label, "label").type
         if label_type is ColumnType.TIMESTAMP:
             raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
@@ -70,66 +75,107 @@ class TargetColumns:
                 raise InputError(f"Column {label!r} cannot be both the label and the {role}.")
             if source.usable(name, role).type not in NUMERIC_TYPES and role != "group":
                 raise InputError(f"The {role} {name!r} must be a column of numbers.")
-        if not drop_missing_labels and (file := source.lacking(label)):
-            raise InputError(
-                f"The label {label!r} is not in {file!r}. To leave its rows out, {_HOW_TO_DROP}."
-            )
-        for role, name in named.items():
-            if not drop_missing_labels and (file := source.lacking(name)):
-                raise InputError(f"The {role} {name!r} is not in {file!r}.")
+        if not drop_missing_labels:
+            _require_in_every_file(source, label, named)
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
         kept = {name: natural_kind(source.usable(name, "kept column").type) for name in keep}
-        is_categorical = source.columns[label].is_categorical
-        return cls(label, kind, *roles[1:], kept, drop_missing_labels, is_categorical)
+        return cls(
+            label=label,
+            kind=kind,
+            weight=roles.weight,
+            base_margin=roles.base_margin,
+            group=roles.group,
+            kept=kept,
+            drop_missing_labels=drop_missing_labels,
+            is_categorical=source.columns[label].is_categorical,
+        )
 
     @property
     def names(self) -> list[str]:
+        """The names of all these columns, each once."""
         names = [self.label, self.weight, self.base_margin, self.group, *self.kept]
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def labelled(self, rows: Rows) -> Array | None:
-        """The rows that have a label; None if all have."""
-        return _unless_all(np.isfinite(self._labels(rows)[0]))
+        """Return the indices of the rows that have a label, or None if all have one."""
+        labels, _ = self._labels(rows)
+        return _indices_unless_all(np.isfinite(labels))
 
     def read(self, rows: Rows, wanted: Array | None = None) -> RowTargets:
-        """The targets of the rows that have a label, and that the mask marks."""
+        """Read the targets of the rows that have a label and are in the mask `wanted`, if given."""
         labels, classes = self._labels(rows)
-        chosen = _unless_all(np.isfinite(labels) & (True if wanted is None else wanted))
-        weights, base_margins = (
-            None if name is None else to_numbers(rows.column(name), clip=False)
-            for name in (self.weight, self.base_margin)
-        )
-        others = [weights, base_margins, None if self.group is None else rows.ids(self.group)]
+        is_chosen = np.isfinite(labels)
+        if wanted is not None:
+            is_chosen = is_chosen & wanted
+        chosen = _indices_unless_all(is_chosen)
+        weights = _read_numbers(rows, self.weight)
+        base_margins = _read_numbers(rows, self.base_margin)
+        groups = None if self.group is None else rows.ids(self.group)
         if chosen is not None:
             labels = labels[chosen]
-            others = [a if a is None else a[chosen] for a in others]
+            weights = _take(weights, chosen)
+            base_margins = _take(base_margins, chosen)
+            groups = _take(groups, chosen)
         if classes is not None and wanted is not None:
+            # Encoding again drops the classes that only unwanted rows have.
             labels, classes = encode_text(decode_text(labels, classes))
-        return RowTargets(labels, classes, others[0], others[1], others[2], chosen)
+        return RowTargets(
+            labels=labels,
+            classes=classes,
+            weights=weights,
+            base_margins=base_margins,
+            groups=groups,
+            chosen=chosen,
+        )
 
     def _labels(self, rows: Rows) -> tuple[Array, pa.Array | None]:
+        """Return numeric labels and None, or a text label's codes and their classes."""
         if self.kind is LabelKind.TEXT:
             return encode_text(to_text(rows.column(self.label), self.label))
         return to_numbers(rows.column(self.label), clip=False), None
 
 
-def _others(roles: Roles) -> Iterable[tuple[str, Any]]:
-    return zip(("weight", "base margin", "group"), roles[1:], strict=True)
+def _require_in_every_file(source: Source, label: str, others: dict[str, str]) -> None:
+    """Raise `InputError` if a file lacks the label, or one of the `others`, which are by role."""
+    file = source.lacking(label)
+    if file:
+        raise InputError(
+            f"The label {label!r} is not in {file!r}. To leave its rows out, {_HOW_TO_DROP}."
+        )
+    for role, name in others.items():
+        file = source.lacking(name)
+        if file:
+            raise InputError(f"The {role} {name!r} is not in {file!r}.")
 
 
-def _unless_all(mask: Array) -> Array | None:
+def _read_numbers(rows: Rows, name: str | None) -> Array | None:
+    return None if name is None else to_numbers(rows.column(name), clip=False)
+
+
+def _take(values: Array | None, indices: Array) -> Array | None:
+    return None if values is None else values[indices]
+
+
+def _indices_unless_all(mask: Array) -> Array | None:
     return None if mask.all() else np.flatnonzero(mask)
 
 
 class TargetAccumulator:
-    """Counts what is wrong with the targets and summarises the rest. Any thread may add."""
+    """Counts the bad targets in the data at `where`, and summarises the labels.
+
+    Any thread may call `add`.
+    """
 
     def __init__(self, columns: TargetColumns, where: str) -> None:
         self._columns = columns
         self._where = where
         self._lock = threading.Lock()
-        self.rows = self.unlabelled = self._bad_weights = self._positive_weights = 0
-        self._bad_margins = self._ungrouped = 0
+        self.rows = 0  # Those that have a label.
+        self.unlabelled = 0
+        self._bad_weights = 0
+        self._positive_weights = 0
+        self._bad_margins = 0
+        self._ungrouped = 0
         self._minimum = np.inf
         self._maximum = -np.inf
         self._whole = True
@@ -138,7 +184,10 @@ class TargetAccumulator:
         self._is_continued = False
 
     def continue_from(self, earlier: LabelSummary, repeated_rows: int) -> None:
-        """For an append, which will add the store's last `repeated_rows` again."""
+        """Start from the labels of a store that is being appended to.
+
+        The append adds the store's last `repeated_rows` again, and those are not counted.
+        """
         self._minimum = earlier.minimum
         self._maximum = earlier.maximum
         self._whole = earlier.whole
@@ -150,6 +199,7 @@ class TargetAccumulator:
         self.rows = -repeated_rows
 
     def add(self, targets: RowTargets, input_rows: int) -> None:
+        """Add the `targets` of a batch. The rest of its `input_rows` count as unlabelled."""
         labels = targets.labels
         weights = targets.weights
         with self._lock:
@@ -160,7 +210,8 @@ class TargetAccumulator:
             self._whole = self._whole and bool((labels == np.trunc(labels)).all())
             self._values = with_values_of(self._values, labels)
             if weights is not None:
-                self._bad_weights += int((~(np.isfinite(weights) & (weights >= 0))).sum())
+                is_valid = np.isfinite(weights) & (weights >= 0)
+                self._bad_weights += int((~is_valid).sum())
                 self._positive_weights += int((weights > 0).sum())
             if targets.base_margins is not None:
                 self._bad_margins += int((~np.isfinite(targets.base_margins)).sum())
@@ -170,12 +221,17 @@ class TargetAccumulator:
                 self._add_classes(targets.classes[: MAX_CLASSES + 1].to_pylist())
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave out the lock, which cannot be pickled. The copy is only for `absorb`."""
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def absorb(self, other: "TargetAccumulator") -> None:
         """Add what another process has counted."""
-        for name in _COUNTS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.rows += other.rows
+        self.unlabelled += other.unlabelled
+        self._bad_weights += other._bad_weights
+        self._positive_weights += other._positive_weights
+        self._bad_margins += other._bad_margins
+        self._ungrouped += other._ungrouped
         self._minimum = min(self._minimum, other._minimum)
         self._maximum = max(self._maximum, other._maximum)
         self._whole &= other._whole
@@ -197,6 +253,7 @@ class TargetAccumulator:
         return any((self._bad_weights, self._bad_margins, self._ungrouped, unlabelled))
 
     def summary(self) -> LabelSummary:
+        """Return the summary of all the labels, or raise `InputError` if any target was bad."""
         label = self._columns.label
         weight = self._columns.weight
         total = self.rows + self.unlabelled
@@ -215,35 +272,47 @@ class TargetAccumulator:
                 f"The weight {weight!r} is negative, null or not finite in {self._bad_weights:,} "
                 f"of {total:,} rows of {self._where}. Weights must be zero or more."
             )
-        for count, fault in (
-            (self._bad_margins, f"base margin {self._columns.base_margin!r} is null or not finite"),
-            (self._ungrouped, f"group {self._columns.group!r} is null"),
-        ):
-            if count:
-                raise InputError(f"The {fault} in {count:,} of {total:,} rows of {self._where}.")
+        if self._bad_margins:
+            raise InputError(
+                f"The base margin {self._columns.base_margin!r} is null or not finite "
+                f"in {self._bad_margins:,} of {total:,} rows of {self._where}."
+            )
+        if self._ungrouped:
+            raise InputError(
+                f"The group {self._columns.group!r} is null "
+                f"in {self._ungrouped:,} of {total:,} rows of {self._where}."
+            )
         if weight is not None and not self._positive_weights and not self._is_continued:
             raise InputError(f"The weight {weight!r} is zero in every row of {self._where}.")
         return self.summary_so_far()
 
     def summary_so_far(self) -> LabelSummary:
+        """Return the summary of the labels so far, without any check."""
         with self._lock:
             classes = tuple(sorted(self._classes, key=str.encode))
             maximum = len(classes) - 1.0 if classes else self._maximum
-            span = self._minimum + 0.0, maximum + 0.0
             if self._columns.is_categorical and not classes and len(self._values) <= MAX_CLASSES:
                 classes = spelled(self._values)
             return LabelSummary(
-                self._columns.label, self._columns.kind, *span, self._whole, classes
+                name=self._columns.label,
+                kind=self._columns.kind,
+                minimum=self._minimum + 0.0,  # Adding 0 turns -0.0 into 0.0.
+                maximum=maximum + 0.0,
+                whole=self._whole,
+                classes=classes,
             )
 
     def labels_so_far(self) -> Labels:
+        """Return that summary with the labels' distinct values."""
         return Labels(self.summary_so_far(), lambda: self._values)
 
     @property
     def has_weightless_rows(self) -> bool:
+        """Whether any row has the weight 0."""
         return self._columns.weight is not None and self._positive_weights < self.rows
 
     def announce_dropped(self) -> None:
+        """Warn of any rows that were left out for having no label."""
         if self.unlabelled:
             log.warning(
                 "Left out %s rows of %s that have no label.", f"{self.unlabelled:,}", self._where
