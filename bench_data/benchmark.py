@@ -24,9 +24,9 @@ _DEFAULT = ["hist", "exact", "approx"]
 
 
 def measure(spec: Spec, kernels: Path) -> dict[str, float]:
-    # A kernel's constants are compiled in, so patched ones need a cache of their own.
-    patched = "".join(name for name in spec.patches if ".kernels." in name)
-    environment = os.environ | {"NUMBA_CACHE_DIR": f"{kernels}{patched}"}
+    # This setting is compiled in, so each value needs a kernel cache of its own.
+    variant = spec.tuning.get("gather_rows", "")
+    environment = os.environ | {"NUMBA_CACHE_DIR": f"{kernels}{variant}"}
     command = [sys.executable, "-m", "bench_data.contestants", json.dumps(asdict(spec))]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment)
     return dict(json.loads(done.stdout.splitlines()[-1]))
@@ -59,7 +59,7 @@ def run_workload(
         train, held_out = map(str, tables[who.width or width])
         rounds = min(work.rounds, _WARM_UP_ROUNDS) if is_warm_up else work.rounds
         spec = Spec(who.library, train, held_out, str(folder), rounds, work.depth, threads)
-        spec = replace(spec, params=who.params, patches=who.patches)
+        spec = replace(spec, params=who.params, tuning=who.tuning)
         if is_warm_up:
             return measure(replace(spec, train=held_out), kernels)
         return measure(replace(spec, memory_limit=work.memory_limit, is_cold=work.is_cold), kernels)

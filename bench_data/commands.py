@@ -1,5 +1,6 @@
 """Running the command line as a user would, with its peak memory by the system's count."""
 
+import re
 import subprocess
 import sys
 import time
@@ -39,6 +40,18 @@ def run_command(arguments: str, folder: Path, environment: dict[str, str] | None
     )
     *output, peak = done.stdout.splitlines(keepends=True)
     return Outcome("".join(output), time.perf_counter() - began, float(peak))
+
+
+def quoted_limit(arguments: str, folder: Path, environment: dict[str, str] | None = None) -> int:
+    """Return the MiB that a command asks for when its memory limit is far too low."""
+    command = [sys.executable, "-m", "ooc_boost", *arguments.split(), "--memory-limit=1MB"]
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+    )
+    quote = re.search(r"needs a memory limit of ([\d,]+) MiB", done.stderr)
+    if quote is None:
+        raise RuntimeError(f"The command was not refused for its memory limit: {done.stderr}")
+    return int(quote[1].replace(",", ""))
 
 
 def generate(arguments: str, folder: Path) -> None:

@@ -19,7 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.resources import peak_memory
+from ooc_storage.runtime.memory import peak_memory
+from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
 Scores = Callable[[str], Array]
 Tick = Callable[[], None]
@@ -37,8 +38,8 @@ class Spec:
     depth: int
     threads: int
     params: dict[str, Any] = field(default_factory=dict)
-    # For ooc-boost: constants to replace, by their full names, to see it without some feature.
-    patches: dict[str, Any] = field(default_factory=dict)
+    # For ooc-boost: internal settings, to see it without some feature.
+    tuning: dict[str, Any] = field(default_factory=dict)
     memory_limit: str | None = None
     is_cold: bool = False  # Whether every chunk is evicted from the page cache once read.
 
@@ -53,8 +54,7 @@ class Spec:
 
 
 def ooc_boost(spec: Spec, tick: Tick) -> Scores:
-    for name, value in spec.patches.items():
-        mock.patch(name, value).start()
+    os.environ[TUNING_VARIABLE] = json.dumps(spec.tuning)
     if spec.is_cold:
         _evict_after_reading()
     import ooc_boost as ob

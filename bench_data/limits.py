@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from .commands import LIMIT_MIB, generate, run_command
+from .commands import LIMIT_MIB, generate, quoted_limit, run_command
 
 
 class Case(NamedTuple):
@@ -49,28 +49,45 @@ CASES = {
 }
 
 
-def run_case(case: Case, folder: Path, rounds: int, cold: bool) -> dict[str, float]:
-    """Each command's peak MiB, and the seconds for a round. `cold` makes the commands compile."""
+STEPS = ("build", "train", "predict", "evaluate")
+
+
+class Peak(NamedTuple):
+    limit_mib: int
+    peak_mib: float
+
+
+class Result(NamedTuple):
+    peaks: dict[str, Peak]  # By command.
+    round_seconds: float
+    passes: float  # For each round.
+
+
+def run_case(
+    case: Case, folder: Path, rounds: int, cold: bool, at_least_limit: bool = False
+) -> Result:
+    """Run the four commands on a new table, under 512 MiB or else each under its own least limit.
+
+    The least limit is the one that the command's refusal quotes. With `cold`, they compile.
+    """
     shape, rows, *options = case.table.split()
     generate(" ".join([shape, rows, "table.parquet", *options]), folder)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")} if cold else None
-    steps = {
+    arguments = {
         "build": f"table.parquet -o store --label label {case.building}",
         "train": f"store -o model.json --rounds {rounds} --report run.json {case.training}",
         "predict": f"model.json table.parquet -o scores.parquet {case.predicting}",
         "evaluate": f"model.json table.parquet --metric {case.metric}",
     }
-    common = f"--memory-limit {LIMIT_MIB}MiB --threads 2 --scratch . --quiet"
-    peaks = {
-        step: run_command(f"{step} {rest} {common}", folder, environment).peak_mib
-        for step, rest in steps.items()
-    }
+    peaks = {}
+    for step in STEPS:
+        command = f"{step} {arguments[step]} --threads 2 --scratch . --quiet"
+        limit = quoted_limit(command, folder, environment) if at_least_limit else LIMIT_MIB
+        outcome = run_command(f"{command} --memory-limit {limit}MiB", folder, environment)
+        peaks[step] = Peak(limit, outcome.peak_mib)
     report = json.loads((folder / "run.json").read_text())
     later_rounds = report["round_seconds"][1:]
-    return peaks | {
-        "round": sum(later_rounds) / len(later_rounds),
-        "passes": report["passes"] / rounds,
-    }
+    return Result(peaks, sum(later_rounds) / len(later_rounds), report["passes"] / rounds)
 
 
 def main() -> None:
@@ -78,18 +95,24 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--cold", action="store_true", help="start with an empty kernel cache")
+    parser.add_argument(
+        "--least", action="store_true", help="use the limit that each command's refusal quotes"
+    )
     parser.add_argument("--scratch", type=Path, help="where the tables go; they are deleted after")
     arguments = parser.parse_args()
-    print("| Case | build | train | predict | evaluate | s a round | Passes a round |")
+    print(f"| Case | {' | '.join(STEPS)} | s a round | Passes a round |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in arguments.cases:
         with tempfile.TemporaryDirectory(
             prefix="ooc-boost-bench-", dir=arguments.scratch
         ) as folder:
-            *peaks, seconds, passes = run_case(
-                CASES[name], Path(folder), arguments.rounds, arguments.cold
-            ).values()
-        cells = [name, *(f"{peak:.0f}" for peak in peaks), f"{seconds:.2f}", f"{passes:.0f}"]
+            result = run_case(
+                CASES[name], Path(folder), arguments.rounds, arguments.cold, arguments.least
+            )
+        cells = [name]
+        for limit, peak in result.peaks.values():
+            cells.append(f"{peak:.0f} of {limit}" if arguments.least else f"{peak:.0f}")
+        cells += [f"{result.round_seconds:.2f}", f"{result.passes:.0f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 
-from ooc_storage.runtime.resources import Resources, peak_memory
+from ooc_storage.runtime.memory import memory_in_use, peak_memory
 from ooc_storage.sizes import MIB
 
 from .commands import LIMIT_MIB, generate
@@ -50,7 +50,7 @@ def _ooc_boost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
 
     def limit() -> int:
         """In Python the limit counts what a call adds, so the rest of the process comes off."""
-        return Resources.resolve(LIMIT_MIB * MIB, whole_process=True).free_memory()
+        return LIMIT_MIB * MIB - memory_in_use()
 
     store = ob.build_store(table, folder / "store", label="label", threads=2, memory_limit=limit())
     callbacks = [clock(ob.TrainingCallback)]

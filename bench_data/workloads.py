@@ -9,7 +9,7 @@ class Contestant:
     library: str
     variant: str
     params: dict[str, Any] = field(default_factory=dict)
-    patches: dict[str, Any] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
     width: int = 0  # If it has a table of its own.
 
 
@@ -25,8 +25,8 @@ class Workload:
     is_cold: bool = False
 
 
-def _ours(variant: str, patches: dict[str, Any] | None = None, **params: Any) -> Contestant:
-    return Contestant("ooc-boost", variant, params, patches or {})
+def _ours(variant: str, tuning: dict[str, Any] | None = None, **params: Any) -> Contestant:
+    return Contestant("ooc-boost", variant, params, tuning or {})
 
 
 def _beside_xgboost(method: str) -> list[Contestant]:
@@ -46,24 +46,21 @@ def _proposals(eps: float) -> list[Contestant]:
 
 
 def _reading(method: str) -> list[Contestant]:
-    raw = {"ooc_storage.format.chunks._WORTH_COMPRESSING": 0}
-    waiting = {"ooc_boost.training.memory_plan._PREFETCH_BYTES": 0}
+    raw = {"compresses": False}
+    waiting = {"prefetches": False}
     variants = {
         "": {},
         ", no compression": raw,
         ", no prefetch": waiting,
         ", neither": raw | waiting,
     }
-    return [_ours(method + name, patches, tree_method=method) for name, patches in variants.items()]
+    return [_ours(method + name, tuning, tree_method=method) for name, tuning in variants.items()]
 
 
 _HIST = [*_beside_xgboost("hist"), *_lightgbm(), Contestant("CatBoost", "symmetric")]
 _EXACT = _ours("exact", tree_method="exact")
 _METHODS = [_HIST[0], _ours("approx", tree_method="approx"), _EXACT]
-_DENSE = {
-    "ooc_boost.binning.bundles._FEWEST_SPARSE": 1 << 30,
-    "ooc_boost.tree.exact.sorted_columns._UNLISTED_ZEROS": 1,
-}
+_DENSE = {"skips_zeros": False}
 _SPARSE = [
     _HIST[0],
     _ours("hist, no bundling", enable_bundle=False),
@@ -78,7 +75,7 @@ _GOSS = [
     _ours("unsampled"),
     Contestant("LightGBM", "goss", {"data_sample_strategy": "goss"}),
 ]
-_ONE_AT_A_TIME = {"ooc_boost.kernels.sorted_scans._BATCH_ROWS": 1}
+_ONE_AT_A_TIME = {"gather_rows": 1}
 
 WORKLOADS = {
     "hist": Workload("higgs", 10_000_000, 12, _HIST),
@@ -116,23 +113,20 @@ WORKLOADS = {
         "onehot",
         100_000,
         3,
-        [_EXACT, replace(_EXACT, variant="exact, dense scanning", patches=_DENSE)],
+        [_EXACT, replace(_EXACT, variant="exact, dense scanning", tuning=_DENSE)],
         sparse_width=1000,
     ),
     "gathering": Workload(
         "higgs",
         10_000_000,
         2,
-        [_EXACT, replace(_EXACT, variant="exact, a row at a time", patches=_ONE_AT_A_TIME)],
+        [_EXACT, replace(_EXACT, variant="exact, a row at a time", tuning=_ONE_AT_A_TIME)],
     ),
     "block-size": Workload(
         "higgs",
         2_000_000,
         10,
-        [
-            _ours(f"hist, 2^{n} rows", {"ooc_storage.arrays.BLOCK_ROWS": 1 << n})
-            for n in range(16, 11, -1)
-        ],
+        [_ours(f"hist, 2^{n} rows", {"block_size": 1 << n}) for n in range(16, 11, -1)],
     ),
     "cold-hist": Workload(
         "higgs", 10_000_000, 4, _reading("hist"), memory_limit="300MiB", is_cold=True

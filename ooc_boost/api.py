@@ -8,16 +8,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ooc_storage.build.choosing import names_in
-from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
+from ooc_storage import (
+    BlockStore,
+    comparisons,
+    conditions_on,
+    keeps_cluster_alive,
+    names_in,
+    resources_with,
+)
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.conditions import comparisons
-from ooc_storage.store.selection import conditions_on
 
 from .model.loading import read_model
 from .model.model import Model

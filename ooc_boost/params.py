@@ -14,6 +14,7 @@ MAX_DEPTH = 30
 MAX_LEAVES = 1 << 15
 MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
 DEFAULT_MAX_CATEGORIES = 4096
+_NO_DEPTH_LIMIT = 2**32  # Nodes are numbered in 32 bits, so no tree gets this deep.
 _FLOAT32_MAX = 3.4e38
 
 # Takes a parameter's name and value. Returns the value converted, or raises `ParameterError`.
@@ -213,7 +214,7 @@ class Params:
     def depth_limit(self) -> int:
         """The most levels that are searched for splits."""
         if not self.max_leaves:
-            return self.max_depth
+            return self.max_depth or _NO_DEPTH_LIMIT
         by_leaves = max(1, self.max_leaves - 1)
         return min(self.max_depth or by_leaves, by_leaves)
 
@@ -344,8 +345,6 @@ def inheriting(params: Params, carried: Mapping[str, Any]) -> Params:
 
 def check_together(params: Params) -> None:
     """Refuse parameters that contradict each other."""
-    if not params.max_depth and not params.max_leaves:
-        raise ParameterError("max_depth=0 lifts the limit on depth, and so needs max_leaves.")
     if params.proposal == "local" and params.tree_method != "approx":
         raise ParameterError("proposal=local needs the tree method approx.")
     if params.sampling_method != "goss":

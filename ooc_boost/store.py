@@ -2,25 +2,28 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from ooc_storage.build.appending import plan_append
-from ooc_storage.build.choosing import ColumnOptions
-from ooc_storage.build.destination import Destination
-from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
+from ooc_storage import (
+    BlockStore,
+    ColumnOptions,
+    Destination,
+    FeatureKind,
+    Roles,
+    Selection,
+    comparisons,
+    conditions_on,
+    is_sparse,
+    is_store,
+    keeps_cluster_alive,
+    resources_with,
+    verify,
+)
 from ooc_storage.errors import ParameterError, listing
-from ooc_storage.format.manifest import FORMAT_VERSION, FeatureKind
 from ooc_storage.fs.local import PathLike
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.opening import is_sparse
-from ooc_storage.sources.targets import Roles
-from ooc_storage.store.block_store import BlockStore, is_store
-from ooc_storage.store.conditions import comparisons
-from ooc_storage.store.selection import Selection, conditions_on
-from ooc_storage.verifying import verify
 
 log = logging.getLogger("ooc_boost")
 
@@ -85,7 +88,7 @@ class Store:
         >>> store.filter([("day", ">=", "2025-06-10"), ("day", "<", "2025-06-12")]).rows
         400
         """
-        from ooc_storage.store.views import select
+        from ooc_storage import select
 
         with self._blocks.in_use():
             bound = conditions_on(self._blocks, comparisons(conditions))
@@ -117,7 +120,7 @@ class Store:
         # Not drafts, which come and go while another run trains.
         cached = (f for home in blocks.cache_folders for f in home.glob("[!.]*/**/c.0"))
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": manifest.format_version,
             "rows": blocks.rows,
             "blocks": len(blocks.block_rows if blocks is blocks.whole else blocks.blocks),
             "bytes": blocks.stored_bytes(),
@@ -185,37 +188,15 @@ def blocks_of(store: Store | PathLike) -> BlockStore:
 def build_with(
     data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
 ) -> Store | dict[str, int]:
-    from ooc_storage.build import building as build
+    """Do what `build_store` does, with its arguments already resolved."""
+    from ooc_storage import build_or_append  # Imports numba, which opening a store does without.
 
-    destination.check()
-    with nullcontext() if dry_run else destination.claimed():
-        if destination.append and destination.is_published:
-            store = BlockStore(destination.root)
-            destination = destination.with_shards_of(store)
-            if (work := plan_append(store, data, columns, resources)) is None:
-                return _unchanged(store, destination, dry_run)
-        else:
-            if destination.append:
-                log.warning("There is no store %r yet, so it is built.", str(destination.root))
-            work = columns.apply(data, resources)
-        if dry_run:
-            return build.estimate(*work, destination, resources)._asdict()
-        blocks = build.build(*work, destination, resources)
+    result = build_or_append(data, destination, columns, resources, dry_run)
+    if not isinstance(result, BlockStore):
+        return result._asdict()
     if is_sparse(data):
-        _announce_zeros_unlike_missing(blocks)
-    return Store(blocks)
-
-
-def _unchanged(
-    store: BlockStore, destination: Destination, dry_run: bool
-) -> Store | dict[str, int]:
-    from ooc_storage.build.building import Estimate
-
-    log.warning("There are no new rows, so the store %r stays as it is.", str(store.path))
-    if dry_run:
-        return Estimate(features=len(store.manifest.features))._asdict()
-    destination.tidy()
-    return Store(store)
+        _announce_zeros_unlike_missing(result)
+    return Store(result)
 
 
 def _announce_zeros_unlike_missing(blocks: BlockStore) -> None:

@@ -1,5 +1,5 @@
-import dataclasses
 import itertools
+import json
 import logging
 import os
 import signal
@@ -17,11 +17,11 @@ import ooc_boost as ob
 from ooc_boost.cli.main import main
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
-from ooc_boost.training import booster, memory_plan
 from ooc_boost.training.config import TrainingConfig
 from ooc_boost.training.loop import RunRecord
 from ooc_boost.training.trainer import train_model
 from ooc_storage.runtime.resources import Resources
+from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # For the processes that tests start, too.
@@ -137,9 +137,20 @@ def saved(new_path):
 
 
 @pytest.fixture
-def streamed(monkeypatch):
+def tune(monkeypatch):
+    """Changes internal settings, for this process and those that it starts. See `Tuning`."""
+
+    def change(**settings):
+        earlier = json.loads(os.environ.get(TUNING_VARIABLE, "{}"))
+        monkeypatch.setenv(TUNING_VARIABLE, json.dumps(earlier | settings))
+
+    return change
+
+
+@pytest.fixture
+def streamed(tune):
     """Trains with nothing resident, and returns the model and the run's record."""
-    monkeypatch.setattr(memory_plan.MemoryPlan, "share_out", lambda self, spare: None)
+    tune(resident_shares=[0])
 
     def train(params, store, rounds):
         config, record = TrainingConfig(parse_params(params), rounds), RunRecord()
@@ -149,25 +160,11 @@ def streamed(monkeypatch):
 
 
 @pytest.fixture
-def squeeze(monkeypatch):
-    """Fixes the histograms' room, and keeps a changing share of the data resident."""
-    plan_memory = booster.plan_memory
+def squeeze(tune):
+    """Limits the histograms' room, and keeps a changing share of the data resident."""
 
     def set_plan(share, histogram_bytes):
-        def squeezed(*arguments):
-            plan = plan_memory(*arguments)
-            plan = dataclasses.replace(plan, histogram_bytes=histogram_bytes, preparing_bytes=0)
-
-            def grant(number):
-                for name, size, _ in plan.demands:
-                    plan.allowances[name].granted = int(size * share * (0.7, 1, 0.3)[number + 1])
-
-            grant(-1)
-            plan.after_round = lambda number, *_: grant(number % 2)
-            plan.revise = lambda *_: None
-            return plan
-
-        monkeypatch.setattr(booster, "plan_memory", squeezed)
+        tune(resident_shares=[0.7 * share, share, 0.3 * share], working_bytes=histogram_bytes)
 
     return set_plan
 

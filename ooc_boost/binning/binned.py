@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import SortedTile
 from ooc_storage.arrays import Array
-from ooc_storage.format.tiles import SortedTile
 
 from ..features.stored_entries import origins_of
 from ..features.training_set import TrainingSet

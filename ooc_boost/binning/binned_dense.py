@@ -32,9 +32,14 @@ class DenseBins(GroupBins):
         needs_two_bytes = used_bins > BYTE_CODES
         wide = np.flatnonzero(needs_two_bytes)
         narrow = np.flatnonzero(~needs_two_bytes)
+        narrow_fields = whole_lines(len(narrow), ONE_BYTE)
+        # A shared bin column has more codes than its features have bins, so it pays only with
+        # many rows.
+        if data.store.rows >= data.store.manifest.block_size:
+            narrow_fields = pack_bytes(used_bins[narrow])
         matrices = [
             (wide, whole_lines(len(wide), TWO_BYTES), TWO_BYTES),
-            (narrow, pack_bytes(used_bins[narrow], data.store.rows), ONE_BYTE),
+            (narrow, narrow_fields, ONE_BYTE),
         ]
         self.panels = []
         self._lookups = list[Lookup]()

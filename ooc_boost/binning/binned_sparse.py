@@ -18,6 +18,7 @@ from .fields import ONE_BYTE, TWO_BYTES, whole_lines
 
 # Routing expands at most this many features to dense bins at a time.
 _DECODED_COLUMNS = 16
+DECODED_ROW_BYTES = _DECODED_COLUMNS * TWO_BYTES.itemsize
 
 
 class SparseBins(GroupBins):

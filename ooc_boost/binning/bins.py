@@ -7,15 +7,20 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from ooc_storage import (
+    LINES,
+    Allowance,
+    Arrays,
+    BlockStore,
+    PartKey,
+    PartWriter,
+    PrefetchingReader,
+    SortedTile,
+    SpillHeap,
+    line_table,
+)
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.residency import Allowance
-from ooc_storage.buffers.spill import SpillHeap
-from ooc_storage.format.chunks import line_table
-from ooc_storage.format.parts import LINES, Arrays, PartKey, PartWriter
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Task
-from ooc_storage.store.block_store import BlockStore
 
 from ..features.training_set import TrainingSet
 from ..params import Params

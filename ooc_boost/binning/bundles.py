@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
-from ooc_storage.format.tiles import LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
+from ooc_storage.runtime.tuning import tuning
 
 from ..features.stored_entries import Origin, listed_entries, origins_of
 from ..features.training_set import TrainingSet
@@ -32,16 +32,16 @@ _FEWEST_SPARSE = 8
 _FEW_CODES = 32
 _WIDE_CODES = 1 << 14  # The most codes in a two-byte bundle.
 _MOST_BUNDLES = 1024  # Of each width.
-# If a bundle has more entries than this in some block, the sample misled, and it is dissolved.
-_MOST_BUNDLE_ENTRIES = 2 * BLOCK_ROWS
+# If a bundle has more entries for each row of some block, the sample misled, and it is dissolved.
+_MOST_ROW_ENTRIES = 2
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ENTRIES = 1 << 20
 # Multiplying by an odd number, modulo BLOCK_ROWS, permutes a block's rows.
 _SHUFFLE_FACTOR = 40_503
 # Memory for each entry of the sample, while that is gathered and sorted.
-SAMPLE_ENTRY_BYTES = 32
+_SAMPLE_ENTRY_BYTES = 32
 # Memory for the bitmaps of the rows that each bundle has taken.
-BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
+_BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
 
 
 class Arrangement(NamedTuple):
@@ -54,7 +54,11 @@ class Arrangement(NamedTuple):
 
 def cache_settings(params: Params) -> object:
     """The part of a cache's key that says how features are bundled and laid out."""
-    return {"conflicts": params.max_conflict_rate if params.enable_bundle else None, "layout": 2}
+    settings = {
+        "conflicts": params.max_conflict_rate if params.enable_bundle else None,
+        "layout": 2,
+    }
+    return settings if tuning().skips_zeros else [settings, "dense"]
 
 
 def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Array:
@@ -63,7 +67,8 @@ def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Arra
     `listed` counts each feature's stored entries. If too few features qualify, none is marked.
     """
     is_sparse = listed < share * rows
-    return is_sparse & (np.count_nonzero(is_sparse) >= _FEWEST_SPARSE)
+    is_worthwhile = tuning().skips_zeros and np.count_nonzero(is_sparse) >= _FEWEST_SPARSE
+    return is_sparse & is_worthwhile
 
 
 def bundling_bytes(listed: Array, rows: int) -> int:
@@ -72,7 +77,7 @@ def bundling_bytes(listed: Array, rows: int) -> int:
     entries = int(listed[is_candidate].sum())
     if not entries:
         return 0
-    return min(entries, _SAMPLED_ENTRIES) * SAMPLE_ENTRY_BYTES + BITS_BYTES
+    return min(entries, _SAMPLED_ENTRIES) * _SAMPLE_ENTRY_BYTES + _BITS_BYTES
 
 
 def code_counts(cuts: Cuts, has_missing: Array) -> Array:
@@ -109,7 +114,8 @@ def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
     feature_entries = communicator.allreduce(feature_entries, np.maximum)
     bundle_entries = communicator.allreduce(bundle_entries, np.maximum)
 
-    is_bundled = (bundles != LOOSE) & (bundle_entries[bundles + 1] <= _MOST_BUNDLE_ENTRIES)
+    most_entries = _MOST_ROW_ENTRIES * data.store.manifest.block_size
+    is_bundled = (bundles != LOOSE) & (bundle_entries[bundles + 1] <= most_entries)
     bundle_of[features[is_bundled]] = bundles[is_bundled]
     return Arrangement(bundle_of, feature_entries, bundle_entries[1:])
 
@@ -122,17 +128,16 @@ def _entry_counts(
     Only the tiles' layouts are read.
     """
     store = data.store
-    layouts = store.tiles(data.meter, ["layout"])
+    entry_counts = store.entry_counts(data.meter)
     if not origins:
         return
     for block in blocks:
         counts = np.empty(len(features), np.int64)
         for group, positions, members in origins:
-            layout = layouts.read((block, group))["layout"].reshape(-1, LAYOUT_WIDTH)[positions]
+            stored, zero_filled = entry_counts((block, group))
             # If a block's default value differs from the table's, any row may be an entry.
-            is_as_stored = (layout[:, ZERO_FILLED] != 0) == store.zero_filled[features[members]]
-            stored = layout[:, PRESENT] + layout[:, LISTED_MISSING]
-            counts[members] = np.where(is_as_stored, stored, store.block_rows[block])
+            is_as_stored = zero_filled[positions] == store.zero_filled[features[members]]
+            counts[members] = np.where(is_as_stored, stored[positions], store.block_rows[block])
         yield counts
 
 

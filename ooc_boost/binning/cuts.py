@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ooc_storage import PrefetchingReader, SortedTile
 from ooc_storage.arrays import Array, offsets_of, runs_within
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Task
 
 from ..features.training_set import TrainingSet

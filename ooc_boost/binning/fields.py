@@ -6,7 +6,7 @@ addition per row for all of them.
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.arrays import Array
 
 # A row's bin is `matrix[line, row] >> shift & mask`.
 FIELD = np.dtype([("line", "u4"), ("shift", "u2"), ("mask", "u2")])
@@ -14,8 +14,6 @@ LineType = np.dtype[np.unsignedinteger]
 ONE_BYTE: LineType = np.dtype(np.uint8)
 TWO_BYTES: LineType = np.dtype(np.uint16)
 _BYTE_BITS = 8
-# A shared bin column has more codes than its features have bins, so it pays only with many rows.
-_FEWEST_ROWS = BLOCK_ROWS
 
 
 def whole_lines(count: int, dtype: LineType) -> Array:
@@ -26,16 +24,13 @@ def whole_lines(count: int, dtype: LineType) -> Array:
     return fields
 
 
-def pack_bytes(used_bins: Array, rows: int) -> Array:
+def pack_bytes(used_bins: Array) -> Array:
     """Pack features into one-byte bin columns, and return a field for each.
 
     `used_bins` has each feature's number of bins, at most 256. The widest feature goes first, and
-    each takes the first bin column with enough free bits. If the table has few `rows`, each
-    feature gets a bin column to itself.
+    each takes the first bin column with enough free bits.
     """
     fields = whole_lines(len(used_bins), ONE_BYTE)
-    if rows < _FEWEST_ROWS:
-        return fields
     widths = [max(1, (bins - 1).bit_length()) for bins in used_bins.tolist()]
     used_bits: list[int] = []  # By bin column.
     widest_first = sorted(range(len(widths)), key=lambda feature: -widths[feature])

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ooc_storage import SortedTile
 from ooc_storage.arrays import Array, offsets_of
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 
 from ..kernels import sketch as kernels

@@ -76,7 +76,7 @@ def _resources(
     client: Any = None,
 ) -> "Resources":
     """Start the progress display, and resolve the limits, which apply to the whole process."""
-    from ooc_storage.distributed.connecting import resources_with
+    from ooc_storage import resources_with
 
     progress = start_display(quiet)
     return resources_with(
@@ -91,7 +91,7 @@ def _resources(
 
 def _client(context: typer.Context, scheduler: str | None) -> Any:
     """Connect to the Dask `scheduler` until the command ends. Without one, return None."""
-    from ooc_storage.distributed.connecting import connected
+    from ooc_storage import connected
 
     return context.with_resource(connected(scheduler))
 
@@ -143,10 +143,8 @@ def build(
 
     If it is killed, the same command resumes.
     """
-    from ooc_storage.build.choosing import ColumnOptions
-    from ooc_storage.build.destination import Destination
+    from ooc_storage import ColumnOptions, Destination, Roles
     from ooc_storage.sizes import format_size
-    from ooc_storage.sources.targets import Roles
 
     from ..store import build_with
     from .info import describe_estimate
@@ -260,9 +258,7 @@ def train(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a model on a store, or straight from Parquet through a temporary one."""
-    from ooc_storage.build.choosing import ColumnOptions
-    from ooc_storage.sources.targets import Roles
-    from ooc_storage.store.conditions import comparisons
+    from ooc_storage import ColumnOptions, Roles, comparisons
 
     from ..params import parse_params
     from ..training.config import TrainingConfig
@@ -377,8 +373,7 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model. The label and the like default to the columns it was trained with."""
-    from ooc_storage.sources.targets import Roles
-    from ooc_storage.store.conditions import comparisons
+    from ooc_storage import Roles, comparisons
 
     from ..model.loading import read_model
     from ..predict import evaluation
@@ -414,12 +409,12 @@ def verify(
     quiet: options.Quiet = False,
 ) -> None:
     """Read every chunk of a store, and name any that are missing, cut, swapped or altered."""
-    from ooc_storage import verifying
-    from ooc_storage.store.block_store import BlockStore
+    from ooc_storage import BlockStore
+    from ooc_storage import verify as verify_store
 
     resources = _resources(memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet)
     store = BlockStore(path)
-    verifying.verify(store, resources)
+    verify_store(store, resources)
     print(printable(f"{store.path} is whole: {store.rows:,} rows."))
 
 

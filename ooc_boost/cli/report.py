@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ooc_storage.fs.files import replacing
-from ooc_storage.runtime.resources import peak_memory
+from ooc_storage.runtime.memory import peak_memory
 
 from ..model.model import Model
 from ..training.loop import RunRecord

@@ -10,19 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ooc_storage.build.building import build
-from ooc_storage.build.destination import Destination
-from ooc_storage.build.plan import BuildNeeds
-from ooc_storage.build.sorting import load_kernels
+from ooc_storage import BlockStore, Destination, Labels, labels_of, weighted_rows, write_store
 from ooc_storage.errors import OocBoostError, ParameterError
-from ooc_storage.format.classes import Labels
 from ooc_storage.fs.files import check_output
 from ooc_storage.fs.paths import AnyPath
 from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sizes import MIB
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.views import labels_of, weighted_rows
 
 from ..model.model import Model
 from ..model.saving import check_model_output
@@ -32,17 +25,13 @@ from ..training.config import TrainingConfig
 from ..training.final_scores import announce_if_worse, describe_scores
 from ..training.holdout import numbered
 from ..training.loop import RunRecord
-from ..training.memory_requirements import MemoryRequirements
 from ..training.trainer import train_model
-from ..training.workload import Workload
 from . import training_data as tables
+from .memory_check import MemoryCheck
 from .report import write_report
 from .training_data import DataOptions, Entry, Unbuilt
 
 log = logging.getLogger("ooc_boost")
-
-# The modules and arenas that a build leaves in memory.
-_BUILD_RESIDUE = 24 * MIB
 
 
 class Outputs(NamedTuple):
@@ -68,11 +57,13 @@ def run_training(
     """Write the model, and return a line about it."""
     output, report, checkpoint_folder, initial = written
     config.check(given.has_validation, resources)
-    data, config = tables.training_data(given, config)
+    data, config = tables.training_data(given, config, resources)
     kept = data.manifest.kept if isinstance(data, BlockStore) else ()
     kinds = config.choose_features(tables.kinds_of(data), kept)
     drop = given.columns.drop_missing_labels
-    others = [tables.validation_data(path, data, kinds, drop) for path in given.valid_paths]
+    others = [
+        tables.validation_data(path, data, kinds, drop, resources) for path in given.valid_paths
+    ]
     inputs = [file for entry in (data, *others) for file in tables.files_of(entry)]
     inputs += [] if checkpoint_folder is None else [checkpoint_folder / FILE_NAME]
     check_model_output(output, [*inputs, *filter(None, [initial])])
@@ -88,9 +79,12 @@ def run_training(
         checkpoint = stack.enter_context(
             open_checkpoint(checkpoint_folder, config.params, resources)
         )
+        entries = [data, *others]
         if checkpoint is not None:
             config = replace(config, resumed=checkpoint.content)
-        store, sets = _stores(stack, config, given, [data, *others], resources)
+            if checkpoint.has_even_groups:
+                entries = [e.in_even_groups() if isinstance(e, Unbuilt) else e for e in entries]
+        store, sets = _stores(stack, config, given, entries, resources)
         validation = numbered(sets)
         if config.params.eval_metric and not validation:
             validation = {"train": store}
@@ -119,7 +113,6 @@ def _stores(
     """The rows to train on, and the validation sets."""
     data, *others = entries
     roles = tables.roles_of(data)
-    unbuilt = [e for e in entries if isinstance(e, Unbuilt)]
 
     def built(entry: Entry, check: Callable[[Labels], object]) -> BlockStore:
         if isinstance(entry, BlockStore):
@@ -128,26 +121,20 @@ def _stores(
         folder = stack.enter_context(resources.scratch_folder()) / "store"
         destination = Destination(AnyPath.from_local(folder), is_temporary=True)
         with destination.claimed():
-            return build(entry.source, entry.layout, destination, resources, check)
+            return write_store(entry.source, entry.layout, destination, resources, check)
 
-    def requirements(outputs: int) -> MemoryRequirements:
-        work = Workload(
-            table=tables.statistics_of(data),
-            validation=[tables.statistics_of(other) for other in others],
-            params=config.params,
-            outputs=outputs,
-        )
-        return MemoryRequirements(work)
+    def check_labels(labels: Labels) -> None:
+        if given.where:
+            return  # The conditions may leave out the labels that would be refused.
+        learning = config.learning(labels, roles)
+        if memory is not None:
+            memory.with_objective(learning.loss, learning.metrics)
 
-    def check_before_building(labels: Labels) -> None:
-        # Conditions may leave out the labels that would be refused.
-        outputs = 1 if given.where else config.learning(labels, roles).objective.outputs
-        if unbuilt and outputs > 1 and resources.cluster is None:
-            requirements(outputs).require(resources, also=_BUILD_RESIDUE)
-
-    if unbuilt and resources.cluster is None:
-        _check_fit(requirements(1), unbuilt, resources)
-    store, held_out = given.choose_rows(built(data, check_before_building))
+    memory = None
+    if resources.cluster is None and any(isinstance(entry, Unbuilt) for entry in entries):
+        memory = MemoryCheck(entries, config, resources)
+        memory.before_labels(check_labels)
+    store, held_out = given.choose_rows(built(data, check_labels))
     learning = config.learning(labels_of(weighted_rows(store)), roles)
     checks = (
         partial(learning.check_validation, roles=tables.roles_of(entry), where=repr(shown(path)))
@@ -190,13 +177,3 @@ def _save_beside(model: Model, output: Path) -> None:
     else:
         message = "Saved the %s finished rounds as %r. With --checkpoint, a run can resume."
         log.warning(message, f"{model.num_boosted_rounds():,}", str(path))
-
-
-def _check_fit(training: MemoryRequirements, unbuilt: list[Unbuilt], resources: Resources) -> None:
-    """One refusal, before any build, whose figure is enough for every build and for training."""
-    load_kernels()
-    building = max((BuildNeeds.of(e.source, e.layout) for e in unbuilt), key=lambda n: n.least)
-    residue = _BUILD_RESIDUE * (len(unbuilt) > 1)
-    if building.least + residue > training.least_bytes + _BUILD_RESIDUE:
-        building.require(resources, also=residue)
-    training.require(resources, also=_BUILD_RESIDUE)

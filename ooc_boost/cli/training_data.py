@@ -6,21 +6,32 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ooc_storage.build.choosing import ColumnOptions, names_in
-from ooc_storage.build.layout import Layout
+from ooc_storage import (
+    BlockStore,
+    ColumnOptions,
+    Comparison,
+    Draw,
+    FeatureKind,
+    LabelKind,
+    Layout,
+    Roles,
+    Selection,
+    Source,
+    Split,
+    TargetColumns,
+    bind,
+    conditions_on,
+    is_store,
+    names_in,
+    open_source,
+    select,
+)
 from ooc_storage.errors import InputError, ParameterError, listing
-from ooc_storage.format.manifest import FeatureKind, LabelKind
-from ooc_storage.sources.base import Source
-from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
-from ooc_storage.sources.opening import open_source
-from ooc_storage.sources.targets import Roles, TargetColumns
-from ooc_storage.store.block_store import BlockStore, is_store
-from ooc_storage.store.conditions import Comparison, bind
-from ooc_storage.store.selection import Draw, Selection, Split, conditions_on
-from ooc_storage.store.views import select
+from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.labels import repeats_roles, roles_in
 from ..features.base import find_columns
+from ..features.lists import list_lengths, refuse_longer_lists
 from ..training.config import TrainingConfig
 from ..training.dataset_statistics import DatasetStatistics
 from ..training.holdout import divide
@@ -71,16 +82,22 @@ class Unbuilt:
     source: Source
     layout: Layout
 
+    def in_even_groups(self) -> "Unbuilt":
+        """Return the same, with column groups that take no account of the length of text."""
+        return Unbuilt(self.source, replace(self.layout, text_bytes={}))
+
 
 Entry = BlockStore | Unbuilt
 
 
-def training_data(given: DataOptions, config: TrainingConfig) -> tuple[Entry, TrainingConfig]:
+def training_data(
+    given: DataOptions, config: TrainingConfig, resources: Resources
+) -> tuple[Entry, TrainingConfig]:
     """Open the training data, and return it with `config` set to the chosen features."""
     paths = given.paths
     columns = given.columns
     if len(paths) > 1 or not is_store(paths[0]):
-        return _training_source(given, config)
+        return _training_source(given, config, resources)
     store = BlockStore(paths[0])
     if _needs_another_store(columns, store):
         raise ParameterError(
@@ -99,21 +116,24 @@ def _needs_another_store(columns: ColumnOptions, store: BlockStore) -> bool:
     return bool(new_filter_columns or new_features)
 
 
-def _training_source(given: DataOptions, config: TrainingConfig) -> tuple[Unbuilt, TrainingConfig]:
+def _training_source(
+    given: DataOptions, config: TrainingConfig, resources: Resources
+) -> tuple[Unbuilt, TrainingConfig]:
     """Open the source to train on, and choose its columns. An initial model gives the defaults."""
     columns = given.columns
     initial = config.initial
     if columns.roles.label is None and initial is not None and not initial.is_foreign:
         columns = _with_roles_of(initial, columns)
     if columns.roles.label is None:
-        open_source(given.paths)  # A wrong path is the likelier mistake, so it is reported first.
+        # A wrong path is the likelier mistake, so it is reported first.
+        open_source(given.paths, resources)
         raise ParameterError("Training from Parquet needs --label.")
     if initial is not None and not initial.is_unnamed:
         columns = _with_features_of(initial, columns)
 
     conditions = given.where + given.valid_where
     keep = names_in(columns.keep) | dict.fromkeys(condition.column for condition in conditions)
-    source, layout = replace(columns, keep=keep).apply(given.paths)
+    source, layout = replace(columns, keep=keep).apply(given.paths, resources)
     bind(conditions, layout.targets.kept)  # Refuses a bad condition before the build.
 
     named = {*names_in(columns.keep), *names_in(columns.exclude), *columns.roles, *layout.features}
@@ -145,7 +165,9 @@ def _with_features_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOp
     return replace(columns, features=columns.features or names, categorical=categorical)
 
 
-def validation_data(path: str, data: Entry, features: dict[str, FeatureKind], drop: bool) -> Entry:
+def validation_data(
+    path: str, data: Entry, features: dict[str, FeatureKind], drop: bool, resources: Resources
+) -> Entry:
     """Open the validation set at `path`, and check that it has the model's `features`.
 
     A source gets the label, weight, base margin and group of the training `data`. With `drop`, its
@@ -165,15 +187,15 @@ def validation_data(path: str, data: Entry, features: dict[str, FeatureKind], dr
         texts = data.layout.texts
         column_names = data.source.columns
 
-    source, _ = open_source(path)
+    source, _ = open_source(path, resources)
     if not source.rows:
         raise InputError(f"There are no rows in {source.description}.")
     refuse_longer_lists(list_lengths(features, column_names), source.columns, source.description)
     roles = roles_of(data)
-    source.expect_text({roles.label: label_kind is LabelKind.TEXT})
-    source.match(features, texts)
+    source.schema.expect_text({roles.label: label_kind is LabelKind.TEXT})
+    source.schema.match(features, texts)
     group = roles.group if roles.group in source.columns else None
-    roles = roles._replace(weight=source.optional_weight(roles.weight), group=group)
+    roles = roles._replace(weight=source.schema.optional_weight(roles.weight), group=group)
     targets = TargetColumns.choose(source, roles, drop)
     return Unbuilt(source, Layout.of(source, features, targets))
 

@@ -8,13 +8,19 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage import (
+    BlockStore,
+    LabelKind,
+    Labels,
+    LabelSummary,
+    Roles,
+    Targets,
+    class_positions,
+    unseen_classes,
+)
 from ooc_storage.arrays import wrap_numbers
 from ooc_storage.errors import InputError
-from ooc_storage.format.classes import Labels, class_positions, unseen_classes
-from ooc_storage.format.manifest import LabelKind, LabelSummary
-from ooc_storage.format.text import text_array
-from ooc_storage.sources.targets import Roles
-from ooc_storage.store.block_store import BlockStore, Targets
+from ooc_storage.text import text_array
 
 from ..metrics.definitions import Metric
 from ..objectives.base import Objective

@@ -6,7 +6,7 @@ import numpy as np
 
 from ooc_storage.arrays import FLOAT32_MAX, Array
 
-_ARRAY_OVERHEAD_BYTES = 256
+ARRAY_OVERHEAD_BYTES = 256  # What Python takes for a NumPy array, beside its data.
 
 NO_CHILD = -1  # A leaf's `left`.
 NODE = np.dtype(
@@ -33,7 +33,7 @@ class Tree(NamedTuple):
     def nbytes(self) -> int:
         """The tree's size in memory, including Python's overhead for each array."""
         arrays = (self.nodes, *self.categories.values())
-        return sum(array.nbytes + _ARRAY_OVERHEAD_BYTES for array in arrays)
+        return sum(array.nbytes + ARRAY_OVERHEAD_BYTES for array in arrays)
 
     @property
     def splits(self) -> Array:

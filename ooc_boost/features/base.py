@@ -7,20 +7,28 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.residency import Allowance
+from ooc_storage import (
+    Allowance,
+    Arrays,
+    BlockStore,
+    FeatureKind,
+    PartKey,
+    PrefetchingReader,
+    ReadMeter,
+    SortedTile,
+    decode_tile,
+    tile_dictionary,
+)
 from ooc_storage.errors import InputError, suggestion
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
-from ooc_storage.format.text import look_up, text_array
-from ooc_storage.format.tiles import SortedTile, decode_tile, tile_dictionary
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.text import look_up, text_array
 
 from ..kernels.tiles import recode_column
 
 log = logging.getLogger("ooc_boost")
 
 NO_CATEGORIES = text_array([])
+# A `Feature`, with its entries in the feature groups and in the masks of column sampling.
+FEATURE_BYTES = 400
 
 
 @dataclass(frozen=True)

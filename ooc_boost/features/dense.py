@@ -5,17 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ooc_storage import Allowance, BlockStore, ReadMeter, Resident, lasting_empty
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.residency import Allowance, Resident, lasting_empty
-from ooc_storage.format.parts import ReadMeter
-from ooc_storage.sizes import MIB
-from ooc_storage.store.block_store import BlockStore
 
 from ..kernels.tiles import densify
 from .base import Feature, find_columns, place_of, sorted_tiles
 
-# A block that is not resident is decoded in windows of at most this size.
-WINDOW_BYTES = 16 * MIB
+# A block that is not resident is decoded in windows, each as large as this many full columns.
+_WINDOW_COLUMNS = 64
 _VALUE_BYTES = 4  # float32
 
 
@@ -25,6 +22,11 @@ class Window(NamedTuple):
     first_row: int
     matrix: Array  # float32, (features, rows), with NaN for missing values.
     lines: Array  # (wanted features,)
+
+
+def window_bytes(block_size: int, rows: int, features: int) -> int:
+    """The most memory of one `Window` on `rows` rows of a store with that block size."""
+    return _VALUE_BYTES * min(_WINDOW_COLUMNS * block_size, rows * features)
 
 
 def resident_bytes(store: BlockStore, features: int) -> int:
@@ -107,12 +109,12 @@ class DenseBlocks:
         if whole is None and self._resident.is_pinned(block):
             whole = lasting_empty((len(self._all), rows), np.float32)
             self._fill(whole, block, self._all, first_row=0)
-        if whole is not None:
             self._resident.offer(block, whole)
+        if whole is not None:
             yield Window(0, np.ascontiguousarray(whole[:, span.start : span.stop]), wanted)
             return
-        row_bytes = _VALUE_BYTES * max(1, len(wanted))
-        window_rows = max(1, WINDOW_BYTES // row_bytes)
+        window_values = _WINDOW_COLUMNS * self._store.manifest.block_size
+        window_rows = max(1, window_values // max(1, len(wanted)))
         for first in span[::window_rows]:
             matrix = np.empty((len(wanted), min(window_rows, span.stop - first)), np.float32)
             self._fill(matrix, block, wanted, first)

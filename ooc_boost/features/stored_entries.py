@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import BlockStore, SortedTile
 from ooc_storage.arrays import Array
-from ooc_storage.format.tiles import SortedTile
-from ooc_storage.store.block_store import BlockStore
 
 from ..kernels.tiles import Listed, relist
 

@@ -1,19 +1,20 @@
 """The training data, as every tree method reads it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ooc_storage import (
+    Allowance,
+    BlockStore,
+    DerivedCaches,
+    PrefetchingReader,
+    ReadMeter,
+    SortedTile,
+)
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.residency import Allowance
-from ooc_storage.format.parts import Arrays, PartKey, ReadMeter
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.store.block_store import BlockStore, Targets
-from ooc_storage.store.caches import DerivedCaches
 
 from .base import Feature, sorted_tiles
 
@@ -43,21 +44,3 @@ class TrainingSet:
     def sorted_tiles(self, allowance: Allowance | None = None) -> PrefetchingReader[SortedTile]:
         """Open a reader of the sorted tiles, which keeps up to `allowance` of them resident."""
         return sorted_tiles(self.store, self.features, self.meter, self.prefetch_bytes, allowance)
-
-
-def targets_reader(
-    store: BlockStore,
-    classes: Sequence[str],
-    meter: ReadMeter,
-    prefetch_bytes: int,
-    allowance: Allowance,
-) -> PrefetchingReader[Targets]:
-    """Open a reader of each block's `Targets`, such as labels and weights, keyed by (block, 0).
-
-    A class label is returned as its position in `classes`.
-    """
-
-    def unpack(_: PartKey, arrays: Arrays) -> Targets:
-        return store.unpack_targets(arrays, classes)
-
-    return PrefetchingReader(store.targets(meter), unpack, prefetch_bytes, allowance)

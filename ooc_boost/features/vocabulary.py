@@ -6,30 +6,35 @@ Each block stores a dictionary of its own values with their counts, so no rows a
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, unwrap_numbers, wrap_numbers
+from ooc_storage import (
+    BlockStore,
+    DerivedCaches,
+    FeatureKind,
+    PartReader,
+    PartWriter,
+    ReadMeter,
+    tile_dictionary,
+)
+from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
 from ooc_storage.errors import ParameterError, suggestion
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.format.parts import PartReader, PartWriter, ReadMeter
-from ooc_storage.format.text import look_up, pack_text, unpack_text
-from ooc_storage.format.tiles import DICTIONARY_FIELDS, tile_dictionary
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.caches import DerivedCaches
+from ooc_storage.text import look_up, pack_text, unpack_text
 
 from ..params import Params
 from .base import NO_CATEGORIES, Feature, place_of
 
 # The arrays that the cache holds for each categorical feature.
 _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
-# Counts are exact up to this many distinct values. Beyond, each is low by at most rows / this.
-SUMMARY_SIZE = 2 * BLOCK_ROWS
+# A summary holds as many values as this many blocks have rows. Counts are exact up to that many
+# distinct values. Beyond, each is low by at most the table's rows over that number.
+_SUMMARY_BLOCKS = 2
 # An estimate of the memory for each value while summaries are merged: a fixed part, and copies
 # of its text.
 _VALUE_OVERHEAD_BYTES = 160
@@ -44,16 +49,16 @@ class _Summary(NamedTuple):
     counts: Array = np.empty(0, np.int64)
     is_exact: bool = True
 
-    def merged(self, later: "_Summary") -> "_Summary":
-        """Add two summaries, and prune the result to `SUMMARY_SIZE` values."""
+    def merged(self, later: "_Summary", size: int) -> "_Summary":
+        """Add two summaries, and prune the result to `size` values."""
         merged = pa.concat_arrays([self.values, later.values]).dictionary_encode()
         values = merged.dictionary
         weights = np.concatenate([self.counts, later.counts])
         counts = np.bincount(unwrap_numbers(merged.indices), weights).astype(np.int64)
-        if len(values) <= SUMMARY_SIZE:
+        if len(values) <= size:
             return _Summary(values, counts, is_exact=self.is_exact and later.is_exact)
         # Misra and Gries's step: subtract the largest dropped count from those that stay.
-        values, counts = _ranked(values, counts, SUMMARY_SIZE + 1)
+        values, counts = _ranked(values, counts, size + 1)
         return _Summary(values[:-1], counts[:-1] - counts[-1], is_exact=False)
 
 
@@ -71,18 +76,31 @@ def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -
 
 
 def thread_bytes(store: BlockStore) -> int:
-    """Estimate the memory that a thread needs to choose one feature's categories.
-
-    It holds copies of the summary so far and of one block's dictionary.
-    """
+    """Estimate the memory that a thread needs to choose one of the store's features' categories."""
     meter = ReadMeter()
     store = store.whole
     # Both have shape (blocks, column groups).
     text_bytes = store.tiles(meter, ["text"]).decoded_bytes
     value_counts = store.tiles(meter, ["text_counts"]).decoded_bytes // _COUNT_BYTES
-    held_values = min(int(value_counts.sum(axis=0).max()), SUMMARY_SIZE + BLOCK_ROWS)
-    text_per_value = _TEXT_COPIES * text_bytes.sum() / max(value_counts.sum(), 1)
-    return int(held_values * (_VALUE_OVERHEAD_BYTES + text_per_value) + 2 * text_bytes.max())
+    most_values = _summary_size(store) + store.manifest.block_size
+    values = np.minimum(value_counts.sum(axis=0), most_values)
+    value_bytes = text_bytes.sum(axis=0) / np.maximum(value_counts.sum(axis=0), 1)
+    by_group = _merging_bytes(values, values * value_bytes, text_bytes.max(axis=0))
+    return int(by_group.max())
+
+
+def expected_thread_bytes(
+    block_rows: int, blocks: int, column_text_bytes: int, tile_text_bytes: int
+) -> int:
+    """Do as `thread_bytes` for a store that is not built, from the text that its blocks hold."""
+    held_blocks = min(blocks, _SUMMARY_BLOCKS + 1)
+    values = held_blocks * min(block_rows, column_text_bytes)
+    return int(_merging_bytes(values, held_blocks * column_text_bytes, tile_text_bytes))
+
+
+def _merging_bytes(values: Any, text_bytes: Any, tile_text_bytes: Any) -> Any:
+    """A thread holds copies of a summary's values, and one tile's text as stored and decoded."""
+    return values * _VALUE_OVERHEAD_BYTES + _TEXT_COPIES * text_bytes + 2 * tile_text_bytes
 
 
 def training_features(
@@ -99,7 +117,7 @@ def training_features(
     if not columns:
         return features, {}
     limits = [params.category_limit(stored[column].name) for column in columns]
-    parts = store.tiles(meter, DICTIONARY_FIELDS)
+    parts = store.dictionaries(meter)
     communicator = pool.communicator
 
     def write(writer: PartWriter, index: int, own: _Summary | None = None) -> None:
@@ -156,7 +174,7 @@ def count_unknown(
         if feature.is_category
     }
     unknown = dict.fromkeys((feature.name for feature in places.values()), 0)
-    parts = store.tiles(meter, DICTIONARY_FIELDS)
+    parts = store.dictionaries(meter)
     read = lru_cache(1)(parts.read)
     blocks = store.blocks if places else []
     for block in blocks:
@@ -178,8 +196,13 @@ def _summarise(
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
         present = np.flatnonzero(counts)  # In a filtered view, some values have no rows.
-        summary = summary.merged(_Summary(dictionary.take(wrap_numbers(present)), counts[present]))
+        of_block = _Summary(dictionary.take(wrap_numbers(present)), counts[present])
+        summary = summary.merged(of_block, _summary_size(store))
     return summary
+
+
+def _summary_size(store: BlockStore) -> int:
+    return _SUMMARY_BLOCKS * store.manifest.block_size
 
 
 def _most_frequent(
@@ -194,7 +217,8 @@ def _most_frequent(
 
     `own` is this worker's summary of the column. The categories are sorted by their UTF-8 bytes.
     """
-    summary: _Summary = communicator.allreduce(own, _Summary.merged)
+    merge = partial(_Summary.merged, size=_summary_size(store))
+    summary: _Summary = communicator.allreduce(own, merge)
     if communicator.size > 1 and not summary.is_exact:
         # What a full summary drops depends on the order of merging, which must be the blocks'.
         summary = communicator.fold_in_rank_order(

@@ -8,3 +8,13 @@ are stored by column, as (columns, rows). In identifiers, a `line` is one such c
 a bin matrix, and `listed` entries are those that a sparse column stores. `_u` casts an index to
 uint64, which spares it numba's check for negative indices.
 """
+
+from ooc_storage.runtime.budget import Need
+from ooc_storage.sizes import MIB
+
+# What compiling a job's kernels leaves in the process, as measured for the jobs that have most.
+# Loading them from the cache takes about a quarter, but no job can know that it will find them.
+TRAINING_COMPILER = Need("compiling the kernels", 144 * MIB)
+PREDICTION_COMPILER = TRAINING_COMPILER._replace(size=32 * MIB)
+# A few of training's kernels are first called, and so compiled, in later rounds.
+LATE_COMPILER = TRAINING_COMPILER._replace(size=24 * MIB)

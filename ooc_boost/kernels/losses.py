@@ -113,12 +113,14 @@ def softmax(margins: Array, out: Array) -> None:
         for row in range(rows):
             largest[row] = max(largest[row], margins[index, row])
     for index in range(classes):
+        probabilities = _contiguous(out[index])
         for row in range(rows):
-            out[index, row] = _exp(margins[index, row] - largest[row])
-            total[row] += out[index, row]
+            probabilities[row] = _exp(margins[index, row] - largest[row])
+            total[row] += probabilities[row]
     for index in range(classes):
+        probabilities = _contiguous(out[index])
         for row in range(rows):
-            out[index, row] /= np.float32(total[row])
+            probabilities[row] /= np.float32(total[row])
 
 
 @kernel
@@ -130,8 +132,19 @@ def softmax_derivatives(margins: Array, labels: Array, gradients: Array, hessian
     softmax(margins, gradients)
     classes, rows = margins.shape
     for index in range(classes):
+        own_gradients = _contiguous(gradients[index])
+        own_hessians = _contiguous(hessians[index])
         for row in range(rows):
-            probability = gradients[index, row]
-            gradients[index, row] = probability - np.float32(labels[row] == np.float32(index))
+            probability = own_gradients[row]
+            own_gradients[row] = probability - np.float32(labels[row] == np.float32(index))
             hessian = np.float32(2) * probability * (_ONE - probability)
-            hessians[index, row] = max(hessian, _MIN_HESSIAN)
+            own_hessians[row] = max(hessian, _MIN_HESSIAN)
+
+
+@kernel
+def _contiguous(values: Array) -> Array:
+    """Return a view of `values`, which must be contiguous, that is typed as such.
+
+    An output's rows are adjacent even where the outputs are not. Only this type is vectorised.
+    """
+    return np.ascontiguousarray(values)

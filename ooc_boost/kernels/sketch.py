@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import SortedTile
 from ooc_storage.arrays import Array
-from ooc_storage.format.tiles import SortedTile
 from ooc_storage.runtime.jit import kernel
 
 _u = np.uint64

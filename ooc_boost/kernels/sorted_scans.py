@@ -14,13 +14,14 @@ from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.tuning import tuning
 
 from .splits import Record, Scoring, boundary_may_win, offer, offer_sides, update_bound
 
 _u = np.uint64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Few enough that a batch of gathered rows stays in the L1 cache.
-_BATCH_ROWS = 256
+_BATCH_ROWS = tuning().gather_rows
 # A training row in exact search: its gradient and hessian in fixed-point units, and its slot.
 ROW = np.dtype([("g", "f4"), ("h", "f4"), ("slot", "u4")])
 # A sorted column in exact search. The rows that it does not store are implicit: zero if

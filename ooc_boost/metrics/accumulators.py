@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ooc_storage import Targets
 from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
 from ooc_storage.runtime.communicator import Communicator
-from ooc_storage.store.block_store import Targets
 
 from ..binning.sketch import ENTRY_BYTES, Sketch, held_summaries, summarise_values
 from ..objectives.base import exact_total, total_weight, weighted_sum

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ooc_storage import Targets, group_bounds
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
-from ooc_storage.format.grouping import group_bounds
 from ooc_storage.runtime.communicator import Communicator
-from ooc_storage.store.block_store import Targets
 
 from ..objectives.base import total_weight
 from ..objectives.custom import ONE_CALL_AT_A_TIME, Function, call_function

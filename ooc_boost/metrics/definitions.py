@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
+from ooc_storage import MAX_GROUP_ROWS
 from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError, listing, suggestion
-from ooc_storage.format.grouping import MAX_GROUP_ROWS
 
 from ..kernels import losses
 from ..kernels import ranking as ranking_kernels

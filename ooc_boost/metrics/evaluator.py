@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import MAX_GROUP_ROWS, Targets, group_bounds
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
-from ooc_storage.format.grouping import MAX_GROUP_ROWS, group_bounds
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
-from ooc_storage.store.block_store import Targets
 
 from ..objectives.base import Objective
 from .definitions import Metric

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage import MAX_CLASSES, MAX_FEATURES, FeatureKind, LabelKind
 from ooc_storage.errors import (
     InputError,
     OocBoostError,
@@ -22,13 +23,11 @@ from ooc_storage.errors import (
     os_errors,
     refuse_newer_format,
 )
-from ooc_storage.format.classes import MAX_CLASSES
-from ooc_storage.format.manifest import FeatureKind, LabelKind
-from ooc_storage.format.text import text_array, unpack_text
 from ooc_storage.fs.local import PathLike, user_path
+from ooc_storage.runtime.budget import Need, largest_step
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
-from ooc_storage.sources.columns import MAX_FEATURES
+from ooc_storage.text import text_array, unpack_text
 
 from ..ensemble.content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
 from ..ensemble.labels import LabelSpec
@@ -182,8 +181,9 @@ def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
     is_ascii = all(piece.isascii() for piece in iter(lambda: file.read(MIB), b""))
     file.seek(0)
     copies = _ASCII_FILE_COPIES if is_ascii else _UNICODE_FILE_COPIES
-    needed = max(size * copies, size + _PREDICTION_BYTES)
-    resources.require(needed, f"The model {shown}")
+    parsing = [Need("parsing its file", size * copies)]
+    predicting = [Need("its trees", size), Need("predicting", _PREDICTION_BYTES)]
+    resources.budget(f"The model {shown}").check(largest_step([parsing, predicting]))
 
 
 def _require(holds: Any, reason: str) -> None:

@@ -6,14 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from ooc_storage import Roles, is_sparse, keeps_cluster_alive, resources_with
 from ooc_storage.arrays import Array
-from ooc_storage.distributed.connecting import keeps_cluster_alive, resources_with
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.opening import is_sparse
-from ooc_storage.sources.targets import Roles
 
 from ..ensemble.content import FORMAT_VERSION, ModelContent
 from ..predict import scoring
@@ -370,7 +368,7 @@ class Model:
                 "CSR or, if training saw NaN or categories, transform dense batches of rows."
             )
         resources = Resources.resolve(memory_limit, threads)
-        return scoring.transform(self._content, open_data(data, resources)[0], resources)
+        return scoring.transform(self._content, open_data(data, resources, Roles())[0], resources)
 
     def save_model(self, path: PathLike) -> None:
         """Save the model in XGBoost's JSON format, which `load_model` and XGBoost both read.

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import starts_like_parquet
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.errors import InputError, listing
-from ooc_storage.format.text import pack_text
 from ooc_storage.fs.files import check_output, replacing
 from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.paths import AnyPath
-from ooc_storage.sources.listing import starts_like_parquet
+from ooc_storage.text import pack_text
 
 from ..ensemble.content import (
     ATTRIBUTE,
@@ -31,6 +31,7 @@ from ..objectives.base import Objective
 log = logging.getLogger("ooc_boost")
 
 _XGBOOST_VERSION = [3, 2, 0]
+_PIECE_ITEMS = 1 << 14  # As Python's objects and as text, an item takes some 200 bytes.
 NO_PARENT = 2**31 - 1  # XGBoost's entry in `parents` for the root.
 
 
@@ -72,23 +73,45 @@ def announce_misreadings(content: ModelContent) -> None:
 
 
 def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:
-    """Yield the model's JSON text tree by tree, so that the whole of it is never in memory."""
-    content = with_intercepts_in_leaves(content)
-    head, tail = _dump(_document(content, attributes)).rsplit('"trees":[]', 1)
-    yield f'{head}"trees":['
-    for number, tree in enumerate(content.trees):
-        separator = "," if number > 0 else ""
-        yield separator + _dump(_tree_entry(number, tree, len(content.features)))
-    yield f"]{tail}\n"
+    """Yield the model's JSON text in pieces, so that the whole of it is never in memory."""
+    yield from _pieces(_document(with_intercepts_in_leaves(content), attributes))
+    yield "\n"
 
 
-def _dump(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+def _pieces(value: Any) -> Iterator[str]:
+    """Yield the JSON text of a value. An array or an iterator becomes a list, bit by bit."""
+    if isinstance(value, dict):
+        separator = "{"
+        for key, item in value.items():
+            yield f"{separator}{_dump(key)}:"
+            yield from _pieces(item)
+            separator = ","
+        yield "}" if value else "{}"
+    elif isinstance(value, np.ndarray):
+        yield "["
+        for start in range(0, len(value), _PIECE_ITEMS):
+            items = _dump(as_list(value[start : start + _PIECE_ITEMS]))[1:-1]
+            yield f",{items}" if start else items
+        yield "]"
+    elif isinstance(value, Iterator):
+        yield "["
+        for index, item in enumerate(value):
+            yield "," if index else ""
+            yield from _pieces(item)
+        yield "]"
+    else:
+        yield _dump(value)
 
 
-def _floats(values: Array) -> list[float]:
-    """Return the shortest decimals that read back as the same float32, with -0.0 as 0.0."""
-    return list((values + np.float32(0)).astype(str).astype(np.float64).tolist())
+_dump = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+
+
+def as_list(values: Array) -> list[Any]:
+    """Return integers as they are, and floats as the shortest decimals of the same float32."""
+    if values.dtype.kind == "f":
+        values = values + np.float32(0)  # Turns -0.0 into 0.0.
+        values = values.astype(str).astype(np.float64)
+    return list(values.tolist())
 
 
 def _objective_entry(objective: Objective) -> dict[str, Any]:
@@ -104,20 +127,21 @@ def _objective_entry(objective: Objective) -> dict[str, Any]:
 
 
 def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str, Any]:
-    """Return the whole JSON document, but with an empty list of trees for `json_pieces` to fill."""
+    """Return the whole document for `_pieces`. Each tree's entry is made only as it is written."""
     features = content.features
     objective = content.objective
     trees = content.trees
     outputs = objective.outputs
-    base_score = _floats(content.base_score)
+    base_score = as_list(content.base_score)
     extra = own_entry(content)
     extra["checksum"] = checksum(content, extra)
+    categories = categories_entry(features)
     booster = {
-        "cats": categories_entry(features),
+        "cats": categories | {"enc": iter(categories["enc"])},
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
         "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
         "tree_info": [number % outputs for number in range(len(trees))],
-        "trees": [],
+        "trees": (_tree_entry(number, tree, len(features)) for number, tree in enumerate(trees)),
     }
     learner = {
         "attributes": {ATTRIBUTE: json.dumps(extra), **attributes},
@@ -157,7 +181,7 @@ def categories_entry(features: Sequence[Feature]) -> dict[str, Any]:
     for feature in features:
         data, lengths = pack_text(feature.categories)
         offsets = offsets_of(lengths).tolist() if len(lengths) else []
-        columns.append({"offsets": offsets, "values": data.view(np.int8).tolist()})
+        columns.append({"offsets": offsets, "values": data.view(np.int8)})
         # XGBoost compares signed bytes. Flipping the top bit gives unsigned bytes that order.
         signed = (data ^ 0x80).tobytes()
         keys = [signed[offsets[at] : offsets[at + 1]] for at in range(len(lengths))]
@@ -175,25 +199,26 @@ def _tree_entry(number: int, tree: Tree, feature_count: int) -> dict[str, Any]:
     parents[left[splits]] = splits
     parents[left[splits] + 1] = splits
     category_nodes = sorted(tree.categories)
-    sizes = [len(tree.categories[node]) for node in category_nodes]
+    codes = [tree.categories[node] for node in category_nodes]
+    sizes = [len(own) for own in codes]
     split_types = np.zeros(len(nodes), int)
     split_types[category_nodes] = 1
     return {
-        "base_weights": _floats(nodes["weight"]),
-        "categories": [code for node in category_nodes for code in tree.categories[node].tolist()],
+        "base_weights": nodes["weight"],
+        "categories": np.concatenate([np.empty(0, np.int32), *codes]),
         "categories_nodes": category_nodes,
-        "categories_segments": offsets_of(sizes)[:-1].tolist(),
+        "categories_segments": offsets_of(sizes)[:-1],
         "categories_sizes": sizes,
-        "default_left": nodes["default_left"].astype(int).tolist(),
+        "default_left": nodes["default_left"].view(np.uint8),
         "id": number,
-        "left_children": left.tolist(),
-        "loss_changes": _floats(nodes["gain"]),
-        "parents": parents.tolist(),
-        "right_children": np.where(is_leaf, NO_CHILD, left + 1).tolist(),
-        "split_conditions": _floats(np.where(is_leaf, nodes["value"], nodes["threshold"])),
-        "split_indices": nodes["feature"].tolist(),
-        "split_type": split_types.tolist(),
-        "sum_hessian": _floats(nodes["cover"]),
+        "left_children": left,
+        "loss_changes": nodes["gain"],
+        "parents": parents,
+        "right_children": np.where(is_leaf, NO_CHILD, left + 1),
+        "split_conditions": np.where(is_leaf, nodes["value"], nodes["threshold"]),
+        "split_indices": nodes["feature"],
+        "split_type": split_types,
+        "sum_hessian": nodes["cover"],
         "tree_param": {
             "num_deleted": "0",
             "num_feature": str(feature_count),

@@ -9,11 +9,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ooc_storage import LabelKind, LabelSummary, Targets
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.format.manifest import LabelKind, LabelSummary
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
-from ooc_storage.store.block_store import Targets
 
 EPSILON = 1e-6
 

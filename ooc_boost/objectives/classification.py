@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
+from ooc_storage import LabelSummary, Targets
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError, listing
-from ooc_storage.format.manifest import LabelSummary
-from ooc_storage.store.block_store import Targets
 
 from ..kernels import losses
 from .base import EPSILON, UNIT_RANGE, GradientSums, LabelRange, Objective

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import Targets, group_bounds
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
-from ooc_storage.format.grouping import group_bounds
-from ooc_storage.store.block_store import Targets
 
 from .base import Objective
 

@@ -16,7 +16,6 @@ from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..kernels.digits import DIGIT_BITS, weigh_digits
 
-SET_BYTES = 8 << DIGIT_BITS  # One int64 sum for each value of a digit.
 _KEY_BITS = 32
 _FIRST_SHIFT = _KEY_BITS - DIGIT_BITS
 _SIGN_BIT = np.uint32(1 << 31)
@@ -31,6 +30,12 @@ class SetRows(NamedTuple):
     values: Array
     sets: Array  # The uint32 number of each row's set.
     weights: Array | None
+
+
+def thread_bytes(sets: int) -> int:
+    """Return the most that each thread takes in `weighted_quantiles`."""
+    sums = sets * 8 << DIGIT_BITS  # One int64 for each set and each value of a digit.
+    return 4 * sums  # With the threads' total, its running total, and that of the last pass.
 
 
 def weighted_quantiles(

@@ -2,11 +2,9 @@
 
 import numpy as np
 
+from ooc_storage import LabelSummary, Targets, group_bounds
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
-from ooc_storage.format.grouping import group_bounds
-from ooc_storage.format.manifest import LabelSummary
-from ooc_storage.store.block_store import Targets
 
 from ..kernels import ranking as kernels
 from .base import GradientSums, LabelRange, Objective, Settings

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ooc_storage import MAX_CLASS_VALUE, MAX_CLASSES, LabelKind, Labels, LabelSummary, spelled
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
-from ooc_storage.format.classes import MAX_CLASS_VALUE, MAX_CLASSES, Labels, spelled
-from ooc_storage.format.manifest import LabelKind, LabelSummary
 
 from ..params import Params
 from . import classification, ranking, regression

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ooc_storage import FeatureKind
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.format.manifest import FeatureKind
 
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import NO_CHILD, Tree

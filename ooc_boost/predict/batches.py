@@ -10,51 +10,49 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges
+from ooc_storage import (
+    BlockStore,
+    LargerThanPlannedError,
+    ReadMeter,
+    Roles,
+    Rows,
+    Source,
+    cut_within,
+    open_source,
+    share_of,
+)
+from ooc_storage.arrays import Array, ceil_div, even_ranges
 from ooc_storage.errors import InputError
-from ooc_storage.format.parts import ReadMeter
-from ooc_storage.format.text import look_up
-from ooc_storage.runtime.jit import start_compiler
-from ooc_storage.runtime.resources import Resources, streaming_plan
+from ooc_storage.runtime.budget import Need
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.sizes import MIB
-from ooc_storage.sources.base import Rows, Source
-from ooc_storage.sources.convert import to_text
-from ooc_storage.sources.lengths import Headroom, LongerThanPlannedError
-from ooc_storage.sources.memory import MatrixSource
-from ooc_storage.sources.opening import open_source
-from ooc_storage.sources.spilling import cut_within, narrowest_reader
-from ooc_storage.sources.targets import NO_ROLES, Roles
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.views import share_of
 
 from ..features.base import Feature, announce_unknown
-from ..features.dense import WINDOW_BYTES, DenseBlocks, Window
+from ..features.dense import DenseBlocks, Window
 from ..features.vocabulary import count_unknown
 from ..store import blocks_of, is_stored
+from .memory_plan import BatchCost, SourcePlan, plan_source, plan_store
 
 log = logging.getLogger("ooc_boost")
 
 Result = TypeVar("Result")
 Data = Source | BlockStore
 
-_BATCH_BYTES = 28 * MIB
-_FEWEST_ROWS = 64
-_PREFETCH_BYTES = 8 * MIB
-# What compiling the kernels that prediction uses may add.
-_COMPILER_BYTES = 32 * MIB
-
 
 class BlockSpan(NamedTuple):
+    """Some consecutive rows of one of a store's blocks."""
+
     block: int
     rows: slice
 
 
 class Batch(NamedTuple):
-    number: int
+    """Consecutive rows, with the values of the wanted features in `windows`."""
+
+    number: int  # Batches are numbered in the order of their rows.
     rows: int
     windows: Iterable[Window]
-    origin: Rows | BlockSpan
+    origin: Rows | BlockSpan  # Where the rows' other columns can be read.
 
 
 class Part(NamedTuple):
@@ -65,29 +63,45 @@ class Part(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What to read, and how much a row's result takes."""
+    """What a job reads, and the memory that it takes beside that.
+
+    Attributes:
+        title: The job's name in progress bars and refusals, such as "Predicting".
+        features: All the model's features.
+        wanted: The indices of those whose values the batches must have.
+        result_bytes: What the job holds for each row of a batch.
+        other_columns: What else it reads from a source.
+        held: What it holds from the first batch to the last.
+        part: Its share of the data, if it is one worker's.
+    """
 
     title: str
     features: Sequence[Feature]
     wanted: Array
     result_bytes: int
     other_columns: Sequence[str] = ()
-    summary_bytes: int = 0
+    held: Sequence[Need] = ()
     part: Part | None = None
 
+    @property
+    def cost(self) -> BatchCost:
+        """What the memory plan needs to know of it."""
+        return BatchCost(self.title, len(self.wanted), self.result_bytes, self.held)
 
-def open_data(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tuple[Data, Roles]:
-    """As `open_source`, but a store is welcome too."""
+
+def open_data(data: Any, resources: Resources, roles: Roles) -> tuple[Data, Roles]:
+    """Do as `open_source`, but open a store too."""
     if isinstance(data, list | tuple) and len(data) == 1 and is_stored(data[0]):
         data = data[0]
     if is_stored(data):
         return blocks_of(data), roles
-    return open_source(data, roles, resources)
+    return open_source(data, resources, roles)
 
 
 def map_batches(
     data: Data, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
+    """Call `work` for each batch, on several threads, and yield the results in order."""
     if isinstance(data, BlockStore):
         store = data if reading.part is None else share_of(data, reading.part.span)
         return _map_store(store, reading, resources, work)
@@ -95,16 +109,91 @@ def map_batches(
     return _map_source(data, reading, resources, work)
 
 
-def match_features(data: Source, features: Sequence[Feature]) -> None:
+def match_features(source: Source, features: Sequence[Feature]) -> None:
+    """Refuse a source that does not have a model's features."""
     names = [feature.name for feature in features]
     is_numbered = names == [f"f{position}" for position in range(len(names))]
-    if isinstance(data, MatrixSource) and is_numbered and data.width != len(names):
+    if is_numbered and source.matrix_width not in (None, len(names)):
         raise InputError(
-            f"The matrix has {data.width} columns, but the model has {len(names)}. "
+            f"The matrix has {source.matrix_width} columns, but the model has {len(names)}. "
             "Pass only the columns that it was trained on."
         )
     texts = {feature.name for feature in features if feature.is_text}
-    data.match({feature.name: feature.kind for feature in features}, texts)
+    source.schema.match({feature.name: feature.kind for feature in features}, texts)
+
+
+def _map_store(
+    store: BlockStore, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    plan = plan_store(store, reading.cost, resources)
+    spans = []
+    for block in store.blocks:
+        rows = store.block_rows[block]
+        spans += [(block, span) for span in even_ranges(rows, ceil_div(rows, plan.batch_rows))]
+
+    def run(number: int) -> Result:
+        block, span = spans[number]
+        batch = Batch(
+            number=number,
+            rows=len(span),
+            windows=dense.windows(block, reading.wanted, span),
+            origin=BlockSpan(block, slice(span.start, span.stop)),
+        )
+        result = work(batch)
+        task.advance(len(span))
+        return result
+
+    meter = ReadMeter()
+    with store.in_use(), DenseBlocks(store, reading.features, meter, plan.prefetch_bytes) as dense:
+        unknown = count_unknown(store, reading.features, dense.columns, meter)
+        _note_unknown(reading, unknown, store.rows, store)
+        dense.schedule(reading.wanted)
+        with resources.progress.task(reading.title, store.rows, "rows") as task:
+            yield from ThreadPool(plan.threads).ordered(run, range(len(spans)))
+
+
+def _map_source(
+    source: Source, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    """If a page of text is larger than planned, the job is planned again and goes on from there."""
+    features = [reading.features[index] for index in reading.wanted]
+    names = list(dict.fromkeys([*(feature.name for feature in features), *reading.other_columns]))
+    names = names or [reading.features[0].name]  # Without a column there would be no rows to count.
+    unknown: Counter[str] = Counter()
+    rows_read = 0
+    is_finished = False
+    numbers = itertools.count()
+    lock = threading.Lock()
+
+    def run(numbered: tuple[int, Rows]) -> Result:
+        number, rows = numbered
+        matrix, unknown_here = _feature_matrix(rows, features)
+        with lock:
+            unknown.update(unknown_here)
+        window = Window(0, matrix, np.arange(len(matrix)))
+        result = work(Batch(number=number, rows=rows.count, windows=[window], origin=rows))
+        task.advance(rows.count)
+        return result
+
+    def unread_batches(plan: SourcePlan) -> Iterator[tuple[int, Rows]]:
+        nonlocal rows_read, is_finished
+        span = range(source.rows or 0) if reading.part is None else reading.part.span
+        unread = span[rows_read:] if source.seekable else None
+        with suppress(LargerThanPlannedError):
+            for rows in cut_within(
+                source, names, plan.batch_rows, unread, plan.limits, resources.scratch
+            ):
+                rows_read += rows.count
+                yield next(numbers), rows
+            is_finished = True
+
+    with resources.progress.task(reading.title, source.rows, "rows") as task:
+        while not is_finished:
+            plan = plan_source(source, names, reading.cost, resources)
+            yield from ThreadPool(plan.threads).ordered(run, unread_batches(plan))
+            if not is_finished:
+                source.sizes.survey_all_fragments(source.schema.varying(names))
+    _note_unknown(reading, unknown, rows_read, source)
 
 
 def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data: Data) -> None:
@@ -114,117 +203,17 @@ def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data:
         reading.part.unknown.update(unknown)
 
 
-def _plan(
-    reading: Reading, resources: Resources, per_thread: int, reader: range
-) -> tuple[int, int, int]:
-    """The threads that fit, how much the reader gets of what it could use, and what is left."""
-    start_compiler()
-    # Beside each thread's batch, one is being read and one is being handed on.
-    needed = _COMPILER_BYTES + reading.summary_bytes + reader.start + 3 * per_thread
-    spare = resources.require(needed, reading.title)
-    extra = min(len(reader), spare if len(reader) <= spare else spare // 2)
-    threads = 1 + min(resources.threads - 1, (spare - extra) // per_thread)
-    used = resources.memory_limit - spare + extra + (threads - 1) * per_thread
-    log.info("%s", streaming_plan(reading.title, threads, used))
-    return threads, reader.start + extra, resources.memory_limit - used
+def _feature_matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
+    """Return the features' values as float32 of shape (features, rows), with categories as codes.
 
-
-def _plan_source(
-    source: Source, names: Sequence[str], reading: Reading, resources: Resources
-) -> tuple[int, int, int]:
-    """The rows of a batch, the threads, and the reader's bytes."""
-    row_bytes = 2 * source.row_bytes(names) + 4 * len(reading.wanted) + reading.result_bytes
-    size = int(np.clip(_BATCH_BYTES // row_bytes, _FEWEST_ROWS, BLOCK_ROWS))
-    per_thread = min(size, source.rows or size) * row_bytes
-    reader = range(narrowest_reader(source, names), source.reader_bytes(names))
-    threads, reader_bytes, spare = _plan(reading, resources, per_thread, reader)
-    # Whatever the limit, longer text makes for shorter batches.
-    source.headroom = Headroom(spare, 2 * MIB)
-    return size, threads, reader_bytes
-
-
-def _map_store(
-    store: BlockStore, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
-) -> Iterator[Result]:
-    meter = ReadMeter()
-    most = max(_FEWEST_ROWS, _BATCH_BYTES // max(1, reading.result_bytes))
-    rows = min(max(store.block_rows), most)
-    spans = [
-        (block, span)
-        for block in store.blocks
-        for span in even_ranges(store.block_rows[block], ceil_div(store.block_rows[block], rows))
-    ]
-    tile = 2 * int(store.tiles(meter).decoded_bytes.max())
-    window = min(WINDOW_BYTES, 4 * rows * len(reading.wanted))
-    per_thread = tile + window + rows * reading.result_bytes
-    threads, prefetch_bytes, _ = _plan(reading, resources, per_thread, range(_PREFETCH_BYTES))
-
-    def run(number: int) -> Result:
-        block, span = spans[number]
-        origin = BlockSpan(block, slice(span.start, span.stop))
-        result = work(Batch(number, len(span), dense.windows(block, reading.wanted, span), origin))
-        task.advance(len(span))
-        return result
-
-    with store.in_use(), DenseBlocks(store, reading.features, meter, prefetch_bytes) as dense:
-        unknown = count_unknown(store, reading.features, dense.columns, meter)
-        _note_unknown(reading, unknown, store.rows, store)
-        dense.schedule(reading.wanted)
-        with resources.progress.task(reading.title, store.rows, "rows") as task:
-            yield from ThreadPool(threads).ordered(run, range(len(spans)))
-
-
-def _map_source(
-    source: Source, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
-) -> Iterator[Result]:
-    features = [reading.features[index] for index in reading.wanted]
-    # Without any column there would be no rows to count.
-    names = [*(f.name for f in features), *reading.other_columns] or [reading.features[0].name]
-    names = list(dict.fromkeys(names))
-    unknown: Counter[str] = Counter()
-    seen = 0
-    is_finished = False
-    numbers = itertools.count()
-    lock = threading.Lock()
-
-    def run(numbered: tuple[int, Rows]) -> Result:
-        nonlocal seen
-        number, rows = numbered
-        matrix, unknown_here = _matrix(rows, features)
-        with lock:
-            seen += rows.count
-            unknown.update(unknown_here)
-        result = work(Batch(number, rows.count, [Window(0, matrix, np.arange(len(matrix)))], rows))
-        task.advance(rows.count)
-        return result
-
-    def pieces(size: int, reader_bytes: int) -> Iterator[tuple[int, Rows]]:
-        nonlocal is_finished
-        span = range(source.rows or 0) if reading.part is None else reading.part.span
-        rest = span[seen:] if seen or reading.part else None
-        with suppress(LongerThanPlannedError):
-            for rows in cut_within(source, names, size, rest, reader_bytes, resources.scratch):
-                yield next(numbers), rows
-            is_finished = True
-
-    with resources.progress.task(reading.title, source.rows, "rows") as task:
-        while not is_finished:
-            size, threads, reader_bytes = _plan_source(source, names, reading, resources)
-            yield from ThreadPool(threads).ordered(run, pieces(size, reader_bytes))
-            if not is_finished:
-                source.measure_lengths(names, size)
-    _note_unknown(reading, unknown, seen, source)
-
-
-def _matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
+    Also returns, by feature, how many rows have a category that the model does not know.
+    """
     matrix = np.empty((len(features), rows.count), np.float32)
     is_category = np.array([feature.is_category for feature in features], bool)
     numeric = np.flatnonzero(~is_category)
-    rows.fill([features[line].name for line in numeric.tolist()], numeric, matrix)
+    rows.fill([features[index].name for index in numeric.tolist()], numeric, matrix)
     unknown = {}
-    for line in np.flatnonzero(is_category).tolist():
-        name = features[line].name
-        text = to_text(rows.column(name), name)
-        matrix[line] = look_up(text, features[line].categories)
-        unknown[name] = np.count_nonzero(np.isnan(matrix[line])) - text.null_count
+    for index in np.flatnonzero(is_category).tolist():
+        feature = features[index]
+        matrix[index], unknown[feature.name] = rows.codes(feature.name, feature.categories)
     return matrix, unknown

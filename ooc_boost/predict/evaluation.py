@@ -6,20 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import (
+    BlockStore,
+    Comparison,
+    GroupCheck,
+    LabelKind,
+    ReadMeter,
+    Roles,
+    Rows,
+    Selection,
+    Source,
+    TargetAccumulator,
+    TargetColumns,
+    Targets,
+    bind,
+    conditions_on,
+    labels_of,
+    select,
+    weighted_rows,
+)
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
-from ooc_storage.format.grouping import CHECK_BYTES, GroupCheck
-from ooc_storage.format.manifest import LabelKind
-from ooc_storage.format.parts import ReadMeter
+from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.base import Rows, Source
-from ooc_storage.sources.convert import natural_kind, to_numbers
-from ooc_storage.sources.memory import MatrixSource
-from ooc_storage.sources.targets import Roles, TargetAccumulator, TargetColumns
-from ooc_storage.store.block_store import BlockStore, Targets
-from ooc_storage.store.conditions import Comparison, bind
-from ooc_storage.store.selection import Selection, conditions_on
-from ooc_storage.store.views import labels_of, select, weighted_rows
 
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import LabelSpec, repeats_roles, require_groups, roles_in
@@ -75,12 +84,13 @@ def evaluate(
     return evaluator.results()
 
 
-def _held_bytes(metrics: list[Metric], rows: int | None) -> int:
+def _metric_needs(metrics: list[Metric], rows: int | None) -> list[Need]:
     """Return the memory that the metrics' summaries and the check of groups will hold."""
-    held = sum(metric.summary_bytes(rows or _MANY_ROWS, False) for metric in metrics)
+    summaries = sum(metric.summary_bytes(rows or _MANY_ROWS, False) for metric in metrics)
+    needs = [Need("the metrics", summaries)]
     if any(metric.by_group for metric in metrics):
-        held += CHECK_BYTES
-    return held
+        needs.append(GroupCheck.NEED)
+    return needs
 
 
 def _add_store(
@@ -98,7 +108,7 @@ def _add_store(
         targets = store.unpack_targets(parts.read((batch.origin.block, 0)), label.classes)
         evaluator.add(batch.number, margins, targets.part(batch.origin.rows))
 
-    list(scorer.map_margins(add, "Evaluating", held_bytes=_held_bytes(metrics, store.rows)))
+    list(scorer.map_margins(add, "Evaluating", held=_metric_needs(metrics, store.rows)))
 
 
 def _target_columns(
@@ -109,18 +119,18 @@ def _target_columns(
     drop_missing_labels: bool,
 ) -> TargetColumns:
     """Choose a source's label, weight and group: those in `roles`, or else those of training."""
-    if roles.label is None and isinstance(source, MatrixSource):
+    if roles.label is None and source.matrix_width is not None:
         raise InputError("To evaluate on a matrix, pass its labels as label=.")
     if roles.label is None:
         roles = roles._replace(label=trained.name)
     if roles.weight is None:
-        roles = roles._replace(weight=source.optional_weight(trained.weight))
+        roles = roles._replace(weight=source.schema.optional_weight(trained.weight))
     if roles.group is None and trained.group in source.columns:
         roles = roles._replace(group=trained.group)
     require_groups(metrics, roles, source.description)
     if not any(metric.by_group for metric in metrics):
         roles = roles._replace(group=None)
-    source.expect_text({roles.label: trained.kind is LabelKind.TEXT})
+    source.schema.expect_text({roles.label: trained.kind is LabelKind.TEXT})
     columns = TargetColumns.choose(source, roles, drop_missing_labels)
     trained.check_kind(columns.label, columns.kind)
     return columns
@@ -138,11 +148,11 @@ def _add_source(
 ) -> None:
     """Add a source's rows to `evaluator`, and check their targets as a build would."""
     content = scorer.content
-    source.expect_text({feature.name: feature.is_text for feature in content.features})
+    source.schema.expect_text({feature.name: feature.is_text for feature in content.features})
     kinds = {}
     for comparison in where:
-        column = source.usable(comparison.column, "condition's column")
-        kinds[comparison.column] = natural_kind(column.type)
+        column = source.schema.usable(comparison.column, "condition's column")
+        kinds[comparison.column] = column.natural_kind
     conditions = bind(where, kinds)
     described = source.description
     if where:
@@ -158,7 +168,7 @@ def _add_source(
             values = rows.exact(condition.column, kinds[condition.column])
             masks.append(condition.holds(values))
         if columns.weight is not None:
-            masks.append(to_numbers(rows.column(columns.weight)) != 0)
+            masks.append(rows.numbers(columns.weight) != 0)
         return reduce(np.logical_and, masks) if masks else None
 
     def add(batch: Batch, margins: Array, _: object) -> None:
@@ -178,8 +188,8 @@ def _add_source(
         evaluator.add(batch.number, margins, content.label.recode(targets, classes))
 
     other_columns = [*columns.names, *kinds]
-    held_bytes = _held_bytes(metrics, source.rows)
-    list(scorer.map_margins(add, "Evaluating", other_columns=other_columns, held_bytes=held_bytes))
+    held = _metric_needs(metrics, source.rows)
+    list(scorer.map_margins(add, "Evaluating", other_columns=other_columns, held=held))
     checks.summary()  # Raises if any target was bad.
     groups.finish()
     checks.announce_dropped()

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, wrap_numbers
+from ooc_storage import BlockStore, Rows
+from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
 from ooc_storage.fs.files import check_output, replacing
 from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.paths import AnyPath
 from ooc_storage.fs.urls import is_url
+from ooc_storage.runtime.budget import Need
 from ooc_storage.sizes import MIB
-from ooc_storage.sources.base import Rows
-from ooc_storage.store.block_store import BlockStore
 
 from ..ensemble.content import ModelContent
 from .batches import Batch, Data, Part
@@ -74,8 +74,8 @@ class Columns(NamedTuple):
         content = scorer.content
         kept = []
         if not isinstance(data, BlockStore):
-            data.expect_text({f.name: f.is_text for f in content.features})
-            kept = [pa.field(name, data.common_type(name)) for name in names]
+            data.schema.expect_text({f.name: f.is_text for f in content.features})
+            kept = [pa.field(name, data.schema.common_type(name)) for name in names]
         elif names:
             raise InputError(
                 "Columns are copied only from a source. Predict from the Parquet files."
@@ -110,18 +110,12 @@ class Columns(NamedTuple):
             table = pa.Table.from_arrays(columns, schema=narrow)
             return _Piece(table, by_row.reshape(batch.rows, -1))
 
-        row_bytes = 8 * len(self.predictions) + 4 * len(self.contributions)
-        row_bytes += 0 if isinstance(data, BlockStore) else data.row_bytes(names)
-        rows = data.rows
-        if part is not None:
-            rows = len(part.span) * (BLOCK_ROWS if isinstance(data, BlockStore) else 1)
-        size = _GROUP_BYTES if rows is None else rows * row_bytes
-        # The footer grows with the number of row groups, so their size balances the two.
-        footer_entry = len(schema) * _FOOTER_ENTRY_BYTES
-        group_bytes = max(_GROUP_BYTES, math.isqrt(size * footer_entry // 2))
-        held = (size // group_bytes + 2) * footer_entry + 2 * min(size, group_bytes)
-        held += 0 if isinstance(file, Path) else _UPLOAD_BYTES
-        pieces = scorer.map_margins(to_piece, self.title, names, held, explains, part)
+        group_bytes, held = self._writer_memory(data, part)
+        if not isinstance(file, Path):
+            held.append(Need("uploading", _UPLOAD_BYTES))
+        pieces = scorer.map_margins(
+            to_piece, self.title, other_columns=names, held=held, explains=explains, part=part
+        )
         # Scores seldom repeat, so trying a dictionary on them only costs time.
         coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         rows = 0
@@ -131,6 +125,23 @@ class Columns(NamedTuple):
                 writer.write_table(_joined(some, schema), count)
                 rows += count
         return rows
+
+    def _writer_memory(self, data: Data, part: Part | None) -> tuple[int, list[Need]]:
+        """Return the size of the file's row groups, and what its writer holds."""
+        row_bytes = 8 * len(self.predictions) + 4 * len(self.contributions)
+        rows = data.rows if part is None else len(part.span)
+        if not isinstance(data, BlockStore):
+            row_bytes += data.sizes.written_row_bytes([field.name for field in self.kept])
+        elif part is not None:
+            rows = len(part.span) * data.manifest.block_size
+        file_bytes = _GROUP_BYTES if rows is None else rows * row_bytes
+        # The footer grows with the number of row groups, so their size balances the two.
+        group_footer_bytes = sum(map(len, self)) * _FOOTER_ENTRY_BYTES
+        group_bytes = max(_GROUP_BYTES, math.isqrt(file_bytes * group_footer_bytes // 2))
+        return group_bytes, [
+            Need("the output's footer", (file_bytes // group_bytes + 2) * group_footer_bytes),
+            Need("a row group of the output", 2 * min(file_bytes, group_bytes)),
+        ]
 
     @property
     def title(self) -> str:

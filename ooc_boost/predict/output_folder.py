@@ -4,15 +4,16 @@ from collections import Counter
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from ooc_storage.arrays import BLOCK_ROWS, even_ranges
+from ooc_storage import BlockStore
+from ooc_storage.arrays import even_ranges
 from ooc_storage.errors import InputError
 from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.part_folders import check_folder, new_part, replacing_folder
 from ooc_storage.fs.paths import AnyPath
 from ooc_storage.fs.sharing import require_shared
 from ooc_storage.runtime.executor import Executor
+from ooc_storage.runtime.tuning import tuning
 from ooc_storage.runtime.worker_context import WorkerContext
-from ooc_storage.store.block_store import BlockStore
 
 from ..features.base import announce_unknown, find_columns
 from .batches import Data, Part, match_features
@@ -88,7 +89,7 @@ def _check_output(folder: AnyPath, data: Data) -> None:
     if isinstance(data, BlockStore):
         is_input = any(f"{folder}/".startswith(f"{own.resolve()}/") for own in data.data_folders)
     else:
-        is_input = any(file.real_name.startswith(f"{folder}/") for file in data.locations)
+        is_input = any(file.real_name.startswith(f"{folder}/") for file in data.files)
     if is_input:
         raise InputError(f"The output {str(folder)!r} is also an input. Choose another path.")
     refuse_if_in_source(folder, data, is_folder=True)
@@ -98,7 +99,7 @@ def _spans(data: Data, count: int) -> list[range]:
     """Cut a store's blocks, or a source's rows, into about `count` ranges."""
     if isinstance(data, BlockStore):
         return even_ranges(len(data.blocks), count)
-    return data.runs(range(data.rows or 0), count, BLOCK_ROWS)
+    return data.runs(range(data.rows or 0), count, tuning().block_size)
 
 
 def _prepare(

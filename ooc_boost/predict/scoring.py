@@ -2,27 +2,23 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage import BlockStore, ReadMeter, Roles, Rows, values_of
 from ooc_storage.arrays import Array, wrap_numbers
 from ooc_storage.errors import InputError
-from ooc_storage.format.classes import values_of
-from ooc_storage.format.parts import ReadMeter
+from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB, format_size
-from ooc_storage.sources.base import Rows
-from ooc_storage.sources.columns import refuse_longer_lists
-from ooc_storage.sources.convert import NUMERIC_TYPES, to_numbers
-from ooc_storage.sources.targets import Roles
-from ooc_storage.store.block_store import BlockStore
 
 from ..ensemble.content import ModelContent, xgboost_names
 from ..ensemble.predictor import LAYOUT_COPIES, Predictor
+from ..features.lists import refuse_longer_lists
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .explainer import Explainer
 
@@ -58,7 +54,7 @@ def open_to_score(
         if stored is not None:
             return opened, roles._replace(base_margin=None), stored
     elif name in opened.columns or base_margin is not None:
-        if opened.usable(name, "base margin").type not in NUMERIC_TYPES:
+        if not opened.schema.usable(name, "base margin").is_numeric:
             raise InputError(f"The base margin {name!r} must be a column of numbers.")
         return opened, roles._replace(base_margin=name), name
     raise InputError(
@@ -90,8 +86,10 @@ class Scorer:
         self._trees = (
             trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
         )
-        if (size := sum(tree.nbytes for tree in self._trees)) > _LARGE_MODEL_BYTES:
-            resources.require(LAYOUT_COPIES * size, f"A model of {format_size(size)}")
+        size = sum(tree.nbytes for tree in self._trees)
+        if size > _LARGE_MODEL_BYTES:
+            layout = Need("laying its trees out", LAYOUT_COPIES * size)
+            resources.budget(f"A model of {format_size(size)}").check([layout])
         self._predictor = Predictor(self._trees, outputs)
 
     @cached_property
@@ -103,7 +101,7 @@ class Scorer:
         work: Callable[[Batch, Array, Array | None], Result],
         title: str = "Predicting",
         other_columns: Iterable[str] = (),
-        held_bytes: int = 0,
+        held: Sequence[Need] = (),
         explains: bool = False,
         part: Part | None = None,
     ) -> Iterator[Result]:
@@ -124,9 +122,7 @@ class Scorer:
         row_bytes = 16 * self._outputs + 64
         row_bytes += explains * 4 * (len(features) + 1) * (_CONTRIBUTION_COPIES * self._outputs + 1)
         own = [self._base_margin] if isinstance(self._base_margin, str) else []
-        reading = Reading(
-            title, features, wanted, row_bytes, [*other_columns, *own], held_bytes, part
-        )
+        reading = Reading(title, features, wanted, row_bytes, [*other_columns, *own], held, part)
         return map_batches(self.data, reading, self.resources, run)
 
     def predict(self, output_margin: bool) -> Array:
@@ -180,7 +176,7 @@ class Scorer:
 
         def column(batch: Batch) -> Array:
             if isinstance(origin := batch.origin, Rows):
-                return to_numbers(origin.column(given), clip=False)[None]
+                return origin.numbers(given, clip=False)[None]
             assert parts is not None
             return parts.read((origin.block, 0))["base_margin"][None, origin.rows].copy()
 

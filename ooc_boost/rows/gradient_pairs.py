@@ -6,11 +6,12 @@ together in one int64. Rows too small for that grid stay as they are, and are su
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from ooc_storage import BlockArrays
 from ooc_storage.arrays import BLOCK_ROWS, Array
-from ooc_storage.buffers.spill import BlockArrays
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.communicator import Communicator
 
@@ -52,20 +53,26 @@ class Pairs:
         # The common scale, once it is chosen. Key 0 is for gradients, and 1 for hessians.
         self.exponents: dict[int, int] = {}
 
-    def put(self, block: int, derivatives: Array, round_number: int, may_round: bool) -> Array:
+    def put(
+        self, block: int, compute: Callable[[Array], object], round_number: int, may_round: bool
+    ) -> Array:
         """Store a block's gradient pairs, and return them as `load` would.
 
         Args:
             block: The block's number.
-            derivatives: Gradients and then hessians, of shape (2, outputs, rows).
+            compute: Writes the gradients and then the hessians into its argument, of shape
+                (2, outputs, rows).
             round_number: The boosting round, which seeds the rounding noise.
             may_round: Whether the values may be rounded to a grid of the block's own.
         """
         pairs = self._arrays.blank(block)
+        # They are computed in the pairs' own memory and interleaved one output at a time, since a
+        # second array would be large with many classes.
+        apart = pairs.view(np.float32).reshape(len(pairs), 2, -1)
+        compute(apart.transpose(1, 0, 2))
         totals = [0.0, 0.0]
         for output in range(len(pairs)):
-            gradients = derivatives[0, output]
-            hessians = derivatives[1, output]
+            gradients, hessians = apart[output].copy()
             bounds = [fixed_point.magnitude_bound(gradients), fixed_point.magnitude_bound(hessians)]
             totals = [totals[0] + bounds[0], totals[1] + bounds[1]]
             grid = _block_grid(len(gradients), bounds) if may_round else None

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import BlockStore, PrefetchingReader, SpillArrays, Targets
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.spill import SpillArrays
 from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.store.block_store import BlockStore, Targets
 
 from ..objectives.base import GradientSums, Objective, exact_total, total_weight, weighted_sum
+from ..objectives.custom import CustomObjective
 from ..objectives.quantiles import SetRows, weighted_quantiles
 from .gradient_pairs import Pairs
 from .sampling import RowSampler
@@ -21,6 +20,20 @@ from .spread_weights import SpreadWeights
 from .whole_groups import WholeGroups
 
 _LEAST_SCALE = 1e-30  # Keeps the residual scale positive when every residual is zero.
+# What a thread holds for one row of a block. For each output, that is a float32 margin and a pair.
+_OUTPUT_BYTES = 12
+_TARGET_BYTES = 28  # Its label, weight and base margin, and one output's derivatives in passing.
+_WHOLE_GROUP_BYTES = 160  # The neighbouring blocks, and the copy that has its groups whole.
+_CUSTOM_OUTPUT_BYTES = 24  # A custom objective's copy of a margin, and its results in float64.
+
+
+def row_bytes(objective: Objective, has_groups: bool) -> int:
+    """Return what a thread holds for each row of the block whose gradients it computes."""
+    output_bytes = _OUTPUT_BYTES
+    if isinstance(objective, CustomObjective):
+        output_bytes += _CUSTOM_OUTPUT_BYTES
+    total = objective.outputs * output_bytes + _TARGET_BYTES
+    return total + _WHOLE_GROUP_BYTES if has_groups else total
 
 
 class Carried(NamedTuple):
@@ -204,31 +217,44 @@ class Gradients:
 
     def derivatives(self, block: int, margins: Array) -> Array:
         """Return the weighted gradients and hessians at `margins`, of shape (2, outputs, rows)."""
-        targets = self._targets.get((block, 0))
-        own = slice(None)
-        if self._by_group:
-            margins, targets, own = self._groups.around(block, margins, targets)
-        if self._pending_intercept:
-            margins = margins + self._pending_intercept
         derivatives = np.empty((2, *margins.shape), np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
-            self._objective.derivatives(margins, targets, derivatives[0], derivatives[1])
-            weights = self._objective.row_weights(targets)
-            if weights is not None:
-                derivatives *= weights
-        return np.ascontiguousarray(derivatives[..., own])
+        self._write_derivatives(block, margins, derivatives)
+        return derivatives
 
     def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
         """Compute, store and return the block's gradient pairs for a round, as in `Pairs.put`.
 
         Rows that sampling leaves out get pairs of zero.
         """
-        derivatives = self.derivatives(block, margins)
-        if self.sampler.is_sampling:
-            with np.errstate(over="ignore", invalid="ignore"):
-                derivatives *= self.sampler.factors(block, derivatives)
-                derivatives += np.float32(0)  # Turns -0.0 into the zero that passes skip.
-        return self.pairs.put(block, derivatives, round_number, may_round)
+
+        def compute(derivatives: Array) -> None:
+            self._write_derivatives(block, margins, derivatives)
+            if self.sampler.is_sampling:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    derivatives *= self.sampler.factors(block, derivatives)
+                    derivatives += np.float32(0)  # Turns -0.0 into the zero that passes skip.
+
+        return self.pairs.put(block, compute, round_number, may_round)
+
+    def _write_derivatives(self, block: int, margins: Array, out: Array) -> None:
+        """Write the block's weighted gradients and hessians at `margins` into `out`."""
+        targets = self._targets.get((block, 0))
+        if not self._by_group:
+            self._evaluate(margins, targets, out)
+            return
+        margins, targets, own = self._groups.around(block, margins, targets)
+        extended = np.empty((2, *margins.shape), np.float32)
+        self._evaluate(margins, targets, extended)
+        out[:] = extended[..., own]
+
+    def _evaluate(self, margins: Array, targets: Targets, out: Array) -> None:
+        if self._pending_intercept:
+            margins = margins + self._pending_intercept
+        with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
+            self._objective.derivatives(margins, targets, out[0], out[1])
+            weights = self._objective.row_weights(targets)
+            if weights is not None:
+                out *= weights
 
     def _residuals(self, block: int) -> tuple[Array, Targets]:
         targets = self._targets.get((block, 0))

@@ -9,9 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from ooc_storage import BlockStore, PrefetchingReader, Targets
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.store.block_store import BlockStore, Targets
 
 from ..features.training_set import TrainingSet
 from ..objectives.base import exact_total, total_weight

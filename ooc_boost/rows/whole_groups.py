@@ -6,10 +6,9 @@ from itertools import chain
 
 import numpy as np
 
+from ooc_storage import PrefetchingReader, Targets
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.runtime.communicator import Communicator
-from ooc_storage.store.block_store import Targets
 
 _Piece = tuple[Array, Targets]  # Some rows' margins and targets.
 # Directions, as steps through the blocks: towards earlier rows, and towards later ones.

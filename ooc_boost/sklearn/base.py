@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage import FeatureKind, is_pandas, names_in
 from ooc_storage.arrays import Array
-from ooc_storage.build.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.opening import is_pandas
 
 from ..api import train
 from ..ensemble.content import ModelContent
@@ -92,6 +91,8 @@ class BoostingEstimator(EstimatorParameters):
         >>> len(classifier.evals_result_["validation_0"]["logloss"])
         3
         """
+        if init_model is self:
+            init_model = copy(self)  # Its fitted attributes are about to be deleted.
         self._forget_fit()
         training_set = Dataset(X, y, sample_weight, base_margin)
         validation_sets = [validation_dataset(entry) for entry in eval_set or ()]

@@ -7,11 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ooc_storage import MAX_CLASS_VALUE, MAX_CLASSES, BlockStore, LabelKind, labels_of, spelled
 from ooc_storage.arrays import Array
-from ooc_storage.format.classes import MAX_CLASS_VALUE, MAX_CLASSES, spelled
-from ooc_storage.format.manifest import LabelKind
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.views import labels_of
 
 from ..ensemble.content import ModelContent
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import labels_of, weighted_rows
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, listing
-from ooc_storage.store.views import labels_of, weighted_rows
 
 from ..ensemble.content import ModelContent
 from ..model.model import content_of

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ooc_storage import is_pandas, table_or_matrix
 from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError
-from ooc_storage.sources.opening import is_pandas, table_or_matrix
 
 from ..store import is_stored
 

@@ -8,21 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import DerivedCaches, PrefetchingReader, ReadMeter, Targets, fetch_stores
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.format.parts import ReadMeter
 from ooc_storage.fs.disk import require_disk
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ooc_storage.runtime.resources import Resources, on_workers
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.sources.columns import list_lengths
-from ooc_storage.store.block_store import Targets
-from ooc_storage.store.caches import DerivedCaches
-from ooc_storage.store.fetching import fetch_stores
 
 from ..ensemble.content import ModelContent
 from ..ensemble.predictor import Predictor
 from ..ensemble.tree import Tree
+from ..features.lists import list_lengths
 from ..features.training_set import TrainingSet
 from ..metrics.definitions import Metric
 from ..rows.gradient_pairs import Pairs
@@ -32,7 +28,6 @@ from ..rows.spread_weights import SpreadWeights
 from ..tree.column_sampling import ColumnSampler
 from ..tree.constraints import Constraints, NamedConstraints
 from ..tree.grower import Grower
-from ..tree.splitter import RoundLimits
 from .buffers import Buffers
 from .callbacks import Scores
 from .columns import choose_columns
@@ -40,8 +35,7 @@ from .config import Learning
 from .dataset_statistics import DatasetStatistics
 from .demands import Demand, validation_demands
 from .inputs import Baselines, GrownRound, IoCounters, TrainingInputs
-from .memory_plan import MemoryPlan, plan_memory
-from .memory_requirements import MemoryRequirements
+from .memory_plan import MemoryPlan
 from .methods.base import CacheNeed, Prepared
 from .methods.registry import tree_method_for
 from .starting import catch_up, choose_start, margins_before_trees
@@ -61,7 +55,6 @@ class LocalBooster:
     validation: list[ValidationSet]
     metrics: list[Metric]
     plan: MemoryPlan
-    histogram_bytes: int
 
     def grow_round(self, number: int) -> GrownRound:
         """Grow one tree for each output, and score the validation sets with them."""
@@ -91,9 +84,8 @@ class LocalBooster:
         used_features = np.asarray(columns.tree_features.any(axis=0))
         rows = all_rows.start_round(number, used_features)
 
-        limits = RoundLimits(columns.tree_features, self.histogram_bytes)
-        splitter = self.method.make_splitter(rows, limits)
-        forest = grower.grow(rows, splitter, columns)
+        splitter = self.method.make_splitter(rows, columns.tree_features)
+        forest = grower.grow(rows, splitter, columns, self.plan.make_room_for)
         del splitter  # Frees its histograms.
 
         grower.set_leaf_values(forest, all_rows)
@@ -102,8 +94,7 @@ class LocalBooster:
         return forest.trees()
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
-        if self.plan.after_round(number, rounds, tree_bytes):
-            self.histogram_bytes = _agreed_room(self.plan, self.grower.data)
+        self.plan.after_round(number, rounds, tree_bytes)
 
     def io_counters(self) -> IoCounters:
         data = self.grower.data
@@ -128,8 +119,10 @@ def make_booster(
     # This plan refuses a hopeless run at once. The final one needs the counts of categories.
     no_categories = [0] * len(inputs.store.manifest.features)
     work = _workload(inputs, communicator, no_categories)
-    plan = plan_memory(MemoryRequirements(work), _demands(work, inputs), resources)
-    inputs = _with_local_stores(stack, inputs, work, plan, communicator)
+    plan = MemoryPlan(work, _demands(work, inputs), resources, communicator)
+    inputs = _with_local_stores(
+        stack, inputs, _scratch_bytes(work, inputs, plan), resources, communicator
+    )
 
     caches = DerivedCaches(
         inputs.store,
@@ -145,8 +138,8 @@ def make_booster(
         inputs = inputs._replace(store=columns.store)
         category_counts = [len(feature.categories) for feature in columns.features]
         work = _workload(inputs, communicator, category_counts)
-        plan = plan_memory(MemoryRequirements(work), _demands(work, inputs), resources)
-    _require_disk(caches, _cache(work, inputs), plan, communicator)
+        plan = MemoryPlan(work, _demands(work, inputs), resources, communicator)
+    _require_disk(caches, _cache(work, inputs), plan, resources, communicator)
 
     store = inputs.store
     learning = inputs.learning
@@ -166,6 +159,7 @@ def make_booster(
     buffers = Buffers(
         stack=stack,
         data=data,
+        store=store,
         outputs=learning.loss.outputs,
         allowances=plan.allowances,
         scratch=resources.scratch,
@@ -189,11 +183,11 @@ def make_booster(
     )
     if method.bin_sizes is not None:
         known = replace(work, known_bins=method.bin_sizes)
-        plan.revise(MemoryRequirements(work), MemoryRequirements(known), _demands(known, inputs))
+        plan.revise(known, _demands(known, inputs))
     grower = Grower(data, gradients, constraints, chosen.params)
 
     sets = [
-        stack.enter_context(ValidationSet(other, name, data, start, plan))
+        ValidationSet(name, buffers.for_validation_set(name, other), start)
         for name, other in inputs.validation.items()
     ]
     baselines = _score_baselines(sets, start, chosen.constant_margins, inputs)
@@ -208,7 +202,6 @@ def make_booster(
         validation=sets,
         metrics=learning.metrics,
         plan=plan,
-        histogram_bytes=_agreed_room(plan, data),
     )
 
 
@@ -265,17 +258,17 @@ def _workload(
         table=DatasetStatistics.of(inputs.store),
         validation=[DatasetStatistics.of(other) for other in inputs.validation.values()],
         params=inputs.learning.params,
-        outputs=inputs.learning.loss.outputs,
+        loss=inputs.learning.loss,
+        metrics=inputs.learning.metrics,
         category_counts=category_counts,
         resumed_bytes=sum(tree.nbytes for tree in trees_so_far),
         is_shared=communicator.size > 1,
-        metrics=inputs.learning.metrics,
     )
 
 
 def _demands(work: Workload, inputs: TrainingInputs) -> list[Demand]:
     """All that is worth keeping in memory, the most valuable first."""
-    demands = tree_method_for(work.params).demands(work, inputs.learning.loss, inputs.store)
+    demands = tree_method_for(work.params).demands(work, inputs.store)
     features = len(inputs.store.manifest.features)
     for name, other in inputs.validation.items():
         demands += validation_demands(name, other, work.outputs, features)
@@ -283,14 +276,20 @@ def _demands(work: Workload, inputs: TrainingInputs) -> list[Demand]:
 
 
 def _cache(work: Workload, inputs: TrainingInputs) -> CacheNeed | None:
-    return tree_method_for(work.params).cache(work, inputs.learning.loss, inputs.store)
+    return tree_method_for(work.params).cache(work, inputs.store)
+
+
+def _scratch_bytes(work: Workload, inputs: TrainingInputs, plan: MemoryPlan) -> int:
+    """The scratch that a run takes if its cache cannot be in the store."""
+    cache = _cache(work, inputs)
+    return plan.scratch_bytes + (0 if cache is None else cache.size)
 
 
 def _with_local_stores(
     stack: ExitStack,
     inputs: TrainingInputs,
-    work: Workload,
-    plan: MemoryPlan,
+    other_scratch_bytes: int,
+    resources: Resources,
     communicator: Communicator,
 ) -> TrainingInputs:
     """Copy to scratch the blocks that are at a URL, and on a cluster all of this worker's."""
@@ -300,10 +299,8 @@ def _with_local_stores(
     if not to_copy:
         return inputs
 
-    cache = _cache(work, inputs)
-    other_scratch_bytes = plan.scratch_bytes + (0 if cache is None else cache.size)
-    folder = stack.enter_context(plan.resources.scratch_folder())
-    copies = fetch_stores(to_copy, folder, other_scratch_bytes, plan.resources)
+    folder = stack.enter_context(resources.scratch_folder())
+    copies = fetch_stores(to_copy, folder, other_scratch_bytes, resources)
     copy_of = dict(zip(to_copy, copies, strict=True))
     return inputs._replace(
         store=copy_of.get(inputs.store, inputs.store),
@@ -312,10 +309,13 @@ def _with_local_stores(
 
 
 def _require_disk(
-    caches: DerivedCaches, cache: CacheNeed | None, plan: MemoryPlan, communicator: Communicator
+    caches: DerivedCaches,
+    cache: CacheNeed | None,
+    plan: MemoryPlan,
+    resources: Resources,
+    communicator: Communicator,
 ) -> None:
     """Refuse a run whose cache and scratch do not fit on disk, and otherwise announce its plan."""
-    resources = plan.resources
     cache_needs = [] if cache is None else caches.disk_needs(*cache)
     needs = [*cache_needs, (resources.scratch, plan.scratch_bytes)]
     require_disk(needs, "Training", "name another --scratch")
@@ -341,8 +341,3 @@ def _make_gradients(
         objective=learning.loss,
         store=store,
     )
-
-
-def _agreed_room(plan: MemoryPlan, data: TrainingSet) -> int:
-    """The least room of any worker, since all must build their histograms in the same batches."""
-    return int(data.pool.communicator.allreduce(plan.histogram_room, min))

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc_storage import BlockStore, sealed, unsealed
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, OocBoostError, StorageError, refuse_newer_format
-from ooc_storage.format.chunks import sealed, unsealed
 from ooc_storage.fs.local import PathLike, user_path
 from ooc_storage.fs.locks import sole_writer
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.store.block_store import BlockStore
 
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import Tree
@@ -54,6 +53,8 @@ class Checkpoint:
     """Reads and writes the checkpoint file in `folder`, and refuses that of a different run.
 
     `finished` has the rounds that the file held when it was opened, or None if there was no file.
+    `has_even_groups` says that the run began under format 1, whose stores had column groups of even
+    width. A store's fingerprint depends on its groups, so a temporary one must be built so again.
     Call `check_run` and `check_functions` before `save`: they also record what identifies the run.
     """
 
@@ -63,6 +64,7 @@ class Checkpoint:
         self._run: dict[str, Any] = {"params": _settings(params)}
         self._version = FORMAT_VERSION
         self._saved_run: dict[str, Any] = {}
+        self.has_even_groups = False
         self.content: ModelContent | None = None  # The model that was saved.
         self._saved_trees = 0
         self._due = 0.0
@@ -129,6 +131,7 @@ class Checkpoint:
             "history": finished.history,
             "exponents": exponents,
             "strata": packed_strata,
+            "even groups": self.has_even_groups,
         }
         attribute = json.dumps({"format_version": FORMAT_VERSION} | sealed(state))
         write_model(content._replace(trees=finished.trees), self.path, {_ATTRIBUTE: attribute})
@@ -152,6 +155,7 @@ class Checkpoint:
             raise StorageError(f"{shown} is not a checkpoint, or is damaged. {advice}")
         self._version = version
         self._saved_run = state["run"]
+        self.has_even_groups = version == 1 or state.get("even groups", False)
         strata = state["strata"]
         if strata:
             strata = np.frombuffer(base64.b64decode(strata), "<f4")

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import BlockStore, DerivedCaches, StoreView
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.caches import DerivedCaches
-from ooc_storage.store.views import StoreView
 
 from ..ensemble.tree import Tree
 from ..features.base import Feature, announce_unknown, find_columns

@@ -4,13 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
+from ooc_storage import FeatureKind, LabelKind, Labels, Roles, names_in
 from ooc_storage.arrays import FLOAT32_MAX
-from ooc_storage.build.choosing import names_in
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
-from ooc_storage.format.classes import Labels
-from ooc_storage.format.manifest import FeatureKind, LabelKind
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.targets import Roles
 
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import LabelSpec, require_groups

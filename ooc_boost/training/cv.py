@@ -6,10 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
+from ooc_storage import BlockStore, Draw, labels_of, weighted_rows
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.selection import Draw
-from ooc_storage.store.views import labels_of, weighted_rows
 
 from ..ensemble.labels import roles_in
 from .callbacks import History

@@ -1,92 +1,128 @@
 """What the memory plan knows of a table, whether or not its store has been built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
-from ooc_storage.build.layout import Layout
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.format.parts import ReadMeter
-from ooc_storage.sources.base import Source
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.views import StoreView
+from ooc_storage import (
+    PART_INDEX_BYTES,
+    BlockStore,
+    FeatureKind,
+    Layout,
+    ReadMeter,
+    Source,
+    StoreView,
+)
+from ooc_storage.arrays import Array, ceil_div
+from ooc_storage.runtime.budget import Need
 
-from ..features import vocabulary
-from ..features.dense import WINDOW_BYTES
+from ..binning.bundles import LINE_SHARE
+from ..features import dense, vocabulary
 
-# What is kept for each tile: its chunks' records, and its place in the readers' schedules.
-TILE_INDEX_BYTES = 1200
-# The estimate for one value of a tile that is not built yet, as stored and decoded together.
-_EXPECTED_VALUE_BYTES = 10
+# A tile's entry is a float32 value and a uint16 row. Compressed, it takes about 4 bytes more.
+_DECODED_ENTRY_BYTES = 6
+_STORED_ENTRY_BYTES = 4
 
 
 @dataclass(frozen=True)
 class DatasetStatistics:
-    """The sizes and counts from which a table's memory requirements are estimated."""
+    """The sizes and counts from which a table's memory requirements are worked out."""
 
     rows: int
     blocks: int
+    block_size: int
     has_row_groups: bool  # Such as queries.
+    names: Sequence[str]  # Of the features.
     groups: Sequence[range]  # The column groups.
     is_text: Array  # Whether each feature is categorical.
     listed: Array  # Each feature's stored entries: those other than its default, zero or missing.
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
-    vocabulary_bytes: int
+    vocabulary_bytes: int  # What a thread takes to choose one feature's categories.
     own_share: float = 1.0  # Of the rows, for one worker of a cluster.
-    is_uncounted: bool = False  # A filtered view, for which `listed` is an estimate.
+    is_estimate: bool = False  # Whether `listed` has yet to be counted.
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
         """Return the statistics of a store that is built."""
         parts = store.whole.tiles(ReadMeter())
-        is_text = np.array([f.kind is FeatureKind.CATEGORY for f in store.manifest.features])
+        kinds = store.manifest.kinds
         return cls(
             rows=store.rows,
             blocks=len(store.all_blocks),
+            block_size=store.manifest.block_size,
             has_row_groups=store.manifest.group is not None,
+            names=list(kinds),
             groups=store.groups,
-            is_text=is_text,
+            is_text=np.array([kind is FeatureKind.CATEGORY for kind in kinds.values()]),
             listed=store.listed_counts,
             tile_bytes=int((parts.decoded_bytes + parts.stored_bytes).max()),
             block_bytes=int(parts.decoded_bytes.sum(axis=1).max()),
             vocabulary_bytes=vocabulary.thread_bytes(store),
             own_share=store.own_rows / store.rows,
-            is_uncounted=isinstance(store, StoreView) and store.is_uncounted,
+            is_estimate=isinstance(store, StoreView) and store.is_uncounted,
         )
 
     @classmethod
     def expected(cls, source: Source, layout: Layout) -> Self:
         """Estimate the statistics of the store that `source` will be built into."""
         rows = source.rows or 0
+        blocks = ceil_div(rows, layout.block_size)
+        block_rows = min(rows, layout.block_size)
         is_text = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
-        tile_values = min(rows, BLOCK_ROWS) * max(map(len, layout.groups))
+        text_bytes = np.array(
+            [source.sizes.text_bytes(name, block_rows) for name in layout.features]
+        )
+        tile_text_bytes = max(int(text_bytes[group].sum()) for group in layout.groups)
+        tile_entries = block_rows * max(map(len, layout.groups))
+        entry_bytes = _DECODED_ENTRY_BYTES + _STORED_ENTRY_BYTES
         return cls(
             rows=rows,
-            blocks=ceil_div(rows, BLOCK_ROWS),
+            blocks=blocks,
+            block_size=layout.block_size,
             has_row_groups=layout.targets.group is not None,
+            names=list(layout.features),
             groups=layout.groups,
             is_text=is_text,
             listed=np.full(len(is_text), rows),
-            tile_bytes=tile_values * _EXPECTED_VALUE_BYTES,
-            block_bytes=0,
-            vocabulary_bytes=0,
+            tile_bytes=tile_entries * entry_bytes + 2 * tile_text_bytes,
+            block_bytes=block_rows * len(is_text) * _DECODED_ENTRY_BYTES,
+            vocabulary_bytes=vocabulary.expected_thread_bytes(
+                block_rows=block_rows,
+                blocks=blocks,
+                column_text_bytes=int(text_bytes.max()),
+                tile_text_bytes=tile_text_bytes,
+            ),
+            is_estimate=True,
         )
+
+    def worst_cases(self) -> list[Self]:
+        """Return what the statistics may turn out to be: as they are, or with sparse features."""
+        if not self.is_estimate:
+            return [self]
+        barely_sparse = np.minimum(self.listed, max(0, int(LINE_SHARE * self.rows) - 1))
+        block_bytes = int(self.block_bytes * LINE_SHARE)
+        return [self, replace(self, listed=barely_sparse, block_bytes=block_bytes)]
 
     @property
     def block_rows(self) -> int:
         """The most rows in a block."""
-        return min(self.rows, BLOCK_ROWS)
+        return min(self.rows, self.block_size)
 
     @property
-    def index_bytes(self) -> int:
-        """The memory for the records of all the tiles."""
-        return self.blocks * len(self.groups) * TILE_INDEX_BYTES
+    def index(self) -> Need:
+        """The records of all the tiles."""
+        return Need("the index of the blocks", self.blocks * len(self.groups) * PART_INDEX_BYTES)
 
     @property
-    def dense_bytes(self) -> int:
-        """The memory to read one tile, and to hold one window of dense float32 values."""
-        return self.tile_bytes + min(WINDOW_BYTES, self.block_rows * len(self.is_text) * 4)
+    def sorted_tile(self) -> Need:
+        """The tile that a thread is reading."""
+        return Need("a block's values", self.tile_bytes, per_thread=True)
+
+    @property
+    def dense_values(self) -> list[Need]:
+        """What a thread holds to read a block's values in the order of the rows."""
+        window = dense.window_bytes(self.block_size, self.block_rows, len(self.names))
+        return [self.sorted_tile, self.sorted_tile._replace(size=window)]

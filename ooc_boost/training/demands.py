@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from ooc_storage.format.parts import ReadMeter
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage import BlockStore, ReadMeter
 
 from ..features import dense
+
+VALIDATION_KINDS = ("margins", "labels", "values")  # The demands of each validation set.
 
 
 class Demand(NamedTuple):
@@ -47,7 +48,7 @@ def sorted_blocks_demand(store: BlockStore) -> Demand:
 
 
 def validation_demand_name(kind: str, set_name: str) -> str:
-    """The name of a validation set's `margins`, `labels` or `values`."""
+    """The name of a validation set's demand of one of the `VALIDATION_KINDS`."""
     return f"{kind} of {set_name!r}"
 
 

@@ -2,16 +2,15 @@
 
 from contextlib import ExitStack, suppress
 
+from ooc_storage import BlockStore, share_of
 from ooc_storage.arrays import ceil_div
 from ooc_storage.errors import WorkerLostError
 from ooc_storage.fs.sharing import require_shared
 from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.runtime.executor import Executor
+from ooc_storage.runtime.memory import peak_memory
 from ooc_storage.runtime.progress import Progress
-from ooc_storage.runtime.resources import peak_memory
 from ooc_storage.runtime.worker_context import WorkerContext
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.views import share_of
 
 from ..ensemble.content import ModelContent
 from .booster import LocalBooster, make_booster

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.conditions import Condition
-from ooc_storage.store.selection import Draw, Selection, Split
-from ooc_storage.store.views import select
+from ooc_storage import BlockStore, Condition, Draw, Selection, Split, select
 
 from ..params import fraction
 

@@ -11,18 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ooc_storage import BlockStore, FeatureKind, Roles
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.format.text import look_up, pack_text, unpack_text
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.columns import refuse_longer_lists
-from ooc_storage.sources.targets import Roles
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.text import look_up, pack_text, unpack_text
 
 from ..ensemble.content import fingerprint
 from ..ensemble.tree import Tree
 from ..features.base import Feature
+from ..features.lists import refuse_longer_lists
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
 from ..params import MAX_BINS, Params, inheriting

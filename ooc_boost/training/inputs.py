@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ooc_storage.format.manifest import FeatureKind
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage import BlockStore, FeatureKind
 
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import Tree

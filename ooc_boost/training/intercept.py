@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ooc_storage import PrefetchingReader, Targets
 from ooc_storage.arrays import FLOAT32_MAX, Array
-from ooc_storage.buffers.reader import PrefetchingReader
 from ooc_storage.errors import InputError
-from ooc_storage.store.block_store import Targets
 
 from ..features.training_set import TrainingSet
 from ..objectives.base import GradientSums, Objective, exact_total, total_weight

@@ -1,148 +1,215 @@
-"""The one memory plan: what training must have, and what the rest of the limit keeps resident."""
+"""How training divides its memory budget among threads, nodes, histograms and resident data."""
 
-from dataclasses import dataclass
+from itertools import cycle
 
+from ooc_storage import Allowance
 from ooc_storage.arrays import ceil_div
-from ooc_storage.buffers.residency import Allowance
+from ooc_storage.runtime.budget import Need, total_bytes
+from ooc_storage.runtime.communicator import Communicator
+from ooc_storage.runtime.jit import start_compiler
 from ooc_storage.runtime.resources import Resources, count_threads
+from ooc_storage.runtime.tuning import tuning
 from ooc_storage.sizes import MIB, format_size
 
+from ..kernels import LATE_COMPILER
+from ..tree.forest import ForestSize
 from .demands import Demand
 from .memory_requirements import MemoryRequirements
+from .workload import Workload
 
-_PREFETCH_BYTES = 8 * MIB
-# A few kernels are first called, and so compiled, in later rounds.
-_LATE_COMPILER_BYTES = 24 * MIB
+_PREFETCH_BYTES = 8 * MIB  # For each reader, and each two threads.
+_READER_SHARE = 1 / 8  # The most of the spare memory that the readers get.
+_HISTOGRAM_SHARE = 7 / 8  # The most of what is then left that the histograms get.
+# The process is measured after each of the first rounds, which compile the kernels, and from then
+# on whenever the model has grown by a step.
+_COMPILING_ROUNDS = 2
 _MODEL_STEP_BYTES = 4 * MIB
-# Of the spare memory, while the deepest levels do not fit.
-_HISTOGRAM_SHARE = 7 / 8
 
 
-@dataclass
 class MemoryPlan:
-    """How a run uses its memory limit. It is revised as sizes become known."""
+    """A run's use of its memory budget. The memory is divided again as sizes become known.
 
-    resources: Resources
-    threads: int
-    prefetch_bytes: int  # For each reader.
-    histogram_bytes: int
-    lacking_bytes: int  # What the deepest levels' histograms would take beyond that.
-    preparing_bytes: int  # What the tree method may use for a while, before the first round.
-    passing_bytes: int  # What comes and goes within a round.
-    demands: list[Demand]
-    model_bytes: int = 0
+    On a cluster, all workers must call `make_room_for` and `after_round` together.
 
-    def __post_init__(self) -> None:
-        self.allowances = {demand.name: Allowance() for demand in self.demands}
-        self._rounds_run = self._measured_at = self._added_bytes = 0
+    Attributes:
+        threads: How many threads fit.
+        prefetch_bytes: What each reader may fetch ahead.
+        preparing_bytes: What the tree method may use for a while, before the first round.
+        allowances: How much of each `Demand` may be resident, by its name.
+    """
 
-    def share_out(self, spare: int) -> None:
-        """Grant `spare` bytes to the demands, in their order."""
-        for name, size, _ in self.demands:
-            self.allowances[name].granted = max(0, min(size, spare))
-            spare -= size
-
-    def revise(
-        self, guessed: MemoryRequirements, known: MemoryRequirements, demands: list[Demand]
+    def __init__(
+        self,
+        work: Workload,
+        demands: list[Demand],
+        resources: Resources,
+        communicator: Communicator,
     ) -> None:
-        """Hand on what was set aside for bins that turned out fewer."""
-        useful = known.useful_histogram_bytes(self.threads)
-        histograms = min(self.histogram_bytes, useful)
-        freed = self.histogram_bytes - histograms + max(0, guessed.fixed_bytes - known.fixed_bytes)
-        self.histogram_bytes = histograms
-        self.passing_bytes -= freed
-        self.demands = demands
-        self.lacking_bytes = useful - histograms
-        self.share_out(freed + sum(allowance.granted for allowance in self.allowances.values()))
+        """Plan a run, or raise `MemoryLimitError` if it does not fit even on one thread."""
+        start_compiler()
+        self._budget = resources.budget("Training")
+        self._needs = MemoryRequirements(work)
+        self._budget.check(self._needs.least(), at_most=self._needs.at_most())
+        self._communicator = communicator
+        self._demands = demands
+        self._lasting = self._needs.lasting
+        self._forest = self._needs.first_forest  # The nodes that have memory.
+        self._largest_seen = ForestSize(0, 0)
+        self._agreed_room: int | None = None
+        self._resident_shares = cycle(tuning().resident_shares)
+        self._rounds_run = 0
+        self._model_bytes = work.resumed_bytes
+        self._measured_model_bytes = 0
 
-    def after_round(self, number: int, rounds: int, tree_bytes: int) -> bool:
-        """Share the memory out again by measurement, once compiled and as the model grows.
+        self.allowances = {demand.name: Allowance() for demand in demands}
+        self.threads = self._count_threads(resources.threads)
+        self._readers = 2 * (1 + len(work.validation))
+        self.prefetch_bytes = self._choose_prefetch_bytes()
+        spare = self._budget.spare - total_bytes(self._needs.preparing(self.threads), self.threads)
+        spare -= self._readers * self.prefetch_bytes
+        self.preparing_bytes = min(spare, tuning().working_bytes)
+        self._divide()
 
-        Returns whether it did, on which all workers agree.
+    def revise(self, work: Workload, demands: list[Demand]) -> None:
+        """Divide the memory again, now that the sizes of the bins are known."""
+        self._needs = MemoryRequirements(work)
+        self._lasting = self._needs.lasting
+        self._demands = demands
+        self._divide()
+
+    def make_room_for(self, forest: ForestSize) -> int:
+        """Reserve memory for a level's nodes, and return the bytes that its histograms may take.
+
+        Histograms and resident data give way to the nodes.
+
+        Raises:
+            MemoryLimitError: The nodes do not fit even so.
         """
-        self.model_bytes += tree_bytes
-        self._rounds_run += 1
-        if self._rounds_run > 2 and self.model_bytes < self._measured_at + _MODEL_STEP_BYTES:
-            return False
-        self._measured_at = self.model_bytes
-        held = sum(allowance.held for allowance in self.allowances.values())
-        needed = self.passing_bytes + tree_bytes - held
-        spare = self.resources.free_memory() - needed
-        if spare < 0 and self.model_bytes > _LATE_COMPILER_BYTES and number + 1 < rounds:
-            size = format_size(self.model_bytes)
-            done = number + 1
-            purpose = f"The model takes {size} after {done:,} rounds, so growing all {rounds:,}"
-            to_come = self.model_bytes // done * (rounds - done)
-            self.resources.require(needed + to_come, purpose, ", or grow fewer or smaller trees")
-        spare = max(0, spare - _LATE_COMPILER_BYTES)
-        share = int((spare + self.histogram_bytes) * _HISTOGRAM_SHARE)
-        self._added_bytes = min(self.lacking_bytes, max(0, share - self.histogram_bytes))
-        self.share_out(spare - self._added_bytes)
-        return True
+        self._largest_seen = self._largest_seen.covering(forest)
+        if self._forest.covering(forest) != self._forest:
+            self._budget.release_all()
+            self._forest = self._forest.covering(forest)
+            needs = [*self._lasting, *self._needs.round(self._forest, self.threads)]
+            self._budget.check(needs, self.threads, at_most=self._needs.at_most())
+            self._divide()
+        if self._agreed_room is None:
+            # All workers must build their histograms in the same batches.
+            self._agreed_room = int(self._communicator.allreduce(self._histogram_bytes, min))
+        return self._agreed_room
 
-    @property
-    def histogram_room(self) -> int:
-        """What was planned, and what measuring has since found spare."""
-        return self.histogram_bytes + self._added_bytes
+    def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
+        """Count a finished round's trees, and if it is time, measure and divide the memory again.
+
+        Raises:
+            MemoryLimitError: The model has outgrown the limit, and has more of `rounds` to come.
+        """
+        self._model_bytes += tree_bytes
+        self._rounds_run += 1
+        has_grown = self._model_bytes >= self._measured_model_bytes + _MODEL_STEP_BYTES
+        if self._rounds_run > _COMPILING_ROUNDS and not has_grown:
+            return
+        self._measured_model_bytes = self._model_bytes
+        self._budget.measure(reclaimable=sum(each.held for each in self.allowances.values()))
+        self._lasting = [Need("the model", tree_bytes)]  # The measurement has all the rest.
+        self._check_model_fits(rounds_done=number + 1, rounds=rounds)
+        self._divide()
 
     @property
     def scratch_bytes(self) -> int:
-        return sum(d.size - self.allowances[d.name].granted for d in self.demands if d.spills)
+        """The data that is not resident and has no place in the store."""
+        return sum(d.size - self.allowances[d.name].granted for d in self._demands if d.spills)
 
     def describe(self, activity: str, cache_bytes: int) -> str:
-        total = sum(demand.size for demand in self.demands)
-        held = sum(allowance.granted for allowance in self.allowances.values())
-        streamed = [d.name for d in self.demands if self.allowances[d.name].granted < d.size]
+        """Return the announcement of the plan, for a run that adds `cache_bytes` to its store."""
+        total = sum(demand.size for demand in self._demands)
+        resident = sum(allowance.granted for allowance in self.allowances.values())
+        streamed = [d.name for d in self._demands if self.allowances[d.name].granted < d.size]
         memory = f"all {format_size(total)} of working data is resident"
         if streamed:
-            share = f"{format_size(held)} or more of {format_size(total)}"
+            share = f"{format_size(resident)} or more of {format_size(total)}"
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
+        if self._histogram_bytes < self._useful_histogram_bytes(self.threads):
+            memory += "; deep levels may be built in batches"
         cache = format_size(cache_bytes)
         scratch = format_size(self.scratch_bytes)
         disk = f"up to {cache} of new cache and {scratch} of scratch"
-        if self.lacking_bytes:
-            memory += "; deep levels may be built in batches"
         return f"Plan for {activity}: {count_threads(self.threads)}; {memory}. Disk: {disk}."
 
+    def _divide(self) -> None:
+        """Reserve what a round cannot do without, and hand the rest out, the most useful first."""
+        budget = self._budget
+        budget.release_all()
+        budget.reserve(self._lasting, self.threads)
+        budget.reserve(self._needs.round(self._forest, self.threads), self.threads)
+        budget.reserve([Need("the readers' queues", self._readers * self.prefetch_bytes)])
+        if self._rounds_run:
+            budget.reserve([LATE_COMPILER])
 
-def plan_memory(
-    needs: MemoryRequirements, demands: list[Demand], resources: Resources
-) -> MemoryPlan:
-    """Divide the memory among threads, readers, histograms and resident data, in that order.
+        least = self._needs.least_histogram_bytes
+        wanted = self._useful_histogram_bytes(self.threads) - least
+        more = budget.take("histograms", wanted, _HISTOGRAM_SHARE)
+        self._histogram_bytes = min(least + more, tuning().working_bytes)
+        self._agreed_room = None
 
-    Threads that do not fit are left unused, as are those that would crowd out histograms.
-    """
-    room = needs.require(resources) + needs.thread_bytes
-    threads = _count_threads(needs, room, resources.threads)
+        share = next(self._resident_shares)
+        for demand in self._demands:
+            granted = budget.take(demand.name, int(demand.size * share))
+            self.allowances[demand.name].grant(granted)
 
-    readers = 2 * (1 + len(needs.work.validation))
-    beside_threads = room - threads * needs.thread_bytes
-    prefetch_bytes = min(_PREFETCH_BYTES * ceil_div(threads, 2), beside_threads // 8 // readers)
-    reader_bytes = readers * prefetch_bytes
+    def _useful_histogram_bytes(self, threads: int) -> int:
+        """Return the room for the widest level that is likely.
 
-    thread_bytes = threads * needs.round_thread_bytes
-    spare = room - thread_bytes - reader_bytes
-    useful = needs.useful_histogram_bytes(threads)
-    histogram_bytes = min(useful, int(spare * _HISTOGRAM_SHARE))
-    plan = MemoryPlan(
-        resources=resources,
-        threads=threads,
-        prefetch_bytes=prefetch_bytes,
-        histogram_bytes=histogram_bytes,
-        lacking_bytes=useful - histogram_bytes,
-        preparing_bytes=needs.row_table_bytes + beside_threads - reader_bytes,
-        passing_bytes=needs.fixed_bytes + thread_bytes + reader_bytes + histogram_bytes,
-        demands=demands,
-        model_bytes=needs.work.resumed_bytes,
-    )
-    plan.share_out(spare - histogram_bytes)
-    return plan
+        Until a round has shown how wide the trees grow, that is the widest that is possible.
+        """
+        forest = self._needs.work.largest_forest
+        if self._rounds_run:
+            likely = min(2 * self._largest_seen.open_nodes, forest.open_nodes)
+            forest = forest._replace(open_nodes=max(likely, self._forest.open_nodes))
+        return self._needs.useful_histogram_bytes(forest, threads)
 
+    def _affordable_forest(self) -> ForestSize:
+        """Return the trees to leave room for: the largest possible, if the limit holds them.
 
-def _count_threads(needs: MemoryRequirements, room: int, most: int) -> int:
-    """Histograms that do not fit cost passes, so they may claim half the room ahead of threads."""
-    for threads in range(min(most, room // needs.thread_bytes), 1, -1):
-        claimed = min(needs.useful_histogram_bytes(threads) * 4 // 3, room // 2)
-        if room - threads * needs.round_thread_bytes >= claimed:
-            return threads
-    return 1
+        A limit that a refusal has quoted does, and must not be used up by threads.
+        """
+        largest = self._needs.work.largest_forest
+        return largest if self._budget.fits(self._needs.peak(largest, 1)) else self._forest
+
+    def _count_threads(self, most: int) -> int:
+        """Return how many threads fit without crowding out the histograms.
+
+        Histograms that do not fit cost passes, so they may claim half the room ahead of threads.
+        """
+        needs = self._needs
+        forest = self._affordable_forest()
+        room = self._budget.spare - total_bytes(needs.lasting)
+        for threads in range(most, 1, -1):
+            claimed = min(self._useful_histogram_bytes(threads) * 4 // 3, room // 2)
+            beside_round = room - total_bytes(needs.round(forest, threads), threads)
+            has_histogram_room = beside_round + needs.least_histogram_bytes >= claimed
+            if has_histogram_room and self._budget.fits(needs.peak(forest, threads), threads):
+                return threads
+        return 1
+
+    def _choose_prefetch_bytes(self) -> int:
+        if not tuning().prefetches:
+            return 0
+        peak = self._needs.peak(self._affordable_forest(), self.threads)
+        spare = self._budget.spare - total_bytes(peak, self.threads)
+        wanted = _PREFETCH_BYTES * ceil_div(self.threads, 2)
+        return min(wanted, int(spare * _READER_SHARE) // self._readers)
+
+    def _check_model_fits(self, rounds_done: int, rounds: int) -> None:
+        """Refuse to go on if a large model has left no room for the next round."""
+        if self._model_bytes <= LATE_COMPILER.size or rounds_done >= rounds:
+            return  # A small model is no cause, and fits in the margin that is kept for compiling.
+        budget = self._budget
+        budget.release_all()
+        needs = [*self._lasting, *self._needs.round(self._forest, self.threads)]
+        if budget.fits(needs, self.threads):
+            return
+        to_come = self._model_bytes // rounds_done * (rounds - rounds_done)
+        size = format_size(self._model_bytes)
+        job = f"The model takes {size} after {rounds_done:,} rounds, so growing all {rounds:,}"
+        later_trees = Need("the trees to come", to_come, advice="grow fewer or smaller trees")
+        budget.check([*needs, later_trees], self.threads, job=job)

@@ -1,104 +1,118 @@
 """The memory that training cannot do without: what every run takes, and what its method adds."""
 
+from ooc_storage.runtime.budget import Need, largest_step
 from ooc_storage.runtime.communicator import EXCHANGE_BYTES
-from ooc_storage.runtime.jit import start_compiler
-from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 
 from ..ensemble.predictor import LAYOUT_COPIES
+from ..features.base import FEATURE_BYTES
+from ..kernels import LATE_COMPILER, TRAINING_COMPILER
+from ..objectives import quantiles
 from ..rows import sampling
+from ..tree import grower
+from ..tree.forest import ForestSize
+from . import validation
 from .methods.registry import tree_method_for
-from .workload import OPEN_NODE_BYTES, Workload
+from .workload import Workload
 
-# What compiling all of a run's kernels adds. Loading them from the cache adds about a quarter.
-_COMPILER_BYTES = 144 * MIB
-# What choosing rows and categories leaves in memory, so that the plan made after it fits too.
-_CHOOSING_BYTES = 24 * MIB
-# A feature's record, and its place in the groups and in the masks of sampling.
-_FEATURE_BYTES = 400
-# A node of a level above, and how many such levels are allowed for where depth has no limit.
-_GROWN_NODE_BYTES = 200
-_MOST_LEVELS = 64
-# Scoring a validation row: copies of its margin for each output, and its targets and losses.
-_SCORED_OUTPUT_BYTES = 12
-_SCORED_ROW_BYTES = 80
+# Trees of up to this many nodes in a level are planned for from the start. Wider ones get their
+# memory as their nodes come to exist.
+_FIRST_WIDTH = 64
+# With less room, a wide level would take a pass for every few nodes.
+_LEAST_HISTOGRAM_BYTES = 8 * MIB
+# What counting rows and choosing categories leave in memory.
+_CHOSEN_CATEGORIES = Need("the categories", 24 * MIB)
 
 
 class MemoryRequirements:
-    """A workload's least memory, divided into what the process takes and what each thread does."""
+    """A workload's needs. A run is a series of steps, and takes what its largest step does.
+
+    Attributes:
+        work: The workload.
+        first_forest: The size of the trees that the first plan allows for.
+        lasting: What is in memory by the end of the first round, and stays.
+    """
 
     def __init__(self, work: Workload) -> None:
         self.work = work
         self._method = tree_method_for(work.params)
-        self._method_memory = self._method.memory(work)
-        self.row_table_bytes = self._method_memory.row_table
+        self._own = self._method.needs(work)
+        self.first_forest = min(work.forest_of(_FIRST_WIDTH), work.largest_forest)
+        self._records = [
+            *(table.index for table in (work.table, *work.validation)),
+            Need("the features' records", len(work.table.names) * FEATURE_BYTES),
+        ]
+        self.lasting = [TRAINING_COMPILER, *self._records, *self._own.lasting]
 
-    def require(self, resources: Resources, also: int = 0) -> int:
-        """Refuse a run that cannot fit on one thread, and otherwise return the spare bytes."""
-        purpose, advice = self._method.refusal_wording(self.work)
-        start_compiler()
-        return resources.require(self.least_bytes + also, purpose, advice)
+    def least(self) -> list[Need]:
+        """Return the largest step of a run on one thread, whose trees stay narrow."""
+        return self.peak(self.first_forest, threads=1)
 
-    @property
-    def least_bytes(self) -> int:
-        """What a run on one thread adds to the process, with nothing resident."""
-        table = self.work.table
-        total = _COMPILER_BYTES + self.fixed_bytes + self.row_table_bytes + self.thread_bytes
-        lacks_categories = table.is_text.any() and not any(self.work.category_counts)
-        if lacks_categories or table.is_uncounted:
-            total += _CHOOSING_BYTES
-        return total
+    def at_most(self) -> list[Need]:
+        """Return the largest step that a run on one thread can come to have."""
+        cases = [MemoryRequirements(work) for work in self.work.worst_cases()]
+        worst = largest_step(case.peak(self.work.largest_forest, threads=1) for case in cases)
+        if self.work.lacks_categories or self.work.table.is_estimate:
+            return [*worst, _CHOSEN_CATEGORIES]
+        return worst
 
-    @property
-    def fixed_bytes(self) -> int:
-        """What does not depend on the number of threads, apart from any row table."""
+    def peak(self, forest: ForestSize, threads: int) -> list[Need]:
+        """Return the largest step of the whole run."""
+        in_rounds = [*self.lasting, *self.round(forest, threads)]
+        return largest_step([self.preparing(threads), in_rounds], threads)
+
+    def preparing(self, threads: int) -> list[Need]:
+        """Return the largest step before the first round."""
         work = self.work
-        total = self._method_memory.fixed
-        total += sum(table.index_bytes for table in (work.table, *work.validation))
-        total += len(work.feature_bins) * _FEATURE_BYTES
-        # The trees so far are laid out before any new one grows.
-        total += max(self._growing_bytes, LAYOUT_COPIES * work.resumed_bytes)
-        if work.is_shared:
-            total += EXCHANGE_BYTES
-        return total
-
-    @property
-    def thread_bytes(self) -> int:
-        """The most that one thread holds in any phase."""
-        return max(
-            self.work.table.vocabulary_bytes,
-            self._method_memory.preparing_thread,
-            self.round_thread_bytes,
-        )
-
-    @property
-    def round_thread_bytes(self) -> int:
-        """The most that one thread holds during a round."""
-        work = self.work
-        steps = [self._method_memory.round_thread]
-        scored_row_bytes = work.outputs * _SCORED_OUTPUT_BYTES + _SCORED_ROW_BYTES
-        for other in work.validation:
-            steps.append(other.dense_bytes + other.block_rows * scored_row_bytes)
+        steps = [[TRAINING_COMPILER, *step] for step in self._own.preparing]
         if work.resumed_bytes:
-            steps.append(work.routing_by_value_bytes)
-        return self._method_memory.workspace + max(steps)
+            layout = Need("the trees so far", LAYOUT_COPIES * work.resumed_bytes)
+            steps.append([TRAINING_COMPILER, layout, work.block_state(0), *work.table.dense_values])
+        if work.lacks_categories:  # They are chosen before most kernels are compiled.
+            size = work.table.vocabulary_bytes
+            advice = "exclude any columns of long text"
+            choosing = Need("choosing categories", size, per_thread=True, advice=advice)
+            steps.append([LATE_COMPILER, choosing])
+        return [*self._records, *self._exchange, *largest_step(steps, threads)]
 
-    def useful_histogram_bytes(self, threads: int) -> int:
-        """Enough that no level is built in batches, and every parent's histogram is kept."""
-        return self._method.useful_histogram_bytes(self.work, threads)
+    def round(self, forest: ForestSize, threads: int) -> list[Need]:
+        """Return the largest step of a round that grows `forest`, beside what is `lasting`."""
+        work = self.work
+        steps = list(self._own.round_steps)
+        for table in work.validation:
+            steps.append(validation.scoring_needs(table, work))
+        if work.loss.quantile is not None:
+            leaves = forest.nodes // 2 + 1
+            refit = Need("the leaves' quantiles", quantiles.thread_bytes(leaves), per_thread=True)
+            steps.append([refit, work.block_state(0), *work.table.dense_values])
+
+        needs = [*self._own.workspace, *self._exchange, *self._nodes(forest)]
+        needs.append(Need("histograms", self.least_histogram_bytes, advice=work.bins_advice))
+        if work.params.sampling_method != "uniform":
+            needs.append(Need("the sampler's scores", work.table.blocks * sampling.BLOCK_BYTES))
+        return [*needs, *largest_step(steps, threads)]
 
     @property
-    def _growing_bytes(self) -> int:
-        """What a round's nodes take while its trees grow."""
+    def least_histogram_bytes(self) -> int:
+        """The room for histograms that a round always has."""
+        useful = self.useful_histogram_bytes(self.work.largest_forest, threads=1)
+        return min(useful, _LEAST_HISTOGRAM_BYTES)
+
+    def useful_histogram_bytes(self, forest: ForestSize, threads: int) -> int:
+        """Return enough that no level is built in batches, and each parent's histogram is kept."""
+        return self._method.useful_histogram_bytes(self.work, forest.open_nodes, threads)
+
+    def _nodes(self, forest: ForestSize) -> list[Need]:
+        """Return what the trees take while they grow."""
         work = self.work
-        params = work.params
-        nodes = work.widest_level
-        total = 4 * nodes * OPEN_NODE_BYTES
-        total += work.category_table_bytes + self._method_memory.growing
-        if params.max_leaves:
-            total += min(params.depth_limit, _MOST_LEVELS) * nodes * _GROWN_NODE_BYTES
-        if params.sampling_method != "uniform":
-            total += work.table.blocks * sampling.BLOCK_BYTES
-        if params.colsample_bynode < 1 or params.interaction_constraints:
-            total += 2 * nodes * len(work.feature_bins)  # Each node's mask of features.
-        return total
+        most_categories = max(work.category_counts)
+        shared = grower.shared_bytes(forest, work.params, len(work.table.names), most_categories)
+        shared += self._method.routing_bytes(work, forest)
+        each_thread = grower.thread_bytes(forest, work.params, most_categories)
+        each_thread += self._method.search_bytes(forest)
+        need = Need("the trees' nodes", shared, advice="lower max_depth or max_leaves")
+        return [need, need._replace(size=each_thread, per_thread=True)]
+
+    @property
+    def _exchange(self) -> list[Need]:
+        return [Need("messages between workers", EXCHANGE_BYTES)] if self.work.is_shared else []

@@ -8,10 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from ooc_storage import BlockStore, ReadMeter, Targets, group_bounds
 from ooc_storage.arrays import Array
-from ooc_storage.format.grouping import group_bounds
-from ooc_storage.format.parts import ReadMeter
-from ooc_storage.store.block_store import BlockStore, Targets
 
 from ..metrics.custom import custom_scores, weight_in_mean
 from ..objectives.custom import Function

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import PrefetchingReader, Targets
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.store.block_store import Targets
 
 from ..ensemble.content import ModelContent
 from ..ensemble.predictor import Predictor

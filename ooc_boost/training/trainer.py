@@ -1,24 +1,27 @@
 """One training run: check the inputs, make a booster, run the loop, and retry after failures."""
 
-import gc
 import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from ooc_storage.arrays import BLOCK_ROWS
+from ooc_storage import (
+    BlockStore,
+    DamagedCacheError,
+    FeatureKind,
+    announce_changes,
+    have_a_row_in_common,
+    labels_of,
+    weighted_rows,
+)
 from ooc_storage.errors import InputError, listing
-from ooc_storage.format.manifest import FeatureKind
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.columns import list_lengths, refuse_longer_lists
-from ooc_storage.sources.records import announce_changes
-from ooc_storage.store.block_store import BlockStore
-from ooc_storage.store.caches import DamagedCacheError
-from ooc_storage.store.views import have_a_row_in_common, labels_of, weighted_rows
+from ooc_storage.runtime.retrying import retry
 
 from ..ensemble.labels import roles_in
 from ..features.base import find_columns
+from ..features.lists import list_lengths, refuse_longer_lists
 from ..metrics.custom import on_whole_sets
 from ..model.model import Model
 from ..objectives.custom import Function
@@ -163,7 +166,7 @@ def _with_exact_custom_metric(
     A mean can be put together from blocks. Any other metric needs all of a set's rows at once.
     """
     largest = max(validation.values(), key=lambda store: store.rows)
-    if largest.rows > BLOCK_ROWS and is_mean(function, learning, largest):
+    if largest.rows > largest.manifest.block_size and is_mean(function, learning, largest):
         return learning
     *others, by_block = learning.metrics
     whole = on_whole_sets(by_block, function, learning.loss.outputs)
@@ -216,10 +219,13 @@ def _announce(
 
 def _despite_damaged_caches(attempt: Callable[[bool], Model]) -> Model:
     """Call `attempt(verify_caches)`, and retry with verification if a cache is damaged."""
-    for number in range(_CACHE_REPAIRS):
-        try:
-            return attempt(number > 0)
-        except DamagedCacheError as error:
-            log.warning("%s Building that cache again.", str(error))
-        gc.collect()  # The failed attempt's arrays are held by its traceback.
-    return attempt(True)
+    repairs = 0
+
+    def repair(error: DamagedCacheError) -> None:
+        nonlocal repairs
+        if repairs == _CACHE_REPAIRS:
+            raise error
+        repairs += 1
+        log.warning("%s Building that cache again.", str(error))
+
+    return retry(lambda: attempt(repairs > 0), on=DamagedCacheError, recover=repair)

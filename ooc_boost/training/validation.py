@@ -1,79 +1,67 @@
 """A validation set, whose margins are updated and scored after each round."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Self
 
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.spill import SpillArrays
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.runtime.budget import Need
 
 from ..ensemble.content import ModelContent
 from ..ensemble.predictor import Predictor
 from ..ensemble.tree import Tree
 from ..features.base import announce_unknown
-from ..features.dense import DenseBlocks
-from ..features.training_set import TrainingSet, targets_reader
 from ..features.vocabulary import count_unknown
 from ..metrics.definitions import Metric
 from ..metrics.evaluator import Evaluator
-from .demands import validation_demand_name
-from .memory_plan import MemoryPlan
+from .buffers import Buffers
+from .dataset_statistics import DatasetStatistics
+from .workload import Workload
+
+# While a row is scored: three copies of its margin for each output, and its targets and losses.
+_OUTPUT_BYTES = 12
+_ROW_BYTES = 80
+
+
+def scoring_needs(table: DatasetStatistics, work: Workload) -> list[Need]:
+    """Return what scoring a round takes on the validation set that `table` describes."""
+    summaries = sum(metric.summary_bytes(table.rows, work.is_shared) for metric in work.metrics)
+    block_bytes = table.block_rows * (work.outputs * _OUTPUT_BYTES + _ROW_BYTES)
+    return [
+        Need("the metrics", summaries),
+        Need("the metrics", block_bytes, per_thread=True),
+        *table.dense_values,
+    ]
 
 
 class ValidationSet:
     """Keeps one validation set's margins, so that a round only has to add its own trees.
 
-    Its margins, labels and feature values stay in memory as far as `plan` allows. Use it as a
-    context manager, and call `restart` before the first `add_round`.
+    Its margins, labels and feature values are in `buffers`. Call `restart` before the first
+    `add_round`.
     """
 
-    def __init__(
-        self, store: BlockStore, name: str, data: TrainingSet, model: ModelContent, plan: MemoryPlan
-    ) -> None:
+    def __init__(self, name: str, buffers: Buffers, model: ModelContent) -> None:
+        data = buffers.data
+        store = buffers.store
         self.name = name
-        objective = model.objective
         self._store = store
         self._pool = data.pool
-        self._objective = objective
+        self._objective = model.objective
         self._start_margins: Array | None = None  # Set only during `restart`.
-        margin_allowance = plan.allowances[validation_demand_name("margins", name)]
-        label_allowance = plan.allowances[validation_demand_name("labels", name)]
-        value_allowance = plan.allowances[validation_demand_name("values", name)]
-        shapes = [(objective.outputs, rows) for rows in store.block_rows]
-        with ExitStack() as stack:
-            self._margins = stack.enter_context(
-                SpillArrays(
-                    shapes, np.float32, margin_allowance, plan.resources.scratch, data.meter
-                )
+        self._margins = buffers.row_arrays("margins", np.float32)
+        self._targets = buffers.targets(model.label.classes)
+        self._dense = buffers.values(model.features)
+        is_training_set = (
+            store.data_folder == data.store.data_folder
+            and store.cache_prefix == data.store.cache_prefix
+        )
+        # The training set's unknown categories have been announced already.
+        if not is_training_set:
+            unknown = count_unknown(
+                store, model.features, self._dense.columns, data.meter, data.pool.communicator
             )
-            self._targets = stack.enter_context(
-                targets_reader(
-                    store, model.label.classes, data.meter, plan.prefetch_bytes, label_allowance
-                )
-            )
-            self._dense = stack.enter_context(
-                DenseBlocks(store, model.features, data.meter, plan.prefetch_bytes, value_allowance)
-            )
-            is_training_set = (
-                store.data_folder == data.store.data_folder
-                and store.cache_prefix == data.store.cache_prefix
-            )
-            # The training set's unknown categories have been announced already.
-            if not is_training_set:
-                unknown = count_unknown(
-                    store, model.features, self._dense.columns, data.meter, data.pool.communicator
-                )
-                announce_unknown(unknown, store.rows, f"the validation set {name!r}")
-            self._cleanup = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+            announce_unknown(unknown, store.rows, f"the validation set {name!r}")
 
     def restart(
         self, margins: Array, trees: Sequence[Tree], metrics: list[Metric]

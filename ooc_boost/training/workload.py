@@ -1,29 +1,24 @@
 """The size of a training run, as far as its memory depends on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ooc_storage.arrays import Array
+from ooc_storage.runtime.budget import Need
 
-from ..metrics.definitions import Metric, metric_named
-from ..objectives.quantiles import SET_BYTES
-from ..objectives.regression import AbsoluteError, QuantileError
+from ..metrics.definitions import Metric
+from ..objectives.base import Objective
 from ..params import Params
+from ..rows import gradients
+from ..tree.forest import ForestSize
 from .dataset_statistics import DatasetStatistics
 
-# What growing keeps for each open node: its split, sums and routing rule, with their copies.
-OPEN_NODE_BYTES = 400
-# For each output, a row's margin, its two derivatives and its gradient pair, with a copy.
-_ROW_OUTPUT_BYTES = 24
-# A row's label, weight and the like.
-_ROW_TARGET_BYTES = 16
-# A block's neighbours, and the copy of it that has its first and last groups whole.
-_GROUPED_ROW_BYTES = 160
-_OBJECTIVES_THAT_REFIT_LEAVES = (AbsoluteError.name, QuantileError.name)
+# Trees may grow deeper than this, but the worst case that a refusal allows for ends here.
+_DEEPEST_FORESEEN = 64
 
 
 class BinSizes(NamedTuple):
@@ -41,18 +36,43 @@ class Workload:
     table: DatasetStatistics
     validation: Sequence[DatasetStatistics]
     params: Params
-    outputs: int
+    loss: Objective
+    metrics: Sequence[Metric]
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
     known_bins: BinSizes | None = None  # Once the bins have been made.
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
     is_shared: bool = False  # With other workers.
-    metrics: Sequence[Metric] | None = None  # Once the label has settled them.
 
     @property
-    def widest_level(self) -> int:
-        """The most nodes that can be open at once, in all the trees of a round."""
-        leaves = min(self.params.max_leaves or self.table.rows, self.table.rows)
-        return self.outputs * min(2 ** (self.params.depth_limit - 1), leaves)
+    def outputs(self) -> int:
+        """The number of trees in a round."""
+        return self.loss.outputs
+
+    @property
+    def lacks_categories(self) -> bool:
+        """Whether there are categorical features whose categories have yet to be chosen."""
+        return bool(self.table.is_text.any()) and not any(self.category_counts)
+
+    @cached_property
+    def largest_forest(self) -> ForestSize:
+        """The most nodes that the parameters and the number of rows let a round have."""
+        return self.forest_of(min(self.params.max_leaves or self.table.rows, self.table.rows))
+
+    def forest_of(self, width: int) -> ForestSize:
+        """Return the size of a round whose trees have at most `width` nodes in a level."""
+        depth = min(self.params.depth_limit, _DEEPEST_FORESEEN)
+        levels = [min(2**level, width) for level in range(depth)]
+        nodes = min(1 + 2 * sum(levels), 2 * self.table.rows)
+        return ForestSize(open_nodes=self.outputs * levels[-1], nodes=self.outputs * nodes)
+
+    def worst_cases(self) -> list["Workload"]:
+        """Return what this may turn out to be, with each size that is not known at its largest."""
+        work = self
+        if self.lacks_categories:
+            limits = [self.params.category_limit(name) for name in self.table.names]
+            counts = np.where(self.table.is_text, np.minimum(limits, self.table.rows), 0)
+            work = replace(work, category_counts=counts.tolist())
+        return [replace(work, table=table) for table in self.table.worst_cases()]
 
     @cached_property
     def feature_bins(self) -> Array:
@@ -62,33 +82,23 @@ class Workload:
         return np.where(self.table.is_text, categorical, numeric) + 1
 
     @property
-    def category_table_bytes(self) -> int:
-        """The tables that route rows at one level's splits of categories."""
-        return self.widest_level * max(self.category_counts)
+    def bins_advice(self) -> str:
+        """What a refusal suggests if histograms or sketches are among its causes."""
+        if self.params.bins > 256:
+            return "lower max_bin"
+        return "lower max_categories" if max(self.category_counts) > 256 else ""
 
-    @property
-    def block_state_bytes(self) -> int:
-        """What a thread holds for the rows of the block that it visits, beside their features."""
-        row_bytes = self.outputs * _ROW_OUTPUT_BYTES + _ROW_TARGET_BYTES
-        if self.table.has_row_groups:
-            row_bytes += _GROUPED_ROW_BYTES
-        total = self.table.block_rows * row_bytes
-        if self.params.objective in _OBJECTIVES_THAT_REFIT_LEAVES:
-            leaves = 2 * self.widest_level
-            total += 3 * leaves * SET_BYTES  # Their sums, their total and their running total.
-        return total
+    def block_state(self, more_output_bytes: int) -> Need:
+        """Return what a thread holds for the rows of the block that it visits.
 
-    @property
-    def routing_by_value_bytes(self) -> int:
-        """What a thread holds to send a training block down trees by its values."""
-        return self.table.dense_bytes + self.block_state_bytes
-
-    @property
-    def metric_bytes(self) -> int:
-        """The metrics' summaries of the largest validation set."""
-        rows = max((other.rows for other in self.validation), default=0)
-        metrics = self.metrics or map(metric_named, self.params.eval_metric)
-        return sum(metric.summary_bytes(rows, self.is_shared) for metric in metrics)
+        That is their margins and gradients, and `more_output_bytes` for each row and output.
+        """
+        row_bytes = gradients.row_bytes(self.loss, self.table.has_row_groups)
+        row_bytes += self.outputs * more_output_bytes
+        name = "a block's gradients"
+        if self.outputs > 1:
+            name += f" for {self.outputs:,} classes"
+        return Need(name, self.table.block_rows * row_bytes, per_thread=True)
 
     def sum_by_group(self, per_feature: Array) -> Array:
         """Add up a value of each feature within each of the store's column groups."""

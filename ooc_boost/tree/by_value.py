@@ -16,6 +16,9 @@ from ..rows.gradient_pairs import Exponents
 from ..rows.gradients import Gradients
 from .forest import Forest, Level
 
+# For each row and output of the block that a thread visits: its uint32 slot, and a copy.
+SLOT_OUTPUT_BYTES = 8
+
 
 class ValueRows(ABC):
     """A `TrainingRows` that finds each row's node by predicting with the trees so far.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_storage import FeatureKind
 from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError, suggestion
-from ooc_storage.format.manifest import FeatureKind
 
 from ..params import Params
 from .forest import Forest, Level

@@ -13,6 +13,21 @@ from ..kernels.splits import Best
 _NO_TREE = -1  # Marks the nodes below an undone split.
 
 
+# A node's record in a `Forest`, with its tree, its parent, its two sums and its two bounds.
+FOREST_NODE_BYTES = NODE.itemsize + 6 * 8
+
+
+class ForestSize(NamedTuple):
+    """How many nodes a round's trees have while a level is searched."""
+
+    open_nodes: int
+    nodes: int  # On all levels, with the children that the open nodes may get.
+
+    def covering(self, other: "ForestSize") -> "ForestSize":
+        """Return the least size that is at least as large as both, in each count."""
+        return ForestSize(max(self.open_nodes, other.open_nodes), max(self.nodes, other.nodes))
+
+
 class Level(NamedTuple):
     """The open nodes at one depth, which are searched for splits together.
 

@@ -1,5 +1,6 @@
 """The grower of all tree methods. It decides which nodes split, and a splitter finds how."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,17 +8,17 @@ import numpy as np
 from ooc_storage.arrays import FLOAT32_MAX, Array
 from ooc_storage.errors import InputError
 
-from ..ensemble.tree import NO_CHILD
+from ..ensemble.tree import ARRAY_OVERHEAD_BYTES, NO_CHILD
 from ..features.training_set import TrainingSet
-from ..kernels.splits import leaf_weights
+from ..kernels.splits import SPLIT, leaf_weights
 from ..params import Params
 from ..rows.gradients import Gradients
 from .column_sampling import ColumnSampler
 from .constraints import Constraints
-from .forest import Forest
-from .leaf_limit import LeafLimit
+from .forest import FOREST_NODE_BYTES, Forest, ForestSize
+from .leaf_limit import LEAF_LIMIT_NODE_BYTES, LeafLimit
 from .row_set import RowSet, TrainingRows
-from .splitter import Splitter, part_of, scoring_for
+from .splitter import Splitter, most_split_categories, part_of, scoring_for
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,17 @@ class Grower:
     constraints: Constraints
     params: Params
 
-    def grow(self, rows: RowSet, splitter: Splitter, columns: ColumnSampler) -> Forest:
+    def grow(
+        self,
+        rows: RowSet,
+        splitter: Splitter,
+        columns: ColumnSampler,
+        make_room: Callable[[ForestSize], int],
+    ) -> Forest:
         """Grow one tree for each output, level by level. Their leaves have no values yet.
+
+        Before each level, `make_room` reserves memory for the nodes, and returns the bytes that
+        the splitter may take.
 
         Under a leaf limit, a level makes every split that may yet be among the chosen ones. Those
         that deeper splits displace are undone at the end, so best-first growth takes one search a
@@ -43,11 +53,12 @@ class Grower:
         gamma = float(np.float32(params.gamma))
         limit = LeafLimit(forest, params)
         for depth in range(params.depth_limit):
+            room = make_room(ForestSize(len(nodes), nodes=len(forest.nodes) + 2 * len(nodes)))
             level = self.constraints.restrict(columns.level(forest, nodes, depth), forest)
             if not level.used_features.any():
                 break
             rows.descend(forest, level)
-            best, sums = splitter.best_splits(forest, level)
+            best, sums = splitter.best_splits(forest, level, room)
             if depth == 0:  # Every other node gets its sums from its parent's split.
                 forest.sums[nodes] = sums
             expands = best.splits["feature"] >= 0
@@ -103,6 +114,29 @@ class Grower:
         )
         low, high = forest.weight_bounds[leaves].T
         weights[leaves] = np.clip(quantiles[: len(leaves)], low, high)
+
+
+def shared_bytes(forest: ForestSize, params: Params, features: int, categories: int) -> int:
+    """Return the memory that growing `forest` takes once, whatever the number of threads.
+
+    `categories` is the most that any of the `features` has.
+    """
+    # The forest's arrays are copied to make them longer, and the finished trees are another copy.
+    node_bytes = 3 * FOREST_NODE_BYTES
+    if params.max_leaves:
+        node_bytes += LEAF_LIMIT_NODE_BYTES
+    if categories:
+        split_bytes = ARRAY_OVERHEAD_BYTES + 4 * most_split_categories(params, categories)
+        node_bytes += split_bytes // 2  # Every other node is a split.
+    total = forest.nodes * node_bytes + thread_bytes(forest, params, categories)
+    if params.colsample_bynode < 1 or params.interaction_constraints:
+        total += 2 * forest.open_nodes * features  # Each node's mask of features, and a copy.
+    return total
+
+
+def thread_bytes(forest: ForestSize, params: Params, categories: int) -> int:
+    """Return the memory of one `Best` for the open nodes, which each thread may fill."""
+    return forest.open_nodes * (SPLIT.itemsize + 4 * most_split_categories(params, categories))
 
 
 def _direct_unseen_missing(splits: Array, has_missing: Array) -> None:

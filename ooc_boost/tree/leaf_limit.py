@@ -12,6 +12,9 @@ from ..ensemble.tree import NO_CHILD
 from ..params import Params
 from .forest import Forest
 
+# Python's objects for a node: its gain, its child's number, and its entry in the heap.
+LEAF_LIMIT_NODE_BYTES = 160
+
 
 class LeafLimit:
     """Chooses the splits under `max_leaves`, for trees that grow level by level.

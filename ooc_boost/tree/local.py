@@ -5,10 +5,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ooc_storage import PrefetchingReader, SortedTile, SpillArrays
 from ooc_storage.arrays import Array, runs_within
-from ooc_storage.buffers.reader import PrefetchingReader
-from ooc_storage.buffers.spill import SpillArrays
-from ooc_storage.format.tiles import SortedTile
 
 from ..binning.cuts import Cuts, sketch_size, summary_picks
 from ..binning.sketch import ENTRY_BYTES, Sketch, held_summaries
@@ -23,7 +21,6 @@ from .by_value import ValueRows
 from .forest import Forest, Level
 from .splitter import (
     BIN_BYTES,
-    RoundLimits,
     in_real_units,
     no_splits,
     part_of,
@@ -136,27 +133,25 @@ class LocalSplitter:
         params: Params,
         tiles: PrefetchingReader[SortedTile],
         rows: SlotRows,
-        limits: RoundLimits,
     ) -> None:
         self._data = data
         self._params = params
         self._tiles = tiles
         self._rows = rows
-        self._histogram_bytes = limits.histogram_bytes
 
-    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+    def best_splits(self, forest: Forest, level: Level, room: int) -> tuple[Best, Array]:
         """Return each open node's best split, and its sums of gradients and hessians."""
         data = self._data
         best = no_splits(level, data, self._params)
         totals = np.zeros((len(level.nodes), 2), np.int64)
-        jobs = list(self._jobs(forest, level))
+        jobs = list(self._jobs(forest, level, room))
         for job in jobs:
             self._search(job, level, best, totals)
         jobs_per_group = np.bincount([job.group for job in jobs])
         data.passes += 2 * int(jobs_per_group.max())
         return best, in_real_units(totals, scoring_for(self._params, self._rows.exponents))
 
-    def _jobs(self, forest: Forest, level: Level) -> Iterator[_Job]:
+    def _jobs(self, forest: Forest, level: Level, room: int) -> Iterator[_Job]:
         """Fit the level in memory: first with fewer columns at a time, then with fewer nodes."""
         used = level.used_features
         spans = forest.tree_spans(level.nodes)
@@ -165,7 +160,6 @@ class LocalSplitter:
             if not len(features):
                 continue
             size = len(level.nodes)
-            room = self._histogram_bytes
             needs = self._bytes(features, size, len(spans))
             while needs.max() > room and size > 1:
                 size = (size + 1) // 2

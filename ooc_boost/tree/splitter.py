@@ -1,7 +1,7 @@
 """The splitter interface, and the helpers that all splitters share."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -23,18 +23,12 @@ class Splitter(Protocol):
     # As in XGBoost, exact search applies gamma after growing, and the others while growing.
     prunes_afterwards: ClassVar[bool]
 
-    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+    def best_splits(self, forest: Forest, level: Level, room: int) -> tuple[Best, Array]:
         """Return each open node's best split, and its sums of gradients and hessians.
 
-        The sums have shape (nodes, 2). The rows must already have descended to this level.
+        The sums have shape (nodes, 2). The rows must already have descended to this level. The
+        search may take `room` bytes for its histograms.
         """
-
-
-class RoundLimits(NamedTuple):
-    """What a splitter may use in one round."""
-
-    tree_features: Array  # Trees by features: whether each tree may use each feature.
-    histogram_bytes: int
 
 
 def scoring_for(params: Params, exponents: tuple[int, int] = (0, 0)) -> Scoring:
@@ -71,8 +65,13 @@ def no_splits(level: Level, data: TrainingSet, params: Params) -> Best:
     splits = np.zeros(len(level.nodes), SPLIT)
     splits["low"], splits["high"] = level.weight_bounds.T
     splits["feature"] = -1
-    width = min(params.max_cat_threshold - 1, int(data.category_counts.max()))
+    width = most_split_categories(params, int(data.category_counts.max()))
     return Best(splits, np.zeros((len(splits), width), np.int32))
+
+
+def most_split_categories(params: Params, categories: int) -> int:
+    """Return how many of a feature's `categories` one split can send to the right."""
+    return min(params.max_cat_threshold - 1, categories)
 
 
 def part_of(best: Best, positions: slice | Array) -> Best:

@@ -1,3 +1,127 @@
-"""The block store behind ooc-boost. It is internal: the public names are in `ooc_boost`."""
+"""The block store behind ooc-boost. It is internal: the public names are in `ooc_boost`.
 
-__all__: list[str] = []
+`ooc_boost` reaches stores, sources and builds only through the names that are listed here. The
+layers below those know nothing of stores, and both packages import them directly: `errors`,
+`arrays`, `sizes`, `text`, `fs` and `runtime`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .buffers.reader import PART_INDEX_BYTES, PrefetchingReader, interleave
+    from .buffers.residency import Allowance, Resident, lasting_empty
+    from .buffers.spill import BlockArrays, SpillArrays, SpillHeap
+    from .build.building import write_store
+    from .build.choosing import ColumnOptions, names_in
+    from .build.destination import Destination
+    from .build.layout import Layout
+    from .build.preview import BuildPreview
+    from .build.requests import build_or_append
+    from .distributed.connecting import connected, keeps_cluster_alive, resources_with
+    from .format.chunks import line_table, sealed, unsealed
+    from .format.classes import (
+        MAX_CLASS_VALUE,
+        MAX_CLASSES,
+        Labels,
+        class_positions,
+        spelled,
+        unseen_classes,
+        values_of,
+    )
+    from .format.grouping import MAX_GROUP_ROWS, GroupCheck, group_bounds
+    from .format.manifest import FeatureKind, LabelKind, LabelSummary
+    from .format.parts import LINES, Arrays, PartKey, PartReader, PartWriter, ReadMeter
+    from .format.tiles import SortedTile, decode_tile, tile_dictionary
+    from .sources.base import ReadLimits, Source
+    from .sources.columns import MAX_FEATURES
+    from .sources.fragment import LargerThanPlannedError
+    from .sources.listing import starts_like_parquet
+    from .sources.opening import is_pandas, is_sparse, open_source, table_or_matrix
+    from .sources.records import announce_changes
+    from .sources.rows import Rows
+    from .sources.spilling import cut_within
+    from .sources.targets import Roles, TargetAccumulator, TargetColumns
+    from .store.block_store import BlockStore, Targets, is_store
+    from .store.caches import DamagedCacheError, DerivedCaches
+    from .store.conditions import Comparison, Condition, bind, comparisons
+    from .store.fetching import fetch_stores
+    from .store.selection import Draw, Selection, Split, conditions_on
+    from .store.views import (
+        StoreView,
+        have_a_row_in_common,
+        labels_of,
+        select,
+        share_of,
+        weighted_rows,
+    )
+    from .verifying import verify
+
+# Each is imported on first use, so that `--help` and opening a store do without numba.
+_NAMES_BY_MODULE = {
+    # A store, its filtered views and its caches.
+    ".store.block_store": ["BlockStore", "Targets", "is_store"],
+    ".store.caches": ["DamagedCacheError", "DerivedCaches"],
+    ".store.conditions": ["Comparison", "Condition", "bind", "comparisons"],
+    ".store.fetching": ["fetch_stores"],
+    ".store.selection": ["Draw", "Selection", "Split", "conditions_on"],
+    ".store.views": [
+        "StoreView",
+        "have_a_row_in_common",
+        "labels_of",
+        "select",
+        "share_of",
+        "weighted_rows",
+    ],
+    ".verifying": ["verify"],
+    # What a store holds.
+    ".format.chunks": ["line_table", "sealed", "unsealed"],
+    ".format.classes": [
+        "Labels",
+        "MAX_CLASSES",
+        "MAX_CLASS_VALUE",
+        "class_positions",
+        "spelled",
+        "unseen_classes",
+        "values_of",
+    ],
+    ".format.grouping": ["GroupCheck", "MAX_GROUP_ROWS", "group_bounds"],
+    ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary"],
+    ".format.parts": ["Arrays", "LINES", "PartKey", "PartReader", "PartWriter", "ReadMeter"],
+    ".format.tiles": ["SortedTile", "decode_tile", "tile_dictionary"],
+    # Keeping blocks in memory, or streaming them.
+    ".buffers.reader": ["PART_INDEX_BYTES", "PrefetchingReader", "interleave"],
+    ".buffers.residency": ["Allowance", "Resident", "lasting_empty"],
+    ".buffers.spill": ["BlockArrays", "SpillArrays", "SpillHeap"],
+    # Reading the user's data.
+    ".sources.base": ["ReadLimits", "Source"],
+    ".sources.columns": ["MAX_FEATURES"],
+    ".sources.fragment": ["LargerThanPlannedError"],
+    ".sources.listing": ["starts_like_parquet"],
+    ".sources.opening": ["is_pandas", "is_sparse", "open_source", "table_or_matrix"],
+    ".sources.records": ["announce_changes"],
+    ".sources.rows": ["Rows"],
+    ".sources.spilling": ["cut_within"],
+    ".sources.targets": ["Roles", "TargetAccumulator", "TargetColumns"],
+    # Making a store of it.
+    ".build.building": ["write_store"],
+    ".build.choosing": ["ColumnOptions", "names_in"],
+    ".build.destination": ["Destination"],
+    ".build.layout": ["Layout"],
+    ".build.preview": ["BuildPreview"],
+    ".build.requests": ["build_or_append"],
+    # Using a cluster.
+    ".distributed.connecting": ["connected", "keeps_cluster_alive", "resources_with"],
+}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+
+def _load(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+if not TYPE_CHECKING:  # A type checker goes by the imports above, and so refuses any other name.
+    __all__ = list(_HOMES)
+    __getattr__ = _load

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from .errors import StorageError
+from .format.kept import kept_fields
+from .format.manifest import TARGET_FIELDS
 from .format.parts import PartKey, PartReader, ReadMeter
+from .runtime.budget import Need
 from .runtime.resources import Resources
 from .runtime.thread_pool import ThreadPool
 from .sources.records import announce_changes
@@ -21,7 +24,11 @@ def verify(store: BlockStore, resources: Resources) -> None:
     """A damaged cache gets only a notice, since nothing is lost with it."""
     meter = ReadMeter()
     with store.in_use():
-        grids = {"labels": partial(store.targets, meter), "blocks": partial(store.tiles, meter)}
+        fields = [*TARGET_FIELDS, *kept_fields(store.manifest.kept)]
+        grids = {
+            "labels": partial(store.targets, meter, fields),
+            "blocks": partial(store.tiles, meter),
+        }
         faults = [fault for name in grids for fault in _faults(name, grids[name], resources)]
         if faults:
             raise StorageError(f"{_lines(faults)}\n{store.remedy}")
@@ -39,8 +46,9 @@ def _faults(name: str, opening: Callable[[], PartReader], resources: Resources) 
         parts = opening()
     except StorageError as error:
         return [str(error.__cause__ or error)]
-    largest = int((parts.stored_bytes + parts.decoded_bytes).max()) + 1
-    threads = 1 + min(resources.threads - 1, resources.require(largest, "Verifying") // largest)
+    largest = int((parts.stored_bytes + parts.decoded_bytes).max())
+    part = Need("the largest part", largest, per_thread=True)
+    threads = resources.budget("Verifying").require([part], resources.threads)
 
     def check(key: PartKey) -> list[str]:
         task.advance()

@@ -122,7 +122,7 @@ def test_many_threads_do_not_cost_passes(tmp_path):
 
 PREDICT_IN_PYTHON = """
 import sys, numpy, ooc_boost, psutil
-from ooc_storage.runtime.resources import peak_memory
+from ooc_storage.runtime.memory import peak_memory
 model, matrix = ooc_boost.load_model(sys.argv[1]), numpy.ones((3_000_000, 2), "f4")
 model.predict(matrix[:9])
 before = psutil.Process().memory_info().rss

@@ -86,9 +86,9 @@ GROUPS = {
 def test_the_defaults_fit_the_control_group(name, machine):
     machine(GROUPS[name])
     resources = Resources.resolve()
-    assert (resources.memory_limit, resources.threads) == (100 * MIB, 2)
+    assert (resources.memory.size, resources.threads) == (100 * MIB, 2)
     resources = Resources.resolve("1GiB", 8)
-    assert (resources.memory_limit, resources.threads) == (1024 * MIB, 8)
+    assert (resources.memory.size, resources.threads) == (1024 * MIB, 8)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_defaults_fit_the_control_group(name, machine):
 def test_without_limits_the_defaults_are_the_machines(files, machine):
     machine(files)
     resources = Resources.resolve()
-    assert resources.memory_limit > 100 * MIB
+    assert resources.memory.size > 100 * MIB
     assert resources.threads == 64
 
 

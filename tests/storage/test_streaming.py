@@ -105,7 +105,7 @@ def test_pinned_items_fit_their_allowance_and_are_spread_out(granted):
     allowance = Allowance(1000)
     resident = Resident(np.full(100, 10), allowance)
     assert all(resident.offer(key, "item") for key in range(100))
-    allowance.granted = granted
+    allowance.grant(granted)
     kept = np.array([resident.offer(key, "item") for key in range(100)])
     assert allowance.held == 10 * kept.sum() == granted // 10 * 10
     assert np.ptp(kept.reshape(4, 25).sum(axis=1)) <= 3
@@ -120,7 +120,8 @@ def test_spilled_arrays_keep_their_contents(resident_bytes, tmp_path):
             array = arrays.blank(index)
             array[:] = index
             arrays.save(index, array)
-        for step, allowance.granted in enumerate([50, 10**6, 0, 0]):
+        for step, granted in enumerate([50, 10**6, 0, 0]):
+            allowance.grant(granted)
             for index, shape in enumerate(shapes):
                 array = arrays.load(index)
                 np.testing.assert_array_equal(array, np.full(shape, index + step))
@@ -137,7 +138,8 @@ from ooc_storage.buffers.spill import SpillArrays
 allowance = Allowance()
 arrays = SpillArrays([(1 << 17,)] * 800, "u1", allowance, sys.argv[1], ReadMeter())
 np.ones(1 << 22, "u1")  # Once this is freed, malloc puts smaller arrays on its heap.
-for allowance.granted in (800 << 17, 400 << 17):
+for granted in (800 << 17, 400 << 17):
+    allowance.grant(granted)
     for index in range(800):
         array = arrays.blank(index)
         array[:] = 1

@@ -4,13 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage import BlockStore
+from ooc_storage.arrays import Array
+from ooc_storage.runtime.budget import Need
 
+from ...ensemble.predictor import LAYOUT_COPIES
+from ...ensemble.tree import NODE
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
+from ...tree.forest import ForestSize
 from ...tree.row_set import RowSet, TrainingRows
-from ...tree.splitter import RoundLimits, Splitter
+from ...tree.splitter import Splitter
 from ..buffers import Buffers
 from ..demands import Demand
 from ..workload import BinSizes, Workload
@@ -18,15 +23,20 @@ from ..workload import BinSizes, Workload
 Rows = TypeVar("Rows", bound=RowSet)
 
 
-class MethodMemory(NamedTuple):
-    """The bytes that a tree method cannot do without, beside those that every run takes."""
+class MethodNeeds(NamedTuple):
+    """The memory that a tree method cannot do without, beside what every run takes.
 
-    fixed: int  # Once for the process, with the metrics' summaries.
-    preparing_thread: int  # For each thread, before the first round.
-    round_thread: int  # For each thread, in the largest step of a round.
-    workspace: int = 0  # For each thread, throughout a round.
-    growing: int = 0  # More for the open nodes.
-    row_table: int = 0  # For all the rows, from the first round to the last.
+    Attributes:
+        lasting: What it keeps from the first round to the last.
+        workspace: What it holds throughout each round.
+        preparing: What each step of `prepare` holds. The steps follow one another.
+        round_steps: What each step of a round holds.
+    """
+
+    lasting: list[Need]
+    workspace: list[Need]
+    preparing: list[list[Need]]
+    round_steps: list[list[Need]]
 
 
 class CacheNeed(NamedTuple):
@@ -41,7 +51,8 @@ class Prepared(NamedTuple, Generic[Rows]):
     """A tree method that is ready for its first round."""
 
     rows: TrainingRows[Rows]
-    make_splitter: Callable[[Rows, RoundLimits], Splitter]  # For the rows of one round.
+    # Takes a round's rows, and a mask of shape (trees, features) of what each tree may split on.
+    make_splitter: Callable[[Rows, Array], Splitter]
     bin_sizes: BinSizes | None = None  # If bins were made, so that the plan can use their sizes.
 
 
@@ -55,26 +66,28 @@ class TreeMethod(ABC):
         """On a cluster, each worker's share starts at a multiple of this many blocks."""
         return 1
 
-    def refusal_wording(self, work: Workload) -> tuple[str, str]:
-        """What goes before "needs a memory limit of", and the advice after "Raise it"."""
-        if work.params.bins > 256:
-            return "Training", ", or lower max_bin"
-        return "Training", ""
-
     @abstractmethod
-    def memory(self, work: Workload) -> MethodMemory:
+    def needs(self, work: Workload) -> MethodNeeds:
         """Return the least memory that the method works in. Raise if no amount would do."""
 
-    @abstractmethod
-    def useful_histogram_bytes(self, work: Workload, threads: int) -> int:
-        """Return the room for histograms at which no level has to be built in batches."""
+    def routing_bytes(self, work: Workload, forest: ForestSize) -> int:
+        """Return the memory in which `forest` is laid out, to send rows down it."""
+        return LAYOUT_COPIES * forest.nodes * NODE.itemsize
+
+    def search_bytes(self, forest: ForestSize) -> int:
+        """Return what each thread keeps for the open nodes, beside their histograms and splits."""
+        return 0
 
     @abstractmethod
-    def demands(self, work: Workload, loss: Objective, store: BlockStore) -> list[Demand]:
+    def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
+        """Return the room for histograms at which a level need not be built in batches."""
+
+    @abstractmethod
+    def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         """List the training data that is worth keeping in memory, the most valuable first."""
 
     @abstractmethod
-    def cache(self, work: Workload, loss: Objective, store: BlockStore) -> CacheNeed | None:
+    def cache(self, work: Workload, store: BlockStore) -> CacheNeed | None:
         """Describe the cache that `prepare` makes, if it makes one."""
 
     @abstractmethod

@@ -1,25 +1,25 @@
 """The tree method `exact`."""
 
-from functools import partial
-
 import numpy as np
 
+from ooc_storage import BlockStore
 from ooc_storage.errors import InputError, ParameterError
-from ooc_storage.sizes import format_size
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.runtime.budget import Need
 
 from ...kernels.sorted_scans import ROW
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
+from ...tree.by_value import SLOT_OUTPUT_BYTES
 from ...tree.exact import sorted_columns
 from ...tree.exact.row_table import RowTable
-from ...tree.exact.splitter import ExactSplitter
+from ...tree.exact.splitter import ExactSplitter, sweep_bytes
+from ...tree.forest import ForestSize
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
 from ..demands import Demand, gradients_demand, labels_demand, margins_demand, values_demand
-from ..workload import OPEN_NODE_BYTES, Workload
-from .base import CacheNeed, MethodMemory, Prepared, TreeMethod
+from ..workload import Workload
+from .base import CacheNeed, MethodNeeds, Prepared, TreeMethod
 
 
 class Exact(TreeMethod):
@@ -31,34 +31,44 @@ class Exact(TreeMethod):
             "order. Use hist or approx, or train on one machine."
         )
 
-    def refusal_wording(self, work: Workload) -> tuple[str, str]:
-        state = format_size(_row_table_bytes(work))
-        purpose = f"exact keeps {state} of row state in memory, and so"
-        return purpose, ", or use the tree method approx"
-
-    def memory(self, work: Workload) -> MethodMemory:
+    def needs(self, work: Workload) -> MethodNeeds:
         table = work.table
         if table.rows > sorted_columns.MAX_ROWS:
             raise InputError(
                 f"exact takes up to {sorted_columns.MAX_ROWS:,} rows. Use approx or hist."
             )
-        chunk_entries = min(sorted_columns.CHUNK_ENTRIES, int(table.listed.sum()))
-        chunks = 3 * chunk_entries * sorted_columns.ENTRY_BYTES
-        nodes = work.widest_level * (sorted_columns.PACK_COLUMNS * 2 + OPEN_NODE_BYTES)
-        histograms = work.outputs * 2 * int(work.feature_bins.max()) * BIN_BYTES
-        return MethodMemory(
-            fixed=work.metric_bytes,
-            preparing_thread=4 * table.tile_bytes,
-            round_thread=max(work.routing_by_value_bytes, chunks + nodes + histograms),
-            row_table=_row_table_bytes(work),
+        # A sorted column visits the rows in any order, so their gradients cannot be streamed.
+        row_table = Need(
+            "the gradients that exact keeps for all rows",
+            work.outputs * table.rows * ROW.itemsize,
+            advice="use the tree method approx",
+        )
+        entries = min(sorted_columns.chunk_entries(table.block_size), int(table.listed.sum()))
+        chunks = Need("a sorted column", 3 * entries * sorted_columns.ENTRY_BYTES, per_thread=True)
+        two_nodes = work.outputs * 2 * int(work.feature_bins.max()) * BIN_BYTES
+        histograms = Need("histograms", two_nodes, per_thread=True, advice=work.bins_advice)
+
+        merging = [
+            table.sorted_tile._replace(size=4 * table.tile_bytes),
+            Need("a sorted column", int(table.listed.max()) * sorted_columns.ENTRY_BYTES),
+        ]
+        routing = [work.block_state(SLOT_OUTPUT_BYTES), *table.dense_values]
+        return MethodNeeds(
+            lasting=[row_table],
+            workspace=[],
+            preparing=[merging],
+            round_steps=[routing, [chunks, histograms]],
         )
 
-    def useful_histogram_bytes(self, work: Workload, threads: int) -> int:
+    def search_bytes(self, forest: ForestSize) -> int:
+        return sweep_bytes(forest.open_nodes)
+
+    def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
         # Only categorical features have histograms, and each thread searches one at a time.
         bins = max(work.category_counts) + 1
-        return threads * work.widest_level * bins * BIN_BYTES
+        return threads * open_nodes * bins * BIN_BYTES
 
-    def demands(self, work: Workload, loss: Objective, store: BlockStore) -> list[Demand]:
+    def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         return [
             gradients_demand(store, work.outputs),
             margins_demand(store, work.outputs),
@@ -67,8 +77,8 @@ class Exact(TreeMethod):
             Demand("columns", _sorted_column_bytes(store)),
         ]
 
-    def cache(self, work: Workload, loss: Objective, store: BlockStore) -> CacheNeed:
-        settings = sorted_columns.cache_settings(work.category_counts)
+    def cache(self, work: Workload, store: BlockStore) -> CacheNeed:
+        settings = sorted_columns.cache_settings(work.category_counts, store)
         return CacheNeed("merged", settings, _sorted_column_bytes(store))
 
     def prepare(
@@ -78,13 +88,8 @@ class Exact(TreeMethod):
         allowance = buffers.allowances["columns"]
         columns = sorted_columns.MergedColumns(data, buffers.preparing_bytes, allowance)
         buffers.stack.enter_context(columns)
-        rows = RowTable(data, buffers.values(), gradients, columns.first_rows)
-        return Prepared(rows, partial(ExactSplitter, data, params, columns))
-
-
-def _row_table_bytes(work: Workload) -> int:
-    """A sorted column visits the rows in any order, so their gradients cannot be streamed."""
-    return work.outputs * work.table.rows * ROW.itemsize
+        rows = RowTable(data, buffers.values(data.features), gradients, columns.first_rows)
+        return Prepared(rows, lambda rows, _: ExactSplitter(data, params, columns, rows))
 
 
 def _sorted_column_bytes(store: BlockStore) -> int:

@@ -4,24 +4,28 @@ from functools import partial
 
 import numpy as np
 
+from ooc_storage import PART_INDEX_BYTES, BlockStore
 from ooc_storage.arrays import ceil_div, even_ranges
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.runtime.budget import Need
+from ooc_storage.runtime.tuning import tuning
 
 from ...binning import bundles, groups, sketch
+from ...binning.binned_sparse import DECODED_ROW_BYTES
 from ...binning.bins import BinnedTiles, CachedBins, RoundBins, cache_settings
 from ...binning.cuts import run_entries, sketch_size
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
+from ...tree.forest import ForestSize
 from ...tree.hist.passes import BAND_GROUPS, BinnedRows
+from ...tree.hist.routes import route_bytes
 from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
-from ...tree.hist.sample_copy import RUN_BLOCKS, Sample, SampleHeaps
+from ...tree.hist.sample_copy import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, Sample, SampleHeaps
 from ...tree.hist.splitter import HistogramSplitter, working_copies
-from ...tree.hist.summing import WORKSPACE_BYTES, Adder
+from ...tree.hist.summing import Adder, adder_bytes
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
-from ..dataset_statistics import TILE_INDEX_BYTES
 from ..demands import (
     Demand,
     gradients_demand,
@@ -31,7 +35,7 @@ from ..demands import (
     sorted_blocks_demand,
 )
 from ..workload import BinSizes, Workload
-from .base import CacheNeed, MethodMemory, Prepared, TreeMethod
+from .base import CacheNeed, MethodNeeds, Prepared, TreeMethod
 
 # With up to this share of the rows, copying them out is quicker than passing over the others.
 _COMPACT_SHARE = 0.5
@@ -49,51 +53,72 @@ class Hist(TreeMethod):
 
     def copies_sample(self, params: Params) -> bool:
         """Whether a sampled round grows on a copy of its rows, or skips the others in place."""
-        if params.row_share >= 1:
+        if params.row_share >= 1 or not tuning().copies_samples:
             return False
         return params.row_share <= _COMPACT_SHARE or params.sampling_method != "uniform"
 
     def blocks_kept_together(self, params: Params) -> int:
         return RUN_BLOCKS if self.copies_sample(params) else 1
 
-    def memory(self, work: Workload) -> MethodMemory:
+    def needs(self, work: Workload) -> MethodNeeds:
         table = work.table
         sizes = _bin_sizes(work)
-        has_sample = self.copies_sample(work.params)
-
+        advice = work.bins_advice
+        edges = Need("the edges of the bins", int(sizes.group_bins.sum()) * 4, advice=advice)
         extra_groups = max(0, len(sizes.group_bins) - len(table.groups))
-        index = table.blocks * extra_groups * TILE_INDEX_BYTES
-        edges = int(sizes.group_bins.sum()) * 4
-        # These follow one another, so only the largest counts.
-        largest_phase = max(
-            _summary_bytes(work) * sketch.held_summaries(table.blocks, work.is_shared),
-            bundles.bundling_bytes(table.listed, table.rows),
-            edges,  # They are held twice while they are put in groups.
-            work.metric_bytes,
-        )
+        index = table.index._replace(size=table.blocks * extra_groups * PART_INDEX_BYTES)
+        tile = Need("a block's bins", sizes.tile_bytes, per_thread=True)
 
-        # A sample's pieces are held beside the tiles, until they are joined.
-        copies = 2 if has_sample else 1
-        tiles = copies * min(BAND_GROUPS, len(sizes.group_bins)) + 1
-        visiting = copies * work.block_state_bytes + tiles * sizes.tile_bytes
+        summary = Need("the quantile sketches", _summary_bytes(work), advice=advice)
+        waiting = sketch.held_summaries(table.blocks, work.is_shared)
+        sketching = [
+            table.sorted_tile,
+            summary._replace(size=waiting * summary.size),
+            summary._replace(size=3 * summary.size, per_thread=True),  # Two, and their merge.
+        ]
+        bundling = [
+            table.sorted_tile,
+            Need("bundling features", bundles.bundling_bytes(table.listed, table.rows)),
+        ]
+        # The edges are held twice while they are put in groups.
+        binning = [table.sorted_tile, edges, tile._replace(size=3 * tile.size)]
+        making_bins = [sketching, bundling, binning]
+
+        output_bytes = np.dtype(_position_type(work.params, work.outputs)).itemsize
+        tiles = min(BAND_GROUPS, len(sizes.group_bins))
+        if self.copies_sample(work.params):
+            output_bytes += SAMPLE_OUTPUT_BYTES
+            tiles *= 2  # A sample's pieces are held beside the tiles, until they are joined.
         two_nodes = 2 * int(sizes.group_bins.max()) * BIN_BYTES
-        return MethodMemory(
-            fixed=index + edges + largest_phase,
-            preparing_thread=table.tile_bytes + 3 * max(_summary_bytes(work), sizes.tile_bytes),
-            round_thread=visiting + 2 * two_nodes,
-            workspace=WORKSPACE_BYTES,
-            # The rows that a sample left out are routed through the whole tree at once.
-            growing=work.category_table_bytes if has_sample else 0,
+        searching = [
+            work.block_state(output_bytes),
+            tile._replace(size=(tiles + 1) * tile.size),  # One more is read to route the rows.
+            Need("histograms", 2 * two_nodes, per_thread=True, advice=advice),
+        ]
+        workspace = adder_bytes(table.block_rows) + table.block_rows * DECODED_ROW_BYTES
+        return MethodNeeds(
+            lasting=[index, edges],
+            workspace=[Need("summing a block", workspace, per_thread=True)],
+            preparing=[[index, edges, *step] for step in making_bins],
+            round_steps=[searching, *making_bins]
+            if self.bins_each_round(work.loss)
+            else [searching],
         )
 
-    def useful_histogram_bytes(self, work: Workload, threads: int) -> int:
+    def routing_bytes(self, work: Workload, forest: ForestSize) -> int:
+        # The rows that a sample left out are routed through the whole tree at once.
+        from_roots = self.copies_sample(work.params)
+        return route_bytes(forest, max(work.category_counts), from_roots)
+
+    def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
         sizes = _bin_sizes(work).group_bins * BIN_BYTES
         building = np.sort(sizes)[-BAND_GROUPS:].sum() * working_copies(threads)
         # The last level is built beside its parents; the one above also keeps its own.
-        return int((work.widest_level + 2) * (building + 0.75 * sizes.sum()))
+        return int((open_nodes + 2) * (building + 0.75 * sizes.sum()))
 
-    def demands(self, work: Workload, loss: Objective, store: BlockStore) -> list[Demand]:
+    def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         params = work.params
+        loss = work.loss
         rebins = self.bins_each_round(loss)
         position_bytes = np.dtype(_position_type(params, work.outputs)).itemsize
         row_state = [
@@ -115,8 +140,8 @@ class Hist(TreeMethod):
             demands.append(sorted_blocks_demand(store))
         return demands
 
-    def cache(self, work: Workload, loss: Objective, store: BlockStore) -> CacheNeed | None:
-        if self.bins_each_round(loss):
+    def cache(self, work: Workload, store: BlockStore) -> CacheNeed | None:
+        if self.bins_each_round(work.loss):
             return None
         settings = cache_settings(work.params, work.category_counts, store)
         return CacheNeed("bins", settings, _bin_sizes(work).total_bytes)
@@ -146,7 +171,7 @@ class Hist(TreeMethod):
             pairs=gradients.pairs,
             positions=buffers.row_arrays("positions", position_type),
             gradients=gradients,
-            adder=Adder(),
+            adder=Adder(min(data.store.rows, data.store.manifest.block_size)),
         )
         sample = None
         if self.copies_sample(params):
@@ -167,14 +192,10 @@ class Approx(Hist):
         # With a constant hessian, every round would propose the same cuts.
         return not loss.constant_hessian
 
-    def memory(self, work: Workload) -> MethodMemory:
-        memory = super().memory(work)
-        return memory._replace(round_thread=max(memory.round_thread, memory.preparing_thread))
-
 
 def _position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
     """The narrowest type that can number all the nodes of a round's trees."""
-    nodes = 2 ** (params.depth_limit + 1)
+    nodes = 2 ** min(params.depth_limit + 1, 32)
     if params.max_leaves:
         nodes = min(nodes, params.max_leaves * (params.depth_limit + 1))
     return np.uint16 if outputs * nodes <= 1 << 16 else np.uint32

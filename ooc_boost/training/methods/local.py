@@ -1,15 +1,15 @@
 """The tree method `approx` with `proposal=local`."""
 
-from functools import partial
-
 import numpy as np
 
+from ooc_storage import BlockStore
 from ooc_storage.arrays import Array
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.runtime.budget import Need
 
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
+from ...tree.by_value import SLOT_OUTPUT_BYTES
 from ...tree.local import LocalSplitter, SlotRows, column_bytes
 from ..buffers import Buffers
 from ..demands import (
@@ -22,26 +22,25 @@ from ..demands import (
     values_demand,
 )
 from ..workload import Workload
-from .base import MethodMemory, Prepared, TreeMethod
+from .base import MethodNeeds, Prepared, TreeMethod
 
 
 class LocalApprox(TreeMethod):
     """Sketches each node's own rows for its candidates, and so has no bins to keep."""
 
-    def memory(self, work: Workload) -> MethodMemory:
+    def needs(self, work: Workload) -> MethodNeeds:
         one_column = int(_column_bytes(work, nodes=1, threads=1).max())
-        searching = work.table.tile_bytes + work.block_state_bytes + one_column
-        return MethodMemory(
-            fixed=work.metric_bytes,
-            preparing_thread=0,
-            round_thread=max(work.routing_by_value_bytes, searching),
-        )
+        histograms = Need("histograms", one_column, per_thread=True, advice=work.bins_advice)
+        block_state = work.block_state(SLOT_OUTPUT_BYTES)
+        routing = [block_state, *work.table.dense_values]
+        searching = [block_state, work.table.sorted_tile, histograms]
+        return MethodNeeds(lasting=[], workspace=[], preparing=[], round_steps=[routing, searching])
 
-    def useful_histogram_bytes(self, work: Workload, threads: int) -> int:
-        by_column = _column_bytes(work, work.widest_level, threads)
+    def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
+        by_column = _column_bytes(work, open_nodes, threads)
         return int(work.sum_by_group(by_column).max())
 
-    def demands(self, work: Workload, loss: Objective, store: BlockStore) -> list[Demand]:
+    def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         return [
             positions_demand(store, work.outputs, np.dtype(np.uint32).itemsize),
             gradients_demand(store, work.outputs),
@@ -51,7 +50,7 @@ class LocalApprox(TreeMethod):
             values_demand(store, len(store.manifest.features)),
         ]
 
-    def cache(self, work: Workload, loss: Objective, store: BlockStore) -> None:
+    def cache(self, work: Workload, store: BlockStore) -> None:
         return None
 
     def prepare(
@@ -59,8 +58,8 @@ class LocalApprox(TreeMethod):
     ) -> Prepared[SlotRows]:
         positions = buffers.row_arrays("positions", np.uint32)
         tiles = buffers.sorted_blocks()
-        rows = SlotRows(buffers.data, buffers.values(), gradients, positions)
-        return Prepared(rows, partial(LocalSplitter, buffers.data, params, tiles))
+        rows = SlotRows(buffers.data, buffers.values(buffers.data.features), gradients, positions)
+        return Prepared(rows, lambda rows, _: LocalSplitter(buffers.data, params, tiles, rows))
 
 
 def _column_bytes(work: Workload, nodes: int, threads: int) -> Array:

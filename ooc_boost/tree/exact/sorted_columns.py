@@ -6,12 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ooc_storage import Allowance, BlockStore, PartKey, PartWriter, PrefetchingReader, interleave
 from ooc_storage.arrays import Array, ceil_div, offsets_of, runs_within
-from ooc_storage.buffers.reader import PrefetchingReader, interleave
-from ooc_storage.buffers.residency import Allowance
-from ooc_storage.format.parts import PartKey, PartWriter
 from ooc_storage.runtime.progress import Task
-from ooc_storage.store.block_store import BlockStore
+from ooc_storage.runtime.tuning import tuning
 
 from ...binning.sort_keys import sort_keys, split_keys
 from ...features.stored_entries import listed_entries
@@ -19,17 +17,17 @@ from ...features.training_set import TrainingSet
 from ...kernels.sorted_scans import COLUMN
 from ...kernels.tiles import append_runs
 
-CHUNK_ENTRIES = 1 << 18
+_CHUNK_BLOCKS = 4  # A chunk has as many entries as this many blocks have rows.
 ENTRY_BYTES = 8  # A float32 value and a uint32 row number.
 MAX_ROWS = 2**32 - 1
-# Short columns share a chunk: up to this many of them, with a quarter of `CHUNK_ENTRIES` in all.
+# Short columns share a chunk: up to this many of them, with a quarter of its entries in all.
 PACK_COLUMNS = 256
 # Leaving zeros implicit costs the search a second sweep, which pays only above this share of rows.
 _UNLISTED_ZEROS = 0.5
 
 
 class Chunk(NamedTuple):
-    """Up to `CHUNK_ENTRIES` consecutive entries of a pack: float32 values and their uint32 rows."""
+    """Up to `chunk_entries` consecutive entries of a pack: float32 values and their uint32 rows."""
 
     values: Array
     rows: Array  # Numbered through the whole store.
@@ -43,10 +41,17 @@ class Pack(NamedTuple):
     bounds: Array  # Where each column's entries start, and then where the last one's end.
 
 
-def cache_settings(category_counts: Sequence[int] | Array) -> object:
+def chunk_entries(block_size: int) -> int:
+    """Return the most entries in a `Chunk` of a store with that block size."""
+    return _CHUNK_BLOCKS * block_size
+
+
+def cache_settings(category_counts: Sequence[int] | Array, store: BlockStore) -> object:
     """Return the settings that identify a cache of sorted columns."""
     counts = np.asarray(category_counts).tolist()
-    return {"categories": counts, "chunk": CHUNK_ENTRIES, "pack": PACK_COLUMNS}
+    entries = chunk_entries(store.manifest.block_size)
+    settings = {"categories": counts, "chunk": entries, "pack": PACK_COLUMNS}
+    return settings if tuning().skips_zeros else [settings, "dense"]
 
 
 def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, Array]:
@@ -57,7 +62,8 @@ def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, A
     """
     zeros = np.array([feature.zeros for feature in store.manifest.features])
     columns = np.zeros(len(zeros), COLUMN)
-    columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
+    if tuning().skips_zeros:
+        columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
     listed = store.rows - np.where(columns["zero_filled"], zeros, missing_counts)
     columns["feature"] = np.arange(len(zeros))
     columns["has_missing"] = missing_counts > 0
@@ -79,12 +85,13 @@ class MergedColumns:
 
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
+        self._chunk_entries = chunk_entries(data.store.manifest.block_size)
         self.columns, listed = describe_columns(data.store, data.missing)
         self.columns["direction"] = data.directions
-        self.packs = [*_packs(data, listed)]
+        self.packs = [*_packs(data, listed, self._chunk_entries // 4)]
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}
-        settings = cache_settings(data.category_counts)
+        settings = cache_settings(data.category_counts, data.store)
         parts = data.caches.get("merged", settings, fields, partial(self._merge, merge_bytes))
         self._reader = PrefetchingReader(
             parts, lambda _, a: Chunk(**a), data.prefetch_bytes, allowance
@@ -106,12 +113,12 @@ class MergedColumns:
 
     def _keys(self, pack: int) -> list[PartKey]:
         entries = self.packs[pack].bounds.item(-1)
-        return [(pack, at) for at in range(ceil_div(entries, CHUNK_ENTRIES))]
+        return [(pack, at) for at in range(ceil_div(entries, self._chunk_entries))]
 
     def _merge(self, merge_bytes: int, writer: PartWriter) -> None:
         """Write the cache, sorting as many packs of a column group at a time as fit.
 
-        A single pack may exceed `merge_bytes`, but takes less than the search's own row table.
+        A single pack may exceed `merge_bytes`, since the memory for one is reserved apart.
         """
         sizes = np.array([pack.bounds[-1] * ENTRY_BYTES for pack in self.packs])
         groups = np.array([pack.group for pack in self.packs])
@@ -145,7 +152,7 @@ class MergedColumns:
             for column in np.split(own, packs[at].bounds[1:-1]):
                 column.sort()
             for key in self._keys(batch[at]):
-                piece = own[key[1] * CHUNK_ENTRIES :][:CHUNK_ENTRIES]
+                piece = own[key[1] * self._chunk_entries :][: self._chunk_entries]
                 chunk = Chunk(np.empty(len(piece), np.float32), np.empty(len(piece), np.uint32))
                 split_keys(piece, chunk.values, chunk.rows)
                 writer.write(key, chunk._asdict())
@@ -158,12 +165,15 @@ class MergedColumns:
         data.pool.map(write, range(len(packs)))
 
 
-def _packs(data: TrainingSet, listed: Array) -> Iterator[Pack]:
-    """Cut each column group into packs. `listed` has each column's number of stored entries."""
+def _packs(data: TrainingSet, listed: Array, most_entries: int) -> Iterator[Pack]:
+    """Cut each column group into packs, whose short columns have up to `most_entries` in all.
+
+    `listed` has each column's number of stored entries.
+    """
     for group, features in enumerate(data.store.groups):
         span = slice(features.start, features.stop)
         # A categorical column counts as more than a pack holds, so it gets one to itself.
         places = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
-        for run in runs_within((listed[span], CHUNK_ENTRIES // 4), (places, PACK_COLUMNS)):
+        for run in runs_within((listed[span], most_entries), (places, PACK_COLUMNS)):
             own = slice(span.start + run.start, span.start + run.stop)
             yield Pack(group, own, offsets_of(listed[own]))

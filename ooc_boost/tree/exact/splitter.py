@@ -1,6 +1,7 @@
 """Exact split search: every threshold of every column, streamed in sorted order."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from ...params import Params
 from ..forest import Forest, Level
 from ..splitter import (
     BIN_BYTES,
-    RoundLimits,
     best_of,
     in_real_units,
     no_splits,
@@ -24,7 +24,7 @@ from ..splitter import (
     search_categories,
 )
 from .row_table import RowTable
-from .sorted_columns import MergedColumns
+from .sorted_columns import PACK_COLUMNS, MergedColumns
 
 
 class _TreeScan(NamedTuple):
@@ -46,30 +46,32 @@ class ExactSplitter:
         params: Params,
         merged: MergedColumns,
         rows: RowTable,
-        limits: RoundLimits,
     ) -> None:
         self._data = data
         self._params = params
         self._merged = merged
         self._rows = rows
-        self._histogram_bytes = limits.histogram_bytes
         self._scoring = scoring_for(params, rows.exponents)
 
-    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+    def best_splits(self, forest: Forest, level: Level, room: int) -> tuple[Best, Array]:
         """Return each open node's best split, and its sums of gradients and hessians."""
         spans = forest.tree_spans(level.nodes)
         totals = self._rows.totals
         used = level.used_features
         packs = [at for at, pack in enumerate(self._merged.packs) if used[pack.features].any()]
         self._merged.schedule(packs)
-        found = self._data.pool.share(packs, lambda some: self._search(level, spans, totals, some))
+        pool = self._data.pool
+        found = pool.share(packs, partial(self._search, level, spans, totals, room // pool.count))
         self._data.passes += 1
         return best_of(found), in_real_units(totals, self._scoring)
 
     def _search(
-        self, level: Level, spans: list[slice], totals: Array, packs: Iterator[int]
+        self, level: Level, spans: list[slice], totals: Array, room: int, packs: Iterator[int]
     ) -> Best:
-        """Return the best splits on one thread's `packs`. `spans` has each tree's open nodes."""
+        """Return the best splits on one thread's `packs`.
+
+        `spans` has each tree's open nodes, and `room` is the thread's memory for histograms.
+        """
         best = no_splits(level, self._data, self._params)
         sweeps = [
             _sweep(table, totals[span], best.splits[span])
@@ -87,7 +89,7 @@ class ExactSplitter:
             if len(columns) > 1:
                 self._search_short_columns(pack, columns, trees)
             elif self._data.is_category[feature]:
-                self._search_categories(pack, feature, trees)
+                self._search_categories(pack, feature, trees, room)
             else:
                 self._search_column(pack, columns[0], trees)
         return best
@@ -115,10 +117,11 @@ class ExactSplitter:
         for tree in trees:
             kernels.end_column(column, self._scoring, tree.sweep)
 
-    def _search_categories(self, pack: int, feature: int, trees: list[_TreeScan]) -> None:
+    def _search_categories(
+        self, pack: int, feature: int, trees: list[_TreeScan], room: int
+    ) -> None:
         """Search a categorical column by histogram, for as many nodes at a time as fit."""
         bins = self._data.category_counts.item(feature) + 1
-        room = self._histogram_bytes // self._data.pool.count
         batch = max(1, room // (len(trees) or 1) // (bins * BIN_BYTES))
         most_nodes = max((len(tree.sweep.totals) for tree in trees), default=0)
         for first in range(0, most_nodes, batch):
@@ -143,6 +146,12 @@ class ExactSplitter:
                     best=best,
                     totals=totals,
                 )
+
+
+def sweep_bytes(open_nodes: int) -> int:
+    """Return the memory of one thread's scan state, from `_sweep`, and of its masks of features."""
+    sums = 3 * 3 * 8  # Three arrays of three int64 sums.
+    return open_nodes * (SCAN.itemsize + sums + 2 * PACK_COLUMNS)
 
 
 def _sweep(table: Array, totals: Array, splits: Array) -> Sweep:

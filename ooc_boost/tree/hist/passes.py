@@ -6,9 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
+from ooc_storage import BlockArrays, PartKey
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.spill import BlockArrays
-from ooc_storage.format.parts import PartKey
 from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ...binning.binned import Tile

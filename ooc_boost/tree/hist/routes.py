@@ -10,10 +10,12 @@ from ooc_storage.arrays import Array
 from ...binning.binned import Lookup, Tile
 from ...binning.groups import Groups
 from ...kernels.rows import NO_LINE, RULE, route_few, route_rows
-from ..forest import Forest
+from ..forest import Forest, ForestSize
 
 # Up to this many splits in a tree, a sweep for each is quicker than one that looks rules up.
 _FEW_SPLITS = 32
+# Python's objects and the small arrays for one split, while its rule is worked out.
+_PLANNING_BYTES = 256
 
 
 class Route(NamedTuple):
@@ -83,6 +85,15 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
         )
         first_line += len(lookup.columns)
     return routes
+
+
+def route_bytes(forest: ForestSize, categories: int, from_roots: bool) -> int:
+    """Return the memory of the routes through one level's splits, or `from_roots` through all.
+
+    `categories` is the most that any feature has, and so the length of a split's table.
+    """
+    splits = forest.nodes // 2 if from_roots else forest.open_nodes
+    return forest.nodes * RULE.itemsize + splits * (_PLANNING_BYTES + categories)
 
 
 def _distinct(values: Array) -> list[int]:

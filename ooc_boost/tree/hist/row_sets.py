@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ooc_storage import interleave
 from ooc_storage.arrays import Array
-from ooc_storage.buffers.reader import interleave
 from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ...binning.bins import RoundBins

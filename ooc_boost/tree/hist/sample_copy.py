@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, runs_within
-from ooc_storage.buffers.reader import interleave
-from ooc_storage.buffers.spill import SpillHeap
+from ooc_storage import SpillHeap, interleave
+from ooc_storage.arrays import Array, runs_within
 
 from ...binning.binned import Tile
 from ...binning.bins import HeapTiles
@@ -21,8 +20,11 @@ from .passes import BAND_GROUPS, BinnedRows, RowStep
 # The samples of a run of up to this many blocks are joined: few enough to share out well among
 # threads. No run crosses a multiple of this count, so the workers' shares may end there.
 RUN_BLOCKS = 8
-# The most rows that a run is expected to draw, so that they are nearly sure to fit one block.
-_RUN_ROWS = 0.97 * BLOCK_ROWS
+# The most of a block that a run is expected to draw, so that its rows are nearly sure to fit one.
+_RUN_FILL = 0.97
+# For each row and output, the float32 gradient and hessian that are drawn, their copy in the joined
+# block, and that block's gradient pairs.
+SAMPLE_OUTPUT_BYTES = 3 * 8
 
 
 class SampleHeaps(NamedTuple):
@@ -52,6 +54,7 @@ class Sample:
     def __init__(self, data: TrainingSet, everything: BinnedRows, heaps: SampleHeaps) -> None:
         self._data = data
         self._all = everything
+        self._block_size = data.store.manifest.block_size
         self._heaps = heaps
         self._block_rows: dict[int, int] = {}
         self._tiles = HeapTiles(heaps.tiles, self._block_rows)
@@ -100,10 +103,11 @@ class Sample:
         blocks = self._all.blocks
         shares = self._all.gradients.sampler.shares
         expected = np.ceil(shares * self._data.store.block_rows)[blocks]
+        most_rows = _RUN_FILL * self._block_size
         return [
             blocks[first + run.start : first + run.stop]
             for first in range(0, len(blocks), RUN_BLOCKS)
-            for run in runs_within((expected[first : first + RUN_BLOCKS], _RUN_ROWS))
+            for run in runs_within((expected[first : first + RUN_BLOCKS], most_rows))
         ]
 
     def _schedule(
@@ -144,7 +148,7 @@ class Sample:
             rows = rows[:drawn_count]
             drawn = np.empty((*derivatives.shape[:2], len(rows)), np.float32)
             take_scaled(derivatives, rows, factors, drawn)
-            if count + len(rows) > BLOCK_ROWS:
+            if count + len(rows) > self._block_size:
                 yield parts
                 parts = []
                 count = 0
@@ -163,7 +167,7 @@ class Sample:
         self._block_rows[block] = derivatives.shape[-1]
         self._heaps.pairs.reserve(block, derivatives.shape[1:])
         self._heaps.positions.reserve(block, derivatives.shape[1:])
-        sample.pairs.put(block, derivatives, number, may_round=True)
+        sample.pairs.put(block, lambda out: np.copyto(out, derivatives), number, may_round=True)
         sample.positions.save(block, sample.at_roots(block))
         for at, group in enumerate(groups):
             bins = self._tiles.groups[group]

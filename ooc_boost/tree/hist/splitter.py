@@ -19,7 +19,6 @@ from ...params import Params
 from ..forest import Forest, Level
 from ..splitter import (
     BIN_BYTES,
-    RoundLimits,
     best_of,
     in_real_units,
     no_splits,
@@ -74,14 +73,13 @@ class HistogramSplitter:
     prunes_afterwards: ClassVar[bool] = False
 
     def __init__(
-        self, data: TrainingSet, params: Params, rows: BinnedRowSet, limits: RoundLimits
+        self, data: TrainingSet, params: Params, rows: BinnedRowSet, tree_features: Array
     ) -> None:
         self._data = data
         self._params = params
         self._rows = rows
         self._groups = rows.tiles.groups
-        self._tree_features = limits.tree_features
-        self._histogram_bytes = limits.histogram_bytes
+        self._tree_features = tree_features
         self._one_thread = ThreadPool(1)
         self._is_distributed = data.pool.communicator.size > 1
         # Subtraction needs a tree's features at every level, which pays only if most are used.
@@ -90,12 +88,12 @@ class HistogramSplitter:
         self._kept: dict[int, Array] = {}
         self._first_parent = 0
 
-    def best_splits(self, forest: Forest, level: Level) -> tuple[Best, Array]:
+    def best_splits(self, forest: Forest, level: Level, room: int) -> tuple[Best, Array]:
         """Return each open node's best split, and its sums of gradients and hessians."""
         if self._follows_levels:
             self._tree_features = level.tree_masks
         groups = np.unique(self._groups.group_of[self._used_features]).tolist()
-        room = self._histogram_bytes - sum(parent.nbytes for parent in self._kept.values())
+        room -= sum(parent.nbytes for parent in self._kept.values())
         keeps = self._groups_to_keep(groups, level, room)
         room -= sum(map(self._node_bytes, keeps)) * len(level.nodes)
         search = _LevelSearch(

@@ -17,8 +17,17 @@ from ..forest import Forest
 
 # Up to this many nodes, a sweep for each is quicker than sorting the rows.
 _FEW_NODES = 8
-# One thread's buffers in `Adder`, with the sparse columns that routing decodes.
-WORKSPACE_BYTES = BLOCK_ROWS * 82
+# One thread's buffers in `Adder`: the type of each, and how many items it has for each row.
+_BUFFERS = {
+    "spare_rows": (np.uint16, 1),
+    "selected_rows": (np.uint16, 1),
+    "selected_pairs": (np.uint64, 1),
+    "off_grid_rows": (np.uint16, 1),
+    "off_grid_pairs": (np.uint64, 1),
+    "packed": (np.int64, 1),
+    "wide": (np.int64, 2),
+    "words": (np.uint32, 1),
+}
 _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
 
 
@@ -88,17 +97,29 @@ class BlockRows(NamedTuple):
     grid: Exponents | None  # The scale that the pairs were rounded to, if they were.
 
 
+def adder_bytes(rows: int) -> int:
+    """Return the memory that each thread of an `Adder(rows)` takes."""
+    row_bytes = sum(np.dtype(dtype).itemsize * items for dtype, items in _BUFFERS.values())
+    return (rows + STRIDE) * row_bytes
+
+
 class Adder(threading.local):
     """Adds blocks to histograms. Threads may share one, since each gets buffers of its own."""
 
-    def __init__(self) -> None:
-        self._spare = np.empty(BLOCK_ROWS + STRIDE, np.uint16)
+    def __init__(self, rows: int) -> None:
+        """Allocate for blocks of up to that many `rows`."""
+        # The kernels that select rows may write up to a stride past the last one.
+        buffers = {
+            name: np.empty((rows + STRIDE) * items, dtype)
+            for name, (dtype, items) in _BUFFERS.items()
+        }
+        self._spare = buffers["spare_rows"]
         # Each of these is the rows and the gradient pairs of a `Selection`.
-        self._selected = (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64))
-        self._off_grid = (np.empty_like(self._spare), np.empty(BLOCK_ROWS, np.uint64))
-        self._packed = np.empty(BLOCK_ROWS, np.int64)
-        self._wide = np.empty(2 * BLOCK_ROWS, np.int64)
-        self._words = np.empty(BLOCK_ROWS, np.uint32)
+        self._selected = (buffers["selected_rows"], buffers["selected_pairs"])
+        self._off_grid = (buffers["off_grid_rows"], buffers["off_grid_pairs"])
+        self._packed = buffers["packed"]
+        self._wide = buffers["wide"]
+        self._words = buffers["words"]
 
     def add(
         self,

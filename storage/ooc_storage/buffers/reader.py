@@ -9,6 +9,9 @@ from ..runtime.thread_pool import end_if_stopped
 from .prefetch import Prefetcher
 from .residency import Allowance, Resident, lasting_copy
 
+# What is kept for each part: its chunks' records, and its position in the readers' schedules.
+PART_INDEX_BYTES = 1200
+
 Value = TypeVar("Value")
 Lines = tuple[int, ...]  # The numbers of some of a part's bin columns.
 _Request = tuple[PartKey, Lines | None]
@@ -81,7 +84,7 @@ class PrefetchingReader(Generic[Value]):
             if self._resident.is_pinned(key):
                 arrays = {name: lasting_copy(array) for name, array in arrays.items()}
             value = self._unpack(key, arrays)
-        self._resident.offer(key, value)
+            self._resident.offer(key, value)
         return value
 
     def _request(self, key: PartKey) -> _Request:

@@ -3,7 +3,7 @@
 import math
 import mmap
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -37,12 +37,22 @@ def lasting_copy(array: Array) -> Array:
 
 
 class Allowance:
-    """A memory budget for one kind of data: `granted` bytes may stay resident, and `held` do."""
+    """The memory for one kind of data: `granted` bytes may stay resident, and `held` do.
+
+    The buffer that holds the data sets `evict`, which must bring `held` within `granted`.
+    """
 
     def __init__(self, granted: int = 0) -> None:
         self.granted = granted
         self.held = 0
         self.lock = threading.Lock()
+        self.evict: Callable[[], None] | None = None
+
+    def grant(self, size: int) -> None:
+        """Change the allowance, and free at once what no longer fits. No pass may be running."""
+        self.granted = size
+        if self.evict is not None and self.held > size:
+            self.evict()
 
 
 class Resident(Generic[Value]):
@@ -52,10 +62,20 @@ class Resident(Generic[Value]):
     while they are processed.
     """
 
-    def __init__(self, sizes: Array, allowance: Allowance | None) -> None:
-        """`sizes` has each item's bytes, and an item's key is its index into `sizes`."""
+    def __init__(
+        self,
+        sizes: Array,
+        allowance: Allowance | None,
+        on_eviction: Callable[[Any, Value], None] | None = None,
+    ) -> None:
+        """`sizes` has each item's bytes, and an item's key is its index into `sizes`.
+
+        `on_eviction` is given each key and item that is dropped because the allowance has shrunk.
+        """
         self._sizes = sizes
         self._allowance = allowance or Allowance()
+        self._allowance.evict = self._evict
+        self._on_eviction = on_eviction
         self._items: dict[Any, Value] = {}
         # Items are pinned in this order. `needed` is the allowance from which each one is pinned.
         order = np.argsort(np.arange(sizes.size) * _GOLDEN_FRACTION % 1)
@@ -75,20 +95,25 @@ class Resident(Generic[Value]):
         return bool(self._needed.item(key) <= self._allowance.granted)
 
     def offer(self, key: Any, value: Value) -> bool:
-        """Keep the item if it is pinned, or else drop any copy. Returns whether it is kept."""
-        is_pinned = self.is_pinned(key)
-        if is_pinned != (key in self._items):
+        """Keep the item if it is pinned, and return whether it is kept."""
+        if not self.is_pinned(key):
+            return False
+        if key not in self._items:
             with self._allowance.lock:
-                # Go by the change in length, since another thread may have got here first.
-                count = len(self._items)
-                if is_pinned:
+                if key not in self._items:  # Another thread may have got here first.
                     self._items[key] = value
-                else:
-                    self._items.pop(key, None)
-                self._allowance.held += (len(self._items) - count) * self._sizes.item(key)
-        return is_pinned
+                    self._allowance.held += self._sizes.item(key)
+        return True
 
     def clear(self) -> None:
-        """Drop every item, and give its bytes back to the allowance."""
+        """Drop every item, and stop using the allowance."""
         self._allowance.held -= sum(self._sizes.item(key) for key in self._items)
+        self._allowance.evict = None
         self._items.clear()
+
+    def _evict(self) -> None:
+        for key in [key for key in self._items if not self.is_pinned(key)]:
+            value = self._items.pop(key)
+            self._allowance.held -= self._sizes.item(key)
+            if self._on_eviction is not None:
+                self._on_eviction(key, value)

@@ -77,7 +77,7 @@ class SpillArrays:
         self._dtype = np.dtype(dtype)
         sizes = self._shapes.prod(axis=1) * self._dtype.itemsize
         self._offsets = offsets_of(sizes)
-        self._resident: Resident[Array] = Resident(sizes, allowance)
+        self._resident: Resident[Array] = Resident(sizes, allowance, on_eviction=self._spill)
         self._file = _ScratchFile(scratch, meter)
 
     def __enter__(self) -> Self:
@@ -110,7 +110,10 @@ class SpillArrays:
     def save(self, index: int, array: Array) -> None:
         """Keep the changes to an array that came from `blank` or `load`."""
         if not self._resident.offer(index, array):
-            self._file.write(array, self._offsets.item(index))
+            self._spill(index, array)
+
+    def _spill(self, index: int, array: Array) -> None:
+        self._file.write(array, self._offsets.item(index))
 
 
 class SpillHeap:
@@ -125,17 +128,20 @@ class SpillHeap:
     ) -> None:
         self._dtype = np.dtype(dtype)
         self._allowance = allowance
+        self._allowance.evict = self._spill_all
         self._file = _ScratchFile(scratch, meter)
         self._memory = np.empty(0, np.uint8)
         self._resident: dict[Hashable, Array] = {}
         self._spilled: dict[Hashable, tuple[Sequence[int], int]] = {}  # Shape and file position.
-        self._memory_end = self._file_end = 0
+        self._memory_end = 0
+        self._file_end = 0
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._allowance.evict = None
         self._resident.clear()
         self._memory = np.empty(0, np.uint8)
         self._file.close()
@@ -144,7 +150,8 @@ class SpillHeap:
         """Forget every array, and resize the buffer if the allowance has changed."""
         self._resident.clear()
         self._spilled.clear()
-        self._memory_end = self._file_end = 0
+        self._memory_end = 0
+        self._file_end = 0
         if len(self._memory) != self._allowance.granted:
             self._memory = lasting_empty([self._allowance.granted], np.uint8)
             self._allowance.held = 0
@@ -181,6 +188,16 @@ class SpillHeap:
         """Keep the changes to an array that came from `blank` or `load`."""
         if key in self._spilled:
             self._file.write(array, self._spilled[key][1])
+
+    def _spill_all(self) -> None:
+        """Move every array to the file and free the buffer, of which no part can be freed alone."""
+        resident = self._resident
+        self._resident = {}
+        self._memory = np.empty(0, np.uint8)
+        self._allowance.held = 0
+        for key, array in resident.items():
+            self.reserve(key, array.shape)
+            self.save(key, array)
 
 
 BlockArrays = SpillArrays | SpillHeap

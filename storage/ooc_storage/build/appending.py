@@ -10,7 +10,7 @@ from ..format.manifest import FeatureKind, LabelKind, Manifest, SourceRecord
 from ..runtime.resources import Resources
 from ..sources.base import Source
 from ..sources.columns import NO_VALUES
-from ..sources.convert import ColumnType, natural_kind
+from ..sources.convert import ColumnType
 from ..sources.opening import is_sparse, list_paths
 from ..sources.partitions import merged_keys
 from ..sources.records import new_files
@@ -44,21 +44,23 @@ def plan_append(
     texts = manifest.texts
     is_text = {name: name in texts for name in settled}
     is_text |= {name: kind is FeatureKind.CATEGORY for name, kind in manifest.kept.items()}
-    source.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
+    source.schema.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
     targets = _targets(manifest, source, roles, options)
     if found:
         _require_same_spelling(manifest, source, options)
         for name in (*manifest.kinds, *(names_in(options.exclude).keys() & manifest.ignored)):
             source.columns.setdefault(name, NO_VALUES)
     features = _features(manifest, settled, source, targets, options)
-    source.match(features, texts | {n for n in features.keys() - settled if _is_text(source, n)})
+    source.schema.match(
+        features, texts | {n for n in features.keys() - settled if _is_text(source, n)}
+    )
     for name in settled:
         _require_same_sort(source, name, is_text[name])
     _require_distinct_keys(sources, source, settled.keys() - texts)
-    layout = Layout.of(source, features, targets, manifest.takes_new_columns)
+    layout = Layout.of(source, features, targets, manifest.takes_new_columns, earlier=store)
     ignored = list(dict.fromkeys([*manifest.ignored, *layout.ignored]))
     return source, replace(
-        layout, texts=layout.texts | texts, ignored=ignored, earlier=store, earlier_sources=sources
+        layout, texts=layout.texts | texts, ignored=ignored, earlier_sources=sources
     )
 
 
@@ -73,12 +75,12 @@ def _targets(
     if others := options.kept.keys() - manifest.kept:
         raise _refusal(f"it does not keep {listing(sorted(others))}")
     for name, known in manifest.kept.items():
-        if natural_kind(source.usable(name, "kept column").type) is not known:
-            source.forget_type_if_blank(name)
+        if source.schema.usable(name, "kept column").natural_kind is not known:
+            source.schema.forget_type_if_blank(name)
             if (found := source.columns[name].type) is not ColumnType.NULL:
                 raise _misfit(f"The kept column {name!r} has become {found}")
     kind = manifest.label.kind
-    source.usable(label, "label")
+    source.schema.usable(label, "label")
     _require_same_sort(source, label, kind is LabelKind.TEXT)
     targets = TargetColumns.choose(source, stored, options.drop_missing_labels)
     is_same = targets.kind is kind or source.columns[label].type is ColumnType.NULL
@@ -126,7 +128,7 @@ def _features(
     for name in stored.keys() - settled:
         if name in source.columns and (problem := source.columns[name].problem):
             raise _misfit(f"The feature {name!r} had no values so far, and now {problem}")
-        if source.usable(name, "feature").type is not ColumnType.NULL:
+        if source.schema.usable(name, "feature").type is not ColumnType.NULL:
             stored[name] = chosen.get(name) or kind_of(source, name, False)
     return stored | new
 
@@ -147,7 +149,7 @@ def _require_distinct_keys(
     earlier: Sequence[SourceRecord], source: Source, numeric: set[str]
 ) -> None:
     old = [record.name for record in earlier]
-    new = [file.identity for file in source.locations]
+    new = [file.identity for file in source.files]
     if keys := sorted((merged_keys(old + new) - merged_keys(old)) & numeric):
         raise _misfit(
             f"The partition key {listing(keys)} is a number in the store, and now has values, "
@@ -161,7 +163,7 @@ def _is_text(source: Source, name: str) -> bool:
 
 def _require_same_sort(source: Source, name: str, was_text: bool) -> None:
     if _is_text(source, name) != was_text:
-        source.forget_type_if_blank(name)
+        source.schema.forget_type_if_blank(name)
         if (found := source.columns[name].type) is not ColumnType.NULL:
             raise InputError(
                 f"Column {name!r} is {'text' if was_text else 'not text'} in the store, "

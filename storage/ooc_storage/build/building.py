@@ -1,16 +1,12 @@
-"""Building a store: targets first where the source allows, then the sorted tiles."""
+"""Building a store: the targets first where the source allows, and then the sorted tiles."""
 
-import gc
 import hashlib
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import astuple
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from ..arrays import BLOCK_ROWS, ceil_div
+from ..arrays import BLOCK_ROWS
 from ..errors import InputError
 from ..format.classes import Labels
 from ..format.grouping import GroupCheck
@@ -18,15 +14,17 @@ from ..format.manifest import FORMAT_VERSION, SourceRecord
 from ..fs.disk import require_disk, shortage
 from ..fs.paths import AnyPath
 from ..runtime.resources import Resources, streaming_plan
+from ..runtime.retrying import retry
 from ..sources.base import Source
-from ..sources.lengths import LongerThanPlannedError
+from ..sources.fragment import LargerThanPlannedError
 from ..sources.records import record_of
 from ..store.block_store import BlockStore
 from .destination import Destination
+from .disk_use import estimate_bin_bytes, estimate_store_bytes, most_store_bytes
 from .distributed import ClusterBuilder
 from .layout import Layout
 from .local import LocalBuilder
-from .plan import estimate_store_bytes, most_store_bytes, plan_build
+from .plan import measure_text, open_budget, plan_build
 from .writing import BlockWriter
 
 log = logging.getLogger("ooc_boost")
@@ -34,94 +32,11 @@ log = logging.getLogger("ooc_boost")
 Result = TypeVar("Result")
 
 
-def build(
-    source: Source,
-    layout: Layout,
-    destination: Destination,
-    resources: Resources,
-    check_labels: Callable[[Labels], object] = lambda labels: None,
-) -> BlockStore:
-    """Write to a claimed destination. `check_labels` may refuse the labels once they are known."""
-    return _replanning(
-        lambda: _build(source, layout, destination, resources, check_labels), source, layout
-    )
-
-
-def _replanning(attempt: Callable[[], Result], source: Source, layout: Layout) -> Result:
-    try:
-        return attempt()
-    except LongerThanPlannedError:
-        log.warning("Some text is longer than its sample. Measuring it, and starting again.")
-    gc.collect()  # The failed attempt's readers are held by its traceback.
-    source.measure_lengths([*layout.features, *layout.targets.names], BLOCK_ROWS)
-    return attempt()
-
-
-def _build(
-    source: Source,
-    layout: Layout,
-    destination: Destination,
-    resources: Resources,
-    check_labels: Callable[[Labels], object],
-) -> BlockStore:
-    sources = [] if destination.is_temporary else [*map(record_of, source.locations)]
-    plan = plan_build(source, layout, resources)
-    scratch = resources.scratch
-    recipe = _recipe(sources, layout, destination)
-    with (
-        destination.data_folder(recipe) as folder,
-        GroupCheck(layout.targets.group, scratch) as group_check,
-    ):
-        shards = destination.shard_dirs
-        is_flushed = not destination.is_temporary
-        writer = BlockWriter(source, layout, folder, shards, group_check, is_flushed)
-        writer.begin()
-        own = LocalBuilder(source, layout, layout.blocks(source.rows or 0), writer, plan, resources)
-        builder = _builder(own, folder, destination)
-        written = builder.recover(writer.leftovers())
-        # Sampling takes a moment, so it is done only if the worst case would not fit.
-        if shortage(destination.disk_needs(most_store_bytes(source, layout) - written)):
-            _require_disk(
-                destination, estimate_store_bytes(source, layout, plan, scratch) - written
-            )
-        if builder is own:
-            log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
-        if source.seekable:
-            builder.write_targets()
-            writer.check_targets(check_labels)
-        builder.write_tiles()
-        if not source.seekable:
-            writer.check_targets(check_labels)
-        if layout.earlier is not None:
-            writer.write_new_columns(layout.earlier)
-        destination.publish(writer.finish(sources))
-    return BlockStore(destination.root)
-
-
-def _builder(
-    own: LocalBuilder, folder: AnyPath, destination: Destination
-) -> LocalBuilder | ClusterBuilder:
-    if own.resources.cluster is None:
-        return own
-    own.source.require_files()
-    return ClusterBuilder(own.resources.cluster, own, folder, destination) if own.blocks else own
-
-
-def _require_disk(destination: Destination, size: int) -> None:
-    require_disk(destination.disk_needs(size), "The store", "spread it with --shard-dir")
-
-
-def _recipe(sources: list[SourceRecord], layout: Layout, destination: Destination) -> str | None:
-    """Equal for builds that write the same parts. Only files can be recognised."""
-    earlier = layout.earlier and layout.earlier.manifest.data_folders
-    columns = [[*layout.features.items()], sorted(layout.texts), astuple(layout.targets)]
-    places = [[group.start for group in layout.groups], [*map(str, destination.shard_dirs)]]
-    inputs = json.dumps([FORMAT_VERSION, sources, earlier, columns, places])
-    return hashlib.sha256(inputs.encode()).hexdigest() if sources else None
-
-
 class Estimate(NamedTuple):
-    """Its names are the keys of a dry run's result. The defaults are for no new rows."""
+    """What a build would need. The names are the keys of a dry run's result.
+
+    The defaults are for an append that has no new rows.
+    """
 
     rows: int = 0
     features: int = 0
@@ -132,32 +47,154 @@ class Estimate(NamedTuple):
     least_memory_bytes: int = 0
 
 
+def write_store(
+    source: Source,
+    layout: Layout,
+    destination: Destination,
+    resources: Resources,
+    check_labels: Callable[[Labels], object] = lambda labels: None,
+) -> BlockStore:
+    """Write the source's rows to a destination that the caller has claimed, and open the store.
+
+    `check_labels` is called as soon as the labels are known, and may raise to refuse them.
+    """
+
+    def attempt() -> BlockStore:
+        return _build(source, layout, destination, resources, check_labels)
+
+    return _despite_long_text(attempt, source, layout, resources)
+
+
 def estimate(
     source: Source, layout: Layout, destination: Destination, resources: Resources
 ) -> Estimate:
-    """What `build` would need, without writing anything."""
-    if source.rows is None:
+    """Return what `write_store` would need, without writing anything."""
+    rows = source.rows
+    if rows is None:
         raise InputError("A dry run would use up an Arrow stream. It takes files or a matrix.")
-    return _replanning(lambda: _estimate(source, layout, destination, resources), source, layout)
+
+    def attempt() -> Estimate:
+        plan = plan_build(source, layout, resources)
+        store_bytes = estimate_store_bytes(source, layout, plan, resources.scratch)
+        _require_disk(destination, store_bytes)
+        return Estimate(
+            rows=rows,
+            features=len(layout.features),
+            store_bytes=store_bytes,
+            hist_cache_bytes=estimate_bin_bytes(rows, layout),
+            threads=plan.threads,
+            memory_bytes=plan.memory_bytes,
+            least_memory_bytes=plan.least_memory_bytes,
+        )
+
+    return _despite_long_text(attempt, source, layout, resources)
 
 
-def _estimate(
-    source: Source, layout: Layout, destination: Destination, resources: Resources
-) -> Estimate:
+def _despite_long_text(
+    attempt: Callable[[], Result], source: Source, layout: Layout, resources: Resources
+) -> Result:
+    """Call `attempt`, and once more with the text measured if that was beyond its estimate."""
+
+    def measure(_: LargerThanPlannedError) -> None:
+        log.warning("Some text is longer than its estimate. Measuring it, and starting again.")
+        measure_text(source, layout, open_budget(resources))
+
+    return retry(attempt, on=LargerThanPlannedError, recover=measure)
+
+
+def _build(
+    source: Source,
+    layout: Layout,
+    destination: Destination,
+    resources: Resources,
+    check_labels: Callable[[Labels], object],
+) -> BlockStore:
+    """Make one attempt, which goes on from the parts that an earlier one has finished."""
+    records = [] if destination.is_temporary else [record_of(file) for file in source.files]
     plan = plan_build(source, layout, resources)
-    size = estimate_store_bytes(source, layout, plan, resources.scratch)
-    _require_disk(destination, size)
-    return Estimate(
-        rows=source.rows or 0,
-        features=len(layout.features),
-        store_bytes=size,
-        hist_cache_bytes=_bin_bytes(source.rows or 0, layout),
-        threads=plan.threads,
-        memory_bytes=plan.memory_bytes,
-        least_memory_bytes=plan.least_memory_bytes,
-    )
+    with (
+        destination.data_folder(_recipe(records, layout, destination)) as folder,
+        GroupCheck(layout.targets.group, resources.scratch) as group_check,
+    ):
+        writer = BlockWriter(
+            source,
+            layout,
+            folder=folder,
+            shards=destination.shard_dirs,
+            group_check=group_check,
+            is_flushed=not destination.is_temporary,
+        )
+        writer.begin()
+        local = LocalBuilder(
+            source=source,
+            layout=layout,
+            blocks=layout.blocks(source.rows or 0),
+            writer=writer,
+            plan=plan,
+            resources=resources,
+        )
+        builder = _builder(local, folder, destination)
+        written = builder.recover(writer.leftovers())
+        # Sampling takes a moment, so it is done only if the worst case would not fit.
+        if shortage(destination.disk_needs(most_store_bytes(source, layout) - written)):
+            store_bytes = estimate_store_bytes(source, layout, plan, resources.scratch)
+            _require_disk(destination, store_bytes - written)
+        if builder is local:
+            log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
+
+        if source.seekable:
+            builder.write_targets()
+            writer.check_targets(check_labels)
+            builder.write_tiles()
+        else:
+            builder.write_tiles()
+            writer.check_targets(check_labels)
+        if layout.earlier is not None:
+            writer.write_new_columns(layout.earlier)
+        destination.publish(writer.finish(records))
+    return BlockStore(destination.root)
 
 
-def _bin_bytes(rows: int, layout: Layout) -> int:
-    """A byte for each row of a column, or less if its few entries are listed."""
-    return int(np.minimum(ceil_div(rows, BLOCK_ROWS) * layout.most_listed * 5, rows).sum())
+def _builder(
+    local: LocalBuilder, folder: AnyPath, destination: Destination
+) -> LocalBuilder | ClusterBuilder:
+    cluster = local.resources.cluster
+    if cluster is None:
+        return local
+    local.source.require_files()
+    return ClusterBuilder(cluster, local, folder, destination) if local.blocks else local
+
+
+def _require_disk(destination: Destination, size: int) -> None:
+    require_disk(destination.disk_needs(size), "The store", "spread it with --shard-dir")
+
+
+def _recipe(records: list[SourceRecord], layout: Layout, destination: Destination) -> str | None:
+    """Return a digest that is equal for builds that write the same parts, so that one can resume.
+
+    Only files can be recognised, so any other source has None.
+    """
+    if not records:
+        return None
+    targets = layout.targets
+    # The order of these is part of an unfinished store, which a later release may resume.
+    target_columns = [
+        targets.label,
+        targets.kind,
+        targets.weight,
+        targets.base_margin,
+        targets.group,
+        targets.kept,
+        targets.drop_missing_labels,
+        targets.is_categorical,
+    ]
+    facts = [
+        FORMAT_VERSION,
+        [[file.name, file.size, file.modified_ns, file.digest] for file in records],
+        None if layout.earlier is None else layout.earlier.manifest.data_folders,
+        [list(layout.features.items()), sorted(layout.texts), target_columns],
+        [[group.start for group in layout.groups], [str(path) for path in destination.shard_dirs]],
+    ]
+    if layout.block_size != BLOCK_ROWS:
+        facts.append(layout.block_size)
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

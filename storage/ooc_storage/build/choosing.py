@@ -9,7 +9,7 @@ from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
 from ..runtime.resources import Resources
 from ..sources.base import Source
-from ..sources.convert import ColumnType, natural_kind
+from ..sources.convert import ColumnType
 from ..sources.opening import open_source
 from ..sources.targets import Roles, TargetColumns
 from .layout import Layout
@@ -33,18 +33,18 @@ class ColumnOptions:
     def kept(self) -> Names:
         return names_in(self.keep) | names_in(self.keep_features)
 
-    def open(self, data: Any, resources: Resources | None) -> tuple[Source, Roles]:
+    def open(self, data: Any, resources: Resources) -> tuple[Source, Roles]:
         if self.roles.label is None:
             raise InputError("Name the label column: --label, or label= in Python.")
-        return open_source(data, self.roles, resources)
+        return open_source(data, resources, self.roles)
 
-    def apply(self, data: Any, resources: Resources | None = None) -> tuple[Source, Layout]:
+    def apply(self, data: Any, resources: Resources) -> tuple[Source, Layout]:
         source, roles = self.open(data, resources)
         targets = TargetColumns.choose(source, roles, self.drop_missing_labels, self.kept)
         for name in filter(lambda name: source.columns[name].type is ColumnType.NULL, targets.kept):
             raise InputError(f"The kept column {name!r} has no values, and so no type.")
         features = self.choose_features(source, targets)
-        source.announce_gaps([*features, *targets.kept])
+        source.schema.announce_gaps([*features, *targets.kept])
         return source, Layout.of(source, features, targets, self.features is None)
 
     def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
@@ -61,7 +61,7 @@ class ColumnOptions:
         )
         also_kept = names_in(self.keep_features)
         for name in (*chosen, *as_category, *also_kept):
-            source.usable(name, "feature")
+            source.schema.usable(name, "feature")
             if name in (targets.label, targets.weight):
                 raise InputError(
                     f"Column {name!r} is the label or weight, so it cannot be a feature."
@@ -81,9 +81,7 @@ class ColumnOptions:
 
 def kind_of(source: Source, name: str, as_category: bool) -> FeatureKind:
     column = source.columns[name]
-    return (
-        FeatureKind.CATEGORY if as_category or column.is_categorical else natural_kind(column.type)
-    )
+    return FeatureKind.CATEGORY if as_category or column.is_categorical else column.natural_kind
 
 
 def names_in(names: Iterable[str] | None) -> Names:
@@ -94,14 +92,14 @@ def names_in(names: Iterable[str] | None) -> Names:
 
 
 def with_parts(source: Source, names: Iterable[str] | None) -> Names:
-    return {part: None for name in names_in(names) for part in (name, *source.parts(name))}
+    return {part: None for name in names_in(names) for part in (name, *source.schema.parts(name))}
 
 
 def _asked_for(source: Source, names: Iterable[str] | None, taken: set[str]) -> Names:
     """A struct or list stands for those of its parts that are free."""
     asked: Names = {}
     for name in names_in(names):
-        parts = [part for part in source.parts(name) if part not in taken]
+        parts = [part for part in source.schema.parts(name) if part not in taken]
         asked |= dict.fromkeys([part for part in parts if _is_usable(source, part)] or [name])
     return asked
 
@@ -111,7 +109,7 @@ def _is_usable(source: Source, name: str) -> bool:
     column = source.columns[name]
     if column.conflicting:
         raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
-    if column.problem and not source.parts(name):
+    if column.problem and not source.schema.parts(name):
         log.warning("Column %r is left out: %s.", name, column.problem)
     return not column.problem
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..arrays import BLOCK_ROWS
 from ..format.grouping import GroupCheck
 from ..fs.disk import flush_disks
 from ..fs.paths import AnyPath
@@ -16,11 +15,12 @@ from ..runtime.thread_pool import ThreadPool
 from ..runtime.worker_context import WorkerContext
 from ..sources.base import Source
 from .destination import Destination
-from .jobs import block_runs
+from .disk_use import ENTRY_DISK_BYTES
+from .jobs import PartId, block_runs
 from .layout import Layout
 from .local import TARGETS_TITLE, TILES_TITLE, LocalBuilder
 from .plan import BuildPlan, plan_build
-from .writing import BlockWriter, PartId, Receipt
+from .writing import BlockWriter, Receipt
 
 log = logging.getLogger("ooc_boost")
 
@@ -28,94 +28,125 @@ log = logging.getLogger("ooc_boost")
 _RUNS_FOR_EACH_WORKER = 4
 
 
-class _Site(NamedTuple):
+class _BuildInputs(NamedTuple):
+    """What every worker is told once."""
+
     source: Source
     layout: Layout
     folder: AnyPath
     shards: Sequence[Path]
-    disks: Sequence[Path]  # To flush.
+    disks_to_flush: Sequence[Path]
 
 
-class _Order(NamedTuple):
+class _Request(NamedTuple):
+    """One worker's next piece of work: the tiles of some blocks, or else their targets."""
+
     blocks: range
     is_tiles: bool
     leftovers: list[PartId]
 
 
 class ClusterBuilder:
+    """Does what a `LocalBuilder` does, on the workers. Their receipts go to the `local` writer."""
+
     def __init__(
-        self, cluster: Executor, own: LocalBuilder, folder: AnyPath, destination: Destination
+        self, cluster: Executor, local: LocalBuilder, folder: AnyPath, destination: Destination
     ) -> None:
-        """`own` has the writer that the receipts go to."""
         self._cluster = cluster
-        self._own = own
-        disks = [] if destination.is_temporary else destination.disks
-        self._site = _Site(own.source, own.layout, folder.absolute(), destination.shard_dirs, disks)
+        self._local = local
+        self._inputs = _BuildInputs(
+            source=local.source,
+            layout=local.layout,
+            folder=folder.absolute(),
+            shards=destination.shard_dirs,
+            disks_to_flush=[] if destination.is_temporary else destination.disks,
+        )
 
     def recover(self, leftovers: Sequence[PartId]) -> int:
-        """Workers check those in their runs, so the bytes are the most that they can be."""
-        own = self._own
-        own.recover([part for part in leftovers if part[0] not in own.blocks])
+        """Return the most bytes that the leftovers can have. Workers check those in their runs."""
+        local = self._local
+        local.recover([(block, group) for block, group in leftovers if block not in local.blocks])
         if leftovers:
             log.warning("Resuming a build that had begun %s parts.", f"{len(leftovers):,}")
-        tiles = (group for _, group in leftovers if group is not None)
-        return 6 * BLOCK_ROWS * sum(len(own.layout.groups[group]) for group in tiles)
+        columns = sum(
+            len(local.layout.groups[group]) for _, group in leftovers if group is not None
+        )
+        return columns * local.layout.block_size * ENTRY_DISK_BYTES
 
     def write_targets(self) -> None:
-        own = self._own
+        """Have the workers write each block's labels and the like, and check any groups here."""
+        local = self._local
         self._write(TARGETS_TITLE, is_tiles=False)
-        if own.layout.targets.group is not None:
-            with ThreadPool(own.plan.threads) as pool:
-                pool.map(own.writer.group_adder(), own.blocks)
+        if local.layout.targets.group is not None:
+            with ThreadPool(local.plan.threads) as pool:
+                pool.map(local.writer.group_adder(), local.blocks)
 
     def write_tiles(self) -> None:
+        """Have the workers write each block's tiles."""
         self._write(TILES_TITLE, is_tiles=True)
 
     def _write(self, title: str, is_tiles: bool) -> None:
-        own = self._own
+        local = self._local
         cluster = self._cluster
-        count = _RUNS_FOR_EACH_WORKER * len(cluster.workers())
-        progress = own.resources.progress
-        runs = block_runs(own.source, own.layout, own.blocks, count)
-        rows = own.source.rows or 0
+        progress = local.resources.progress
+        run_count = _RUNS_FOR_EACH_WORKER * len(cluster.workers())
+        pending = block_runs(local.source, local.layout, local.blocks, run_count)
 
         def attempt() -> None:
-            nonlocal rows
-            begun = [part for part in own.writer.leftovers() if (part[1] is not None) == is_tiles]
-            orders = [_Order(run, is_tiles, [p for p in begun if p[0] in run]) for run in runs]
-            with cluster.worker_group(len(runs), progress) as group:
-                group.run_on_all(_prepare, self._site, is_tiles)
+            """Write the pending runs, on the workers that the cluster has now."""
+            begun = [part for part in local.writer.leftovers() if (part[1] is not None) == is_tiles]
+            requests = [
+                _Request(run, is_tiles, leftovers=[part for part in begun if part[0] in run])
+                for run in pending
+            ]
+            rows = min(local.source.rows or 0, local.layout.block_size * sum(map(len, pending)))
+            with cluster.worker_group(len(pending), progress) as group:
+                group.run_on_all(_prepare, self._inputs, is_tiles)
                 with progress.task(title, rows, "rows") as task:
-                    for order, receipt in group.map_unordered(_write_run, orders, task):
-                        own.writer.absorb(receipt)
-                        runs.remove(order.blocks)
-                        rows = min(rows, BLOCK_ROWS * sum(map(len, runs)))
+                    for request, receipt in group.map_unordered(_write_run, requests, task):
+                        local.writer.absorb(receipt)
+                        pending.remove(request.blocks)
 
-        cluster.retry_on_worker_loss(attempt, runs.__len__)
+        cluster.retry_on_worker_loss(attempt, reached=lambda: len(pending))
 
 
-def _prepare(worker: WorkerContext, site: _Site, announces: bool) -> None:
-    shards = (shard / site.folder.base_name for shard in site.shards)
-    require_shared([site.folder, *shards, *site.source.local_files[:1]], worker.address)
-    plan = plan_build(site.source, site.layout, worker.resources)
+def _prepare(worker: WorkerContext, inputs: _BuildInputs, announces: bool) -> None:
+    """On a worker: check that it sees the source and the store, and plan its memory."""
+    shards = [shard / inputs.folder.base_name for shard in inputs.shards]
+    require_shared([inputs.folder, *shards, *inputs.source.local_files[:1]], worker.address)
+    plan = plan_build(inputs.source, inputs.layout, worker.resources)
     if announces:
         activity = f"Building{on_workers(worker.communicator.size)}"
-        worker.resources.progress.announce(
-            streaming_plan(activity, plan.threads, plan.memory_bytes)
-        )
-    worker.state = site, plan
+        announcement = streaming_plan(activity, plan.threads, plan.memory_bytes)
+        worker.resources.progress.announce(announcement)
+    worker.state = inputs, plan
 
 
-def _write_run(worker: WorkerContext, order: _Order) -> Receipt:
-    site: _Site = worker.state[0]
+def _write_run(worker: WorkerContext, request: _Request) -> Receipt:
+    """On a worker: write one run of blocks. The client checks the groups."""
+    inputs: _BuildInputs = worker.state[0]
     plan: BuildPlan = worker.state[1]
-    with GroupCheck(None, worker.resources.scratch) as unchecked:
-        places = site.folder, site.shards
-        writer = BlockWriter(site.source, site.layout, *places, unchecked, bool(site.disks))
-        builder = LocalBuilder(
-            site.source, site.layout, order.blocks, writer, plan, worker.resources
+    with GroupCheck(None, worker.resources.scratch) as no_check:
+        writer = BlockWriter(
+            inputs.source,
+            inputs.layout,
+            folder=inputs.folder,
+            shards=inputs.shards,
+            group_check=no_check,
+            is_flushed=bool(inputs.disks_to_flush),
         )
-        builder.recover(order.leftovers)
-        (builder.write_tiles if order.is_tiles else builder.write_targets)()
-    flush_disks(site.disks)
+        builder = LocalBuilder(
+            source=inputs.source,
+            layout=inputs.layout,
+            blocks=request.blocks,
+            writer=writer,
+            plan=plan,
+            resources=worker.resources,
+        )
+        builder.recover(request.leftovers)
+        if request.is_tiles:
+            builder.write_tiles()
+        else:
+            builder.write_targets()
+    flush_disks(inputs.disks_to_flush)
     return writer.receipt()

@@ -5,34 +5,34 @@ import numpy as np
 from ..arrays import Array
 from ..format.manifest import FeatureKind
 from ..format.tiles import LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
-from ..sources.base import Rows
+from ..sources.rows import Rows
 from ..sources.sparse import Entries, SparseRows
 from .sorting import EncodedTile, encode_columns
 
 # The entries, their sort keys, and the copies that are made on the way.
-ENTRY_BYTES = 64
+SPARSE_ENTRY_BYTES = 64
 _SIGN = np.int32(-0x80000000)
 
 
 def encode_rows(
-    rows: Rows, features: dict[str, FeatureKind], kept: Array | None = None
+    rows: Rows, features: dict[str, FeatureKind], chosen: Array | None = None
 ) -> EncodedTile:
-    """The tile of these features, with only the `kept` rows if those are given."""
+    """The tile of these features, with only the `chosen` rows if those are given."""
     if not isinstance(rows, SparseRows):
-        return encode_columns(rows, features, kept)
-    return _encode_entries(rows, features, kept)
+        return encode_columns(rows, features, chosen)
+    return _encode_entries(rows, features, chosen)
 
 
 def _encode_entries(
-    rows: SparseRows, features: dict[str, FeatureKind], kept: Array | None
+    rows: SparseRows, features: dict[str, FeatureKind], chosen: Array | None
 ) -> EncodedTile:
     names = list(features)
-    count = rows.count if kept is None else len(kept)
+    count = rows.count if chosen is None else len(chosen)
     entries = rows.entries(names)
     entries = _only(entries, entries.values != 0)
-    if kept is not None:
+    if chosen is not None:
         new_rows = np.full(rows.count, count, np.uint32)
-        new_rows[kept] = np.arange(count)
+        new_rows[chosen] = np.arange(count)
         entries = entries._replace(rows=new_rows[entries.rows])
         entries = _only(entries, entries.rows < count)
     listed = np.bincount(entries.columns, minlength=len(names))
@@ -46,7 +46,7 @@ def _encode_entries(
     # A column that lists its zeros, or codes them, takes as long as a dense one in any case.
     is_dense = (zeros <= missing) | [kind is FeatureKind.CATEGORY for kind in features.values()]
     at = np.flatnonzero(is_dense)
-    dense = encode_columns(rows, {names[c]: features[names[c]] for c in at}, kept)
+    dense = encode_columns(rows, {names[c]: features[names[c]] for c in at}, chosen)
     layout[at] = dense.arrays["layout"]
     missing[at] = dense.missing
     zeros[at] = dense.zeros
@@ -60,8 +60,8 @@ def _encode_entries(
     return EncodedTile(dense.arrays | arrays, missing, zeros)
 
 
-def _only(entries: Entries, is_kept: Array) -> Entries:
-    return entries if is_kept.all() else Entries(*(array[is_kept] for array in entries))
+def _only(entries: Entries, is_chosen: Array) -> Entries:
+    return entries if is_chosen.all() else Entries(*(array[is_chosen] for array in entries))
 
 
 def _keys(entries: Entries) -> Array:

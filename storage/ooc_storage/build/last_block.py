@@ -7,10 +7,13 @@ from ..arrays import Array, wrap_numbers
 from ..format.kept import Exact, joined, kept_fields, unpack_kept
 from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelKind
 from ..format.parts import ReadMeter
-from ..format.text import decode_text, text_array
 from ..format.tiles import decode_tile, tile_dictionary
-from ..sources.base import Rows
+from ..sources.rows import Rows
 from ..store.block_store import BlockStore
+from ..text import CodedText, text_array
+
+# An append decodes the last block's tile, and sorts it again with the new rows.
+LAST_TILE_COPIES = 6
 
 
 class LastBlock(Rows):
@@ -50,7 +53,8 @@ class LastBlock(Rows):
         return joined(unpack_kept(self._kinds, name, self._kept), self._later.exact(name, kind))
 
     def ids(self, name: str) -> Array:
-        return joined(self._groups, self._later.ids(name))
+        assert self._groups is not None
+        return np.concatenate([self._groups, self._later.ids(name)])
 
     def _stored(self, name: str) -> pa.Array:
         if name not in self._features:
@@ -65,4 +69,4 @@ class LastBlock(Rows):
 
 
 def _column(values: Array, dictionary: pa.Array | None) -> pa.Array:
-    return wrap_numbers(values) if dictionary is None else decode_text(values, dictionary)
+    return wrap_numbers(values) if dictionary is None else CodedText(values, dictionary).to_arrow()

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS
 from ..runtime.resources import Resources
 from ..runtime.thread_pool import ThreadPool
 from ..sources.base import Source
-from .jobs import Job, Lanes
+from .jobs import Job, Lanes, PartId
 from .layout import Layout
 from .plan import BuildPlan
-from .writing import BlockWriter, PartId
+from .writing import BlockWriter
 
 log = logging.getLogger("ooc_boost")
 
@@ -23,6 +22,8 @@ TILES_TITLE = "Building"
 
 @dataclass(frozen=True)
 class LocalBuilder:
+    """Reads the rows of `blocks` from the source, and hands them to the `writer`."""
+
     source: Source
     layout: Layout
     blocks: range
@@ -31,47 +32,60 @@ class LocalBuilder:
     resources: Resources
 
     def recover(self, leftovers: Sequence[PartId]) -> int:
-        """The bytes that an unfinished build left whole. They are read, as they were not synced."""
+        """Take over the parts that an unfinished build left whole, and return their bytes.
+
+        Each is read in full, since it may not have reached the disk.
+        """
+        if not leftovers:
+            return 0
 
         def check(part: PartId) -> int:
             task.advance()
             return self.writer.recover(*part)
 
-        if not leftovers:
-            return 0
+        progress = self.resources.progress
         with (
             ThreadPool(self.plan.threads) as pool,
-            self.resources.progress.task(
-                "Checking finished parts", len(leftovers), "parts"
-            ) as task,
+            progress.task("Checking finished parts", len(leftovers), "parts") as task,
         ):
             size = sum(pool.map(check, leftovers))
-        log.warning(
-            "Resuming a build that had finished %s parts.", f"{len(self.writer.finished):,}"
-        )
+        finished = f"{len(self.writer.finished):,}"
+        log.warning("Resuming a build that had finished %s parts.", finished)
         return size
 
     def write_targets(self) -> None:
-        self._run(TARGETS_TITLE, self._lanes.for_targets(), [None])
+        """Write each block's labels and the like."""
+        self._run(TARGETS_TITLE, self._lanes.for_targets(), groups=[None])
 
     def write_tiles(self) -> None:
-        """Of a stream, which can be read only once, this writes the targets too."""
-        lanes = self._lanes.for_tiles() if self.source.seekable else [self._lanes.for_stream()]
-        self._run(TILES_TITLE, lanes, range(len(self.layout.groups)))
+        """Write each block's tiles. A stream is read only once, so its targets are written too."""
+        if self.source.seekable:
+            lanes = self._lanes.for_tiles()
+        else:
+            lanes = [self._lanes.for_stream(self.plan.spills)]
+        self._run(TILES_TITLE, lanes, groups=range(len(self.layout.groups)))
 
     @property
     def _lanes(self) -> Lanes:
-        rest = self.resources.scratch, self.blocks, self.writer.finished
-        return Lanes(self.source, self.layout, self.plan, *rest)
+        return Lanes(
+            source=self.source,
+            layout=self.layout,
+            blocks=self.blocks,
+            finished=self.writer.finished,
+            count=self.plan.lanes,
+            limits=self.plan.read_limits,
+            scratch=self.resources.scratch,
+        )
 
     def _run(self, title: str, lanes: list[Iterator[Job]], groups: Sequence[int | None]) -> None:
         def write(job: Job) -> None:
             self.writer.write(job)
             task.advance(job.rows.count / len(groups))
             # Buffers of uneven sizes, as for text, fragment the heap more with every tile.
-            self.resources.make_room(self.plan.working_bytes)
+            self.resources.memory.make_room(self.plan.working_bytes)
 
-        total = self.source.rows and self._rows_left(self.source.rows, groups)
+        rows = self.source.rows
+        total = self._rows_left(rows, groups) if rows else rows
         with (
             ThreadPool(self.plan.threads) as pool,
             self.resources.progress.task(title, total, "rows") as task,
@@ -79,7 +93,10 @@ class LocalBuilder:
             pool.drain(lanes, write)
 
     def _rows_left(self, rows: int, groups: Sequence[int | None]) -> int:
-        span = self.layout.first_row, self.layout.first_row + rows
-        blocks = np.array([b for b, group in self.writer.finished if group in groups], np.int64)
-        done = np.clip((blocks + 1) * BLOCK_ROWS, *span) - np.clip(blocks * BLOCK_ROWS, *span)
+        """Return the source's `rows`, less those whose parts in `groups` are finished."""
+        first_row = self.layout.first_row
+        finished = [block for block, group in self.writer.finished if group in groups]
+        starts = np.array(finished, np.int64) * self.layout.block_size
+        ends = starts + self.layout.block_size
+        done = ends.clip(first_row, first_row + rows) - starts.clip(first_row, first_row + rows)
         return rows - int(done.sum()) // len(groups)

@@ -1,159 +1,191 @@
-"""What a build needs of memory and disk."""
+"""How a build divides its memory budget among readers and threads."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-from ..arrays import BLOCK_ROWS, ceil_div
-from ..format.chunks import encode_chunk
-from ..format.grouping import CHECK_BYTES
+from ..format.grouping import GroupCheck
 from ..format.parts import ReadMeter
+from ..runtime.budget import MemoryBudget, Need, total_bytes
 from ..runtime.resources import Resources
 from ..sizes import MIB
-from ..sources.base import Source
-from ..sources.convert import ColumnType
-from ..sources.lengths import Headroom
-from ..sources.spilling import cut_within, narrowest_reader
-from ..store.block_store import BlockStore
-from .encoding import ENTRY_BYTES, encode_rows
+from ..sources.base import ReadLimits, Source
+from . import encoding, sorting
+from .last_block import LAST_TILE_COPIES
 from .layout import Layout
-from .sorting import load_kernels
+from .writing import EXACT_VALUE_BYTES, PART_RECORD_BYTES
 
-# Sorted values and rows, their compressed copies, and what the allocator keeps between tiles.
-_SORT_BYTES_PER_ENTRY = 14
-# A tile's dictionaries are sorted, joined and compressed. The column in hand is also joined, and
-# copied twice into a table that doubles.
-_TILE_TEXT_COPIES = 3
-_COLUMN_TEXT_COPIES = 5
-# Importing zarr, and Arrow's own arenas.
-_FIXED_BYTES = 40 * MIB
-# A part's record while the index is being gathered, and its folders and small files on disk.
-_PART_RECORD_BYTES = 600
-_PART_DISK_BYTES = 48 << 10
-# A kept value or a group id, while it is converted and compressed.
-_KEPT_BYTES = 64
-_SAMPLED_TILES = 4
-_LAST_TILE_COPIES = 6
-
-
-@dataclass(frozen=True)
-class BuildPlan:
-    threads: int
-    lanes: int
-    reader_bytes: int  # For each lane.
-    spills: bool  # Whether a stream's blocks go through scratch, one column group at a time.
-    working_bytes: int  # What the threads take anew for each tile.
-    memory_bytes: int
-    least_memory_bytes: int
+# Importing zarr, and Arrow's own arenas. Much of it stays when the build has ended.
+LIBRARIES = Need("zarr and Arrow", 40 * MIB)
+# Up to this much text is measured before a refusal, which takes a few seconds. A table with more
+# is refused on its estimate.
+_MOST_MEASURED_BYTES = 2 << 30
+# Measuring may open a column of this size even if the process is over its limit already.
+_LEAST_MEASURING_ROOM = 16 * MIB
 
 
 @dataclass(frozen=True)
 class BuildNeeds:
-    block_rows: int
-    decoded: int  # One column group of one block.
-    thread: int
-    narrowest_reader: int
-    widest_reader: int
-    fixed: int
-    advice: str
+    """What a build cannot do without.
+
+    Attributes:
+        shared: What it holds once.
+        reader: A reader that has one column open at a time.
+        widest_reader_bytes: A reader that has a whole column group open.
+        rows: One block of one column group, as Arrow batches.
+        encoding: What a thread takes to make a tile of those.
+    """
+
+    shared: list[Need]
+    reader: Need
+    widest_reader_bytes: int
+    rows: list[Need]
+    encoding: list[Need]
 
     @classmethod
     def of(cls, source: Source, layout: Layout) -> Self:
-        rows = min(BLOCK_ROWS, source.rows or BLOCK_ROWS)
-        groups = [names + layout.targets.names for names in layout.group_names]
-        texts = [[n for n in g if source.columns[n].type is ColumnType.TEXT] for g in groups]
-        decoded = rows * max(map(source.row_bytes, groups))
-        sorting = max(map(len, groups)) * _SORT_BYTES_PER_ENTRY
-        if layout.stored_entries is not None:
-            entries = max(layout.most_listed[group].sum() for group in layout.groups)
-            decoded = rows * source.row_bytes(layout.targets.names)
-            sorting = ceil_div(int(entries) * ENTRY_BYTES, rows)
-        text = _TILE_TEXT_COPIES * max(map(source.row_bytes, texts))
-        text += _COLUMN_TEXT_COPIES * max(
-            (source.row_bytes([name]) for names in texts for name in names), default=0
+        """Work the needs out from the column group that takes most of each kind."""
+        sizes = source.sizes
+        targets = layout.targets
+        block_rows = min(layout.block_size, source.rows or layout.block_size)
+        groups = [names + targets.names for names in layout.group_names]
+
+        def text_bytes(names: list[str]) -> int:
+            return sum(sizes.text_bytes(name, block_rows) for name in names)
+
+        def dictionary_bytes(names: list[str]) -> int:
+            varying = source.schema.varying(names)
+            return text_bytes(varying) + block_rows * sizes.row_bytes(varying)
+
+        if layout.stored_entries is None:
+            value_bytes = block_rows * max(map(sizes.row_bytes, groups))
+            sorting_bytes = sorting.tile_bytes(max(map(len, groups)), block_rows)
+        else:
+            value_bytes = block_rows * sizes.row_bytes(targets.names)
+            entries = max(int(layout.most_listed[group].sum()) for group in layout.groups)
+            sorting_bytes = entries * encoding.SPARSE_ENTRY_BYTES
+        exact_columns = len(targets.kept) + (0 if targets.group is None else 1)
+        sorting_bytes += exact_columns * block_rows * EXACT_VALUE_BYTES
+        if layout.earlier is not None:
+            last_tiles = layout.earlier.tiles(ReadMeter()).decoded_bytes[-1]
+            sorting_bytes += LAST_TILE_COPIES * int(last_tiles.max())
+
+        advice = sizes.advice_on_text(layout.names, block_rows)
+        text = Need("a block's text", max(map(text_bytes, groups)), advice=advice)
+        coding_bytes = sorting.coding_bytes(
+            tile_text_bytes=max(map(dictionary_bytes, groups)),
+            column_text_bytes=max(dictionary_bytes([name]) for name in layout.names),
         )
-        decoded += rows * _KEPT_BYTES * (len(layout.targets.kept) + bool(layout.targets.group))
         parts = layout.blocks(source.rows or 0).stop * (len(groups) + 1)
-        # An append decodes the last block's tile, and sorts it again with the new rows.
-        last = 0 if layout.earlier is None else _last_tile_bytes(layout.earlier)
+        shared = [LIBRARIES, Need("the index of the blocks", parts * PART_RECORD_BYTES)]
+        if targets.group is not None:
+            shared.append(GroupCheck.NEED)
         return cls(
-            block_rows=rows,
-            decoded=decoded,
-            thread=decoded + rows * (sorting + text) + _LAST_TILE_COPIES * last,
-            narrowest_reader=max(narrowest_reader(source, names) for names in groups),
-            widest_reader=max(map(source.reader_bytes, groups)),
-            fixed=_FIXED_BYTES
-            + CHECK_BYTES * bool(layout.targets.group)
-            + parts * _PART_RECORD_BYTES,
-            advice=source.advice_on_length([*layout.features]),
+            shared=shared,
+            reader=sizes.least_reader(layout.names),
+            widest_reader_bytes=max(map(sizes.reader_bytes, groups)),
+            rows=[Need("a block's values", value_bytes), text],
+            encoding=[Need("sorting a block", sorting_bytes), text._replace(size=coding_bytes)],
         )
 
     @property
-    def least(self) -> int:
-        return self.fixed + self.narrowest_reader + self.decoded + self.thread
+    def thread(self) -> list[Need]:
+        """What each thread holds."""
+        return [*self.rows, *self.encoding]
 
-    def require(self, resources: Resources, also: int = 0) -> int:
-        load_kernels()
-        return resources.require(self.least + also, "Building this store", self.advice)
+    @property
+    def least(self) -> list[Need]:
+        """What a build on one thread holds, while its reader is at work on the next block."""
+        return [*self.shared, self.reader, *self.rows, *self.thread]
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """How a build runs.
+
+    Attributes:
+        threads: How many threads sort and write.
+        lanes: How many of those may be reading at once, each with a reader of its own.
+        read_limits: What each reader may take.
+        spills: Whether a stream's blocks go through scratch, one column group at a time.
+        working_bytes: What the threads allocate anew for each tile.
+        memory_bytes: How much of the limit all this takes.
+        least_memory_bytes: How much one thread would take.
+    """
+
+    threads: int
+    lanes: int
+    read_limits: ReadLimits
+    spills: bool
+    working_bytes: int
+    memory_bytes: int
+    least_memory_bytes: int
+
+
+def open_budget(resources: Resources) -> MemoryBudget:
+    """Open a build's budget, with its kernels loaded so that their memory is counted."""
+    sorting.load_kernels()
+    return resources.budget("Building this store")
+
+
+def build_needs(source: Source, layout: Layout, budget: MemoryBudget) -> BuildNeeds:
+    """Return a build's needs. If the estimate would be refused, a small table's text is measured.
+
+    It may then fit after all, or else the refusal can quote a limit that is sure to work.
+    """
+    needs = BuildNeeds.of(source, layout)
+    if budget.fits(needs.least) or source.sizes.is_measured or source.rows is None:
+        return needs
+    if source.rows * sum(map(source.sizes.value_bytes, layout.names)) > _MOST_MEASURED_BYTES:
+        return needs
+    measure_text(source, layout, budget)
+    return BuildNeeds.of(source, layout)
+
+
+def measure_text(source: Source, layout: Layout, budget: MemoryBudget) -> None:
+    """Measure the text in each of the source's blocks, as far as `budget` lets it be read."""
+    source.measure(layout.names, layout.block_size, layout.first_row, measuring_room(budget))
+
+
+def measuring_room(budget: MemoryBudget) -> int:
+    """Return the most that a column's reader may take, if it is opened only to measure it."""
+    return max(budget.spare // 2, _LEAST_MEASURING_ROOM)  # The rest is for what is read.
 
 
 def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPlan:
-    """Memory goes first to opening a whole column group, then to threads, then to more lanes."""
-    needs = BuildNeeds.of(source, layout)
-    decoded = needs.decoded
-    thread = needs.thread
-    narrowest = needs.narrowest_reader
-    spare = offered = needs.require(resources)
-    reader = narrowest + min(needs.widest_reader - narrowest, spare)
-    spare -= reader - narrowest
-    threads = 1 + min(resources.threads - 1, spare // thread)
-    spare -= (threads - 1) * thread
+    """Plan a build. Spare memory goes to opening a whole column group, to threads, then to lanes.
+
+    Raises:
+        MemoryLimitError: The build does not fit even on one thread.
+    """
+    budget = open_budget(resources)
+    needs = build_needs(source, layout, budget)
+    budget.require(needs.least)
+    least_memory_bytes = budget.committed
+
+    reader_bytes = needs.reader.size
+    reader_bytes += budget.take("open columns", needs.widest_reader_bytes - reader_bytes)
+    threads = 1 + budget.take_copies(needs.thread, resources.threads - 1)
     lanes = 1
     spills = False
     if source.seekable:
-        lanes += min(threads - 1, spare // (reader + decoded))
-        spare -= (lanes - 1) * (reader + decoded)
+        lane = [needs.reader._replace(size=reader_bytes), *needs.rows]
+        lanes += budget.take_copies(lane, threads - 1)
+        # Text that is longer than its estimate is held by each lane, and copied by each thread.
+        spare = budget.spare // 2
+        text_copies = lanes + threads * (1 + sorting.coding_bytes(1, 1))
+        read_limits = ReadLimits(reader_bytes, spare // lanes, MIB + spare // text_copies)
     else:
-        block = needs.block_rows * source.row_bytes([*layout.features])
-        others = (threads + 1) * max(0, block - decoded)
-        spills = others > spare
-        spare -= 0 if spills else others
-    copies = lanes + threads * (1 + _TILE_TEXT_COPIES + _COLUMN_TEXT_COPIES)
-    source.headroom = Headroom(spare / lanes, spare / copies)
-    limit = resources.memory_limit
+        # A stream yields all its columns at once, and each thread's block keeps them alive.
+        whole_block = layout.block_size * source.sizes.written_row_bytes([*layout.features])
+        others = Need("whole blocks", (threads + 1) * max(0, whole_block - total_bytes(needs.rows)))
+        spills = not budget.take_copies([others], most=1)
+        read_limits = ReadLimits(reader_bytes)
     return BuildPlan(
-        threads, lanes, reader, spills, threads * thread, limit - spare, limit - offered
+        threads=threads,
+        lanes=lanes,
+        read_limits=read_limits,
+        spills=spills,
+        working_bytes=threads * total_bytes(needs.thread),
+        memory_bytes=budget.committed,
+        least_memory_bytes=least_memory_bytes,
     )
-
-
-def most_store_bytes(source: Source, layout: Layout) -> int:
-    """If nothing compressed."""
-    names = [*layout.features, *layout.targets.names]
-    row = source.row_bytes(names) + 6 * len(names)
-    return (source.rows or 0) * row + _part_count(source, layout) * _PART_DISK_BYTES
-
-
-def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratch: Path) -> int:
-    """From a few tiles, spread over the rows and the column groups, and encoded in memory."""
-    rows = source.rows or 0
-    stored = 0
-    sampled_rows = 0
-    for sample in range(min(_SAMPLED_TILES, len(layout.groups) * ceil_div(rows, BLOCK_ROWS))):
-        names = layout.group_names[sample * len(layout.groups) // _SAMPLED_TILES]
-        start = sample * rows // _SAMPLED_TILES
-        start -= source.rows_skipped_to_reach(start)
-        run = range(start, min(start + BLOCK_ROWS, rows))
-        for block in cut_within(source, names, BLOCK_ROWS, run, plan.reader_bytes, scratch):
-            arrays = encode_rows(block, {name: layout.features[name] for name in names}).arrays
-            stored += sum(len(encode_chunk(array)[0]) for array in arrays.values() if array.size)
-            sampled_rows += block.count
-    row = len(layout.groups) * stored / max(sampled_rows, 1) + 4 * len(layout.targets.names)
-    return int(rows * row) + _part_count(source, layout) * _PART_DISK_BYTES
-
-
-def _part_count(source: Source, layout: Layout) -> int:
-    return len(layout.blocks(source.rows or 0)) * (len(layout.groups) + 1)
-
-
-def _last_tile_bytes(store: BlockStore) -> int:
-    return int(store.tiles(ReadMeter()).decoded_bytes[-1].max())

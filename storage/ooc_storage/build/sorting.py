@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, wrap_numbers
+from ..arrays import Array
 from ..format.manifest import FeatureKind
 from ..format.parts import Arrays
-from ..format.text import CodedText, encode_text, pack_text
 from ..format.tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
 from ..runtime.jit import kernel
-from ..sources.base import Rows
-from ..sources.convert import to_numbers, to_text
+from ..sources.convert import to_coded_text, to_numbers
+from ..sources.rows import Rows
+from ..text import CodedText, pack_text
 
 _u = np.uint64
 # Three digits cover a float32, and their counters fit the L1 cache.
@@ -23,11 +23,33 @@ _BUCKETS = 1 << _DIGIT_BITS
 _ROW_BITS = 16
 _SIGN = -0x80000000
 
+# An entry's float32 value and uint16 row, their compressed copies, and what the allocator keeps
+# between tiles.
+_ENTRY_BYTES = 14
+# For each row of the column in hand: two uint64 sort keys, and its value as it is converted.
+_ROW_BYTES = 32
+# A tile's dictionaries are sorted, joined and compressed. The column in hand is also joined, and
+# copied twice into a table that doubles.
+_TILE_TEXT_COPIES = 3
+_COLUMN_TEXT_COPIES = 5
+
 
 class EncodedTile(NamedTuple):
+    """A tile's arrays as they are stored, and each column's count of missing values and zeros."""
+
     arrays: Arrays
-    missing: Array  # Counts, by column.
+    missing: Array
     zeros: Array
+
+
+def tile_bytes(columns: int, rows: int) -> int:
+    """Return the memory that sorting and writing a tile takes, without its dictionaries."""
+    return rows * (columns * _ENTRY_BYTES + _ROW_BYTES)
+
+
+def coding_bytes(tile_text_bytes: int, column_text_bytes: int) -> int:
+    """Return the memory for a tile's dictionaries, from their total size and the largest one's."""
+    return _TILE_TEXT_COPIES * tile_text_bytes + _COLUMN_TEXT_COPIES * column_text_bytes
 
 
 def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int) -> EncodedTile:
@@ -48,43 +70,47 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
             dictionaries.append(column.dictionary)
             text_counts.append(np.bincount(numbers[~np.isnan(numbers)].astype(np.intp)))
             layout[index, CATEGORIES] = len(column.dictionary)
-            zeros = 0
+            zeros = 0  # Code 0 is a category like any other.
+        counts[index] = (missing, zeros)
+
+        # The more common of zero and missing is the default value, whose rows are not stored.
         zero_filled = zeros > missing
         present = _sort_present(numbers, zero_filled, keys, values[end:], rows[end:])
-        counts[index] = (missing, zeros)
         layout[index, PRESENT] = present
         end += present
         if zero_filled:
             layout[index, ZERO_FILLED] = 1
             layout[index, LISTED_MISSING] = missing
         if zero_filled and missing:
-            start = end
-            end = end + missing
-            values[start:end] = np.nan
-            rows[start:end] = np.flatnonzero(np.isnan(numbers))
+            values[end : end + missing] = np.nan
+            rows[end : end + missing] = np.flatnonzero(np.isnan(numbers))
+            end += missing
     arrays: Arrays = {"layout": layout, "values": values[:end], "rows": rows[:end]}
     if dictionaries:
         arrays["text"], arrays["text_lengths"] = pack_text(pa.concat_arrays(dictionaries))
         arrays["text_counts"] = np.concatenate(text_counts)
-    return EncodedTile(arrays, counts[:, 0], counts[:, 1])
+    return EncodedTile(arrays, missing=counts[:, 0], zeros=counts[:, 1])
 
 
-def encode_columns(rows: Rows, features: dict[str, FeatureKind], kept: Array | None) -> EncodedTile:
+def encode_columns(
+    rows: Rows, features: dict[str, FeatureKind], chosen: Array | None
+) -> EncodedTile:
+    """Convert and sort the `features` of a block, or of only its `chosen` rows."""
+
     def column(name: str) -> Array | CodedText:
         if features[name] is FeatureKind.CATEGORY:
-            text = to_text(rows.column(name), name)
-            return encode_text(text if kept is None else text.take(wrap_numbers(kept)))
+            text = to_coded_text(rows.column(name), name)
+            return text if chosen is None else text.taken(chosen)
         numbers = to_numbers(rows.column(name))
-        return numbers if kept is None else numbers[kept]
+        return numbers if chosen is None else numbers[chosen]
 
-    return encode_tile(
-        map(column, features), len(features), rows.count if kept is None else len(kept)
-    )
+    row_count = rows.count if chosen is None else len(chosen)
+    return encode_tile(map(column, features), width=len(features), row_count=row_count)
 
 
 def load_kernels() -> None:
     """Compile now, so that the memory which that takes is known before a build is planned."""
-    encode_tile([np.zeros(1, np.float32)], 1, 1)
+    encode_tile([np.zeros(1, np.float32)], width=1, row_count=1)
 
 
 @kernel
@@ -100,7 +126,11 @@ def _count_missing_and_zeros(numbers: Array) -> tuple[int, int]:
 def _sort_present(
     numbers: Array, skips_zeros: bool, keys: Array, values: Array, rows: Array
 ) -> int:
-    """A stable radix sort, on keys that hold a value's bits, made to order, above its row."""
+    """Write the numbers that are not NaN to `values` in rising order, and their rows to `rows`.
+
+    It is a stable radix sort. A key has a value's bits, changed so that they order as integers,
+    above its row. Returns how many numbers were written.
+    """
     source = keys[0]
     target = keys[1]
     count = _u(0)
@@ -114,19 +144,19 @@ def _sort_present(
         for digit in range(_DIGITS):
             starts[digit, _bucket(source[at], digit)] += 1
     for digit in range(_DIGITS):
-        places = starts[digit]
-        if count == 0 or places[_bucket(source[0], digit)] == count:
+        next_index = starts[digit]
+        if count == 0 or next_index[_bucket(source[0], digit)] == count:
             continue
         total = 0
         for bucket in range(_BUCKETS):
-            in_bucket = places[bucket]
-            places[bucket] = total
+            in_bucket = next_index[bucket]
+            next_index[bucket] = total
             total += in_bucket
         for at in range(count):
             key = source[at]
-            place = places[_bucket(key, digit)]
-            places[_bucket(key, digit)] = place + 1
-            target[place] = key
+            index = next_index[_bucket(key, digit)]
+            next_index[_bucket(key, digit)] = index + 1
+            target[index] = key
         source, target = target, source
     value_bits = values.view(np.int32)
     for at in range(count):

@@ -8,28 +8,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS, Array
+from ..arrays import Array
 from ..errors import StorageError, listing
 from ..format.classes import Labels
 from ..format.grouping import GroupCheck
 from ..format.kept import kept_fields, pack_kept, taken
 from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord, StoredFeature
 from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
-from ..format.text import pack_text, unpack_text
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
 from ..fs.paths import AnyPath
-from ..sources.base import Rows, Source
+from ..sources.base import Source
 from ..sources.convert import merges_values
+from ..sources.rows import Rows
 from ..sources.targets import RowTargets, TargetAccumulator
 from ..store.block_store import BlockStore
+from ..text import pack_text, unpack_text
 from .encoding import encode_rows
-from .jobs import Job
+from .jobs import Job, PartId
 from .last_block import LastBlock
 from .layout import Layout
 
 log = logging.getLogger("ooc_boost")
 
-
+# A part's record, while the index is being gathered.
+PART_RECORD_BYTES = 600
+# A filter column's value or a group's id, while it is converted and compressed.
+EXACT_VALUE_BYTES = 64
 _BESIDE_LABEL = ("weight", "base_margin", "group")
 
 
@@ -37,9 +41,6 @@ class _TileNotes(NamedTuple):
     missing: list[int]
     zeros: list[int]
     merged: list[str]  # Features in which float32 made distinct values equal.
-
-
-PartId = tuple[int, int | None]  # A block and a column group; None for its targets.
 
 
 class Receipt(NamedTuple):
@@ -62,12 +63,12 @@ class BlockWriter:
         layout: Layout,
         folder: AnyPath,
         shards: Sequence[Path],
-        groups: GroupCheck,
+        group_check: GroupCheck,
         is_flushed: bool,
     ) -> None:
         self._folder = folder
         self.accumulator = TargetAccumulator(layout.targets, source.description)
-        self._groups = groups
+        self._groups = group_check
         self.finished: set[PartId] = set()  # What was recovered.
         self._layout = layout
         self._shards = shards
@@ -143,7 +144,7 @@ class BlockWriter:
     def _take_over(self, store: BlockStore) -> None:
         """Start from the store's full blocks. Its last, if short, is written again."""
         layout = self._layout
-        full = self._layout.first_row // BLOCK_ROWS
+        full = layout.first_block
         grids = store.tiles(ReadMeter()), store.targets(ReadMeter())
         used = np.union1d(*(parts.origins[:full] for parts in grids))
         self._folders[:0] = [store.manifest.data_folders[origin] for origin in used]
@@ -156,14 +157,14 @@ class BlockWriter:
         features = store.manifest.features
         self._counts[:, : len(features)] += np.transpose([(f.missing, f.zeros) for f in features])
         for group in range(len(store.groups) if full < len(store.block_rows) else 0):
-            tile = encode_rows(LastBlock(store, group, Rows([])), self._features_of(group))
+            tile = encode_rows(LastBlock(store, group, Rows([])), layout.features_of(group))
             self._counts[:, layout.groups[group]] -= tile.missing, tile.zeros
 
     def write_new_columns(self, store: BlockStore) -> None:
         """They are missing in every row of the blocks that were taken over."""
         for group in range(len(store.groups), len(self._layout.groups)):
             width = len(self._layout.groups[group])
-            for block in range(self._layout.first_row // BLOCK_ROWS):
+            for block in range(self._layout.first_block):
                 if (block, group) not in self.finished:
                     notes = _TileNotes([store.block_rows[block]] * width, [0] * width, [])
                     self._put((block, group), {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
@@ -179,7 +180,7 @@ class BlockWriter:
         elif layout.targets.drop_missing_labels:
             chosen = layout.targets.labelled(rows)
         if job.group is not None and not self.accumulator.failed:
-            features = self._features_of(job.group)
+            features = layout.features_of(job.group)
             tile = encode_rows(rows, features, chosen)
             unsure = (name for name in features if name in self._may_merge)
             merged = [n for n in unsure if n in self._merged or merges_values(job.rows.column(n))]
@@ -225,10 +226,8 @@ class BlockWriter:
             sources=[*layout.earlier_sources, *sources],
             tiles=self._tiles.finish(),
             targets=self._targets.finish(),
+            block_size=layout.block_size,
         )
-
-    def _features_of(self, group: int) -> dict[str, FeatureKind]:
-        return {name: self._layout.features[name] for name in self._layout.group_names[group]}
 
     def _write_targets(self, block: int, rows: Rows) -> Array | None:
         """The result is the rows that have a label."""

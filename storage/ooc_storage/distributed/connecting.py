@@ -54,7 +54,7 @@ def resources_with(
     from .executor import DaskExecutor
     from .worker import Allotment
 
-    limit = None if memory_limit is None else resources.memory_limit
+    limit = None if memory_limit is None else resources.memory.size
     allotment = Allotment(limit, threads, folder, whole_process)
     return replace(resources, cluster=DaskExecutor(client, allotment))
 

@@ -1,7 +1,6 @@
 """The client's side: some workers that run jobs together, and what happens when one is lost."""
 
 import asyncio
-import gc
 import logging
 import math
 import pickle
@@ -20,6 +19,8 @@ import distributed
 from ..errors import ClusterError, InputError, WorkerLostError
 from ..runtime.executor import Job
 from ..runtime.progress import Progress, Task
+from ..runtime.retrying import retry
+from ..runtime.tuning import tuning
 from .keepalive import keep_alive
 from .reports import Replay
 from .worker import Allotment, Reply, Terms, WorkerActor, own_version
@@ -29,7 +30,6 @@ log = logging.getLogger("ooc_boost")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKER_WAIT_SECONDS = 600  # An adaptive cluster may take minutes to start a machine.
 _QUIET_WAIT_SECONDS = 5  # A longer wait for a busy worker is reported.
 _CHECK_SECONDS = 1.0
 _POLL_SECONDS = 0.1
@@ -69,7 +69,8 @@ class DaskExecutor:
         return sorted(address for address, state in states.items() if state == "running")
 
     def _states_once_one_runs(self) -> dict[str, str]:
-        deadline = time.monotonic() + _WORKER_WAIT_SECONDS
+        wait_seconds = tuning().worker_wait_seconds
+        deadline = time.monotonic() + wait_seconds
         while True:
             states = self.states()
             if "running" in states.values():
@@ -77,7 +78,7 @@ class DaskExecutor:
             if time.monotonic() > deadline:
                 advice = "Dask has paused them, for lack of memory" if states else "Start some"
                 raise ClusterError(
-                    f"The cluster has had no worker running for {_WORKER_WAIT_SECONDS} s. {advice}."
+                    f"The cluster has had no worker running for {wait_seconds} s. {advice}."
                 )
             time.sleep(_POLL_SECONDS)
 
@@ -109,22 +110,22 @@ class DaskExecutor:
     ) -> Result:
         losses = 0
         last = reached()
-        while True:
-            try:
-                return attempt()
-            except WorkerLostError as error:
-                self.states()  # Raises if it is the scheduler that is lost.
-                if reached() != last:
-                    losses = 0
-                    last = reached()
-                losses += 1
-                if losses >= _MOST_FRUITLESS_LOSSES:
-                    raise ClusterError(
-                        f"{error} That is {losses} losses with no progress between them. Look in "
-                        "the workers' logs, and check that they can reach each other."
-                    ) from None
-                log.warning("%s Going on with the workers that the cluster has now.", str(error))
-            gc.collect()  # The failed attempt's objects may be held in cycles by its traceback.
+
+        def go_on(error: WorkerLostError) -> None:
+            nonlocal losses, last
+            self.states()  # Raises if it is the scheduler that is lost.
+            if reached() != last:
+                losses = 0
+                last = reached()
+            losses += 1
+            if losses >= _MOST_FRUITLESS_LOSSES:
+                raise ClusterError(
+                    f"{error} That is {losses} losses with no progress between them. Look in "
+                    "the workers' logs, and check that they can reach each other."
+                )
+            log.warning("%s Going on with the workers that the cluster has now.", str(error))
+
+        return retry(attempt, on=WorkerLostError, recover=go_on)
 
 
 class DaskWorkerGroup:

@@ -18,7 +18,9 @@ import cloudpickle
 from distributed import get_worker
 
 from ..errors import ClusterError, InputError, MemoryLimitError, OocBoostError, WorkerLostError
-from ..runtime.resources import Resources, available_memory, release_memory, usable_cores
+from ..runtime.budget import MemoryLimit
+from ..runtime.memory import available_memory, release_memory
+from ..runtime.resources import Resources, usable_cores
 from ..runtime.scratch import default_scratch
 from ..runtime.thread_pool import stop_when
 from ..sizes import MIB, format_size
@@ -116,12 +118,10 @@ class DaskWorkerContext:
             progress=self.recorder,
         )
         dask_limit = worker.memory_manager.memory_limit
-        excess = resources.ceiling - int(_SHARE_OF_DASK_LIMIT * dask_limit) if dask_limit else 0
-        excess = max(0, excess)
+        limit, ceiling, _ = resources.memory
+        excess = max(0, ceiling - int(_SHARE_OF_DASK_LIMIT * dask_limit)) if dask_limit else 0
         self._is_capped = excess > 0
-        limit = resources.memory_limit - excess
-        ceiling = resources.ceiling - excess
-        return replace(resources, memory_limit=limit, ceiling=ceiling, leeway=_LEEWAY)
+        return replace(resources, memory=MemoryLimit(limit - excess, ceiling - excess, _LEEWAY))
 
     def leave(self) -> Future[None]:
         """Stop the job, and drop what the group holds here. Returns a future of that."""
@@ -173,7 +173,7 @@ class DaskWorkerContext:
 
     def _under_dasks_limit(self, error: MemoryLimitError) -> MemoryLimitError:
         allowed = self._worker.memory_manager.memory_limit
-        peak = self.resources.ceiling - self.resources.memory_limit + error.enough
+        peak = self.resources.memory.ceiling - self.resources.memory.size + error.enough
         return MemoryLimitError(
             f"The worker {self.address} needs {format_size(peak)}, and takes at most three "
             f"quarters of the {format_size(allowed)} that Dask allows it. "

@@ -20,6 +20,7 @@ from ..arrays import Array
 from ..errors import StorageError
 from ..fs.disk import reads_at_once
 from ..fs.paths import AnyPath
+from ..runtime.tuning import tuning
 
 METADATA_FILE = "zarr.json"
 CHUNK_FILE = "c.0"
@@ -57,6 +58,8 @@ def crc32c(data: Any) -> int:
 def encode_chunk(array: Array) -> tuple[Array, bool]:
     """Return the bytes to store for `array`, as uint8, and whether they are compressed."""
     flat = np.ascontiguousarray(array).reshape(-1)
+    if not tuning().compresses:
+        return flat.view(np.uint8), False
     shuffle = blosc.SHUFFLE if flat.itemsize > 1 else blosc.NOSHUFFLE
     compressed = blosc.compress(flat, _COMPRESSOR.encode(), _LEVEL, shuffle)
     if len(compressed) > _WORTH_COMPRESSING * flat.nbytes:

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..arrays import BLOCK_ROWS, Array, offsets_of
 from ..errors import InputError, os_errors
+from ..runtime.budget import Need
 
 MAX_GROUP_ROWS = BLOCK_ROWS
 # A run is a stretch of adjacent rows with one group id. Runs are partitioned by id into piles,
 # which spill to scratch beyond `_PILE_BYTES`, and are then sorted one pile at a time.
 _PILES = 128
 _PILE_BYTES = 1 << 16
-CHECK_BYTES = _PILES * _PILE_BYTES
 # `row` and `last` are the offsets, within the piece, of the run's first and last rows.
 _RUN = np.dtype([("id", "u8"), ("piece", "u4"), ("row", "u2"), ("last", "u2")])
 
@@ -33,6 +33,8 @@ class GroupCheck:
 
     `name` is the group column's. If it is None, nothing is checked.
     """
+
+    NEED = Need("checking the groups", _PILES * _PILE_BYTES)
 
     def __init__(self, name: str | None, scratch: Path) -> None:
         self._name = name

@@ -9,15 +9,15 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, wrap_numbers
+from ..arrays import Array
+from ..text import CodedText, encode_text, pack_text, unpack_text
 from .manifest import FeatureKind
 from .parts import Arrays
-from .text import decode_text, encode_text, pack_text, unpack_text
 
-# A filter column's values. Text is an Arrow array. Anything else is float64 of shape (rows, 2),
+# A filter column's values. Text is coded. Anything else is float64 of shape (rows, 2),
 # whose rows compare as pairs: the nearest float64 and the remainder for a number, or the seconds
 # and nanoseconds for a timestamp. Null is NaN.
-Exact: TypeAlias = Array | pa.Array
+Exact: TypeAlias = Array | CodedText
 
 _FIELDS = {
     "range": "float64",
@@ -58,9 +58,8 @@ def pack_kept(kept: Mapping[str, FeatureKind], name: str, column: Exact) -> Arra
             "rests": rests if rests.any() else rests[:0],
         }
     else:
-        codes, dictionary = encode_text(column)
-        text, lengths = pack_text(dictionary)
-        arrays = {"values": codes, "text": text, "text_lengths": lengths}
+        text, lengths = pack_text(column.dictionary)
+        arrays = {"values": column.codes, "text": text, "text_lengths": lengths}
     return {field_of(kept, name, field): array for field, array in arrays.items()}
 
 
@@ -69,7 +68,7 @@ def unpack_kept(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> E
     values = arrays[field_of(kept, name, "values")]
     rests = arrays[field_of(kept, name, "rests")]
     if kept[name] is FeatureKind.CATEGORY:
-        return decode_text(values, kept_dictionary(kept, name, arrays))
+        return CodedText(values, kept_dictionary(kept, name, arrays))
     return np.column_stack([values, rests if len(rests) else np.zeros(len(values))])
 
 
@@ -82,13 +81,13 @@ def kept_dictionary(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) 
 
 def joined(first: Exact, second: Exact) -> Exact:
     """Concatenate two pieces of one filter column."""
-    if isinstance(first, np.ndarray):
-        return np.concatenate([first, second])
-    return pa.concat_arrays([first, second])
+    if isinstance(first, CodedText) and isinstance(second, CodedText):
+        return encode_text([first.to_arrow(), second.to_arrow()])
+    return np.concatenate([first, second])
 
 
 def taken(column: Exact, rows: Array | None) -> Exact:
     """The values of `column` at the positions `rows`, or all of them if `rows` is None."""
     if rows is None:
         return column
-    return column[rows] if isinstance(column, np.ndarray) else column.take(wrap_numbers(rows))
+    return column[rows] if isinstance(column, np.ndarray) else column.taken(rows)

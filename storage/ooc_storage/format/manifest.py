@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
+from ..arrays import BLOCK_ROWS
 from ..errors import InputError, StorageError, refuse_newer_format
 from ..fs.paths import AnyPath
 from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
@@ -94,6 +95,12 @@ class Manifest:
     sources: list[SourceRecord]
     tiles: dict[str, Any]
     targets: dict[str, Any]
+    block_size: int  # The input rows in each block but the last.
+
+    @property
+    def format_version(self) -> int:
+        """The version of the format that the store is in."""
+        return FORMAT_VERSION
 
     @property
     def kinds(self) -> dict[str, FeatureKind]:
@@ -134,7 +141,7 @@ class Manifest:
 
 
 def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
-    return {
+    content: dict[str, Any] = {
         "data_folders": manifest.data_folders,
         "shard_dirs": manifest.shard_dirs,
         "input_rows": manifest.input_rows,
@@ -153,6 +160,9 @@ def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
         "tiles": manifest.tiles,
         "targets": manifest.targets,
     }
+    if manifest.block_size != BLOCK_ROWS:
+        content["block_size"] = manifest.block_size
+    return content
 
 
 def _manifest_from_json(content: dict[str, Any]) -> Manifest:
@@ -174,6 +184,7 @@ def _manifest_from_json(content: dict[str, Any]) -> Manifest:
         sources=[_source_from_json(source) for source in content["sources"]],
         tiles=content["tiles"],
         targets=content["targets"],
+        block_size=content.get("block_size", BLOCK_ROWS),
     )
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..arrays import Array, offsets_of
+from ..text import unpack_text
 from .parts import Arrays
-from .text import unpack_text
 
 TILE_FIELDS = {
     "layout": "int32",

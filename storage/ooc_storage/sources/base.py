@@ -1,243 +1,217 @@
-"""What every source offers, and how its batches are cut into blocks."""
+"""A source of rows: a schema, and a list of fragments."""
 
-import logging
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..arrays import Array, ceil_div, even_ranges
-from ..errors import InputError, listing, suggestion
-from ..format.kept import Exact
-from ..format.manifest import FeatureKind
+from ..arrays import Array, ceil_div, even_ranges, offsets_of
+from ..errors import InputError
 from ..fs.paths import AnyPath
-from .columns import Column, part_of_blank
-from .convert import ColumnType, natural_kind, to_numbers
-from .exact import to_exact, to_group_ids
-from .lengths import Headroom
+from .columns import Column
+from .fragment import UNLIMITED, Fragment, LargerThanPlannedError
+from .rows import Rows, equal_runs, numbered_pieces, runs_by_bytes
+from .schema import Schema
+from .sizes import SourceSizes
+from .text_batches import compacted, held_bytes, joined
 
-log = logging.getLogger("ooc_boost")
-
-_LONG_VALUE_BYTES = 100
-
-
-class Rows:
-    """Consecutive rows, as the Arrow batches that they arrived in."""
-
-    def __init__(self, batches: list[pa.RecordBatch]) -> None:
-        self.batches = batches
-        self.count = sum(batch.num_rows for batch in batches)
-
-    def column(self, name: str) -> list[pa.Array]:
-        """The column's pieces, which may differ in type from file to file."""
-        return [
-            batch.column(at) if (at := batch.schema.get_field_index(name)) >= 0 else _nulls(batch)
-            for batch in self.batches
-        ]
-
-    def exact(self, name: str, kind: FeatureKind) -> Exact:
-        return to_exact(self.column(name), name, kind)
-
-    def ids(self, name: str) -> Array:
-        return to_group_ids(self.column(name), name)
-
-    def fill(self, names: Sequence[str], lines: Array, out: Array) -> None:
-        """Write the named columns, as float32, to those lines of `out`."""
-        for name, line in zip(names, lines, strict=True):
-            to_numbers(self.column(name), out=out[line])
+# The plans' allowance for copies of a run's text covers this much more than its estimate.
+_TEXT_TOLERANCE = 1.25
 
 
-def _nulls(batch: pa.RecordBatch) -> pa.Array:
-    return pa.nulls(batch.num_rows)
+class ReadLimits(NamedTuple):
+    """What a job's plan allows one reader of a source.
+
+    Attributes:
+        reader_bytes: For the open columns. If they need more, they take turns, through scratch.
+        spare_reader_bytes: By how much the open columns of text may exceed their estimates.
+        spare_text_bytes: By how much the text of a run of rows may exceed its estimate.
+        run_text_bytes: If it is set, a run of rows ends early once it has this much text.
+    """
+
+    reader_bytes: int = UNLIMITED
+    spare_reader_bytes: int = UNLIMITED
+    spare_text_bytes: int = UNLIMITED
+    run_text_bytes: int | None = None
 
 
-class Source(ABC):
-    description: str  # For messages.
-    columns: dict[str, Column]
-    rows: int | None = None
-    locations: Sequence[AnyPath] = ()
-    # Whether `batches` can be called again, and for any range of rows.
-    seekable = False
-    longest_row_group = 0
-    headroom = Headroom()
+NO_LIMITS = ReadLimits()
+
+
+class Source:
+    """A table that a job reads. Its rows are those of its fragments, in order.
+
+    Attributes:
+        schema: Its columns.
+        fragments: Its parts that have rows.
+        files: The files that it consists of, with any that have no rows.
+        rows: The number of rows, or None for a stream.
+        sizes: The memory that reading its columns takes.
+        matrix_width: If it is a matrix, whose columns have no names of their own, their number.
+    """
+
+    matrix_width: int | None = None
+
+    def __init__(
+        self, schema: Schema, fragments: Sequence[Fragment], files: Sequence[AnyPath] = ()
+    ) -> None:
+        self.schema = schema
+        self.fragments = fragments
+        self.files = files
+        self.sizes = SourceSizes(schema, fragments)
+        counts = [UNLIMITED if fragment.rows is None else fragment.rows for fragment in fragments]
+        self._starts: list[int] = offsets_of(counts).tolist()
+        self.rows = None if UNLIMITED in counts else self._starts[-1]
+
+    @property
+    def description(self) -> str:
+        """What messages call it."""
+        return self.schema.description
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The schema's columns, by name."""
+        return self.schema.columns
+
+    @property
+    def seekable(self) -> bool:
+        """Whether it can be read more than once, and for any range of rows."""
+        return self.rows is not None
 
     @property
     def local_files(self) -> list[Path]:
-        return [Path(file.path) for file in self.locations if file.is_local]
+        """Those of its files that are on this machine."""
+        return [Path(file.path) for file in self.files if file.is_local]
 
     def would_read(self, file: str) -> bool:
-        """Whether a Parquet file at that real path or URL would become part of this source."""
+        """Return whether a new Parquet file at that real path or URL would become part of it."""
         return False
 
+    def most_listed(self, names: Sequence[str], block_size: int) -> Array | None:
+        """If the source is sparse, return the most values that each column stores in a block."""
+        return None
+
     def require_files(self) -> None:
-        if not self.locations:
+        """Refuse a source that the workers of a cluster cannot reach."""
+        if not self.files:
             raise InputError(
                 f"Workers read Parquet files, and {self.description} is in this process. "
                 "Write it to Parquet, or leave client= out."
             )
 
+    def rows_skipped_to_reach(self, row: int) -> int:
+        """Return how many rows must be decoded and thrown away in order to start at `row`."""
+        index = bisect_right(self._starts, row) - 1
+        starts = self.fragments[index].row_group_starts
+        if starts is None:
+            return 0
+        own_row = row - self._starts[index]
+        return own_row - int(starts[starts <= own_row][-1])
+
     def runs(self, rows: range, count: int, size: int) -> list[range]:
-        """Up to `count` runs, cut every `size` rows. None starts deep in a row group."""
+        """Divide `rows` into up to `count` runs, at multiples of `size`, to be read in parallel.
+
+        No run starts so deep in a row group that reaching it would waste much of its time.
+        """
         starts = {rows.start}
         for run in even_ranges(ceil_div(len(rows), size), count)[1:]:
             start = rows.start + run.start * size
-            if (skipped := self.rows_skipped_to_reach(start)) * 4 * count > len(rows):
+            skipped = self.rows_skipped_to_reach(start)
+            if skipped > len(rows) / count / 4:
                 start = max(rows.start, start - skipped // size * size)
             starts.add(start)
         return [range(*ends) for ends in pairwise([*sorted(starts), rows.stop])]
 
-    @abstractmethod
     def batches(
-        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+        self,
+        names: Sequence[str],
+        batch_rows: int,
+        rows: range | None = None,
+        limits: ReadLimits = NO_LIMITS,
     ) -> Iterator[pa.RecordBatch]:
-        """The named columns. One that a file lacks is left out of that file's batches."""
+        """Yield the named columns of all the rows, or of some, with long text dictionary-coded.
 
-    def rows_skipped_to_reach(self, row: int) -> int:
-        """How many rows must be decoded and thrown away in order to start at `row`."""
-        return 0
+        A column that a fragment lacks is left out of its batches.
 
-    def reader_bytes(self, names: Sequence[str]) -> int:
-        """The memory that one open `batches` call holds beside the batches it yields."""
-        return 0
+        Raises:
+            LargerThanPlannedError: The text is beyond `limits`, for runs of `batch_rows` rows.
+        """
+        wanted = range(self._starts[-1]) if rows is None else rows
+        varying = self.schema.varying(names)
+        pieces = self._pieces(names, batch_rows, wanted, limits)
+        if not self.files:  # The rows are in memory already, and their batches cost nothing.
+            return pieces
+        pieces = joined((compacted(piece, varying) for piece in pieces), batch_rows)
+        if not varying or self.sizes.is_measured or limits.run_text_bytes is not None:
+            return pieces
+        planned = sum(self.sizes.text_bytes(name, batch_rows) for name in varying)
+        allowed = _TEXT_TOLERANCE * planned + limits.spare_text_bytes
+        return _watched(pieces, varying, batch_rows, allowed)
 
-    def read_together(self, names: Iterable[str]) -> list[list[str]]:
-        """Sets of the columns: a list's elements cannot be decoded apart."""
-        sets: dict[object, list[str]] = {}
-        for name in dict.fromkeys(names):
-            column = self.columns[name]
-            sets.setdefault(name if column.element is None else column.path, []).append(name)
-        return list(sets.values())
+    def cut(
+        self,
+        names: Sequence[str],
+        size: int,
+        rows: range | None = None,
+        limits: ReadLimits = NO_LIMITS,
+    ) -> Iterator[Rows]:
+        """Yield runs of `size` rows and a shorter last one, unless `limits` ends some early."""
+        batches = self.batches(names, size, rows, limits)
+        varying = self.schema.varying(names)
+        if limits.run_text_bytes is None or not varying:
+            return equal_runs(batches, size)
+        return runs_by_bytes(batches, size, varying, limits.run_text_bytes)
 
-    def parts(self, name: str) -> list[str]:
-        """The columns that a struct or list is made of. Any other column has none."""
-        group = self.columns.get(name)
-        if group is None or not group.is_group:
-            return []
-        return [part for part, column in self.columns.items() if column.is_part_of(group)]
+    def measure(self, names: Sequence[str], run_rows: int, first_row: int, room: int) -> None:
+        """Replace the estimates of the columns' sizes by the most that a run of rows really takes.
 
-    def row_bytes(self, names: Sequence[str]) -> int:
-        """An estimate of one decoded row."""
-        return sum(self._value_bytes(name) for name in names)
-
-    def most_listed(self, names: Sequence[str]) -> Array | None:
-        """If the source is sparse, the most values that each column stores in a block."""
-        return None
-
-    def value_length(self, name: str) -> float:
-        """An estimate of the mean bytes of a value, in a column that `varies`."""
-        return 32
-
-    def measure_lengths(self, names: Sequence[str], batch_rows: int) -> None:  # noqa: B027
-        """Replace the estimates by the most that any `batch_rows` rows take."""
-
-    def advice_on_length(self, names: Sequence[str]) -> str:
-        """For a refusal: the column to do without, if its values are much of the cause."""
-        varying = [name for name in names if self.columns[name].varies]
-        longest = max(varying, key=self.value_length, default=None)
-        if longest is None or (length := self.value_length(longest)) < _LONG_VALUE_BYTES:
-            return ""
-        return f", or exclude {longest!r}, whose values take {length:,.0f} bytes each"
-
-    def _value_bytes(self, name: str) -> int:
-        column = self.columns[name]
-        if column.varies:
-            return 24 + int(self.value_length(name))
-        is_flat = pa.types.is_primitive(column.arrow_type) or pa.types.is_decimal(column.arrow_type)
-        # Narrow values are widened as they are converted.
-        return max(column.arrow_type.bit_width // 8, 4) + 1 if is_flat else 64
-
-    def announce_gaps(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Give notice of columns that only part of the source has."""
-
-    def lacking(self, name: str) -> str | None:
-        """A file that does not have the column."""
-        return None
-
-    def expect_text(self, is_text: Mapping[str, bool]) -> None:  # noqa: B027
-        """Settle the type of columns for which the data states none."""
-
-    def forget_type_if_blank(self, name: str) -> None:  # noqa: B027
-        """A column without values has whatever type its writer guessed."""
-
-    def match(self, features: Mapping[str, FeatureKind], texts: Collection[str]) -> None:
-        """Refuse unless known features are here, and mean the same. `texts` were text before."""
-        self.expect_text({name: name in texts for name in features})
-        for name, kind in features.items():
-            whole = self.columns.get(above := name.rpartition(".")[0])
-            if name not in self.columns and whole is not None and not whole.problem:
-                self.forget_type_if_blank(above)
-            if name not in self.columns and (part := part_of_blank(name, self.columns)):
-                self.columns[name] = part
-            found = self.usable(name, "feature").type
-            if kind in (FeatureKind.CATEGORY, natural_kind(found)) or found is ColumnType.NULL:
+        The runs end where `first_row` plus a row's number is a multiple of `run_rows`. Each column
+        is read in full, unless opening it would take more than `room` bytes.
+        """
+        varying = self.schema.varying(names)
+        self.sizes.survey_all_fragments(varying)
+        for name in varying:
+            if self.sizes.reader_bytes([name]) > room:
                 continue
-            self.forget_type_if_blank(name)
-            if self.columns[name].type is not ColumnType.NULL:
-                raise InputError(
-                    f"The feature {name!r} is known as a {kind}, "
-                    f"but is {found} in {self.description}. Convert the column."
-                )
-        self._announce_longer_lists(features)
-        self.announce_gaps(list(features))
+            by_run: Counter[int] = Counter()
+            batches = self.batches([name], run_rows)
+            for run, piece in numbered_pieces(batches, run_rows, first_row):
+                by_run[run] += held_bytes(piece, [name])
+            self.sizes.set_text_bytes(name, max(by_run.values(), default=0))
 
-    def _announce_longer_lists(self, features: Collection[str]) -> None:
-        for names in self.read_together(features):
-            column = self.columns[names[-1]]
-            if column.element == len(names) - 1 and len(names) < column.width:
-                message = "Only the first %s of the %s values in each list of %r are features."
-                log.warning(message, len(names), column.width, ".".join(column.path))
-
-    def usable(self, name: str, role: str, any_type: bool = False) -> Column:
-        column = self.columns.get(name)
-        if column is None:
-            hint = suggestion(name, self.columns) or f" Its columns are {listing(self.columns)}."
-            raise InputError(f"The {role} {name!r} is not a column of {self.description}.{hint}")
-        if column.problem and (column.conflicting or not any_type):
-            parts = f", whose parts are {listing(some, 3)}" if (some := self.parts(name)) else ""
-            raise InputError(f"The {role} {name!r} cannot be used: {column.problem}{parts}.")
-        return column
-
-    def optional_weight(self, name: str | None) -> str | None:
-        """The weight column of training, if held-out data has it too."""
-        if name is not None and name not in self.columns:
-            log.warning(
-                "%r is not in %s, so all rows weigh the same there.", name, self.description
-            )
-            return None
-        return name
-
-    def common_type(self, name: str) -> pa.DataType:
-        """An Arrow type that holds all of a column's values, for copying it to an output."""
-        data_type = self.usable(name, "kept column", any_type=True).arrow_type
-        if pa.types.is_dictionary(data_type) and pa.types.is_string_view(data_type.value_type):
-            return pa.dictionary(data_type.index_type, pa.large_string())  # Parquet takes no views.
-        return data_type
-
-    def cut(self, names: Sequence[str], size: int, rows: range | None = None) -> Iterator[Rows]:
-        """Runs of exactly `size` rows, and a shorter last one, wherever files and batches end."""
-        held: list[pa.RecordBatch] = []
-        count = 0
-        for _, piece in numbered_pieces(self.batches(names, size, rows), size):
-            held.append(piece)
-            count += piece.num_rows
-            if count == size:
-                yield Rows(held)
-                held = []
-                count = 0
-        if held:
-            yield Rows(held)
+    def _pieces(
+        self, names: Sequence[str], batch_rows: int, wanted: range, limits: ReadLimits
+    ) -> Iterator[pa.RecordBatch]:
+        columns = {name: self.columns[name] for name in names}
+        text_room = UNLIMITED
+        varying = self.schema.varying(names)
+        if varying and not self.sizes.is_measured:
+            text_room = self.sizes.reader_bytes(varying) + limits.spare_reader_bytes
+        first = bisect_right(self._starts, wanted.start) - 1
+        for index in range(first, len(self.fragments)):
+            start = self._starts[index]
+            stop = min(wanted.stop, self._starts[index + 1])
+            if start >= wanted.stop:
+                return
+            own_rows = range(max(wanted.start, start) - start, stop - start)
+            yield from self.fragments[index].read(columns, batch_rows, own_rows, text_room)
 
 
-def numbered_pieces(
-    batches: Iterable[pa.RecordBatch], size: int, row: int = 0
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Cut batches, which start at `row`, at every multiple of `size`, and number the runs."""
-    for batch in batches:
-        start = 0
-        while start < batch.num_rows:
-            piece = batch.slice(start, size - row % size)
-            yield row // size, piece
-            start += piece.num_rows
-            row += piece.num_rows
+def _watched(
+    batches: Iterable[pa.RecordBatch], names: Sequence[str], run_rows: int, allowed: float
+) -> Iterator[pa.RecordBatch]:
+    """Pass batches on, until the named columns take over `allowed` bytes in one run of rows."""
+    current_run = 0
+    held = 0
+    for run, piece in numbered_pieces(batches, run_rows):
+        if run != current_run:
+            current_run = run
+            held = 0
+        held += held_bytes(piece, names)
+        if held > allowed:
+            raise LargerThanPlannedError
+        yield piece

@@ -5,12 +5,13 @@ with names such as "address.city" and "embedding.0".
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from ..errors import InputError
+from ..format.manifest import FeatureKind
 from .convert import NUMERIC_TYPES, ColumnType, column_type, stored_type
 
 FieldPath = tuple[str, ...]
@@ -44,6 +45,18 @@ class Column:
         """Whether the values vary in size, as text does, or a list that is only copied."""
         is_other = self.type is ColumnType.NULL and not pa.types.is_null(self.arrow_type)
         return self.type is ColumnType.TEXT or is_other
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it holds numbers or booleans."""
+        return self.type in NUMERIC_TYPES
+
+    @property
+    def natural_kind(self) -> FeatureKind:
+        """The kind of feature that its type makes, unless it is declared to be categorical."""
+        if self.type is ColumnType.TEXT:
+            return FeatureKind.CATEGORY
+        return FeatureKind.TIMESTAMP if self.type is ColumnType.TIMESTAMP else FeatureKind.NUMBER
 
     def is_part_of(self, group: "Column") -> bool:
         """Whether this is a field or an element of `group`, at any depth, and is no group."""
@@ -102,39 +115,6 @@ def part_of_blank(name: str, columns: Mapping[str, Column]) -> Column | None:
     if is_list:
         return replace(NO_VALUES, problem=f"{parent_name!r} is not a list of floats of one length")
     return None
-
-
-def list_lengths(features: Iterable[str], columns: Iterable[str]) -> dict[str, int]:
-    """Return the length of each list among `columns` that has an element among `features`."""
-    names = set(columns)
-    lengths = {}
-    for feature in features:
-        parent, dot, last = feature.rpartition(".")
-        if dot and last.isdecimal() and parent in names and parent not in lengths:
-            lengths[parent] = _length(parent, names)
-    return lengths
-
-
-def refuse_longer_lists(lengths: Mapping[str, int], columns: Iterable[str], where: str) -> None:
-    """Raise `InputError` if a list among `columns` is longer than it was in training.
-
-    Its first elements would mean something else, as those of another embedding do.
-    """
-    names = set(columns) if lengths else set()
-    for name, length in lengths.items():
-        if f"{name}.{length}" in names:
-            raise InputError(
-                f"The lists in {name!r} have {length:,} values in training, "
-                f"but {_length(name, names):,} in {where}."
-            )
-
-
-def _length(name: str, columns: set[str]) -> int:
-    """Count the elements that the list `name` has among `columns`."""
-    length = 0
-    while f"{name}.{length}" in columns:
-        length += 1
-    return length
 
 
 def check_width(features: int, where: str) -> None:

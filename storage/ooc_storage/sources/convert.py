@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from ..arrays import FLOAT32_MAX, Array, unwrap_numbers
 from ..errors import InputError
-from ..format.manifest import FeatureKind
-from ..format.text import text_array
+from ..text import CodedText, encode_text, text_array
+from .text_batches import without_unused_values
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400.0
@@ -19,6 +19,8 @@ _EXACT_INTEGERS = 1 << 24
 
 
 class ColumnType(StrEnum):
+    """What a column holds, whatever its Arrow type is."""
+
     BOOLEAN = "boolean"
     INTEGER = "integer"
     FLOAT = "float"
@@ -31,48 +33,46 @@ NUMERIC_TYPES = frozenset({ColumnType.BOOLEAN, ColumnType.INTEGER, ColumnType.FL
 
 
 def stored_type(data_type: pa.DataType) -> pa.DataType:
-    """An extension counts as what it wraps, which is how it reads where it is not installed."""
+    """Return the type that an extension wraps, which is how it reads where it is not installed."""
     is_wrapper = isinstance(data_type, pa.BaseExtensionType) and data_type != pa.uuid()
     return data_type.storage_type if is_wrapper else data_type
 
 
 def stored_array(array: pa.Array) -> pa.Array:
+    """Return the array in its `stored_type`."""
     return array if stored_type(array.type) == array.type else array.storage
 
 
 def column_type(data_type: pa.DataType) -> ColumnType | None:
-    """None if the type is not supported."""
+    """Return what a column of that Arrow type holds, or None if the type is not supported."""
     types = pa.types
     data_type = stored_type(data_type)
     if types.is_dictionary(data_type):
         return column_type(data_type.value_type)
-    tests = {
+    tests_by_kind = {
         ColumnType.BOOLEAN: (types.is_boolean,),
         ColumnType.INTEGER: (types.is_integer,),
         ColumnType.FLOAT: (types.is_floating, types.is_decimal, types.is_duration, types.is_time),
         ColumnType.TIMESTAMP: (types.is_timestamp, types.is_date),
-        ColumnType.TEXT: (
-            *(types.is_string, types.is_large_string, types.is_string_view),
-            *(_is_binary, pa.uuid().equals),
-        ),
+        ColumnType.TEXT: (_is_string, _is_binary, pa.uuid().equals),
         ColumnType.NULL: (types.is_null,),
     }
-    return next(
-        (kind for kind, some in tests.items() if any(is_a(data_type) for is_a in some)), None
-    )
+    for kind, tests in tests_by_kind.items():
+        if any(test(data_type) for test in tests):
+            return kind
+    return None
+
+
+def _is_string(data_type: pa.DataType) -> bool:
+    return data_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_binary(data_type: pa.DataType) -> bool:
     return data_type in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def natural_kind(column: ColumnType) -> FeatureKind:
-    kinds = {ColumnType.TEXT: FeatureKind.CATEGORY, ColumnType.TIMESTAMP: FeatureKind.TIMESTAMP}
-    return kinds.get(column, FeatureKind.NUMBER)
-
-
 def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = None) -> Array:
-    """float32, with NaN for null. `clip` makes infinities the extreme finite values."""
+    """Return a column as float32, with NaN for null. `clip` makes infinities finite."""
     out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
     start = 0
     with np.errstate(over="ignore", invalid="ignore"):
@@ -82,21 +82,35 @@ def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = No
     return np.clip(out, -FLOAT32_MAX, FLOAT32_MAX, out=out) if clip else out
 
 
-def to_text(pieces: list[pa.Array], name: str) -> pa.Array:
-    """Large strings. Numbers are spelled so that equal values match across types: 1 is 1.0."""
+def to_coded_text(pieces: list[pa.Array], name: str) -> CodedText:
+    """Return a column as text, in a sorted dictionary of its own. `name` is for a message."""
+    return encode_text([to_text(piece, name) for piece in pieces])
+
+
+def to_text(piece: pa.Array, name: str) -> pa.Array:
+    """Return a piece of a column as `large_string`, or as a dictionary of those if it is one.
+
+    Numbers are spelled so that equal values match across types: 1 is 1.0.
+    """
+    piece = stored_array(piece)
+    if pa.types.is_dictionary(piece.type):
+        if pa.types.is_string_view(piece.type.value_type):  # Views have no `take`.
+            piece = piece.cast(pa.dictionary(piece.type.index_type, pa.large_string()))
+        coded = without_unused_values(piece)
+        values = to_text(coded.dictionary, name)
+        return pa.DictionaryArray.from_arrays(coded.indices, values, safe=False)
     try:
-        texts = [_strings(piece) for piece in pieces]
-        for text in texts:
-            text.validate(full=True)
+        text = _strings(piece)
+        text.validate(full=True)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"Column {name!r} is typed as text, but is not UTF-8. Decode it, or exclude it."
         ) from error
-    return texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
+    return text
 
 
 def merges_values(pieces: list[pa.Array]) -> bool:
-    """Whether distinct integers, or timestamps, become one float32."""
+    """Return whether distinct integers, or timestamps, would become one float32."""
     for data_type in {piece.type for piece in pieces}:
         if not (pa.types.is_integer(data_type) or column_type(data_type) is ColumnType.TIMESTAMP):
             continue
@@ -111,7 +125,7 @@ def merges_values(pieces: list[pa.Array]) -> bool:
 
 
 def to_floats(array: pa.Array) -> Array:
-    """float32 as it is, and the rest as float64, with NaN for null."""
+    """Return float32 as it is and the rest as float64, with NaN for null and times in seconds."""
     array = stored_array(array)
     data_type = array.type
     if pa.types.is_dictionary(data_type):
@@ -127,12 +141,8 @@ def to_floats(array: pa.Array) -> Array:
 
 
 def _strings(array: pa.Array) -> pa.Array:
-    array = stored_array(array)
+    """Spell each value of an array that is no dictionary."""
     data_type = array.type
-    if pa.types.is_dictionary(data_type):
-        if pa.types.is_string_view(data_type.value_type):
-            return _strings(array.dictionary).take(array.indices)  # Views have no `take`.
-        return _strings(array.dictionary_decode())
     if pa.types.is_timestamp(data_type):
         text = array.cast(pa.timestamp("us"), safe=False).cast(pa.large_string())
         return pc.replace_substring(text, " 00:00:00.000000", "")  # Midnight equals its date.
@@ -149,11 +159,13 @@ def _strings(array: pa.Array) -> pa.Array:
 
 
 def _spell(values: pa.Array, spelling: Callable[[bytes], str]) -> pa.Array:
+    """Spell values with a Python function, which is called once for each distinct one."""
     coded = values.dictionary_encode()
     return text_array([*map(spelling, coded.dictionary.to_pylist())]).take(coded.indices)
 
 
 def _spell_fractions(array: pa.Array) -> pa.Array:
+    """Spell floats or decimals without trailing zeros, and so whole ones as integers."""
     if pa.types.is_decimal(array.type):
         text = array.cast(pa.large_string())
         return pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")

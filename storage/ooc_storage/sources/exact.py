@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from ..arrays import Array, unwrap_numbers
 from ..format.kept import Exact
 from ..format.manifest import FeatureKind
-from .convert import ColumnType, column_type, stored_array, to_floats, to_text
+from ..text import by_code
+from .convert import ColumnType, column_type, stored_array, to_coded_text, to_floats
 
 NO_GROUP = 0
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -18,7 +19,7 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 def to_exact(pieces: list[pa.Array], name: str, kind: FeatureKind) -> Exact:
     """Join the pieces of the filter column `name`: as text, or as pairs of float64."""
     if kind is FeatureKind.CATEGORY:
-        return to_text(pieces, name)
+        return to_coded_text(pieces, name)
     return np.concatenate([np.empty((0, 2)), *map(_pairs, pieces)])
 
 
@@ -27,13 +28,10 @@ def to_group_ids(pieces: list[pa.Array], name: str) -> Array:
 
     The id is a hash of the value as text, so that 1, 1.0 and "1" are one group.
     """
-    coded = to_text(pieces, name).dictionary_encode()
+    coded = to_coded_text(pieces, name)
     spellings = coded.dictionary.cast(pa.large_binary()).to_pylist()
     digests = [hashlib.blake2b(spelling, digest_size=8).digest() for spelling in spellings]
-    ids = np.append(np.frombuffer(b"".join(digests), "<u8"), np.uint64(NO_GROUP))
-    # A null has no code, and takes the last id.
-    codes = np.nan_to_num(unwrap_numbers(coded.indices), nan=len(digests))
-    return ids[codes.astype(np.intp)]
+    return by_code(coded.codes, np.frombuffer(b"".join(digests), "<u8"), null=NO_GROUP)
 
 
 def _pairs(array: pa.Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -13,10 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from .columns import describe_columns
+from .base import Source
+from .columns import Column, describe_columns
 from .convert import column_type
-from .memory import TableSource, arrow_dtype
+from .matrix import arrow_dtype
 from .nested import piece_rows
+from .schema import Schema
+from .streams import TableFragment
 
 Converter = Callable[[Any], pa.Array]  # Takes some rows of a series.
 
@@ -25,18 +28,26 @@ _UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
 
 
-class FrameSource(TableSource):
-    """The frame's own Arrow stream would copy all of it, unwanted columns included."""
+def frame_source(frame: Any) -> Source:
+    """Open a data frame. Its own Arrow stream would copy all of it, unwanted columns included."""
+    fragment = _FrameFragment(frame)
+    columns = describe_columns(fragment.arrow_schema, fragment.width_of)
+    for name, problem in fragment.problems.items():
+        columns[name] = replace(columns[name], problem=problem)
+    return Source(Schema(columns, fragment.description), [fragment])
 
-    seekable = True
+
+class _FrameFragment(TableFragment):
+    """Converts the wanted columns, a batch at a time. `problems` says why some cannot be."""
+
     description = "the DataFrame"
 
     def __init__(self, frame: Any) -> None:
         self.rows = len(frame)
         self._series = {str(name): series for name, series in frame.items()}
         self._converters: dict[str, Converter] = {}
+        self.problems: dict[str, str] = {}
         fields = []
-        problems = {}
         for key, series in frame.items():
             name = str(key)
             try:
@@ -44,39 +55,40 @@ class FrameSource(TableSource):
                 data_type = self._converters[name](series.iloc[:0]).type
             except _UNCONVERTIBLE as error:
                 data_type = pa.null()
-                problems[name] = str(error)
+                self.problems[name] = str(error)
             fields.append(pa.field(name, data_type))
-        self.columns = describe_columns(pa.schema(fields), self._width_of)
-        for name, problem in problems.items():
-            self.columns[name] = replace(self.columns[name], problem=problem)
+        self.arrow_schema = pa.schema(fields)
 
-    def _sample(self, name: str) -> pa.RecordBatch:
-        values = self._column(name, slice(0, None, (self.rows or 0) // _SAMPLE_ROWS + 1))
-        is_chunked = isinstance(values, pa.ChunkedArray)
-        return pa.record_batch([values.combine_chunks() if is_chunked else values], [name])
+    def sample(self, name: str) -> pa.RecordBatch:
+        step = (self.rows or 0) // _SAMPLE_ROWS + 1
+        values = self._column(name, slice(0, None, step))
+        if isinstance(values, pa.ChunkedArray):
+            values = values.combine_chunks()
+        return pa.record_batch([values], [name])
 
-    def batches(
-        self, names: Sequence[str], batch_rows: int, rows: range | None = None
+    def read(
+        self, columns: Mapping[str, Column], batch_rows: int, rows: range, text_room: int
     ) -> Iterator[pa.RecordBatch]:
-        wanted = range(self.rows or 0) if rows is None else rows
-        size = piece_rows(map(self.columns.__getitem__, names), batch_rows)
-        whole = dict.fromkeys((self.columns[name].path or (name,))[0] for name in names)
-        # Any column serves to count the rows.
-        held = [name for name in whole if name in self._series] or [next(iter(self._series))]
-        for start in wanted[::size]:
-            span = slice(start, min(start + size, wanted.stop))
-            for batch in pa.table({name: self._column(name, span) for name in held}).to_batches():
-                yield from self._taken(batch, names)
+        size = piece_rows(columns.values(), batch_rows)
+        top_level = dict.fromkeys((column.path or (name,))[0] for name, column in columns.items())
+        names = [name for name in top_level if name in self._series]
+        names = names or [next(iter(self._series))]  # Any column serves to count the rows.
+        for start in rows[::size]:
+            span = slice(start, min(start + size, rows.stop))
+            table = pa.table({name: self._column(name, span) for name in names})
+            for batch in table.to_batches():
+                yield from self._flattened(batch, columns)
 
     def _column(self, name: str, rows: slice) -> pa.Array:
+        convert = self._converters.get(name, pa.array)
         try:
-            return self._converters.get(name, pa.array)(self._series[name].iloc[rows])
+            return convert(self._series[name].iloc[rows])
         except _UNCONVERTIBLE as error:
             raise InputError(f"Cannot read column {name!r}: {error}. Give it one type.") from error
 
 
 def column_name(frame: Any, key: Any) -> Any:
-    """The name here of the one column that `frame[key]` gives; or else `key` as it is."""
+    """Return the source's name for the one column that `frame[key]` gives, or else `key`."""
     if not isinstance(key, str | int | tuple) or key not in frame.columns:
         return key
     positions = np.ravel(np.arange(frame.shape[1])[frame.columns.get_loc(key)])
@@ -84,7 +96,7 @@ def column_name(frame: Any, key: Any) -> Any:
 
 
 def _converter_for(series: Any) -> Converter:
-    """It is chosen from the whole column, so that all its pieces get one type."""
+    """Choose how to convert a column from all its values, so that its pieces get one type."""
     dtype = series.dtype
     if hasattr(dtype, "fill_value"):
         return _dense
@@ -104,14 +116,14 @@ def _dense(rows: Any) -> pa.Array:
 
 
 def _are_plain(categories: Any) -> bool:
-    """Not so intervals, as from `pd.cut`, or tuples, or a mix of text and numbers."""
+    """Return whether Arrow takes the categories. It does not take intervals, tuples or a mix."""
     with suppress(*_UNCONVERTIBLE):
         return column_type(pa.array(categories).type) is not None
     return False
 
 
 def _spelling(category: Any) -> str:
-    """As for numbers that are categories, 1.0 is 1: `(0.0, 1.0]` is `(0, 1]`."""
+    """Spell a category as text. As for numbers, 1.0 is 1, so `(0.0, 1.0]` is `(0, 1]`."""
     is_interval = type(category).__name__ == "Interval"
     return re.sub(r"\.0\b", "", str(category)) if is_interval else str(category)
 
@@ -122,7 +134,7 @@ def _spelled(spellings: pa.Array, rows: Any) -> pa.Array:
 
 
 def _needs_floats(objects: Any) -> bool:
-    """Whether they are numbers that no other Arrow type holds."""
+    """Return whether the objects are numbers that no Arrow type but float64 holds."""
     kinds = set(map(type, objects))
     if not kinds or not all(issubclass(kind, _NUMBERS) for kind in kinds):
         return False

@@ -12,17 +12,20 @@ from ..fs.urls import shown
 from ..runtime.resources import Resources
 from ..store.block_store import is_store
 from .base import Source
-from .frames import FrameSource, column_name
+from .frames import column_name, frame_source
 from .listing import Listing, list_files
-from .memory import MatrixSource, StreamSource
+from .matrix import MatrixSource
 from .parquet import ParquetSource
+from .streams import stream_source
 from .targets import NO_ROLES, Roles
 
 
-def open_source(
-    data: Any, roles: Roles = NO_ROLES, resources: Resources | None = None
-) -> tuple[Source, Roles]:
-    """The source, and the names that the columns with those roles go by."""
+def open_source(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tuple[Source, Roles]:
+    """Open paths, a table or a matrix.
+
+    `roles` names the label and the like, or beside a matrix has their arrays. The result has the
+    source, and the names that those columns go by in it.
+    """
     data = table_or_matrix(data)
     if is_pandas(data):
         roles = Roles._make(column_name(data, role) for role in roles)
@@ -33,11 +36,11 @@ def open_source(
     for role, name in given.items():
         if name is not None and not isinstance(name, str):
             raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
-    return _open_table(data), roles
+    return _open_table(data, resources), roles
 
 
 def table_or_matrix(data: Any) -> Any:
-    """A series is a table of one column. Nested lists, and other arrays, are a NumPy matrix."""
+    """Convert a series to a table of one column, and nested lists or other arrays to NumPy."""
     if hasattr(data, "to_frame") and hasattr(data, "dtype"):
         return data.to_frame()
     if isinstance(data, np.matrix):
@@ -53,7 +56,9 @@ def table_or_matrix(data: Any) -> Any:
 
 
 def is_pandas(data: Any) -> bool:
-    return (pandas := sys.modules.get("pandas")) is not None and isinstance(data, pandas.DataFrame)
+    """Return whether it is a pandas data frame, without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
 def _are_paths(items: Iterable[Any]) -> bool:
@@ -61,19 +66,21 @@ def _are_paths(items: Iterable[Any]) -> bool:
 
 
 def is_sparse(data: Any) -> bool:
-    return (sparse := sys.modules.get("scipy.sparse")) is not None and sparse.issparse(data)
+    """Return whether it is a SciPy sparse matrix, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(data)
 
 
-def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources | None) -> Source:
+def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources) -> Source:
     if isinstance(data, np.ndarray):
         return MatrixSource(data, beside)
     from .sparse import SparseSource  # Imports numba, which opening a store does without.
 
-    return SparseSource(data, beside, resources or Resources.resolve())
+    return SparseSource(data, beside, resources)
 
 
 def list_paths(data: Any) -> Listing | None:
-    """The files, if the data is a path or a list of them."""
+    """List the Parquet files if the data is a path or a list of paths, and else return None."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if not isinstance(paths, list | tuple) or not _are_paths(paths):
         return None
@@ -86,13 +93,14 @@ def list_paths(data: Any) -> Listing | None:
     return list_files(paths)
 
 
-def _open_table(data: Any) -> Source:
-    if found := data if isinstance(data, Listing) else list_paths(data):
-        return ParquetSource(found)
+def _open_table(data: Any, resources: Resources) -> Source:
+    found = data if isinstance(data, Listing) else list_paths(data)
+    if found is not None:
+        return ParquetSource(found, resources)
     if is_pandas(data):
-        return FrameSource(data)
+        return frame_source(data)
     if hasattr(data, "__arrow_c_stream__"):
-        return StreamSource(data)
+        return stream_source(data)
     raise InputError(
         f"Cannot read rows from a {type(data).__name__}. Pass a path, a list of paths, "
         "a NumPy or SciPy matrix, or a table with the Arrow stream protocol."

@@ -1,138 +1,165 @@
-"""One Parquet file: what its footer says, and its columns, read in small buffers."""
+"""One Parquet file, as a fragment of a source."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..arrays import Array, offsets_of
+from ..arrays import Array
 from ..errors import InputError
 from ..fs.paths import AnyPath
 from ..runtime.thread_pool import end_if_stopped
-from ..sizes import MIB
-from .columns import Column, FieldPath, describe_columns, is_vector
-from .convert import stored_array, to_floats
-from .nested import common_width, field_at, flatten, piece_rows
-from .partitions import Keys, keys_of
+from .columns import Column
+from .convert import to_floats
+from .fragment import UNLIMITED, ColumnSize, Fragment, LargerThanPlannedError
+from .nested import flatten, piece_rows
+from .parquet_opening import FOOTER_GROWTH, Opener, OpenFile, Version, version_of
+from .parquet_text import Leaves, TextPlan, TextPlanner, stored_path
+from .partitions import KeyColumn, Keys
 
-_SAMPLED_LISTS = 64
 _PROBE_ROWS = 4096
 # Spark's last 6,700 years overflow as it writes them, and pyarrow then reads them this far out.
 _INT96_SLIP = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
 _INT96_SLIPPED = -7 * 10**18
 
-Version = tuple[object, ...]
-
-
-def buffer_bytes(file: AnyPath) -> int:
-    """Each refill from a server is a request."""
-    return MIB // 4 if file.is_local else 2 * MIB
-
-
-def version_of(file: AnyPath) -> Version:
-    """Differs once the file has been written or replaced, even with its size and time kept."""
-    with file.errors("read", " as Parquet"):
-        if file.is_local:
-            found = os.stat(file.path)
-            return found.st_size, found.st_mtime_ns, found.st_ctime_ns
-        with file.system.open_input_file(file.path) as source:
-            if tag := source.metadata().get("ETag"):
-                return source.size(), tag
-        found_there = file.looked_up()
-        return found_there.size, found_there.modified_ns
-
-
-class _OpenedFile(NamedTuple):
-    location: AnyPath
-    footer: pq.FileMetaData
-    idle_readers: list[pq.ParquetFile]
-
-
-class Opener:
-    """Lends readers of a table's files, and keeps those of the last file for the next read.
-
-    A wide file is read once for each column group, and making a reader takes time for every
-    column. With a new reader each time, the whole would take the square of the columns.
-    """
-
-    def __init__(self) -> None:
-        self._last: _OpenedFile | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Opener, ()
-
-    @contextmanager
-    def open(self, file: AnyPath) -> Iterator[pq.ParquetFile]:
-        """Lend a reader that no other thread is using. One that has failed is not kept."""
-        with file.errors("read", " as Parquet"):
-            opened = self._last
-            if opened is None or opened.location is not file:
-                reader = _new_reader(file, footer=None)
-                opened = self._last = _OpenedFile(file, reader.metadata, [])
-            else:
-                try:
-                    reader = opened.idle_readers.pop()
-                except IndexError:
-                    reader = _new_reader(file, opened.footer)
-            yield reader
-            opened.idle_readers.append(reader)
-
-
-def _new_reader(file: AnyPath, footer: pq.FileMetaData | None) -> pq.ParquetFile:
-    """The file stays open until the reader is dropped."""
-    try:
-        # pyarrow's defaults read whole row groups ahead, which no memory limit survives.
-        return pq.ParquetFile(
-            file.system.open_input_file(file.path),
-            metadata=footer,
-            buffer_size=buffer_bytes(file),
-            pre_buffer=False,
-            coerce_int96_timestamp_unit="us",
-            page_checksum_verification=True,
-        )
-    except pa.ArrowNotImplementedError as error:
-        raise InputError(
-            f"Cannot read {file.name!r}, since pyarrow lacks one of its types: {error}. "
-            "Cast that column (an Int128 to Int64 or Float64), and write the file again."
-        ) from error
-
 
 @dataclass
-class Schema:
-    """Shared by consecutive files that agree."""
+class FileColumns:
+    """The columns of a file. Consecutive files that agree share one of these."""
 
     columns: dict[str, Column]
-    int96: set[str]
+    int96: set[str]  # The timestamps in that legacy type.
+    leaves: Leaves
 
 
-@dataclass
-class DataFile:
-    location: AnyPath
-    version: Version  # From before its footer was read.
+@dataclass(eq=False)
+class ParquetFragment(Fragment):
+    """A Parquet file whose footer has been read.
+
+    Attributes:
+        version: What identified the file's content before its footer was read.
+        own: The columns that the file holds.
+        keys: The partition keys on its path, but for those that it has a column for.
+        key_columns: The types of all the table's partition keys, by name.
+        blank: The columns that were found to have no values.
+    """
+
+    file: AnyPath = field()
+    row_group_starts: Array = field()
+    version: Version
     opener: Opener
-    schema: Schema
-    keys: Keys  # Those that the file has no column for.
-    group_starts: Array  # The row of the whole table at which each row group starts, and the end.
+    own: FileColumns
     footer_bytes: int
-    blank: set[str] = field(default_factory=set)  # Columns that were found to have no values.
+    keys: Keys
+    key_columns: Mapping[str, KeyColumn] = field(default_factory=dict)
+    blank: set[str] = field(default_factory=set)
 
-    @property
-    def group_rows(self) -> Array:
-        return np.diff(self.group_starts)
+    def __post_init__(self) -> None:
+        self.rows = int(self.row_group_starts[-1])
+
+    def has(self, name: str) -> bool:
+        """Return whether the file has a column or a partition key of that name."""
+        return name in self.own.columns or name in self.keys
+
+    def typed(self, name: str) -> Column | None:
+        """Return the file's own column, unless it lacks one or that has no values, or no type."""
+        column = self.own.columns.get(name)
+        is_untyped = column is None or name in self.blank or pa.types.is_null(column.arrow_type)
+        return None if is_untyped else column
+
+    def read(
+        self, columns: Mapping[str, Column], batch_rows: int, rows: range, text_room: int
+    ) -> Iterator[pa.RecordBatch]:
+        keys = {name: text for name in columns if (text := self.keys.get(name)) is not None}
+        for batch in self._read_own(self._own_among(columns), batch_rows, rows, text_room):
+            for name, text in keys.items():
+                batch = batch.append_column(name, self.key_columns[name].repeat(text, len(batch)))
+            yield batch
+
+    def column_sizes(
+        self, columns: Mapping[str, Column], is_thorough: bool
+    ) -> dict[str, ColumnSize]:
+        with self._open() as opened:
+            sizes = self._planner(opened).column_sizes(self._own_among(columns), is_thorough)
+        for name in columns.keys() & self.keys:
+            sizes[name] = ColumnSize(value_bytes=8 + len((self.keys[name] or "").encode()))
+        return sizes
+
+    def shared_reader_bytes(self) -> int:
+        return FOOTER_GROWTH * self.footer_bytes
+
+    def find_blanks(self, names: Sequence[str]) -> None:
+        """Add to `blank` those of the columns that have no values.
+
+        Each is read up to its first value, since the footer would not count NaN as missing.
+        """
+        every_row = range(self.rows or 0)
+        for name in names:
+            column = {name: self.own.columns[name]}
+            batches = self._read_own(column, _PROBE_ROWS, every_row, UNLIMITED)
+            if not any(_has_value(batch.column(name)) for batch in batches):
+                self.blank.add(name)
+
+    def _own_among(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        return {name: column for name in columns if (column := self.typed(name))}
+
+    def _planner(self, opened: OpenFile) -> TextPlanner:
+        return TextPlanner(self.file, self.opener, opened, self.own.leaves)
+
+    def _read_own(
+        self, columns: dict[str, Column], batch_rows: int, rows: range, text_room: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield some of the file's own columns, with each run of row groups read by its plan."""
+        starts = self.row_group_starts
+        groups = np.flatnonzero((starts[1:] > rows.start) & (starts[:-1] < rows.stop)).tolist()
+        batch_rows = piece_rows(columns.values(), batch_rows)
+        plans = dict.fromkeys(groups, TextPlan(frozenset(), batch_rows, reader_bytes=0))
+        varying = {name: column for name, column in columns.items() if column.varies}
+        if varying:
+            with self._open() as opened:
+                planner = self._planner(opened)
+                plans = {group: planner.plan(group, varying, batch_rows) for group in groups}
+        if any(plan.reader_bytes > text_room for plan in plans.values()):
+            raise LargerThanPlannedError
+        for plan, alike in groupby(groups, lambda group: plans[group]._replace(reader_bytes=0)):
+            yield from self._read_groups(columns, list(alike), plan, rows)
+
+    def _read_groups(
+        self, columns: dict[str, Column], groups: list[int], plan: TextPlan, rows: range
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield those of `rows` that are in some consecutive row groups."""
+        paths = list(dict.fromkeys(stored_path(name, column) for name, column in columns.items()))
+        row = int(self.row_group_starts[groups[0]])
+        with self._open(plan.written_out) as opened:
+            for batch in opened.reader.iter_batches(
+                plan.batch_rows, groups, paths, use_threads=False
+            ):
+                end_if_stopped()
+                first = max(rows.start, row)
+                last = min(rows.stop, row + batch.num_rows)
+                if first < last:
+                    yield self._converted(batch.slice(first - row, last - first), columns)
+                row += batch.num_rows
+                if row >= rows.stop:
+                    return
+        if row != self.row_group_starts[groups[-1] + 1]:
+            raise InputError(f"{self.file.name!r} does not hold the rows that its footer lists.")
 
     @contextmanager
-    def open(self) -> Iterator[pq.ParquetFile]:
-        """Columns are read at different times, and must all come from one version of the file.
+    def _open(self, written_out: frozenset[str] = frozenset()) -> Iterator[OpenFile]:
+        """Lend a reader that gives text as dictionaries, but for the columns `written_out`.
 
-        It is checked afterwards, which also covers a change in the middle of the read.
+        Columns are read at different times, and must all come from one version of the file. That
+        is checked afterwards, which also covers a change in the middle of the read.
         """
+        codable = self.own.leaves.codable
         try:
-            with self.opener.open(self.location) as opened:
+            with self.opener.open(
+                self.file, codable - written_out if written_out else codable
+            ) as opened:
                 yield opened
         except Exception:
             self._require_unchanged()  # A change would explain any other failure.
@@ -140,109 +167,20 @@ class DataFile:
         self._require_unchanged()
 
     def _require_unchanged(self) -> None:
-        if version_of(self.location) != self.version:
+        if version_of(self.file) != self.version:
             raise InputError(
-                f"{self.location.name!r} changed while it was being read. "
+                f"{self.file.name!r} changed while it was being read. "
                 "Run this again once its writer has finished."
             )
 
-    def typed(self, name: str) -> Column | None:
-        column = self.schema.columns.get(name)
-        is_untyped = column is None or name in self.blank or pa.types.is_null(column.arrow_type)
-        return None if is_untyped else column
-
-    def read(self, names: Sequence[str], batch_rows: int, rows: range) -> Iterator[pa.RecordBatch]:
-        """Those of the table's `rows` that are here."""
-        starts = self.group_starts
-        groups = np.flatnonzero((starts[1:] > rows.start) & (starts[:-1] < rows.stop))
-        if not len(groups):
-            return
-        row = int(starts[groups[0]])
-        with self.open() as opened:
-            columns = {name: column for name in names if (column := self.typed(name))}
-            for batch in _batches(opened, columns, batch_rows, groups.tolist()):
-                first = max(rows.start, row)
-                last = min(rows.stop, row + batch.num_rows)
-                if first < last:
-                    yield self._finished(batch.slice(first - row, last - first), columns)
-                row += batch.num_rows
-                if row >= rows.stop:
-                    return
-        if row != starts[groups[-1] + 1]:
-            raise InputError(
-                f"{self.location.name!r} does not hold the rows that its footer lists."
-            )
-
-    def find_blanks(self, names: Sequence[str]) -> None:
-        """Reading a column ends at its first value. Footers would not count NaN."""
-        with self.open() as opened:
-            for name in names:
-                if not any(map(_has_value, self.pieces(opened, name, _PROBE_ROWS))):
-                    self.blank.add(name)
-
-    def pieces(self, opened: pq.ParquetFile, name: str, rows: int) -> Iterator[pa.Array]:
-        columns = {name: self.schema.columns[name]}
-        batches = _batches(opened, columns, piece_rows(columns.values(), rows))
-        return (self._finished(batch, columns).column(name) for batch in batches)
-
-    def _finished(self, batch: pa.RecordBatch, columns: dict[str, Column]) -> pa.RecordBatch:
+    def _converted(self, batch: pa.RecordBatch, columns: dict[str, Column]) -> pa.RecordBatch:
+        """Take the parts of structs and lists out, and mend legacy timestamps."""
         if any(column.path for column in columns.values()):
-            batch = flatten(batch, columns, repr(self.location.name))
-        for name in self.schema.int96.intersection(columns):
-            at = batch.schema.get_field_index(name)
-            batch = batch.set_column(at, name, _mended_int96(batch.column(at)))
+            batch = flatten(batch, columns, repr(self.file.name))
+        for name in self.own.int96.intersection(columns):
+            index = batch.schema.get_field_index(name)
+            batch = batch.set_column(index, name, _mended_int96(batch.column(index)))
         return batch
-
-
-class FooterReader:
-    """Reads a table's files in order."""
-
-    def __init__(self) -> None:
-        self.rows = 0
-        self._opener = Opener()
-        self._schema = Schema({}, set())
-        self._last: pa.Schema | None = None  # Unless its columns depend on the values too.
-
-    def read(self, location: AnyPath) -> DataFile:
-        version = version_of(location)
-        with self._opener.open(location) as opened:
-            footer = opened.metadata
-            arrow_schema = opened.schema_arrow
-            sizes = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
-            if self._last is None or not arrow_schema.equals(self._last, check_metadata=True):
-                self._describe(opened, arrow_schema)
-        starts = self.rows + offsets_of(sizes)
-        self.rows += sum(sizes)
-        keys = {k: text for k, text in keys_of(location).items() if k not in self._schema.columns}
-        return DataFile(
-            location=location,
-            version=version,
-            opener=self._opener,
-            schema=self._schema,
-            keys=keys,
-            group_starts=starts,
-            footer_bytes=footer.serialized_size,
-        )
-
-    def _describe(self, opened: pq.ParquetFile, arrow_schema: pa.Schema) -> None:
-        def width_of(path: FieldPath) -> int | None:
-            self._last = None
-            return _sampled_width(opened, path)
-
-        self._last = arrow_schema
-        columns = describe_columns(arrow_schema, width_of)
-        int96 = {leaf.path for leaf in opened.schema if leaf.physical_type == "INT96"}
-        if (schema := Schema(columns, int96)) != self._schema:
-            self._schema = schema
-
-
-def _batches(
-    opened: pq.ParquetFile, columns: dict[str, Column], rows: int, groups: list[int] | None = None
-) -> Iterator[pa.RecordBatch]:
-    paths = dict.fromkeys(".".join(column.path) or name for name, column in columns.items())
-    for batch in opened.iter_batches(rows, groups, list(paths), use_threads=False):
-        end_if_stopped()
-        yield batch
 
 
 def _has_value(array: pa.Array) -> bool:
@@ -256,34 +194,3 @@ def _mended_int96(moments: pa.Array) -> pa.Array:
     counts = np.frombuffer(data, np.int64, moments.offset + len(moments))
     mended = pa.py_buffer(np.where(counts < _INT96_SLIPPED, counts - _INT96_SLIP, counts))
     return pa.Array.from_buffers(moments.type, len(moments), [validity, mended], -1, moments.offset)
-
-
-def _sampled_width(opened: pq.ParquetFile, path: FieldPath) -> int | None:
-    """By the first lists. For those of no fixed length, the footer's counts must agree too."""
-    name = ".".join(path)
-    footer = opened.metadata
-    leaf = next(at for at, leaf in enumerate(opened.schema) if leaf.path.startswith(f"{name}."))
-    groups = [footer.row_group(at) for at in range(footer.num_row_groups)]
-    rows = np.array([group.num_rows for group in groups], np.int64)
-    counts = np.array([_counts(group.column(leaf)) for group in groups], np.int64).reshape(-1, 2)
-    values = counts[:, 0]
-    nulls = counts[:, 1]
-    has_values = counts[:, 1] != counts[:, 0]
-    sampled = np.flatnonzero(has_values).tolist()
-    for batch in opened.iter_batches(_SAMPLED_LISTS, sampled, [name], False) if sampled else ():
-        lists = stored_array(field_at(batch, path))
-        if (width := common_width(lists)) == 0:
-            continue
-        if width is None or width == 1 or is_vector(lists.type):
-            return width
-        # A null or empty list counts as one null value.
-        short, rest = np.divmod(rows * width - values, width - 1)
-        is_even = (rest == 0) & (short >= 0) & ((short <= nulls) | (nulls < 0))
-        return width if is_even.all() else None
-    return 0
-
-
-def _counts(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    """Its values, and how many are null; -1 if that is not recorded."""
-    is_counted = chunk.is_stats_set and chunk.statistics.has_null_count
-    return chunk.num_values, chunk.statistics.null_count if is_counted else -1

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
-from ..format.text import text_array
 from ..fs.paths import AnyPath
+from ..text import text_array
 
 Keys = dict[str, str | None]  # Each partition key's value, or None for a null.
 

@@ -1,120 +1,145 @@
 """A SciPy sparse matrix as a source. It is read where it lies, an entry at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import BLOCK_ROWS, FLOAT32_MAX, Array, wrap_numbers
+from ..arrays import FLOAT32_MAX, Array, wrap_numbers
 from ..errors import InputError
+from ..runtime.budget import ORDINARY_JOB_BYTES, Need
 from ..runtime.jit import kernel
 from ..runtime.resources import Resources
-from .base import Rows
-from .memory import MatrixSource
+from .base import NO_LIMITS, ReadLimits
+from .matrix import MatrixSource
+from .rows import Rows
 
 
 class Entries(NamedTuple):
-    columns: Array  # Places among the columns that were asked for.
+    """Some stored values of a sparse matrix, with the column and the row of each."""
+
+    columns: Array  # Indices into the columns that were asked for.
     rows: Array
     values: Array
 
 
 class _Compressed(NamedTuple):
-    """CSR or CSC: the lines are rows or columns, and each lists rising places along it."""
+    """The arrays of a CSR or CSC matrix, whose slices are its rows or its columns.
+
+    Slice `i` has the `indices` and `values` from `bounds[i]` to `bounds[i + 1]`, by rising index.
+    """
 
     bounds: Array
-    places: Array
+    indices: Array
     values: Array
     is_by_row: bool
 
 
 class SparseSource(MatrixSource):
-    """An absent entry is zero."""
-
-    description = "the sparse matrix"
+    """A sparse matrix, in which an absent entry is zero. Its runs of rows are `SparseRows`."""
 
     def __init__(self, matrix: Any, beside: Mapping[str, Any], resources: Resources) -> None:
-        super().__init__(matrix, beside)
+        super().__init__(matrix, beside, description="the sparse matrix")
         self._compressed = _in_order(matrix, resources)
-        self._dtype = self._compressed.values.dtype if matrix.dtype != bool else self._dtype
+        self._dtype = np.dtype(np.uint8) if matrix.dtype == bool else self._compressed.values.dtype
 
-    def most_listed(self, names: Sequence[str]) -> Array:
-        return self._most_listed[[self._positions[name] for name in names]]
+    def most_listed(self, names: Sequence[str], block_size: int) -> Array:
+        most = np.zeros(len(self.positions), np.int64)
+        _count_by_block(self._compressed, block_size, most)
+        return most[[self.positions[name] for name in names]]
 
-    def cut(self, names: Sequence[str], size: int, rows: range | None = None) -> Iterator[Rows]:
+    def cut(
+        self,
+        names: Sequence[str],
+        size: int,
+        rows: range | None = None,
+        limits: ReadLimits = NO_LIMITS,
+    ) -> Iterator[Rows]:
         wanted = range(self.rows or 0) if rows is None else rows
         for start in wanted[::size]:
-            span = range(start, min(start + size, wanted.stop))
-            yield SparseRows(self, span, self._beside)
+            yield SparseRows(self, range(start, min(start + size, wanted.stop)))
 
     def entries(self, rows: range, names: Sequence[str]) -> Entries:
-        """The stored values, as float32 with infinities made finite."""
-        columns = np.array([self._positions[name] for name in names], np.int64)
-        room = 0
-        for _ in ("count", "fill"):
-            out = Entries(*(np.empty(room, dtype) for dtype in (np.uint32, np.uint32, np.float32)))
-            room = _find_entries(self._compressed, rows.start, rows.stop, columns, out)
-        np.clip(out.values, -FLOAT32_MAX, FLOAT32_MAX, out=out.values)
-        return out
+        """Return the stored values of some rows and columns, as finite float32 or NaN."""
+        columns = np.array([self.positions[name] for name in names], np.int64)
+        nowhere = _empty_entries(0, np.dtype(np.float32))
+        count = _find_entries(self._compressed, rows.start, rows.stop, columns, nowhere)
+        entries = _empty_entries(count, np.dtype(np.float32))
+        _find_entries(self._compressed, rows.start, rows.stop, columns, entries)
+        np.clip(entries.values, -FLOAT32_MAX, FLOAT32_MAX, out=entries.values)
+        return entries
 
     def dense_column(self, rows: range, name: str) -> Array:
-        """In the matrix's own type, in which large whole numbers stay distinct categories."""
-        columns = np.array([self._positions[name]])
+        """Return a column in the matrix's own type, in which large whole numbers stay distinct."""
+        columns = np.array([self.positions[name]])
+        entries = _empty_entries(len(rows), self._dtype)
+        count = _find_entries(self._compressed, rows.start, rows.stop, columns, entries)
         column = np.zeros(len(rows), self._dtype)
-        out = Entries(
-            *(np.empty(len(rows), dtype) for dtype in (np.uint32, np.uint32, self._dtype))
-        )
-        count = _find_entries(self._compressed, rows.start, rows.stop, columns, out)
-        column[out.rows[:count]] = out.values[:count]
+        column[entries.rows[:count]] = entries.values[:count]
         return column
-
-    @cached_property
-    def _most_listed(self) -> Array:
-        most = np.zeros(self.width, np.int64)
-        _count_by_block(self._compressed, BLOCK_ROWS, most)
-        return most
 
 
 class SparseRows(Rows):
-    def __init__(self, source: SparseSource, span: range, beside: Mapping[str, pa.Array]) -> None:
+    """Consecutive rows of a sparse matrix, which are looked up only when they are asked for."""
+
+    def __init__(self, source: SparseSource, span: range) -> None:
         self._source = source
         self._span = span
-        self._beside = beside
         self.count = len(span)
 
     def column(self, name: str) -> list[pa.Array]:
-        if name in self._beside:
-            return [self._beside[name][self._span.start : self._span.stop]]
+        if name in self._source.beside:
+            return [self._source.beside[name][self._span.start : self._span.stop]]
         return [wrap_numbers(self._source.dense_column(self._span, name))]
 
     def entries(self, names: Sequence[str]) -> Entries:
+        """Return the stored values of the named columns."""
         return self._source.entries(self._span, names)
 
-    def fill(self, names: Sequence[str], lines: Array, out: Array) -> None:
-        if names:
-            columns, rows, values = self.entries(names)
-            out[lines if len(lines) < len(out) else slice(None)] = 0
-            out[lines[columns], rows] = values
+    def fill(self, names: Sequence[str], positions: Array, out: Array) -> None:
+        if not names:
+            return
+        columns, rows, values = self.entries(names)
+        out[positions if len(positions) < len(out) else slice(None)] = 0
+        out[positions[columns], rows] = values
+
+
+def _empty_entries(count: int, dtype: np.dtype[Any]) -> Entries:
+    return Entries(np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count, dtype))
 
 
 def _in_order(matrix: Any, resources: Resources) -> _Compressed:
-    """The matrix's own arrays if it is CSR or CSC, in order and without repeats, or else a copy."""
+    """Return the matrix's own arrays if it is CSR or CSC, in order and without repeats.
+
+    Any other matrix is copied.
+    """
     is_compressed = matrix.format in ("csr", "csc")
     # SciPy's own flag is cached, and so goes stale if the indices are changed in place.
     if not is_compressed or not _rises(_checked(matrix).indptr, matrix.indices):
         size = matrix.nnz * 2 * (8 + matrix.dtype.itemsize) + 8 * max(matrix.shape)
-        advice = ", or pass it as CSR or CSC after sum_duplicates()"
-        resources.require(size, "Putting the sparse matrix in order", advice)
+        advice = "pass it as CSR or CSC after sum_duplicates()"
+        _check_copy_fits(resources, "Putting the sparse matrix in order", size, advice)
         matrix = _checked(matrix.copy() if is_compressed else matrix.tocsr())
         matrix.sum_duplicates()
     values = matrix.data
     if not values.dtype.isnative or values.dtype.char in "eg":  # Kernels take neither such float.
-        resources.require(8 * len(values), "Converting the sparse matrix's values")
+        advice = "pass it as float32"
+        _check_copy_fits(
+            resources, "Converting the sparse matrix's values", 8 * len(values), advice
+        )
         values = values.astype(np.float64)
-    bounds, places, values = map(np.ascontiguousarray, (matrix.indptr, matrix.indices, values))
-    return _Compressed(bounds, places, values, matrix.format == "csr")
+    return _Compressed(
+        bounds=np.ascontiguousarray(matrix.indptr),
+        indices=np.ascontiguousarray(matrix.indices),
+        values=np.ascontiguousarray(values),
+        is_by_row=matrix.format == "csr",
+    )
+
+
+def _check_copy_fits(resources: Resources, job: str, size: int, advice: str) -> None:
+    copy = Need("a copy of the matrix", size, advice=advice)
+    resources.budget(job).check([copy], at_most=[copy, Need("the job", ORDINARY_JOB_BYTES)])
 
 
 def _checked(matrix: Any) -> Any:
@@ -126,21 +151,23 @@ def _checked(matrix: Any) -> Any:
 
 
 @kernel
-def _rises(bounds: Array, places: Array) -> bool:
-    for line in range(len(bounds) - 1):
-        for at in range(bounds[line] + 1, bounds[line + 1]):
-            if places[at] <= places[at - 1]:
+def _rises(bounds: Array, indices: Array) -> bool:
+    """Return whether the indices rise within each slice."""
+    for major in range(len(bounds) - 1):
+        for at in range(bounds[major] + 1, bounds[major + 1]):
+            if indices[at] <= indices[at - 1]:
                 return False
     return True
 
 
 @kernel
-def _first_from(matrix: _Compressed, line: int, place: int) -> int:
-    low = np.int64(matrix.bounds[line])
-    high = np.int64(matrix.bounds[line + 1])
+def _first_from(matrix: _Compressed, major: int, minor: int) -> int:
+    """Return the position of the first entry of slice `major` whose index is at least `minor`."""
+    low = np.int64(matrix.bounds[major])
+    high = np.int64(matrix.bounds[major + 1])
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if matrix.places[middle] < place else (low, middle)
+        low, high = (middle + 1, high) if matrix.indices[middle] < minor else (low, middle)
     return int(low)
 
 
@@ -155,29 +182,29 @@ def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, ou
     first, end = (low, high) if matrix.is_by_row else (start, stop)
     count = 0
     for step in range(stop - start if matrix.is_by_row else len(columns)):
-        line = start + step if matrix.is_by_row else columns[step]
-        for at in range(_first_from(matrix, line, first), matrix.bounds[line + 1]):
-            place = matrix.places[at]
-            if place >= end:
+        major = start + step if matrix.is_by_row else columns[step]
+        for at in range(_first_from(matrix, major, first), matrix.bounds[major + 1]):
+            minor = matrix.indices[at]
+            if minor >= end:
                 break
-            index = index_of[place - low] if matrix.is_by_row else step
+            index = index_of[minor - low] if matrix.is_by_row else step
             if index >= 0 and count < len(out.rows):
                 out.columns[count] = index
                 out.values[count] = matrix.values[at]
-                out.rows[count] = step if matrix.is_by_row else place - start
+                out.rows[count] = step if matrix.is_by_row else minor - start
             count += index >= 0
     return count
 
 
 @kernel
 def _count_by_block(matrix: _Compressed, block_rows: int, most: Array) -> None:
-    """The most entries that each column has in any block."""
+    """Write to `most` the most entries that each column has in any block."""
     block_ends = np.zeros(len(most), np.int64)
     counts = np.zeros(len(most), np.int64)
-    for line in range(len(matrix.bounds) - 1):
-        for at in range(matrix.bounds[line], matrix.bounds[line + 1]):
-            place = np.int64(matrix.places[at])
-            row, column = (np.int64(line), place) if matrix.is_by_row else (place, np.int64(line))
+    for major in range(len(matrix.bounds) - 1):
+        for at in range(matrix.bounds[major], matrix.bounds[major + 1]):
+            minor = np.int64(matrix.indices[at])
+            row, column = (np.int64(major), minor) if matrix.is_by_row else (minor, np.int64(major))
             if row >= block_ends[column]:
                 block_ends[column] = (row // block_rows + 1) * block_rows
                 counts[column] = 0

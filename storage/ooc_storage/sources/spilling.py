@@ -11,18 +11,23 @@ import pyarrow as pa
 from ..arrays import ceil_div
 from ..errors import os_errors
 from ..fs.disk import require_disk
-from .base import Rows, Source
+from .base import ReadLimits, Source
+from .rows import Rows
 
-Span = tuple[int, int]
-# Each stretch may start inside a row group, whose first part is then decoded twice.
+Span = tuple[int, int]  # A position in a file, and a size.
+# The rows go through scratch in stretches of this many row groups. Each stretch may start inside a
+# row group, whose first part is then decoded twice.
 _GROUPS_IN_A_STRETCH = 4
 
 
 class BatchFile:
+    """A scratch file of Arrow batches, which can be read back in any order."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
     def append(self, batch: pa.RecordBatch) -> Span:
+        """Write a batch, and return where it is."""
         start = self._file.seek(0, 2)
         batch = batch.replace_schema_metadata()  # It may describe thousands of other columns.
         with pa.ipc.new_stream(self._file, batch.schema) as writer:
@@ -30,6 +35,7 @@ class BatchFile:
         return start, self._file.tell() - start
 
     def read(self, spans: Iterable[Span]) -> Rows:
+        """Read some batches back, as one run of rows."""
         batches = []
         for start, size in spans:
             self._file.seek(start)
@@ -39,6 +45,7 @@ class BatchFile:
 
 @contextmanager
 def batch_file(scratch: Path) -> Iterator[BatchFile]:
+    """Yield an empty `BatchFile`, which disappears afterwards."""
     action = f"use the scratch folder {str(scratch)!r}"
     with os_errors(action), tempfile.TemporaryFile(dir=scratch) as file:
         yield BatchFile(file)
@@ -47,24 +54,14 @@ def batch_file(scratch: Path) -> Iterator[BatchFile]:
 class _SideBySide(Rows):
     """The same rows, read as several sets of columns."""
 
-    def __init__(self, slices: list[list[str]], parts: list[Rows]) -> None:
+    def __init__(self, column_sets: list[list[str]], parts: list[Rows]) -> None:
         self.count = parts[0].count
-        self._part_of = {name: p for names, p in zip(slices, parts, strict=True) for name in names}
+        self._part_of: dict[str, Rows] = {}
+        for names, part in zip(column_sets, parts, strict=True):
+            self._part_of |= dict.fromkeys(names, part)
 
     def column(self, name: str) -> list[pa.Array]:
         return self._part_of[name].column(name)
-
-
-def narrowest_reader(source: Source, names: Sequence[str]) -> int:
-    """The least `reader_bytes` that `cut_within` can work with."""
-    return max(source.reader_bytes(some[:1]) for some in source.read_together(names))
-
-
-def spill_bytes(source: Source, names: Sequence[str], size: int, reader_bytes: int) -> int:
-    """The scratch that `cut_within` takes."""
-    if source.reader_bytes(names) <= reader_bytes:
-        return 0
-    return min(_stretch_rows(source, size), source.rows or 0) * source.row_bytes(names)
 
 
 def cut_within(
@@ -72,31 +69,68 @@ def cut_within(
     names: Sequence[str],
     size: int,
     rows: range | None,
-    reader_bytes: int,
+    limits: ReadLimits,
     scratch: Path,
 ) -> Iterator[Rows]:
-    """As `source.cut`, but with only as many columns open at a time as `reader_bytes` holds."""
-    if not (needed := spill_bytes(source, names, size, reader_bytes)):
-        yield from source.cut(names, size, rows)
+    """Do as `source.cut`, with only as many columns open at a time as `limits` has room for."""
+    sizes = source.sizes
+    if not sizes.longest_row_group or sizes.reader_bytes(names) <= limits.reader_bytes:
+        yield from source.cut(names, size, rows, limits)
         return
-    require_disk([(scratch, needed)], "Reading this many columns", "raise the memory limit")
-    slices: list[list[str]] = [[]]
-    for some in source.read_together(names):
-        if slices[-1] and source.reader_bytes([*slices[-1], *some]) > reader_bytes:
-            slices.append([])
-        slices[-1] += some
     wanted = range(source.rows or 0) if rows is None else rows
-    length = _stretch_rows(source, size)
-    for start in range(0, len(wanted), length):
+    stretch_rows = ceil_div(_GROUPS_IN_A_STRETCH * sizes.longest_row_group, size) * size
+    disk_bytes = min(stretch_rows, len(wanted)) * sizes.row_bytes(names)
+    disk_bytes += sum(sizes.text_bytes(name, min(stretch_rows, len(wanted))) for name in names)
+    require_disk([(scratch, disk_bytes)], "Reading this many columns", "raise the memory limit")
+
+    column_sets = _sets_that_fit(source, names, limits.reader_bytes)
+    for start in range(0, len(wanted), stretch_rows):
+        stretch = wanted[start : start + stretch_rows]
         with batch_file(scratch) as file:
-            stretch = wanted[start : start + length]
-            spans = [
-                [[*map(file.append, part.batches)] for part in source.cut(some, size, stretch)]
-                for some in slices
-            ]
-            for same_rows in zip(*spans, strict=True):
-                yield _SideBySide(slices, [*map(file.read, same_rows)])
+            runs_by_set = []
+            for some in column_sets:
+                runs = source.cut(some, size, stretch, _share_of(limits, source, some, names))
+                spans = [[file.append(batch) for batch in run.batches] for run in runs]
+                runs_by_set.append(map(file.read, spans))
+            yield from _side_by_side(column_sets, runs_by_set)
 
 
-def _stretch_rows(source: Source, size: int) -> int:
-    return ceil_div(_GROUPS_IN_A_STRETCH * source.longest_row_group, size) * size
+def _sets_that_fit(source: Source, names: Sequence[str], reader_bytes: int) -> list[list[str]]:
+    """Divide the columns into sets that can each be open at once."""
+    column_sets: list[list[str]] = [[]]
+    for together in source.schema.read_together(names):
+        last = column_sets[-1]
+        if last and source.sizes.reader_bytes([*last, *together]) > reader_bytes:
+            column_sets.append([])
+        column_sets[-1] += together
+    return column_sets
+
+
+def _share_of(
+    limits: ReadLimits, source: Source, some: Sequence[str], names: Sequence[str]
+) -> ReadLimits:
+    """Return the limits for `some` of the columns, whose text is held beside that of the others."""
+    share = len(source.schema.varying(some)) / max(1, len(source.schema.varying(names)))
+    limits = limits._replace(spare_text_bytes=int(limits.spare_text_bytes * share))
+    if limits.run_text_bytes is None:
+        return limits
+    return limits._replace(run_text_bytes=max(1, int(limits.run_text_bytes * share)))
+
+
+def _side_by_side(
+    column_sets: list[list[str]], runs_by_set: Sequence[Iterator[Rows]]
+) -> Iterator[Rows]:
+    """Put the sets' runs together again. A run ends wherever that of any set does."""
+    nothing = Rows([])
+    waiting = [nothing] * len(column_sets)
+    while True:
+        for index, runs in enumerate(runs_by_set):
+            if not waiting[index].count:
+                waiting[index] = next(runs, nothing)
+        count = min(rows.count for rows in waiting)
+        if not count:
+            return
+        splits = [rows.split(count) for rows in waiting]
+        waiting = [tail for _, tail in splits]
+        yield _SideBySide(column_sets, [head for head, _ in splits])
+        del splits  # Freed before the next runs are read.

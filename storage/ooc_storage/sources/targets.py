@@ -13,10 +13,11 @@ from ..arrays import Array
 from ..errors import InputError
 from ..format.classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
 from ..format.manifest import FeatureKind, LabelKind, LabelSummary
-from ..format.text import decode_text, encode_text
-from .base import Rows, Source
-from .convert import NUMERIC_TYPES, ColumnType, natural_kind, to_numbers, to_text
+from ..text import CodedText
+from .base import Source
+from .convert import NUMERIC_TYPES, ColumnType, to_coded_text, to_numbers
 from .exact import NO_GROUP
+from .rows import Rows
 
 log = logging.getLogger("ooc_boost")
 
@@ -67,18 +68,18 @@ class TargetColumns:
         label = roles.label
         others = {"weight": roles.weight, "base margin": roles.base_margin, "group": roles.group}
         named = {role: name for role, name in others.items() if name is not None}
-        label_type = source.usable(label, "label").type
+        label_type = source.schema.usable(label, "label").type
         if label_type is ColumnType.TIMESTAMP:
             raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
         for role, name in named.items():
             if name == label:
                 raise InputError(f"Column {label!r} cannot be both the label and the {role}.")
-            if source.usable(name, role).type not in NUMERIC_TYPES and role != "group":
+            if source.schema.usable(name, role).type not in NUMERIC_TYPES and role != "group":
                 raise InputError(f"The {role} {name!r} must be a column of numbers.")
         if not drop_missing_labels:
             _require_in_every_file(source, label, named)
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
-        kept = {name: natural_kind(source.usable(name, "kept column").type) for name in keep}
+        kept = {name: source.schema.usable(name, "kept column").natural_kind for name in keep}
         return cls(
             label=label,
             kind=kind,
@@ -117,8 +118,8 @@ class TargetColumns:
             base_margins = _take(base_margins, chosen)
             groups = _take(groups, chosen)
         if classes is not None and wanted is not None:
-            # Encoding again drops the classes that only unwanted rows have.
-            labels, classes = encode_text(decode_text(labels, classes))
+            # This drops the classes that only unwanted rows have.
+            labels, classes = CodedText(labels, classes).taken(np.arange(len(labels)))
         return RowTargets(
             labels=labels,
             classes=classes,
@@ -131,19 +132,19 @@ class TargetColumns:
     def _labels(self, rows: Rows) -> tuple[Array, pa.Array | None]:
         """Return numeric labels and None, or a text label's codes and their classes."""
         if self.kind is LabelKind.TEXT:
-            return encode_text(to_text(rows.column(self.label), self.label))
+            return to_coded_text(rows.column(self.label), self.label)
         return to_numbers(rows.column(self.label), clip=False), None
 
 
 def _require_in_every_file(source: Source, label: str, others: dict[str, str]) -> None:
     """Raise `InputError` if a file lacks the label, or one of the `others`, which are by role."""
-    file = source.lacking(label)
+    file = source.schema.lacking(label)
     if file:
         raise InputError(
             f"The label {label!r} is not in {file!r}. To leave its rows out, {_HOW_TO_DROP}."
         )
     for role, name in others.items():
-        file = source.lacking(name)
+        file = source.schema.lacking(name)
         if file:
             raise InputError(f"The {role} {name!r} is not in {file!r}.")
 

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -27,11 +27,12 @@ from ..format.manifest import (
     label_to_json,
     shard_owner,
 )
-from ..format.parts import Arrays, PartReader, ReadMeter
-from ..format.text import look_up, text_array, unpack_text
+from ..format.parts import Arrays, PartKey, PartReader, ReadMeter
+from ..format.tiles import DICTIONARY_FIELDS, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
 from ..fs.local import PathLike
 from ..fs.locks import locked
 from ..fs.paths import AnyPath
+from ..text import look_up, text_array, unpack_text
 
 CACHE_FOLDER = "cache"
 
@@ -168,6 +169,23 @@ class BlockStore:
             homes=homes,
             only=only,
         )
+
+    def dictionaries(self, meter: ReadMeter) -> PartReader:
+        """A reader of only the arrays that `tile_dictionary` needs, keyed as the tiles are."""
+        return self.tiles(meter, DICTIONARY_FIELDS)
+
+    def entry_counts(self, meter: ReadMeter) -> Callable[[PartKey], tuple[Array, Array]]:
+        """A function that tells of a tile's columns without reading their values.
+
+        It returns how many entries each column stores, and whether its other rows are zero.
+        """
+        layouts = self.tiles(meter, ["layout"])
+
+        def of_tile(key: PartKey) -> tuple[Array, Array]:
+            layout = layouts.read(key)["layout"].reshape(-1, LAYOUT_WIDTH)
+            return layout[:, PRESENT] + layout[:, LISTED_MISSING], layout[:, ZERO_FILLED] != 0
+
+        return of_tile
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         """A reader of the arrays for `unpack_targets`, keyed by (block, 0).

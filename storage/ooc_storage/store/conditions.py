@@ -18,7 +18,7 @@ from ..arrays import Array, unwrap_numbers
 from ..errors import ParameterError, listing
 from ..format.kept import Exact
 from ..format.manifest import FeatureKind
-from ..format.text import text_array
+from ..text import CodedText, by_code, text_array
 
 # Each sign's function for NumPy arrays, and the name of its Arrow function.
 _OPERATORS = {
@@ -53,15 +53,22 @@ class Condition(NamedTuple):
 
     def holds(self, column: Exact) -> Array:
         """Which of the column's values meet the condition, as bools of shape (rows,)."""
-        compare, arrow_name = _OPERATORS[self.sign]
-        if isinstance(self.value, str):
-            met = pc.call_function(arrow_name, [column, text_array([self.value])[0]])
-            return unwrap_numbers(met.cast(pa.float32())) == 1
+        if isinstance(column, CodedText):
+            return by_code(column.codes, self.holds_for_text(column.dictionary), null=False)
+        assert not isinstance(self.value, str)
+        compare, _ = _OPERATORS[self.sign]
         values, rests = column.T
         value, rest = self.value
         # The pairs compare by their first number, and by the second where the first ties.
         met = np.where(values == value, compare(rests, rest), compare(values, value))
         return met & ~np.isnan(values)
+
+    def holds_for_text(self, values: pa.Array) -> Array:
+        """Which of some strings meet the condition, as bools."""
+        assert isinstance(self.value, str)
+        _, arrow_name = _OPERATORS[self.sign]
+        met = pc.call_function(arrow_name, [values, text_array([self.value])[0]])
+        return np.asarray(unwrap_numbers(met.cast(pa.float32())) == 1)
 
     def verdict(self, lowest: float, highest: float, nulls: float) -> bool | None:
         """Decide a block from its lowest value, its highest value and its number of nulls.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..fs.disk import shortage
+from ..runtime.budget import Need
 from ..runtime.resources import Resources
 from ..runtime.thread_pool import ThreadPool
 from ..sizes import format_size
@@ -14,6 +15,8 @@ log = logging.getLogger("ooc_boost")
 
 # The threads mostly wait for the server, so there may be more of them than cores.
 _MOST_THREADS = 16
+# A part is held as it arrives, and twice more before it is written. The allocator keeps as much.
+_PART_COPIES = 6
 
 
 def fetch_stores(
@@ -41,8 +44,8 @@ def fetch_stores(
     if not fits:
         message = "The scratch folder %r has no room for %s of blocks, so each pass fetches them."
         log.warning(message, str(resources.scratch), format_size(sum(sizes)))
-    # A chunk is held as it arrives, and twice more before it is written.
-    threads = min(_MOST_THREADS, resources.free_memory() // (6 * max(sizes, default=0) + 1))
+    part = Need("a part on its way", _PART_COPIES * max(sizes, default=0))
+    threads = resources.budget("Fetching").take_copies([part], _MOST_THREADS)
 
     def copy(at: int) -> None:
         parts, copies, key = work[at]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS, Array
+from ..arrays import Array
 from ..errors import InputError, listing, suggestion
 from ..format.kept import field_of, kept_dictionary, kept_fields, unpack_kept
 from ..format.parts import ReadMeter
@@ -157,7 +157,7 @@ class RowChooser:
         arrays = self._ranges[name].read((block, 0))
         if isinstance(condition.value, str):
             dictionary = kept_dictionary(self._kept, name, arrays)
-            return None if condition.holds(dictionary).any() else False
+            return None if condition.holds_for_text(dictionary).any() else False
         lowest, highest, nulls = arrays[field_of(self._kept, name, "range")].tolist()
         return condition.verdict(lowest, highest, nulls)
 
@@ -169,7 +169,8 @@ class RowChooser:
 
     def _drawn(self, draw: Draw, block: int) -> Array:
         if self._store.manifest.group is None:
-            keys = block * BLOCK_ROWS + np.arange(self._store.block_rows[block], dtype=np.uint64)
+            first_row = block * self._store.manifest.block_size
+            keys = first_row + np.arange(self._store.block_rows[block], dtype=np.uint64)
         else:
             keys = self._groups.read((block, 0))["group"]
         salt = _mixed(np.array([draw.seed % 2**64], np.uint64))

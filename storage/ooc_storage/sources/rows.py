@@ -1,0 +1,140 @@
+"""Runs of consecutive rows, and cutting a source's batches into them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ..arrays import Array, unwrap_numbers
+from ..format.kept import Exact
+from ..format.manifest import FeatureKind
+from ..text import by_row, distinct_part, look_up
+from .convert import to_numbers, to_text
+from .exact import to_exact, to_group_ids
+from .text_batches import value_lengths
+
+
+class Rows:
+    """Consecutive rows, as the Arrow batches that they arrived in."""
+
+    def __init__(self, batches: list[pa.RecordBatch]) -> None:
+        self.batches = batches
+        self.count = sum(batch.num_rows for batch in batches)
+
+    def column(self, name: str) -> list[pa.Array]:
+        """Return a column's pieces, which may differ in type. It is null where a file lacks it."""
+        pieces = []
+        for batch in self.batches:
+            index = batch.schema.get_field_index(name)
+            pieces.append(batch.column(index) if index >= 0 else pa.nulls(batch.num_rows))
+        return pieces
+
+    def exact(self, name: str, kind: FeatureKind) -> Exact:
+        """Return a column's values without loss, for conditions to compare."""
+        return to_exact(self.column(name), name, kind)
+
+    def ids(self, name: str) -> Array:
+        """Return a uint64 id for each row's value in a column of groups."""
+        return to_group_ids(self.column(name), name)
+
+    def numbers(self, name: str, clip: bool = True) -> Array:
+        """Return a column as float32, with NaN for null. `clip` makes infinities finite."""
+        return to_numbers(self.column(name), clip)
+
+    def codes(self, name: str, categories: pa.Array) -> tuple[Array, int]:
+        """Return each row's index in `categories` as float32, and how many rows have another value.
+
+        Such a row is NaN, as a null is.
+        """
+        pieces = [to_text(piece, name) for piece in self.column(name)]
+        # Where a piece is a dictionary, only that is looked up.
+        values = pa.chunked_array([distinct_part(piece) for piece in pieces], pa.large_string())
+        codes = look_up(values, categories)
+        is_present = unwrap_numbers(values.is_valid().cast(pa.float32()).combine_chunks())
+        is_unknown = by_row(is_present * np.isnan(codes), pieces) == 1
+        return by_row(codes, pieces), int(is_unknown.sum())
+
+    def fill(self, names: Sequence[str], positions: Array, out: Array) -> None:
+        """Write column `names[i]`, as float32, to `out[positions[i]]`."""
+        for name, position in zip(names, positions, strict=True):
+            to_numbers(self.column(name), out=out[position])
+
+    def split(self, count: int) -> tuple["Rows", "Rows"]:
+        """Return the first `count` rows, and the others."""
+        head = []
+        tail = []
+        for batch in self.batches:
+            if count > 0:
+                head.append(batch.slice(0, count))
+            if count < batch.num_rows:
+                tail.append(batch.slice(max(count, 0)))
+            count -= batch.num_rows
+        return Rows(head), Rows(tail)
+
+
+def numbered_pieces(
+    batches: Iterable[pa.RecordBatch], size: int, first_row: int = 0
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Cut batches at every multiple of `size` rows, and yield each piece with its run's number."""
+    row = first_row
+    for batch in batches:
+        start = 0
+        while start < batch.num_rows:
+            piece = batch.slice(start, size - row % size)
+            yield row // size, piece
+            start += piece.num_rows
+            row += piece.num_rows
+
+
+def equal_runs(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[Rows]:
+    """Yield runs of exactly `size` rows, and a shorter last one, wherever the batches end."""
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for _, piece in numbered_pieces(batches, size):
+        held.append(piece)
+        count += piece.num_rows
+        if count == size:
+            yield Rows(held)
+            held = []
+            count = 0
+    if held:
+        yield Rows(held)
+
+
+def runs_by_bytes(
+    batches: Iterable[pa.RecordBatch], size: int, varying: Sequence[str], most_bytes: int
+) -> Iterator[Rows]:
+    """Yield runs of up to `size` rows, which end early where their values are long.
+
+    A run ends with the row that brings the `varying` columns' values to `most_bytes`.
+    """
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    count = 0
+    for _, piece in numbered_pieces(batches, size):
+        bytes_through = np.cumsum(_row_lengths(piece, varying))
+        start = 0
+        while start < piece.num_rows:
+            bytes_before = int(bytes_through[start - 1]) if start else 0
+            filling_row = int(bytes_through.searchsorted(bytes_before + most_bytes - held_bytes))
+            stop = min(filling_row + 1, piece.num_rows)
+            held.append(piece.slice(start, stop - start))
+            held_bytes += int(bytes_through[stop - 1]) - bytes_before
+            count += stop - start
+            start = stop
+            if held_bytes >= most_bytes or count % size == 0:
+                yield Rows(held)
+                held = []
+                held_bytes = 0
+    if held:
+        yield Rows(held)
+
+
+def _row_lengths(batch: pa.RecordBatch, names: Sequence[str]) -> Array:
+    """Return the bytes of each row's values in the named columns."""
+    lengths = np.zeros(batch.num_rows, np.int64)
+    for name in names:
+        index = batch.schema.get_field_index(name)
+        if index >= 0:
+            lengths += value_lengths(batch.column(index))
+    return lengths
