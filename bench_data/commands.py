@@ -22,9 +22,16 @@ class Outcome(NamedTuple):
     output: str
     seconds: float
     peak_mib: float
+    errors: str
 
 
-def run_command(arguments: str, folder: Path, environment: dict[str, str] | None = None) -> Outcome:
+def run_command(
+    arguments: str, folder: Path, environment: dict[str, str] | None = None, status: int = 0
+) -> Outcome:
+    """Run `ooc-boost` in `folder`, and raise unless it exits with `status`.
+
+    If it is to fail, its standard error is returned. Otherwise that is shown.
+    """
     command = [
         sys.executable,
         "-c",
@@ -35,22 +42,23 @@ def run_command(arguments: str, folder: Path, environment: dict[str, str] | None
         *arguments.split(),
     ]
     began = time.perf_counter()
+    errors = subprocess.PIPE if status else None
     done = subprocess.run(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True, check=True
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True
     )
+    seconds = time.perf_counter() - began
+    if done.returncode != status:
+        raise subprocess.CalledProcessError(done.returncode, arguments, done.stdout, done.stderr)
     *output, peak = done.stdout.splitlines(keepends=True)
-    return Outcome("".join(output), time.perf_counter() - began, float(peak))
+    return Outcome("".join(output), seconds, float(peak), done.stderr or "")
 
 
 def quoted_limit(arguments: str, folder: Path, environment: dict[str, str] | None = None) -> int:
     """Return the MiB that a command asks for when its memory limit is far too low."""
-    command = [sys.executable, "-m", "ooc_boost", *arguments.split(), "--memory-limit=1MB"]
-    done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
-    )
-    quote = re.search(r"needs a memory limit of ([\d,]+) MiB", done.stderr)
+    refusal = run_command(f"{arguments} --memory-limit=1MB", folder, environment, status=1).errors
+    quote = re.search(r"needs a memory limit of ([\d,]+) MiB", refusal)
     if quote is None:
-        raise RuntimeError(f"The command was not refused for its memory limit: {done.stderr}")
+        raise RuntimeError(f"The command was not refused for its memory limit: {refusal}")
     return int(quote[1].replace(",", ""))
 
 

@@ -39,10 +39,10 @@ def main() -> None:
             generate(f"higgs {rows} {name}.parquet --seed={seed}", Path(folder))
         results = {step: _step(f"{step} {rest}", Path(folder)) for step, rest in steps.items()}
     print(f"\n{'step':10}{'seconds':>8}{'peak MiB':>10}")
-    for step, (_, seconds, peak) in results.items():
-        print(f"{step:10}{seconds:8.1f}{peak:10.0f}")
-    scores = json.loads(results["evaluate"][0])
-    peak = max(r[2] for r in results.values())
+    for step, outcome in results.items():
+        print(f"{step:10}{outcome.seconds:8.1f}{outcome.peak_mib:10.0f}")
+    scores = json.loads(results["evaluate"].output)
+    peak = max(outcome.peak_mib for outcome in results.values())
     print(f"\nHeld-out AUC {scores['auc']:.4f}, log loss {scores['logloss']:.4f}.")
     print(f"Peak memory {peak:.0f} MiB, with a limit of {LIMIT_MIB} MiB.")
     if peak > LIMIT_MIB:

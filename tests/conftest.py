@@ -31,7 +31,7 @@ os.environ.update(
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
     DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms",
 )
-_SLOW_FILES = {"test_accuracy.py", "test_limits.py"}
+_SLOW_FILES = {"test_accuracy.py", "test_limits.py", "test_hard_tables.py"}
 
 
 def pytest_addoption(parser):

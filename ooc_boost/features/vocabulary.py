@@ -37,8 +37,8 @@ _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
 _SUMMARY_BLOCKS = 2
 # An estimate of the memory for each value while summaries are merged: a fixed part, and copies
 # of its text.
-_VALUE_OVERHEAD_BYTES = 160
-_TEXT_COPIES = 4
+_VALUE_OVERHEAD_BYTES = 200
+_TEXT_COPIES = 6
 _COUNT_BYTES = 4  # A dictionary's counts are int32.
 
 

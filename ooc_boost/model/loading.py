@@ -24,7 +24,7 @@ from ooc_storage.errors import (
     refuse_newer_format,
 )
 from ooc_storage.fs.local import PathLike, user_path
-from ooc_storage.runtime.budget import Need, largest_step
+from ooc_storage.runtime.budget import ORDINARY_JOB_BYTES, Need
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.text import text_array, unpack_text
@@ -39,7 +39,6 @@ from .saving import NO_PARENT, categories_entry, feature_types
 
 # Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
 _LARGE_FILE_BYTES = 16 * MIB
-_PREDICTION_BYTES = 192 * MIB
 # The file is held as bytes and as text, which one emoji can make four times as wide.
 _ASCII_FILE_COPIES = 2
 _UNICODE_FILE_COPIES = 6
@@ -174,7 +173,7 @@ def _has_non_ascii_names(encoding: dict[str, Any]) -> bool:
 
 
 def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
-    """Refuse a large file if parsing it, or predicting with it, would exceed the memory limit."""
+    """Refuse a large file if parsing it would exceed the memory limit."""
     size = os.fstat(file.fileno()).st_size
     if size <= _LARGE_FILE_BYTES:
         return
@@ -182,8 +181,8 @@ def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
     file.seek(0)
     copies = _ASCII_FILE_COPIES if is_ascii else _UNICODE_FILE_COPIES
     parsing = [Need("parsing its file", size * copies)]
-    predicting = [Need("its trees", size), Need("predicting", _PREDICTION_BYTES)]
-    resources.budget(f"The model {shown}").check(largest_step([parsing, predicting]))
+    using = [Need("its trees", size), Need("the job", ORDINARY_JOB_BYTES)]
+    resources.budget(f"The model {shown}").check(parsing, at_most=using)
 
 
 def _require(holds: Any, reason: str) -> None:

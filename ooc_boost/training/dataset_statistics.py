@@ -43,6 +43,7 @@ class DatasetStatistics:
     vocabulary_bytes: int  # What a thread takes to choose one feature's categories.
     own_share: float = 1.0  # Of the rows, for one worker of a cluster.
     is_estimate: bool = False  # Whether `listed` has yet to be counted.
+    is_filtered: bool = False  # Whether it is a view of chosen rows.
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
@@ -63,6 +64,7 @@ class DatasetStatistics:
             vocabulary_bytes=vocabulary.thread_bytes(store),
             own_share=store.own_rows / store.rows,
             is_estimate=isinstance(store, StoreView) and store.is_uncounted,
+            is_filtered=store is not store.whole,
         )
 
     @classmethod

@@ -52,7 +52,8 @@ class MemoryRequirements:
         """Return the largest step that a run on one thread can come to have."""
         cases = [MemoryRequirements(work) for work in self.work.worst_cases()]
         worst = largest_step(case.peak(self.work.largest_forest, threads=1) for case in cases)
-        if self.work.lacks_categories or self.work.table.is_estimate:
+        table = self.work.table
+        if self.work.lacks_categories or (table.is_filtered and table.is_estimate):
             return [*worst, _CHOSEN_CATEGORIES]
         return worst
 

@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -127,3 +128,22 @@ def test_a_checkpoint_keeps_the_categories_and_classes_of_weightless_rows(name, 
     if name == "weightless_class":
         table["y"] = table["c"]
     resumes(name, WEIGHTLESS_RUNS[name], store_of(table, weight="w"))
+
+
+def test_a_checkpoint_of_training_from_parquet_with_long_text_resumes(kept, cli):
+    """Its temporary store had one column group, where long text now gets narrower ones."""
+    rows = np.arange(3000)
+    text = [f"{row % 1500:04}".ljust(6000, ".") for row in rows]
+    pq.write_table(pa.table({"a": text, "b": text, "x": rows % 7, "y": rows % 5 * 1.5}), kept / "t")
+    options = [
+        "--label",
+        "y",
+        "-p",
+        "max_categories=1",
+        "--checkpoint",
+        kept / "checkpoints/long_text",
+    ]
+    for done, rounds in ((2, 3), (3, 4)):  # The second time, it has been saved in the new format.
+        outcome = cli("train", kept / "t", "-o", kept / "m.json", "--rounds", rounds, *options)
+        assert outcome.status == 0
+        assert f"which has {done} rounds" in outcome.err
