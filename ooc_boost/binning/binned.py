@@ -1,9 +1,9 @@
 """The binned tile, and the base class of dense and sparse feature groups.
 
-A binned tile holds one block's bins for one group of features. It has up to two bin matrices
-(`panels` in the code), each made of bin columns (`lines`) with one code for each row. A code is a
-feature's bin, the packed bins of several features, or a bin of one member of a bundle. Bins that
-are in no bin column are stored as sparse entries.
+A binned tile holds one block's bins for one group of features. It has up to two bin matrices, each
+made of bin columns with one code for each row. A code is a feature's bin, the packed bins of
+several features, or a bin of one member of a bundle. Bins that are in no bin column are stored as
+sparse entries.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from ..kernels import sparse
 from ..kernels.histogram import Columns
 from ..kernels.rows import take_rows
 from .cuts import Cuts
-from .fields import LineType
+from .fields import BinType
 
 # A sparse entry is a uint32, with a code in its upper half and a row in its lower half.
 ENTRY_BYTES = 4
@@ -36,7 +36,7 @@ Allocate = Callable[[int], Array]
 class Tile(NamedTuple):
     """One block's bins for one group of features."""
 
-    panels: list[Array]  # Bin matrices, each (bin columns, rows) of uint8 or uint16.
+    bin_matrices: list[Array]  # Each is (bin columns, rows) of uint8 or uint16.
     entries: Array  # Sparse entries, in order of code.
 
 
@@ -57,7 +57,7 @@ class GroupBins(ABC):
     """
 
     is_sparse: bool
-    panels: list[tuple[int, LineType]]  # Each bin matrix's number of bin columns, and its dtype.
+    matrix_layouts: list[tuple[int, BinType]]  # Each bin matrix's number of columns, and its dtype.
     code_count: int  # The length of one node's sums by code.
 
     def __init__(self, data: TrainingSet, features: Array, cuts: Cuts) -> None:
@@ -71,7 +71,7 @@ class GroupBins(ABC):
         """Bin a block of `rows` rows, and return the tile's bytes in an array from `allocate`."""
 
     @abstractmethod
-    def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
+    def bin_columns_to_sum(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
         """Yield the index of a bin matrix, and those of its bin columns that a pass must sum.
 
         `is_used` is a mask over the group's features. Matrices that hold none of them are skipped.
@@ -91,13 +91,13 @@ class GroupBins(ABC):
         return max(self.code_count, len(self.edges))
 
     @property
-    def line_widths(self) -> list[int]:
+    def bin_column_widths(self) -> list[int]:
         """The bytes per row of each bin column, in stored order."""
-        return [dtype.itemsize for lines, dtype in self.panels for _ in range(lines)]
+        return [dtype.itemsize for count, dtype in self.matrix_layouts for _ in range(count)]
 
     def tile_bytes(self, rows: int, entries: int) -> int:
         """The size of a tile with this many rows and sparse entries."""
-        row_bytes = sum(lines * dtype.itemsize for lines, dtype in self.panels)
+        row_bytes = sum(count * dtype.itemsize for count, dtype in self.matrix_layouts)
         return entries * ENTRY_BYTES + rows * row_bytes
 
     def split_tile(self, raw: Array, rows: int) -> Tile:
@@ -105,8 +105,8 @@ class GroupBins(ABC):
         start = len(raw) - self.tile_bytes(rows, 0)
         entries = raw[:start].view(np.uint32)
         views = []
-        for lines, dtype in self.panels:
-            views.append(np.ndarray((lines, rows), dtype, raw, start))
+        for count, dtype in self.matrix_layouts:
+            views.append(np.ndarray((count, rows), dtype, raw, start))
             start += views[-1].nbytes
         return Tile(views, entries)
 
@@ -116,35 +116,37 @@ class GroupBins(ABC):
         The copy's sparse entries number their rows from `first_row`, which is where the piece will
         start in the joined tile.
         """
-        panels = [np.empty((len(panel), len(rows)), panel.dtype) for panel in tile.panels]
-        for panel, out in zip(tile.panels, panels, strict=True):
-            take_rows(panel, rows, out)
+        bin_matrices = [
+            np.empty((len(matrix), len(rows)), matrix.dtype) for matrix in tile.bin_matrices
+        ]
+        for matrix, out in zip(tile.bin_matrices, bin_matrices, strict=True):
+            take_rows(matrix, rows, out)
         if not len(tile.entries):
-            return Tile(panels, _NO_ENTRIES)
-        new_rows = np.full(tile.panels[0].shape[1], sparse.NOT_TAKEN)
+            return Tile(bin_matrices, _NO_ENTRIES)
+        new_rows = np.full(tile.bin_matrices[0].shape[1], sparse.NOT_TAKEN)
         new_rows[rows] = np.arange(first_row, first_row + len(rows))
         entries = np.empty_like(tile.entries)
         count = sparse.take_entries(tile.entries, new_rows, entries)
-        return Tile(panels, entries[:count].copy())
+        return Tile(bin_matrices, entries[:count].copy())
 
     def join(self, pieces: Sequence[Tile], allocate: Allocate) -> Array:
         """Concatenate the pieces' rows into one tile, and return its bytes."""
-        rows = sum(piece.panels[0].shape[1] for piece in pieces)
+        rows = sum(piece.bin_matrices[0].shape[1] for piece in pieces)
         entry_count = sum(len(piece.entries) for piece in pieces)
         raw = allocate(self.tile_bytes(rows, entry_count))
         tile = self.split_tile(raw, rows)
-        for at, panel in enumerate(tile.panels):
-            np.concatenate([piece.panels[at] for piece in pieces], axis=1, out=panel)
+        for at, matrix in enumerate(tile.bin_matrices):
+            np.concatenate([piece.bin_matrices[at] for piece in pieces], axis=1, out=matrix)
         np.concatenate([piece.entries for piece in pieces], out=tile.entries)
         if len(pieces) > 1:
             tile.entries.sort()  # Each piece is in order of code, but their concatenation is not.
         return raw
 
 
-def columns_of(lines: Array, starts: Array, ends: Array) -> Columns:
-    """Tell the histogram kernels that bin column `lines[i]` sums into `starts[i]:ends[i]`."""
+def columns_of(indices: Array, starts: Array, ends: Array) -> Columns:
+    """Tell the histogram kernels that bin column `indices[i]` sums into `starts[i]:ends[i]`."""
     return Columns(
-        lines=lines.astype(np.uint64),
+        indices=indices.astype(np.uint64),
         starts=starts.astype(np.uint64),
         sizes=(ends - starts).astype(np.uint64),
     )

@@ -9,11 +9,11 @@ from ooc_storage.arrays import Array, offsets_of
 
 from ..features.training_set import TrainingSet
 from ..kernels.histogram import Columns, sum_by_field
-from ..kernels.tiles import bin_columns
+from ..kernels.tiles import write_bins
 from .binned import Allocate, GroupBins, Lookup, Sources, Tile, columns_of
 from .bundles import code_counts
 from .cuts import BYTE_CODES, Cuts
-from .fields import FIELD, ONE_BYTE, TWO_BYTES, line_count, pack_bytes, whole_lines
+from .fields import FIELD, ONE_BYTE, TWO_BYTES, bin_column_count, pack_bytes, whole_column_fields
 
 
 class DenseBins(GroupBins):
@@ -32,16 +32,16 @@ class DenseBins(GroupBins):
         needs_two_bytes = used_bins > BYTE_CODES
         wide = np.flatnonzero(needs_two_bytes)
         narrow = np.flatnonzero(~needs_two_bytes)
-        narrow_fields = whole_lines(len(narrow), ONE_BYTE)
+        narrow_fields = whole_column_fields(len(narrow), ONE_BYTE)
         # A shared bin column has more codes than its features have bins, so it pays only with
         # many rows.
         if data.store.rows >= data.store.manifest.block_size:
             narrow_fields = pack_bytes(used_bins[narrow])
         matrices = [
-            (wide, whole_lines(len(wide), TWO_BYTES), TWO_BYTES),
+            (wide, whole_column_fields(len(wide), TWO_BYTES), TWO_BYTES),
             (narrow, narrow_fields, ONE_BYTE),
         ]
-        self.panels = []
+        self.matrix_layouts = []
         self._lookups = list[Lookup]()
         # One field for each feature. Here, bin columns are numbered across both matrices.
         self._fields = np.empty(len(features), FIELD)
@@ -49,10 +49,10 @@ class DenseBins(GroupBins):
             if not len(columns):
                 continue
             self._fields[columns] = fields
-            self._fields["line"][columns] += len(self.line_widths)
-            read_matrix = partial(_bin_matrix, len(self.panels))
+            self._fields["bin_column"][columns] += len(self.bin_column_widths)
+            read_matrix = partial(_bin_matrix, len(self.matrix_layouts))
             self._lookups.append(Lookup(columns, fields, read_matrix))
-            self.panels.append((line_count(fields), dtype))
+            self.matrix_layouts.append((bin_column_count(fields), dtype))
         self._lay_out_codes()
 
     def _lay_out_codes(self) -> None:
@@ -61,64 +61,79 @@ class DenseBins(GroupBins):
         The ranges are in the order of each bin column's first feature. If no bin column is shared,
         the sums by code thus have the layout of a histogram already.
         """
-        lines = self._fields["line"]
+        bin_columns = self._fields["bin_column"]
         fields = self._fields
         bins = np.diff(self.starts)
-        _, firsts, self._features_per_line = np.unique(lines, return_index=True, return_counts=True)
+        _, firsts, self._feature_counts = np.unique(
+            bin_columns, return_index=True, return_counts=True
+        )
         # A shared bin column's largest code has all the bits of all its fields set.
-        largest_codes = np.bincount(lines, fields["mask"] << fields["shift"]).astype(np.int64)
-        self._line_sizes = np.where(self._features_per_line > 1, largest_codes + 1, bins[firsts])
-        sizes_in_place = np.zeros_like(bins)
-        sizes_in_place[firsts] = self._line_sizes
-        self._line_starts = offsets_of(sizes_in_place)[firsts]
-        self.code_count = int(sizes_in_place.sum())
+        largest_codes = np.bincount(bin_columns, fields["mask"] << fields["shift"]).astype(np.int64)
+        self._code_counts = np.where(self._feature_counts > 1, largest_codes + 1, bins[firsts])
+        # Each bin column's size stands at the position of its first feature.
+        sizes_by_feature = np.zeros_like(bins)
+        sizes_by_feature[firsts] = self._code_counts
+        self._code_starts = offsets_of(sizes_by_feature)[firsts]
+        self.code_count = int(sizes_by_feature.sum())
 
-    def lines_of(self, is_used: Array) -> Array:
+    def bin_columns_of(self, is_used: Array) -> Array:
         """Turn a mask over the group's features into a mask over the tile's bin columns."""
-        is_wanted = np.zeros(len(self._line_sizes), bool)
-        is_wanted[self._fields["line"][is_used]] = True
+        is_wanted = np.zeros(len(self._code_counts), bool)
+        is_wanted[self._fields["bin_column"][is_used]] = True
         return is_wanted
 
     def make_tile(self, sources: Sources, rows: int, allocate: Allocate) -> Array:
         raw = allocate(self.tile_bytes(rows, 0))
-        panels = self.split_tile(raw, rows).panels
+        bin_matrices = self.split_tile(raw, rows).bin_matrices
         spans = np.column_stack([self.starts[:-1], self.starts[1:]])
-        is_shared = self._features_per_line[self._fields["line"]] > 1
+        is_shared = self._feature_counts[self._fields["bin_column"]] > 1
         if is_shared.any():
-            panels[-1][:] = 0  # The kernel needs shared bin columns to start as zeros.
+            bin_matrices[-1][:] = 0  # The kernel needs shared bin columns to start as zeros.
         for group, positions, members in self.origins:
             source = sources(group)
-            for (columns, fields, _), panel in zip(self._lookups, panels, strict=True):
+            for (columns, fields, _), matrix in zip(self._lookups, bin_matrices, strict=True):
                 # Find the features that are both in this sorted tile and in this bin matrix.
                 in_source, in_matrix = np.nonzero(members[:, None] == columns)
                 own = members[in_source]
-                places = (fields[in_matrix], is_shared[own])
-                bin_columns(source, positions[in_source], self.edges, spans[own], places, panel)
+                write_bins(
+                    tile=source,
+                    columns=positions[in_source],
+                    edges=self.edges,
+                    edge_spans=spans[own],
+                    fields=fields[in_matrix],
+                    is_shared=is_shared[own],
+                    bin_matrix=matrix,
+                )
         return raw
 
-    def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
-        is_wanted = self.lines_of(is_used)
+    def bin_columns_to_sum(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
+        is_wanted = self.bin_columns_of(is_used)
         first = 0
-        for panel, (count, _) in enumerate(self.panels):
-            lines = is_wanted[first : first + count].nonzero()[0]
-            if len(lines):
-                starts = self._line_starts[first + lines]
-                ends = starts + self._line_sizes[first + lines]
-                yield panel, columns_of(lines, starts, ends)
+        for index, (count, _) in enumerate(self.matrix_layouts):
+            bin_columns = is_wanted[first : first + count].nonzero()[0]
+            if len(bin_columns):
+                starts = self._code_starts[first + bin_columns]
+                ends = starts + self._code_counts[first + bin_columns]
+                yield index, columns_of(bin_columns, starts, ends)
             first += count
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
         return iter(self._lookups)
 
     def by_bin(self, sums: Array) -> Array:
-        if len(self._features_per_line) == len(self.features):
+        if len(self._feature_counts) == len(self.features):
             return sums  # No bin column is shared, so the codes are the bins.
         histograms = np.zeros((len(sums), len(self.edges), 2), np.int64)
         sum_by_field(
-            sums, self._fields, self._line_starts, self._line_sizes, self.starts, histograms
+            sums=sums,
+            fields=self._fields,
+            code_starts=self._code_starts,
+            code_counts=self._code_counts,
+            starts=self.starts,
+            out=histograms,
         )
         return histograms
 
 
 def _bin_matrix(index: int, tile: Tile) -> Array:
-    return tile.panels[index]
+    return tile.bin_matrices[index]

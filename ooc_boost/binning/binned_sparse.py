@@ -14,7 +14,7 @@ from ..kernels.histogram import Columns
 from .binned import Allocate, GroupBins, Lookup, Sources, Tile, columns_of
 from .bundles import code_counts
 from .cuts import BYTE_CODES, Cuts
-from .fields import ONE_BYTE, TWO_BYTES, whole_lines
+from .fields import ONE_BYTE, TWO_BYTES, whole_column_fields
 
 # Routing expands at most this many features to dense bins at a time.
 _DECODED_COLUMNS = 16
@@ -44,54 +44,55 @@ class SparseBins(GroupBins):
         missing_bins = np.diff(self.starts) - 1
         default_bins = np.where(self._zero_filled, zero_bins, missing_bins)
 
-        lines = len(bundle_sizes)
-        if lines:
-            line_of_column = np.repeat(np.arange(lines), bundle_sizes)
+        bundle_count = len(bundle_sizes)
+        if bundle_count:
+            bundle_of_column = np.repeat(np.arange(bundle_count), bundle_sizes)
         else:
-            line_of_column = np.full_like(counts, -1)
+            bundle_of_column = np.full_like(counts, -1)
         # Each bundle starts with an extra code, for rows where every member is in its default bin.
         codes_before = offsets_of(counts)
-        first_codes = codes_before[:-1] + line_of_column + 1
-        line_starts = codes_before[offsets_of(bundle_sizes)] + np.arange(lines + 1)
+        first_codes = codes_before[:-1] + bundle_of_column + 1
+        bundle_starts = codes_before[offsets_of(bundle_sizes)] + np.arange(bundle_count + 1)
         self._coding = sparse.Coding(
             bin_starts=self.starts,
             usual_bins=default_bins,
             first_codes=first_codes,
             code_counts=counts,
-            line_of_column=line_of_column,
-            line_starts=line_starts,
+            bundle_of_column=bundle_of_column,
+            bundle_starts=bundle_starts,
         )
-        needs_two_bytes = np.diff(line_starts).max(initial=0) > BYTE_CODES
-        self.panels = [(lines, TWO_BYTES if needs_two_bytes else ONE_BYTE)]
-        self.code_count = int(codes_before[-1]) + lines + 1  # The last is for the node's total.
+        needs_two_bytes = np.diff(bundle_starts).max(initial=0) > BYTE_CODES
+        self.matrix_layouts = [(bundle_count, TWO_BYTES if needs_two_bytes else ONE_BYTE)]
+        # The last code is for the node's total.
+        self.code_count = int(codes_before[-1]) + bundle_count + 1
 
     def make_tile(self, sources: Sources, rows: int, allocate: Allocate) -> Array:
-        bundle_count, dtype = self.panels[0]
-        lines = np.zeros((bundle_count, rows), dtype)
+        bundle_count, dtype = self.matrix_layouts[0]
+        bundles = np.zeros((bundle_count, rows), dtype)
         pieces = []
         for group, positions, members in self.origins:
             listed = listed_entries(sources(group), positions, self._zero_filled[members])
             entries = np.empty(len(listed.rows), np.uint32)
-            count = sparse.code_entries(listed, members, self.edges, self._coding, lines, entries)
+            count = sparse.code_entries(listed, members, self.edges, self._coding, bundles, entries)
             pieces.append(entries[:count].copy())
         entries = np.concatenate(pieces)
         # Unbundled features are in the store's order, so their codes ascend already.
-        if len(lines):
+        if len(bundles):
             entries.sort()
-        return self.join([Tile([lines], entries)], allocate)
+        return self.join([Tile([bundles], entries)], allocate)
 
-    def summed_lines(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
-        starts = self._coding.line_starts
+    def bin_columns_to_sum(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
+        starts = self._coding.bundle_starts
         if len(starts) <= 1:  # There are no bundles.
             return
-        lines = np.unique(self._coding.line_of_column[is_used])
-        if len(lines):
-            yield 0, columns_of(lines, starts[lines], starts[lines + 1])
+        bundles = np.unique(self._coding.bundle_of_column[is_used])
+        if len(bundles):
+            yield 0, columns_of(bundles, starts[bundles], starts[bundles + 1])
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
         for run in even_ranges(len(columns), ceil_div(len(columns), _DECODED_COLUMNS)):
             batch = columns[run.start : run.stop]
-            fields = whole_lines(len(batch), TWO_BYTES)
+            fields = whole_column_fields(len(batch), TWO_BYTES)
             yield Lookup(batch, fields, partial(self._decode, batch))
 
     def by_bin(self, sums: Array) -> Array:
@@ -101,6 +102,6 @@ class SparseBins(GroupBins):
 
     def _decode(self, columns: Array, tile: Tile) -> Array:
         """Expand some features to a dense uint16 bin matrix, (len(columns), rows)."""
-        bins = np.empty((len(columns), tile.panels[0].shape[1]), np.uint16)
-        sparse.decode_bins(tile.panels[0], tile.entries, columns, self._coding, bins)
+        bins = np.empty((len(columns), tile.bin_matrices[0].shape[1]), np.uint16)
+        sparse.decode_bins(tile.bin_matrices[0], tile.entries, columns, self._coding, bins)
         return bins

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from ooc_storage import (
-    LINES,
+    BIN_COLUMN_TABLE,
     Allowance,
     Arrays,
     BlockStore,
@@ -17,7 +17,7 @@ from ooc_storage import (
     PrefetchingReader,
     SortedTile,
     SpillHeap,
-    line_table,
+    bin_column_table,
 )
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.progress import Task
@@ -85,7 +85,7 @@ class CachedBins:
         self._data = data
         settings = cache_settings(params, data.category_counts, data.store)
         self.groups = _cached_groups(data, _cached_cuts(data, weights, params), params)
-        fields = {"bins": "uint8", LINES: "int64"}
+        fields = {"bins": "uint8", BIN_COLUMN_TABLE: "int64"}
         parts = data.caches.get("bins", settings, fields, self._write_cache)
         self.tile_bytes = parts.decoded_bytes
         block_rows = data.store.block_rows
@@ -104,13 +104,13 @@ class CachedBins:
 
     def schedule(self, keys: Iterable[PartKey], features: Array) -> None:
         """Start prefetching `keys`. Dense tiles may skip bin columns outside `features`."""
-        lines = {}
+        bin_columns = {}
         for group, bins in enumerate(self.groups):
             if isinstance(bins, DenseBins):
-                wanted = bins.lines_of(features[bins.features])
+                wanted = bins.bin_columns_of(features[bins.features])
                 if wanted.mean() <= _WORTH_SKIPPING:
-                    lines[group] = tuple(np.flatnonzero(wanted).tolist())
-        self._reader.schedule(keys, lines)
+                    bin_columns[group] = tuple(np.flatnonzero(wanted).tolist())
+        self._reader.schedule(keys, bin_columns)
 
     def get(self, key: PartKey) -> Tile:
         """Return a tile. Only the bins of the scheduled features are sure to be valid."""
@@ -127,8 +127,8 @@ class CachedBins:
             arrays = {"bins": make_tile(lambda size: np.empty(size, np.uint8))}
             if not group.is_sparse:
                 # With its own span and checksum, a bin column can be read without the others.
-                line_bytes = (width * rows for width in group.line_widths)
-                arrays[LINES] = line_table(arrays["bins"], line_bytes)
+                column_bytes = (width * rows for width in group.bin_column_widths)
+                arrays[BIN_COLUMN_TABLE] = bin_column_table(arrays["bins"], column_bytes)
             writer.write(key, arrays)
             task.advance(rows / len(self.groups))
 

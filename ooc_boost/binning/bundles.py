@@ -25,7 +25,7 @@ from .cuts import BYTE_CODES, Cuts
 DENSE = -2
 LOOSE = -1
 # With this share of its rows set, a one-byte bin column is as quick to sum as sparse entries.
-LINE_SHARE = 0.2
+DENSE_SHARE = 0.2
 # Sparse entries and bundles each cost a visit of their own, which a few features do not repay.
 _FEWEST_SPARSE = 8
 # Features with up to this many codes go in one-byte bundles, and the others in two-byte ones.
@@ -61,7 +61,7 @@ def cache_settings(params: Params) -> object:
     return settings if tuning().skips_zeros else [settings, "dense"]
 
 
-def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Array:
+def sparse_features(listed: Array, rows: int, share: float = DENSE_SHARE) -> Array:
     """Return a mask of the features that are set in less than `share` of the rows.
 
     `listed` counts each feature's stored entries. If too few features qualify, none is marked.
@@ -73,7 +73,7 @@ def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Arra
 
 def bundling_bytes(listed: Array, rows: int) -> int:
     """The memory that choosing bundles may take, given each feature's stored entries."""
-    is_candidate = sparse_features(listed, rows, 2 * LINE_SHARE)
+    is_candidate = sparse_features(listed, rows, 2 * DENSE_SHARE)
     entries = int(listed[is_candidate].sum())
     if not entries:
         return 0
@@ -94,7 +94,7 @@ def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
     bundle_of = np.where(sparse_features(listed, rows), LOOSE, DENSE)
 
     # The candidates for bundling include some features that would be dense on their own.
-    features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
+    features = np.flatnonzero(sparse_features(listed, rows, 2 * DENSE_SHARE))
     origins = origins_of(data.store, features)
     bundles = np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
@@ -158,7 +158,7 @@ def _choose_bundles(
     for width, most_codes in ((1, BYTE_CODES - 1), (2, _WIDE_CODES)):
         is_wide = codes[order] > _FEW_CODES
         members = order[is_wide] if width == 2 else order[~is_wide]
-        least_share = width * LINE_SHARE
+        least_share = width * DENSE_SHARE
         count = min(_MOST_BUNDLES, int(shares[members].sum() / least_share))
         taken = np.zeros((count, BLOCK_ROWS // 8), np.uint8)
         found = np.full(len(features), LOOSE)

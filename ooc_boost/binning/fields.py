@@ -8,18 +8,18 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 
-# A row's bin is `matrix[line, row] >> shift & mask`.
-FIELD = np.dtype([("line", "u4"), ("shift", "u2"), ("mask", "u2")])
-LineType = np.dtype[np.unsignedinteger]
-ONE_BYTE: LineType = np.dtype(np.uint8)
-TWO_BYTES: LineType = np.dtype(np.uint16)
+# A row's bin is `matrix[bin_column, row] >> shift & mask`.
+FIELD = np.dtype([("bin_column", "u4"), ("shift", "u2"), ("mask", "u2")])
+BinType = np.dtype[np.unsignedinteger]
+ONE_BYTE: BinType = np.dtype(np.uint8)
+TWO_BYTES: BinType = np.dtype(np.uint16)
 _BYTE_BITS = 8
 
 
-def whole_lines(count: int, dtype: LineType) -> Array:
+def whole_column_fields(count: int, dtype: BinType) -> Array:
     """Return `count` fields that each take a whole bin column of type `dtype`."""
     fields = np.zeros(count, FIELD)
-    fields["line"] = np.arange(count)
+    fields["bin_column"] = np.arange(count)
     fields["mask"] = np.iinfo(dtype).max
     return fields
 
@@ -30,22 +30,22 @@ def pack_bytes(used_bins: Array) -> Array:
     `used_bins` has each feature's number of bins, at most 256. The widest feature goes first, and
     each takes the first bin column with enough free bits.
     """
-    fields = whole_lines(len(used_bins), ONE_BYTE)
+    fields = whole_column_fields(len(used_bins), ONE_BYTE)
     widths = [max(1, (bins - 1).bit_length()) for bins in used_bins.tolist()]
     used_bits: list[int] = []  # By bin column.
     widest_first = sorted(range(len(widths)), key=lambda feature: -widths[feature])
     for feature in widest_first:
         width = widths[feature]
-        with_room = (line for line, bits in enumerate(used_bits) if bits + width <= _BYTE_BITS)
-        line = next(with_room, len(used_bits))
-        if line == len(used_bits):
+        with_room = (column for column, bits in enumerate(used_bits) if bits + width <= _BYTE_BITS)
+        column = next(with_room, len(used_bits))
+        if column == len(used_bits):
             used_bits.append(0)
         mask = (1 << width) - 1
-        fields[feature] = (line, used_bits[line], mask)
-        used_bits[line] += width
+        fields[feature] = (column, used_bits[column], mask)
+        used_bits[column] += width
     return fields
 
 
-def line_count(fields: Array) -> int:
+def bin_column_count(fields: Array) -> int:
     """The number of bin columns that `fields` take up."""
-    return int(fields["line"].max()) + 1
+    return int(fields["bin_column"].max()) + 1

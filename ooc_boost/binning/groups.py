@@ -12,12 +12,12 @@ from .bundles import DENSE, LOOSE, Arrangement
 from .cuts import Cuts
 
 # The most dense features, or bundles, in a group.
-GROUP_LINES = 32
+GROUP_BIN_COLUMNS = 32
 # The most bins in a sparse group. Its codes, which are fewer than its bins, then fit 16 bits.
 GROUP_BINS = 1 << 16
 # The most entries that a sparse group has in one block.
 GROUP_ENTRIES = 1 << 21
-FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_LINES * 2 * BLOCK_ROWS
+FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_BIN_COLUMNS * 2 * BLOCK_ROWS
 
 
 class Groups(list[GroupBins]):
@@ -31,7 +31,7 @@ class Groups(list[GroupBins]):
         bins = np.diff(cuts.starts)
 
         dense = np.flatnonzero(bundle_of == DENSE)
-        for run in even_ranges(len(dense), ceil_div(len(dense), GROUP_LINES)):
+        for run in even_ranges(len(dense), ceil_div(len(dense), GROUP_BIN_COLUMNS)):
             self.append(DenseBins(data, dense[run.start : run.stop], cuts))
 
         # These are indexed by `bundle - DENSE`, since bincount takes no negative numbers.
@@ -46,7 +46,7 @@ class Groups(list[GroupBins]):
         for run in runs_within(
             (bundle_bins[bundles - DENSE], GROUP_BINS),
             (arrangement.bundle_entries[bundles], GROUP_ENTRIES),
-            (np.ones_like(bundles), GROUP_LINES),
+            (np.ones_like(bundles), GROUP_BIN_COLUMNS),
         ):
             features = bundled[bounds[run.start] : bounds[run.stop]]
             self.append(SparseBins(data, features, cuts, bundle_sizes=sizes[run.start : run.stop]))

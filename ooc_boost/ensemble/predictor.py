@@ -62,16 +62,16 @@ class Predictor:
 
     def add_to(self, margins: Array, windows: Iterable[Window]) -> Array:
         """Add the trees' leaf values to `margins`, of shape (outputs, rows), and return it."""
-        for first_row, matrix, lines in windows:
-            inputs = lines[self._feature_of_input]
+        for first_row, matrix, columns in windows:
+            inputs = columns[self._feature_of_input]
             traversal.add_tree_values(self._flat, matrix, inputs, first_row, margins)
         return margins
 
     def leaves(self, rows: int, windows: Iterable[Window]) -> Array:
         """Return the node that each row ends in, as a uint32 array of shape (trees, rows)."""
         leaves = np.empty((len(self._flat.trees), rows), np.uint32)
-        for first_row, matrix, lines in windows:
-            inputs = lines[self._feature_of_input]
+        for first_row, matrix, columns in windows:
+            inputs = columns[self._feature_of_input]
             traversal.find_leaves(self._flat, matrix, inputs, first_row, leaves)
         return leaves
 

@@ -17,11 +17,11 @@ _VALUE_BYTES = 4  # float32
 
 
 class Window(NamedTuple):
-    """Consecutive rows of a block. The i-th wanted feature's values are `matrix[lines[i]]`."""
+    """Consecutive rows of a block. The i-th wanted feature's values are `matrix[columns[i]]`."""
 
     first_row: int
     matrix: Array  # float32, (features, rows), with NaN for missing values.
-    lines: Array  # (wanted features,)
+    columns: Array  # (wanted features,)
 
 
 def window_bytes(block_size: int, rows: int, features: int) -> int:
@@ -123,6 +123,6 @@ class DenseBlocks:
     def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
         """Decode into `matrix`, (len(wanted), rows), the block's rows from `first_row` on."""
         for group in np.unique(self._groups[wanted]).tolist():
-            lines = np.flatnonzero(self._groups[wanted] == group)
+            in_group = np.flatnonzero(self._groups[wanted] == group)
             tile = self._tiles.get((block, group))
-            densify(tile, self._positions[wanted[lines]], lines, first_row, matrix)
+            densify(tile, self._positions[wanted[in_group]], in_group, first_row, matrix)

@@ -35,7 +35,7 @@ _u = np.uint64
 class Columns(NamedTuple):
     """The bin columns to sum, and where each one's codes lie in a histogram."""
 
-    lines: Array  # (columns,) each one's index in the bin matrix.
+    indices: Array  # (columns,) each one's index in the bin matrix.
     starts: Array  # (columns,) the histogram index of its code 0.
     sizes: Array  # (columns,) its number of codes.
 
@@ -114,16 +114,16 @@ def add_packed(
     """
     rows = packed.rows
     pairs = packed.pairs
-    lines = columns.lines
+    indices = columns.indices
     sums = np.zeros(LANES * LANE_BINS, np.int64)
     flat = histograms.reshape(-1)
     is_interleaved = len(histograms) >= _WOVEN_SLOTS
-    for first in range(0, len(lines), LANES):
-        last = min(first + LANES, len(lines)) - 1  # Spare lanes repeat the last column.
-        a = bins[lines[first]]
-        b = bins[lines[min(first + 1, last)]]
-        c = bins[lines[min(first + 2, last)]]
-        d = bins[lines[last]]
+    for first in range(0, len(indices), LANES):
+        last = min(first + LANES, len(indices)) - 1  # Spare lanes repeat the last column.
+        a = bins[indices[first]]
+        b = bins[indices[min(first + 1, last)]]
+        c = bins[indices[min(first + 2, last)]]
+        d = bins[indices[last]]
         if is_interleaved and first < last:
             _interleave((a, b, c, d), words)
         start = _u(0)
@@ -151,23 +151,23 @@ def add_packed(
 
 
 @kernel
-def _add_one_column(sums: Array, line: Array, rows: Array, pairs: Array) -> None:
+def _add_one_column(sums: Array, codes: Array, rows: Array, pairs: Array) -> None:
     for at in range(len(rows)):
-        sums[line[rows[at]]] += pairs[at]
+        sums[codes[rows[at]]] += pairs[at]
 
 
 @kernel
-def _add_four_columns(sums: Array, lines: tuple[Array, ...], rows: Array, pairs: Array) -> None:
-    a, b, c, d = lines
+def _add_four_columns(sums: Array, columns: tuple[Array, ...], rows: Array, pairs: Array) -> None:
+    a, b, c, d = columns
     for at in range(len(rows)):
         row = rows[at]
         _add_to_lanes(sums, (a[row], b[row], c[row], d[row]), pairs[at])
 
 
 @kernel
-def _interleave(lines: tuple[Array, ...], words: Array) -> None:
+def _interleave(columns: tuple[Array, ...], words: Array) -> None:
     """Interleave four one-byte bin columns into `words`, one uint32 for each row."""
-    a, b, c, d = lines
+    a, b, c, d = columns
     for row in range(len(a)):
         words[row] = a[row] | b[row] << 8 | c[row] << 16 | d[row] << 24
 
@@ -233,16 +233,16 @@ def add_wide(
     """
     rows = selection.rows
     ends = selection.slot_ends
-    lines = columns.lines
+    indices = columns.indices
     starts = columns.starts
     add: Any = _add_pair
     stride = _u(histograms.shape[1])
-    whole = len(lines) // LANES * LANES
+    whole = len(indices) // LANES * LANES
     for first in range(0, whole, LANES):
-        a = bins[lines[first]]
-        b = bins[lines[first + 1]]
-        c = bins[lines[first + 2]]
-        d = bins[lines[first + 3]]
+        a = bins[indices[first]]
+        b = bins[indices[first + 1]]
+        c = bins[indices[first + 2]]
+        d = bins[indices[first + 3]]
         start_a = starts[first]
         start_b = starts[first + 1]
         start_c = starts[first + 2]
@@ -260,8 +260,8 @@ def add_wide(
                 add(histograms, base + start_c + c[row], gradient, hessian)
                 add(histograms, base + start_d + d[row], gradient, hessian)
                 at += _u(1)
-    for column in range(whole, len(lines)):
-        a = bins[lines[column]]
+    for column in range(whole, len(indices)):
+        a = bins[indices[column]]
         at = _u(0)
         for slot in range(_u(len(ends))):
             base = slot * stride + starts[column]
@@ -326,28 +326,28 @@ def add_entries(
 
 @kernel
 def sum_by_field(
-    sums: Array, fields: Array, line_starts: Array, line_sizes: Array, starts: Array, out: Array
+    sums: Array, fields: Array, code_starts: Array, code_counts: Array, starts: Array, out: Array
 ) -> None:
     """Turn histograms by code into histograms by bin, where features share bin columns.
 
     Args:
         sums: (nodes, codes, 2) sums by code.
         fields: (features,) FIELD records. A feature's bin is `code >> shift & mask`, for a code
-            in the bin column `line`.
-        line_starts: (bin columns,) where each bin column's codes start in `sums`.
-        line_sizes: (bin columns,) how many codes each has.
+            in its `bin_column`.
+        code_starts: (bin columns,) where each bin column's codes start in `sums`.
+        code_counts: (bin columns,) how many codes each has.
         starts: (features + 1,) where each feature's bins start in `out`.
         out: (nodes, bins, 2), added to.
     """
     for node in range(len(sums)):
-        for column in range(len(fields)):
-            line = fields[column].line
-            shift = fields[column].shift
-            mask = fields[column].mask
-            first_code = _u(line_starts[line])
-            first_bin = _u(starts[column])
-            last_bin = _u(starts[column + 1] - 1)  # The mask can exceed the feature's last bin.
-            for code in range(_u(line_sizes[line])):
+        for feature in range(len(fields)):
+            bin_column = fields[feature].bin_column
+            shift = fields[feature].shift
+            mask = fields[feature].mask
+            first_code = _u(code_starts[bin_column])
+            first_bin = _u(starts[feature])
+            last_bin = _u(starts[feature + 1] - 1)  # The mask can exceed the feature's last bin.
+            for code in range(_u(code_counts[bin_column])):
                 place = min(first_bin + (code >> shift & mask), last_bin)
                 out[node, place, 0] += sums[node, first_code + code, 0]
                 out[node, place, 1] += sums[node, first_code + code, 1]

@@ -16,15 +16,15 @@ from numba.extending import intrinsic
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
-NO_SLOT = NO_LINE = np.uint32(0xFFFFFFFF)
+NO_SLOT = NO_BIN_COLUMN = np.uint32(0xFFFFFFFF)
 _u = np.uint64
 
 # A node's split, in terms of bins. A row's bin is `code >> shift & mask`, where `code` is its value
-# in the bin column `line` (NO_LINE if the node's rows stay put). Bins from `low` to `high`
+# in `bin_column` (NO_BIN_COLUMN if the node's rows stay put). Bins from `low` to `high`
 # inclusive go to the right child, `left + 1`. So do those marked in a categorical split's lookup
 # table, which starts at `table` (0 for a numeric split).
 RULE = np.dtype(
-    [(name, "u4") for name in ("line", "left", "table")]
+    [(name, "u4") for name in ("bin_column", "left", "table")]
     + [(name, "u2") for name in ("low", "high", "shift", "mask")]
 )
 
@@ -46,12 +46,14 @@ class Selection(NamedTuple):
 
 
 @kernel
-def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positions: Array) -> None:
+def route_rows(
+    bins: Array, first_bin_column: int, rules: Array, tables: Array, positions: Array
+) -> None:
     """Move each row to a child of its node, if the node splits on a column of `bins`.
 
     Args:
         bins: (bin columns, block rows) bin matrix.
-        first_line: The number by which the rules refer to `bins[0]`.
+        first_bin_column: The number by which the rules refer to `bins[0]`.
         rules: (nodes,) RULE records.
         tables: The categorical splits' lookup tables, concatenated after one zero byte. A table
             has a byte for each bin, which is 1 if the bin goes right.
@@ -59,10 +61,10 @@ def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positi
     """
     for row in range(_u(len(positions))):
         rule = rules[positions[row]]
-        line = _u(rule.line) - _u(first_line)
+        column = _u(rule.bin_column) - _u(first_bin_column)
         # `moves` is all ones or all zeros. Masking with it avoids unpredictable branches.
-        moves = _u(0) - _u(line < _u(len(bins)))
-        code = _u(bins[line & moves, row]) >> rule.shift & rule.mask
+        moves = _u(0) - _u(column < _u(len(bins)))
+        code = _u(bins[column & moves, row]) >> rule.shift & rule.mask
         goes_right = _u((code >= rule.low) & (code <= rule.high))
         if len(tables) > 1:
             goes_right |= _u(tables[(rule.table + code) * _u(rule.table != 0) & moves])
@@ -70,14 +72,16 @@ def route_rows(bins: Array, first_line: int, rules: Array, tables: Array, positi
 
 
 @kernel
-def route_few(bins: Array, first_line: int, rules: Array, nodes: Array, positions: Array) -> None:
+def route_few(
+    bins: Array, first_bin_column: int, rules: Array, nodes: Array, positions: Array
+) -> None:
     """Do as `route_rows` for the numeric splits at `nodes`, with one vectorised loop for each.
 
     This is faster when there are few splits. Each of them must be on a column of `bins`.
     """
     for parent in nodes:
         rule = rules[parent]
-        codes = bins[rule.line - first_line]
+        codes = bins[rule.bin_column - first_bin_column]
         node = positions.dtype.type(parent)
         left = positions.dtype.type(rule.left)
         # The bounds are shifted, and not the codes, since bytes have no vector shift.
@@ -196,9 +200,9 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
 @kernel
 def take_rows(bins: Array, rows: Array, out: Array) -> None:
     """Copy `bins[:, rows]` to `out` (bin columns, len(rows))."""
-    for line in range(len(bins)):
-        source = bins[line]
-        target = out[line]
+    for column in range(len(bins)):
+        source = bins[column]
+        target = out[column]
         for at in range(len(rows)):
             target[at] = source[rows[at]]
 

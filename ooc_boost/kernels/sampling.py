@@ -93,11 +93,11 @@ def _chance(score: np.float32, rule: Rule) -> np.float32:
 @kernel
 def mean_chances(scores: Array, rule: Rule, out: Array) -> None:
     """Write each block's mean sampling probability to `out`, from `scores` (blocks, strata)."""
-    for line in range(len(scores)):
+    for block in range(len(scores)):
         total = 0.0
-        for score in scores[line]:
+        for score in scores[block]:
             total += float(_chance(score, rule))
-        out[line] = total / scores.shape[1]
+        out[block] = total / scores.shape[1]
 
 
 @kernel

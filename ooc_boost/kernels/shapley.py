@@ -24,11 +24,11 @@ _u = np.uint64
 _f = np.float32
 _B = _u(BATCH_ROWS)
 
-# `share` is the node's fraction of its parent's cover. `line` is its feature's index among those
-# that are split on. `left` is negative in a leaf.
+# `share` is the node's fraction of its parent's cover. `feature` is its feature's index among
+# those that are split on. `left` is negative in a leaf.
 SHAPLEY_NODE = np.dtype(
     [
-        *((name, "i4") for name in ("left", "line")),
+        *((name, "i4") for name in ("left", "feature")),
         *((name, "f4") for name in ("threshold", "value", "share")),
         ("default_left", "?"),
     ],
@@ -38,7 +38,7 @@ SHAPLEY_NODE = np.dtype(
 SHAPLEY_TREE = np.dtype([(name, "u4") for name in ("root", "depth", "points")])
 # A node on the walk's path, and the edge into it. `earlier` is the depth of the last edge above
 # with the same feature, or else 0. `next` counts the children that have been entered.
-_EDGE = np.dtype([*((name, "i8") for name in ("node", "line", "earlier", "next")), ("z", "f8")])
+_EDGE = np.dtype([*((name, "i8") for name in ("node", "feature", "earlier", "next")), ("z", "f8")])
 
 
 class Explained(NamedTuple):
@@ -125,7 +125,7 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
     here = _u(depth) * _B
     earlier = _u(edge.earlier) * _B
     z_before = walk.path[edge.earlier].z
-    line = _u(edge.line) * _B
+    feature_start = _u(edge.feature) * _B
     factor = _f(value)
     keeps = _f(walk.path[depth - 1].next > 1)  # The first child overwrites the parent's stale sums.
     for point in range(len(points)):
@@ -137,7 +137,7 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
         parent = own - _u(len(points)) * _B
         for row in range(_B):
             credit = if_on if passes[here + row] else if_off * passes[earlier + row]
-            out[line + row] += credit * factor * below[own + row]
+            out[feature_start + row] += credit * factor * below[own + row]
         for row in range(_B):
             sums[parent + row] = keeps * sums[parent + row] + factor * below[own + row]
 
@@ -170,31 +170,31 @@ def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Arra
             depth -= 1
             continue
         if edge.next == 0:
-            first = node.line * BATCH_ROWS
+            first = node.feature * BATCH_ROWS
             _decide(model, edge.node, values, first, walk.goes_right, depth * BATCH_ROWS)
         side = edge.next
         child = path[depth + 1]
         edge.next = side + 1
         depth = depth + 1
         child.node = node.left + side
-        child.line = node.line
+        child.feature = node.feature
         child.next = 0
         child.earlier = depth - 1
-        while child.earlier and path[child.earlier].line != node.line:
+        while child.earlier and path[child.earlier].feature != node.feature:
             child.earlier -= 1
         _go_down(walk, depth, side, np.float64(model.nodes[child.node].share), points)
 
 
 @kernel
 def add_contributions(
-    model: Explained, matrix: Array, lines: Array, features: Array, first_row: int, out: Array
+    model: Explained, matrix: Array, columns: Array, features: Array, first_row: int, out: Array
 ) -> None:
     """Write each row's SHAP values for the features that the trees split on.
 
     Args:
         model: The trees. Tree `i` belongs to output `i % outputs`.
         matrix: (columns, rows) float32 feature values, with NaN for missing.
-        lines: (used features,) each one's column in `matrix`.
+        columns: (used features,) each one's column in `matrix`.
         features: (used features,) each one's index on the last axis of `out`.
         first_row: The index in `out` of the matrix's first row.
         out: (all rows, outputs, features + 1). Other features and the bias are left as they are.
@@ -206,19 +206,18 @@ def add_contributions(
     longer = levels * len(model.points) * BATCH_ROWS
     flags = np.ones(stretch, np.float32), np.ones(stretch, np.float32)
     walk = _Walk(np.zeros(levels, _EDGE), *flags, np.zeros(longer, _f), np.zeros(longer, _f))
-    values = np.zeros(len(lines) * BATCH_ROWS, _f)
-    credits = np.empty(len(lines) * BATCH_ROWS, _f)
+    values = np.zeros(len(columns) * BATCH_ROWS, _f)
+    credits = np.empty(len(columns) * BATCH_ROWS, _f)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
         count = min(BATCH_ROWS, matrix.shape[1] - start)
-        for line in range(len(lines)):
+        for feature in range(len(columns)):
             for row in range(count):
-                values[line * BATCH_ROWS + row] = matrix[lines[line], start + row]
+                values[feature * BATCH_ROWS + row] = matrix[columns[feature], start + row]
         for output in range(out.shape[1]):
             credits[:] = 0
             for index in range(output, len(model.trees), out.shape[1]):
                 _explain(model, index, values, walk, credits)
             for row in range(count):
-                for line in range(len(lines)):
-                    out[first_row + start + row, output, features[line]] = credits[
-                        line * BATCH_ROWS + row
-                    ]
+                for feature in range(len(columns)):
+                    credit = credits[feature * BATCH_ROWS + row]
+                    out[first_row + start + row, output, features[feature]] = credit

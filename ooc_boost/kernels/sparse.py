@@ -8,7 +8,7 @@ other bin has a code, numbered across the columns of the group. Codes are stored
 - An entry is a uint32, `code << 16 | row`. Entries hold the features that are in no bundle, and
   the conflicts within bundles.
 
-`lines` is the (bundles, block rows) bin matrix. It is empty if the group has no bundles.
+`bundles` is the (bundles, block rows) bin matrix. It is empty if the group has no bundles.
 """
 
 from typing import NamedTuple
@@ -31,8 +31,8 @@ class Coding(NamedTuple):
     usual_bins: Array  # (columns,) the default bin, counted within the column.
     first_codes: Array  # (columns,)
     code_counts: Array  # (columns,)
-    line_of_column: Array  # (columns,) each column's bundle, or -1 if the group has none.
-    line_starts: Array  # (bundles + 1,) each bundle's first code, and the end of the last.
+    bundle_of_column: Array  # (columns,) each column's bundle, or -1 if the group has none.
+    bundle_starts: Array  # (bundles + 1,) each bundle's first code, and the end of the last.
 
 
 @kernel
@@ -48,7 +48,7 @@ def _count_up_to(rising: Array, limit: float) -> int:
 
 @kernel
 def code_entries(
-    listed: Listed, columns: Array, edges: Array, coding: Coding, lines: Array, entries: Array
+    listed: Listed, columns: Array, edges: Array, coding: Coding, bundles: Array, entries: Array
 ) -> int:
     """Encode sparse columns' values, and return how many entries were written.
 
@@ -60,7 +60,7 @@ def code_entries(
         columns: (columns,) indices into `coding`.
         edges: The group's lower bin edges, laid out by `coding.bin_starts`.
         coding: The group's codes.
-        lines: The bundles, zero where no feature is set yet. Written to.
+        bundles: The bundles, zero where no feature is set yet. Written to.
         entries: Receives the entries. It needs room for every value in `listed`.
     """
     count = 0
@@ -68,7 +68,7 @@ def code_entries(
         column = columns[index]
         own = edges[coding.bin_starts[column] : coding.bin_starts[column + 1]]
         usual = coding.usual_bins[column]
-        line = coding.line_of_column[column]
+        bundle = coding.bundle_of_column[column]
         place = 0
         for at in range(_u(listed.bounds[index]), _u(listed.bounds[index + 1])):
             value = listed.values[at]
@@ -80,8 +80,8 @@ def code_entries(
             if place == usual:
                 continue
             code = coding.first_codes[column] + place - (place > usual)
-            if len(lines) and lines[line, row] == 0:
-                lines[line, row] = code - coding.line_starts[line]
+            if len(bundles) and bundles[bundle, row] == 0:
+                bundles[bundle, row] = code - coding.bundle_starts[bundle]
             else:
                 entries[count] = code << 16 | row
                 count += 1
@@ -89,7 +89,7 @@ def code_entries(
 
 
 @kernel
-def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, out: Array) -> None:
+def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, out: Array) -> None:
     """Write every row's bin for each of `columns` to the uint16 `out` (columns, block rows).
 
     `entries` must be sorted by code.
@@ -101,10 +101,10 @@ def decode_bins(lines: Array, entries: Array, columns: Array, coding: Coding, ou
         first = coding.first_codes[column]
         count = coding.code_counts[column]
         usual = half(coding.usual_bins[column])
-        line = coding.line_of_column[column]
-        if len(lines):
-            codes = lines[line]
-            offset = half(first - coding.line_starts[line])
+        bundle = coding.bundle_of_column[column]
+        if len(bundles):
+            codes = bundles[bundle]
+            offset = half(first - coding.bundle_starts[bundle])
             for row in range(len(bins)):
                 # Codes below this column's wrap around, so one comparison checks both ends.
                 step = half(codes[row] - offset)

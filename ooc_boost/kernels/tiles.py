@@ -39,13 +39,14 @@ def _count_below(values: Array, limits: Array, counts: Array) -> None:
 
 
 @kernel
-def bin_columns(
+def write_bins(
     tile: SortedTile,
     columns: Array,
     edges: Array,
     edge_spans: Array,
-    places: tuple[Array, Array],
-    panel: Array,
+    fields: Array,
+    is_shared: Array,
+    bin_matrix: Array,
 ) -> None:
     """Write every row's bin, for some columns of a tile, into a bin matrix.
 
@@ -54,16 +55,16 @@ def bin_columns(
         columns: (columns,) indices into the tile.
         edges: Lower bin edges. Each column's last is NaN, for its missing bin.
         edge_spans: (columns, 2) the start and end of each column's edges.
-        places: Two (columns,) arrays: each column's FIELD record, and whether it shares its bin
-            column with other features. Shared bin columns must start as zeros.
-        panel: The (bin columns, block rows) bin matrix that is written to.
+        fields: (columns,) each column's FIELD record.
+        is_shared: (columns,) whether each shares its bin column with other features. Shared bin
+            columns must start as zeros.
+        bin_matrix: (bin columns, block rows), written to.
     """
-    fields, is_shared = places
-    unshifted = np.empty(panel.shape[1], panel.dtype)
+    unshifted = np.empty(bin_matrix.shape[1], bin_matrix.dtype)
     for index in range(len(columns)):
         column = columns[index]
-        line = panel[fields[index].line]
-        out = unshifted if is_shared[index] else line
+        bin_column = bin_matrix[fields[index].bin_column]
+        out = unshifted if is_shared[index] else bin_column
         cuts = edges[edge_spans[index, 0] + 1 : edge_spans[index, 1] - 1]
         start = tile.starts[column]
         present_end = tile.present_ends[column]
@@ -84,13 +85,15 @@ def bin_columns(
                 out[rows[at]] = code
             first = ends[code]
         shift = fields[index].shift
-        for row in range(len(line) if is_shared[index] else 0):
-            line[row] |= unshifted[row] << shift
+        for row in range(len(bin_column) if is_shared[index] else 0):
+            bin_column[row] |= unshifted[row] << shift
 
 
 @kernel
-def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out: Array) -> None:
-    """Write the values of the tile's column `columns[i]` to `out[lines[i]]`, in row order.
+def densify(
+    tile: SortedTile, columns: Array, out_columns: Array, first_row: int, out: Array
+) -> None:
+    """Write the values of the tile's column `columns[i]` to `out[out_columns[i]]`, in row order.
 
     `out` is (any, rows), and covers the block's rows from `first_row` on. Missing values are NaN.
     """
@@ -98,12 +101,12 @@ def densify(tile: SortedTile, columns: Array, lines: Array, first_row: int, out:
     rows = tile.rows
     for index in range(len(columns)):
         column = columns[index]
-        line = out[lines[index]]
-        line[:] = 0.0 if tile.zero_filled[column] else np.nan
+        dense = out[out_columns[index]]
+        dense[:] = 0.0 if tile.zero_filled[column] else np.nan
         for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
             row = _u(rows[at]) - _u(first_row)
-            if row < _u(len(line)):
-                line[row] = values[at]
+            if row < _u(len(dense)):
+                dense[row] = values[at]
 
 
 @kernel

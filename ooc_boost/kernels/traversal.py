@@ -32,11 +32,11 @@ class FlatTrees(NamedTuple):
 
 
 @kernel
-def _load_batch(flat: FlatTrees, matrix: Array, lines: Array, start: int, batch: Array) -> int:
+def _load_batch(flat: FlatTrees, matrix: Array, columns: Array, start: int, batch: Array) -> int:
     """Copy the inputs of up to BATCH_ROWS rows from `start` to `batch`. Return the row count."""
     count = min(BATCH_ROWS, matrix.shape[1] - start)
-    for index in range(len(lines)):
-        source = matrix[lines[index], start:]
+    for index in range(len(columns)):
+        source = matrix[columns[index], start:]
         target = batch[index * BATCH_ROWS :]
         fill = flat.input_fills[index]
         for row in range(count):
@@ -70,21 +70,21 @@ def _descend(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array
 
 @kernel
 def add_tree_values(
-    flat: FlatTrees, matrix: Array, lines: Array, first_row: int, margins: Array
+    flat: FlatTrees, matrix: Array, columns: Array, first_row: int, margins: Array
 ) -> None:
     """Add every tree's leaf values to the rows' margins.
 
     Args:
         flat: The trees.
         matrix: (columns, rows) float32 feature values, with NaN for missing.
-        lines: (inputs,) the column of `matrix` that each input reads.
+        columns: (inputs,) the column of `matrix` that each input reads.
         first_row: The index in `margins` of the matrix's first row.
         margins: (outputs, all rows), added to.
     """
-    batch = np.zeros((len(lines) + 1) * BATCH_ROWS, np.float32)
+    batch = np.zeros((len(columns) + 1) * BATCH_ROWS, np.float32)
     nodes = np.empty(BATCH_ROWS, np.uint32)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
-        count = _load_batch(flat, matrix, lines, start, batch)
+        count = _load_batch(flat, matrix, columns, start, batch)
         for index in range(len(flat.trees)):
             _descend(flat, index, batch, count, nodes)
             out = margins[flat.trees[index].output, first_row + start :]
@@ -94,16 +94,16 @@ def add_tree_values(
 
 @kernel
 def find_leaves(
-    flat: FlatTrees, matrix: Array, lines: Array, first_row: int, leaves: Array
+    flat: FlatTrees, matrix: Array, columns: Array, first_row: int, leaves: Array
 ) -> None:
     """Write each row's leaf, numbered within its tree, to `leaves` (trees, all rows).
 
     The other arguments are as in `add_tree_values`.
     """
-    batch = np.zeros((len(lines) + 1) * BATCH_ROWS, np.float32)
+    batch = np.zeros((len(columns) + 1) * BATCH_ROWS, np.float32)
     nodes = np.empty(BATCH_ROWS, np.uint32)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
-        count = _load_batch(flat, matrix, lines, start, batch)
+        count = _load_batch(flat, matrix, columns, start, batch)
         for index in range(len(flat.trees)):
             _descend(flat, index, batch, count, nodes)
             out = leaves[index, first_row + start :]

@@ -98,7 +98,7 @@ def _join_nodes(trees: Sequence[Tree], root_of_node: Array) -> tuple[Array, Arra
     for field in ("left", "threshold", "value", "default_left"):
         nodes[field] = saved[field]
     features, positions = np.unique(saved["feature"][splits], return_inverse=True)
-    nodes["line"][splits] = positions
+    nodes["feature"][splits] = positions
     nodes["left"][splits] += root_of_node[splits]
 
     # A child's share is its part of its parent's cover, or a half if the parent has none.

@@ -18,7 +18,7 @@ from ooc_storage import (
 from ooc_storage.arrays import Array, ceil_div
 from ooc_storage.runtime.budget import Need
 
-from ..binning.bundles import LINE_SHARE
+from ..binning.bundles import DENSE_SHARE
 from ..features import dense, vocabulary
 
 # A tile's entry is a float32 value and a uint16 row. Compressed, it takes about 4 bytes more.
@@ -102,8 +102,8 @@ class DatasetStatistics:
         """Return what the statistics may turn out to be: as they are, or with sparse features."""
         if not self.is_estimate:
             return [self]
-        barely_sparse = np.minimum(self.listed, max(0, int(LINE_SHARE * self.rows) - 1))
-        block_bytes = int(self.block_bytes * LINE_SHARE)
+        barely_sparse = np.minimum(self.listed, max(0, int(DENSE_SHARE * self.rows) - 1))
+        block_bytes = int(self.block_bytes * DENSE_SHARE)
         return [self, replace(self, listed=barely_sparse, block_bytes=block_bytes)]
 
     @property

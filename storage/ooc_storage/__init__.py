@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .build.preview import BuildPreview
     from .build.requests import build_or_append
     from .distributed.connecting import connected, keeps_cluster_alive, resources_with
-    from .format.chunks import line_table, sealed, unsealed
+    from .format.chunks import bin_column_table, sealed, unsealed
     from .format.classes import (
         MAX_CLASS_VALUE,
         MAX_CLASSES,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     )
     from .format.grouping import MAX_GROUP_ROWS, GroupCheck, group_bounds
     from .format.manifest import FeatureKind, LabelKind, LabelSummary
-    from .format.parts import LINES, Arrays, PartKey, PartReader, PartWriter, ReadMeter
+    from .format.parts import BIN_COLUMN_TABLE, Arrays, PartKey, PartReader, PartWriter, ReadMeter
     from .format.tiles import SortedTile, decode_tile, tile_dictionary
     from .sources.base import ReadLimits, Source
     from .sources.columns import MAX_FEATURES
@@ -75,7 +75,7 @@ _NAMES_BY_MODULE = {
     ],
     ".verifying": ["verify"],
     # What a store holds.
-    ".format.chunks": ["line_table", "sealed", "unsealed"],
+    ".format.chunks": ["bin_column_table", "sealed", "unsealed"],
     ".format.classes": [
         "Labels",
         "MAX_CLASSES",
@@ -87,7 +87,14 @@ _NAMES_BY_MODULE = {
     ],
     ".format.grouping": ["GroupCheck", "MAX_GROUP_ROWS", "group_bounds"],
     ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary"],
-    ".format.parts": ["Arrays", "LINES", "PartKey", "PartReader", "PartWriter", "ReadMeter"],
+    ".format.parts": [
+        "Arrays",
+        "BIN_COLUMN_TABLE",
+        "PartKey",
+        "PartReader",
+        "PartWriter",
+        "ReadMeter",
+    ],
     ".format.tiles": ["SortedTile", "decode_tile", "tile_dictionary"],
     # Keeping blocks in memory, or streaming them.
     ".buffers.reader": ["PART_INDEX_BYTES", "PrefetchingReader", "interleave"],

@@ -58,4 +58,6 @@ def test_fields_do_not_overlap_and_hold_their_bins():
             assert count - 1 <= mask <= 255 >> shift
             assert not taken[line] & mask << shift
             taken[line] |= mask << shift
-    assert fields.line_count(fields.pack_bytes(np.array([2] * 8 + [16, 3, 4, 256]), ROWS)) == 3
+    assert (
+        fields.bin_column_count(fields.pack_bytes(np.array([2] * 8 + [16, 3, 4, 256]), ROWS)) == 3
+    )

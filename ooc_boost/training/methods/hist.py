@@ -18,7 +18,7 @@ from ...params import Params
 from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
 from ...tree.forest import ForestSize
-from ...tree.hist.passes import BAND_GROUPS, BinnedRows
+from ...tree.hist.passes import FEATURE_BATCH_GROUPS, BinnedRows
 from ...tree.hist.routes import route_bytes
 from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
 from ...tree.hist.sample_copy import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, Sample, SampleHeaps
@@ -85,7 +85,7 @@ class Hist(TreeMethod):
         making_bins = [sketching, bundling, binning]
 
         output_bytes = np.dtype(_position_type(work.params, work.outputs)).itemsize
-        tiles = min(BAND_GROUPS, len(sizes.group_bins))
+        tiles = min(FEATURE_BATCH_GROUPS, len(sizes.group_bins))
         if self.copies_sample(work.params):
             output_bytes += SAMPLE_OUTPUT_BYTES
             tiles *= 2  # A sample's pieces are held beside the tiles, until they are joined.
@@ -112,7 +112,7 @@ class Hist(TreeMethod):
 
     def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
         sizes = _bin_sizes(work).group_bins * BIN_BYTES
-        building = np.sort(sizes)[-BAND_GROUPS:].sum() * working_copies(threads)
+        building = np.sort(sizes)[-FEATURE_BATCH_GROUPS:].sum() * working_copies(threads)
         # The last level is built beside its parents; the one above also keeps its own.
         return int((open_nodes + 2) * (building + 0.75 * sizes.sum()))
 
@@ -223,7 +223,7 @@ def _bin_sizes(work: Workload) -> BinSizes:
     is_sparse = bundles.sparse_features(table.listed, table.rows)
     dense_bins = work.feature_bins[~is_sparse]
     widths = np.where(dense_bins > 257, 2, 1)
-    runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_LINES))
+    runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_BIN_COLUMNS))
     group_bins = [dense_bins[run].sum() for run in runs]
     tile_bytes = table.block_rows * max((widths[run].sum() for run in runs), default=0)
 
@@ -233,6 +233,6 @@ def _bin_sizes(work: Workload) -> BinSizes:
         group_bins += [groups.GROUP_BINS] * full_groups + [rest]
         tile_bytes = max(tile_bytes, min(table.block_bytes, groups.FULLEST_TILE_BYTES))
     # An entry in a bundle takes at most this much of the bundle's bin column.
-    sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
+    sparse_bytes = table.listed[is_sparse].sum() / bundles.DENSE_SHARE
     total_bytes = (table.rows * widths.sum() + sparse_bytes) * table.own_share
     return BinSizes(np.array(group_bins), int(tile_bytes), int(total_bytes))

@@ -19,7 +19,7 @@ from .routes import Route
 from .summing import Adder, BlockRows, Request
 
 # The most column groups whose histograms one visit to a block builds.
-BAND_GROUPS = 4
+FEATURE_BATCH_GROUPS = 4
 
 
 @dataclass(frozen=True)

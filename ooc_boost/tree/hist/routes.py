@@ -9,7 +9,7 @@ from ooc_storage.arrays import Array
 
 from ...binning.binned import Lookup, Tile
 from ...binning.groups import Groups
-from ...kernels.rows import NO_LINE, RULE, route_few, route_rows
+from ...kernels.rows import NO_BIN_COLUMN, RULE, route_few, route_rows
 from ..forest import Forest, ForestSize
 
 # Up to this many splits in a tree, a sweep for each is quicker than one that looks rules up.
@@ -25,7 +25,7 @@ class Route(NamedTuple):
         group: The column group of the tile.
         read: Returns the bin matrix from a tile, of shape (bin columns, rows).
         features: The feature of each split.
-        first_line: The number by which `rules` refers to the matrix's first bin column.
+        first_bin_column: The number by which `rules` refers to the matrix's first bin column.
         nodes: The split nodes, by tree.
         is_few: Whether the splits are all numeric, and few enough for a sweep each.
         rules: A `RULE` record for every node of the forest.
@@ -35,7 +35,7 @@ class Route(NamedTuple):
     group: int
     read: Callable[[Tile], Array]
     features: Array
-    first_line: int
+    first_bin_column: int
     nodes: dict[int, Array]
     is_few: bool
     # Shared by the routes of a step, so that their memory follows the number of nodes.
@@ -47,9 +47,9 @@ class Route(NamedTuple):
         bins = self.read(tile)
         for tree, nodes in self.nodes.items():
             if self.is_few:
-                route_few(bins, self.first_line, self.rules, nodes, positions[tree])
+                route_few(bins, self.first_bin_column, self.rules, nodes, positions[tree])
             else:
-                route_rows(bins, self.first_line, self.rules, self.tables, positions[tree])
+                route_rows(bins, self.first_bin_column, self.rules, self.tables, positions[tree])
 
 
 def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Route]:
@@ -59,11 +59,11 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
     """
     rules, tables = _rules(forest, np.concatenate([np.empty(0, np.intp), *levels]), groups)
     routes = []
-    first_line = 0
+    first_bin_column = 0
     for group, lookup, nodes, fields in _by_lookup(forest, levels, groups):
         features = forest.nodes["feature"][nodes]
         trees = forest.tree_of[nodes]
-        rules["line"][nodes] = first_line + fields["line"]
+        rules["bin_column"][nodes] = first_bin_column + fields["bin_column"]
         rules["shift"][nodes] = fields["shift"]
         rules["mask"][nodes] = fields["mask"]
         # The last bin is for missing values. If there are none, it may not fit the field.
@@ -76,14 +76,14 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
                 group=group,
                 read=lookup.read,
                 features=features,
-                first_line=first_line,
+                first_bin_column=first_bin_column,
                 nodes=by_tree,
                 is_few=is_few,
                 rules=rules,
                 tables=tables,
             )
         )
-        first_line += len(lookup.columns)
+        first_bin_column += len(lookup.columns)
     return routes
 
 
@@ -127,7 +127,7 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
     """Return a rule for every node, still without its field, and the tables of categories."""
     rules = np.zeros(len(forest.nodes), RULE)
     splits = forest.nodes[parents]
-    rules["line"] = NO_LINE
+    rules["bin_column"] = NO_BIN_COLUMN
     marked = {}  # Each table's categories, by its start.
     table_end = 1  # A start of 0 means that a rule has no table.
     for node, threshold, left, feature, default_left in zip(
@@ -152,7 +152,7 @@ def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array
             table_end = table + missing_bin + 1
         # The bins from `low` to `high` go right.
         high = missing_bin - 1 if default_left else missing_bin
-        rules[node] = NO_LINE, left, table, low, high, 0, 0
+        rules[node] = NO_BIN_COLUMN, left, table, low, high, 0, 0
     tables = np.zeros(table_end, np.uint8)
     for start, categories in marked.items():
         tables[start:][categories] = 1

@@ -65,9 +65,9 @@ class BinnedRowSet:
         """Have the reader fetch what the next call of `histograms` will need."""
         self._rows.schedule(groups, features, self._pending)
 
-    def schedule_bands(self, bands: list[list[int]], features: Array) -> None:
-        """Like `schedule`, for threads that each take a whole band of column groups at a time."""
-        runs = [self._rows.keys(groups) for groups in bands]
+    def schedule_feature_batches(self, feature_batches: list[list[int]], features: Array) -> None:
+        """Like `schedule`, for threads that each take a whole feature batch at a time."""
+        runs = [self._rows.keys(groups) for groups in feature_batches]
         self.tiles.schedule(interleave(runs, self._data.pool.count), features)
 
     def histograms(self, request: Request, pool: ThreadPool) -> list[Array]:

@@ -15,7 +15,7 @@ from ...binning.bins import HeapTiles
 from ...features.training_set import TrainingSet
 from ...kernels.sampling import list_drawn, take_scaled
 from ...rows.gradient_pairs import Pairs
-from .passes import BAND_GROUPS, BinnedRows, RowStep
+from .passes import FEATURE_BATCH_GROUPS, BinnedRows, RowStep
 
 # The samples of a run of up to this many blocks are joined: few enough to share out well among
 # threads. No run crosses a multiple of this count, so the workers' shares may end there.
@@ -72,7 +72,7 @@ class Sample:
         groups = np.unique(all_groups.group_of[features]).tolist()
         # The groups whose tiles are held together while a block is visited.
         at_hand = list(dict.fromkeys([*groups, *(route.group for route in step.routes)]))
-        if len(at_hand) > BAND_GROUPS:
+        if len(at_hand) > FEATURE_BATCH_GROUPS:
             # Too many to hold, so the trees are finished first, from the split columns alone.
             if step.leaf_values is not None:
                 everything.advance(replace(step, new_round=None), len(features), data.pool)

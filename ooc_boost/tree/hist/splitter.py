@@ -26,7 +26,7 @@ from ..splitter import (
     scoring_for,
     search_bins,
 )
-from .passes import BAND_GROUPS
+from .passes import FEATURE_BATCH_GROUPS
 from .row_sets import BinnedRowSet
 from .summing import Request
 
@@ -43,11 +43,11 @@ def working_copies(threads: int) -> float:
 
 
 @dataclass(frozen=True)
-class _Band:
+class _FeatureBatch:
     """Column groups whose histograms are built together, for one batch of nodes at a time."""
 
     groups: list[int]
-    batches: list[slice]
+    node_batches: list[slice]
 
 
 @dataclass
@@ -107,17 +107,20 @@ class HistogramSplitter:
         self._kept = {}
         self._first_parent = int(level.nodes[0])
 
-        bands = self._bands(groups, len(level.nodes), room)
+        feature_batches = self._feature_batches(groups, len(level.nodes), room)
         pool = self._data.pool
-        is_wide = len(bands) > 1 and len(bands) >= min(2 * pool.count, len(self._rows.blocks))
+        count = len(feature_batches)
+        is_wide = count > 1 and count >= min(2 * pool.count, len(self._rows.blocks))
         if is_wide and not self._is_distributed:
-            # Each thread takes whole bands, and so needs no second copy of them.
+            # Each thread takes whole feature batches, and so needs no second copy of them.
             self._rows.take_pending_step()
-            self._rows.schedule_bands([band.groups for band in bands], self._used_features)
-            best = best_of(pool.share(bands, partial(self._search, search, is_one_of_many=True)))
+            groups_by_batch = [batch.groups for batch in feature_batches]
+            self._rows.schedule_feature_batches(groups_by_batch, self._used_features)
+            search_some = partial(self._search, search, is_one_of_many=True)
+            best = best_of(pool.share(feature_batches, search_some))
         else:
-            best = self._search(search, iter(bands), is_one_of_many=False)
-        self._rows.count_passes(max(len(band.batches) for band in bands))
+            best = self._search(search, iter(feature_batches), is_one_of_many=False)
+        self._rows.count_passes(max(len(batch.node_batches) for batch in feature_batches))
         return best, in_real_units(search.totals, scoring_for(self._params, self._rows.exponents))
 
     @property
@@ -138,52 +141,56 @@ class HistogramSplitter:
         fitting = np.count_nonzero(np.cumsum(sizes) <= room_to_keep)
         return set(groups[:fitting])
 
-    def _bands(self, groups: list[int], nodes: int, room: int) -> list[_Band]:
+    def _feature_batches(self, groups: list[int], nodes: int, room: int) -> list[_FeatureBatch]:
         """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
         threads = self._data.pool.most
         room = int(room / working_copies(threads))
         largest_group = nodes * max(map(self._node_bytes, groups))
-        width = min(BAND_GROUPS, max(1, room // largest_group))
+        width = min(FEATURE_BATCH_GROUPS, max(1, room // largest_group))
         if len(self._rows.blocks) < threads and not self._is_distributed:
-            # There are too few blocks to share out, so the threads need bands of their own.
+            # With too few blocks to share out, the threads need feature batches of their own.
             width = min(width, ceil_div(len(groups), threads))
-        bands = []
+        feature_batches = []
         for run in even_ranges(len(groups), ceil_div(len(groups), width)):
             members = groups[run.start : run.stop]
             fitting_nodes = room // sum(map(self._node_bytes, members))
             size = max(2, fitting_nodes // 2 * 2)  # Even, so that siblings stay together.
-            batches = [slice(start, min(start + size, nodes)) for start in range(0, nodes, size)]
-            bands.append(_Band(members, batches))
-        return bands
+            node_batches = [
+                slice(start, min(start + size, nodes)) for start in range(0, nodes, size)
+            ]
+            feature_batches.append(_FeatureBatch(members, node_batches))
+        return feature_batches
 
-    def _search(self, search: _LevelSearch, bands: Iterator[_Band], is_one_of_many: bool) -> Best:
-        """Build and scan the histograms of `bands`, and return the best splits among them.
+    def _search(
+        self, search: _LevelSearch, feature_batches: Iterator[_FeatureBatch], is_one_of_many: bool
+    ) -> Best:
+        """Build and scan the histograms of `feature_batches`, and return the best splits among them.
 
-        With `is_one_of_many`, other threads search other bands meanwhile, so this call stays on its
-        own thread, and the caller has already scheduled the reads.
+        With `is_one_of_many`, other threads search other feature batches meanwhile, so this call
+        stays on its own thread, and the caller has already scheduled the reads.
         """
         pool = self._one_thread if is_one_of_many else self._data.pool
         best = no_splits(search.level, self._data, self._params)
-        for band in bands:
-            parents = [search.parents.pop(group, None) for group in band.groups]
+        for feature_batch in feature_batches:
+            parents = [search.parents.pop(group, None) for group in feature_batch.groups]
             subtracts = all(parent is not None for parent in parents)
-            for batch in band.batches:
-                nodes = search.level.nodes[batch]
+            for node_batch in feature_batch.node_batches:
+                nodes = search.level.nodes[node_batch]
                 if subtracts:
                     # Build the sibling with the smaller hessian sum: side 0 is left, 1 is right.
                     hessians = search.forest.sums[nodes, 1]
                     sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
                     nodes = nodes[0::2] + sides
                 if not is_one_of_many:
-                    self._rows.schedule(band.groups, self._used_features)
-                built = self._build(search.forest, nodes, band.groups, pool)
-                for group, parent in zip(band.groups, parents, strict=True):
+                    self._rows.schedule(feature_batch.groups, self._used_features)
+                built = self._build(search.forest, nodes, feature_batch.groups, pool)
+                for group, parent in zip(feature_batch.groups, parents, strict=True):
                     histograms = built.pop(0)
                     if subtracts and parent is not None:
                         rows = search.forest.parent_of[nodes] - search.first_parent
                         histograms = _with_siblings(histograms, sides, parent, rows)
-                    self._keep(search, group, batch, histograms)
-                    self._scan(search, self._groups[group], batch, histograms, best, pool)
+                    self._keep(search, group, node_batch, histograms)
+                    self._scan(search, self._groups[group], node_batch, histograms, best, pool)
                     del histograms  # Freed before the next batch is built.
         return best
 

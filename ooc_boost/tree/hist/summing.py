@@ -32,13 +32,14 @@ _EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
 
 
 class TreeRequest(NamedTuple):
-    """One tree's part of a `Request`. A group's place is its index in `Request.groups`."""
+    """One tree's part of a `Request`. A group's position is its index in `Request.groups`."""
 
     tree: int
     slots: slice  # The tree's histograms among the request's.
     nodes: Array
-    panels: list[tuple[int, int, Columns]]  # A group's place, a bin matrix, and its columns to sum.
-    sparse: list[int]  # The places of the sparse groups.
+    # A group's position, the index of one of its bin matrices, and that one's columns to sum.
+    bin_matrices: list[tuple[int, int, Columns]]
+    sparse: list[int]  # The positions of the sparse groups.
 
 
 class Request:
@@ -68,18 +69,18 @@ class Request:
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[TreeRequest] = []
         for tree, span in enumerate(forest.tree_spans(nodes)):
-            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], panels=[], sparse=[])
+            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], bin_matrices=[], sparse=[])
             if not len(wanted.nodes):
                 continue
-            for place, bins in enumerate(groups.values()):
+            for position, bins in enumerate(groups.values()):
                 is_used = tree_features[tree, bins.features]
                 if not is_used.any():
                     continue
-                for panel, columns in bins.summed_lines(is_used):
-                    wanted.panels.append((place, panel, columns))
+                for matrix, columns in bins.bin_columns_to_sum(is_used):
+                    wanted.bin_matrices.append((position, matrix, columns))
                 if bins.is_sparse:
-                    wanted.sparse.append(place)
-            if wanted.panels or wanted.sparse:
+                    wanted.sparse.append(position)
+            if wanted.bin_matrices or wanted.sparse:
                 self.slot_of_node[wanted.nodes] = np.arange(len(wanted.nodes))
                 self.trees.append(wanted)
 
@@ -135,10 +136,10 @@ class Adder(threading.local):
         """
         selection = self._select(request, wanted, rows.positions, rows.pairs)
         work = [
-            (rows.tiles[at].panels[panel], columns, sums[at][wanted.slots])
-            for at, panel, columns in wanted.panels
+            (rows.tiles[at].bin_matrices[matrix], columns, sums[at][wanted.slots])
+            for at, matrix, columns in wanted.bin_matrices
         ]
-        self._add_lines(work, selection, rows.grid, exponents)
+        self._add_bin_columns(work, selection, rows.grid, exponents)
         if not wanted.sparse:
             return
         totals = np.zeros((len(wanted.nodes), 2), np.int64)
@@ -167,7 +168,7 @@ class Adder(threading.local):
             drop_zeros(selection)
         return selection
 
-    def _add_lines(
+    def _add_bin_columns(
         self,
         work: list[tuple[Array, Columns, Array]],
         selection: Selection,

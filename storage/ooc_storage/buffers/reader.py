@@ -13,8 +13,8 @@ from .residency import Allowance, Resident, lasting_copy
 PART_INDEX_BYTES = 1200
 
 Value = TypeVar("Value")
-Lines = tuple[int, ...]  # The numbers of some of a part's bin columns.
-_Request = tuple[PartKey, Lines | None]
+BinColumns = tuple[int, ...]  # The numbers of some of a part's bin columns.
+_Request = tuple[PartKey, BinColumns | None]
 
 
 def interleave(runs: Sequence[Sequence[PartKey]], threads: int) -> list[PartKey]:
@@ -40,7 +40,7 @@ class PrefetchingReader(Generic[Value]):
         self._parts = parts
         self._unpack = unpack
         self._resident: Resident[Value] = Resident(parts.decoded_bytes, allowance)
-        self._lines: Mapping[int, Lines] = {}
+        self._bin_columns: Mapping[int, BinColumns] = {}
         self._readers: list[Prefetcher[_Request, Callable[[], Arrays]]] = [
             Prefetcher(
                 fetch=lambda request: parts.fetch(*request),
@@ -60,12 +60,14 @@ class PrefetchingReader(Generic[Value]):
             self._parts.meter.add(waited=reader.seconds_waited)
         self._resident.clear()
 
-    def schedule(self, keys: Iterable[PartKey], lines: Mapping[int, Lines] | None = None) -> None:
+    def schedule(
+        self, keys: Iterable[PartKey], bin_columns: Mapping[int, BinColumns] | None = None
+    ) -> None:
         """Announce the keys of a pass, in the order in which it will ask for them.
 
-        `lines` maps a column group to the only bin columns that the pass needs of its parts.
+        `bin_columns` maps a column group to the only bin columns that the pass needs of its parts.
         """
-        self._lines = lines or {}
+        self._bin_columns = bin_columns or {}
         requests: list[list[_Request]] = [[] for _ in self._readers]
         for key in keys:
             if key not in self._resident:
@@ -90,4 +92,4 @@ class PrefetchingReader(Generic[Value]):
     def _request(self, key: PartKey) -> _Request:
         if self._resident.is_pinned(key):
             return key, None  # It is read whole, since later passes may need other bin columns.
-        return key, self._lines.get(key[1])
+        return key, self._bin_columns.get(key[1])

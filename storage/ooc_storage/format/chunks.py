@@ -159,26 +159,26 @@ def read_chunk(path: ChunkPath, record: ChunkRecord, dtype: str) -> Array:
     return decode_chunk(path, fetch_chunk(path, record), record, dtype)
 
 
-def line_table(data: Array, lengths: Iterable[int]) -> Array:
-    """Index consecutive byte ranges ("lines") of `data`, so that each can be read alone.
+def bin_column_table(data: Array, lengths: Iterable[int]) -> Array:
+    """Index the bin columns that lie end to end in `data`, so that each can be read alone.
 
-    `lengths` are in bytes. Returns shape (lines, 3): each line's start, end and checksum.
+    `lengths` are in bytes. Returns shape (bin columns, 3): each one's start, end and checksum.
     """
     spans = pairwise(accumulate(lengths, initial=0))
     return np.array([(start, end, crc32c(data[start:end])) for start, end in spans])
 
 
-def read_lines(path: str, table: Array, out: Array) -> None:
-    """Read and check some lines of an uncompressed chunk.
+def read_bin_columns(path: str, table: Array, out: Array) -> None:
+    """Read and check some bin columns of an uncompressed chunk.
 
-    `table` holds the wanted rows of a `line_table`. `out` has the size of the whole array. Each
-    line goes to its own offset in it, and the rest is left untouched.
+    `table` holds the wanted rows of a `bin_column_table`. `out` has the size of the whole array.
+    Each column goes to its own offset in it, and the rest is left untouched.
     """
     with _OpenChunk(path) as chunk:
         for start, end, checksum in table.tolist():
-            line = out.view(np.uint8)[start:end]
-            is_whole = chunk.read_into(line, start, len(line)) == len(line)
-            if not is_whole or crc32c(line) != checksum:
+            column = out.view(np.uint8)[start:end]
+            is_whole = chunk.read_into(column, start, len(column)) == len(column)
+            if not is_whole or crc32c(column) != checksum:
                 raise _damaged(path)
 
 

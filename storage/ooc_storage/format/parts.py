@@ -40,9 +40,9 @@ from .chunks import (
 PartKey = tuple[int, int]
 Arrays = dict[str, Array]
 Fields = Mapping[str, str]  # Array name to dtype.
-# The name of an optional last array, from `chunks.line_table`. With it, single bin columns
-# ("lines") of the part's first array can be read without the rest.
-LINES = "lines"
+# The name of an optional last array, from `chunks.bin_column_table`. With it, single bin columns
+# of the part's first array can be read without the rest. The text is part of the format.
+BIN_COLUMN_TABLE = "lines"
 INDEX = "index"
 # Smaller chunks wait for the closing flush, which writes many at once.
 _FLUSH_BYTES = 2**17
@@ -211,7 +211,7 @@ class PartReader:
 
         `homes[disk][origin]` is a folder of parts. `failure` turns the message about a damaged or
         unreadable chunk into the error to raise. `only` names the arrays to read, which by default
-        are all but `LINES`.
+        are all but `BIN_COLUMN_TABLE`.
         """
         self.meter = meter
         self._failure = failure
@@ -227,7 +227,7 @@ class PartReader:
         self._records = self.index[..., :-1].reshape(*description["grid"], len(self._fields), -1)
         names = [name for name, _ in self._fields]
         if only is None:
-            self._wanted = [at for at, name in enumerate(names) if name != LINES]
+            self._wanted = [at for at, name in enumerate(names) if name != BIN_COLUMN_TABLE]
         else:
             self._wanted = [at for at, name in enumerate(names) if name in only]
         item_sizes = np.array([np.dtype(self._fields[at][1]).itemsize for at in self._wanted])
@@ -237,8 +237,8 @@ class PartReader:
     def narrowed(self, blocks: list[int], narrow: Callable[[int, int, Arrays], Arrays]) -> Self:
         """A reader that returns `narrow(block, group, arrays)` in place of a part's arrays.
 
-        It is meant for `blocks` only: the sizes of all other blocks are 0. A read of single lines
-        does not go through `narrow`.
+        It is meant for `blocks` only: the sizes of all other blocks are 0. A read of single bin
+        columns does not go through `narrow`.
         """
         other = copy.copy(self)
         is_chosen = np.isin(np.arange(len(self.index)), blocks)[:, None]
@@ -294,17 +294,18 @@ class PartReader:
                     keys = [key for key in keys_in(home) if self.origins[key] != origin]
                 yield from (home / f"{block}-{group}" for block, group in keys)
 
-    def fetch(self, key: PartKey, lines: Sequence[int] | None = None) -> Callable[[], Arrays]:
+    def fetch(self, key: PartKey, bin_columns: Sequence[int] | None = None) -> Callable[[], Arrays]:
         """Read a part's bytes, and return a function that checks and decodes them on any thread.
 
-        `lines` numbers the bin columns that are needed. If the part's first array is uncompressed,
-        only those are read: the rest of that array is undefined, and no other array is returned.
+        `bin_columns` numbers the bin columns that are needed. If the part's first array is
+        uncompressed, only those are read: the rest of that array is undefined, and no other array
+        is returned.
         """
         end_if_stopped()
         part = self._folder_of(key)
         records = self._records[key]
-        if lines is not None and ChunkRecord(*records[0]).is_raw(self._fields[0][1]):
-            arrays = self._read_lines(str(part), records, lines)
+        if bin_columns is not None and ChunkRecord(*records[0]).is_raw(self._fields[0][1]):
+            arrays = self._read_bin_columns(str(part), records, bin_columns)
             return lambda: arrays
         fetched = {}
         with self._advising():
@@ -344,17 +345,17 @@ class PartReader:
         home = self.homes[self.home_of(key)][self.origins.item(key)]
         return within(home, f"{key[0]}-{key[1]}")
 
-    def _read_lines(self, part: str, records: Array, lines: Sequence[int]) -> Arrays:
+    def _read_bin_columns(self, part: str, records: Array, bin_columns: Sequence[int]) -> Arrays:
         name, dtype = self._fields[0]
-        path = chunk_of(part, LINES)
+        path = chunk_of(part, BIN_COLUMN_TABLE)
         record = ChunkRecord(*records[-1].tolist())
         with self._advising():
             table = chunks.read_chunk(path, record, "int64")
-            wanted = table.reshape(-1, 3)[list(lines)]
+            wanted = table.reshape(-1, 3)[list(bin_columns)]
             array = np.empty(records[0, 0], dtype)
-            chunks.read_lines(str(chunk_of(part, name)), wanted, array)
-        line_bytes = int((wanted[:, 1] - wanted[:, 0]).sum())
-        self.meter.add(bytes_read=record.stored_bytes + line_bytes)
+            chunks.read_bin_columns(str(chunk_of(part, name)), wanted, array)
+        column_bytes = int((wanted[:, 1] - wanted[:, 0]).sum())
+        self.meter.add(bytes_read=record.stored_bytes + column_bytes)
         return {name: array}
 
     @contextmanager
