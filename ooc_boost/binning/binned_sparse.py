@@ -7,7 +7,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array, ceil_div, even_ranges, offsets_of
 
-from ..features.stored_entries import listed_entries
+from ..features.stored_entries import stored_entries
 from ..features.training_set import TrainingSet
 from ..kernels import sparse
 from ..kernels.histogram import Columns
@@ -55,7 +55,7 @@ class SparseBins(GroupBins):
         bundle_starts = codes_before[offsets_of(bundle_sizes)] + np.arange(bundle_count + 1)
         self._coding = sparse.Coding(
             bin_starts=self.starts,
-            usual_bins=default_bins,
+            default_bins=default_bins,
             first_codes=first_codes,
             code_counts=counts,
             bundle_of_column=bundle_of_column,
@@ -71,9 +71,9 @@ class SparseBins(GroupBins):
         bundles = np.zeros((bundle_count, rows), dtype)
         pieces = []
         for group, positions, members in self.origins:
-            listed = listed_entries(sources(group), positions, self._zero_filled[members])
-            entries = np.empty(len(listed.rows), np.uint32)
-            count = sparse.code_entries(listed, members, self.edges, self._coding, bundles, entries)
+            stored = stored_entries(sources(group), positions, self._zero_filled[members])
+            entries = np.empty(len(stored.rows), np.uint32)
+            count = sparse.code_entries(stored, members, self.edges, self._coding, bundles, entries)
             pieces.append(entries[:count].copy())
         entries = np.concatenate(pieces)
         # Unbundled features are in the store's order, so their codes ascend already.

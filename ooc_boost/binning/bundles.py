@@ -15,7 +15,7 @@ import numpy as np
 from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
 from ooc_storage.runtime.tuning import tuning
 
-from ..features.stored_entries import Origin, listed_entries, origins_of
+from ..features.stored_entries import Origin, origins_of, stored_entries
 from ..features.training_set import TrainingSet
 from ..kernels.bundling import bundle_greedily
 from ..params import Params
@@ -61,20 +61,20 @@ def cache_settings(params: Params) -> object:
     return settings if tuning().skips_zeros else [settings, "dense"]
 
 
-def sparse_features(listed: Array, rows: int, share: float = DENSE_SHARE) -> Array:
+def sparse_features(stored_counts: Array, rows: int, share: float = DENSE_SHARE) -> Array:
     """Return a mask of the features that are set in less than `share` of the rows.
 
-    `listed` counts each feature's stored entries. If too few features qualify, none is marked.
+    `stored_counts` counts each feature's stored entries. If too few features qualify, none is marked.
     """
-    is_sparse = listed < share * rows
+    is_sparse = stored_counts < share * rows
     is_worthwhile = tuning().skips_zeros and np.count_nonzero(is_sparse) >= _FEWEST_SPARSE
     return is_sparse & is_worthwhile
 
 
-def bundling_bytes(listed: Array, rows: int) -> int:
+def bundling_bytes(stored_counts: Array, rows: int) -> int:
     """The memory that choosing bundles may take, given each feature's stored entries."""
-    is_candidate = sparse_features(listed, rows, 2 * DENSE_SHARE)
-    entries = int(listed[is_candidate].sum())
+    is_candidate = sparse_features(stored_counts, rows, 2 * DENSE_SHARE)
+    entries = int(stored_counts[is_candidate].sum())
     if not entries:
         return 0
     return min(entries, _SAMPLED_ENTRIES) * _SAMPLE_ENTRY_BYTES + _BITS_BYTES
@@ -88,13 +88,13 @@ def code_counts(cuts: Cuts, has_missing: Array) -> Array:
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
     """Choose how to store each feature. On a cluster, all workers must call this together."""
-    listed = data.store.listed_counts
+    stored_counts = data.store.stored_counts
     rows = data.store.rows
     communicator = data.pool.communicator
-    bundle_of = np.where(sparse_features(listed, rows), LOOSE, DENSE)
+    bundle_of = np.where(sparse_features(stored_counts, rows), LOOSE, DENSE)
 
     # The candidates for bundling include some features that would be dense on their own.
-    features = np.flatnonzero(sparse_features(listed, rows, 2 * DENSE_SHARE))
+    features = np.flatnonzero(sparse_features(stored_counts, rows, 2 * DENSE_SHARE))
     origins = origins_of(data.store, features)
     bundles = np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
@@ -104,7 +104,7 @@ def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
             bundles = _choose_bundles(data, features, origins, codes, params.max_conflict_rate)
         bundles = communicator.allreduce(bundles, lambda first, _: first)
 
-    feature_entries = np.zeros(len(listed), np.int64)
+    feature_entries = np.zeros(len(stored_counts), np.int64)
     # Indexed by bundle + 1, so that LOOSE has the first slot.
     bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)
     for entries in _entry_counts(data, features, origins, data.store.blocks):
@@ -150,7 +150,7 @@ def _choose_bundles(
     its bin column is full enough to be quicker than sparse entries.
     """
     rows, bounds, sample_rows = _sample(data, features, origins)
-    shares = data.store.listed_counts[features] / data.store.rows
+    shares = data.store.stored_counts[features] / data.store.rows
     order = np.argsort(-shares, kind="stable")
     can_bundle = (np.diff(bounds) > 0) & (codes > 0)
     order = order[can_bundle[order]]
@@ -192,7 +192,7 @@ def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[
         """Return a key for each sampled entry, which sorts by feature and then by row."""
         number, (group, positions, members) = item
         tile = tiles.get((blocks[number], group))
-        _, rows, bounds = listed_entries(tile, positions, store.zero_filled[features[members]])
+        _, rows, bounds = stored_entries(tile, positions, store.zero_filled[features[members]])
         kept = np.flatnonzero(shuffled[rows] < rows_per_block)
         owners = members[np.searchsorted(bounds, kept, side="right") - 1]
         return owners * BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block

@@ -95,7 +95,7 @@ def propose(
     store = data.store
     communicator = data.pool.communicator
     size = sketch_size(len(store.all_blocks), bins)
-    summary_lengths = np.minimum(store.listed_counts + 1, size)
+    summary_lengths = np.minimum(store.stored_counts + 1, size)
 
     runs = []  # Each is a column group, and the numbers of some of its features.
     for group, columns in enumerate(store.groups):

@@ -7,7 +7,7 @@ import numpy as np
 from ooc_storage import BlockStore, SortedTile
 from ooc_storage.arrays import Array
 
-from ..kernels.tiles import Listed, relist
+from ..kernels.tiles import StoredEntries, copy_stored_entries
 
 
 class Origin(NamedTuple):
@@ -30,7 +30,7 @@ def origins_of(store: BlockStore, features: Array) -> list[Origin]:
     ]
 
 
-def listed_entries(tile: SortedTile, columns: Array, zero_filled: Array) -> Listed:
+def stored_entries(tile: SortedTile, columns: Array, zero_filled: Array) -> StoredEntries:
     """Return the entries of the tile's `columns` that differ from each one's default value.
 
     The default of `columns[i]` is zero if `zero_filled[i]`, and otherwise missing. It need not be
@@ -41,6 +41,6 @@ def listed_entries(tile: SortedTile, columns: Array, zero_filled: Array) -> List
     # Under another default value, any row may become an entry.
     capacity = np.where(is_as_stored, stored_counts, tile.row_count).sum()
     bounds = np.zeros(len(columns) + 1, np.int64)
-    out = Listed(np.empty(capacity, np.float32), np.empty(capacity, np.uint16), bounds)
-    relist(tile, columns, zero_filled, out)
-    return Listed(out.values[: bounds[-1]], out.rows[: bounds[-1]], bounds)
+    out = StoredEntries(np.empty(capacity, np.float32), np.empty(capacity, np.uint16), bounds)
+    copy_stored_entries(tile, columns, zero_filled, out)
+    return StoredEntries(out.values[: bounds[-1]], out.rows[: bounds[-1]], bounds)

@@ -4,9 +4,8 @@ Kernels are serial, release the GIL and do not check bounds. Their Python caller
 inputs, allocate the outputs and run them on threads. Most write their results into an argument.
 
 A block is up to 65,536 consecutive rows, and a tile is one block of a group of columns. Matrices
-are stored by column, as (columns, rows). In identifiers, a `line` is one such column, a `panel` is
-a bin matrix, and `listed` entries are those that a sparse column stores. `_u` casts an index to
-uint64, which spares it numba's check for negative indices.
+are stored by column, as (columns, rows). `_u` casts an index to uint64, which spares it numba's
+check for negative indices.
 """
 
 from ooc_storage.runtime.budget import Need

@@ -43,7 +43,7 @@ def add_by_value(
     """
     nodes = (len(starts) - 1) // len(columns)
     totals = np.zeros((nodes, 2), np.int64)
-    listed = np.empty((nodes, 2), np.int64)
+    stored_sums = np.empty((nodes, 2), np.int64)
     places = np.empty(nodes, np.int64)
     for row in range(tile.row_count):
         if slots[row] < nodes:
@@ -55,8 +55,8 @@ def add_by_value(
         has_implicit_rows = tile.ends[column] - tile.starts[column] < tile.row_count
         for node in range(nodes):
             places[node] = firsts[node]
-            listed[node, 0] = 0
-            listed[node, 1] = 0
+            stored_sums[node, 0] = 0
+            stored_sums[node, 1] = 0
         for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
             value = tile.values[at]
             row = tile.rows[at]
@@ -68,10 +68,10 @@ def add_by_value(
                 places[slot] = place
                 _add(sums, place, pairs, row, scales)
                 if has_implicit_rows:
-                    _add(listed, slot, pairs, row, scales)
+                    _add(stored_sums, slot, pairs, row, scales)
         for node in range(nodes if has_implicit_rows else 0):
             place = firsts[node] if tile.zero_filled[column] else ends[node] - 1
             while tile.zero_filled[column] and edges[place + 1] <= 0:
                 place += 1
             for part in range(2):
-                sums[place, part] += totals[node, part] - listed[node, part]
+                sums[place, part] += totals[node, part] - stored_sums[node, part]

@@ -150,11 +150,11 @@ def summarise_tile(
         present_end = tile.present_ends[column]
         end = tile.ends[column]
         values = tile.values[start:present_end]
-        listed_weight = _rank_rows(tile.rows[start:present_end], row_weights, ranks)
+        stored_weight = _rank_rows(tile.rows[start:present_end], row_weights, ranks)
         if tile.zero_filled[column] and end - start < tile.row_count:
             for at in range(_u(present_end), _u(end)):
-                listed_weight += row_weights[tile.rows[at]]
-            _insert_zero(values, ranks, max(block_weight - listed_weight, 0.0), with_zero)
+                stored_weight += row_weights[tile.rows[at]]
+            _insert_zero(values, ranks, max(block_weight - stored_weight, 0.0), with_zero)
             values = with_zero[: len(values) + 1]
         _append_summary(values, ranks, size, out, index)
 
@@ -184,8 +184,8 @@ def summarise_nodes(
     nodes = (len(out.bounds) - 1) // len(columns)
     block_weights = np.zeros(nodes)
     block_counts = np.zeros(nodes, np.int64)
-    listed_weights = np.zeros(nodes)
-    listed_counts = np.zeros(nodes, np.int64)
+    stored_weights = np.zeros(nodes)
+    stored_counts = np.zeros(nodes, np.int64)
     rows = np.empty(tile.row_count, np.uint16)
     ends = np.empty(nodes, np.int64)
     for row in range(tile.row_count):
@@ -201,15 +201,15 @@ def summarise_nodes(
         end = tile.ends[column]
         is_whole = present_end - start == tile.row_count
         for slot in range(nodes):
-            listed_weights[slot] = 0.0
-            listed_counts[slot] = block_counts[slot] * is_whole
+            stored_weights[slot] = 0.0
+            stored_counts[slot] = block_counts[slot] * is_whole
         if not is_whole:
             present = tile.rows[start:present_end]
-            _sum_by_slot(present, slots, row_weights, listed_weights, listed_counts)
+            _sum_by_slot(present, slots, row_weights, stored_weights, stored_counts)
         first = 0
         for slot in range(nodes):
             ends[slot] = first
-            first = first + listed_counts[slot]
+            first = first + stored_counts[slot]
         for at in range(_u(start), _u(present_end)):
             slot = slots[tile.rows[at]]
             if slot < nodes:
@@ -217,13 +217,13 @@ def summarise_nodes(
                 partitioned[place] = tile.values[at]
                 rows[place] = tile.rows[at]
                 ends[slot] += 1
-        _sum_by_slot(tile.rows[present_end:end], slots, row_weights, listed_weights, listed_counts)
+        _sum_by_slot(tile.rows[present_end:end], slots, row_weights, stored_weights, stored_counts)
         first = 0
         for slot in range(nodes):
             values = partitioned[first : ends[slot]]
             _rank_rows(rows[first : ends[slot]], row_weights, ranks)
-            if tile.zero_filled[column] and listed_counts[slot] < block_counts[slot]:
-                zeros = max(block_weights[slot] - listed_weights[slot], 0.0)
+            if tile.zero_filled[column] and stored_counts[slot] < block_counts[slot]:
+                zeros = max(block_weights[slot] - stored_weights[slot], 0.0)
                 _insert_zero(values, ranks, zeros, with_zero)
                 values = with_zero[: len(values) + 1]
             _append_summary(values, ranks, size, out, index * nodes + slot)

@@ -1,6 +1,6 @@
 """Scanning sorted columns for each node's best split under `exact`, in the terms of `splits.py`.
 
-A numeric column goes through `sum_listed` (if it has implicit rows or missing values),
+A numeric column goes through `sum_stored` (if it has implicit rows or missing values),
 `begin_column`, `scan_sorted` and `end_column`. A slot is a node's index among the open nodes of its
 tree.
 """
@@ -39,14 +39,16 @@ COLUMN = np.dtype(
 class Sweep(NamedTuple):
     """The state of exact search for one tree's open nodes, reused from column to column.
 
-    `totals`, `listed` and `zeros` hold triples of gradient sum, hessian sum and row count.
+    `totals`, `stored_sums` and `zeros` hold triples of gradient sum, hessian sum and row count.
     """
 
     table: Array  # (rows,) ROW records.
     totals: Array  # (nodes, 3) over all of each node's rows.
     splits: Array  # (nodes,) SPLIT records.
     scans: Array  # (nodes,) SCAN records.
-    listed: Array  # (2, nodes, 1, 3) over the column's stored entries: [0] present, [1] missing.
+    stored_sums: (
+        Array  # (2, nodes, 1, 3) over the column's stored entries: [0] present, [1] missing.
+    )
     zeros: Array  # (nodes, 3) over the column's implicit zeros.
     extremes: Array  # (2,) the lowest and highest values scanned so far in the column.
 
@@ -135,8 +137,8 @@ def _count_below(values: Array, limit: float) -> int:
 
 
 @kernel
-def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
-    """Add one chunk of a sorted column to the per-node sums in `sweep.listed`.
+def sum_stored(values: Array, rows: Array, sweep: Sweep) -> None:
+    """Add one chunk of a sorted column to the per-node sums in `sweep.stored_sums`.
 
     A column that is not `is_whole` needs this extra pass before `begin_column`, which gets the sums
     of the implicit rows by subtracting these from the node totals. `values` and `rows` are as in
@@ -144,19 +146,19 @@ def sum_listed(values: Array, rows: Array, sweep: Sweep) -> None:
     """
     end = _count_below(values, np.inf)
     for kind, span in enumerate((slice(0, end), slice(end, len(values)))):
-        add_rows(values[span], rows[span], sweep.table, 0, sweep.listed[kind])
+        add_rows(values[span], rows[span], sweep.table, 0, sweep.stored_sums[kind])
 
 
 @kernel
 def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep) -> None:
     """Reset `sweep` to scan the column that the COLUMN record `column` describes.
 
-    This derives each node's sums over zeros and over missing values from `sweep.listed`, and clears
+    This derives each node's sums over zeros and over missing values from `sweep.stored_sums`, and clears
     that for the next column. `allowed` (nodes,) says which nodes may split on the column.
     """
     totals = sweep.totals
-    present = sweep.listed[0]
-    missing = sweep.listed[1]
+    present = sweep.stored_sums[0]
+    missing = sweep.stored_sums[1]
     sweep.extremes[0] = np.inf
     sweep.extremes[1] = -np.inf
     for slot in range(len(sweep.scans)):
@@ -176,7 +178,7 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
         if not allowed[slot]:
             scan.total_h = 0
             scan.slope = np.nan  # NaN fails `may_win`, and a zero total fails `split_gain`.
-    sweep.listed[:] = 0
+    sweep.stored_sums[:] = 0
 
 
 @kernel
@@ -303,7 +305,7 @@ def scan_short_columns(
             column = columns[at]
             span = slice(bounds[at], bounds[at + 1])
             if not column.is_whole:
-                sum_listed(values[span], rows[span], sweep)
+                sum_stored(values[span], rows[span], sweep)
             begin_column(column, allowed[at], scoring, sweep)
             scan_sorted(values[span], rows[span], column, scoring, sweep)
             end_column(column, scoring, sweep)

@@ -1,7 +1,7 @@
 """Encoding and decoding the bins of sparse columns.
 
-A column's default bin (`usual` in the code) is that of its implicit rows, and is never stored. Each
-other bin has a code, numbered across the columns of the group. Codes are stored in two ways:
+A column's default bin is that of its implicit rows, and is never stored. Each other bin has a code,
+numbered across the columns of the group. Codes are stored in two ways:
 
 - A bundle is a bin column that several features share. It holds each row's code relative to the
   bundle's first code, which is reserved: 0 means that no feature is set in the row.
@@ -18,7 +18,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
-from .tiles import Listed
+from .tiles import StoredEntries
 
 _u = np.uint64
 NOT_TAKEN = np.uint32(0xFFFFFFFF)
@@ -28,7 +28,7 @@ class Coding(NamedTuple):
     """How a group's bins map to codes. A column's codes follow its bins, skipping the default."""
 
     bin_starts: Array  # (columns + 1,) offsets of each column's bins in the edges and histograms.
-    usual_bins: Array  # (columns,) the default bin, counted within the column.
+    default_bins: Array  # (columns,) the default bin, counted within the column.
     first_codes: Array  # (columns,)
     code_counts: Array  # (columns,)
     bundle_of_column: Array  # (columns,) each column's bundle, or -1 if the group has none.
@@ -48,7 +48,12 @@ def _count_up_to(rising: Array, limit: float) -> int:
 
 @kernel
 def code_entries(
-    listed: Listed, columns: Array, edges: Array, coding: Coding, bundles: Array, entries: Array
+    stored: StoredEntries,
+    columns: Array,
+    edges: Array,
+    coding: Coding,
+    bundles: Array,
+    entries: Array,
 ) -> int:
     """Encode sparse columns' values, and return how many entries were written.
 
@@ -56,30 +61,30 @@ def code_entries(
     already set in that row.
 
     Args:
-        listed: The stored values of `columns`, in the same order.
+        stored: The stored values of `columns`, in the same order.
         columns: (columns,) indices into `coding`.
         edges: The group's lower bin edges, laid out by `coding.bin_starts`.
         coding: The group's codes.
         bundles: The bundles, zero where no feature is set yet. Written to.
-        entries: Receives the entries. It needs room for every value in `listed`.
+        entries: Receives the entries. It needs room for every value in `stored`.
     """
     count = 0
     for index in range(len(columns)):
         column = columns[index]
         own = edges[coding.bin_starts[column] : coding.bin_starts[column + 1]]
-        usual = coding.usual_bins[column]
+        default_bin = coding.default_bins[column]
         bundle = coding.bundle_of_column[column]
         place = 0
-        for at in range(_u(listed.bounds[index]), _u(listed.bounds[index + 1])):
-            value = listed.values[at]
-            row = listed.rows[at]
+        for at in range(_u(stored.bounds[index]), _u(stored.bounds[index + 1])):
+            value = stored.values[at]
+            row = stored.rows[at]
             if value != value:
                 place = len(own) - 1
             elif value >= own[place + 1]:
                 place = _count_up_to(own, value) - 1
-            if place == usual:
+            if place == default_bin:
                 continue
-            code = coding.first_codes[column] + place - (place > usual)
+            code = coding.first_codes[column] + place - (place > default_bin)
             if len(bundles) and bundles[bundle, row] == 0:
                 bundles[bundle, row] = code - coding.bundle_starts[bundle]
             else:
@@ -100,7 +105,7 @@ def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, 
         bins = out[index]
         first = coding.first_codes[column]
         count = coding.code_counts[column]
-        usual = half(coding.usual_bins[column])
+        default_bin = half(coding.default_bins[column])
         bundle = coding.bundle_of_column[column]
         if len(bundles):
             codes = bundles[bundle]
@@ -108,13 +113,15 @@ def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, 
             for row in range(len(bins)):
                 # Codes below this column's wrap around, so one comparison checks both ends.
                 step = half(codes[row] - offset)
-                bins[row] = half(step + (step >= usual)) if step < half(count) else usual
+                bins[row] = (
+                    half(step + (step >= default_bin)) if step < half(count) else default_bin
+                )
         else:
-            bins[:] = usual
+            bins[:] = default_bin
         start = _count_up_to(entries, (first << 16) - 1)
         for entry in entries[start : _count_up_to(entries, ((first + count) << 16) - 1)]:
             place = (entry >> 16) - first
-            bins[entry & 0xFFFF] = place + (place >= usual)
+            bins[entry & 0xFFFF] = place + (place >= default_bin)
 
 
 @kernel
@@ -131,20 +138,20 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
         total_h = codes[-1, 1]
         for column in range(len(coding.first_codes)):
             start = coding.bin_starts[column]
-            usual = coding.usual_bins[column]
+            default_bin = coding.default_bins[column]
             last = coding.bin_starts[column + 1] - 1
             bins[last, 0] = bins[last, 1] = 0  # The missing bin has no code if it is unused.
             g = total_g
             h = total_h
             for step in range(coding.code_counts[column]):
                 code = _u(coding.first_codes[column] + step)
-                place = _u(start + step + (step >= usual))
+                place = _u(start + step + (step >= default_bin))
                 bins[place, 0] = codes[code, 0]
                 bins[place, 1] = codes[code, 1]
                 g = g - codes[code, 0]
                 h = h - codes[code, 1]
-            bins[start + usual, 0] = g
-            bins[start + usual, 1] = h
+            bins[start + default_bin, 0] = g
+            bins[start + default_bin, 1] = h
 
 
 @kernel

@@ -15,7 +15,7 @@ from ooc_storage.runtime.jit import kernel
 _u = np.uint64
 
 
-class Listed(NamedTuple):
+class StoredEntries(NamedTuple):
     """The stored entries of several columns, concatenated."""
 
     values: Array  # (entries,) float32, ascending within each column, with any NaN last.
@@ -110,7 +110,7 @@ def densify(
 
 
 @kernel
-def _copy_entries(tile: SortedTile, start: int, end: int, out: Listed, count: int) -> int:
+def _copy_entries(tile: SortedTile, start: int, end: int, out: StoredEntries, count: int) -> int:
     """Append the tile's entries `start:end` to `out` at `count`, and return the new count."""
     for step in range(_u(end - start)):
         out.values[_u(count) + step] = tile.values[_u(start) + step]
@@ -120,16 +120,16 @@ def _copy_entries(tile: SortedTile, start: int, end: int, out: Listed, count: in
 
 @kernel
 def _append_implicit_rows(
-    tile: SortedTile, column: int, value: float, out: Listed, count: int
+    tile: SortedTile, column: int, value: float, out: StoredEntries, count: int
 ) -> int:
     """Append a column's implicit rows to `out` at `count`, as `value`. Return the new count."""
     if tile.ends[column] - tile.starts[column] == tile.row_count:
         return count
-    is_listed = np.zeros(tile.row_count, np.bool_)
+    is_stored = np.zeros(tile.row_count, np.bool_)
     for at in range(tile.starts[column], tile.ends[column]):
-        is_listed[tile.rows[at]] = True
+        is_stored[tile.rows[at]] = True
     for row in range(tile.row_count):
-        if not is_listed[row]:
+        if not is_stored[row]:
             out.values[count] = value
             out.rows[count] = row
             count += 1
@@ -137,7 +137,9 @@ def _append_implicit_rows(
 
 
 @kernel
-def relist(tile: SortedTile, columns: Array, zero_filled: Array, out: Listed) -> None:
+def copy_stored_entries(
+    tile: SortedTile, columns: Array, zero_filled: Array, out: StoredEntries
+) -> None:
     """Copy `columns` of a tile to `out`, with a given choice of which rows are implicit.
 
     The copy of `columns[i]` omits its zeros if `zero_filled[i]`, and otherwise its missing rows.

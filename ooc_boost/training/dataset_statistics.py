@@ -37,12 +37,14 @@ class DatasetStatistics:
     names: Sequence[str]  # Of the features.
     groups: Sequence[range]  # The column groups.
     is_text: Array  # Whether each feature is categorical.
-    listed: Array  # Each feature's stored entries: those other than its default, zero or missing.
+    stored_counts: (
+        Array  # Each feature's stored entries: those other than its default, zero or missing.
+    )
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int  # What a thread takes to choose one feature's categories.
     own_share: float = 1.0  # Of the rows, for one worker of a cluster.
-    is_estimate: bool = False  # Whether `listed` has yet to be counted.
+    is_estimate: bool = False  # Whether `stored_counts` has yet to be counted.
 
     @classmethod
     def of(cls, store: BlockStore) -> Self:
@@ -57,7 +59,7 @@ class DatasetStatistics:
             names=list(kinds),
             groups=store.groups,
             is_text=np.array([kind is FeatureKind.CATEGORY for kind in kinds.values()]),
-            listed=store.listed_counts,
+            stored_counts=store.stored_counts,
             tile_bytes=int((parts.decoded_bytes + parts.stored_bytes).max()),
             block_bytes=int(parts.decoded_bytes.sum(axis=1).max()),
             vocabulary_bytes=vocabulary.thread_bytes(store),
@@ -86,7 +88,7 @@ class DatasetStatistics:
             names=list(layout.features),
             groups=layout.groups,
             is_text=is_text,
-            listed=np.full(len(is_text), rows),
+            stored_counts=np.full(len(is_text), rows),
             tile_bytes=tile_entries * entry_bytes + 2 * tile_text_bytes,
             block_bytes=block_rows * len(is_text) * _DECODED_ENTRY_BYTES,
             vocabulary_bytes=vocabulary.expected_thread_bytes(
@@ -102,9 +104,9 @@ class DatasetStatistics:
         """Return what the statistics may turn out to be: as they are, or with sparse features."""
         if not self.is_estimate:
             return [self]
-        barely_sparse = np.minimum(self.listed, max(0, int(DENSE_SHARE * self.rows) - 1))
+        barely_sparse = np.minimum(self.stored_counts, max(0, int(DENSE_SHARE * self.rows) - 1))
         block_bytes = int(self.block_bytes * DENSE_SHARE)
-        return [self, replace(self, listed=barely_sparse, block_bytes=block_bytes)]
+        return [self, replace(self, stored_counts=barely_sparse, block_bytes=block_bytes)]
 
     @property
     def block_rows(self) -> int:

@@ -193,11 +193,11 @@ def _recoded(tree: Tree, recodings: Mapping[int, tuple[Array, Array]]) -> Tree:
     By feature, `recodings` has the new code of each old category, and the added categories' codes.
     """
     sets = dict(tree.categories)
-    for node, listed in tree.categories.items():
+    for node, right_categories in tree.categories.items():
         feature, default_left = tree.nodes[["feature", "default_left"]][node].tolist()
         if feature in recodings:
             codes, others = recodings[feature]
             # The categories in a node's set go right.
             added = others[:0] if default_left else others
-            sets[node] = np.union1d(codes[listed], added)
+            sets[node] = np.union1d(codes[right_categories], added)
     return Tree(tree.nodes, sets)

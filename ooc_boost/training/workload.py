@@ -77,7 +77,7 @@ class Workload:
     @cached_property
     def feature_bins(self) -> Array:
         """The most bins that each feature can have, with the one for missing values."""
-        numeric = np.minimum(self.params.bins, self.table.listed + 1)
+        numeric = np.minimum(self.params.bins, self.table.stored_counts + 1)
         categorical = np.maximum(self.category_counts, 1)
         return np.where(self.table.is_text, categorical, numeric) + 1
 

@@ -145,10 +145,10 @@ def _direct_unseen_missing(splits: Array, has_missing: Array) -> None:
     A numeric split treats a missing value as 0. A categorical one sends it to the child with the
     larger sum of hessians.
     """
-    usual_way = np.where(
+    goes_left = np.where(
         splits["category_count"] > 0,
         splits["left_h"] >= splits["right_h"],
         splits["threshold"] > 0,
     )
     learned = has_missing[splits["feature"]]
-    splits["default_left"] = np.where(learned, splits["default_left"], usual_way)
+    splits["default_left"] = np.where(learned, splits["default_left"], goes_left)

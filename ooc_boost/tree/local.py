@@ -65,7 +65,7 @@ def _nodes_by_tree(tree_spans: list[slice], first: int, end: int) -> list[_Nodes
 
 
 def column_bytes(
-    listed: Array,
+    stored_counts: Array,
     categories: Array,
     nodes: int,
     blocks: int,
@@ -76,7 +76,7 @@ def column_bytes(
     """Return the peak memory, in bytes, of searching each column for `nodes` nodes at once.
 
     Args:
-        listed: Each column's number of stored entries, counted once for each tree.
+        stored_counts: Each column's number of stored entries, counted once for each tree.
         categories: Each column's number of categories, or 0 for a numeric one.
         nodes: The number of nodes.
         blocks: The number of blocks in the table.
@@ -84,9 +84,9 @@ def column_bytes(
         threads: The number of threads.
         is_shared: Whether the table is shared among several workers.
     """
-    entries = np.minimum(nodes * sketch_size(blocks, bins), listed + nodes)
+    entries = np.minimum(nodes * sketch_size(blocks, bins), stored_counts + nodes)
     entries = np.where(categories == 0, entries, 0)  # Categorical columns are not sketched.
-    numeric = np.minimum(nodes * (bins + 1), listed + 2 * nodes)
+    numeric = np.minimum(nodes * (bins + 1), stored_counts + 2 * nodes)
     histograms = np.where(categories > 0, nodes * (categories + 1), numeric)
     # Summaries wait at each level of the merge, and each thread holds two and their merge.
     summaries = held_summaries(blocks, is_shared) + 3 * threads
@@ -171,9 +171,9 @@ class LocalSplitter:
 
     def _bytes(self, features: Array, nodes: int, trees: int) -> Array:
         data = self._data
-        listed = data.store.listed_counts[features] * min(nodes, trees)
+        stored_counts = data.store.stored_counts[features] * min(nodes, trees)
         return column_bytes(
-            listed=listed,
+            stored_counts=stored_counts,
             categories=data.category_counts[features],
             nodes=nodes,
             blocks=len(data.store.all_blocks),

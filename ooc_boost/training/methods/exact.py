@@ -43,14 +43,16 @@ class Exact(TreeMethod):
             work.outputs * table.rows * ROW.itemsize,
             advice="use the tree method approx",
         )
-        entries = min(sorted_columns.chunk_entries(table.block_size), int(table.listed.sum()))
+        entries = min(
+            sorted_columns.chunk_entries(table.block_size), int(table.stored_counts.sum())
+        )
         chunks = Need("a sorted column", 3 * entries * sorted_columns.ENTRY_BYTES, per_thread=True)
         two_nodes = work.outputs * 2 * int(work.feature_bins.max()) * BIN_BYTES
         histograms = Need("histograms", two_nodes, per_thread=True, advice=work.bins_advice)
 
         merging = [
             table.sorted_tile._replace(size=4 * table.tile_bytes),
-            Need("a sorted column", int(table.listed.max()) * sorted_columns.ENTRY_BYTES),
+            Need("a sorted column", int(table.stored_counts.max()) * sorted_columns.ENTRY_BYTES),
         ]
         routing = [work.block_state(SLOT_OUTPUT_BYTES), *table.dense_values]
         return MethodNeeds(

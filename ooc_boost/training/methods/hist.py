@@ -78,7 +78,7 @@ class Hist(TreeMethod):
         ]
         bundling = [
             table.sorted_tile,
-            Need("bundling features", bundles.bundling_bytes(table.listed, table.rows)),
+            Need("bundling features", bundles.bundling_bytes(table.stored_counts, table.rows)),
         ]
         # The edges are held twice while they are put in groups.
         binning = [table.sorted_tile, edges, tile._replace(size=3 * tile.size)]
@@ -211,7 +211,7 @@ def _sampled(whole: Demand, params: Params) -> Demand:
 def _summary_bytes(work: Workload) -> int:
     """The quantile summaries of one run of columns."""
     size = sketch_size(work.table.blocks, work.params.bins)
-    entries = int(work.sum_by_group(np.minimum(work.table.listed + 1, size)).max())
+    entries = int(work.sum_by_group(np.minimum(work.table.stored_counts + 1, size)).max())
     return min(entries, run_entries(size)) * sketch.ENTRY_BYTES
 
 
@@ -220,7 +220,7 @@ def _bin_sizes(work: Workload) -> BinSizes:
     if work.known_bins is not None:
         return work.known_bins
     table = work.table
-    is_sparse = bundles.sparse_features(table.listed, table.rows)
+    is_sparse = bundles.sparse_features(table.stored_counts, table.rows)
     dense_bins = work.feature_bins[~is_sparse]
     widths = np.where(dense_bins > 257, 2, 1)
     runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_BIN_COLUMNS))
@@ -233,6 +233,6 @@ def _bin_sizes(work: Workload) -> BinSizes:
         group_bins += [groups.GROUP_BINS] * full_groups + [rest]
         tile_bytes = max(tile_bytes, min(table.block_bytes, groups.FULLEST_TILE_BYTES))
     # An entry in a bundle takes at most this much of the bundle's bin column.
-    sparse_bytes = table.listed[is_sparse].sum() / bundles.DENSE_SHARE
+    sparse_bytes = table.stored_counts[is_sparse].sum() / bundles.DENSE_SHARE
     total_bytes = (table.rows * widths.sum() + sparse_bytes) * table.own_share
     return BinSizes(np.array(group_bins), int(tile_bytes), int(total_bytes))

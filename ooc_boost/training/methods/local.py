@@ -66,7 +66,7 @@ def _column_bytes(work: Workload, nodes: int, threads: int) -> Array:
     """What searching each column takes, for that many nodes at once."""
     table = work.table
     return column_bytes(
-        listed=table.listed * min(nodes, work.outputs),
+        stored_counts=table.stored_counts * min(nodes, work.outputs),
         categories=np.where(table.is_text, np.maximum(work.category_counts, 1), 0),
         nodes=nodes,
         blocks=table.blocks,

@@ -12,7 +12,7 @@ from ooc_storage.runtime.progress import Task
 from ooc_storage.runtime.tuning import tuning
 
 from ...binning.sort_keys import sort_keys, split_keys
-from ...features.stored_entries import listed_entries
+from ...features.stored_entries import stored_entries
 from ...features.training_set import TrainingSet
 from ...kernels.sorted_scans import COLUMN
 from ...kernels.tiles import append_runs
@@ -23,7 +23,7 @@ MAX_ROWS = 2**32 - 1
 # Short columns share a chunk: up to this many of them, with a quarter of its entries in all.
 PACK_COLUMNS = 256
 # Leaving zeros implicit costs the search a second sweep, which pays only above this share of rows.
-_UNLISTED_ZEROS = 0.5
+_IMPLICIT_ZEROS_SHARE = 0.5
 
 
 class Chunk(NamedTuple):
@@ -63,12 +63,12 @@ def describe_columns(store: BlockStore, missing_counts: Array) -> tuple[Array, A
     zeros = np.array([feature.zeros for feature in store.manifest.features])
     columns = np.zeros(len(zeros), COLUMN)
     if tuning().skips_zeros:
-        columns["zero_filled"] = zeros > _UNLISTED_ZEROS * store.rows
-    listed = store.rows - np.where(columns["zero_filled"], zeros, missing_counts)
+        columns["zero_filled"] = zeros > _IMPLICIT_ZEROS_SHARE * store.rows
+    stored_counts = store.rows - np.where(columns["zero_filled"], zeros, missing_counts)
     columns["feature"] = np.arange(len(zeros))
     columns["has_missing"] = missing_counts > 0
-    columns["is_whole"] = listed == store.rows
-    return columns, listed
+    columns["is_whole"] = stored_counts == store.rows
+    return columns, stored_counts
 
 
 class MergedColumns:
@@ -86,9 +86,9 @@ class MergedColumns:
     def __init__(self, data: TrainingSet, merge_bytes: int, allowance: Allowance) -> None:
         self._data = data
         self._chunk_entries = chunk_entries(data.store.manifest.block_size)
-        self.columns, listed = describe_columns(data.store, data.missing)
+        self.columns, stored_counts = describe_columns(data.store, data.missing)
         self.columns["direction"] = data.directions
-        self.packs = [*_packs(data, listed, self._chunk_entries // 4)]
+        self.packs = [*_packs(data, stored_counts, self._chunk_entries // 4)]
         self.first_rows = offsets_of(data.store.block_rows)
         fields = {"values": "float32", "rows": "uint32"}
         settings = cache_settings(data.category_counts, data.store)
@@ -144,7 +144,7 @@ class MergedColumns:
 
         def block_keys(block: int) -> tuple[Array, Array]:
             zero_filled = columns["zero_filled"].copy()
-            values, rows, bounds = listed_entries(tiles.get((block, group)), positions, zero_filled)
+            values, rows, bounds = stored_entries(tiles.get((block, group)), positions, zero_filled)
             return sort_keys(values, rows + np.uint32(self.first_rows[block])), bounds
 
         def write(at: int) -> None:
@@ -165,15 +165,15 @@ class MergedColumns:
         data.pool.map(write, range(len(packs)))
 
 
-def _packs(data: TrainingSet, listed: Array, most_entries: int) -> Iterator[Pack]:
+def _packs(data: TrainingSet, stored_counts: Array, most_entries: int) -> Iterator[Pack]:
     """Cut each column group into packs, whose short columns have up to `most_entries` in all.
 
-    `listed` has each column's number of stored entries.
+    `stored_counts` has each column's number of stored entries.
     """
     for group, features in enumerate(data.store.groups):
         span = slice(features.start, features.stop)
         # A categorical column counts as more than a pack holds, so it gets one to itself.
         places = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
-        for run in runs_within((listed[span], most_entries), (places, PACK_COLUMNS)):
+        for run in runs_within((stored_counts[span], most_entries), (places, PACK_COLUMNS)):
             own = slice(span.start + run.start, span.start + run.stop)
-            yield Pack(group, own, offsets_of(listed[own]))
+            yield Pack(group, own, offsets_of(stored_counts[own]))

@@ -108,7 +108,7 @@ class ExactSplitter:
             # The sums of the implicit entries are the nodes' totals less those of the stored ones.
             for values, rows in self._merged.chunks(pack):
                 for tree in trees:
-                    kernels.sum_listed(values, rows, tree.sweep)
+                    kernels.sum_stored(values, rows, tree.sweep)
         for tree in trees:
             kernels.begin_column(column, tree.allowed[0], self._scoring, tree.sweep)
         for values, rows in self._merged.chunks(pack):
@@ -157,5 +157,5 @@ def sweep_bytes(open_nodes: int) -> int:
 def _sweep(table: Array, totals: Array, splits: Array) -> Sweep:
     """Allocate one thread's scan state for the open nodes of one tree."""
     scans = np.empty(len(totals), SCAN)
-    listed = np.zeros((2, len(totals), 1, 3), np.int64)
-    return Sweep(table, totals, splits, scans, listed, np.empty_like(totals), np.empty(2))
+    stored_sums = np.zeros((2, len(totals), 1, 3), np.int64)
+    return Sweep(table, totals, splits, scans, stored_sums, np.empty_like(totals), np.empty(2))

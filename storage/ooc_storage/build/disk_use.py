@@ -49,7 +49,7 @@ def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratc
 
 def estimate_bin_bytes(rows: int, layout: Layout) -> int:
     """Estimate the cache of `hist`: a byte for each value, or less for a sparse column."""
-    entries = ceil_div(rows, layout.block_size) * layout.most_listed
+    entries = ceil_div(rows, layout.block_size) * layout.most_entries
     return int(np.minimum(entries * _SPARSE_BIN_BYTES, rows).sum())
 
 

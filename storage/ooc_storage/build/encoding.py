@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..format.manifest import FeatureKind
-from ..format.tiles import LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
+from ..format.tiles import LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
 from ..sources.rows import Rows
 from ..sources.sparse import Entries, SparseRows
 from .sorting import EncodedTile, encode_columns
@@ -35,12 +35,12 @@ def _encode_entries(
         new_rows[chosen] = np.arange(count)
         entries = entries._replace(rows=new_rows[entries.rows])
         entries = _only(entries, entries.rows < count)
-    listed = np.bincount(entries.columns, minlength=len(names))
+    stored_counts = np.bincount(entries.columns, minlength=len(names))
     missing = np.bincount(entries.columns[np.isnan(entries.values)], minlength=len(names))
-    zeros = count - listed
+    zeros = count - stored_counts
     layout = np.zeros((len(names), LAYOUT_WIDTH), np.int32)
-    layout[:, PRESENT] = listed - missing
-    layout[:, LISTED_MISSING] = missing
+    layout[:, PRESENT] = stored_counts - missing
+    layout[:, STORED_MISSING] = missing
     layout[:, ZERO_FILLED] = 1
 
     # A column that lists its zeros, or codes them, takes as long as a dense one in any case.
@@ -50,7 +50,7 @@ def _encode_entries(
     layout[at] = dense.arrays["layout"]
     missing[at] = dense.missing
     zeros[at] = dense.zeros
-    lengths = layout[at, PRESENT] + layout[at, LISTED_MISSING]
+    lengths = layout[at, PRESENT] + layout[at, STORED_MISSING]
     theirs = Entries(at.repeat(lengths), dense.arrays["rows"], dense.arrays["values"])
     keys = np.concatenate([_keys(_only(entries, ~is_dense[entries.columns])), _keys(theirs)])
     keys.sort()

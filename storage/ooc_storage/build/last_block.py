@@ -62,8 +62,8 @@ class LastBlock(Rows):
         position, kind = self._features[name]
         tile = self._tile
         values = np.full(self._rows, 0 if tile.zero_filled[position] else np.nan, np.float32)
-        listed = slice(tile.starts[position], tile.ends[position])
-        values[tile.rows[listed]] = tile.values[listed]
+        entries = slice(tile.starts[position], tile.ends[position])
+        values[tile.rows[entries]] = tile.values[entries]
         is_coded = kind is FeatureKind.CATEGORY
         return _column(values, tile_dictionary(self._arrays, position)[0] if is_coded else None)
 

@@ -78,7 +78,7 @@ class Layout:
             texts=texts,
             ignored=[name for name in source.columns if name not in used],
             takes_new_columns=takes_new_columns,
-            stored_entries=source.most_listed([*features], block_size),
+            stored_entries=source.most_entries([*features], block_size),
             long_lists=_long_lists(source, [*features]),
             text_bytes={name: source.sizes.text_bytes(name, block_rows) for name in texts},
             earlier=earlier,
@@ -104,7 +104,7 @@ class Layout:
         return range(self.first_block, ceil_div(self.first_row + rows, self.block_size))
 
     @cached_property
-    def most_listed(self) -> Array:
+    def most_entries(self) -> Array:
         """The most entries that each feature can have in a tile."""
         if self.stored_entries is None:
             return np.full(len(self.features), self.block_size)
@@ -115,7 +115,7 @@ class Layout:
     def groups(self) -> list[range]:
         """The features of each column group. An append keeps the groups that the store has."""
         if self.stored_entries is not None:
-            entries = self.most_listed, _SPARSE_GROUP_ROW_ENTRIES * self.block_size
+            entries = self.most_entries, _SPARSE_GROUP_ROW_ENTRIES * self.block_size
             columns = np.ones(len(self.features)), _SPARSE_GROUP_COLUMNS
             return runs_within(entries, columns)
         groups = [] if self.earlier is None else list(self.earlier.groups)

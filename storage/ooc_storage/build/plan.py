@@ -61,7 +61,7 @@ class BuildNeeds:
             sorting_bytes = sorting.tile_bytes(max(map(len, groups)), block_rows)
         else:
             value_bytes = block_rows * sizes.row_bytes(targets.names)
-            entries = max(int(layout.most_listed[group].sum()) for group in layout.groups)
+            entries = max(int(layout.most_entries[group].sum()) for group in layout.groups)
             sorting_bytes = entries * encoding.SPARSE_ENTRY_BYTES
         exact_columns = len(targets.kept) + (0 if targets.group is None else 1)
         sorting_bytes += exact_columns * block_rows * EXACT_VALUE_BYTES

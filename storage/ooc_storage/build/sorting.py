@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..arrays import Array
 from ..format.manifest import FeatureKind
 from ..format.parts import Arrays
-from ..format.tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
+from ..format.tiles import CATEGORIES, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
 from ..runtime.jit import kernel
 from ..sources.convert import to_coded_text, to_numbers
 from ..sources.rows import Rows
@@ -80,7 +80,7 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
         end += present
         if zero_filled:
             layout[index, ZERO_FILLED] = 1
-            layout[index, LISTED_MISSING] = missing
+            layout[index, STORED_MISSING] = missing
         if zero_filled and missing:
             values[end : end + missing] = np.nan
             rows[end : end + missing] = np.flatnonzero(np.isnan(numbers))

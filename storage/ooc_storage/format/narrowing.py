@@ -6,7 +6,7 @@ from ..arrays import Array, offsets_of
 from ..runtime.jit import kernel
 from .manifest import TARGET_FIELDS
 from .parts import Arrays
-from .tiles import CATEGORIES, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED, decode_tile
+from .tiles import CATEGORIES, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED, decode_tile
 
 _u = np.uint64
 # In place of a dropped row's new offset. No row of a block has this one.
@@ -33,9 +33,9 @@ def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
     rows = arrays["rows"]
     new_rows = np.where(mask, np.cumsum(mask, dtype=np.uint32) - 1, _LEFT_OUT).astype(np.uint32)
     # Each column has two runs of entries: its values, and then its missing rows.
-    lengths = layout[:, [PRESENT, LISTED_MISSING]].ravel()
+    lengths = layout[:, [PRESENT, STORED_MISSING]].ravel()
     count = _renumber(new_rows, lengths, values, rows)
-    layout[:, [PRESENT, LISTED_MISSING]] = lengths.reshape(-1, 2)
+    layout[:, [PRESENT, STORED_MISSING]] = lengths.reshape(-1, 2)
     starts = offsets_of(lengths)[::2]
     dictionary_starts = offsets_of(layout[:, CATEGORIES])
     for column in np.flatnonzero(layout[:, CATEGORIES]).tolist():
@@ -60,7 +60,7 @@ def count_missing_and_zeros(arrays: Arrays, row_count: int) -> Array:
         present = tile.values[tile.starts[column] : tile.ends[column]]
         zero = np.float32(0)
         zeros[column] = present.searchsorted(zero, "right") - present.searchsorted(zero)
-    missing = np.where(tile.zero_filled, layout[:, LISTED_MISSING], implicit)
+    missing = np.where(tile.zero_filled, layout[:, STORED_MISSING], implicit)
     return np.array([missing, zeros])
 
 

@@ -20,7 +20,7 @@ DICTIONARY_FIELDS = ("layout", "text", "text_lengths", "text_counts")
 # `layout` holds four numbers for each column: how many values it stores, how many missing rows it
 # stores after those, whether its other rows are zero, and the size of its dictionary.
 LAYOUT_WIDTH = 4
-PRESENT, LISTED_MISSING, ZERO_FILLED, CATEGORIES = range(LAYOUT_WIDTH)
+PRESENT, STORED_MISSING, ZERO_FILLED, CATEGORIES = range(LAYOUT_WIDTH)
 
 
 class SortedTile(NamedTuple):
@@ -44,7 +44,7 @@ class SortedTile(NamedTuple):
 def decode_tile(arrays: Arrays, row_count: int) -> SortedTile:
     """Make a `SortedTile` from the stored arrays of a block of `row_count` rows."""
     layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
-    bounds = offsets_of(layout[:, PRESENT] + layout[:, LISTED_MISSING])
+    bounds = offsets_of(layout[:, PRESENT] + layout[:, STORED_MISSING])
     return SortedTile(
         values=arrays["values"],
         rows=arrays["rows"],

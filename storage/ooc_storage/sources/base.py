@@ -91,7 +91,7 @@ class Source:
         """Return whether a new Parquet file at that real path or URL would become part of it."""
         return False
 
-    def most_listed(self, names: Sequence[str], block_size: int) -> Array | None:
+    def most_entries(self, names: Sequence[str], block_size: int) -> Array | None:
         """If the source is sparse, return the most values that each column stores in a block."""
         return None
 

@@ -44,7 +44,7 @@ class SparseSource(MatrixSource):
         self._compressed = _in_order(matrix, resources)
         self._dtype = np.dtype(np.uint8) if matrix.dtype == bool else self._compressed.values.dtype
 
-    def most_listed(self, names: Sequence[str], block_size: int) -> Array:
+    def most_entries(self, names: Sequence[str], block_size: int) -> Array:
         most = np.zeros(len(self.positions), np.int64)
         _count_by_block(self._compressed, block_size, most)
         return most[[self.positions[name] for name in names]]

@@ -28,7 +28,7 @@ from ..format.manifest import (
     shard_owner,
 )
 from ..format.parts import Arrays, PartKey, PartReader, ReadMeter
-from ..format.tiles import DICTIONARY_FIELDS, LAYOUT_WIDTH, LISTED_MISSING, PRESENT, ZERO_FILLED
+from ..format.tiles import DICTIONARY_FIELDS, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
 from ..fs.local import PathLike
 from ..fs.locks import locked
 from ..fs.paths import AnyPath
@@ -144,7 +144,7 @@ class BlockStore:
         return np.array([feature.zeros > feature.missing for feature in self.manifest.features])
 
     @cached_property
-    def listed_counts(self) -> Array:
+    def stored_counts(self) -> Array:
         """For each feature, how many rows differ from its default value.
 
         The default is zero or missing, whichever is more common.
@@ -183,7 +183,7 @@ class BlockStore:
 
         def of_tile(key: PartKey) -> tuple[Array, Array]:
             layout = layouts.read(key)["layout"].reshape(-1, LAYOUT_WIDTH)
-            return layout[:, PRESENT] + layout[:, LISTED_MISSING], layout[:, ZERO_FILLED] != 0
+            return layout[:, PRESENT] + layout[:, STORED_MISSING], layout[:, ZERO_FILLED] != 0
 
         return of_tile
 
