@@ -48,7 +48,7 @@ class Feature:
         return self.kind is FeatureKind.CATEGORY
 
 
-def place_of(store: BlockStore, column: int) -> tuple[int, int]:
+def group_and_position(store: BlockStore, column: int) -> tuple[int, int]:
     """Return the column group that holds a store's `column`, and its position in that group."""
     group = bisect_right(store.manifest.group_starts, column) - 1
     return group, column - store.groups[group].start
@@ -93,7 +93,7 @@ def sorted_tiles(
     columns = find_columns(store, {feature.name: feature.kind for feature in features})
     for feature, column in zip(features, columns, strict=True):
         if feature.is_category:
-            group, position = place_of(store, column)
+            group, position = group_and_position(store, column)
             vocabularies[group][position] = feature.categories
 
     def unpack(key: PartKey, arrays: Arrays) -> SortedTile:

@@ -9,7 +9,7 @@ from ooc_storage import Allowance, BlockStore, ReadMeter, Resident, lasting_empt
 from ooc_storage.arrays import Array
 
 from ..kernels.tiles import densify
-from .base import Feature, find_columns, place_of, sorted_tiles
+from .base import Feature, find_columns, group_and_position, sorted_tiles
 
 # A block that is not resident is decoded in windows, each as large as this many full columns.
 _WINDOW_COLUMNS = 64
@@ -70,9 +70,9 @@ class DenseBlocks:
     ) -> None:
         self._store = store
         self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
-        places = np.array([place_of(store, column) for column in self.columns])
-        self._groups = places[:, 0]
-        self._positions = places[:, 1]
+        locations = np.array([group_and_position(store, column) for column in self.columns])
+        self._groups = locations[:, 0]
+        self._positions = locations[:, 1]
         self._all = np.arange(len(features))
         sizes = np.array(store.block_rows) * _VALUE_BYTES * len(features)
         tile_allowance = allowance if _pins_tiles(store, len(features)) else None

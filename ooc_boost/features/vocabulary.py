@@ -28,7 +28,7 @@ from ooc_storage.runtime.thread_pool import ThreadPool
 from ooc_storage.text import look_up, pack_text, unpack_text
 
 from ..params import Params
-from .base import NO_CATEGORIES, Feature, place_of
+from .base import NO_CATEGORIES, Feature, group_and_position
 
 # The arrays that the cache holds for each categorical feature.
 _FIELDS = {"text": "uint8", "text_lengths": "int64", "unknown_rows": "int64"}
@@ -168,18 +168,18 @@ def count_unknown(
 
     `columns` has each feature's column in `store`. The counts are summed over all workers.
     """
-    places = {
-        place_of(store, column): feature
+    categorical = {
+        group_and_position(store, column): feature
         for feature, column in zip(features, columns, strict=True)
         if feature.is_category
     }
-    unknown = dict.fromkeys((feature.name for feature in places.values()), 0)
+    unknown = dict.fromkeys((feature.name for feature in categorical.values()), 0)
     parts = store.dictionaries(meter)
     read = lru_cache(1)(parts.read)
-    blocks = store.blocks if places else []
+    blocks = store.blocks if categorical else []
     for block in blocks:
         # In order of column group, so that each tile is read once.
-        for (group, position), feature in sorted(places.items()):
+        for (group, position), feature in sorted(categorical.items()):
             dictionary, counts = tile_dictionary(read((block, group)), position)
             is_unknown = np.isnan(look_up(dictionary, feature.categories))
             unknown[feature.name] += int(counts[is_unknown].sum())
@@ -192,7 +192,7 @@ def _summarise(
 ) -> _Summary:
     """Summarise a column over this worker's blocks, continuing from `earlier` if it is given."""
     summary = earlier or _Summary()
-    group, position = place_of(store, column)
+    group, position = group_and_position(store, column)
     for block in store.blocks:
         dictionary, counts = tile_dictionary(parts.read((block, group)), position)
         present = np.flatnonzero(counts)  # In a filtered view, some values have no rows.

@@ -141,8 +141,10 @@ def add_packed(
             start = end
             for column in range(first, last + 1):
                 size = min(int(np.int64(columns.sizes[column])), LANE_BINS)
-                place = slot * histograms.shape[1] + np.int64(columns.starts[column])
-                _unpack_sums(sums, _u((column - first) * LANE_BINS), size, shifts, flat, _u(place))
+                first_bin = slot * histograms.shape[1] + np.int64(columns.starts[column])
+                _unpack_sums(
+                    sums, _u((column - first) * LANE_BINS), size, shifts, flat, _u(first_bin)
+                )
             sums[:] = 0
 
 
@@ -348,9 +350,9 @@ def sum_by_field(
             first_bin = _u(starts[feature])
             last_bin = _u(starts[feature + 1] - 1)  # The mask can exceed the feature's last bin.
             for code in range(_u(code_counts[bin_column])):
-                place = min(first_bin + (code >> shift & mask), last_bin)
-                out[node, place, 0] += sums[node, first_code + code, 0]
-                out[node, place, 1] += sums[node, first_code + code, 1]
+                bin_index = min(first_bin + (code >> shift & mask), last_bin)
+                out[node, bin_index, 0] += sums[node, first_code + code, 0]
+                out[node, bin_index, 1] += sums[node, first_code + code, 1]
 
 
 @kernel

@@ -10,9 +10,9 @@ _u = np.uint64
 
 
 @kernel
-def _add(sums: Array, place: int, pairs: Array, row: int, scales: tuple[float, float]) -> None:
-    sums[_u(place), 0] += np.int64(pairs[_u(row), 0] * scales[0])
-    sums[_u(place), 1] += np.int64(pairs[_u(row), 1] * scales[1])
+def _add(sums: Array, bin_index: int, pairs: Array, row: int, scales: tuple[float, float]) -> None:
+    sums[_u(bin_index), 0] += np.int64(pairs[_u(row), 0] * scales[0])
+    sums[_u(bin_index), 1] += np.int64(pairs[_u(row), 1] * scales[1])
 
 
 @kernel
@@ -44,7 +44,7 @@ def add_by_value(
     nodes = (len(starts) - 1) // len(columns)
     totals = np.zeros((nodes, 2), np.int64)
     stored_sums = np.empty((nodes, 2), np.int64)
-    places = np.empty(nodes, np.int64)
+    current_bins = np.empty(nodes, np.int64)
     for row in range(tile.row_count):
         if slots[row] < nodes:
             _add(totals, slots[row], pairs, row, scales)
@@ -54,7 +54,7 @@ def add_by_value(
         ends = starts[index + 1 :: len(columns)]
         has_implicit_rows = tile.ends[column] - tile.starts[column] < tile.row_count
         for node in range(nodes):
-            places[node] = firsts[node]
+            current_bins[node] = firsts[node]
             stored_sums[node, 0] = 0
             stored_sums[node, 1] = 0
         for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
@@ -62,16 +62,16 @@ def add_by_value(
             row = tile.rows[at]
             slot = slots[row]
             if slot < nodes:
-                place = places[slot] if value == value else ends[slot] - 1
-                while value == value and value >= edges[_u(place + 1)]:
-                    place += 1
-                places[slot] = place
-                _add(sums, place, pairs, row, scales)
+                bin_index = current_bins[slot] if value == value else ends[slot] - 1
+                while value == value and value >= edges[_u(bin_index + 1)]:
+                    bin_index += 1
+                current_bins[slot] = bin_index
+                _add(sums, bin_index, pairs, row, scales)
                 if has_implicit_rows:
                     _add(stored_sums, slot, pairs, row, scales)
         for node in range(nodes if has_implicit_rows else 0):
-            place = firsts[node] if tile.zero_filled[column] else ends[node] - 1
-            while tile.zero_filled[column] and edges[place + 1] <= 0:
-                place += 1
+            bin_index = firsts[node] if tile.zero_filled[column] else ends[node] - 1
+            while tile.zero_filled[column] and edges[bin_index + 1] <= 0:
+                bin_index += 1
             for part in range(2):
-                sums[place, part] += totals[node, part] - stored_sums[node, part]
+                sums[bin_index, part] += totals[node, part] - stored_sums[node, part]

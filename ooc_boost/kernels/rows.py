@@ -31,7 +31,9 @@ RULE = np.dtype(
 # Rows are compared this many at a time, so a buffer of selected rows needs this many spare items.
 STRIDE = 8
 # (256, STRIDE): for each eight-bit mask, the positions of its set bits, followed by the others.
-_PLACES = np.argsort(~np.arange(256)[:, None] >> np.arange(STRIDE) & 1, kind="stable").astype("u2")
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(STRIDE) & 1, kind="stable").astype(
+    "u2"
+)
 
 
 class Selection(NamedTuple):
@@ -132,15 +134,15 @@ def select_rows(
     for at in range(count):
         row = spare[at]
         slot = slot_of_node[positions[row]]
-        place = ends[slot]
-        ends[slot] = place + 1
-        rows[place] = row
-        picked[place] = pairs[row]
+        index = ends[slot]
+        ends[slot] = index + 1
+        rows[index] = row
+        picked[index] = pairs[row]
 
 
 @intrinsic
 def _append_matches(
-    context: Any, positions: Any, first: Any, node: Any, places: Any, rows: Any, count: Any
+    context: Any, positions: Any, first: Any, node: Any, set_bits: Any, rows: Any, count: Any
 ) -> Any:
     """Append to `rows[count:]` those of the eight rows from `first` that are in `node`.
 
@@ -172,7 +174,9 @@ def _append_matches(
         builder.store(builder.add(found, repeated(first, found.type)), vector_at(4, count), align=1)
         return builder.add(count, builder.ctpop(pattern))
 
-    return types.uint64(positions, types.uint64, types.uint64, places, rows, types.uint64), generate
+    return types.uint64(
+        positions, types.uint64, types.uint64, set_bits, rows, types.uint64
+    ), generate
 
 
 @kernel
@@ -188,7 +192,7 @@ def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> 
     for slot in range(len(nodes)):
         node = _u(nodes[slot])
         for step in range(whole // _u(STRIDE)):
-            count = append(positions, step * _u(STRIDE), node, _PLACES, rows, count)
+            count = append(positions, step * _u(STRIDE), node, _SET_BITS, rows, count)
         for row in range(whole, _u(len(positions))):
             rows[count] = row
             count += _u(positions[row] == node)

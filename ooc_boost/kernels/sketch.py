@@ -213,9 +213,9 @@ def summarise_nodes(
         for at in range(_u(start), _u(present_end)):
             slot = slots[tile.rows[at]]
             if slot < nodes:
-                place = _u(ends[slot])
-                partitioned[place] = tile.values[at]
-                rows[place] = tile.rows[at]
+                position = _u(ends[slot])
+                partitioned[position] = tile.values[at]
+                rows[position] = tile.rows[at]
                 ends[slot] += 1
         _sum_by_slot(tile.rows[present_end:end], slots, row_weights, stored_weights, stored_counts)
         first = 0

@@ -74,17 +74,17 @@ def code_entries(
         own = edges[coding.bin_starts[column] : coding.bin_starts[column + 1]]
         default_bin = coding.default_bins[column]
         bundle = coding.bundle_of_column[column]
-        place = 0
+        bin_index = 0
         for at in range(_u(stored.bounds[index]), _u(stored.bounds[index + 1])):
             value = stored.values[at]
             row = stored.rows[at]
             if value != value:
-                place = len(own) - 1
-            elif value >= own[place + 1]:
-                place = _count_up_to(own, value) - 1
-            if place == default_bin:
+                bin_index = len(own) - 1
+            elif value >= own[bin_index + 1]:
+                bin_index = _count_up_to(own, value) - 1
+            if bin_index == default_bin:
                 continue
-            code = coding.first_codes[column] + place - (place > default_bin)
+            code = coding.first_codes[column] + bin_index - (bin_index > default_bin)
             if len(bundles) and bundles[bundle, row] == 0:
                 bundles[bundle, row] = code - coding.bundle_starts[bundle]
             else:
@@ -120,8 +120,8 @@ def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, 
             bins[:] = default_bin
         start = _count_up_to(entries, (first << 16) - 1)
         for entry in entries[start : _count_up_to(entries, ((first + count) << 16) - 1)]:
-            place = (entry >> 16) - first
-            bins[entry & 0xFFFF] = place + (place >= default_bin)
+            bin_index = (entry >> 16) - first
+            bins[entry & 0xFFFF] = bin_index + (bin_index >= default_bin)
 
 
 @kernel
@@ -145,9 +145,9 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
             h = total_h
             for step in range(coding.code_counts[column]):
                 code = _u(coding.first_codes[column] + step)
-                place = _u(start + step + (step >= default_bin))
-                bins[place, 0] = codes[code, 0]
-                bins[place, 1] = codes[code, 1]
+                bin_index = _u(start + step + (step >= default_bin))
+                bins[bin_index, 0] = codes[code, 0]
+                bins[bin_index, 1] = codes[code, 1]
                 g = g - codes[code, 0]
                 h = h - codes[code, 1]
             bins[start + default_bin, 0] = g

@@ -25,7 +25,7 @@ _PROBE_ROWS = 1024
 _STRATA = 64
 BLOCK_BYTES = 4 * _STRATA  # The memory of one block's float32 means.
 # Multiples of the golden ratio do not line up with any periodic pattern in the rows.
-_PROBE_PLACES = np.arange(_PROBE_ROWS) * 0.6180339887498949 % 1
+_PROBE_POSITIONS = np.arange(_PROBE_ROWS) * 0.6180339887498949 % 1
 _PROBE_WEIGHTS = np.full(_PROBE_ROWS, 1 / _PROBE_ROWS)
 # The rule for the whole table is estimated from at most this many evenly spaced blocks.
 _MOST_POOLED_BLOCKS = 1024
@@ -87,7 +87,7 @@ class RowSampler:
         scores, factors = np.empty((2, rows), np.float32)
         hessian_weight = 0.0 if self._is_goss else _HESSIAN_WEIGHT
         kernels.score_rows(derivatives, hessian_weight, scores)
-        probe_rows = (_PROBE_PLACES * rows).astype(np.intp)
+        probe_rows = (_PROBE_POSITIONS * rows).astype(np.intp)
         probe = np.sort(scores[probe_rows])[::-1].copy()
         self.strata[block] = probe.reshape(_STRATA, -1).mean(axis=1, dtype=np.float64)
         rule = self._rule(probe, _PROBE_WEIGHTS, self.shares.item(block))

@@ -86,7 +86,7 @@ class ValueRows(ABC):
         by_tree = [by_node[forest.members(tree)] for tree in range(forest.tree_count)]
         trees = Predictor(forest.trees(), forest.tree_count)
 
-        def place(block: int) -> Array:
+        def look_up_block(block: int) -> Array:
             rows = self._data.store.block_rows[block]
             leaves = trees.leaves(rows, self._dense.windows(block, trees.features))
             for tree, entries in enumerate(by_tree):
@@ -96,7 +96,7 @@ class ValueRows(ABC):
         self._dense.schedule(trees.features)
         if len(trees.features):
             self._data.passes += 1
-        return place
+        return look_up_block
 
     def add_leaves(self, forest: Forest) -> None:
         """Keep the finished trees, which the next `start_round` adds to the margins."""

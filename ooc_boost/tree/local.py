@@ -111,12 +111,12 @@ class SlotRows(ValueRows):
         """Compute and save every row's slots for `level`, in one pass."""
         slots_of = self._open_slots(forest, level)
 
-        def place(block: int) -> None:
+        def save_slots(block: int) -> None:
             slots = self.slots.blank(block)
             slots[:] = slots_of(block)
             self.slots.save(block, slots)
 
-        self._data.pool.map(place, self._data.store.blocks)
+        self._data.pool.map(save_slots, self._data.store.blocks)
 
 
 class LocalSplitter:
@@ -228,8 +228,8 @@ class LocalSplitter:
             tile = self._tiles.get((blocks[number], job.group))
             views = self._views(job, blocks[number])
             for sketch, nodes, (slots, pairs) in zip(sketches, job.nodes, views, strict=True):
-                place = data.store.first_number + number
-                sketch.add_nodes(place, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
+                position = data.store.first_number + number
+                sketch.add_nodes(position, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
 
         data.pool.map(visit, range(len(blocks)))
         picks = summary_picks(is_category)

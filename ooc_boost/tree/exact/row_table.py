@@ -56,7 +56,7 @@ class RowTable(ValueRows):
         spans = forest.tree_spans(level.nodes)
         slots_of = self._open_slots(forest, level)
 
-        def place(blocks: Iterator[int]) -> Array:
+        def note_slots(blocks: Iterator[int]) -> Array:
             totals = np.zeros((len(level.nodes), 1, 3), np.int64)
             for block in blocks:
                 span = self._rows_of(block)
@@ -67,7 +67,7 @@ class RowTable(ValueRows):
                     add_rows(rows.view(np.float32), rows, table, 0, totals[nodes])
             return totals[:, 0]
 
-        by_thread = self._data.pool.share(self._data.store.blocks, place)
+        by_thread = self._data.pool.share(self._data.store.blocks, note_slots)
         self.totals = np.asarray(sum(by_thread))
 
     def _rows_of(self, block: int) -> slice:

@@ -173,7 +173,7 @@ def _packs(data: TrainingSet, stored_counts: Array, most_entries: int) -> Iterat
     for group, features in enumerate(data.store.groups):
         span = slice(features.start, features.stop)
         # A categorical column counts as more than a pack holds, so it gets one to itself.
-        places = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
-        for run in runs_within((stored_counts[span], most_entries), (places, PACK_COLUMNS)):
+        widths = np.where(data.is_category[span], PACK_COLUMNS + 1, 1)
+        for run in runs_within((stored_counts[span], most_entries), (widths, PACK_COLUMNS)):
             own = slice(span.start + run.start, span.start + run.stop)
             yield Pack(group, own, offsets_of(stored_counts[own]))

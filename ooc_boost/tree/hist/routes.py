@@ -117,10 +117,10 @@ def _by_lookup(
             nodes = parents[in_group]
             columns = column_of[in_group]
             for lookup in groups[group].lookups(np.array(_distinct(columns))):
-                places = lookup.columns.searchsorted(columns)
-                is_here = lookup.columns.take(places, mode="clip") == columns
+                indices = lookup.columns.searchsorted(columns)
+                is_here = lookup.columns.take(indices, mode="clip") == columns
                 if is_here.any():
-                    yield group, lookup, nodes[is_here], lookup.fields[places[is_here]]
+                    yield group, lookup, nodes[is_here], lookup.fields[indices[is_here]]
 
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:
