@@ -131,7 +131,7 @@ class Store:
             "weight": manifest.weight,
             "base_margin": manifest.base_margin,
             "group": manifest.group,
-            "kept": list(manifest.kept),
+            "kept": list(manifest.filter_columns),
             "classes": list(manifest.label.classes) or None,
             "features": [
                 {

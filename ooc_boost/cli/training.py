@@ -58,8 +58,8 @@ def run_training(
     output, report, checkpoint_folder, initial = written
     config.check(given.has_validation, resources)
     data, config = tables.training_data(given, config, resources)
-    kept = data.manifest.kept if isinstance(data, BlockStore) else ()
-    kinds = config.choose_features(tables.kinds_of(data), kept)
+    filter_columns = data.manifest.filter_columns if isinstance(data, BlockStore) else ()
+    kinds = config.choose_features(tables.kinds_of(data), filter_columns)
     drop = given.columns.drop_missing_labels
     others = [
         tables.validation_data(path, data, kinds, drop, resources) for path in given.valid_paths

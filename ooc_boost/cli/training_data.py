@@ -111,7 +111,7 @@ def _needs_another_store(columns: ColumnOptions, store: BlockStore) -> bool:
     """Whether the column options ask for something that `store` was not built with."""
     if not repeats_roles(columns.roles, store) or columns.categorical:
         return True
-    new_filter_columns = columns.kept.keys() - store.manifest.kept
+    new_filter_columns = columns.filter_columns.keys() - store.manifest.filter_columns
     new_features = names_in(columns.keep_features).keys() - store.manifest.kinds
     return bool(new_filter_columns or new_features)
 
@@ -134,7 +134,7 @@ def _training_source(
     conditions = given.where + given.valid_where
     keep = names_in(columns.keep) | dict.fromkeys(condition.column for condition in conditions)
     source, layout = replace(columns, keep=keep).apply(given.paths, resources)
-    bind(conditions, layout.targets.kept)  # Refuses a bad condition before the build.
+    bind(conditions, layout.targets.filter_columns)  # Refuses a bad condition before the build.
 
     named = {*names_in(columns.keep), *names_in(columns.exclude), *columns.roles, *layout.features}
     implied = [name for name in keep if name not in named]

@@ -165,7 +165,7 @@ def _add_source(
         """Return a mask of the rows that meet the conditions and have a weight, or None for all."""
         masks = []
         for condition in conditions:
-            values = rows.exact(condition.column, kinds[condition.column])
+            values = rows.filter_values(condition.column, kinds[condition.column])
             masks.append(condition.holds(values))
         if columns.weight is not None:
             masks.append(rows.numbers(columns.weight) != 0)

@@ -135,15 +135,15 @@ class TrainingConfig:
         return Learning(params, objective, loss, label, metrics)
 
     def choose_features(
-        self, offered: Mapping[str, FeatureKind], kept: Collection[str]
+        self, offered: Mapping[str, FeatureKind], filter_columns: Collection[str]
     ) -> dict[str, FeatureKind]:
         """Return the names and kinds of the model's features, in the model's order.
 
-        `offered` has the store's features, and `kept` the names of its filter columns. An initial
+        `offered` has the store's features, and `filter_columns` the names of its filter columns. An initial
         model's features come first, and others are added only if `features` names them.
         """
         for name in names_in(self.features):
-            if name in kept and name not in offered:
+            if name in filter_columns and name not in offered:
                 raise InputError(
                     f"{name!r} is only kept. For a feature too, build with --keep-feature "
                     "(keep_features= in Python)."

@@ -56,7 +56,7 @@ def train_model(
     """
     began = time.perf_counter()
     config.check(bool(validation), resources)
-    kinds = config.choose_features(store.manifest.kinds, store.manifest.kept)
+    kinds = config.choose_features(store.manifest.kinds, store.manifest.filter_columns)
     carried_params = to_carry_on(config.params)
     if checkpoint is not None:
         checkpoint.check_run(config, list(kinds), store, validation)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .errors import StorageError
-from .format.kept import kept_fields
+from .format.filter_columns import filter_fields
 from .format.manifest import TARGET_FIELDS
 from .format.parts import PartKey, PartReader, ReadMeter
 from .runtime.budget import Need
@@ -24,7 +24,7 @@ def verify(store: BlockStore, resources: Resources) -> None:
     """A damaged cache gets only a notice, since nothing is lost with it."""
     meter = ReadMeter()
     with store.in_use():
-        fields = [*TARGET_FIELDS, *kept_fields(store.manifest.kept)]
+        fields = [*TARGET_FIELDS, *filter_fields(store.manifest.filter_columns)]
         grids = {
             "labels": partial(store.targets, meter, fields),
             "blocks": partial(store.tiles, meter),

@@ -43,7 +43,9 @@ def plan_append(
     settled = {f.name: f.kind for f in manifest.features if f.missing < store.rows}
     texts = manifest.texts
     is_text = {name: name in texts for name in settled}
-    is_text |= {name: kind is FeatureKind.CATEGORY for name, kind in manifest.kept.items()}
+    is_text |= {
+        name: kind is FeatureKind.CATEGORY for name, kind in manifest.filter_columns.items()
+    }
     source.schema.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
     targets = _targets(manifest, source, roles, options)
     if found:
@@ -72,9 +74,9 @@ def _targets(
     for role, given, known in zip(Roles._fields, roles, stored, strict=True):
         if given not in (None, known):
             raise _refusal(f"it was built without the {role.replace('_', ' ')} {given!r}")
-    if others := options.kept.keys() - manifest.kept:
+    if others := options.filter_columns.keys() - manifest.filter_columns:
         raise _refusal(f"it does not keep {listing(sorted(others))}")
-    for name, known in manifest.kept.items():
+    for name, known in manifest.filter_columns.items():
         if source.schema.usable(name, "kept column").natural_kind is not known:
             source.schema.forget_type_if_blank(name)
             if (found := source.columns[name].type) is not ColumnType.NULL:
@@ -87,7 +89,7 @@ def _targets(
     return replace(
         targets,
         kind=kind if is_same else LabelKind.FLOAT,
-        kept=manifest.kept,
+        filter_columns=manifest.filter_columns,
         is_categorical=bool(manifest.label.classes),
     )
 

@@ -184,7 +184,7 @@ def _recipe(records: list[SourceRecord], layout: Layout, destination: Destinatio
         targets.weight,
         targets.base_margin,
         targets.group,
-        targets.kept,
+        targets.filter_columns,
         targets.drop_missing_labels,
         targets.is_categorical,
     ]

@@ -30,7 +30,7 @@ class ColumnOptions:
     drop_missing_labels: bool = False
 
     @property
-    def kept(self) -> Names:
+    def filter_columns(self) -> Names:
         return names_in(self.keep) | names_in(self.keep_features)
 
     def open(self, data: Any, resources: Resources) -> tuple[Source, Roles]:
@@ -40,11 +40,13 @@ class ColumnOptions:
 
     def apply(self, data: Any, resources: Resources) -> tuple[Source, Layout]:
         source, roles = self.open(data, resources)
-        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, self.kept)
-        for name in filter(lambda name: source.columns[name].type is ColumnType.NULL, targets.kept):
+        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, self.filter_columns)
+        for name in filter(
+            lambda name: source.columns[name].type is ColumnType.NULL, targets.filter_columns
+        ):
             raise InputError(f"The kept column {name!r} has no values, and so no type.")
         features = self.choose_features(source, targets)
-        source.schema.announce_gaps([*features, *targets.kept])
+        source.schema.announce_gaps([*features, *targets.filter_columns])
         return source, Layout.of(source, features, targets, self.features is None)
 
     def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
@@ -59,8 +61,8 @@ class ColumnOptions:
         chosen, as_category = (
             _asked_for(source, n, taken) for n in (self.features, self.categorical)
         )
-        also_kept = names_in(self.keep_features)
-        for name in (*chosen, *as_category, *also_kept):
+        filter_features = names_in(self.keep_features)
+        for name in (*chosen, *as_category, *filter_features):
             source.schema.usable(name, "feature")
             if name in (targets.label, targets.weight):
                 raise InputError(
@@ -69,9 +71,9 @@ class ColumnOptions:
             if name in excluded:
                 raise InputError(f"Column {name!r} is both named as a feature and excluded.")
         if self.features is None:
-            named = as_category | also_kept
+            named = as_category | filter_features
             chosen = _by_default(source, taken - named.keys(), named)
-        chosen |= also_kept
+        chosen |= filter_features
         if left_out := [name for name in as_category if name not in chosen]:
             raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
         if not chosen:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array, wrap_numbers
-from ..format.kept import Exact, joined, kept_fields, unpack_kept
+from ..format.filter_columns import FilterValues, filter_fields, joined, unpack_filter_column
 from ..format.manifest import TARGET_FIELDS, FeatureKind, LabelKind
 from ..format.parts import ReadMeter
 from ..format.tiles import decode_tile, tile_dictionary
@@ -25,10 +25,10 @@ class LastBlock(Rows):
         self._rows = store.block_rows[block]
         self._later = later
         self.count = self._rows + later.count
-        self._kinds = manifest.kept
-        fields = [*TARGET_FIELDS, *kept_fields(manifest.kept)]
-        self._kept = store.targets(ReadMeter(), fields).read((block, 0))
-        targets = store.unpack_targets(self._kept)
+        self._kinds = manifest.filter_columns
+        fields = [*TARGET_FIELDS, *filter_fields(manifest.filter_columns)]
+        self._target_arrays = store.targets(ReadMeter(), fields).read((block, 0))
+        targets = store.unpack_targets(self._target_arrays)
         self._groups = targets.groups
         is_text = manifest.label.kind is LabelKind.TEXT
         classes = text_array(manifest.label.classes) if is_text else None
@@ -49,8 +49,11 @@ class LastBlock(Rows):
     def column(self, name: str) -> list[pa.Array]:
         return [self._stored(name), *self._later.column(name)]
 
-    def exact(self, name: str, kind: FeatureKind) -> Exact:
-        return joined(unpack_kept(self._kinds, name, self._kept), self._later.exact(name, kind))
+    def filter_values(self, name: str, kind: FeatureKind) -> FilterValues:
+        return joined(
+            unpack_filter_column(self._kinds, name, self._target_arrays),
+            self._later.filter_values(name, kind),
+        )
 
     def ids(self, name: str) -> Array:
         assert self._groups is not None

@@ -12,7 +12,7 @@ from ..sources.base import ReadLimits, Source
 from . import encoding, sorting
 from .last_block import LAST_TILE_COPIES
 from .layout import Layout
-from .writing import EXACT_VALUE_BYTES, PART_RECORD_BYTES
+from .writing import FILTER_VALUE_BYTES, PART_RECORD_BYTES
 
 # Importing zarr, and Arrow's own arenas. Much of it stays when the build has ended.
 LIBRARIES = Need("zarr and Arrow", 40 * MIB)
@@ -63,8 +63,8 @@ class BuildNeeds:
             value_bytes = block_rows * sizes.row_bytes(targets.names)
             entries = max(int(layout.most_entries[group].sum()) for group in layout.groups)
             sorting_bytes = entries * encoding.SPARSE_ENTRY_BYTES
-        exact_columns = len(targets.kept) + (0 if targets.group is None else 1)
-        sorting_bytes += exact_columns * block_rows * EXACT_VALUE_BYTES
+        lossless_columns = len(targets.filter_columns) + (0 if targets.group is None else 1)
+        sorting_bytes += lossless_columns * block_rows * FILTER_VALUE_BYTES
         if layout.earlier is not None:
             last_tiles = layout.earlier.tiles(ReadMeter()).decoded_bytes[-1]
             sorting_bytes += LAST_TILE_COPIES * int(last_tiles.max())

@@ -39,7 +39,7 @@ class BuildPreview:
             weight=None,
             base_margin=None,
             group=None,
-            kept={},
+            filter_columns={},
             drop_missing_labels=True,
         )
         if source.sizes.reader_bytes(only_label.names) > measuring_room(self.budget):

@@ -11,8 +11,8 @@ import numpy as np
 from ..arrays import Array
 from ..errors import StorageError, listing
 from ..format.classes import Labels
+from ..format.filter_columns import filter_fields, pack_filter_column, taken
 from ..format.grouping import GroupCheck
-from ..format.kept import kept_fields, pack_kept, taken
 from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord, StoredFeature
 from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
@@ -33,7 +33,7 @@ log = logging.getLogger("ooc_boost")
 # A part's record, while the index is being gathered.
 PART_RECORD_BYTES = 600
 # A filter column's value or a group's id, while it is converted and compressed.
-EXACT_VALUE_BYTES = 64
+FILTER_VALUE_BYTES = 64
 _BESIDE_LABEL = ("weight", "base_margin", "group")
 
 
@@ -79,7 +79,10 @@ class BlockWriter:
             is_flushed,
         )
         self._targets = PartWriter(
-            folder / "targets", TARGET_FIELDS | kept_fields(layout.targets.kept), (), is_flushed
+            folder / "targets",
+            TARGET_FIELDS | filter_fields(layout.targets.filter_columns),
+            (),
+            is_flushed,
         )
         self._folders = [folder.base_name]
         self._block_rows: dict[int, int] = {}
@@ -219,7 +222,7 @@ class BlockWriter:
             weight=layout.targets.weight,
             base_margin=layout.targets.base_margin,
             group=layout.targets.group,
-            kept=layout.targets.kept,
+            filter_columns=layout.targets.filter_columns,
             ignored=layout.ignored,
             takes_new_columns=layout.takes_new_columns,
             is_sparse=layout.stored_entries is not None,
@@ -232,12 +235,14 @@ class BlockWriter:
     def _write_targets(self, block: int, rows: Rows) -> Array | None:
         """The result is the rows that have a label."""
         targets = self._layout.targets.read(rows)
-        kept = self._layout.targets.kept
+        filter_columns = self._layout.targets.filter_columns
         self._count_targets(block, targets, rows.count)
         others = zip(_BESIDE_LABEL, targets[2:], strict=False)
         arrays: Arrays = {"label": targets.labels} | {n: a for n, a in others if a is not None}
-        for name, kind in kept.items():
-            arrays |= pack_kept(kept, name, taken(rows.exact(name, kind), targets.chosen))
+        for name, kind in filter_columns.items():
+            arrays |= pack_filter_column(
+                filter_columns, name, taken(rows.filter_values(name, kind), targets.chosen)
+            )
         if targets.classes is not None:
             arrays["text"], arrays["text_lengths"] = pack_text(targets.classes)
         self._targets.write((block, 0), arrays, rows.count)

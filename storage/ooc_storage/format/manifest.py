@@ -88,7 +88,7 @@ class Manifest:
     weight: str | None
     base_margin: str | None
     group: str | None
-    kept: dict[str, FeatureKind]  # The filter columns. A text column's kind is CATEGORY.
+    filter_columns: dict[str, FeatureKind]  # A text column's kind is CATEGORY.
     ignored: list[str]
     takes_new_columns: bool
     is_sparse: bool  # Whether it came from a sparse matrix, whose absent entries became zeros.
@@ -115,7 +115,7 @@ class Manifest:
     @property
     def column_names(self) -> list[str]:
         """The names of the features, the filter columns and the ignored columns."""
-        return [*self.kinds, *self.kept, *self.ignored]
+        return [*self.kinds, *self.filter_columns, *self.ignored]
 
     def write(self, root: AnyPath) -> None:
         """Write the manifest of the store at `root`, replacing any earlier one atomically."""
@@ -152,7 +152,7 @@ def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
         "weight": manifest.weight,
         "base_margin": manifest.base_margin,
         "group": manifest.group,
-        "kept": manifest.kept,
+        "kept": manifest.filter_columns,
         "ignored": manifest.ignored,
         "takes_new_columns": manifest.takes_new_columns,
         "is_sparse": manifest.is_sparse,
@@ -177,7 +177,7 @@ def _manifest_from_json(content: dict[str, Any]) -> Manifest:
         weight=content["weight"],
         base_margin=content["base_margin"],
         group=content["group"],
-        kept={name: FeatureKind(kind) for name, kind in content["kept"].items()},
+        filter_columns={name: FeatureKind(kind) for name, kind in content["kept"].items()},
         ignored=content["ignored"],
         takes_new_columns=content["takes_new_columns"],
         is_sparse=content["is_sparse"],

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array, unwrap_numbers
-from ..format.kept import Exact
+from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..text import by_row, distinct_part, look_up
 from .convert import to_numbers, to_text
-from .exact import to_exact, to_group_ids
+from .filter_values import to_filter_values, to_group_ids
 from .text_batches import value_lengths
 
 
@@ -29,9 +29,9 @@ class Rows:
             pieces.append(batch.column(index) if index >= 0 else pa.nulls(batch.num_rows))
         return pieces
 
-    def exact(self, name: str, kind: FeatureKind) -> Exact:
+    def filter_values(self, name: str, kind: FeatureKind) -> FilterValues:
         """Return a column's values without loss, for conditions to compare."""
-        return to_exact(self.column(name), name, kind)
+        return to_filter_values(self.column(name), name, kind)
 
     def ids(self, name: str) -> Array:
         """Return a uint64 id for each row's value in a column of groups."""

@@ -16,7 +16,7 @@ from ..format.manifest import FeatureKind, LabelKind, LabelSummary
 from ..text import CodedText
 from .base import Source
 from .convert import NUMERIC_TYPES, ColumnType, to_coded_text, to_numbers
-from .exact import NO_GROUP
+from .filter_values import NO_GROUP
 from .rows import Rows
 
 log = logging.getLogger("ooc_boost")
@@ -49,14 +49,14 @@ class RowTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetColumns:
-    """The columns of a source that hold the targets, and the filter columns to keep."""
+    """The columns of a source that hold the targets, and the filter columns."""
 
     label: str
     kind: LabelKind
     weight: str | None
     base_margin: str | None
     group: str | None
-    kept: dict[str, FeatureKind]
+    filter_columns: dict[str, FeatureKind]
     drop_missing_labels: bool
     is_categorical: bool  # Whether the label's writer declared its values to be classes.
 
@@ -79,14 +79,16 @@ class TargetColumns:
         if not drop_missing_labels:
             _require_in_every_file(source, label, named)
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
-        kept = {name: source.schema.usable(name, "kept column").natural_kind for name in keep}
+        filter_columns = {
+            name: source.schema.usable(name, "kept column").natural_kind for name in keep
+        }
         return cls(
             label=label,
             kind=kind,
             weight=roles.weight,
             base_margin=roles.base_margin,
             group=roles.group,
-            kept=kept,
+            filter_columns=filter_columns,
             drop_missing_labels=drop_missing_labels,
             is_categorical=source.columns[label].is_categorical,
         )
@@ -94,7 +96,7 @@ class TargetColumns:
     @property
     def names(self) -> list[str]:
         """The names of all these columns, each once."""
-        names = [self.label, self.weight, self.base_margin, self.group, *self.kept]
+        names = [self.label, self.weight, self.base_margin, self.group, *self.filter_columns]
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def labelled(self, rows: Rows) -> Array | None:

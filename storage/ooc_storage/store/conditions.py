@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from ..arrays import Array, unwrap_numbers
 from ..errors import ParameterError, listing
-from ..format.kept import Exact
+from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..text import CodedText, by_code, text_array
 
@@ -49,9 +49,9 @@ class Condition(NamedTuple):
 
     column: str
     sign: str
-    value: str | tuple[float, float]  # In the form of the column's `Exact` values.
+    value: str | tuple[float, float]  # In the form of the column's `FilterValues`.
 
-    def holds(self, column: Exact) -> Array:
+    def holds(self, column: FilterValues) -> Array:
         """Which of the column's values meet the condition, as bools of shape (rows,)."""
         if isinstance(column, CodedText):
             return by_code(column.codes, self.holds_for_text(column.dictionary), null=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError, listing, suggestion
-from ..format.kept import field_of, kept_dictionary, kept_fields, unpack_kept
+from ..format.filter_columns import field_of, filter_dictionary, filter_fields, unpack_filter_column
 from ..format.parts import ReadMeter
 from .block_store import BlockStore
 from .conditions import Comparison, Condition, bind
@@ -86,18 +86,20 @@ def _tuple_key(items: list[str]) -> str:
 
 def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condition, ...]:
     """Bind comparisons to the store's filter columns. Any other column raises `InputError`."""
-    kept = store.manifest.kept
+    filter_columns = store.manifest.filter_columns
     asked = list(asked)
     for comparison in asked:
         name = comparison.column
-        if name in kept:
+        if name in filter_columns:
             continue
-        hint = suggestion(name, kept) or (f" It keeps {listing(kept)}." if kept else "")
+        hint = suggestion(name, filter_columns) or (
+            f" It keeps {listing(filter_columns)}." if filter_columns else ""
+        )
         raise InputError(
             f"A condition needs a kept column, and {store.whole.description} does not keep "
             f"{name!r}.{hint} To keep it, build the store with --keep (keep= in Python)."
         )
-    return bind(asked, kept)
+    return bind(asked, filter_columns)
 
 
 class RowChooser:
@@ -109,15 +111,19 @@ class RowChooser:
     def __init__(self, store: BlockStore, selection: Selection) -> None:
         self._store = store
         self._selection = selection
-        self._kept = store.manifest.kept
+        self._filter_columns = store.manifest.filter_columns
         meter = ReadMeter()
-        kept = self._kept
+        filter_columns = self._filter_columns
         splits = (split.by for split in selection.splits if not isinstance(split.by, Draw))
         conditions = chain(selection.conditions, *splits)
         names = {condition.column for condition in conditions if isinstance(condition, Condition)}
-        self._columns = {name: store.targets(meter, kept_fields(kept, name)) for name in names}
+        self._columns = {
+            name: store.targets(meter, filter_fields(filter_columns, name)) for name in names
+        }
         self._ranges = {
-            name: store.targets(meter, [field_of(kept, name, field) for field in _RANGE_FIELDS])
+            name: store.targets(
+                meter, [field_of(filter_columns, name, field) for field in _RANGE_FIELDS]
+            )
             for name in names
         }
         self._groups = store.targets(meter, ["group"])
@@ -156,16 +162,18 @@ class RowChooser:
         name = condition.column
         arrays = self._ranges[name].read((block, 0))
         if isinstance(condition.value, str):
-            dictionary = kept_dictionary(self._kept, name, arrays)
+            dictionary = filter_dictionary(self._filter_columns, name, arrays)
             return None if condition.holds_for_text(dictionary).any() else False
-        lowest, highest, nulls = arrays[field_of(self._kept, name, "range")].tolist()
+        lowest, highest, nulls = arrays[field_of(self._filter_columns, name, "range")].tolist()
         return condition.verdict(lowest, highest, nulls)
 
     def _by_value(self, condition: Condition | HasWeight, block: int) -> Array:
         if isinstance(condition, HasWeight):
             return self._weights.read((block, 0))["weight"] != 0
         name = condition.column
-        return condition.holds(unpack_kept(self._kept, name, self._columns[name].read((block, 0))))
+        return condition.holds(
+            unpack_filter_column(self._filter_columns, name, self._columns[name].read((block, 0)))
+        )
 
     def _drawn(self, draw: Draw, block: int) -> Array:
         if self._store.manifest.group is None:

@@ -266,7 +266,7 @@ def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
     opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
     is_same_table = (
         first.whole.fingerprint == second.whole.fingerprint
-        and first.manifest.kept == second.manifest.kept
+        and first.manifest.filter_columns == second.manifest.filter_columns
     )
     if not is_same_table or opposites.intersection(theirs.splits):
         return False

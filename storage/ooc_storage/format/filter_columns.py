@@ -1,6 +1,6 @@
 """Filter columns (`--keep`), which are stored without loss beside a block's labels.
 
-The argument `kept` is always the manifest's mapping from their names to their kinds.
+The argument `kinds` is always the manifest's mapping from their names to their kinds.
 """
 
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from .parts import Arrays
 # A filter column's values. Text is coded. Anything else is float64 of shape (rows, 2),
 # whose rows compare as pairs: the nearest float64 and the remainder for a number, or the seconds
 # and nanoseconds for a timestamp. Null is NaN.
-Exact: TypeAlias = Array | CodedText
+FilterValues: TypeAlias = Array | CodedText
 
 _FIELDS = {
     "range": "float64",
@@ -28,24 +28,24 @@ _FIELDS = {
 }
 
 
-def field_of(kept: Mapping[str, FeatureKind], name: str, field: str) -> str:
+def field_of(kinds: Mapping[str, FeatureKind], name: str, field: str) -> str:
     """The stored name of one of a filter column's arrays, such as "kept0_values".
 
     Columns are numbered in the order of their names, so that a name never becomes part of a path.
     """
-    return f"kept{sorted(kept).index(name)}_{field}"
+    return f"kept{sorted(kinds).index(name)}_{field}"
 
 
-def kept_fields(kept: Mapping[str, FeatureKind], *names: str) -> dict[str, str]:
+def filter_fields(kinds: Mapping[str, FeatureKind], *names: str) -> dict[str, str]:
     """The stored array names and dtypes of the named filter columns, or of all if none is named."""
     return {
-        field_of(kept, name, field): dtype
-        for name in names or sorted(kept)
+        field_of(kinds, name, field): dtype
+        for name in names or sorted(kinds)
         for field, dtype in _FIELDS.items()
     }
 
 
-def pack_kept(kept: Mapping[str, FeatureKind], name: str, column: Exact) -> Arrays:
+def pack_filter_column(kinds: Mapping[str, FeatureKind], name: str, column: FilterValues) -> Arrays:
     """Encode one block of a filter column as the arrays to store, keyed by their stored names."""
     if isinstance(column, np.ndarray):
         values, rests = column.T
@@ -60,33 +60,35 @@ def pack_kept(kept: Mapping[str, FeatureKind], name: str, column: Exact) -> Arra
     else:
         text, lengths = pack_text(column.dictionary)
         arrays = {"values": column.codes, "text": text, "text_lengths": lengths}
-    return {field_of(kept, name, field): array for field, array in arrays.items()}
+    return {field_of(kinds, name, field): array for field, array in arrays.items()}
 
 
-def unpack_kept(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> Exact:
-    """Decode one block of a filter column from its stored arrays. The inverse of `pack_kept`."""
-    values = arrays[field_of(kept, name, "values")]
-    rests = arrays[field_of(kept, name, "rests")]
-    if kept[name] is FeatureKind.CATEGORY:
-        return CodedText(values, kept_dictionary(kept, name, arrays))
+def unpack_filter_column(
+    kinds: Mapping[str, FeatureKind], name: str, arrays: Arrays
+) -> FilterValues:
+    """Decode one block of a filter column from its stored arrays. The inverse of `pack_filter_column`."""
+    values = arrays[field_of(kinds, name, "values")]
+    rests = arrays[field_of(kinds, name, "rests")]
+    if kinds[name] is FeatureKind.CATEGORY:
+        return CodedText(values, filter_dictionary(kinds, name, arrays))
     return np.column_stack([values, rests if len(rests) else np.zeros(len(values))])
 
 
-def kept_dictionary(kept: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> pa.Array:
+def filter_dictionary(kinds: Mapping[str, FeatureKind], name: str, arrays: Arrays) -> pa.Array:
     """The distinct values that a text filter column has in one block."""
-    text = arrays[field_of(kept, name, "text")]
-    lengths = arrays[field_of(kept, name, "text_lengths")]
+    text = arrays[field_of(kinds, name, "text")]
+    lengths = arrays[field_of(kinds, name, "text_lengths")]
     return unpack_text(text, lengths)
 
 
-def joined(first: Exact, second: Exact) -> Exact:
+def joined(first: FilterValues, second: FilterValues) -> FilterValues:
     """Concatenate two pieces of one filter column."""
     if isinstance(first, CodedText) and isinstance(second, CodedText):
         return encode_text([first.to_arrow(), second.to_arrow()])
     return np.concatenate([first, second])
 
 
-def taken(column: Exact, rows: Array | None) -> Exact:
+def taken(column: FilterValues, rows: Array | None) -> FilterValues:
     """The values of `column` at the positions `rows`, or all of them if `rows` is None."""
     if rows is None:
         return column

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Array, unwrap_numbers
-from ..format.kept import Exact
+from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..text import by_code
 from .convert import ColumnType, column_type, stored_array, to_coded_text, to_floats
@@ -16,7 +16,7 @@ NO_GROUP = 0
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def to_exact(pieces: list[pa.Array], name: str, kind: FeatureKind) -> Exact:
+def to_filter_values(pieces: list[pa.Array], name: str, kind: FeatureKind) -> FilterValues:
     """Join the pieces of the filter column `name`: as text, or as pairs of float64."""
     if kind is FeatureKind.CATEGORY:
         return to_coded_text(pieces, name)
@@ -35,7 +35,7 @@ def to_group_ids(pieces: list[pa.Array], name: str) -> Array:
 
 
 def _pairs(array: pa.Array) -> Array:
-    """Convert numbers or timestamps to the shape (rows, 2) that `Exact` describes."""
+    """Convert numbers or timestamps to the shape (rows, 2) that `FilterValues` describes."""
     array = stored_array(array)
     data_type = array.type
     if pa.types.is_dictionary(data_type):
