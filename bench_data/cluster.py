@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ooc_storage.arrays import BLOCK_ROWS
+from ooc_storage.arrays import MAX_BLOCK_ROWS
 from ooc_storage.sizes import MIB
 
 from .commands import generate, run_command
@@ -48,7 +48,7 @@ def compare(folder: Path, method: str, address: str) -> list[Figures]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[2 * BLOCK_ROWS, 2 * 10**7])
+    parser.add_argument("--rows", type=int, nargs="+", default=[2 * MAX_BLOCK_ROWS, 2 * 10**7])
     parser.add_argument("--method", default="hist")
     parser.add_argument("--scratch", type=Path, help="where the table goes; it is deleted after")
     arguments = parser.parse_args()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
 from ooc_storage.runtime.tuning import tuning
 
 from ..features.stored_entries import Origin, origins_of, stored_entries
@@ -36,12 +36,12 @@ _MOST_BUNDLES = 1024  # Of each width.
 _MOST_ROW_ENTRIES = 2
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ENTRIES = 1 << 20
-# Multiplying by an odd number, modulo BLOCK_ROWS, permutes a block's rows.
+# Multiplying by an odd number, modulo MAX_BLOCK_ROWS, permutes a block's rows.
 _SHUFFLE_FACTOR = 40_503
 # Memory for each entry of the sample, while that is gathered and sorted.
 _SAMPLE_ENTRY_BYTES = 32
 # Memory for the bitmaps of the rows that each bundle has taken.
-_BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
+_BITS_BYTES = _MOST_BUNDLES * MAX_BLOCK_ROWS // 8
 
 
 class Arrangement(NamedTuple):
@@ -160,7 +160,7 @@ def _choose_bundles(
         members = order[is_wide] if width == 2 else order[~is_wide]
         least_share = width * DENSE_SHARE
         count = min(_MOST_BUNDLES, int(shares[members].sum() / least_share))
-        taken = np.zeros((count, BLOCK_ROWS // 8), np.uint8)
+        taken = np.zeros((count, MAX_BLOCK_ROWS // 8), np.uint8)
         found = np.full(len(features), LOOSE)
         most_conflicts = int(conflict_rate * sample_rows)
         limits = (most_codes, most_conflicts)
@@ -175,7 +175,7 @@ def _choose_bundles(
 
 
 def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[Array, Array, int]:
-    """Sample up to BLOCK_ROWS rows from a few blocks, and find where each feature is set.
+    """Sample up to MAX_BLOCK_ROWS rows from a few blocks, and find where each feature is set.
 
     Returns `(rows, bounds, sample size)`. The i-th of `features` is set in
     `rows[bounds[i]:bounds[i + 1]]`, which are row numbers within the sample.
@@ -184,9 +184,9 @@ def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[
     blocks = [store.blocks[run.start] for run in even_ranges(len(store.blocks), _SAMPLED_BLOCKS)]
     entries = sum(int(counts.sum()) for counts in _entry_counts(data, features, origins, blocks))
     thinning = max(len(blocks), ceil_div(entries, _SAMPLED_ENTRIES))
-    rows_per_block = max(1, BLOCK_ROWS // thinning)
+    rows_per_block = max(1, MAX_BLOCK_ROWS // thinning)
     # The rows are shuffled, so that the first `rows_per_block` are spread over the block.
-    shuffled = (np.arange(BLOCK_ROWS) * _SHUFFLE_FACTOR % BLOCK_ROWS).astype(np.uint16)
+    shuffled = (np.arange(MAX_BLOCK_ROWS) * _SHUFFLE_FACTOR % MAX_BLOCK_ROWS).astype(np.uint16)
 
     def sample_tile(item: tuple[int, Origin]) -> Array:
         """Return a key for each sampled entry, which sorts by feature and then by row."""
@@ -195,15 +195,15 @@ def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[
         _, rows, bounds = stored_entries(tile, positions, store.zero_filled[features[members]])
         kept = np.flatnonzero(shuffled[rows] < rows_per_block)
         owners = members[np.searchsorted(bounds, kept, side="right") - 1]
-        return owners * BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block
+        return owners * MAX_BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block
 
     work = [(number, origin) for number in range(len(blocks)) for origin in origins]
     with data.sorted_tiles() as tiles:
         tiles.schedule((blocks[number], origin.group) for number, origin in work)
         keys = np.concatenate(data.pool.map(sample_tile, work))
     keys.sort()
-    bounds = offsets_of(np.bincount(keys // BLOCK_ROWS, minlength=len(features)))
+    bounds = offsets_of(np.bincount(keys // MAX_BLOCK_ROWS, minlength=len(features)))
     sample_size = sum(
         np.count_nonzero(shuffled[: store.block_rows[block]] < rows_per_block) for block in blocks
     )
-    return (keys % BLOCK_ROWS).astype(np.uint16), bounds, int(sample_size)
+    return (keys % MAX_BLOCK_ROWS).astype(np.uint16), bounds, int(sample_size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of, runs_within
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of, runs_within
 
 from ..features.training_set import TrainingSet
 from .binned import ENTRY_BYTES, GroupBins
@@ -17,7 +17,7 @@ GROUP_BIN_COLUMNS = 32
 GROUP_BINS = 1 << 16
 # The most entries that a sparse group has in one block.
 GROUP_ENTRIES = 1 << 21
-FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_BIN_COLUMNS * 2 * BLOCK_ROWS
+FULLEST_TILE_BYTES = GROUP_ENTRIES * ENTRY_BYTES + GROUP_BIN_COLUMNS * 2 * MAX_BLOCK_ROWS
 
 
 class Groups(list[GroupBins]):

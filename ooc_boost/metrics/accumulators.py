@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ooc_storage import Targets
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array, ceil_div
 from ooc_storage.runtime.communicator import Communicator
 
 from ..binning.sketch import ENTRY_BYTES, Sketch, held_summaries, summarise_values
@@ -113,7 +113,7 @@ class Area(Accumulator):
 
 def area_bytes(rows: int, is_shared: bool) -> int:
     """Estimate the peak memory of an `Area`. `is_shared` says that workers share the rows."""
-    summaries = held_summaries(ceil_div(rows, BLOCK_ROWS), is_shared) + 8
+    summaries = held_summaries(ceil_div(rows, MAX_BLOCK_ROWS), is_shared) + 8
     return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ooc_storage import BlockStore, ReadLimits, ReadMeter, Source
-from ooc_storage.arrays import BLOCK_ROWS
+from ooc_storage.arrays import MAX_BLOCK_ROWS
 from ooc_storage.runtime.budget import MemoryBudget, Need
 from ooc_storage.runtime.jit import start_compiler
 from ooc_storage.runtime.resources import Resources, streaming_plan
@@ -77,8 +77,8 @@ def plan_source(
     reader = [sizes.least_reader(names), sizes.text_in_passing(names)]
     text_bytes = _SOURCE_COPIES * _BATCH_TEXT_BYTES if source.schema.varying(names) else 0
     row_bytes = _SOURCE_COPIES * sizes.row_bytes(names) + 4 * cost.features + cost.result_bytes
-    most_rows = (_BATCH_ROW_BYTES * BLOCK_ROWS - text_bytes) // row_bytes
-    batch_rows = min(BLOCK_ROWS, max(_FEWEST_ROWS, most_rows))
+    most_rows = (_BATCH_ROW_BYTES * MAX_BLOCK_ROWS - text_bytes) // row_bytes
+    batch_rows = min(MAX_BLOCK_ROWS, max(_FEWEST_ROWS, most_rows))
     batch = Need("the batches", min(batch_rows, source.rows or batch_rows) * row_bytes + text_bytes)
 
     budget = _open_budget(cost, batch, resources, reader)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ooc_storage import BlockArrays
-from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.communicator import Communicator
 
@@ -22,13 +22,13 @@ from ..objectives.base import exact_total
 Exponents = tuple[int, int]
 
 # Rounding adds up to one unit a row, and the sum must still fit an int32.
-_BLOCK_UNITS = 2**31 - 2 * BLOCK_ROWS
+_BLOCK_UNITS = 2**31 - 2 * MAX_BLOCK_ROWS
 # The sum of all magnitudes starts at 59 bits. The scale then stays for as long as that sum is in
 # this range, since a change costs a pass.
 _COMMON_BITS = 59
 _COMMON_RANGE = range(51, 63)
 # A short block takes little time at full precision.
-_MIN_ROUNDED_ROWS = BLOCK_ROWS // 4
+_MIN_ROUNDED_ROWS = MAX_BLOCK_ROWS // 4
 # With a larger share of rows that are too small for its grid, a block is not rounded at all.
 _MAX_SMALL_SHARE = 1 / 16
 # A grid's scales must fit a float32, so its exponents stay below this.
@@ -79,7 +79,7 @@ class Pairs:
             out = pairs[output].view(np.float32)
             if grid is not None:
                 tree = round_number * len(pairs) + output
-                key = (tree * _DITHER_STRIDE + block) * BLOCK_ROWS % 2**32
+                key = (tree * _DITHER_STRIDE + block) * MAX_BLOCK_ROWS % 2**32
                 small = fixed_point.pair_up_rounded(gradients, hessians, scales(grid), key, out)
                 if small > _MAX_SMALL_SHARE * len(gradients):
                     grid = None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 # A row's offset in its block fits 16 bits, and a block's gradients fit the L2 cache.
-BLOCK_ROWS = 1 << 16
+MAX_BLOCK_ROWS = 1 << 16
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array
 
 from ...binning.binned import GroupBins, Tile
 from ...kernels import histogram as kernels
@@ -28,7 +28,7 @@ _BUFFERS = {
     "wide": (np.int64, 2),
     "words": (np.uint32, 1),
 }
-_EVERY_ROW = np.arange(BLOCK_ROWS).astype(np.uint16)
+_EVERY_ROW = np.arange(MAX_BLOCK_ROWS).astype(np.uint16)
 
 
 class TreeRequest(NamedTuple):

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ..arrays import BLOCK_ROWS
+from ..arrays import MAX_BLOCK_ROWS
 from ..errors import InputError
 from ..format.classes import Labels
 from ..format.grouping import GroupCheck
@@ -195,6 +195,6 @@ def _recipe(records: list[SourceRecord], layout: Layout, destination: Destinatio
         [list(layout.features.items()), sorted(layout.texts), target_columns],
         [[group.start for group in layout.groups], [str(path) for path in destination.shard_dirs]],
     ]
-    if layout.block_size != BLOCK_ROWS:
+    if layout.block_size != MAX_BLOCK_ROWS:
         facts.append(layout.block_size)
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

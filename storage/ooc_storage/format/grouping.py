@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import BLOCK_ROWS, Array, offsets_of
+from ..arrays import MAX_BLOCK_ROWS, Array, offsets_of
 from ..errors import InputError, os_errors
 from ..runtime.budget import Need
 
-MAX_GROUP_ROWS = BLOCK_ROWS
+MAX_GROUP_ROWS = MAX_BLOCK_ROWS
 # A run is a stretch of adjacent rows with one group id. Runs are partitioned by id into piles,
 # which spill to scratch beyond `_PILE_BYTES`, and are then sorted one pile at a time.
 _PILES = 128

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
-from ..arrays import BLOCK_ROWS
+from ..arrays import MAX_BLOCK_ROWS
 from ..errors import InputError, StorageError, refuse_newer_format
 from ..fs.paths import AnyPath
 from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
@@ -160,7 +160,7 @@ def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
         "tiles": manifest.tiles,
         "targets": manifest.targets,
     }
-    if manifest.block_size != BLOCK_ROWS:
+    if manifest.block_size != MAX_BLOCK_ROWS:
         content["block_size"] = manifest.block_size
     return content
 
@@ -184,7 +184,7 @@ def _manifest_from_json(content: dict[str, Any]) -> Manifest:
         sources=[_source_from_json(source) for source in content["sources"]],
         tiles=content["tiles"],
         targets=content["targets"],
-        block_size=content.get("block_size", BLOCK_ROWS),
+        block_size=content.get("block_size", MAX_BLOCK_ROWS),
     )
 
 

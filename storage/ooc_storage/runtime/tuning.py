@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..arrays import BLOCK_ROWS
+from ..arrays import MAX_BLOCK_ROWS
 
 TUNING_VARIABLE = "OOC_BOOST_TUNING"
 
@@ -34,7 +34,7 @@ class Tuning:
             one may take minutes to start a machine.
     """
 
-    block_size: int = BLOCK_ROWS
+    block_size: int = MAX_BLOCK_ROWS
     compresses: bool = True
     prefetches: bool = True
     resident_shares: Sequence[float] = (1.0,)
