@@ -14,7 +14,7 @@ from ..format.classes import Labels
 from ..format.filter_columns import filter_fields, pack_filter_column, taken
 from ..format.grouping import GroupCheck
 from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord, StoredFeature
-from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
+from ..format.parts import Arrays, PartReader, PartWriter, ReadMeter
 from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
 from ..fs.paths import AnyPath
 from ..sources.base import Source
@@ -34,28 +34,41 @@ log = logging.getLogger("ooc_boost")
 PART_RECORD_BYTES = 600
 # A filter column's value or a group's id, while it is converted and compressed.
 FILTER_VALUE_BYTES = 64
-_BESIDE_LABEL = ("weight", "base_margin", "group")
 
 
 class _TileNotes(NamedTuple):
-    missing: list[int]
+    """A tile's counts. They are saved with it, in this order, so that a build can resume."""
+
+    missing: list[int]  # By column.
     zeros: list[int]
     merged: list[str]  # Features in which float32 made distinct values equal.
 
 
 class Receipt(NamedTuple):
-    """What a writer has written and counted, for the one that will finish the store."""
+    """What a worker's writer has written and counted, for the writer that finishes the store."""
 
-    tiles: bytes
+    tiles: bytes  # The parts' records, as in `PartWriter.written`.
     targets: bytes
     accumulator: TargetAccumulator
     block_rows: dict[int, int]
-    counts: Array
+    missing: Array  # By feature.
+    zeros: Array
     merged: set[str]
 
 
 class BlockWriter:
-    """Any thread may write or recover."""
+    """Writes a store's tiles and targets, and counts what its manifest needs.
+
+    `write` and `recover` may be called from any thread.
+
+    Args:
+        source: The table that is being stored.
+        layout: The shape of the store.
+        folder: This build's data folder.
+        shards: The folders to spread the tiles over, if any.
+        group_check: Is given every block's group ids.
+        is_flushed: Whether large chunks start on their way to the disk as they are written.
+    """
 
     def __init__(
         self,
@@ -66,157 +79,161 @@ class BlockWriter:
         group_check: GroupCheck,
         is_flushed: bool,
     ) -> None:
-        self._folder = folder
-        self.accumulator = TargetAccumulator(layout.targets, source.description)
-        self._groups = group_check
-        self.finished: set[PartId] = set()  # What was recovered.
+        self.finished: set[PartId] = set()  # The parts recovered from an earlier attempt.
         self._layout = layout
+        self._folder = folder
         self._shards = shards
+        self._group_check = group_check
         self._tiles = PartWriter(
-            folder / "tiles",
-            TILE_FIELDS,
-            [s / folder.base_name / "tiles" for s in shards],
-            is_flushed,
+            folder=folder / "tiles",
+            fields=TILE_FIELDS,
+            shards=[shard / folder.base_name / "tiles" for shard in shards],
+            is_flushed=is_flushed,
         )
         self._targets = PartWriter(
-            folder / "targets",
-            TARGET_FIELDS | filter_fields(layout.targets.filter_columns),
-            (),
-            is_flushed,
+            folder=folder / "targets",
+            fields=TARGET_FIELDS | filter_fields(layout.targets.filter_columns),
+            is_flushed=is_flushed,
         )
-        self._folders = [folder.base_name]
+        self._data_folders = [folder.base_name]
+        self._accumulator = TargetAccumulator(layout.targets, source.description)
         self._block_rows: dict[int, int] = {}
-        self._counts = np.zeros((2, len(layout.features)), np.int64)  # Missing values, and zeros.
-        self._may_merge = {
-            name
-            for name, kind in layout.features.items()
-            if kind is not FeatureKind.CATEGORY
-            and source.columns[name].element is None
-            and layout.stored_entries is None
-        }
+        self._may_merge = _features_to_check_for_merging(source, layout)
+        self._lock = threading.Lock()  # Guards the three below.
+        self._missing = np.zeros(len(layout.features), np.int64)
+        self._zeros = np.zeros(len(layout.features), np.int64)
         self._merged: set[str] = set()
-        self._lock = threading.Lock()
 
     def begin(self) -> None:
+        """Create the folders, and in an append take over the earlier store's blocks."""
         self._tiles.begin()
         self._targets.begin()
         if self._layout.earlier is not None:
             self._take_over(self._layout.earlier)
 
     def receipt(self) -> Receipt:
-        grids = bytes(self._tiles.written), bytes(self._targets.written)
-        return Receipt(*grids, self.accumulator, self._block_rows, self._counts, self._merged)
+        """Return what has been written and counted, for another writer to `absorb`."""
+        return Receipt(
+            tiles=bytes(self._tiles.written),
+            targets=bytes(self._targets.written),
+            accumulator=self._accumulator,
+            block_rows=self._block_rows,
+            missing=self._missing,
+            zeros=self._zeros,
+            merged=self._merged,
+        )
 
     def absorb(self, receipt: Receipt) -> None:
+        """Add another writer's parts and counts to this one's."""
         self._tiles.written += receipt.tiles
         self._targets.written += receipt.targets
-        self.accumulator.absorb(receipt.accumulator)
+        self._accumulator.absorb(receipt.accumulator)
         self._block_rows |= receipt.block_rows
-        self._counts += receipt.counts
+        self._missing += receipt.missing
+        self._zeros += receipt.zeros
         self._merged |= receipt.merged
 
     def group_adder(self) -> Callable[[int], None]:
-        """For the check of groups, which no receipt has room for: reads a block's ids back."""
-        grid = self._folder / "targets"
-        homes = [self._folder / "targets"] * len(self._folders)
-        parts = PartReader(
-            grid, self._targets.finish(), ReadMeter(), StorageError, [homes], ["group"]
-        )
-        return lambda block: self._groups.add(block, parts.read((block, 0))["group"])
+        """Return a function that reads a block's group ids back, and adds them to the check.
+
+        It is for blocks that workers wrote, since their ids are too many to go in a receipt.
+        """
+        folder = self._folder / "targets"
+        # Only this build's blocks are read, so its folder can stand for the earlier ones too.
+        homes = [folder] * len(self._data_folders)
+        description = self._targets.finish()
+        parts = PartReader(folder, description, ReadMeter(), StorageError, [homes], ["group"])
+
+        def add_groups(block: int) -> None:
+            self._group_check.add(block, parts.read((block, 0))["group"])
+
+        return add_groups
 
     def leftovers(self) -> list[PartId]:
-        """The parts that an unfinished build began."""
-        return [*((block, None) for block, _ in self._targets.found()), *self._tiles.found()]
+        """Return the parts that an unfinished build began. Pass each to `recover`."""
+        targets = [(block, None) for block, _ in self._targets.found()]
+        return [*targets, *self._tiles.found()]
 
     def recover(self, block: int, group: int | None) -> int:
-        """Take over a leftover if it is whole, and return its bytes."""
-        found = (self._targets if group is None else self._tiles).recover((block, group or 0))
+        """Take over a leftover tile, or the block's targets if `group` is None.
+
+        Returns the part's stored bytes, or 0 if it is not whole and must be written again.
+        """
+        if group is None:
+            found = self._targets.recover((block, 0))
+        else:
+            found = self._tiles.recover((block, group))
         if found is None:
             return 0
-        arrays, notes, size = found
+        arrays, notes, stored_bytes = found
         if group is None:
-            classes = unpack_text(arrays["text"], arrays["text_lengths"])
-            others = [arrays[name] if arrays[name].size else None for name in _BESIDE_LABEL]
-            targets = RowTargets(arrays["label"], classes, others[0], others[1], others[2], None)
-            self._count_targets(block, targets, notes)
+            self._count_targets(block, _unpack_targets(arrays), input_rows=notes)
         else:
             self._count_tile(group, _TileNotes(*notes))
         self.finished.add((block, group))
-        return size
-
-    def _take_over(self, store: BlockStore) -> None:
-        """Start from the store's full blocks. Its last, if short, is written again."""
-        layout = self._layout
-        full = layout.first_block
-        grids = store.tiles(ReadMeter()), store.targets(ReadMeter())
-        used = np.union1d(*(parts.origins[:full] for parts in grids))
-        self._folders[:0] = [store.manifest.data_folders[origin] for origin in used]
-        for writer, parts in zip((self._tiles, self._targets), grids, strict=True):
-            writer.inherit(parts, full, used)
-        self._block_rows |= dict(enumerate(store.block_rows[:full]))
-        self.accumulator.continue_from(store.manifest.label, sum(store.block_rows[full:]))
-        for block in range(0 if store.manifest.group is None else full):
-            self._groups.add(block, grids[1].read((block, 0))["group"])
-        features = store.manifest.features
-        self._counts[:, : len(features)] += np.transpose([(f.missing, f.zeros) for f in features])
-        for group in range(len(store.groups) if full < len(store.block_rows) else 0):
-            tile = encode_rows(LastBlock(store, group, Rows([])), layout.features_of(group))
-            self._counts[:, layout.groups[group]] -= tile.missing, tile.zeros
-
-    def write_new_columns(self, store: BlockStore) -> None:
-        """They are missing in every row of the blocks that were taken over."""
-        for group in range(len(store.groups), len(self._layout.groups)):
-            width = len(self._layout.groups[group])
-            for block in range(self._layout.first_block):
-                if (block, group) not in self.finished:
-                    notes = _TileNotes([store.block_rows[block]] * width, [0] * width, [])
-                    self._put((block, group), {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
+        return stored_bytes
 
     def write(self, job: Job) -> None:
+        """Write a job's targets, its tile, or both."""
         layout = self._layout
         rows = job.rows
-        chosen = None
         if layout.earlier is not None and job.block < len(layout.earlier.block_rows):
-            rows = LastBlock(layout.earlier, job.group, rows)
+            rows = LastBlock(layout.earlier, job.group, later=rows)
+        labelled = None
         if job.with_targets:
-            chosen = self._write_targets(job.block, rows)
+            labelled = self._write_targets(job.block, rows)
         elif layout.targets.drop_missing_labels:
-            chosen = layout.targets.labelled(rows)
-        if job.group is not None and not self.accumulator.failed:
-            features = layout.features_of(job.group)
-            tile = encode_rows(rows, features, chosen)
-            unsure = (name for name in features if name in self._may_merge)
-            merged = [n for n in unsure if n in self._merged or merges_values(job.rows.column(n))]
-            notes = _TileNotes(tile.missing.tolist(), tile.zeros.tolist(), merged)
-            self._put((job.block, job.group), tile.arrays, notes)
+            labelled = layout.targets.labelled(rows)
+        # After a bad target the build will be refused, so its tiles would be wasted.
+        if job.group is None or self._accumulator.failed:
+            return
+        features = layout.features_of(job.group)
+        tile = encode_rows(rows, features, labelled)
+        notes = _TileNotes(
+            missing=tile.missing.tolist(),
+            zeros=tile.zeros.tolist(),
+            merged=[name for name in features if self._is_merged(name, job.rows)],
+        )
+        self._write_tile(job.block, job.group, tile.arrays, notes)
+
+    def write_new_columns(self, earlier: BlockStore) -> None:
+        """Write the columns that an append adds, as all missing, for the blocks it took over."""
+        layout = self._layout
+        for group in range(len(earlier.groups), len(layout.groups)):
+            width = len(layout.groups[group])
+            for block in range(layout.first_block):
+                if (block, group) in self.finished:
+                    continue
+                rows = earlier.block_rows[block]
+                notes = _TileNotes(missing=[rows] * width, zeros=[0] * width, merged=[])
+                self._write_tile(block, group, {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
 
     def check_targets(self, check_labels: Callable[[Labels], object]) -> None:
-        """Once every block's targets are in."""
-        self.accumulator.summary()
-        self._groups.finish()
-        if not self.accumulator.has_weightless_rows:  # Those may have any label.
-            check_labels(self.accumulator.labels_so_far())
+        """Refuse bad labels, weights or groups. Call it once every block's targets are written."""
+        self._accumulator.summary()  # Called for the errors that it raises.
+        self._group_check.finish()
+        # A row of weight 0 may have any label.
+        if not self._accumulator.has_weightless_rows:
+            check_labels(self._accumulator.labels_so_far())
 
     def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
+        """Write the indexes, and return the manifest. `sources` are the files this build read."""
         layout = self._layout
-        label = self.accumulator.summary()
-        self.accumulator.announce_dropped()
+        accumulator = self._accumulator
+        label = accumulator.summary()
+        accumulator.announce_dropped()
         if self._merged:
             log.warning(
                 "float32 makes distinct values of %s equal: it keeps 7 digits, or 128 s of a "
                 "current timestamp. Exclude an id or make it categorical; shift others to zero.",
                 listing(name for name in layout.features if name in self._merged),
             )
-        counts = zip(layout.features.items(), *self._counts.tolist(), strict=True)
         return Manifest(
-            data_folders=self._folders,
+            data_folders=self._data_folders,
             shard_dirs=[str(shard) for shard in self._shards],
-            input_rows=layout.first_row + self.accumulator.rows + self.accumulator.unlabelled,
+            input_rows=layout.first_row + accumulator.rows + accumulator.unlabelled,
             block_rows=[self._block_rows[block] for block in range(len(self._block_rows))],
-            features=[
-                StoredFeature(name, kind, name in layout.texts, missing, zeros)
-                for (name, kind), missing, zeros in counts
-            ],
+            features=self._stored_features(),
             group_starts=[group.start for group in layout.groups],
             label=label,
             weight=layout.targets.weight,
@@ -232,32 +249,128 @@ class BlockWriter:
             block_size=layout.block_size,
         )
 
-    def _write_targets(self, block: int, rows: Rows) -> Array | None:
-        """The result is the rows that have a label."""
-        targets = self._layout.targets.read(rows)
-        filter_columns = self._layout.targets.filter_columns
-        self._count_targets(block, targets, rows.count)
-        others = zip(_BESIDE_LABEL, targets[2:], strict=False)
-        arrays: Arrays = {"label": targets.labels} | {n: a for n, a in others if a is not None}
-        for name, kind in filter_columns.items():
-            arrays |= pack_filter_column(
-                filter_columns, name, taken(rows.filter_values(name, kind), targets.chosen)
+    def _stored_features(self) -> list[StoredFeature]:
+        return [
+            StoredFeature(
+                name=name,
+                kind=kind,
+                is_text=name in self._layout.texts,
+                missing=self._missing.item(index),
+                zeros=self._zeros.item(index),
             )
-        if targets.classes is not None:
-            arrays["text"], arrays["text_lengths"] = pack_text(targets.classes)
-        self._targets.write((block, 0), arrays, rows.count)
+            for index, (name, kind) in enumerate(self._layout.features.items())
+        ]
+
+    def _take_over(self, earlier: BlockStore) -> None:
+        """Start from the earlier store's full blocks. Its last, if short, is written again."""
+        full_blocks = self._layout.first_block
+        tiles = earlier.tiles(ReadMeter())
+        targets = earlier.targets(ReadMeter())
+        origins = np.union1d(tiles.origins[:full_blocks], targets.origins[:full_blocks])
+        folders = [earlier.manifest.data_folders[origin] for origin in origins]
+        self._data_folders = folders + self._data_folders
+        self._tiles.inherit(tiles, full_blocks, origins)
+        self._targets.inherit(targets, full_blocks, origins)
+        self._block_rows |= dict(enumerate(earlier.block_rows[:full_blocks]))
+        rewritten_rows = sum(earlier.block_rows[full_blocks:])
+        self._accumulator.continue_from(earlier.manifest.label, rewritten_rows)
+        if earlier.manifest.group is not None:
+            for block in range(full_blocks):
+                self._group_check.add(block, targets.read((block, 0))["group"])
+        self._take_over_counts(earlier)
+
+    def _take_over_counts(self, earlier: BlockStore) -> None:
+        """Start from the missing values and zeros of the earlier store's full blocks."""
+        layout = self._layout
+        for index, feature in enumerate(earlier.manifest.features):
+            self._missing[index] += feature.missing
+            self._zeros[index] += feature.zeros
+        if layout.first_block >= len(earlier.block_rows):
+            return
+        # The manifest's counts include the last block, which is counted again when it is written.
+        for group in range(len(earlier.groups)):
+            last_block = LastBlock(earlier, group, later=Rows([]))
+            tile = encode_rows(last_block, layout.features_of(group))
+            self._missing[layout.groups[group]] -= tile.missing
+            self._zeros[layout.groups[group]] -= tile.zeros
+
+    def _is_merged(self, name: str, rows: Rows) -> bool:
+        """Whether float32 makes distinct values of a feature equal, in `rows` or any before."""
+        if name not in self._may_merge:
+            return False
+        return name in self._merged or merges_values(rows.column(name))
+
+    def _write_targets(self, block: int, rows: Rows) -> Array | None:
+        """Write a block's targets and filter columns.
+
+        Returns the indices of the rows that have a label, or None if all have one.
+        """
+        targets = self._layout.targets.read(rows)
+        self._count_targets(block, targets, input_rows=rows.count)
+        arrays = _pack_targets(targets)
+        filter_columns = self._layout.targets.filter_columns
+        for name, kind in filter_columns.items():
+            values = taken(rows.filter_values(name, kind), targets.chosen)
+            arrays |= pack_filter_column(filter_columns, name, values)
+        self._targets.write((block, 0), arrays, notes=rows.count)
         return targets.chosen
 
-    def _count_targets(self, block: int, targets: RowTargets, rows: int) -> None:
-        self.accumulator.add(targets, rows)
-        self._groups.add(block, targets.groups)
+    def _count_targets(self, block: int, targets: RowTargets, input_rows: int) -> None:
+        self._accumulator.add(targets, input_rows)
+        self._group_check.add(block, targets.groups)
         self._block_rows[block] = len(targets.labels)
 
-    def _put(self, key: PartKey, arrays: Arrays, notes: _TileNotes) -> None:
-        self._tiles.write(key, arrays, notes)
-        self._count_tile(key[1], notes)
+    def _write_tile(self, block: int, group: int, arrays: Arrays, notes: _TileNotes) -> None:
+        self._tiles.write((block, group), arrays, notes)
+        self._count_tile(group, notes)
 
     def _count_tile(self, group: int, notes: _TileNotes) -> None:
+        features = self._layout.groups[group]
         with self._lock:
-            self._counts[:, self._layout.groups[group]] += notes.missing, notes.zeros
+            self._missing[features] += notes.missing
+            self._zeros[features] += notes.zeros
             self._merged.update(notes.merged)
+
+
+def _features_to_check_for_merging(source: Source, layout: Layout) -> set[str]:
+    """Return the features that get a warning if float32 makes distinct values of theirs equal.
+
+    Those are the numbers and timestamps, except in a list or a sparse matrix.
+    """
+    if layout.stored_entries is not None:
+        return set()
+    return {
+        name
+        for name, kind in layout.features.items()
+        if kind is not FeatureKind.CATEGORY and source.columns[name].element is None
+    }
+
+
+def _pack_targets(targets: RowTargets) -> Arrays:
+    """Return the arrays that store a block's targets, by their stored names."""
+    arrays = {"label": targets.labels}
+    if targets.weights is not None:
+        arrays["weight"] = targets.weights
+    if targets.base_margins is not None:
+        arrays["base_margin"] = targets.base_margins
+    if targets.groups is not None:
+        arrays["group"] = targets.groups
+    if targets.classes is not None:
+        arrays["text"], arrays["text_lengths"] = pack_text(targets.classes)
+    return arrays
+
+
+def _unpack_targets(arrays: Arrays) -> RowTargets:
+    """Return a block's targets from its stored arrays, in which an absent column is empty."""
+
+    def optional(name: str) -> Array | None:
+        return arrays[name] if arrays[name].size else None
+
+    return RowTargets(
+        labels=arrays["label"],
+        classes=unpack_text(arrays["text"], arrays["text_lengths"]),
+        weights=optional("weight"),
+        base_margins=optional("base_margin"),
+        groups=optional("group"),
+        chosen=None,
+    )
