@@ -21,6 +21,8 @@ Names = dict[str, None]  # An ordered set.
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnOptions:
+    """What the user asked for about a source's columns. `build_store` describes each option."""
+
     roles: Roles
     features: Iterable[str] | None = None
     exclude: Iterable[str] | None = None
@@ -31,99 +33,137 @@ class ColumnOptions:
 
     @property
     def filter_columns(self) -> Names:
+        """The names of the filter columns, whether or not they are features too."""
         return names_in(self.keep) | names_in(self.keep_features)
 
     def open(self, data: Any, resources: Resources) -> tuple[Source, Roles]:
+        """Open `data`, and return it with the names of its target columns."""
         if self.roles.label is None:
             raise InputError("Name the label column: --label, or label= in Python.")
         return open_source(data, resources, self.roles)
 
     def apply(self, data: Any, resources: Resources) -> tuple[Source, Layout]:
+        """Open `data`, and return it with the layout of the store that these options make."""
         source, roles = self.open(data, resources)
-        targets = TargetColumns.choose(source, roles, self.drop_missing_labels, self.filter_columns)
-        for name in filter(
-            lambda name: source.columns[name].type is ColumnType.NULL, targets.filter_columns
-        ):
-            raise InputError(f"The kept column {name!r} has no values, and so no type.")
+        targets = TargetColumns.choose(
+            source, roles, drop_missing_labels=self.drop_missing_labels, keep=self.filter_columns
+        )
+        for name in targets.filter_columns:
+            if source.columns[name].type is ColumnType.NULL:
+                raise InputError(f"The kept column {name!r} has no values, and so no type.")
         features = self.choose_features(source, targets)
         source.schema.announce_gaps([*features, *targets.filter_columns])
-        return source, Layout.of(source, features, targets, self.features is None)
+        layout = Layout.of(source, features, targets, takes_new_columns=self.features is None)
+        return source, layout
 
     def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
+        """Return each feature's kind, by name, or raise `InputError` if the options conflict."""
+        excluded = self._excluded(source)
+        taken = {*excluded, *targets.names}
+        chosen = _expand_names(source, self.features, taken)
+        categorical = _expand_names(source, self.categorical, taken)
+        filter_features = names_in(self.keep_features)
+        for name in (*chosen, *categorical, *filter_features):
+            _check_named_feature(source, name, targets, excluded)
+        if self.features is None:
+            named = categorical | filter_features
+            chosen = _default_features(source, taken - named.keys(), named)
+        chosen |= filter_features
+        left_out = [name for name in categorical if name not in chosen]
+        if left_out:
+            raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
+        if not chosen:
+            raise InputError(f"No column of {source.description} is left to be a feature.")
+        return {name: kind_of(source, name, as_category=name in categorical) for name in chosen}
+
+    def _excluded(self, source: Source) -> Names:
+        """Return the excluded columns and their parts. A name that `source` lacks is an error."""
         for name in names_in(self.exclude):
             if name not in source.columns:
                 raise InputError(
                     f"The excluded column {name!r} is not in {source.description}."
                     + suggestion(name, source.columns)
                 )
-        excluded = with_parts(source, self.exclude)
-        taken = {*excluded, *targets.names}
-        chosen, as_category = (
-            _asked_for(source, n, taken) for n in (self.features, self.categorical)
-        )
-        filter_features = names_in(self.keep_features)
-        for name in (*chosen, *as_category, *filter_features):
-            source.schema.usable(name, "feature")
-            if name in (targets.label, targets.weight):
-                raise InputError(
-                    f"Column {name!r} is the label or weight, so it cannot be a feature."
-                )
-            if name in excluded:
-                raise InputError(f"Column {name!r} is both named as a feature and excluded.")
-        if self.features is None:
-            named = as_category | filter_features
-            chosen = _by_default(source, taken - named.keys(), named)
-        chosen |= filter_features
-        if left_out := [name for name in as_category if name not in chosen]:
-            raise InputError(f"{listing(left_out)} is named as categorical but not as a feature.")
-        if not chosen:
-            raise InputError(f"No column of {source.description} is left to be a feature.")
-        return {name: kind_of(source, name, name in as_category) for name in chosen}
+        return with_parts(source, self.exclude)
 
 
 def kind_of(source: Source, name: str, as_category: bool) -> FeatureKind:
+    """Return the kind of feature that a column becomes. `as_category` makes it categorical."""
     column = source.columns[name]
-    return FeatureKind.CATEGORY if as_category or column.is_categorical else column.natural_kind
+    if as_category or column.is_categorical:
+        return FeatureKind.CATEGORY
+    return column.natural_kind
 
 
 def names_in(names: Iterable[str] | None) -> Names:
-    """A data frame's columns may have numbers or tuples for names, which are known as text."""
+    """Turn an option's value, which may be None, one name or several, into a set of names."""
     if names is None:
         return {}
-    return dict.fromkeys([names] if isinstance(names, str) else map(str, names))
+    if isinstance(names, str):
+        return {names: None}
+    # A data frame's columns may have numbers or tuples for names.
+    return dict.fromkeys(str(name) for name in names)
 
 
 def with_parts(source: Source, names: Iterable[str] | None) -> Names:
-    return {part: None for name in names_in(names) for part in (name, *source.schema.parts(name))}
-
-
-def _asked_for(source: Source, names: Iterable[str] | None, taken: set[str]) -> Names:
-    """A struct or list stands for those of its parts that are free."""
-    asked: Names = {}
+    """Return `names`, with each struct or list followed by its parts."""
+    found: Names = {}
     for name in names_in(names):
-        parts = [part for part in source.schema.parts(name) if part not in taken]
-        asked |= dict.fromkeys([part for part in parts if _is_usable(source, part)] or [name])
-    return asked
+        found[name] = None
+        found |= dict.fromkeys(source.schema.parts(name))
+    return found
+
+
+def _expand_names(source: Source, names: Iterable[str] | None, taken: set[str]) -> Names:
+    """Return `names`, with each struct or list replaced by its usable parts that are not `taken`.
+
+    One without such parts keeps its own name.
+    """
+    expanded: Names = {}
+    for name in names_in(names):
+        free = [part for part in source.schema.parts(name) if part not in taken]
+        usable = [part for part in free if _is_usable(source, part)]
+        expanded |= dict.fromkeys(usable or [name])
+    return expanded
+
+
+def _check_named_feature(
+    source: Source, name: str, targets: TargetColumns, excluded: Names
+) -> None:
+    """Refuse a column that the user named as a feature, if it cannot be one."""
+    source.schema.usable(name, "feature")
+    if name in (targets.label, targets.weight):
+        raise InputError(f"Column {name!r} is the label or weight, so it cannot be a feature.")
+    if name in excluded:
+        raise InputError(f"Column {name!r} is both named as a feature and excluded.")
 
 
 def _is_usable(source: Source, name: str) -> bool:
-    """For a column that was not asked for by name."""
+    """Whether a column that the user did not name can be a feature. If not, a warning says why.
+
+    A column whose types conflict is an error instead.
+    """
     column = source.columns[name]
     if column.conflicting:
         raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
+    # A struct or list needs no warning, since its parts stand for it.
     if column.problem and not source.schema.parts(name):
         log.warning("Column %r is left out: %s.", name, column.problem)
     return not column.problem
 
 
-def _by_default(source: Source, taken: set[str], asked_for: Names) -> Names:
+def _default_features(source: Source, taken: set[str], named: Names) -> Names:
+    """Return every usable column that is not `taken`.
+
+    A pandas index, and a partition key with one value, are included only if they are `named`.
+    """
     chosen: Names = {}
     for name, column in source.columns.items():
         if name in taken or not _is_usable(source, name):
             continue
-        if column.is_shared_key and name not in asked_for:
+        if column.is_shared_key and name not in named:
             log.info("The key %r is left out: the given path fixes its value.", name)
-        elif column.is_index and name not in asked_for:
+        elif column.is_index and name not in named:
             log.warning("Column %r is left out: it is a pandas index.", name)
         else:
             chosen[name] = None
