@@ -1,4 +1,4 @@
-"""A block's rows as a tile. A sparse matrix gives the tile that its dense form would."""
+"""Encoding a block's rows as a tile. A sparse matrix gives the same tile as its dense form."""
 
 import numpy as np
 
@@ -11,65 +11,98 @@ from .sorting import EncodedTile, encode_columns
 
 # The entries, their sort keys, and the copies that are made on the way.
 SPARSE_ENTRY_BYTES = 64
-_SIGN = np.int32(-0x80000000)
+_SIGN_BIT = np.int32(-0x80000000)
+# A sort key is a uint64 of an entry's column, its value and its row, from the top down.
+_VALUE_BITS = np.uint64(32)
+_ROW_BITS = np.uint64(16)
 
 
 def encode_rows(
     rows: Rows, features: dict[str, FeatureKind], chosen: Array | None = None
 ) -> EncodedTile:
-    """The tile of these features, with only the `chosen` rows if those are given."""
-    if not isinstance(rows, SparseRows):
-        return encode_columns(rows, features, chosen)
-    return _encode_entries(rows, features, chosen)
+    """Sort the `features` of one block's `rows` into a tile.
+
+    `chosen` has the indices of the rows to include. The default is all.
+    """
+    if isinstance(rows, SparseRows):
+        return _encode_sparse(rows, features, chosen)
+    return encode_columns(rows, features, chosen)
 
 
-def _encode_entries(
+def _encode_sparse(
     rows: SparseRows, features: dict[str, FeatureKind], chosen: Array | None
 ) -> EncodedTile:
+    """Do as `encode_columns`, but without expanding the columns whose zeros stay implicit."""
     names = list(features)
-    count = rows.count if chosen is None else len(chosen)
-    entries = rows.entries(names)
-    entries = _only(entries, entries.values != 0)
-    if chosen is not None:
-        new_rows = np.full(rows.count, count, np.uint32)
-        new_rows[chosen] = np.arange(count)
-        entries = entries._replace(rows=new_rows[entries.rows])
-        entries = _only(entries, entries.rows < count)
+    row_count = rows.count if chosen is None else len(chosen)
+    entries = _nonzero_entries(rows, names, chosen)
     stored_counts = np.bincount(entries.columns, minlength=len(names))
     missing = np.bincount(entries.columns[np.isnan(entries.values)], minlength=len(names))
-    zeros = count - stored_counts
+    zeros = row_count - stored_counts
     layout = np.zeros((len(names), LAYOUT_WIDTH), np.int32)
     layout[:, PRESENT] = stored_counts - missing
     layout[:, STORED_MISSING] = missing
     layout[:, ZERO_FILLED] = 1
 
-    # A column that lists its zeros, or codes them, takes as long as a dense one in any case.
-    is_dense = (zeros <= missing) | [kind is FeatureKind.CATEGORY for kind in features.values()]
-    at = np.flatnonzero(is_dense)
-    dense = encode_columns(rows, {names[c]: features[names[c]] for c in at}, chosen)
-    layout[at] = dense.arrays["layout"]
-    missing[at] = dense.missing
-    zeros[at] = dense.zeros
-    lengths = layout[at, PRESENT] + layout[at, STORED_MISSING]
-    theirs = Entries(at.repeat(lengths), dense.arrays["rows"], dense.arrays["values"])
-    keys = np.concatenate([_keys(_only(entries, ~is_dense[entries.columns])), _keys(theirs)])
+    # A column that stores its zeros, or codes them, takes as long as a dense one in any case.
+    is_category = [kind is FeatureKind.CATEGORY for kind in features.values()]
+    is_dense = (zeros <= missing) | is_category
+    dense_columns = np.flatnonzero(is_dense)
+    dense_features = {names[column]: features[names[column]] for column in dense_columns}
+    dense = encode_columns(rows, dense_features, chosen)
+    layout[dense_columns] = dense.arrays["layout"]
+    missing[dense_columns] = dense.missing
+    zeros[dense_columns] = dense.zeros
+    lengths = layout[dense_columns, PRESENT] + layout[dense_columns, STORED_MISSING]
+    dense_entries = Entries(
+        columns=dense_columns.repeat(lengths),
+        rows=dense.arrays["rows"],
+        values=dense.arrays["values"],
+    )
+
+    entries = _select(entries, ~is_dense[entries.columns])
+    keys = np.concatenate([_sort_keys(entries), _sort_keys(dense_entries)])
     keys.sort()
-    ordered = (keys >> np.uint64(16)).astype(np.uint32).view(np.int32)
-    values = (ordered ^ (~ordered >> 31 | _SIGN)).view(np.float32)
-    arrays = {"layout": layout, "values": values, "rows": keys.astype(np.uint16)}
-    return EncodedTile(dense.arrays | arrays, missing, zeros)
+    arrays = {"layout": layout, "values": _values_of(keys), "rows": keys.astype(np.uint16)}
+    return EncodedTile(arrays=dense.arrays | arrays, missing=missing, zeros=zeros)
 
 
-def _only(entries: Entries, is_chosen: Array) -> Entries:
-    return entries if is_chosen.all() else Entries(*(array[is_chosen] for array in entries))
+def _nonzero_entries(rows: SparseRows, names: list[str], chosen: Array | None) -> Entries:
+    """Return the named columns' nonzero entries in the `chosen` rows, which are numbered anew."""
+    entries = rows.entries(names)
+    entries = _select(entries, entries.values != 0)
+    if chosen is None:
+        return entries
+    dropped = len(chosen)  # No chosen row gets this number.
+    new_rows = np.full(rows.count, dropped, np.uint32)
+    new_rows[chosen] = np.arange(len(chosen))
+    entries = entries._replace(rows=new_rows[entries.rows])
+    return _select(entries, entries.rows != dropped)
 
 
-def _keys(entries: Entries) -> Array:
-    """They order by column, by value with any kind of NaN last, and by row."""
-    bits = np.where(np.isnan(entries.values), np.float32(np.nan), entries.values).view(np.int32)
+def _select(entries: Entries, mask: Array) -> Entries:
+    """Return the entries where `mask` is set, without a copy if that is all of them."""
+    if mask.all():
+        return entries
+    return Entries(entries.columns[mask], entries.rows[mask], entries.values[mask])
+
+
+def _sort_keys(entries: Entries) -> Array:
+    """Return uint64 keys that order entries by column, then by value with NaN last, then by row."""
+    # A NaN with its sign set would come first, so all become the same positive one.
+    values = np.where(np.isnan(entries.values), np.float32(np.nan), entries.values)
+    bits = values.view(np.int32)
     keys = entries.columns.astype(np.uint64)
-    keys <<= np.uint64(32)
-    keys |= (bits ^ (bits >> 31 | _SIGN)).view(np.uint32)
-    keys <<= np.uint64(16)
+    keys <<= _VALUE_BITS
+    # With every bit of a negative float flipped, and the sign of any other, floats sort as uint32.
+    keys |= (bits ^ (bits >> 31 | _SIGN_BIT)).view(np.uint32)
+    keys <<= _ROW_BITS
     keys |= entries.rows
     return keys
+
+
+def _values_of(keys: Array) -> Array:
+    """Return the float32 values that `_sort_keys` put in `keys`."""
+    flipped = (keys >> _ROW_BITS).astype(np.uint32).view(np.int32)
+    bits = flipped ^ (~flipped >> 31 | _SIGN_BIT)
+    return bits.view(np.float32)
