@@ -9,31 +9,39 @@ from numba.core import event
 
 from .kernel_cache import KernelCache
 
+log = logging.getLogger("ooc_boost")
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _FirstCompilation(event.Listener):
-    """Says why a first run is slow. Loading a kernel from the cache is no such event."""
+class _CompilationNotice(event.Listener):
+    """Logs a notice when the first kernel is compiled, to say why the run is slow.
 
-    has_spoken = False
+    Loading a kernel from the cache does not count.
+    """
+
+    is_logged = False
 
     def on_start(self, started: Any) -> None:
         function = started.data["dispatcher"].py_func
         is_ours = function.__module__.startswith(("ooc_boost.", "ooc_storage."))
-        if is_ours and not self.has_spoken:
-            self.has_spoken = True
-            message = "Compiling kernels for this machine. Later runs load them from a cache."
-            logging.getLogger("ooc_boost").info(message)
+        if is_ours and not self.is_logged:
+            self.is_logged = True
+            log.info("Compiling kernels for this machine. Later runs load them from a cache.")
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _FirstCompilation())  # type: ignore[no-untyped-call]
+event.register("numba:compile", _CompilationNotice())  # type: ignore[no-untyped-call]
 
 
 def kernel(function: Function) -> Function:
-    """Serial, without the GIL, and without fastmath, which would reorder sums and ignore NaN."""
+    """Have numba compile `function` on its first call, and cache the code on disk.
+
+    A kernel is serial and releases the GIL. It does not use fastmath, which would reorder sums and
+    ignore NaN.
+    """
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     compiled: Any = numba.njit(**options)(function)
     compiled._cache = KernelCache(function, options)  # Where `cache=True` would put numba's own.
@@ -46,5 +54,8 @@ def _nothing() -> None:
 
 
 def start_compiler() -> None:
-    """The first kernel call loads most of numba. Once it has, a memory plan can measure that."""
+    """Load numba's compiler now, so that a memory plan can measure what it takes.
+
+    Most of numba is loaded by the first call of any kernel.
+    """
     _nothing()
