@@ -14,7 +14,7 @@ from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import FORMAT_VERSION, ModelContent
-from ..predict import scoring
+from ..predict import scoring, transforming
 from ..predict.batches import open_data
 from ..predict.evaluation import evaluate
 from ..predict.explainer import importances
@@ -368,7 +368,8 @@ class Model:
                 "CSR or, if training saw NaN or categories, transform dense batches of rows."
             )
         resources = Resources.resolve(memory_limit, threads)
-        return scoring.transform(self._content, open_data(data, resources, Roles())[0], resources)
+        opened, _ = open_data(data, resources, Roles())
+        return transforming.transform(self._content, opened, resources)
 
     def save_model(self, path: PathLike) -> None:
         """Save the model in XGBoost's JSON format, which `load_model` and XGBoost both read.

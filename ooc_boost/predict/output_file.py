@@ -1,10 +1,9 @@
-"""Predictions streamed to a Parquet file, beside the columns that the user keeps."""
+"""Streaming predictions to a Parquet file, beside any columns that are copied from the source."""
 
 import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,17 +23,21 @@ from ooc_storage.sizes import MIB
 
 from ..ensemble.content import ModelContent
 from .batches import Batch, Data, Part
-from .scoring import Scorer
+from .scoring import FLOAT_BYTES, Scorer
 
 _OTHER_FORMATS = {".arrow", ".csv", ".feather", ".json", ".jsonl", ".npy", ".tsv", ".txt", ".xlsx"}
-_GROUP_BYTES = 8 * MIB
+_GROUP_BYTES = 8 * MIB  # The least size of a row group.
+_PREDICTION_BYTES = 8  # For each row of a column of scores or classes.
 _UPLOAD_BYTES = 32 * MIB  # The pieces of a file that are on their way to a server.
 _FOOTER_ENTRY_BYTES = 2000  # For each column of each row group.
 
 
 class _Piece(NamedTuple):
-    table: pa.Table
-    contributions: Array  # As thousands of short Arrow columns, they would take far more room.
+    """One batch's rows of the output."""
+
+    table: pa.Table  # The copied columns and the predictions.
+    # Of shape (rows, columns). As thousands of short Arrow columns, they would take far more room.
+    contributions: Array
 
 
 def write_file(scorer: Scorer, path: PathLike, keep: Iterable[str] | None, explains: bool) -> int:
@@ -42,9 +45,8 @@ def write_file(scorer: Scorer, path: PathLike, keep: Iterable[str] | None, expla
     data = scorer.data
     if is_url(os.fspath(path)):
         raise InputError("Only a cluster writes predictions to a URL. Give the path of a file.")
-    target = check_output(
-        path, data.own_paths if isinstance(data, BlockStore) else data.local_files
-    )
+    inputs = data.own_paths if isinstance(data, BlockStore) else data.local_files
+    target = check_output(path, inputs)
     if target.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"Predictions are Parquet, so {target.name!r} would mislead. Rename it.")
     refuse_if_in_source(AnyPath.from_local(target), data)
@@ -54,6 +56,7 @@ def write_file(scorer: Scorer, path: PathLike, keep: Iterable[str] | None, expla
 
 
 def refuse_if_in_source(output: AnyPath, data: Data, is_folder: bool = False) -> None:
+    """Refuse an output that a later run would read as one of the source's files."""
     file = output / "part.parquet" if is_folder else output
     if not isinstance(data, BlockStore) and data.would_read(str(file)):
         raise InputError(
@@ -63,143 +66,202 @@ def refuse_if_in_source(output: AnyPath, data: Data, is_folder: bool = False) ->
 
 
 class Columns(NamedTuple):
-    kept: list[pa.Field]
+    """The columns of an output file, in their order there."""
+
+    copied: list[pa.Field]  # From the source, as `--keep` asks.
     predictions: list[pa.Field]
     contributions: list[pa.Field]
 
     @classmethod
     def of(cls, scorer: Scorer, keep: Iterable[str] | None, explains: bool) -> "Columns":
-        names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
-        data = scorer.data
+        """Choose the columns: those in `keep`, the predictions, and any contributions.
+
+        Raises `InputError` if a column cannot be copied, or if two would have the same name.
+        """
         content = scorer.content
-        kept = []
-        if not isinstance(data, BlockStore):
-            data.schema.expect_text({f.name: f.is_text for f in content.features})
-            kept = [pa.field(name, data.schema.common_type(name)) for name in names]
-        elif names:
-            raise InputError(
-                "Columns are copied only from a source. Predict from the Parquet files."
-            )
-        own = _prediction_columns(content, np.empty((content.objective.outputs, 0), np.float32))
-        columns = cls(
-            kept,
-            [pa.field(name, column.type) for name, column in own.items()],
-            [pa.field(name, pa.float32()) for name in _contribution_names(content) * explains],
-        )
-        for name, count in Counter(field.name for field in chain(*columns)).items():
-            if count > 1 and name in names:
-                raise InputError(f"Column {name!r} cannot be kept: the predictions take that name.")
-            if count > 1:
-                raise InputError(
-                    f"Two columns would be named {name!r}. Rename a class or a feature."
-                )
+        if isinstance(keep, str):
+            keep = [keep]
+        copied = _copied_fields(scorer, list(dict.fromkeys(keep or ())))
+        no_margins = np.empty((content.objective.outputs, 0), np.float32)
+        predictions = [
+            pa.field(name, column.type)
+            for name, column in _prediction_columns(content, no_margins).items()
+        ]
+        contributions = []
+        if explains:
+            contributions = [pa.field(name, pa.float32()) for name in _contribution_names(content)]
+        columns = cls(copied=copied, predictions=predictions, contributions=contributions)
+        columns._require_distinct_names()
         return columns
 
+    @property
+    def fields(self) -> list[pa.Field]:
+        """All the columns."""
+        return self.copied + self.predictions + self.contributions
+
+    @property
+    def copied_names(self) -> list[str]:
+        """The names of the columns that are copied from the source."""
+        return [field.name for field in self.copied]
+
+    @property
+    def title(self) -> str:
+        """The job's name in progress bars and refusals."""
+        return "Explaining" if self.contributions else "Predicting"
+
     def write(self, scorer: Scorer, file: Path | pa.NativeFile, part: Part | None = None) -> int:
-        data = scorer.data
-        names = [f.name for f in self.kept]
-        explains = bool(self.contributions)
-        narrow = pa.schema(self.kept + self.predictions)
-        schema = pa.schema(chain(*self))
+        """Score the data, or one worker's `part` of it, into `file`. Returns the number of rows."""
+        schema = pa.schema(self.fields)
+        piece_schema = pa.schema(self.copied + self.predictions)
 
         def to_piece(batch: Batch, margins: Array, contributions: Array | None) -> _Piece:
             scorer.check_margins(margins)
-            copied = [_kept(batch.origin, f) for f in self.kept if isinstance(batch.origin, Rows)]
-            columns = [*copied, *_prediction_columns(scorer.content, margins).values()]
-            by_row = np.empty((batch.rows, 0), "f4") if contributions is None else contributions
-            table = pa.Table.from_arrays(columns, schema=narrow)
-            return _Piece(table, by_row.reshape(batch.rows, -1))
+            columns = []
+            if isinstance(batch.origin, Rows):
+                columns = [_copy_column(batch.origin, field) for field in self.copied]
+            columns.extend(_prediction_columns(scorer.content, margins).values())
+            if contributions is None:
+                contributions = np.empty((batch.rows, 0), np.float32)
+            table = pa.Table.from_arrays(columns, schema=piece_schema)
+            return _Piece(table, contributions.reshape(batch.rows, -1))
 
-        group_bytes, held = self._writer_memory(data, part)
+        group_bytes, held = self._writer_memory(scorer.data, part)
         if not isinstance(file, Path):
             held.append(Need("uploading", _UPLOAD_BYTES))
         pieces = scorer.map_margins(
-            to_piece, self.title, other_columns=names, held=held, explains=explains, part=part
+            to_piece,
+            title=self.title,
+            other_columns=self.copied_names,
+            held=held,
+            explains=bool(self.contributions),
+            part=part,
         )
         # Scores seldom repeat, so trying a dictionary on them only costs time.
         coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         rows = 0
         with pq.ParquetWriter(file, schema, use_dictionary=coded) as writer:
-            for some in _row_groups(pieces, group_bytes):
-                count = sum(len(piece.table) for piece in some)
-                writer.write_table(_joined(some, schema), count)
-                rows += count
+            for row_group in _row_groups(pieces, group_bytes):
+                group_rows = sum(len(piece.table) for piece in row_group)
+                writer.write_table(_joined(row_group, schema), row_group_size=group_rows)
+                rows += group_rows
         return rows
+
+    def _require_distinct_names(self) -> None:
+        counts = Counter(field.name for field in self.fields)
+        for name, count in counts.items():
+            if count == 1:
+                continue
+            if name in self.copied_names:
+                raise InputError(f"Column {name!r} cannot be kept: the predictions take that name.")
+            raise InputError(f"Two columns would be named {name!r}. Rename a class or a feature.")
 
     def _writer_memory(self, data: Data, part: Part | None) -> tuple[int, list[Need]]:
         """Return the size of the file's row groups, and what its writer holds."""
-        row_bytes = 8 * len(self.predictions) + 4 * len(self.contributions)
-        rows = data.rows if part is None else len(part.span)
-        if not isinstance(data, BlockStore):
-            row_bytes += data.sizes.written_row_bytes([field.name for field in self.kept])
-        elif part is not None:
-            rows = len(part.span) * data.manifest.block_size
-        file_bytes = _GROUP_BYTES if rows is None else rows * row_bytes
+        file_bytes = self._file_bytes(data, part)
         # The footer grows with the number of row groups, so their size balances the two.
-        group_footer_bytes = sum(map(len, self)) * _FOOTER_ENTRY_BYTES
+        group_footer_bytes = len(self.fields) * _FOOTER_ENTRY_BYTES
         group_bytes = max(_GROUP_BYTES, math.isqrt(file_bytes * group_footer_bytes // 2))
-        return group_bytes, [
-            Need("the output's footer", (file_bytes // group_bytes + 2) * group_footer_bytes),
+        most_groups = file_bytes // group_bytes + 2
+        held = [
+            Need("the output's footer", most_groups * group_footer_bytes),
             Need("a row group of the output", 2 * min(file_bytes, group_bytes)),
         ]
+        return group_bytes, held
 
-    @property
-    def title(self) -> str:
-        return "Explaining" if self.contributions else "Predicting"
+    def _file_bytes(self, data: Data, part: Part | None) -> int:
+        """Estimate the output's size in memory. A stream of unknown length counts as one group."""
+        row_bytes = _PREDICTION_BYTES * len(self.predictions)
+        row_bytes += FLOAT_BYTES * len(self.contributions)
+        if not isinstance(data, BlockStore):
+            row_bytes += data.sizes.written_row_bytes(self.copied_names)
+        if part is None:
+            rows = data.rows
+        elif isinstance(data, BlockStore):
+            rows = len(part.span) * data.manifest.block_size
+        else:
+            rows = len(part.span)
+        return _GROUP_BYTES if rows is None else rows * row_bytes
 
 
 def _row_groups(pieces: Iterable[_Piece], group_bytes: int) -> Iterator[list[_Piece]]:
-    """Several batches to each, since the writer keeps every row group's metadata to the end."""
+    """Gather pieces into row groups of at least `group_bytes`, and a smaller last one.
+
+    A group for each piece would take too much memory, since the writer holds every group's metadata
+    to the end.
+    """
     held = []
-    size = 0
+    held_bytes = 0
     for piece in pieces:
         held.append(piece)
-        size += piece.table.nbytes + piece.contributions.nbytes
-        if size >= group_bytes:
+        held_bytes += piece.table.nbytes + piece.contributions.nbytes
+        if held_bytes >= group_bytes:
             yield held
             held = []
-            size = 0
+            held_bytes = 0
     if held:
         yield held
 
 
 def _joined(pieces: list[_Piece], schema: pa.Schema) -> pa.Table:
-    """Empties `pieces`, to make room for the writer."""
+    """Return the pieces as one table, and empty the list to make room for the writer."""
     table = pa.concat_tables(piece.table for piece in pieces)
     by_column = np.empty((len(schema) - table.num_columns, len(table)), np.float32)
     np.concatenate([piece.contributions.T for piece in pieces], axis=1, out=by_column)
     pieces.clear()
-    return pa.Table.from_arrays([*table.columns, *map(wrap_numbers, by_column)], schema=schema)
+    contributions = [wrap_numbers(column) for column in by_column]
+    return pa.Table.from_arrays([*table.columns, *contributions], schema=schema)
 
 
-def _kept(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
+def _copied_fields(scorer: Scorer, names: list[str]) -> list[pa.Field]:
+    """Return the fields of the source's columns `names`, each in a type that suits every file."""
+    data = scorer.data
+    if isinstance(data, BlockStore):
+        if names:
+            raise InputError(
+                "Columns are copied only from a source. Predict from the Parquet files."
+            )
+        return []
+    data.schema.expect_text({feature.name: feature.is_text for feature in scorer.content.features})
+    return [pa.field(name, data.schema.common_type(name)) for name in names]
+
+
+def _copy_column(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
+    """Return a column of `rows`, cast to the type that it has in the output."""
     try:
-        return pa.chunked_array([p.cast(field.type) for p in rows.column(field.name)], field.type)
+        pieces = [piece.cast(field.type) for piece in rows.column(field.name)]
+        return pa.chunked_array(pieces, field.type)
     except pa.ArrowException as error:
         raise InputError(f"Column {field.name!r} cannot be kept: {error}") from error
 
 
 def _contribution_names(content: ModelContent) -> list[str]:
+    """Return the names of the contributions: for each output, the features and then the bias."""
     objective = content.objective
-    names = [feature.name for feature in content.features]
-    classes = content.label.classes or range(objective.outputs)
-    return [
-        column
-        for own in ([f"_{name}" for name in classes] if objective.is_multiclass else [""])
-        for column in (*(f"contribution{own}_{name}" for name in names), f"bias{own}")
-    ]
+    suffixes = [""]
+    if objective.is_multiclass:
+        classes = content.label.classes or range(objective.outputs)
+        suffixes = [f"_{name}" for name in classes]
+    names = []
+    for suffix in suffixes:
+        names += [f"contribution{suffix}_{feature.name}" for feature in content.features]
+        names.append(f"bias{suffix}")
+    return names
 
 
 def _prediction_columns(content: ModelContent, margins: Array) -> dict[str, pa.Array]:
+    """Turn margins of shape (outputs, rows) into the output's columns, by name."""
     objective = content.objective
     scores = objective.inverse_link(margins)
     if not objective.is_classifier:
         return {"prediction": wrap_numbers(scores[0])}
     classes = content.label.class_values(objective)
+    columns = {}
     if len(classes) == 2:
-        columns = {"prediction": wrap_numbers(scores[-1])}
+        columns["prediction"] = wrap_numbers(scores[-1])  # The second class's probability.
     else:
         names = content.label.classes or range(len(classes))
-        columns = {f"probability_{n}": wrap_numbers(s) for n, s in zip(names, scores, strict=True)}
+        for name, probabilities in zip(names, scores, strict=True):
+            columns[f"probability_{name}"] = wrap_numbers(probabilities)
     chosen = scores.argmax(axis=0) if objective.is_multiclass else (scores[0] > 0.5).astype(np.int8)
-    return columns | {"predicted_class": classes.take(wrap_numbers(chosen))}
+    columns["predicted_class"] = classes.take(wrap_numbers(chosen))
+    return columns

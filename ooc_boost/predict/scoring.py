@@ -1,4 +1,4 @@
-"""Streaming a model over data: predictions, explanations, and features for XGBoost."""
+"""Streaming a model over data: predictions, contributions and leaves."""
 
 import math
 import numbers
@@ -7,22 +7,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ooc_storage import BlockStore, ReadMeter, Roles, Rows, values_of
-from ooc_storage.arrays import Array, wrap_numbers
+from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 
-from ..ensemble.content import ModelContent, xgboost_names
+from ..ensemble.content import ModelContent
 from ..ensemble.predictor import LAYOUT_COPIES, Predictor
 from ..features.lists import refuse_longer_lists
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .explainer import Explainer
 
+FLOAT_BYTES = 4  # float32
 _LARGE_MODEL_BYTES = 16 * MIB  # A smaller one takes less to lay out than the batches do.
+# What scoring holds for each row of a batch, and again for each of the row's outputs.
+_ROW_BYTES = 64
+_OUTPUT_BYTES = 16
 # A row's contributions, their copy by column, and the file's encoding of that.
 _CONTRIBUTION_COPIES = 3
 
@@ -36,20 +39,34 @@ def open_to_score(
     resources: Resources,
     roles: Roles = Roles(),  # noqa: B008
 ) -> tuple[Data, Roles, BaseMargin]:
-    """The base margin defaults to the column that the model was trained with."""
+    """Open `data`, and settle where its rows' margins start.
+
+    Args:
+        content: The model.
+        data: A store, or anything that `open_source` takes.
+        base_margin: A column's name, a number, or an array beside a matrix. None stands for the
+            column that the model was trained with, if there was one.
+        resources: The limits on opening a source.
+        roles: The other target columns that the caller will read.
+
+    Returns:
+        The open data, the names of its target columns, and the base margin for a `Scorer`.
+    """
     if base_margin is not None and content.objective.is_multiclass:
         raise InputError(f"A base margin is one column, and {content.objective.name} has several.")
     if isinstance(base_margin, numbers.Real):
         if not math.isfinite(base_margin):
             raise InputError(f"base_margin must be finite, not {base_margin!r}.")
-        return *open_data(data, resources, roles), float(base_margin)
+        opened, roles = open_data(data, resources, roles)
+        return opened, roles, float(base_margin)
     opened, roles = open_data(data, resources, roles._replace(base_margin=base_margin))
     name = content.label.base_margin if roles.base_margin is None else roles.base_margin
     if name is None:
         return opened, roles, None
     if isinstance(opened, BlockStore):
         stored = opened.manifest.base_margin
-        if base_margin is not None and not (isinstance(base_margin, str) and base_margin == stored):
+        names_stored = isinstance(base_margin, str) and base_margin == stored
+        if base_margin is not None and not names_stored:
             raise InputError("A store has only the base margin that it was built with.")
         if stored is not None:
             return opened, roles._replace(base_margin=None), stored
@@ -63,8 +80,22 @@ def open_to_score(
     )
 
 
+def check_list_lengths(content: ModelContent, data: Data) -> None:
+    """Refuse data whose lists are longer than those that the model was trained on."""
+    columns = data.manifest.column_names if isinstance(data, BlockStore) else data.columns
+    refuse_longer_lists(content.list_lengths, columns, data.description)
+
+
 class Scorer:
-    """Some rounds of a model, ready to run on some data."""
+    """Runs a model's trees over some data, batch by batch.
+
+    Args:
+        content: The model.
+        data: The rows to score, from `open_to_score`.
+        base_margin: Where their margins start, from `open_to_score`.
+        resources: The memory and threads to use.
+        rounds: The rounds whose trees count. The default is all.
+    """
 
     def __init__(
         self,
@@ -74,23 +105,21 @@ class Scorer:
         resources: Resources,
         rounds: range | None = None,
     ) -> None:
-        _check_lists(content, data)
+        check_list_lengths(content, data)
         self.content = content
         self.data = data
         self.resources = resources
-        self.recipe = content, data, base_margin, rounds  # For the same on another machine.
+        self.recipe = (content, data, base_margin, rounds)  # For a worker to make the same scorer.
         self._base_margin = base_margin
         self._outputs = content.objective.outputs
-        trees = content.trees
-        outputs = self._outputs
-        self._trees = (
-            trees if rounds is None else trees[rounds.start * outputs : rounds.stop * outputs]
-        )
-        size = sum(tree.nbytes for tree in self._trees)
-        if size > _LARGE_MODEL_BYTES:
-            layout = Need("laying its trees out", LAYOUT_COPIES * size)
-            resources.budget(f"A model of {format_size(size)}").check([layout])
-        self._predictor = Predictor(self._trees, outputs)
+        self._trees = content.trees
+        if rounds is not None:
+            self._trees = content.trees[rounds.start * self._outputs : rounds.stop * self._outputs]
+        model_bytes = sum(tree.nbytes for tree in self._trees)
+        if model_bytes > _LARGE_MODEL_BYTES:
+            layout = Need("laying its trees out", LAYOUT_COPIES * model_bytes)
+            resources.budget(f"A model of {format_size(model_bytes)}").check([layout])
+        self._predictor = Predictor(self._trees, self._outputs)
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -105,31 +134,50 @@ class Scorer:
         explains: bool = False,
         part: Part | None = None,
     ) -> Iterator[Result]:
-        """`work` gets the margins and, if it `explains`, their contributions."""
-        explainer = self._explainer if explains else None
-        start_of = self._starts()
-        features = self.content.features
-        wanted = self._predictor.features
+        """Score each batch, and yield `work(batch, margins, contributions)` in the order of rows.
 
-        def run(batch: Batch) -> Result:
-            margins = start_of(batch)
+        Args:
+            work: Gets margins of shape (outputs, rows), and contributions of shape
+                (rows, outputs, features + 1) or None. It may be called on any thread.
+            title: The job's name in progress bars and refusals.
+            other_columns: What `work` reads from a source, beside the features.
+            held: The memory that the caller holds from the first batch to the last.
+            explains: Whether to compute the contributions.
+            part: One worker's share of the data. The default is all of it.
+        """
+        explainer = self._explainer if explains else None
+        start_margins = self._start_margin_reader()
+
+        def score(batch: Batch) -> Result:
+            margins = start_margins(batch)
             windows = batch.windows
             contributions = None
             if explainer is not None:
-                contributions = explainer.contributions(margins, windows := list(windows))
-            return work(batch, self._predictor.add_to(margins, windows), contributions)
+                windows = list(windows)  # The predictor reads them again.
+                contributions = explainer.contributions(margins, windows)
+            margins = self._predictor.add_to(margins, windows)
+            return work(batch, margins, contributions)
 
-        row_bytes = 16 * self._outputs + 64
-        row_bytes += explains * 4 * (len(features) + 1) * (_CONTRIBUTION_COPIES * self._outputs + 1)
-        own = [self._base_margin] if isinstance(self._base_margin, str) else []
-        reading = Reading(title, features, wanted, row_bytes, [*other_columns, *own], held, part)
-        return map_batches(self.data, reading, self.resources, run)
+        columns = list(other_columns)
+        if isinstance(self._base_margin, str):
+            columns.append(self._base_margin)
+        reading = Reading(
+            title=title,
+            features=self.content.features,
+            wanted=self._predictor.features,
+            result_bytes=self._row_bytes(explains),
+            other_columns=columns,
+            held=held,
+            part=part,
+        )
+        return map_batches(self.data, reading, self.resources, score)
 
     def predict(self, output_margin: bool) -> Array:
+        """Return every row's prediction or margin, as (rows,) or as (rows, classes)."""
         objective = self.content.objective
         label = self.content.label
 
-        def finish(margins: Array) -> Array:
+        def from_margins(margins: Array) -> Array:
             self.check_margins(margins)
             if output_margin:
                 return margins.T if objective.is_multiclass else margins[0]
@@ -138,84 +186,80 @@ class Scorer:
                 return values_of(label.classes)[predictions.astype(np.intp)]
             return predictions
 
-        nothing = finish(np.empty((objective.outputs, 0), np.float32))
-        return _joined(nothing, self.map_margins(lambda _, margins, __: finish(margins)))
+        empty = from_margins(np.empty((objective.outputs, 0), np.float32))
+        pieces = self.map_margins(lambda batch, margins, contributions: from_margins(margins))
+        return _concatenate(empty, pieces)
 
     def contributions(self) -> Array:
+        """Return every row's SHAP values, as (rows, outputs, features + 1) with the bias last."""
+
         def checked(batch: Batch, margins: Array, contributions: Any) -> Array:
             self.check_margins(margins)
             return contributions
 
-        nothing = np.empty((0, self._outputs, len(self.content.features) + 1), np.float32)
-        return _joined(nothing, self.map_margins(checked, "Explaining", explains=True))
+        empty = np.empty((0, self._outputs, len(self.content.features) + 1), np.float32)
+        return _concatenate(empty, self.map_margins(checked, "Explaining", explains=True))
 
     def leaves(self) -> Array:
-        count = len(self._trees)
-        predictor = self._predictor
-        reading = Reading("Predicting", self.content.features, predictor.features, 4 * count)
-        parts = map_batches(
-            self.data, reading, self.resources, lambda b: predictor.leaves(b.rows, b.windows).T
+        """Return the leaf that every row reaches in each tree, as float32 (rows, trees)."""
+        tree_count = len(self._trees)
+        reading = Reading(
+            title="Predicting",
+            features=self.content.features,
+            wanted=self._predictor.features,
+            result_bytes=FLOAT_BYTES * tree_count,
         )
-        return _joined(np.empty((0, count), np.float32), parts)
+
+        def find_leaves(batch: Batch) -> Array:
+            return self._predictor.leaves(batch.rows, batch.windows).T
+
+        pieces = map_batches(self.data, reading, self.resources, find_leaves)
+        return _concatenate(np.empty((0, tree_count), np.float32), pieces)
 
     def check_margins(self, margins: Array) -> None:
+        """Refuse margins that are not finite, if they started from a column of the data."""
         if isinstance(self._base_margin, str) and not np.isfinite(margins).all():
             raise InputError(
                 f"The base margin {self._base_margin!r} is null or not finite in some rows of "
                 f"{self.data.description}."
             )
 
-    def _starts(self) -> Callable[[Batch], Array]:
-        given = self._base_margin
-        data = self.data
-        if not isinstance(given, str):
+    def _row_bytes(self, explains: bool) -> int:
+        """Return the memory that `map_margins` takes for each row of a batch."""
+        row_bytes = _ROW_BYTES + _OUTPUT_BYTES * self._outputs
+        if explains:
+            # The one more is for the features' values, which are all held at once.
+            copies = _CONTRIBUTION_COPIES * self._outputs + 1
+            row_bytes += copies * FLOAT_BYTES * (len(self.content.features) + 1)
+        return row_bytes
+
+    def _start_margin_reader(self) -> Callable[[Batch], Array]:
+        """Return a function from a batch to its margins before any tree, as (outputs, rows)."""
+        base_margin = self._base_margin
+        if not isinstance(base_margin, str):
             start = self.content.objective.start_margins(self.content.base_score)
-            start = start if given is None else np.full_like(start, given)
+            if base_margin is not None:
+                start = np.full_like(start, base_margin)
             return lambda batch: np.repeat(start[:, None], batch.rows, axis=1)
-        parts = data.targets(ReadMeter()) if isinstance(data, BlockStore) else None
+        targets = self.data.targets(ReadMeter()) if isinstance(self.data, BlockStore) else None
 
-        def column(batch: Batch) -> Array:
-            if isinstance(origin := batch.origin, Rows):
-                return origin.numbers(given, clip=False)[None]
-            assert parts is not None
-            return parts.read((origin.block, 0))["base_margin"][None, origin.rows].copy()
+        def read_column(batch: Batch) -> Array:
+            origin = batch.origin
+            if isinstance(origin, Rows):
+                return origin.numbers(base_margin, clip=False)[None]
+            assert targets is not None
+            block_margins = targets.read((origin.block, 0))["base_margin"]
+            return block_margins[None, origin.rows].copy()
 
-        return column
-
-
-def _check_lists(content: ModelContent, data: Data) -> None:
-    columns = data.manifest.column_names if isinstance(data, BlockStore) else data.columns
-    refuse_longer_lists(content.list_lengths, columns, data.description)
+        return read_column
 
 
-def _joined(nothing: Array, parts: Iterable[Array]) -> Array:
-    """Grown in place, since concatenating would hold the result twice."""
-    result = nothing.copy()
-    for part in parts:
+def _concatenate(empty: Array, pieces: Iterable[Array]) -> Array:
+    """Join `pieces` along their first axis. `empty` has no rows, and gives the shape and dtype."""
+    result = empty.copy()
+    for piece in pieces:
         start = len(result)
-        result.resize((start + len(part), *result.shape[1:]), refcheck=False)
-        result[start:] = part
+        # The result grows in place, since `np.concatenate` would hold it twice.
+        result.resize((start + len(piece), *result.shape[1:]), refcheck=False)
+        result[start:] = piece
     return result
-
-
-def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:
-    _check_lists(content, data)
-    features = content.features
-    names = xgboost_names(content.features)
-    reading = Reading("Transforming", features, np.arange(len(features)), 4 * len(features))
-    dictionaries = [feature.categories.cast(pa.string()) for feature in features]
-
-    def to_table(matrix: Array) -> pa.Table:
-        return pa.Table.from_arrays(list(map(_xgboost_column, dictionaries, matrix)), names)
-
-    parts = map_batches(data, reading, resources, lambda b: [to_table(w.matrix) for w in b.windows])
-    tables = [table for part in parts for table in part]
-    return pa.concat_tables(tables or [to_table(np.empty((len(features), 0), np.float32))])
-
-
-def _xgboost_column(categories: pa.Array, values: Array) -> pa.Array:
-    if not len(categories):
-        return wrap_numbers(values)
-    missing = np.isnan(values)
-    codes = pa.array(np.where(missing, 0, values).astype(np.int32), mask=missing)
-    return pa.DictionaryArray.from_arrays(codes, categories)
