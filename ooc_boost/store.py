@@ -116,15 +116,14 @@ class Store:
         {'name': 'city', 'kind': 'category', 'missing': 0}
         """
         blocks = self._blocks
-        manifest = self._blocks.manifest
-        # Not drafts, which come and go while another run trains.
-        cached = (f for home in blocks.cache_folders for f in home.glob("[!.]*/**/c.0"))
+        manifest = blocks.manifest
+        is_whole = blocks is blocks.whole
         return {
             "format_version": manifest.format_version,
             "rows": blocks.rows,
-            "blocks": len(blocks.block_rows if blocks is blocks.whole else blocks.blocks),
+            "blocks": len(blocks.block_rows if is_whole else blocks.blocks),
             "bytes": blocks.stored_bytes(),
-            "cache_bytes": sum(file.stat().st_size for file in cached),
+            "cache_bytes": _cache_bytes(blocks),
             "shard_dirs": list(manifest.shard_dirs),
             "source_files": len(manifest.sources),
             "label": manifest.label.name,
@@ -137,7 +136,7 @@ class Store:
                 {
                     "name": feature.name,
                     "kind": str(feature.kind),
-                    "missing": feature.missing if blocks is blocks.whole else None,
+                    "missing": feature.missing if is_whole else None,
                 }
                 for feature in manifest.features
             ],
@@ -175,12 +174,25 @@ class Store:
         return f"<ooc_boost.Store {str(self.path)!r}: {size}>"
 
 
+def _cache_bytes(blocks: BlockStore) -> int:
+    """Return the size of the chunks in a store's finished caches."""
+    total = 0
+    for folder in blocks.cache_folders:
+        # Drafts start with a dot. They are left out, since they come and go as another run trains.
+        total += sum(chunk.stat().st_size for chunk in folder.glob("[!.]*/**/c.0"))
+    return total
+
+
 def is_stored(data: Any) -> bool:
+    """Whether `data` is a `Store`, or the path of one."""
     return isinstance(data, Store) or is_store(data)
 
 
 def blocks_of(store: Store | PathLike) -> BlockStore:
-    """For the rest of the package. It is no member, so that users' programs cannot rely on it."""
+    """Return the `BlockStore` behind a `Store`, or open the one at a path.
+
+    This is not a method of `Store`, so that it stays out of the public interface.
+    """
     return store._blocks if isinstance(store, Store) else BlockStore(store)
 
 
@@ -200,8 +212,13 @@ def build_with(
 
 
 def _announce_zeros_unlike_missing(blocks: BlockStore) -> None:
-    features = blocks.manifest.features
-    if names := [f.name for f in features if f.missing or f.kind is FeatureKind.CATEGORY]:
+    """Warn of a sparse matrix's features in which XGBoost would misread an absent entry."""
+    names = [
+        feature.name
+        for feature in blocks.manifest.features
+        if feature.missing or feature.kind is FeatureKind.CATEGORY
+    ]
+    if names:
         log.warning(
             "The sparse matrix has NaN or categories in %s. XGBoost reads an absent entry as "
             "missing and not as zero, so it can score the model only on `transform`'s dense rows.",
