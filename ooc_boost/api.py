@@ -174,8 +174,8 @@ def train(
         num_boost_round,
         early_stopping_rounds,
         callbacks=hooks,
-        features=_listed(features),
-        exclude=_listed(exclude),
+        features=_as_list(features),
+        exclude=_as_list(exclude),
         initial=initial,
         custom_objective=obj,
         custom_metric=custom_metric,
@@ -285,8 +285,8 @@ def cv(
         parsed,
         num_boost_round,
         early_stopping_rounds,
-        features=_listed(features),
-        exclude=_listed(exclude),
+        features=_as_list(features),
+        exclude=_as_list(exclude),
         custom_objective=obj,
         custom_metric=custom_metric,
         maximize=maximize,
@@ -340,7 +340,7 @@ def _callbacks(given: Sequence[TrainingCallback] | None) -> list[TrainingCallbac
     return list(given or ())
 
 
-def _listed(names: Iterable[str] | None) -> list[str] | None:
+def _as_list(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
 
 

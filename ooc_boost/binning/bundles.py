@@ -64,7 +64,7 @@ def cache_settings(params: Params) -> object:
 def sparse_features(stored_counts: Array, rows: int, share: float = DENSE_SHARE) -> Array:
     """Return a mask of the features that are set in less than `share` of the rows.
 
-    `stored_counts` counts each feature's stored entries. If too few features qualify, none is marked.
+    `stored_counts` counts each feature's stored entries. If too few qualify, none is marked.
     """
     is_sparse = stored_counts < share * rows
     is_worthwhile = tuning().skips_zeros and np.count_nonzero(is_sparse) >= _FEWEST_SPARSE

@@ -46,9 +46,7 @@ class Sweep(NamedTuple):
     totals: Array  # (nodes, 3) over all of each node's rows.
     splits: Array  # (nodes,) SPLIT records.
     scans: Array  # (nodes,) SCAN records.
-    stored_sums: (
-        Array  # (2, nodes, 1, 3) over the column's stored entries: [0] present, [1] missing.
-    )
+    stored_sums: Array  # (2, nodes, 1, 3) over the stored entries: [0] present, [1] missing.
     zeros: Array  # (nodes, 3) over the column's implicit zeros.
     extremes: Array  # (2,) the lowest and highest values scanned so far in the column.
 
@@ -153,8 +151,8 @@ def sum_stored(values: Array, rows: Array, sweep: Sweep) -> None:
 def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep) -> None:
     """Reset `sweep` to scan the column that the COLUMN record `column` describes.
 
-    This derives each node's sums over zeros and over missing values from `sweep.stored_sums`, and clears
-    that for the next column. `allowed` (nodes,) says which nodes may split on the column.
+    This derives each node's sums over zeros and over missing values from `sweep.stored_sums`,
+    and clears that for the next column. `allowed` (nodes,) says which nodes may split on it.
     """
     totals = sweep.totals
     present = sweep.stored_sums[0]

@@ -113,9 +113,8 @@ def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, 
             for row in range(len(bins)):
                 # Codes below this column's wrap around, so one comparison checks both ends.
                 step = half(codes[row] - offset)
-                bins[row] = (
-                    half(step + (step >= default_bin)) if step < half(count) else default_bin
-                )
+                own_bin = half(step + (step >= default_bin))
+                bins[row] = own_bin if step < half(count) else default_bin
         else:
             bins[:] = default_bin
         start = _count_up_to(entries, (first << 16) - 1)

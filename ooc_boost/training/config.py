@@ -139,8 +139,8 @@ class TrainingConfig:
     ) -> dict[str, FeatureKind]:
         """Return the names and kinds of the model's features, in the model's order.
 
-        `offered` has the store's features, and `filter_columns` the names of its filter columns. An initial
-        model's features come first, and others are added only if `features` names them.
+        `offered` has the store's features, and `filter_columns` its filter columns' names. An
+        initial model's features come first, and others are added only if `features` names them.
         """
         for name in names_in(self.features):
             if name in filter_columns and name not in offered:

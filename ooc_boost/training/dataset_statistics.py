@@ -37,9 +37,7 @@ class DatasetStatistics:
     names: Sequence[str]  # Of the features.
     groups: Sequence[range]  # The column groups.
     is_text: Array  # Whether each feature is categorical.
-    stored_counts: (
-        Array  # Each feature's stored entries: those other than its default, zero or missing.
-    )
+    stored_counts: Array  # Each feature's rows that differ from its default, zero or missing.
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int  # What a thread takes to choose one feature's categories.

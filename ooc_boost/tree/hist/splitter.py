@@ -164,7 +164,7 @@ class HistogramSplitter:
     def _search(
         self, search: _LevelSearch, feature_batches: Iterator[_FeatureBatch], is_one_of_many: bool
     ) -> Best:
-        """Build and scan the histograms of `feature_batches`, and return the best splits among them.
+        """Build and scan the histograms of `feature_batches`, and return their best splits.
 
         With `is_one_of_many`, other threads search other feature batches meanwhile, so this call
         stays on its own thread, and the caller has already scheduled the reads.

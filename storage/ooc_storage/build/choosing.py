@@ -155,7 +155,7 @@ def _is_usable(source: Source, name: str) -> bool:
 def _default_features(source: Source, taken: set[str], named: Names) -> Names:
     """Return every usable column that is not `taken`.
 
-    A pandas index, and a partition key with one value, are included only if they are `named`.
+    A pandas index, and a partition key that the path fixes, are included only if `named`.
     """
     chosen: Names = {}
     for name, column in source.columns.items():

@@ -66,7 +66,7 @@ def pack_filter_column(kinds: Mapping[str, FeatureKind], name: str, column: Filt
 def unpack_filter_column(
     kinds: Mapping[str, FeatureKind], name: str, arrays: Arrays
 ) -> FilterValues:
-    """Decode one block of a filter column from its stored arrays. The inverse of `pack_filter_column`."""
+    """Decode one block of a filter column from its stored arrays."""
     values = arrays[field_of(kinds, name, "values")]
     rests = arrays[field_of(kinds, name, "rests")]
     if kinds[name] is FeatureKind.CATEGORY:

@@ -92,9 +92,9 @@ def conditions_on(store: BlockStore, asked: Iterable[Comparison]) -> tuple[Condi
         name = comparison.column
         if name in filter_columns:
             continue
-        hint = suggestion(name, filter_columns) or (
-            f" It keeps {listing(filter_columns)}." if filter_columns else ""
-        )
+        hint = suggestion(name, filter_columns)
+        if not hint and filter_columns:
+            hint = f" It keeps {listing(filter_columns)}."
         raise InputError(
             f"A condition needs a kept column, and {store.whole.description} does not keep "
             f"{name!r}.{hint} To keep it, build the store with --keep (keep= in Python)."
