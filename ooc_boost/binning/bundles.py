@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage.arrays import BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
+from ooc_storage.arrays import MAX_BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of
 from ooc_storage.runtime.tuning import tuning
 
-from ..features.stored_entries import Origin, listed_entries, origins_of
+from ..features.stored_entries import Origin, origins_of, stored_entries
 from ..features.training_set import TrainingSet
 from ..kernels.bundling import bundle_greedily
 from ..params import Params
@@ -25,7 +25,7 @@ from .cuts import BYTE_CODES, Cuts
 DENSE = -2
 LOOSE = -1
 # With this share of its rows set, a one-byte bin column is as quick to sum as sparse entries.
-LINE_SHARE = 0.2
+DENSE_SHARE = 0.2
 # Sparse entries and bundles each cost a visit of their own, which a few features do not repay.
 _FEWEST_SPARSE = 8
 # Features with up to this many codes go in one-byte bundles, and the others in two-byte ones.
@@ -36,12 +36,12 @@ _MOST_BUNDLES = 1024  # Of each width.
 _MOST_ROW_ENTRIES = 2
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ENTRIES = 1 << 20
-# Multiplying by an odd number, modulo BLOCK_ROWS, permutes a block's rows.
+# Multiplying by an odd number, modulo MAX_BLOCK_ROWS, permutes a block's rows.
 _SHUFFLE_FACTOR = 40_503
 # Memory for each entry of the sample, while that is gathered and sorted.
 _SAMPLE_ENTRY_BYTES = 32
 # Memory for the bitmaps of the rows that each bundle has taken.
-_BITS_BYTES = _MOST_BUNDLES * BLOCK_ROWS // 8
+_BITS_BYTES = _MOST_BUNDLES * MAX_BLOCK_ROWS // 8
 
 
 class Arrangement(NamedTuple):
@@ -61,20 +61,20 @@ def cache_settings(params: Params) -> object:
     return settings if tuning().skips_zeros else [settings, "dense"]
 
 
-def sparse_features(listed: Array, rows: int, share: float = LINE_SHARE) -> Array:
+def sparse_features(stored_counts: Array, rows: int, share: float = DENSE_SHARE) -> Array:
     """Return a mask of the features that are set in less than `share` of the rows.
 
-    `listed` counts each feature's stored entries. If too few features qualify, none is marked.
+    `stored_counts` counts each feature's stored entries. If too few qualify, none is marked.
     """
-    is_sparse = listed < share * rows
+    is_sparse = stored_counts < share * rows
     is_worthwhile = tuning().skips_zeros and np.count_nonzero(is_sparse) >= _FEWEST_SPARSE
     return is_sparse & is_worthwhile
 
 
-def bundling_bytes(listed: Array, rows: int) -> int:
+def bundling_bytes(stored_counts: Array, rows: int) -> int:
     """The memory that choosing bundles may take, given each feature's stored entries."""
-    is_candidate = sparse_features(listed, rows, 2 * LINE_SHARE)
-    entries = int(listed[is_candidate].sum())
+    is_candidate = sparse_features(stored_counts, rows, 2 * DENSE_SHARE)
+    entries = int(stored_counts[is_candidate].sum())
     if not entries:
         return 0
     return min(entries, _SAMPLED_ENTRIES) * _SAMPLE_ENTRY_BYTES + _BITS_BYTES
@@ -88,13 +88,13 @@ def code_counts(cuts: Cuts, has_missing: Array) -> Array:
 
 def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
     """Choose how to store each feature. On a cluster, all workers must call this together."""
-    listed = data.store.listed_counts
+    stored_counts = data.store.stored_counts
     rows = data.store.rows
     communicator = data.pool.communicator
-    bundle_of = np.where(sparse_features(listed, rows), LOOSE, DENSE)
+    bundle_of = np.where(sparse_features(stored_counts, rows), LOOSE, DENSE)
 
     # The candidates for bundling include some features that would be dense on their own.
-    features = np.flatnonzero(sparse_features(listed, rows, 2 * LINE_SHARE))
+    features = np.flatnonzero(sparse_features(stored_counts, rows, 2 * DENSE_SHARE))
     origins = origins_of(data.store, features)
     bundles = np.full(len(features), LOOSE)
     if params.enable_bundle and len(features):
@@ -104,7 +104,7 @@ def arrange(data: TrainingSet, cuts: Cuts, params: Params) -> Arrangement:
             bundles = _choose_bundles(data, features, origins, codes, params.max_conflict_rate)
         bundles = communicator.allreduce(bundles, lambda first, _: first)
 
-    feature_entries = np.zeros(len(listed), np.int64)
+    feature_entries = np.zeros(len(stored_counts), np.int64)
     # Indexed by bundle + 1, so that LOOSE has the first slot.
     bundle_entries = np.zeros(bundles.max(initial=LOOSE) + 2, np.int64)
     for entries in _entry_counts(data, features, origins, data.store.blocks):
@@ -150,7 +150,7 @@ def _choose_bundles(
     its bin column is full enough to be quicker than sparse entries.
     """
     rows, bounds, sample_rows = _sample(data, features, origins)
-    shares = data.store.listed_counts[features] / data.store.rows
+    shares = data.store.stored_counts[features] / data.store.rows
     order = np.argsort(-shares, kind="stable")
     can_bundle = (np.diff(bounds) > 0) & (codes > 0)
     order = order[can_bundle[order]]
@@ -158,9 +158,9 @@ def _choose_bundles(
     for width, most_codes in ((1, BYTE_CODES - 1), (2, _WIDE_CODES)):
         is_wide = codes[order] > _FEW_CODES
         members = order[is_wide] if width == 2 else order[~is_wide]
-        least_share = width * LINE_SHARE
+        least_share = width * DENSE_SHARE
         count = min(_MOST_BUNDLES, int(shares[members].sum() / least_share))
-        taken = np.zeros((count, BLOCK_ROWS // 8), np.uint8)
+        taken = np.zeros((count, MAX_BLOCK_ROWS // 8), np.uint8)
         found = np.full(len(features), LOOSE)
         most_conflicts = int(conflict_rate * sample_rows)
         limits = (most_codes, most_conflicts)
@@ -175,7 +175,7 @@ def _choose_bundles(
 
 
 def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[Array, Array, int]:
-    """Sample up to BLOCK_ROWS rows from a few blocks, and find where each feature is set.
+    """Sample up to MAX_BLOCK_ROWS rows from a few blocks, and find where each feature is set.
 
     Returns `(rows, bounds, sample size)`. The i-th of `features` is set in
     `rows[bounds[i]:bounds[i + 1]]`, which are row numbers within the sample.
@@ -184,26 +184,26 @@ def _sample(data: TrainingSet, features: Array, origins: list[Origin]) -> tuple[
     blocks = [store.blocks[run.start] for run in even_ranges(len(store.blocks), _SAMPLED_BLOCKS)]
     entries = sum(int(counts.sum()) for counts in _entry_counts(data, features, origins, blocks))
     thinning = max(len(blocks), ceil_div(entries, _SAMPLED_ENTRIES))
-    rows_per_block = max(1, BLOCK_ROWS // thinning)
+    rows_per_block = max(1, MAX_BLOCK_ROWS // thinning)
     # The rows are shuffled, so that the first `rows_per_block` are spread over the block.
-    shuffled = (np.arange(BLOCK_ROWS) * _SHUFFLE_FACTOR % BLOCK_ROWS).astype(np.uint16)
+    shuffled = (np.arange(MAX_BLOCK_ROWS) * _SHUFFLE_FACTOR % MAX_BLOCK_ROWS).astype(np.uint16)
 
     def sample_tile(item: tuple[int, Origin]) -> Array:
         """Return a key for each sampled entry, which sorts by feature and then by row."""
         number, (group, positions, members) = item
         tile = tiles.get((blocks[number], group))
-        _, rows, bounds = listed_entries(tile, positions, store.zero_filled[features[members]])
+        _, rows, bounds = stored_entries(tile, positions, store.zero_filled[features[members]])
         kept = np.flatnonzero(shuffled[rows] < rows_per_block)
         owners = members[np.searchsorted(bounds, kept, side="right") - 1]
-        return owners * BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block
+        return owners * MAX_BLOCK_ROWS + shuffled[rows[kept]] + number * rows_per_block
 
     work = [(number, origin) for number in range(len(blocks)) for origin in origins]
     with data.sorted_tiles() as tiles:
         tiles.schedule((blocks[number], origin.group) for number, origin in work)
         keys = np.concatenate(data.pool.map(sample_tile, work))
     keys.sort()
-    bounds = offsets_of(np.bincount(keys // BLOCK_ROWS, minlength=len(features)))
+    bounds = offsets_of(np.bincount(keys // MAX_BLOCK_ROWS, minlength=len(features)))
     sample_size = sum(
         np.count_nonzero(shuffled[: store.block_rows[block]] < rows_per_block) for block in blocks
     )
-    return (keys % BLOCK_ROWS).astype(np.uint16), bounds, int(sample_size)
+    return (keys % MAX_BLOCK_ROWS).astype(np.uint16), bounds, int(sample_size)

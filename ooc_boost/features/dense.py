@@ -9,7 +9,7 @@ from ooc_storage import Allowance, BlockStore, ReadMeter, Resident, lasting_empt
 from ooc_storage.arrays import Array
 
 from ..kernels.tiles import densify
-from .base import Feature, find_columns, place_of, sorted_tiles
+from .base import Feature, find_columns, group_and_position, sorted_tiles
 
 # A block that is not resident is decoded in windows, each as large as this many full columns.
 _WINDOW_COLUMNS = 64
@@ -17,11 +17,11 @@ _VALUE_BYTES = 4  # float32
 
 
 class Window(NamedTuple):
-    """Consecutive rows of a block. The i-th wanted feature's values are `matrix[lines[i]]`."""
+    """Consecutive rows of a block. The i-th wanted feature's values are `matrix[columns[i]]`."""
 
     first_row: int
     matrix: Array  # float32, (features, rows), with NaN for missing values.
-    lines: Array  # (wanted features,)
+    columns: Array  # (wanted features,)
 
 
 def window_bytes(block_size: int, rows: int, features: int) -> int:
@@ -70,9 +70,9 @@ class DenseBlocks:
     ) -> None:
         self._store = store
         self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
-        places = np.array([place_of(store, column) for column in self.columns])
-        self._groups = places[:, 0]
-        self._positions = places[:, 1]
+        locations = np.array([group_and_position(store, column) for column in self.columns])
+        self._groups = locations[:, 0]
+        self._positions = locations[:, 1]
         self._all = np.arange(len(features))
         sizes = np.array(store.block_rows) * _VALUE_BYTES * len(features)
         tile_allowance = allowance if _pins_tiles(store, len(features)) else None
@@ -123,6 +123,6 @@ class DenseBlocks:
     def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
         """Decode into `matrix`, (len(wanted), rows), the block's rows from `first_row` on."""
         for group in np.unique(self._groups[wanted]).tolist():
-            lines = np.flatnonzero(self._groups[wanted] == group)
+            in_group = np.flatnonzero(self._groups[wanted] == group)
             tile = self._tiles.get((block, group))
-            densify(tile, self._positions[wanted[lines]], lines, first_row, matrix)
+            densify(tile, self._positions[wanted[in_group]], in_group, first_row, matrix)

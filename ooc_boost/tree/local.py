@@ -65,7 +65,7 @@ def _nodes_by_tree(tree_spans: list[slice], first: int, end: int) -> list[_Nodes
 
 
 def column_bytes(
-    listed: Array,
+    stored_counts: Array,
     categories: Array,
     nodes: int,
     blocks: int,
@@ -76,7 +76,7 @@ def column_bytes(
     """Return the peak memory, in bytes, of searching each column for `nodes` nodes at once.
 
     Args:
-        listed: Each column's number of stored entries, counted once for each tree.
+        stored_counts: Each column's number of stored entries, counted once for each tree.
         categories: Each column's number of categories, or 0 for a numeric one.
         nodes: The number of nodes.
         blocks: The number of blocks in the table.
@@ -84,9 +84,9 @@ def column_bytes(
         threads: The number of threads.
         is_shared: Whether the table is shared among several workers.
     """
-    entries = np.minimum(nodes * sketch_size(blocks, bins), listed + nodes)
+    entries = np.minimum(nodes * sketch_size(blocks, bins), stored_counts + nodes)
     entries = np.where(categories == 0, entries, 0)  # Categorical columns are not sketched.
-    numeric = np.minimum(nodes * (bins + 1), listed + 2 * nodes)
+    numeric = np.minimum(nodes * (bins + 1), stored_counts + 2 * nodes)
     histograms = np.where(categories > 0, nodes * (categories + 1), numeric)
     # Summaries wait at each level of the merge, and each thread holds two and their merge.
     summaries = held_summaries(blocks, is_shared) + 3 * threads
@@ -111,12 +111,12 @@ class SlotRows(ValueRows):
         """Compute and save every row's slots for `level`, in one pass."""
         slots_of = self._open_slots(forest, level)
 
-        def place(block: int) -> None:
+        def save_slots(block: int) -> None:
             slots = self.slots.blank(block)
             slots[:] = slots_of(block)
             self.slots.save(block, slots)
 
-        self._data.pool.map(place, self._data.store.blocks)
+        self._data.pool.map(save_slots, self._data.store.blocks)
 
 
 class LocalSplitter:
@@ -171,9 +171,9 @@ class LocalSplitter:
 
     def _bytes(self, features: Array, nodes: int, trees: int) -> Array:
         data = self._data
-        listed = data.store.listed_counts[features] * min(nodes, trees)
+        stored_counts = data.store.stored_counts[features] * min(nodes, trees)
         return column_bytes(
-            listed=listed,
+            stored_counts=stored_counts,
             categories=data.category_counts[features],
             nodes=nodes,
             blocks=len(data.store.all_blocks),
@@ -228,8 +228,8 @@ class LocalSplitter:
             tile = self._tiles.get((blocks[number], job.group))
             views = self._views(job, blocks[number])
             for sketch, nodes, (slots, pairs) in zip(sketches, job.nodes, views, strict=True):
-                place = data.store.first_number + number
-                sketch.add_nodes(place, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
+                position = data.store.first_number + number
+                sketch.add_nodes(position, tile, numeric, pairs[:, 1].copy(), slots, nodes.size)
 
         data.pool.map(visit, range(len(blocks)))
         picks = summary_picks(is_category)

@@ -100,7 +100,7 @@ def plan_of(store_of):
 
     def plan(params, demands=()):
         table = DatasetStatistics.of(blocks_of(store_of({"x": [1, 2], "y": [3, 4]})))
-        table = dataclasses.replace(table, rows=10**6, listed=np.array([10**6]))
+        table = dataclasses.replace(table, rows=10**6, stored_counts=np.array([10**6]))
         work = Workload(table, [], parse_params(params), SquaredError(1), metrics=[])
         return MemoryPlan(work, list(demands), Resources.resolve("256MiB", 1), SINGLE_PROCESS)
 

@@ -18,7 +18,7 @@ from ...params import Params
 from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
 from ...tree.forest import ForestSize
-from ...tree.hist.passes import BAND_GROUPS, BinnedRows
+from ...tree.hist.passes import FEATURE_BATCH_GROUPS, BinnedRows
 from ...tree.hist.routes import route_bytes
 from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
 from ...tree.hist.sample_copy import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, Sample, SampleHeaps
@@ -78,14 +78,14 @@ class Hist(TreeMethod):
         ]
         bundling = [
             table.sorted_tile,
-            Need("bundling features", bundles.bundling_bytes(table.listed, table.rows)),
+            Need("bundling features", bundles.bundling_bytes(table.stored_counts, table.rows)),
         ]
         # The edges are held twice while they are put in groups.
         binning = [table.sorted_tile, edges, tile._replace(size=3 * tile.size)]
         making_bins = [sketching, bundling, binning]
 
         output_bytes = np.dtype(_position_type(work.params, work.outputs)).itemsize
-        tiles = min(BAND_GROUPS, len(sizes.group_bins))
+        tiles = min(FEATURE_BATCH_GROUPS, len(sizes.group_bins))
         if self.copies_sample(work.params):
             output_bytes += SAMPLE_OUTPUT_BYTES
             tiles *= 2  # A sample's pieces are held beside the tiles, until they are joined.
@@ -112,7 +112,7 @@ class Hist(TreeMethod):
 
     def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
         sizes = _bin_sizes(work).group_bins * BIN_BYTES
-        building = np.sort(sizes)[-BAND_GROUPS:].sum() * working_copies(threads)
+        building = np.sort(sizes)[-FEATURE_BATCH_GROUPS:].sum() * working_copies(threads)
         # The last level is built beside its parents; the one above also keeps its own.
         return int((open_nodes + 2) * (building + 0.75 * sizes.sum()))
 
@@ -211,7 +211,7 @@ def _sampled(whole: Demand, params: Params) -> Demand:
 def _summary_bytes(work: Workload) -> int:
     """The quantile summaries of one run of columns."""
     size = sketch_size(work.table.blocks, work.params.bins)
-    entries = int(work.sum_by_group(np.minimum(work.table.listed + 1, size)).max())
+    entries = int(work.sum_by_group(np.minimum(work.table.stored_counts + 1, size)).max())
     return min(entries, run_entries(size)) * sketch.ENTRY_BYTES
 
 
@@ -220,10 +220,10 @@ def _bin_sizes(work: Workload) -> BinSizes:
     if work.known_bins is not None:
         return work.known_bins
     table = work.table
-    is_sparse = bundles.sparse_features(table.listed, table.rows)
+    is_sparse = bundles.sparse_features(table.stored_counts, table.rows)
     dense_bins = work.feature_bins[~is_sparse]
     widths = np.where(dense_bins > 257, 2, 1)
-    runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_LINES))
+    runs = even_ranges(len(dense_bins), ceil_div(len(dense_bins), groups.GROUP_BIN_COLUMNS))
     group_bins = [dense_bins[run].sum() for run in runs]
     tile_bytes = table.block_rows * max((widths[run].sum() for run in runs), default=0)
 
@@ -233,6 +233,6 @@ def _bin_sizes(work: Workload) -> BinSizes:
         group_bins += [groups.GROUP_BINS] * full_groups + [rest]
         tile_bytes = max(tile_bytes, min(table.block_bytes, groups.FULLEST_TILE_BYTES))
     # An entry in a bundle takes at most this much of the bundle's bin column.
-    sparse_bytes = table.listed[is_sparse].sum() / bundles.LINE_SHARE
+    sparse_bytes = table.stored_counts[is_sparse].sum() / bundles.DENSE_SHARE
     total_bytes = (table.rows * widths.sum() + sparse_bytes) * table.own_share
     return BinSizes(np.array(group_bins), int(tile_bytes), int(total_bytes))
