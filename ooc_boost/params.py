@@ -136,7 +136,9 @@ def _feature_sets(name: str, value: Any) -> tuple[tuple[str | int, ...], ...]:
     """Check interaction constraints: lists of feature names or indices, or the same as JSON."""
 
     def member(item: Any) -> str | int:
-        return item if isinstance(item, str) else int(whole_number(0)(f"A place in {name}", item))
+        return (
+            item if isinstance(item, str) else int(whole_number(0)(f"A position in {name}", item))
+        )
 
     with suppress(TypeError, json.JSONDecodeError):
         sets = list(json.loads(value or "[]") if isinstance(value, str) else value)

@@ -19,14 +19,7 @@ from ..rows.gradient_pairs import scales
 from ..rows.gradients import Gradients
 from .by_value import ValueRows
 from .forest import Forest, Level
-from .splitter import (
-    BIN_BYTES,
-    in_real_units,
-    no_splits,
-    part_of,
-    scoring_for,
-    search_bins,
-)
+from .splitter import BIN_BYTES, in_real_units, no_splits, part_of, scoring_for, search_bins
 
 
 class _Nodes(NamedTuple):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_storage.sources import parquet_file
+from ooc_storage.sources.parquet import fragment as parquet_file
 from tests.support import assert_same, read_with_zarr, transformed, trees_in
 
 NAN = np.nan

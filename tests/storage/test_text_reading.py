@@ -9,7 +9,7 @@ import ooc_boost as ob
 from ooc_boost.store import blocks_of
 from ooc_storage import ReadLimits, cut_within, open_source
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sources.parquet_pages import read_pages
+from ooc_storage.sources.parquet.pages import read_pages
 from ooc_storage.sources.text_batches import PIECE_BYTES
 
 WRITERS = {

@@ -5,8 +5,8 @@ import numpy as np
 from ..arrays import Array
 from ..format.manifest import FeatureKind
 from ..format.tiles import LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
+from ..sources.in_memory.sparse import Entries, SparseRows
 from ..sources.rows import Rows
-from ..sources.sparse import Entries, SparseRows
 from .sorting import EncodedTile, encode_columns
 
 # The entries, their sort keys, and the copies that are made on the way.

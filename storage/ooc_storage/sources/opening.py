@@ -12,11 +12,11 @@ from ..fs.urls import shown
 from ..runtime.resources import Resources
 from ..store.block_store import is_store
 from .base import Source
-from .frames import column_name, frame_source
+from .in_memory.frames import column_name, frame_source
+from .in_memory.matrix import MatrixSource
+from .in_memory.streams import stream_source
 from .listing import Listing, list_files
-from .matrix import MatrixSource
-from .parquet import ParquetSource
-from .streams import stream_source
+from .parquet.source import ParquetSource
 from .targets import NO_ROLES, Roles
 
 
@@ -74,7 +74,7 @@ def is_sparse(data: Any) -> bool:
 def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources) -> Source:
     if isinstance(data, np.ndarray):
         return MatrixSource(data, beside)
-    from .sparse import SparseSource  # Imports numba, which opening a store does without.
+    from .in_memory.sparse import SparseSource  # Imports numba, which opening a store does without.
 
     return SparseSource(data, beside, resources)
 

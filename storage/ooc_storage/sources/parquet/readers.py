@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import InputError
-from ..fs.paths import AnyPath
-from ..sizes import MIB
+from ...errors import InputError
+from ...fs.paths import AnyPath
+from ...sizes import MIB
 
 Version = tuple[object, ...]
 FOOTER_GROWTH = 10  # A parsed footer is this many times its size in the file.

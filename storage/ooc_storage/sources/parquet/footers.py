@@ -4,18 +4,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..arrays import offsets_of
-from ..fs.paths import AnyPath
-from ..runtime.budget import ORDINARY_JOB_BYTES, Need
-from ..runtime.resources import Resources
-from ..sizes import MIB
-from .columns import FieldPath, describe_columns, is_vector
-from .convert import stored_array
-from .nested import common_width, field_at
-from .parquet_file import FileColumns, ParquetFragment
-from .parquet_opening import FOOTER_GROWTH, Opener, stored_footer_bytes, version_of
-from .parquet_text import Leaves
-from .partitions import keys_of
+from ...arrays import offsets_of
+from ...fs.paths import AnyPath
+from ...runtime.budget import ORDINARY_JOB_BYTES, Need
+from ...runtime.resources import Resources
+from ...sizes import MIB
+from ..columns import FieldPath, describe_columns, is_vector
+from ..convert import stored_array
+from ..nested import common_width, field_at
+from ..partitions import keys_of
+from .fragment import FileColumns, ParquetFragment
+from .readers import FOOTER_GROWTH, Opener, stored_footer_bytes, version_of
+from .text_plans import Leaves
 
 _SAMPLED_LISTS = 64
 _SMALL_FOOTER_BYTES = MIB  # One of up to this size is parsed without asking the budget.
@@ -61,7 +61,7 @@ class FooterReader:
         stored = stored_footer_bytes(file)
         if stored <= _SMALL_FOOTER_BYTES:
             return
-        from ..runtime.jit import start_compiler  # Imports numba, which a store does without.
+        from ...runtime.jit import start_compiler  # Imports numba, which a store does without.
 
         start_compiler()
         footer = Need("its footer", FOOTER_GROWTH * stored, advice="write larger row groups")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..sizes import MIB
-from .fragment import ColumnSize
-from .parquet_pages import Page, read_pages
+from ...sizes import MIB
+from ..fragment import ColumnSize
+from .pages import Page, read_pages
 
 # Most writers make pages of up to 1 MiB. A reader holds one as stored and decoded, and the
 # dictionary.

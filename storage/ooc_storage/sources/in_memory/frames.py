@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError
-from .base import Source
-from .columns import Column, describe_columns
-from .convert import column_type
+from ...errors import InputError
+from ..base import Source
+from ..columns import Column, describe_columns
+from ..convert import column_type
+from ..nested import piece_rows
+from ..schema import Schema
 from .matrix import arrow_dtype
-from .nested import piece_rows
-from .schema import Schema
 from .streams import TableFragment
 
 Converter = Callable[[Any], pa.Array]  # Takes some rows of a series.

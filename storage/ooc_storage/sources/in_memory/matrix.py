@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, wrap_numbers
-from ..errors import InputError
-from .base import Source
-from .columns import Column, check_width, describe_columns
-from .convert import ColumnType
-from .fragment import ColumnSize, Fragment
-from .schema import Schema
+from ...arrays import Array, wrap_numbers
+from ...errors import InputError
+from ..base import Source
+from ..columns import Column, check_width, describe_columns
+from ..convert import ColumnType
+from ..fragment import ColumnSize, Fragment
+from ..schema import Schema
 
 _TRANSPOSE_ROWS = 1024
 

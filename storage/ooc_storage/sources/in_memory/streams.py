@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import InputError
-from .base import Source
-from .columns import Column, FieldPath, describe_columns
-from .fragment import ColumnSize, Fragment
-from .nested import common_width, field_at, flatten, piece_rows
-from .schema import Schema
+from ...errors import InputError
+from ..base import Source
+from ..columns import Column, FieldPath, describe_columns
+from ..fragment import ColumnSize, Fragment
+from ..nested import common_width, field_at, flatten, piece_rows
+from ..schema import Schema
 
 
 class TableFragment(Fragment):

@@ -2,12 +2,12 @@
 
 import logging
 
-from ..runtime.resources import Resources
-from .base import Source
+from ...runtime.resources import Resources
+from ..base import Source
+from ..listing import Listing
+from ..partitions import shared_keys
+from .footers import FooterReader
 from .inferred_schema import InferredSchema
-from .listing import Listing
-from .parquet_footers import FooterReader
-from .partitions import shared_keys
 
 log = logging.getLogger("ooc_boost")
 

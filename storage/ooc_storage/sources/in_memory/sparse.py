@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import FLOAT32_MAX, Array, wrap_numbers
-from ..errors import InputError
-from ..runtime.budget import ORDINARY_JOB_BYTES, Need
-from ..runtime.jit import kernel
-from ..runtime.resources import Resources
-from .base import NO_LIMITS, ReadLimits
+from ...arrays import FLOAT32_MAX, Array, wrap_numbers
+from ...errors import InputError
+from ...runtime.budget import ORDINARY_JOB_BYTES, Need
+from ...runtime.jit import kernel
+from ...runtime.resources import Resources
+from ..base import NO_LIMITS, ReadLimits
+from ..rows import Rows
 from .matrix import MatrixSource
-from .rows import Rows
 
 
 class Entries(NamedTuple):

@@ -8,17 +8,17 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array
-from ..errors import InputError
-from ..fs.paths import AnyPath
-from ..runtime.thread_pool import end_if_stopped
-from .columns import Column
-from .convert import to_floats
-from .fragment import UNLIMITED, ColumnSize, Fragment, LargerThanPlannedError
-from .nested import flatten, piece_rows
-from .parquet_opening import FOOTER_GROWTH, Opener, OpenFile, Version, version_of
-from .parquet_text import Leaves, TextPlan, TextPlanner, stored_path
-from .partitions import KeyColumn, Keys
+from ...arrays import Array
+from ...errors import InputError
+from ...fs.paths import AnyPath
+from ...runtime.thread_pool import end_if_stopped
+from ..columns import Column
+from ..convert import to_floats
+from ..fragment import UNLIMITED, ColumnSize, Fragment, LargerThanPlannedError
+from ..nested import flatten, piece_rows
+from ..partitions import KeyColumn, Keys
+from .readers import FOOTER_GROWTH, Opener, OpenFile, Version, version_of
+from .text_plans import Leaves, TextPlan, TextPlanner, stored_path
 
 _PROBE_ROWS = 4096
 # Spark's last 6,700 years overflow as it writes them, and pyarrow then reads them this far out.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..errors import InputError, listing
-from .columns import NO_LISTS, NO_VALUES, Column, is_plain_list
-from .convert import NUMERIC_TYPES, ColumnType, column_type
-from .parquet_file import ParquetFragment
-from .partitions import KeyColumn
-from .schema import Schema
+from ...errors import InputError, listing
+from ..columns import NO_LISTS, NO_VALUES, Column, is_plain_list
+from ..convert import NUMERIC_TYPES, ColumnType, column_type
+from ..partitions import KeyColumn
+from ..schema import Schema
+from .fragment import ParquetFragment
 
 log = logging.getLogger("ooc_boost")
 

@@ -9,20 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..fs.paths import AnyPath
-from ..sizes import MIB
-from .columns import Column
-from .convert import ColumnType
-from .fragment import ColumnSize
-from .parquet_chunks import (
+from ...fs.paths import AnyPath
+from ...sizes import MIB
+from ..columns import Column
+from ..convert import ColumnType
+from ..fragment import ColumnSize
+from ..text_batches import PIECE_BYTES, is_plain_text
+from .chunks import (
     MOST_CODED_BYTES,
     ChunkProfile,
     numeric_reader_bytes,
     profile_by_footer,
     profile_by_pages,
 )
-from .parquet_opening import Opener, OpenFile, buffer_bytes
-from .text_batches import PIECE_BYTES, is_plain_text
+from .readers import Opener, OpenFile, buffer_bytes
 
 # A chunk of up to this size is read without a look at its pages. On a server each look is a
 # request, so larger ones are.

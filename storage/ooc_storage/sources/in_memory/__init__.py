@@ -1,0 +1,1 @@
+"""Tables that the calling program hands over: Arrow streams, data frames and matrices."""

@@ -1,0 +1,1 @@
+"""Parquet files as a source: their footers, their pages and their rows."""
