@@ -28,6 +28,15 @@ def stored_labels(y: Array, classes: Array) -> Array:
     return classes.searchsorted(y)
 
 
+def has_other_classes(content: ModelContent, classes: Array) -> bool:
+    """Whether the model has a class that is not among `classes`.
+
+    A model whose training labels were all 0, or all 1, has both as its classes.
+    """
+    trained = content.label.class_values(content.objective).to_pylist()
+    return not set(trained) <= set(stored_labels(classes, classes).tolist())
+
+
 def with_large_classes(content: ModelContent, classes: Array) -> ModelContent:
     """Give a model that was trained on positions in `classes` those numbers as its classes."""
     positions = content.label.class_values(content.objective).to_pylist()

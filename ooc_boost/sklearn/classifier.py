@@ -14,7 +14,13 @@ from ..model.model import content_of
 from ..store import Store, blocks_of
 from ..training.init_model import InitialModel
 from .base import BoostingEstimator
-from .classes import are_large_numbers, stored_labels, with_large_classes, with_weightless_classes
+from .classes import (
+    are_large_numbers,
+    has_other_classes,
+    stored_labels,
+    with_large_classes,
+    with_weightless_classes,
+)
 from .docstrings import ATTRIBUTES, PARAMETERS
 from .extra import ClassifierMixin, check_array, check_classification_targets, check_is_fitted
 
@@ -176,6 +182,8 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
             self._classes = with_weightless_classes(content, blocks_of(store))
         elif are_large_numbers(self._classes):
             return with_large_classes(content, self._classes)
+        elif has_other_classes(content, self._classes):
+            raise InputError("Only one class of y has any weight, and a classifier needs two.")
         return content
 
     def _check_labels(self, y: Array, is_training: bool) -> Array:

@@ -98,6 +98,15 @@ def test_a_continued_classifier_keeps_its_classes(classes):
         OOCBoostClassifier().fit(data, np.repeat([c * 2 for c in classes], 30), init_model=first)
 
 
+def test_a_classifier_continues_its_own_model(frame):
+    data, labels, _ = frame
+    whole = OOCBoostClassifier(n_estimators=4).fit(data, labels)
+    fitted = OOCBoostClassifier(n_estimators=2).fit(data, labels)
+    fitted.fit(data, labels, init_model=fitted)
+    assert fitted.classes_.tolist() == whole.classes_.tolist()
+    np.testing.assert_array_equal(fitted.predict_proba(data), whole.predict_proba(data))
+
+
 def test_a_list_column_has_the_importance_of_its_parts(frame):
     data = pd.DataFrame({"zero": 0.0, "both": [[value, 1.0] for value in frame[2]]})
     fitted = OOCBoostRegressor(n_estimators=2).fit(data, frame[2])
@@ -153,6 +162,14 @@ def test_a_class_without_weight_stays_however_y_is_given(classes, weightless, pa
         assert fitted.model_.classes == by_array.model_.classes
         np.testing.assert_array_equal(fitted.predict_proba(data), by_array.predict_proba(data))
         assert fitted.score(data, labels, weights) == 1
+
+
+@pytest.mark.parametrize("classes", [[0, 5, 7], [1, 5, 7], [1, 5], [5, 6, 7]])
+def test_weight_on_only_one_class_is_refused(classes):
+    labels = np.repeat(classes, 30)
+    data = np.arange(len(labels))[:, None]
+    with pytest.raises(ob.OocBoostError, match=r"needs two"):
+        OOCBoostClassifier(n_estimators=1).fit(data, labels, labels == classes[0])
 
 
 @pytest.mark.parametrize("labels", [[0, 0.25, 1, 0.5], [0, 1, 1, 10**9]])
