@@ -29,19 +29,20 @@ STEPS = {
     f"--scratch scratch --rounds {_ROUNDS} --early-stopping-rounds {_PATIENCE} "
     + " ".join(f"-p {name}={value}" for name, value in _PARAMS.items()),
 }
+_SOURCE_FOLDERS = Path(__file__).parents[1], Path(__file__).parents[1] / "storage"
 _FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")
 
 
 class Trials:
     """A run without kills comes first. It saves the state before each step, and counts events."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, day_rows: int = 75_000) -> None:
         self._folder = folder
         for day in (1, 2, 3):
             write_table(
                 _made(folder / "events" / f"day={day}") / "part.parquet",
                 "mixed",
-                75_000,
+                day_rows,
                 35,
                 seed=day,
             )
@@ -86,7 +87,7 @@ class Trials:
         return subprocess.run(
             [sys.executable, "-c", script, *STEPS[step].split()],
             cwd=self._folder / "work",
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _SOURCE_FOLDERS))},
             capture_output=True,
             text=True,
             check=False,
