@@ -1,7 +1,15 @@
 """Oracles that share no code with the product, and a few ways to compare with them."""
 
+import builtins
+import errno
+import io
 import json
+import os
+import shutil
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +17,10 @@ import xgboost as xgb
 import zarr
 
 import ooc_boost as ob
+from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
+FULL_BLOCK = 65_536
+ROUNDED_BLOCK = 16_384  # The fewest rows of a block whose gradients are rounded and packed.
 METHODS = ["hist", "approx", "exact"]
 XGBOOST_VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
@@ -60,6 +71,11 @@ def nested(tree, node=0):
     keys = ("split_indices", "split_conditions", "default_left", "loss_changes")
     children = (nested(tree, tree[side][node]) for side in ("left_children", "right_children"))
     return (*(tree[key][node] for key in keys), *children)
+
+
+def depth_of(node):
+    """Of a tree in the form of `nested`."""
+    return 1 + max(map(depth_of, node[4:])) if isinstance(node, tuple) else 0
 
 
 def goes_left(matrix, split):
@@ -241,6 +257,38 @@ def transformed(store, data):
     # A feature without any category comes as numbers.
     blank = [f["name"] for f in model.info()["features"] if f.get("categories") == 0]
     return found | {name: [None] * len(found[name]) for name in blank}
+
+
+def build_in_blocks(block_size, source, path, **options):
+    """For a fixture that outlives a test, and so cannot use `tune`."""
+    with mock.patch.dict(os.environ, {TUNING_VARIABLE: json.dumps({"block_size": block_size})}):
+        return ob.build_store(source, path, **options)
+
+
+@contextmanager
+def read_only(folder):
+    """Nothing in `folder` can be made, written or removed. Permissions would not stop root."""
+
+    def is_inside(path):
+        return isinstance(path, str | Path) and Path(path).is_relative_to(folder)
+
+    def guard(module, name, writes):
+        def guarded(path, *arguments, **options):
+            if not is_inside(path) or not writes(*arguments, **options):
+                return original(path, *arguments, **options)
+            if not options.get("ignore_errors"):
+                raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
+
+        original = getattr(module, name)
+        patches.enter_context(mock.patch.object(module, name, guarded))
+
+    with ExitStack() as patches:
+        for module in (builtins, io):
+            guard(module, "open", lambda mode="r", *_, **__: mode.strip("rbt"))
+        guard(os, "open", lambda flags, *_, **__: flags & (os.O_WRONLY | os.O_RDWR))
+        for module, name in ((os, "mkdir"), (os, "rename"), (os, "unlink"), (shutil, "rmtree")):
+            guard(module, name, lambda *_, **__: True)
+        yield
 
 
 def snapshot(folder):
