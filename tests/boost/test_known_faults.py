@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
+from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.opening import open_source
 from tests.support import METHODS, read_with_zarr, trees_in
 
@@ -74,6 +75,6 @@ def test_row_numbers_do_not_wrap(parquet_of):
     links = [file.with_name(f"link-{number}.parquet") for number in range(1025)]
     for link in links:
         link.symlink_to(file)
-    source = open_source(links)[0]
+    source = open_source(links, Resources.resolve())[0]
     (rows,) = source.cut(["x"], 10, range(2**32 + 5, 2**32 + 7))
     assert (source.rows, rows.column("x")[0].to_pylist()) == (2**32 + 2**22, [5, 6])

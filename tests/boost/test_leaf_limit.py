@@ -7,6 +7,7 @@ from tests.support import (
     awkward_matrix,
     brute_force_tree,
     compare_trees,
+    depth_of,
     labels_for,
     nested,
     trees_in,
@@ -49,18 +50,20 @@ def test_hist_grows_xgboosts_trees_round_after_round(leaves, gamma, policy, obje
     np.testing.assert_allclose(model.predict(matrix), expected, atol=2e-4)
 
 
-def test_passes_follow_the_depth_and_not_the_leaves(store_of, streamed):
+def test_passes_follow_the_depth_and_not_the_leaves(store_of, streamed, saved):
     matrix, labels = awkward_matrix(np.random.default_rng(0), 20_000)
     model, record = streamed(LOSSGUIDE | {"max_leaves": 255}, store_of(matrix, label=labels), 1)
-    assert len(model._content.trees[0].nodes) == 2 * 255 - 1
-    assert record.passes == model._content.trees[0].depth() + 1 < 25
+    (tree,) = trees_in(saved(model))
+    assert len(tree["left_children"]) == 2 * 255 - 1
+    assert record.passes == depth_of(nested(tree)) + 1 < 25
 
 
-def test_a_tree_may_be_deeper_than_max_depth_allows(store_of, saved):
+@pytest.mark.parametrize("limit", [LOSSGUIDE | {"max_leaves": 50}, {"max_depth": 0}])
+def test_a_tree_may_be_deeper_than_max_depth_allows(limit, store_of, saved):
     matrix, labels = np.eye(50).repeat(2, axis=0), np.repeat(1.3 ** np.arange(50), 2)
-    params = LOSSGUIDE | {"max_leaves": 50, "eta": 1, "lambda": 0, "base_score": 0}
+    params = limit | {"eta": 1, "lambda": 0, "base_score": 0}
     model = ob.train(params, store_of(matrix, label=labels), 1)
-    assert model._content.trees[0].depth() == 49
+    assert depth_of(nested(trees_in(saved(model))[0])) == 49
     for scores in (
         model.predict(matrix),
         xgb.Booster(model_file=saved(model)).inplace_predict(matrix),

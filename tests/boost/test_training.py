@@ -6,7 +6,6 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.features import vocabulary
 from tests.support import METHODS, awkward_matrix, nested, trees_in
 
 
@@ -123,17 +122,17 @@ def test_only_the_most_frequent_categories_are_used(store_of, caplog):
     assert "3 of the 10 rows of the training set (30%)" in caplog.text
 
 
-def test_frequent_categories_are_found_among_unique_ones(store_of, monkeypatch, caplog):
-    monkeypatch.setattr(vocabulary, "SUMMARY_SIZE", 1000)
-    words = np.arange(200_000).astype(str)
-    words[150_000::50], words[::100] = "late", "even"
+def test_frequent_categories_are_found_among_unique_ones(store_of, tune, caplog):
+    tune(block_size=500)  # The summary holds 1,000 values.
+    words = np.arange(10_000).astype(str)
+    words[7500::50], words[::100] = "late", "even"
     model = ob.train({"max_categories": 2}, store_of({"t": words, "y": words == "late"}), 1)
     assert model.transform(pa.table({"t": ["late", "even", "1"]}))["t"].to_pylist() == [
         "late",
         "even",
         None,
     ]
-    assert "197,500 of the 200,000 rows" in caplog.text
+    assert "9,875 of the 10,000 rows" in caplog.text
 
 
 def test_validation_stores_are_matched_by_name_and_value(store_of):
@@ -176,7 +175,7 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
         ({"booster": "dart"}, {}, "only gbtree"),
         ({"n_estimators": 5}, {}, "num_boost_round"),
         ({"eta": 0.1, "learning_rate": 0.2}, {}, "same parameter"),
-        ({"max_depth": 0}, {}, "needs max_leaves"),
+        ({"max_depth": 31}, {}, "from 0 to 30"),
         ({"proposal": "local"}, {}, "needs the tree method approx"),
         ({"top_rate": 0.3}, {}, "needs sampling_method=goss"),
         ({"sampling_method": "goss", "subsample": 0.5}, {}, "Leave subsample out"),
@@ -192,11 +191,7 @@ def test_the_label_decides_the_objective(labels, objective, classes, store_of, c
         ({"eval_metric": "mlogloss"}, {}, "does not go with reg:squarederror"),
         ({"max_categories": {"x": 3}}, {}, "not a categorical feature"),
         ({}, {"early_stopping_rounds": 3}, "needs a validation set"),
-        (
-            {"tree_method": "exact"},
-            {"memory_limit": "1MiB"},
-            "of row state.*limit is 1 MiB.*approx",
-        ),
+        ({}, {"memory_limit": "1MiB"}, "needs a memory limit of.*the limit is 1 MiB"),
         ({}, {"callbacks": [print]}, "must be a TrainingCallback"),
         ({}, {"callbacks": ob.TrainingCallback()}, "callbacks must be a list"),
         ({}, {"evals_result": []}, "evals_result must be a dict"),
@@ -210,6 +205,13 @@ def test_bad_requests_are_explained(params, options, message, store_of):
     with pytest.raises(ob.OocBoostError, match=message) as raised:
         ob.train(params, store_of({"x": [1, 2, 3], "y": [0, 1, 2]}), 5, **options)
     assert isinstance(raised.value, ValueError)
+
+
+def test_exact_names_approx_when_its_rows_do_not_fit(store_of):
+    zeros = np.zeros(4_000_000, np.float32)
+    store = store_of({"x": zeros, "y": zeros})
+    with pytest.raises(ob.OocBoostError, match=r"limit is 1 MiB.*approx"):
+        ob.train({"tree_method": "exact"}, store, 1, memory_limit="1MiB")
 
 
 def test_what_only_looks_right_is_refused(store_of, tmp_path):
