@@ -8,7 +8,7 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from tests.support import snapshot
+from tests.support import build_in_blocks, snapshot
 
 SAMPLING = {"subsample": 0.5, "colsample_bytree": 0.5, "colsample_bynode": 0.8}
 VARIANTS = {
@@ -36,9 +36,12 @@ class Interrupt(ob.TrainingCallback):
 
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
-    tables = (batches("mixed", rows, 10, seed=rows) for rows in (90_000, 2000))
+    """The first has a block, and a sample of half its rows, long enough to be rounded."""
+    tables = (
+        pa.Table.from_batches(batches("mixed", rows, 10, seed=rows)) for rows in (36_000, 2000)
+    )
     return [
-        ob.build_store(pa.Table.from_batches(table), tmp_path_factory.mktemp("s"), label="label")
+        build_in_blocks(20_000, table, tmp_path_factory.mktemp("s"), label="label")
         for table in tables
     ]
 

@@ -21,12 +21,14 @@ from tests.support import XGBOOST_VERSION, awkward_matrix, labels_for, xgboost_p
         {"objective": "rank:pairwise", "sampling_method": "gradient_based", "subsample": 0.4},
     ],
 )
-def test_ten_rounds_and_ten_more_are_twenty(params, store_of, saved):
+def test_ten_rounds_and_ten_more_are_twenty(params, store_of, saved, tune):
+    tune(block_size=20_000)
+    rows = 22_000  # Without its held-out tenth, the first block is still long enough to be rounded.
     random, params = np.random.default_rng(0), params | {"max_depth": 3}
-    matrix, signal = awkward_matrix(random, 70_000)
+    matrix, signal = awkward_matrix(random, rows)
     columns = {f"x{at}": column for at, column in enumerate(matrix.T)}
-    columns |= {"q": np.arange(70_000) // 5, "kind": np.clip(signal, -3, 3).astype(int).astype(str)}
-    labels = labels_for(params["objective"], signal + random.normal(size=70_000))
+    columns |= {"q": np.arange(rows) // 5, "kind": np.clip(signal, -3, 3).astype(int).astype(str)}
+    labels = labels_for(params["objective"], signal + random.normal(size=rows))
     store, histories = store_of(columns | {"y": labels}, group="q"), [{}, {}]
     options = {"valid_fraction": 0.1, "verbose_eval": False}
     whole = ob.train(params, store, 20, evals_result=histories[0], **options)

@@ -4,6 +4,7 @@ import _thread
 import itertools
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -19,7 +20,7 @@ import pytest
 import ooc_boost as ob
 from bench_data.kills import STEPS, Trials
 from bench_data.tables import batches, write_table
-from ooc_storage.build import writing
+from ooc_boost.store import blocks_of
 from ooc_storage.runtime.thread_pool import ThreadPool, end_if_stopped
 from tests.support import snapshot
 
@@ -27,31 +28,34 @@ COMMAND = [sys.executable, "-m", "ooc_boost"]
 TABLE = {"x": [1, 2], "y": [3, 4]}
 
 
-def test_a_command_that_is_killed_and_run_again_gives_the_same_model(tmp_path):
-    trials = Trials(tmp_path)
+def test_a_command_that_is_killed_and_run_again_gives_the_same_model(tmp_path, tune):
+    tune(block_size=4096)
+    trials = Trials(tmp_path, day_rows=4700)
     for step in STEPS:
         landed = filter(None, (trials.kill(step, seed) for seed in range(9)))
         assert len(list(itertools.islice(landed, 3))) == 3
 
 
 @pytest.fixture
-def sorted_tiles(monkeypatch):
-    """Counts the tiles that builds sort, and interrupts a build when the count is in `stops`."""
+def sorted_tiles(monkeypatch, tune):
+    """Counts the tiles that reach the disk, and interrupts a build when the count is in `stops`."""
 
-    def counting(*arguments):
-        counting.count += 1
-        if counting.count in counting.stops:
-            raise KeyboardInterrupt
-        return encode_rows(*arguments)
+    def counting(path, *arguments, **options):
+        if re.search(r"/tiles/\d+-\d+/layout$", str(path)):
+            counting.count += 1
+            if counting.count in counting.stops:
+                raise KeyboardInterrupt
+        mkdir(path, *arguments, **options)
 
-    encode_rows, counting.count, counting.stops = writing.encode_rows, 0, []
-    monkeypatch.setattr(writing, "encode_rows", counting)
+    tune(block_size=4096)
+    mkdir, counting.count, counting.stops = os.mkdir, 0, []
+    monkeypatch.setattr(os, "mkdir", counting)
     return counting
 
 
 @pytest.mark.parametrize("sharded", [False, True])
 def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, tmp_path, caplog):
-    source, path = write_table(tmp_path / "t", "mixed", 200_000, 34), tmp_path / "store"
+    source, path = write_table(tmp_path / "t", "mixed", 12_500, 34), tmp_path / "store"
     options = {"label": "label", "threads": 1, "shard_dirs": [tmp_path / "shard"] * sharded}
     sorted_tiles.stops = [6]
     with pytest.raises(KeyboardInterrupt):
@@ -65,18 +69,18 @@ def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, t
     assert sorted_tiles.count == 8 - 5 + 1
     assert "float32 makes distinct values of 'x3'" in caplog.text
     whole = store_of(source, label="label")
-    assert store._blocks.fingerprint == whole._blocks.fingerprint
-    assert store._blocks.manifest.features == whole._blocks.manifest.features
+    assert blocks_of(store).fingerprint == blocks_of(whole).fingerprint
+    assert blocks_of(store).manifest.features == blocks_of(whole).manifest.features
 
 
 @pytest.mark.parametrize("change", ["file", "option"])
 def test_a_build_of_something_else_starts_over(change, sorted_tiles, tmp_path):
-    source, path = write_table(tmp_path / "t", "higgs", 70_000, 3), tmp_path / "store"
+    source, path = write_table(tmp_path / "t", "higgs", 4400, 3), tmp_path / "store"
     sorted_tiles.stops = [2]
     with pytest.raises(KeyboardInterrupt):
         ob.build_store(source, path, label="label", threads=1)
     if change == "file":
-        write_table(source, "higgs", 70_000, 3, seed=1)
+        write_table(source, "higgs", 4400, 3, seed=1)
     ob.build_store(source, path, label="label", categorical=["x2"] * (change == "option"))
     assert sorted_tiles.count == 2 + 2
     assert len(list(path.glob("data-*"))) == 1

@@ -1,5 +1,6 @@
 """Seeded damage gives a clear error or the right result: never a crash or another model."""
 
+import gc
 import random
 import shutil
 from contextlib import contextmanager
@@ -11,8 +12,7 @@ import xgboost as xgb
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage.store import caches
-from tests.support import METHODS
+from tests.support import METHODS, read_only
 
 HARMS = ["delete", "cut", "extend", "flip", "digit", "zero", "swap"]
 PARAMS = {"max_depth": 3, "objective": "binary:logistic", "verbosity": 0}
@@ -46,12 +46,19 @@ def damage(file, others, draws):
     file.write_bytes(intact)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Training collects garbage after each damaged cache. This hides the libraries from that."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
-def store(store_of):
-    table = pa.Table.from_batches(batches("mixed", 67_000, 5))
-    return store_of(
-        table.append_column("w", [np.arange(67_000) % 3 + 1]), label="label", weight="w"
-    )
+def store(store_of, tune):
+    tune(block_size=2048)
+    table = pa.Table.from_batches(batches("mixed", 2100, 5))
+    return store_of(table.append_column("w", [np.arange(2100) % 3 + 1]), label="label", weight="w")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -109,18 +116,12 @@ def test_a_cache_may_go_in_the_middle_of_a_run(store, saved, streamed):
     assert list(store.path.glob("*/cache/bins-*"))
 
 
-def test_a_damaged_cache_in_a_read_only_store_is_passed_over(store, saved, monkeypatch):
-    def refuse(folder, *arguments):
-        if folder.local.is_relative_to(store.path):
-            raise PermissionError
-        create_group(folder, *arguments)
-
-    expected, create_group = saved(ob.train(PARAMS, store, 2)).read_bytes(), caches.create_group
+def test_a_damaged_cache_in_a_read_only_store_is_passed_over(store, saved):
+    expected = saved(ob.train(PARAMS, store, 2)).read_bytes()
     (chunk,) = store.path.glob("*/cache/bins-*/1-0/bins/c.0")
     chunk.write_bytes(b"damaged")
-    monkeypatch.setattr(caches, "create_group", refuse)
-    monkeypatch.setattr(caches, "_remove", lambda folders: None)
-    assert saved(ob.train(PARAMS, store, 2)).read_bytes() == expected
+    with read_only(store.path):
+        assert saved(ob.train(PARAMS, store, 2)).read_bytes() == expected
     assert chunk.read_bytes() == b"damaged"
 
 
@@ -165,7 +166,7 @@ def test_a_model_that_xgboost_saves_again_is_not_damaged(params, store_of, saved
 
 
 def test_verify_names_every_damaged_chunk(store, cli):
-    assert cli("verify", store.path).out == f"{store.path} is whole: 67,000 rows.\n"
+    assert cli("verify", store.path).out == f"{store.path} is whole: 2,100 rows.\n"
     chunks = [*store.path.glob("*/tiles/*/rows/c.0"), *store.path.glob("*/targets/index/c.0")]
     for chunk in chunks:
         chunk.unlink()

@@ -10,7 +10,6 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.predict import batches
 from tests.support import awkward_matrix, labels_for
 
 
@@ -38,10 +37,11 @@ def table_for(objective, rows=2000):
         },
     ],
 )
-def test_contributions_and_importances_are_xgboosts(params, store_of, saved, monkeypatch):
-    monkeypatch.setattr(batches, "_BATCH_BYTES", 300_000)
+def test_contributions_and_importances_are_xgboosts(params, store_of, saved, tune):
     table = table_for(params["objective"])
-    model = ob.train(params, store := store_of(table), 12)
+    model = ob.train(params, store_of(table), 12)
+    tune(block_size=200)
+    store = store_of(table := table[:500])
     booster = xgb.Booster(model_file=saved(model))
     data = xgb.DMatrix(model.transform(table), enable_categorical=True)
     scale = np.abs(booster.predict(data, output_margin=True)).max()
@@ -55,6 +55,16 @@ def test_contributions_and_importances_are_xgboosts(params, store_of, saved, mon
         assert model.get_score(kind) == pytest.approx(
             booster.get_score(importance_type=kind), rel=1e-5
         )
+
+
+def test_contributions_too_large_for_one_batch_are_xgboosts(store_of, saved):
+    matrix = np.random.default_rng(0).integers(1, 11, (4000, 200)).astype(np.float32)
+    store = store_of(matrix, label=matrix[:, 0] - 1)
+    model = ob.train({"num_class": 10, "max_depth": 2}, store, 1)
+    data = xgb.DMatrix(matrix, feature_names=model.feature_names)
+    expected = xgb.Booster(model_file=saved(model)).predict(data, pred_contribs=True)
+    for given in (matrix, store):
+        assert np.abs(model.predict(given, pred_contribs=True) - expected).max() < 1e-5
 
 
 @pytest.mark.parametrize("objective", ["count:poisson", "multi:softprob"])

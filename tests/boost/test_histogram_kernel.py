@@ -8,8 +8,9 @@ ROWS, SHIFTS = 3000, (7, 3)
 
 
 @pytest.mark.parametrize("lines", [1, 3, 9])
-@pytest.mark.parametrize(("slots", "share"), [(1, 1), (3, 0.4), (histogram._WOVEN_SLOTS, 0.4)])
+@pytest.mark.parametrize(("slots", "share"), [(1, 1), (3, 0.4), (32, 0.4)])
 def test_packed_sums_are_numpys(lines, slots, share):
+    """With many slots, the kernel interleaves the columns first."""
     random = np.random.default_rng(lines)
     sizes = random.choice([2, 77, 256], lines).astype(np.uint64)
     bins = random.integers(0, sizes[:, None], (lines, ROWS)).astype(np.uint8)

@@ -1,7 +1,11 @@
 """Inputs and outputs that would be taken for something that they are not."""
 
 import copy
+import io
+import itertools
 import json
+import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -98,11 +102,14 @@ def test_a_change_to_any_value_of_a_model_is_an_error_that_names_the_file(classe
 
 
 def test_an_interrupted_model_does_not_replace_an_earlier_one(cli, store_of, tmp_path, monkeypatch):
-    def interrupt(self, model, epoch, evals_log):
-        if epoch + 1 == stop:
-            raise KeyboardInterrupt
+    class Log(io.StringIO):
+        def write(self, text):
+            if f" {stop}/100 rounds" in text:
+                raise KeyboardInterrupt
 
-    monkeypatch.setattr(ob.TrainingCallback, "after_iteration", interrupt)
+    # On this clock, every round takes long enough to get a line of progress.
+    monkeypatch.setattr(time, "perf_counter", itertools.count(step=60.0).__next__)
+    monkeypatch.setattr(sys, "stderr", Log())
     store = store_of({"x": range(9), "y": range(9)})
     for stop in (5, 2):  # noqa: B007
         assert cli("train", store.path, "-o", tmp_path / "m.json").status == 130

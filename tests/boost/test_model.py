@@ -9,7 +9,6 @@ import xgboost as xgb
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_boost.features import dense
 from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
 
 OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob", "multi:softmax"]
@@ -101,9 +100,9 @@ def test_a_model_without_trees_predicts_the_mean(store_of, saved):
     assert model.predict(table.slice(0, 0)).shape == (0,)
 
 
-def test_every_kind_of_input_predicts_alike(store_of, parquet_of, monkeypatch):
-    monkeypatch.setattr(dense, "WINDOW_BYTES", 1 << 20)
-    table = pa.Table.from_batches(batches("mixed", 70_000, 40))
+def test_every_kind_of_input_predicts_alike(store_of, parquet_of, tune):
+    tune(block_size=1024)
+    table = pa.Table.from_batches(batches("mixed", 1100, 140))  # A block takes three windows.
     store = store_of(table, label="label")
     model = ob.train({}, store, 5)
     expected = model.predict(table)

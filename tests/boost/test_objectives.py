@@ -13,7 +13,7 @@ from ooc_boost.objectives.base import Settings
 from ooc_boost.objectives.registry import OBJECTIVES
 from ooc_storage.runtime.communicator import SINGLE_PROCESS
 from ooc_storage.store.block_store import Targets
-from tests.support import METHODS, awkward_matrix, labels_for, xgboost_predictions
+from tests.support import FULL_BLOCK, METHODS, awkward_matrix, labels_for, xgboost_predictions
 
 SETTINGS = {
     "reg:quantileerror": {"quantile_alpha": 0.8},
@@ -141,12 +141,13 @@ def test_xgboost_trains_the_same_and_scores_the_saved_model_the_same(name, store
     [
         {"subsample": 0.3},
         {"max_leaves": 5, "grow_policy": "lossguide"},
-        {"tree_method": "exact", "gamma": 3000},
+        {"tree_method": "exact", "gamma": 150},
         {"tree_method": "approx"},
     ],
 )
-def test_leaves_are_refitted_to_the_residuals_quantile(name, more, store_of):
-    matrix, labels, _, params = problem(name, 70_000)
+def test_leaves_are_refitted_to_the_residuals_quantile(name, more, store_of, tune):
+    tune(block_size=2048)
+    matrix, labels, _, params = problem(name, 3500)
     weights = np.random.default_rng(1).integers(0, 4, len(labels))
     store = store_of(matrix, label=labels, weight=weights)
     model = ob.train(params | more | {"eta": 0.5}, store, 2)
@@ -197,14 +198,20 @@ ORACLES = {
 }
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("name", ORACLES)
-def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, store_of, saved):
+@pytest.mark.parametrize(
+    ("name", "weighted", "block"),
+    [
+        *((name, weighted, 2048) for name in ORACLES for weighted in (False, True)),
+        ("binary:logistic", True, FULL_BLOCK),  # A matrix is scored in batches of this size.
+    ],
+)
+def test_metrics_match_scikit_learn_or_else_xgboost(name, weighted, block, store_of, saved, tune):
+    tune(block_size=block)
     matrix, labels, groups, params = problem(name, 5000)
     offsets = None if groups is None else np.zeros(len(labels))
     train = store_of(matrix, label=labels, group=groups, base_margin=offsets)
     names, history = [*ORACLES[name]], {}
-    matrix, labels, groups, _ = problem(name, 140_000, seed=1)
+    matrix, labels, groups, _ = problem(name, 2 * block + 999, seed=1)
     weights = theirs = (
         np.float32(np.random.default_rng(2).random(len(labels))) if weighted else None
     )
@@ -285,7 +292,7 @@ def test_a_base_margin_is_xgboosts_in_training_validation_and_prediction(store_o
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", ["binary:logistic", "multi:softprob"])
-def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, store_of):
+def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, store_of, tune):
     def objective(margins, block):
         sizes.add(block.num_row())
         labels, weights = block.get_label(), block.get_weight()
@@ -301,7 +308,8 @@ def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, s
         chosen = margins > 0 if margins.ndim == 1 else margins.argmax(axis=1)
         return "accuracy", np.average(chosen == block.get_label(), weights=block.get_weight())
 
-    matrix, labels, _, params = problem(name, 70_000)
+    tune(block_size=2048)
+    matrix, labels, _, params = problem(name)
     store = store_of(matrix, label=labels, weight=np.linspace(1, 3, len(labels)))
     error = "merror" if name.startswith("multi") else "error"
     params, sizes, history = params | {"tree_method": method, "eval_metric": error}, set(), {}
@@ -311,7 +319,7 @@ def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, s
     )
     expected = ob.train(params | {"base_score": 0.5, "max_delta_step": 0}, store, 3).predict(matrix)
     assert np.isclose(model.predict(matrix), expected, atol=1e-3).mean() > 0.99
-    assert sizes == {65_536, 70_000 - 65_536}
+    assert sizes == {2048, 3000 - 2048}
     np.testing.assert_allclose(history["t"]["accuracy"], 1 - np.array(history["t"][error]), 1e-5)
 
 

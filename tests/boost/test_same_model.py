@@ -9,8 +9,7 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage.store import caches as storage
-from tests.support import METHODS, sparse_matrix
+from tests.support import FULL_BLOCK, METHODS, read_only, sparse_matrix
 
 SAMPLING = {
     "subsample": 0.7,
@@ -31,11 +30,20 @@ def mixed_table(rows, width, classes=2):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_threads_and_files_do_not_matter(method, store_of, parquet_of, saved):
-    table = mixed_table(200_000, 15)
-    pieces = [table.slice(0, 9), table.slice(9, 70_000), table.slice(70_009)]
-    sources = [parquet_of(table), [parquet_of(p, row_group_size=11_111) for p in pieces], table]
+def with_sparse_columns(table):
+    for at, column in enumerate(sparse_matrix(np.random.default_rng(0), len(table))[0].T):
+        table = table.append_column(f"s{at}", [column])
+    return table
+
+
+@pytest.mark.parametrize(
+    ("method", "block"), [*((method, 1024) for method in METHODS), ("hist", FULL_BLOCK)]
+)
+def test_threads_and_files_do_not_matter(method, block, store_of, parquet_of, saved, tune):
+    tune(block_size=block)
+    table, cut = mixed_table(3 * block + 55, 15 if block < FULL_BLOCK else 5), block + 79
+    pieces = [table[:9], table[9:cut], table[cut:]]
+    sources = [parquet_of(table), [parquet_of(p, row_group_size=block // 6) for p in pieces], table]
     files = set()
     for threads, source in enumerate(sources, 1):
         store = store_of(source, weight="w", threads=threads)
@@ -48,9 +56,10 @@ def test_threads_and_files_do_not_matter(method, store_of, parquet_of, saved):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    ("rows", "width", "classes"), [(140_000, 15, 3), (70_000, 70, 2), (3000, 300, 3)]
+    ("rows", "width", "classes"), [(4400, 15, 3), (2200, 70, 2), (1000, 300, 3)]
 )
-def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, squeeze):
+def test_memory_does_not_matter(method, rows, width, classes, store_of, saved, squeeze, tune):
+    tune(block_size=2048)
     store = store_of(mixed_table(rows, width, classes), weight="w")
     params = {"tree_method": method, "max_depth": 5, "colsample_bytree": 0.5}
     params |= {"num_class": classes} if classes > 2 else {}
@@ -76,21 +85,45 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_nor_does_it_for_sampling_sparse_columns_or_leaf_limits(name, store_of, saved, squeeze):
-    params = {"max_depth": 3} | VARIANTS[name]
+def files_under_pressure(params, store, saved, squeeze):
+    params = {"max_depth": 3} | params
     params |= {"objective": "multi:softprob"} if "num_class" in params else {}
-    table = mixed_table(140_000, 5, params.get("num_class", 2))
-    for at, column in enumerate(sparse_matrix(np.random.default_rng(0), len(table))[0].T):
-        table = table.append_column(f"s{at}", [column])
-    store, files = store_of(table, weight="w"), set()
+    files = set()
     for share, histogram_bytes, threads in [(0, 200_000, 2), (0.5, 4 << 20, 3), (1, 1 << 30, 1)]:
         squeeze(share, histogram_bytes)
         files.add(saved(ob.train(params, store, 3, threads=threads)).read_bytes())
-    assert len(files) == 1
+    return files
 
 
-def test_a_change_of_the_common_scale_between_rounds_does_not_matter(store_of, monkeypatch, saved):
+@pytest.mark.parametrize("name", VARIANTS)
+def test_nor_does_it_for_sampling_sparse_columns_or_leaf_limits(
+    name, store_of, saved, squeeze, tune
+):
+    tune(block_size=2048)
+    table = mixed_table(4400, 5, VARIANTS[name].get("num_class", 2))
+    store = store_of(with_sparse_columns(table), weight="w")
+    assert len(files_under_pressure(VARIANTS[name], store, saved, squeeze)) == 1
+
+
+@pytest.fixture(scope="module")
+def full_blocks(tmp_path_factory):
+    table = with_sparse_columns(mixed_table(140_000, 5))
+    return ob.build_store(table, tmp_path_factory.mktemp("full"), label="y", weight="w")
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"num_class": 3, "max_depth": 5, "colsample_bytree": 0.5},
+        VARIANTS["goss"],
+        VARIANTS["sampled approx"],
+    ],
+)
+def test_nor_does_it_for_rounded_gradients(params, full_blocks, saved, squeeze):
+    assert len(files_under_pressure(params, full_blocks, saved, squeeze)) == 1
+
+
+def test_a_change_of_the_common_scale_between_rounds_does_not_matter(store_of):
     values = np.arange(70_000) % 5
     store = store_of({"x": values, "y": values * 1e6})
     params = {"eta": 0.9, "lambda": 0}  # The gradients shrink tenfold each round.
@@ -103,8 +136,8 @@ def test_a_change_of_the_common_scale_between_rounds_does_not_matter(store_of, m
 
 
 @pytest.mark.parametrize("method", ["hist", "exact"])
-def test_caches_are_reused_shared_and_optional(method, store_of, saved, monkeypatch, tmp_path):
-    table, params = mixed_table(20_000, 15), {"tree_method": method}
+def test_caches_are_reused_shared_and_optional(method, store_of, saved, tmp_path):
+    table, params = mixed_table(5000, 15), {"tree_method": method}
     store = store_of(table)
     with ThreadPoolExecutor(3) as pool:
         models = list(pool.map(lambda _: ob.train(params, store, 2), range(3)))
@@ -113,18 +146,12 @@ def test_caches_are_reused_shared_and_optional(method, store_of, saved, monkeypa
     assert cached
     assert all(path.stat().st_mtime_ns == time for path, time in cached.items())
 
-    read_only, create_group = store_of(table), storage.create_group
-
-    def refuse(folder, *arguments):
-        if folder.local.is_relative_to(read_only.path):
-            raise PermissionError
-        create_group(folder, *arguments)
-
-    monkeypatch.setattr(storage, "create_group", refuse)
+    locked = store_of(table)
     (tmp_path / "scratch").mkdir()
-    models.append(ob.train(params, read_only, 2, scratch=tmp_path / "scratch"))
+    with read_only(locked.path):
+        models.append(ob.train(params, locked, 2, scratch=tmp_path / "scratch"))
     assert len({saved(model).read_bytes() for model in models}) == 1
-    assert not [*read_only.path.glob("data-*/cache"), *(tmp_path / "scratch").iterdir()]
+    assert not [*locked.path.glob("data-*/cache"), *(tmp_path / "scratch").iterdir()]
 
 
 def test_integers_and_booleans_give_the_model_of_their_floats(store_of, parquet_of, saved):

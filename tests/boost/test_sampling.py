@@ -6,8 +6,6 @@ import ooc_boost as ob
 from bench_data.tables import batches
 from ooc_boost.params import parse_params
 from ooc_boost.rows import sampling
-from ooc_boost.training.methods.hist import Hist
-from ooc_boost.tree.hist import sample_copy
 from tests.support import awkward_matrix, labels_for, sparse_matrix, trees_in
 
 SAMPLERS = {
@@ -69,11 +67,11 @@ def test_gradient_based_chances_follow_the_gradients():
 
 
 @pytest.mark.parametrize("name", ["goss", "gradient_based"])
-def test_trees_on_a_table_sorted_by_label_have_the_whole_tables_weight(name, store_of):
+def test_trees_on_a_table_sorted_by_label_have_the_whole_tables_weight(name, store_of, saved):
     labels = np.arange(200_000) >= 190_000
     store = store_of({"x": np.zeros(len(labels)), "y": labels})
     model = ob.train(SAMPLERS[name] | {"eta": 0.6}, store, 12)
-    covers = [tree.nodes["cover"][0] for tree in model._content.trees]
+    covers = [tree["sum_hessian"][0] for tree in trees_in(saved(model))]
     assert covers == pytest.approx([200_000 * 0.05 * 0.95] * 12, rel=0.05)
     assert model.predict(store)[0] == pytest.approx(0.05, rel=0.03)
 
@@ -81,35 +79,34 @@ def test_trees_on_a_table_sorted_by_label_have_the_whole_tables_weight(name, sto
 @pytest.mark.parametrize("method", ["hist", "approx"])
 @pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob"])
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_the_copy_gives_the_trees_of_zeroed_gradients(
-    name, objective, method, store_of, saved, monkeypatch
-):
-    """Without rounding, whose dither goes by the row's place, the files are the same."""
-    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
+def test_the_copy_gives_the_trees_of_zeroed_gradients(name, objective, method, store_of, tune):
+    """Small blocks have no rounding, whose dither goes by the row's place."""
+    tune(block_size=2048)
     random = np.random.default_rng(1)
-    (sparse, signal), (dense, more) = sparse_matrix(random, 80_000), awkward_matrix(random, 80_000)
+    (sparse, signal), (dense, more) = sparse_matrix(random, 2500), awkward_matrix(random, 2500)
     store = store_of(np.hstack([sparse, dense]), label=labels_for(objective, signal + more))
     params = SAMPLERS[name] | {"objective": objective, "tree_method": method, "eta": 0.6}
     params |= {"max_leaves": 9, "grow_policy": "lossguide"}
     copied = ob.train(params, store, 4)
-    monkeypatch.setattr(Hist, "copies_sample", lambda self, params: False)
+    tune(copies_samples=False)
     np.testing.assert_allclose(
         copied.predict(store), ob.train(params, store, 4).predict(store), atol=1e-6
     )
 
 
-def test_a_run_that_draws_more_than_a_block_holds_is_cut(store_of, monkeypatch):
-    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
-    matrix, labels = sparse_matrix(np.random.default_rng(2), 200_000)
-    store, params = store_of(matrix, label=labels), {"subsample": 0.5, "max_depth": 3}
+def test_a_run_that_draws_more_than_a_block_holds_is_cut(store_of, tune):
+    tune(block_size=64)  # Two blocks are expected to draw 61 rows, and often draw over 64.
+    matrix, labels = sparse_matrix(np.random.default_rng(2), 16 * 64)
+    store, params = store_of(matrix, label=labels), {"subsample": 0.48, "max_depth": 3}
     expected = ob.train(params, store, 2).predict(store)
-    monkeypatch.setattr(sample_copy, "_RUN_ROWS", 1e9)
+    tune(copies_samples=False)
     np.testing.assert_array_equal(ob.train(params, store, 2).predict(store), expected)
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_a_sampled_tree_reads_the_bins_once(name, store_of, streamed):
-    store = store_of(pa.Table.from_batches(batches("higgs", 14 * 65_536, 12)), label="label")
+def test_a_sampled_tree_reads_the_bins_once(name, store_of, streamed, tune):
+    tune(block_size=2048)
+    store = store_of(pa.Table.from_batches(batches("higgs", 14 * 2048, 12)), label="label")
     streamed({"max_depth": 1}, store, 1)
     _, record = streamed(SAMPLERS[name] | {"eta": 0.5, "max_depth": 4}, store, 8)
     warm_up = 2 * (name == "goss")

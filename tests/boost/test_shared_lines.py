@@ -6,8 +6,9 @@ import pytest
 
 import ooc_boost as ob
 from ooc_boost.binning import fields
+from tests.support import FULL_BLOCK, ROUNDED_BLOCK, build_in_blocks
 
-ROWS = 2 * 65_536 + 999
+ROWS = 2 * ROUNDED_BLOCK + 999
 
 
 def few_valued(random):
@@ -23,8 +24,17 @@ def few_valued(random):
 
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
+    """Two with the same rows in each block. Features share only if a store's rows fill a block.
+
+    The second's blocks are thus longer than the table, and filled up with rows that are dropped.
+    """
     table, home = pa.table(few_valued(np.random.default_rng(0))), tmp_path_factory.mktemp("lines")
-    return [ob.build_store(table, home / name, label="y") for name in ("shared", "apart")]
+    block, offset = np.divmod(np.arange(2 * (ROWS + 1) + 999), ROWS + 1)
+    padded = table.take(pa.array(block * ROUNDED_BLOCK + offset, mask=offset >= ROUNDED_BLOCK))
+    return (
+        build_in_blocks(ROUNDED_BLOCK, table, home / "shared", label="y"),
+        build_in_blocks(ROWS + 1, padded, home / "apart", label="y", drop_missing_labels=True),
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,25 +47,34 @@ def stores(tmp_path_factory):
         {"tree_method": "approx", "max_depth": 4},
     ],
 )
-def test_sharing_does_not_change_the_model(params, stores, streamed, saved, monkeypatch):
+def test_sharing_does_not_change_the_model(params, stores, streamed, saved):
     shared = saved(streamed(params, stores[0], 4)[0])
-    monkeypatch.setattr(fields, "_FEWEST_ROWS", ROWS + 1)
     assert saved(ob.train(params, stores[1], 4)).read_bytes() == shared.read_bytes()
 
 
+def test_only_the_first_of_those_stores_shares(stores, tune):
+    def growth(store):
+        before = store.info()["cache_bytes"]
+        ob.train({"max_bin": 15, "max_depth": 1}, store, 1)
+        return store.info()["cache_bytes"] - before
+
+    tune(compresses=False)
+    assert growth(stores[0]) < 0.7 * growth(stores[1])
+
+
 def test_eight_flags_are_read_as_one_byte(store_of, streamed):
-    flags = np.random.default_rng(0).integers(1, 3, (ROWS, 8))
+    flags = np.random.default_rng(0).integers(1, 3, (2 * FULL_BLOCK + 999, 8))
     store = store_of(flags, label=flags.sum(axis=1) % 2)
     streamed({}, store, 1)
-    assert store.info()["cache_bytes"] < 1.05 * ROWS
+    assert store.info()["cache_bytes"] < 1.05 * len(flags)
 
 
 def test_fields_do_not_overlap_and_hold_their_bins():
     for seed in range(20):
         bins = 1 + (256 * np.random.default_rng(seed).random(32) ** 4).astype(int)
-        packed, taken = fields.pack_bytes(bins, ROWS), [0] * 32
+        packed, taken = fields.pack_bytes(bins), [0] * 32
         for (line, shift, mask), count in zip(packed.tolist(), bins, strict=True):
             assert count - 1 <= mask <= 255 >> shift
             assert not taken[line] & mask << shift
             taken[line] |= mask << shift
-    assert fields.line_count(fields.pack_bytes(np.array([2] * 8 + [16, 3, 4, 256]), ROWS)) == 3
+    assert fields.line_count(fields.pack_bytes(np.array([2] * 8 + [16, 3, 4, 256]))) == 3

@@ -1,80 +1,98 @@
+import shutil
+
 import numpy as np
 import pytest
 import xgboost as xgb
+import zarr
 from scipy import sparse
 
 import ooc_boost as ob
-from ooc_boost.binning import bins, bundles
-from ooc_storage.build import layout
-from tests.support import METHODS, labels_for, read_with_zarr, same_partitions, sparse_matrix
+from ooc_boost.binning.bundles import DENSE, LOOSE
+from ooc_boost.store import blocks_of
+from tests.support import (
+    FULL_BLOCK,
+    METHODS,
+    labels_for,
+    read_with_zarr,
+    same_partitions,
+    sparse_matrix,
+)
 
 
-@pytest.fixture
-def arrangements(monkeypatch):
-    """Those that training goes on to choose."""
-    chosen, arrange = [], bins.arrange
-    monkeypatch.setattr(
-        bins, "arrange", lambda *given: chosen.append(arrange(*given)) or chosen[-1]
-    )
-    return chosen
+def take_arrangement(store):
+    """Each feature's bundle, DENSE or LOOSE, from the cache that `hist` left. It is removed."""
+    (folder,) = store.path.glob("data-*/cache/bundles-*")
+    bundle_of = zarr.open(folder / "0-0" / "bundle_of", mode="r")[:]
+    shutil.rmtree(folder)
+    return bundle_of
 
 
-@pytest.mark.parametrize("method", ["hist", "approx"])
+OPTIONS = [
+    {"objective": "binary:logistic", "max_depth": 7},
+    {"objective": "multi:softprob", "max_depth": 3, "colsample_bytree": 0.4, "max_bin": 16},
+    {"objective": "binary:logistic", "sampling_method": "goss", "eta": 0.6, "max_depth": 3},
+]
+
+
 @pytest.mark.parametrize(
-    "options",
+    ("method", "options", "block", "rows"),
     [
-        {"objective": "binary:logistic", "max_depth": 7},
-        {"objective": "multi:softprob", "max_depth": 3, "colsample_bytree": 0.4, "max_bin": 16},
-        {"objective": "binary:logistic", "sampling_method": "goss", "eta": 0.6, "max_depth": 3},
+        *((method, options, 2048, 4700) for method in ("hist", "approx") for options in OPTIONS),
+        # With rounded gradients, in the first rounds' blocks and then in the sample's.
+        ("hist", OPTIONS[2] | {"max_depth": 7}, FULL_BLOCK, 70_000),
     ],
 )
 def test_lists_and_bundles_give_the_model_of_dense_scanning(
-    method, options, store_of, saved, arrangements, monkeypatch
+    method, options, block, rows, store_of, saved, tune
 ):
-    matrix, signal = sparse_matrix(np.random.default_rng(0), 150_000)
-    labels, params = labels_for(options["objective"], signal), options | {"tree_method": method}
-    store = store_of(matrix, label=labels)
-    variants = [{}, {"max_conflict_rate": 0.2}, {"enable_bundle": False}]
-    models = [ob.train(params | variant, store, 3) for variant in variants]
-    monkeypatch.setattr(bundles, "_FEWEST_SPARSE", 1000)
-    models.append(ob.train(params, store_of(matrix, label=labels), 3))
-    assert len({saved(model).read_bytes() for model in models}) == 1
-    strict, loose, listed, dense = (each.bundle_of for each in arrangements)
+    def train(**variant):
+        files.add(
+            saved(ob.train(options | variant | {"tree_method": method}, store, 3)).read_bytes()
+        )
+        if method == "approx":  # It chooses as `hist` does, but leaves no cache.
+            ob.train(options | variant | {"max_depth": 1}, store, 1)
+        return take_arrangement(store)
+
+    tune(block_size=block)
+    matrix, signal = sparse_matrix(np.random.default_rng(0), rows)
+    store, files = store_of(matrix, label=labels_for(options["objective"], signal)), set()
+    strict, loose, unbundled = train(), train(max_conflict_rate=0.2), train(enable_bundle=False)
+    tune(skips_zeros=False)
+    dense = train()
+    assert len(files) == 1
     assert 14 <= np.count_nonzero(strict >= 0) < np.count_nonzero(loose >= 0)
-    assert set(listed) == {bundles.DENSE, bundles.LOOSE}
-    assert set(dense) == {bundles.DENSE}
+    assert set(unbundled) == {DENSE, LOOSE}
+    assert set(dense) == {DENSE}
 
 
-def test_one_hot_columns_are_bundled_by_their_variable_in_any_order(store_of, arrangements):
+def test_one_hot_columns_are_bundled_by_their_variable_in_any_order(store_of):
     random = np.random.default_rng(1)
     levels, order = random.integers(0, 30, (70_000, 4)), random.permutation(120)
     matrix = (levels[:, :, None] == np.arange(30)).reshape(len(levels), -1)
-    ob.train({}, store_of(matrix[:, order], label=levels[:, 0]), 1)
-    bundle_of = arrangements[0].bundle_of
+    ob.train({}, store := store_of(matrix[:, order], label=levels[:, 0]), 1)
+    bundle_of = take_arrangement(store)
     assert len(set(bundle_of)) == len(set(zip(bundle_of, order // 30, strict=True))) == 4
 
 
-def test_conflicts_that_the_sample_misses_lose_nothing(store_of, saved, arrangements, monkeypatch):
-    monkeypatch.setattr(bundles, "_SAMPLED_BLOCKS", 1)
+def test_conflicts_that_the_sample_misses_lose_nothing(store_of, saved, tune):
+    tune(block_size=256)
     random = np.random.default_rng(2)
-    matrix = random.integers(0, 12, (90_000, 1)) == np.arange(12)
-    matrix[65_536:] = random.random((90_000 - 65_536, 12)) < 0.3
+    matrix = random.integers(0, 12, (16 * 256, 1)) == np.arange(12)
+    matrix[-64:] = random.random((64, 12)) < 0.3  # Every other block is sampled, but not the last.
     store = store_of(matrix, label=matrix @ random.normal(size=12))
-    bundled, plain = (ob.train({"enable_bundle": on}, store, 3) for on in (True, False))
-    assert set(arrangements[0].bundle_of) == {0}
+    bundled = ob.train({}, store, 3)
+    assert set(take_arrangement(store)) == {0}
+    plain = ob.train({"enable_bundle": False}, store, 3)
     assert saved(bundled).read_bytes() == saved(plain).read_bytes()
 
 
-def test_exact_agrees_with_hist_whether_columns_are_packed_or_in_chunks(
-    store_of, monkeypatch, saved
-):
-    matrix, labels = sparse_matrix(np.random.default_rng(3), 70_000)
+def test_exact_agrees_with_hist_whether_columns_are_packed_or_in_chunks(store_of, saved, tune):
+    matrix, labels = sparse_matrix(np.random.default_rng(3), 3000)
     store, params = store_of(matrix, label=labels), {"max_depth": 5, "colsample_bynode": 0.5}
     packed = ob.train(params | {"tree_method": "exact"}, store, 2)
-    monkeypatch.setattr("ooc_boost.tree.exact.sorted_columns.CHUNK_ENTRIES", 1000)
-    chunked = ob.train(params | {"tree_method": "exact"}, store, 2)
+    tune(block_size=64)  # A column that is set in a tenth of the rows takes two chunks.
+    chunked = ob.train(params | {"tree_method": "exact"}, store_of(matrix, label=labels), 2)
     assert saved(packed).read_bytes() == saved(chunked).read_bytes()
-    monkeypatch.setattr("ooc_boost.rows.gradient_pairs._MIN_ROUNDED_ROWS", 1 << 20)
     assert same_partitions(packed, ob.train(params, store, 2), store)
 
 
@@ -97,10 +115,12 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_a_scipy_matrix_is_stored_and_scored_as_its_dense_form(name, store_of, saved, monkeypatch):
-    monkeypatch.setattr(layout, "_SPARSE_GROUP_ENTRIES", 100_000)
-    dense, labels = sparse_matrix(np.random.default_rng(4), 70_000)
+@pytest.mark.parametrize(
+    ("name", "block"), [*((name, 1024) for name in FORMATS), ("csr", FULL_BLOCK)]
+)
+def test_a_scipy_matrix_is_stored_and_scored_as_its_dense_form(name, block, store_of, saved, tune):
+    tune(block_size=block)
+    dense, labels = sparse_matrix(np.random.default_rng(4), block + block // 15)
     dense[::9, :4], labels[::11] = [np.inf, -np.inf, -np.nan, -0.0], np.nan
     matrix = FORMATS[name](dense)
     before = matrix.data.copy()
@@ -111,6 +131,7 @@ def test_a_scipy_matrix_is_stored_and_scored_as_its_dense_form(name, store_of, s
         "categorical": ["f7"],
     }
     ours, theirs = store_of(matrix, **options), store_of(dense, **options)
+    assert len(blocks_of(ours).groups) > 1
     np.testing.assert_equal(
         *(
             {name: np.array(values) for name, values in read_with_zarr(store).items()}

@@ -6,9 +6,9 @@ import pytest
 import xgboost as xgb
 
 import ooc_boost as ob
-from ooc_boost.tree.exact import sorted_columns
 from tests.support import (
     METHODS,
+    ROUNDED_BLOCK,
     XGBOOST_VERSION,
     as_xgboost_table,
     awkward_matrix,
@@ -33,8 +33,8 @@ OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("case", range(len(REGULARISERS)))
-def test_exact_grows_the_brute_force_tree(case, weighted, store_of, saved, monkeypatch):
-    monkeypatch.setattr(sorted_columns, "CHUNK_ENTRIES", 37)  # So that scans cross many chunks.
+def test_exact_grows_the_brute_force_tree(case, weighted, store_of, saved, tune):
+    tune(block_size=17)  # So that scans cross many chunks.
     random = np.random.default_rng(case)
     matrix, labels = awkward_matrix(random, 250)
     weights = random.integers(0, 9, 250) / 4 if weighted else np.ones(250)
@@ -71,8 +71,9 @@ def test_exact_grows_xgboosts_trees(case, objective, store_of, saved):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize("rows", [3000, 150_000])
-def test_the_methods_partition_few_valued_rows_alike(objective, rows, store_of):
+@pytest.mark.parametrize("rows", [3000, 2 * ROUNDED_BLOCK + 999])
+def test_the_methods_partition_few_valued_rows_alike(objective, rows, store_of, tune):
+    tune(block_size=ROUNDED_BLOCK)
     random = np.random.default_rng(rows)
     matrix, signal = awkward_matrix(random, rows, few_values=True)
     data = {f"x{at}": column for at, column in enumerate(matrix.T)}

@@ -31,6 +31,12 @@ REGRESSIONS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def no_reading_ahead(tune):
+    """On one small block, waking the reader for every pass is a third of the time."""
+    tune(prefetches=False)
+
+
 def smooth(matrix):
     return 2 + np.sin(6 * matrix[:, 0]) + matrix[:, 1]
 

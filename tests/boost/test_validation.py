@@ -194,19 +194,20 @@ def test_a_store_that_took_another_column_for_its_label_is_refused(store_of):
         (metrics.mean_squared_error, True),
     ],
 )
-def test_a_custom_metric_scores_the_whole_set(score, is_mean, store_of):
+def test_a_custom_metric_scores_the_whole_set(score, is_mean, store_of, tune):
     def metric(chances, block):
         sizes.append(block.num_row())
         return "own", score(block.get_label(), chances)
 
-    table = noisy(0, 70_000)
+    tune(block_size=2048)
+    table = noisy(0, 2200)
     order = np.argsort(table["x"])
     labels, sizes, history = table["y"][order] > 5, [], {}
     store = store_of({"x": table["x"][order], "y": labels})
     options = {"evals": [(store, "t")], "evals_result": history, "custom_metric": metric}
     model = ob.train({"max_depth": 2}, store, 1, **options)
     assert history["t"]["own"] == [pytest.approx(score(labels, model.predict(store)), rel=1e-5)]
-    assert max(sizes) == (65_536 if is_mean else 70_000)
+    assert max(sizes) == (2048 if is_mean else 2200)
 
 
 def test_a_checkpoint_knows_custom_functions_by_their_results(store_of, saved, tmp_path):

@@ -29,9 +29,10 @@ KEPT = {"keep": ["day", "region", "row"]}
 
 @pytest.mark.parametrize(
     ("rows", "params"),
-    [(210_000, {"tree_method": "exact"}), *((9000, {"tree_method": m}) for m in METHODS[:2])],
+    [(29_000, {"tree_method": "exact"}), *((9000, {"tree_method": m}) for m in METHODS[:2])],
 )
-def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, saved):
+def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, tune):
+    tune(block_size=9000)
     table, params = events(rows), params | {"max_depth": 4, "max_categories": 9}
     store = store_of(table, **KEPT)
     for conditions, mask in (
@@ -47,13 +48,11 @@ def test_a_filter_trains_as_a_store_of_just_those_rows(rows, params, store_of, s
     store.verify()
 
 
-def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "ooc_boost.training.memory_plan._PREFETCH_BYTES", 0
-    )  # Its reach depends on timing.
-    matrix = np.random.default_rng(0).random((4, 40 * 65_000), np.float32)
+def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path, tune):
+    tune(block_size=4096, prefetches=False)  # How far it reads ahead depends on timing.
+    matrix = np.random.default_rng(0).random((4, 40 * 4062), np.float32)
     columns = {f"x{at}": column for at, column in enumerate(matrix)}
-    day = np.arange(matrix.shape[1]) // 65_000
+    day = np.arange(matrix.shape[1]) // 4062
     store = store_of(columns | {"day": day, "y": matrix[0]}, keep=["day"])
 
     def bytes_read(*more):
@@ -132,7 +131,8 @@ def test_a_held_out_fraction_follows_the_seed_and_survives_an_append(store_of):
     assert model.predict(table[:1]) == pytest.approx(expected)
 
 
-def test_cross_validation_is_training_on_copies_of_the_folds(store_of):
+def test_cross_validation_is_training_on_copies_of_the_folds(store_of, tune):
+    tune(prefetches=False)  # It would take a third of the time of these many small rounds.
     matrix, signal = awkward_matrix(np.random.default_rng(0), 600)
     labels, params = np.float32(signal), {"max_depth": 4, "subsample": 0.9, "eta": 0.4}
     store, scores = store_of(matrix, label=labels), []
