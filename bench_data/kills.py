@@ -83,10 +83,11 @@ class Trials:
 
     def _run(self, step: str, event: int, delay: float) -> "subprocess.CompletedProcess[str]":
         script = f"from bench_data.kills import run_until; run_until({event}, {delay})"
+        paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
         return subprocess.run(
             [sys.executable, "-c", script, *STEPS[step].split()],
             cwd=self._folder / "work",
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
             capture_output=True,
             text=True,
             check=False,
