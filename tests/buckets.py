@@ -1,5 +1,6 @@
 """Buckets of moto's S3 server, on loopback."""
 
+import functools
 import io
 import threading
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import werkzeug
 from moto.server import create_backend_app
-from werkzeug.serving import make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 SECRET = "dummy-secret"
 
@@ -53,6 +54,17 @@ class Request(NamedTuple):
     is_copy: bool
 
 
+class _QuietHandler(WSGIRequestHandler):
+    def log_request(self, *_):
+        pass
+
+
+@functools.cache
+def _s3_app():
+    """One serves all gateways, since moto keeps its buckets by process anyway."""
+    return create_backend_app("s3")
+
+
 class Gateway:
     """An S3 server on loopback whose faults a test chooses.
 
@@ -62,8 +74,10 @@ class Gateway:
     def __init__(self):
         self.refusal = lambda request: None
         self.lists_milliseconds = False
-        self._s3 = create_backend_app("s3")
-        self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
+        self._s3 = _s3_app()
+        self._server = make_server(
+            "127.0.0.1", 0, self._answer, threaded=True, request_handler=_QuietHandler
+        )
         self.port = self._server.server_port
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01])
 
