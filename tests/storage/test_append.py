@@ -10,7 +10,6 @@ from scipy import sparse
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_storage.build.writing import BlockWriter
 from tests.support import METHODS, snapshot
 
 ROW = {"x": [1], "t": ["a"], "w": [1], "y": [0]}
@@ -46,11 +45,17 @@ def daily_tables(sizes):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "shards"), [((70_000, 9, 140_000, 300), 0), ((65_536, 65_535, 1, 50), 2)]
+    ("block_size", "sizes", "shards"),
+    [
+        (1024, (1100, 9, 2200, 300), 0),
+        (1024, (1024, 1023, 1, 50), 2),
+        (65_536, (65_000, 9, 1000, 300), 0),
+    ],
 )
 def test_daily_appends_give_the_model_of_one_build(
-    sizes, shards, store_of, folder_of, saved, tmp_path
+    block_size, sizes, shards, store_of, folder_of, saved, tune, tmp_path
 ):
+    tune(block_size=block_size)
     options = {"weight": "w", "exclude": ["id"], "drop_missing_labels": True}
     folder, shard_dirs = tmp_path / "events", [tmp_path / f"shard{at}" for at in range(shards)]
     for day, columns in enumerate(daily_tables(sizes)):
@@ -70,8 +75,9 @@ def test_daily_appends_give_the_model_of_one_build(
 
 
 @pytest.mark.parametrize("form", ["stream", "matrix"])
-def test_rows_in_memory_are_appended_too(form, store_of, saved):
-    matrix = np.random.default_rng(0).normal(size=(140_000, 34))
+def test_rows_in_memory_are_appended_too(form, store_of, saved, tune):
+    tune(block_size=1024)
+    matrix = np.random.default_rng(0).normal(size=(2200, 34))
     labels = matrix[:, 0] * matrix[:, 33]
 
     def part(rows):
@@ -80,8 +86,8 @@ def test_rows_in_memory_are_appended_too(form, store_of, saved):
         columns = {f"f{at}": column for at, column in enumerate(matrix[rows].T)}
         return {"source": pa.table(columns | {"label": labels[rows]}), "label": "label"}
 
-    whole, store = (store_of(matrix[:end], label=labels[:end]) for end in (None, 1000))
-    store = ob.build_store(path=store.path, append=True, **part(slice(1000, None)))
+    whole, store = (store_of(matrix[:end], label=labels[:end]) for end in (None, 100))
+    store = ob.build_store(path=store.path, append=True, **part(slice(100, None)))
     assert len({saved(ob.train(SAMPLED, s, 2)).read_bytes() for s in (store, whole)}) == 1
 
 
@@ -245,20 +251,17 @@ def test_a_shard_is_no_store_and_hides_no_files(store_of, folder_of, tmp_path):
 
 
 def test_finished_parts_outlast_a_file_that_is_briefly_gone(
-    folder_of, tmp_path, monkeypatch, caplog
+    folder_of, watched_build, tune, tmp_path, caplog
 ):
-    block = {"x": np.arange(65_536), "y": np.arange(65_536)}
-    folder, write = folder_of({"a": block, "b": block, "c": block}), BlockWriter.write
-
-    def write_and_hide(writer, job):
-        write(writer, job)
-        if (job.block, job.group) == (0, 0):
+    def hide(tiles):
+        if tiles == 1:
             (folder / "c").rename(tmp_path / "away")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(BlockWriter, "write", write_and_hide)
-        with pytest.raises(ob.OocBoostError, match="Cannot read"):
-            ob.build_store(folder, tmp_path / "store", label="y", threads=1)
+    tune(block_size=1024)
+    block = {"x": np.arange(1024), "y": np.arange(1024)}
+    folder = folder_of({"a": block, "b": block, "c": block})
+    with pytest.raises(ob.OocBoostError, match="Cannot read"):
+        watched_build(folder, tmp_path / "store", hide)
     (tmp_path / "away").rename(folder / "c")
-    assert ob.build_store(folder, tmp_path / "store", label="y").rows == 3 * 65_536
+    assert ob.build_store(folder, tmp_path / "store", label="y").rows == 3 * 1024
     assert "Resuming a build" in caplog.text

@@ -64,7 +64,7 @@ def test_a_local_file(command, change, when_reading, cli, store_of, saved, tmp_p
     output = tmp_path / "output"
     arguments = {
         "build": [folder, "--label", "y", "-o", output],
-        "train": [folder, "--label", "y", "-o", output],
+        "train": [folder, "--label", "y", "--rounds", 1, "-o", output],
         "predict": [model, folder, "-o", output],
         "evaluate": [model, folder],
     }
@@ -76,11 +76,11 @@ def test_a_local_file(command, change, when_reading, cli, store_of, saved, tmp_p
     assert cli(command, *arguments[command]).status == 0
 
 
-def test_an_object_at_a_url(port, when_reading, store_of):
+def test_an_object_at_a_url(gateway, when_reading, store_of):
     def put(name, values):
         bucket.client.put_object(Bucket=bucket.name, Key=f"t/{name}", Body=parquet_bytes(values))
 
-    bucket = Bucket(port, "changing")
+    bucket = Bucket(gateway.port, "changing")
     put("first.parquet", X)
     put("last.parquet", X)
     when_reading(lambda: put("last.parquet", X[::-1]))

@@ -51,16 +51,17 @@ def test_a_condition_is_exact_and_no_null_meets_it(values, spellings, store_of, 
             assert model.transform(store.filter([condition]))["x"].to_pylist() == expected
 
 
-def test_ranges_decide_whole_blocks_rightly(store_of):
-    rows = np.arange(200_000)
-    day, is_null = rows // 30_000, (rows % 1000 == 0) & (rows > 140_000)
+def test_ranges_decide_whole_blocks_rightly(store_of, tune):
+    tune(block_size=1024)
+    rows = np.arange(3125)
+    day, is_null = rows // 470, (rows % 20 == 0) & (rows > 2200)
     columns = {"day": pa.array(day, mask=is_null), "name": day.astype(str), "flag": day > 3}
     store = store_of(columns | {"x": rows, "y": rows}, keep=list(columns))
     for sign, name in OPERATORS.items():
         met = getattr(operator, name)(day, 2)
         assert store.filter(("day", sign, 2)).rows == (met & ~is_null).sum()
         assert store.filter(f"name{sign}'2'").rows == met.sum()
-    assert store.filter("flag==true").filter(["name<'6'", "day>-1"]).rows == 60_000 - 39
+    assert store.filter("flag==true").filter(["name<'6'", "day>-1"]).rows == 940 - 30
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,15 @@
+import ctypes
 import errno
 import fcntl
 import os
+import sys
 from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from ooc_storage.errors import StorageError
-from ooc_storage.format import parts
 from ooc_storage.format.chunks import is_in_page_cache
-from ooc_storage.fs import disk
 from ooc_storage.fs.files import replacing
 
 
@@ -37,8 +37,15 @@ def test_the_page_cache_is_probed_on_a_python_that_lacks_the_flag(tmp_path, monk
 
 
 def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path, cli, monkeypatch):
+    def sync_file_range(handle, *arguments):
+        begun.append(os.fstat(handle).st_ino)
+        if sys.platform == "linux":
+            assert ctypes.CDLL(None)["sync_file_range"](handle, *arguments) == 0
+
     begun = []
-    monkeypatch.setattr(parts, "begin_flush", lambda p: (begun.append(p), disk.begin_flush(p)))
+    # A property, since a loaded library keeps the functions that were looked up in it.
+    in_any_library = property(lambda _: sync_file_range)
+    monkeypatch.setattr(ctypes.CDLL, "sync_file_range", in_any_library, raising=False)
     table = parquet_of(dict(zip("xy", np.random.default_rng(0).random((2, 70_000)), strict=True)))
     outcome = cli("train", table, "--label", "y", "--rounds", 1, "-o", new_path(".json"))
     assert (outcome.status, begun) == (0, [])
@@ -47,7 +54,7 @@ def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path,
     assert cli("build", table, "--label", "y", "-o", store).status == 0
     large = [path for path in store.rglob("c.0") if path.stat().st_size >= 2**17]
     assert large
-    assert sorted(begun) == sorted(large)
+    assert sorted(begun) == sorted(path.stat().st_ino for path in large)
 
 
 @pytest.fixture

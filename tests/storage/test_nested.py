@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_storage.sources import parquet_file
 from tests.support import assert_same, read_with_zarr, transformed, trees_in
 
 NAN = np.nan
@@ -111,19 +110,23 @@ def test_a_list_that_varies_only_late_is_found_out_from_the_footer(store_of, par
 
 
 def test_an_embedding_is_decoded_once_and_gives_its_columns_model(
-    store_of, parquet_of, saved, monkeypatch, caplog
+    store_of, parquet_of, saved, tune, monkeypatch, caplog
 ):
-    matrix = np.random.default_rng(0).normal(size=(70_000, 70)).astype(np.float32)
-    labels = np.where(np.arange(70_000) % 9, matrix[:, 3] * matrix[:, 69], NAN)
+    def iter_batches(*arguments, read=pq.ParquetFile.iter_batches, **options):
+        for batch in read(*arguments, **options):
+            decoded.append(len(batch) if "e" in batch.schema.names else 0)
+            yield batch
+
+    tune(block_size=1024)
+    matrix = np.random.default_rng(0).normal(size=(1100, 70)).astype(np.float32)
+    labels = np.where(np.arange(1100) % 9, matrix[:, 3] * matrix[:, 69], NAN)
     lists = pa.FixedSizeListArray.from_arrays(matrix.ravel(), 70)
     source = parquet_of({"a": matrix[:, 0], "e": lists.cast(pa.list_(pa.float32())), "y": labels})
     flat = {"a": matrix[:, 0]} | {f"e.{at}": matrix[:, at] for at in range(70)} | {"y": labels}
-    decoded, flatten = [], parquet_file.flatten
-    monkeypatch.setattr(
-        parquet_file, "flatten", lambda b, *rest: decoded.append(len(b)) or flatten(b, *rest)
-    )
+    decoded = []
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", iter_batches)
     stores = [store_of(data, drop_missing_labels=True) for data in (source, flat)]
-    assert sum(decoded) == 70_000
+    assert 1100 <= sum(decoded) < 1200  # A look at the first rows gives the lists' length.
     models = [ob.train({}, store, 2) for store in stores]
     assert trees_in(saved(models[0])) == trees_in(saved(models[1]))
     frame = pd.DataFrame({"a": matrix[:99, 0], "e": list(matrix[:99])})

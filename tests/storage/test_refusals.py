@@ -111,8 +111,9 @@ def test_an_unfinished_store_does_not_open_and_can_be_built_again(store_of):
 
 
 @pytest.mark.parametrize("harm", ["delete", "cut", "flip", "swap"])
-def test_a_damaged_chunk_is_named(harm, store_of):
-    store = store_of(np.random.default_rng(0).normal(size=(140_000, 2)), label=np.zeros(140_000))
+def test_a_damaged_chunk_is_named(harm, store_of, tune):
+    tune(block_size=1024)
+    store = store_of(np.random.default_rng(0).normal(size=(2200, 2)), label=np.zeros(2200))
     chunk, other = (next(store.path.glob(f"data-*/tiles/{b}-0/rows/c.0")) for b in (1, 0))
     data = chunk.read_bytes()
     if harm == "delete":

@@ -1,5 +1,6 @@
 import datetime as dt
 import itertools
+import tempfile
 from decimal import Decimal
 
 import duckdb
@@ -10,17 +11,17 @@ import pyarrow as pa
 import pytest
 
 from bench_data.tables import batches
-from ooc_storage.build import building
-from ooc_storage.build.plan import BuildPlan
 from tests.support import assert_same, read_with_zarr, transformed
 
 LARGEST = np.finfo(np.float32).max
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_random_tables_come_back_whatever_their_files(seed, store_of, parquet_of):
+def test_random_tables_come_back_whatever_their_files(seed, store_of, parquet_of, tune):
     random = np.random.default_rng(seed)
-    rows, width = [(1, 3), (700, 70), (65_536, 4), (140_000, 5)][seed]
+    rows, width = [(1, 3), (700, 70), (65_536, 4), (2200, 5)][seed]
+    block_size = 65_536 if seed < 3 else 1024
+    tune(block_size=block_size)
     columns = {}
     for at in range(width):
         values = random.normal(size=rows) * 10.0 ** random.integers(-40, 37)
@@ -32,7 +33,7 @@ def test_random_tables_come_back_whatever_their_files(seed, store_of, parquet_of
     table = table.set_column(width, "text", table["text"].cast(pa.string()))
     cuts = [0, *sorted(random.integers(0, rows, 3)), rows]
     files = [
-        parquet_of(table.slice(start, end - start), row_group_size=30_000)
+        parquet_of(table.slice(start, end - start), row_group_size=block_size * 15 // 32)
         for start, end in zip(cuts, cuts[1:], strict=False)  # noqa: RUF007
     ]
     assert_same(read_with_zarr(store_of(files, threads=3)), columns)
@@ -59,9 +60,10 @@ def random_column(random, rows):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_types_come_back_whatever_each_file_makes_of_them(seed, store_of, parquet_of):
+def test_random_types_come_back_whatever_each_file_makes_of_them(seed, store_of, parquet_of, tune):
+    tune(block_size=1024)
     random = np.random.default_rng(seed)
-    rows, width = (70_000, 6) if seed == 0 else (random.integers(1, 200), random.integers(1, 40))
+    rows, width = (1100, 6) if seed == 0 else (random.integers(1, 200), random.integers(1, 40))
     columns = {f"x{at}": random_column(random, rows) for at in range(width)}
     files = []
     for start, end in itertools.pairwise([0, *sorted(random.integers(0, rows, 4)), rows]):
@@ -194,16 +196,25 @@ def test_matrices_of_any_layout(store_of):
     np.testing.assert_array_equal(masked["f0"], [0, np.nan, 6, 9])
 
 
-def test_a_wide_stream_that_spills_gives_the_same_store(store_of, monkeypatch):
-    table = pa.Table.from_batches(batches("mixed", 70_000, 34))
+def test_a_wide_stream_that_spills_gives_the_same_store(store_of, tune, monkeypatch):
+    def temporary_file(*arguments, make=tempfile.TemporaryFile, **options):
+        spilled.append(make(*arguments, **options))
+        return spilled[-1]
+
+    tune(block_size=4096)
+    table, spilled = pa.Table.from_batches(batches("mixed", 4400, 70)), []
     expected = read_with_zarr(store_of(table, label="label"))
-    monkeypatch.setattr(building, "plan_build", lambda *_: BuildPlan(2, 1, 0, True, 0, 0, 0))
-    assert_same(read_with_zarr(store_of(table.to_reader(9_000), label="label")), expected)
+    monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
+    # The threads use the limit up, and leave no room for whole blocks.
+    store = store_of(table.to_reader(600), label="label", memory_limit="80MiB", threads=64)
+    assert spilled
+    assert_same(read_with_zarr(store), expected)
 
 
-def test_rows_without_a_label_are_dropped_from_every_column(store_of, parquet_of):
-    rows = 140_000
-    labels = np.where((np.arange(rows) < 65_536) | (np.arange(rows) % 3 == 0), np.nan, 1)
+def test_rows_without_a_label_are_dropped_from_every_column(store_of, parquet_of, tune):
+    tune(block_size=1024)
+    rows = 2200
+    labels = np.where((np.arange(rows) < 1024) | (np.arange(rows) % 3 == 0), np.nan, 1)
     table = {"x": np.arange(rows), "t": np.arange(rows).astype(str), "y": labels}
     for source in (table, parquet_of(table)):
         found = read_with_zarr(store_of(source, drop_missing_labels=True))

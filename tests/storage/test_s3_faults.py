@@ -57,11 +57,13 @@ def test_a_file_is_the_same_in_a_listing_and_on_its_own(gateway, bucket, tmp_pat
     gateway.lists_milliseconds = True
     x = np.random.default_rng(0).random(50_000)  # Too large to be compared by content alone.
     bucket.put("t/0.parquet", {"x": x, "y": x})
+    next_second = int(time.time()) + 1
     paths = [bucket.url("t"), bucket.url("t/0.parquet")]
     for name, (first, second) in {"a": paths, "b": paths[::-1]}.items():
         ob.build_store(first, tmp_path / name, label="y")
         assert ob.build_store(second, tmp_path / name, label="y", append=True).rows == len(x)
-    time.sleep(1)  # The new file has the same size and end, so only its second can tell them apart.
+    # The new file has the same size and end, so only its second can tell them apart.
+    time.sleep(max(0, next_second + 0.01 - time.time()))
     bucket.put("t/0.parquet", {"x": x[::-1], "y": x})
     with pytest.raises(ob.OocBoostError, match="have changed"):
         ob.build_store(paths[1], tmp_path / "a", label="y", append=True)

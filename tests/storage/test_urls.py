@@ -1,6 +1,5 @@
 """s3:// sources and stores, against moto's server on loopback."""
 
-import itertools
 import shutil
 
 import numpy as np
@@ -9,14 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from ooc_storage.build import writing
-from ooc_storage.build.encoding import encode_rows
 from tests.buckets import SECRET, Bucket
 from tests.support import read_with_zarr
 
 
-def test_a_bucket_serves_every_command_and_its_password_is_kept_nowhere(port, cli, tmp_path):
-    bucket = Bucket(port, "events")
+def test_a_bucket_serves_every_command_and_its_password_is_kept_nowhere(gateway, cli, tmp_path):
+    bucket = Bucket(gateway.port, "events")
     for key in ("t/_SUCCESS", "t/k=a_$folder$", "t/k=a/"):
         bucket.put(key)
     bucket.put("t/_temporary/0.parquet", {"x": [9], "y": [9]})
@@ -43,8 +40,8 @@ def test_a_bucket_serves_every_command_and_its_password_is_kept_nowhere(port, cl
     assert SECRET not in repr(outcomes) + (store / "zarr.json").read_text()
 
 
-def test_what_is_wrong_with_a_url_is_named(port, store_of):
-    bucket = Bucket(port, "faults")
+def test_what_is_wrong_with_a_url_is_named(gateway, store_of):
+    bucket = Bucket(gateway.port, "faults")
     bucket.put("delta/_delta_log/0.json")
     bucket.put("delta/k=1/0.parquet", {"x": [1], "y": [0]})
     bucket.put("empty.parquet")
@@ -66,8 +63,14 @@ def clicks(rows, seed=0):
     return {"x": x, "k": (x * 7).astype(int).astype(str), "day": np.arange(rows), "y": x > noise}
 
 
-def test_a_store_at_a_url_serves_every_command_as_a_local_one(port, cli, parquet_of, tmp_path):
-    bucket, sources = Bucket(port, "stores"), [parquet_of(clicks(70_000, seed)) for seed in (0, 1)]
+def test_a_store_at_a_url_serves_every_command_as_a_local_one(
+    gateway, cli, parquet_of, tune, tmp_path
+):
+    tune(block_size=1024)
+    bucket, sources = (
+        Bucket(gateway.port, "stores"),
+        [parquet_of(clicks(1100, seed)) for seed in (0, 1)],
+    )
     results, said = [], []
     for at, store in enumerate([tmp_path / "local", bucket.url("a/t.store")]):
         model, scores = tmp_path / f"{at}.json", tmp_path / f"scores{at}.parquet"
@@ -99,26 +102,26 @@ def test_a_store_at_a_url_serves_every_command_as_a_local_one(port, cli, parquet
     )
 
 
-def test_a_build_at_a_url_resumes_and_damage_there_is_named(port, parquet_of, monkeypatch, caplog):
-    bucket, source = Bucket(port, "damage"), parquet_of(clicks(140_000))
-    url, tiles = bucket.url("t"), itertools.count()
-
-    def interrupting(*arguments):
-        if next(tiles) == 2:
+def test_a_build_at_a_url_resumes_and_damage_there_is_named(
+    gateway, parquet_of, watched_build, tune, monkeypatch, caplog
+):
+    def interrupt(tiles):
+        if tiles == 2:
             raise KeyboardInterrupt
-        return encode_rows(*arguments)
 
-    monkeypatch.setattr(writing, "encode_rows", interrupting)
+    tune(block_size=1024)
+    bucket, source = Bucket(gateway.port, "damage"), parquet_of(clicks(2200))
+    url, written = bucket.url("t"), []
     with pytest.raises(KeyboardInterrupt):
-        ob.build_store(source, url, label="y", threads=1)
+        watched_build(source, url, interrupt)
     with pytest.raises(ob.OocBoostError, match="'s3://damage/t' is unfinished"):
         ob.open_store(url)
-    store = ob.build_store(source, url, label="y")
-    assert (store.path, store.rows, next(tiles)) == ("s3://damage/t", 140_000, 4)
+    store = watched_build(source, url, written.append)
+    assert (store.path, store.rows, written) == ("s3://damage/t", 2200, [1])
     with pytest.raises(ob.OocBoostError, match="already exists"):
         ob.build_store(source, url, label="y")
 
-    usage = shutil.disk_usage(source)._replace(free=1 << 20)
+    usage = shutil.disk_usage(source)._replace(free=1 << 14)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: usage)
         unfetched = ob.train({}, store, 2)
@@ -134,8 +137,8 @@ def test_a_build_at_a_url_resumes_and_damage_there_is_named(port, parquet_of, mo
         store.verify()
 
 
-def test_a_build_at_a_url_leaves_other_objects_alone(port, tmp_path):
-    bucket, table = Bucket(port, "others"), pa.table(clicks(9))
+def test_a_build_at_a_url_leaves_other_objects_alone(gateway, tmp_path):
+    bucket, table = Bucket(gateway.port, "others"), pa.table(clicks(9))
     bucket.put("taken/notes.txt")
     with pytest.raises(ob.OocBoostError, match="exists and is not a store"):
         ob.build_store(table, bucket.url("taken"), label="y", overwrite=True)
@@ -150,8 +153,8 @@ def test_a_build_at_a_url_leaves_other_objects_alone(port, tmp_path):
     assert bucket.files() == ["taken/notes.txt"]
 
 
-def test_a_url_where_a_path_is_needed_is_refused_unshown(port, cli, store_of, saved, tmp_path):
-    url, store = Bucket(port, "local").url("m.json"), store_of(clicks(9))
+def test_a_url_where_a_path_is_needed_is_refused_unshown(gateway, cli, store_of, saved, tmp_path):
+    url, store = Bucket(gateway.port, "local").url("m.json"), store_of(clicks(9))
     train, model = ("train", store.path, "-o", tmp_path / "m.json"), saved(ob.train({}, store, 1))
     for command in (
         ("train", store.path, "-o", url),
