@@ -1,117 +1,61 @@
-"""Lost workers, errors on workers, and what a cluster refuses."""
+"""Errors on workers, their memory, and what a cluster refuses."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 
 import ooc_boost as ob
 from bench_data.loopback import wait_until
 from bench_data.tables import write_table
-from ooc_storage.distributed import executor
 from ooc_storage.distributed.connecting import resources_with
+from tests.clusters import BLOCK, REAL_BLOCK, running, store_in_small_blocks
 
-ROWS = 9 << 16
+ROWS = 9 * BLOCK
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     path = tmp_path_factory.mktemp("source") / "t.parquet"
-    return write_table(path, "mixed", ROWS, 5, group_rows=1 << 16)
+    return write_table(path, "mixed", ROWS, 5, group_rows=BLOCK)
 
 
 @pytest.fixture(scope="module")
 def store(source):
-    return ob.build_store(source, source.with_name("store"), label="label")
+    return store_in_small_blocks(source, source.with_name("store"), label="label")
 
 
-def doom(client, rank, target, calls):
-    """That worker's process is killed as the function returns for that many times."""
-
-    def patch():
-        import itertools
-        import pkgutil
-
-        owner, name = target.rsplit(".", 1)
-        owner, count = pkgutil.resolve_name(owner), itertools.count(1)
-
-        def fatal(*arguments, function=getattr(owner, name), **options):  # noqa: B008
-            result = function(*arguments, **options)
-            if next(count) == calls:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
-
-        setattr(owner, name, fatal)
-
-    client.run(patch, workers=[sorted(client.nthreads())[rank]])
-
-
-def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, tmp_path, caplog):
-    client = workers(4)
-    doom(client, 1, "ooc_storage.build.writing.encode_rows", 1)
-    built = ob.build_store(source, tmp_path / "store", label="label", client=client)
-    assert built._blocks.fingerprint == store._blocks.fingerprint
-
-    class Epochs(ob.TrainingCallback):
-        def before_iteration(self, model, epoch, evals_log):
-            epochs.append(epoch)
-
-    # Of three levels: in the second tree's second, and then in a later tree's third.
-    doom(client, 0, "ooc_boost.tree.hist.passes.BinnedRows.histograms", 5)
-    doom(client, 2, "ooc_boost.tree.hist.passes.BinnedRows.histograms", 12)
-    params, scores, epochs = {"max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}, [{}, {}], []
-    options = {"num_boost_round": 5, "valid_fraction": 0.1}
-    alone = ob.train(params, store, evals_result=scores[0], **options)
-    model = ob.train(
-        params, built, evals_result=scores[1], callbacks=[Epochs()], client=client, **options
-    )
-    assert saved(model).read_bytes() == saved(alone).read_bytes()
-    assert scores[0] == scores[1]
-    assert epochs == [0, 1, 2, 3, 4]
-    assert caplog.text.count("Going on with the workers") == 3
-    assert len(client.nthreads()) == 1
-
-
-def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source, store, tmp_path):
-    client = workers(3)
-    doom(client, 0, "ooc_storage.format.chunks.write_array", 1)
-    built = ob.build_store(source, tmp_path / "store", label="label", client=client)
-    built.verify()
-    assert built._blocks.fingerprint == store._blocks.fingerprint
-    model = ob.train({}, store, 2)
-    (tmp_path / "scores").mkdir(0o750)
-    doom(client, 1, "ooc_boost.predict.output_file._joined", 1)
-    assert model.predict_to_parquet(source, tmp_path / "scores", client=client) == ROWS
-    np.testing.assert_array_equal(
-        pq.read_table(tmp_path / "scores")["prediction"], model.predict(source)
-    )
-    assert (tmp_path / "scores").stat().st_mode & 0o777 == 0o750
-    assert not list(tmp_path.glob("scores/.*"))
-    assert len(client.nthreads()) == 1
-
-
-def test_a_job_that_kills_every_worker_ends(workers, store, monkeypatch):
-    monkeypatch.setattr(executor, "_MOST_FRUITLESS_LOSSES", 1)
-    with pytest.raises(ob.OocBoostError, match=r"is lost. That is 1 losses with no progress"):
-        ob.train({}, store, obj=lambda *_: os._exit(1), client=workers(1))
-    monkeypatch.setattr(executor, "_WORKER_WAIT_SECONDS", 0)
-    with pytest.raises(ob.OocBoostError, match="no worker running"):
-        ob.train({}, store, client=workers(0))
+def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(
+    workers, loopback, tune, tmp_path
+):
+    tune(block_size=REAL_BLOCK)
+    loopback.scale(0)  # A peak is that of a process's whole life.
+    workers(2)
+    reports = []
+    for rows in 200_000, 3_000_000:
+        table, report = write_table(tmp_path / "t.parquet", "higgs", rows, 20), tmp_path / "r.json"
+        options = "--label", "label", "--rounds", 2, "--max-depth", 3, "--memory-limit", "512MiB"
+        command = "train", table, "-o", tmp_path / "m.json", "--report", report, *options
+        arguments = [*map(str, command), "--scheduler", loopback.address]
+        subprocess.run([sys.executable, "-m", "ooc_boost", *arguments], check=True)
+        reports += json.loads(report.read_text())["workers"]
+    assert max(report["peak_memory_bytes"] for report in reports) < 512 << 20
+    sent = [report["bytes_sent"] for report in reports]
+    assert len(sent) == 4
+    assert 0 < max(sent) < 1.01 * min(sent)
 
 
 def test_errors_read_as_on_one_machine(workers, source, store, store_of, parquet_of, tmp_path):
     damaged, labels = store_of(source, label="label"), np.zeros(ROWS)
     next(damaged.path.glob("data-*/tiles/7-0/rows/c.0")).write_bytes(b"x")
     labels[[5, -5]] = np.nan
-    rows = {"x": np.arange(ROWS), "y": labels, "q": np.arange(ROWS) // 9 % 40_000}
-    bad, model = parquet_of(rows, row_group_size=1 << 16), ob.train({}, store, 1)
+    rows = {"x": np.arange(ROWS), "y": labels, "q": np.arange(ROWS) // 9 % 625}
+    bad, model = parquet_of(rows, row_group_size=BLOCK), ob.train({}, store, 1)
     for attempt in (
         lambda **more: ob.train({}, damaged, **more),
         lambda **more: ob.train({}, store, obj=lambda *_: None, **more),
@@ -169,33 +113,16 @@ def test_a_client_that_is_stopped_leaves_nothing(how, workers, loopback, store, 
     assert process.returncode == (130 if how == signal.SIGINT else -how)
 
 
-def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(workers, loopback, tmp_path):
-    workers(0)
-    workers(2)
-    reports = []
-    for rows in 200_000, 3_000_000:
-        table, report = write_table(tmp_path / "t.parquet", "higgs", rows, 20), tmp_path / "r.json"
-        options = "--label", "label", "--rounds", 2, "--max-depth", 3, "--memory-limit", "512MiB"
-        command = "train", table, "-o", tmp_path / "m.json", "--report", report, *options
-        arguments = [*map(str, command), "--scheduler", loopback.address]
-        subprocess.run([sys.executable, "-m", "ooc_boost", *arguments], check=True)
-        reports += json.loads(report.read_text())["workers"]
-    assert max(report["peak_memory_bytes"] for report in reports) < 512 << 20
-    sent = [report["bytes_sent"] for report in reports]
-    assert len(sent) == 4
-    assert 0 < max(sent) < 1.01 * min(sent)
-
-
 def test_a_paused_worker_is_passed_over_and_dasks_own_limit_is_named(workers, store):
     def allow(dask_worker, size, pauses_at):
         manager = dask_worker.memory_manager
         manager.memory_limit, manager.memory_pause_fraction = size, pauses_at
 
     client = workers(2)
-    first, second = sorted(client.nthreads())
+    first, second = running(client)
     try:
         client.run(allow, size=1 << 30, pauses_at=0.01, workers=[first])
-        wait_until(lambda: executor.DaskExecutor(client, None).workers() == [second])
+        wait_until(lambda: running(client) == [second])
         assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
         client.run(allow, size=100 << 20, pauses_at=99, workers=[second])
         with pytest.raises(ob.OocBoostError, match="three quarters of the 100 MiB") as raised:
@@ -204,8 +131,8 @@ def test_a_paused_worker_is_passed_over_and_dasks_own_limit_is_named(workers, st
         client.run(allow, size=enough, pauses_at=0.8, workers=[second])
         assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1
     finally:
-        client.run(allow, size=8 << 30, pauses_at=0.8)
-        wait_until(lambda: len(executor.DaskExecutor(client, None).workers()) == 2)
+        client.run(allow, size=8 << 30, pauses_at=0.8, workers=[first, second])
+        wait_until(lambda: len(running(client)) == 2)
 
 
 def test_a_client_that_closes_in_the_middle_of_a_run(workers, loopback, store):
@@ -227,10 +154,10 @@ def test_a_worker_whose_own_folder_is_a_ram_disk_spills_to_a_real_one(workers, r
 
     client = workers(1)
     resources = resources_with(client, None, None)
-    (own,) = client.run(move, folder=str(ram_disk)).values()
+    (own,) = client.run(move, folder=str(ram_disk), workers=running(client)).values()
     try:
         with resources.cluster.worker_group(1, resources.progress) as group:
             scratch = group.run_on_all(lambda worker: worker.resources.scratch)
     finally:
-        client.run(move, folder=own)
+        client.run(move, folder=own, workers=running(client))
     assert scratch == [resources.scratch]

@@ -6,7 +6,7 @@ from distributed import Client, LocalCluster
 
 import ooc_boost as ob
 from bench_data.loopback import wait_until
-from ooc_storage.distributed import executor
+from tests.clusters import BLOCK
 
 ON_LOOPBACK = {
     "host": "127.0.0.1",
@@ -20,7 +20,7 @@ ON_LOOPBACK = {
 
 @pytest.fixture
 def store(store_of):
-    return store_of({"x": np.arange(2 << 16) % 100, "y": np.arange(2 << 16) % 10})
+    return store_of({"x": np.arange(2 * BLOCK) % 100, "y": np.arange(2 * BLOCK) % 10})
 
 
 class AfterEachRound(ob.TrainingCallback):
@@ -56,8 +56,8 @@ def test_the_scheduler_is_never_idle_during_a_call_and_is_after_it(store):
         wait_until(idle_since)
 
 
-def test_an_adaptive_cluster_starts_a_worker_and_closes_it_afterwards(store, monkeypatch):
-    monkeypatch.setattr(executor, "_WORKER_WAIT_SECONDS", 20)
+def test_an_adaptive_cluster_starts_a_worker_and_closes_it_afterwards(store, tune):
+    tune(worker_wait_seconds=20)
     with LocalCluster(n_workers=0, **ON_LOOPBACK) as cluster, Client(cluster) as client:
         cluster.adapt(minimum=0, maximum=1, interval="20ms")
         assert ob.train({}, store, 1, client=client).num_boosted_rounds() == 1

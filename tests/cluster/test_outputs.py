@@ -17,8 +17,9 @@ import ooc_boost as ob
 from ooc_storage.fs import part_folders
 from ooc_storage.fs.paths import AnyPath
 from tests.buckets import Bucket
+from tests.clusters import BLOCK
 
-ROWS = 2 << 16
+ROWS = 2 * BLOCK
 OLD = [-1.0, -2.0, -3.0]
 OLD_FILES = {f"part-0000{n}.ooc-boost.parquet": {"prediction": [OLD[n]]} for n in range(3)}
 
@@ -27,7 +28,7 @@ OLD_FILES = {f"part-0000{n}.ooc-boost.parquet": {"prediction": [OLD[n]]} for n i
 def source(tmp_path_factory):
     path = tmp_path_factory.mktemp("source") / "t.parquet"
     table = pa.table({"x": np.arange(ROWS) % 100, "y": np.arange(ROWS) % 100 // 10})
-    pq.write_table(table, path, row_group_size=1 << 16)
+    pq.write_table(table, path, row_group_size=BLOCK)
     return path
 
 

@@ -1,5 +1,8 @@
 """A cluster gives the store, the model, the scores and the predictions of one machine."""
 
+import json
+import os
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,10 +10,12 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
+from ooc_boost.store import blocks_of
+from ooc_storage.runtime.tuning import TUNING_VARIABLE
 from tests.buckets import SECRET, Bucket
+from tests.clusters import BLOCK, REAL_BLOCK, running, store_in_small_blocks
 from tests.support import sparse_matrix
 
-BLOCK = 1 << 16
 VARIANTS = {
     "hist": {"subsample": 0.7, "colsample_bynode": 0.7, "eval_metric": ["auc", "logloss"]},
     "approx": {"tree_method": "approx", "colsample_bytree": 0.6},
@@ -22,10 +27,9 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def table():
+def sorted_table(rows):
     """Sorted by label, so that some workers see only one class."""
-    table = pa.Table.from_batches(batches("mixed", 4 * BLOCK + 999, 10))
+    table = pa.Table.from_batches(batches("mixed", rows, 10))
     random = np.random.default_rng(0)
     for at, column in enumerate(sparse_matrix(random, len(table))[0].T):
         table = table.append_column(f"s{at}", [column])
@@ -34,9 +38,14 @@ def table():
 
 
 @pytest.fixture(scope="module")
+def table():
+    return sorted_table(4 * BLOCK + 99)
+
+
+@pytest.fixture(scope="module")
 def store(table, tmp_path_factory):
     path = tmp_path_factory.mktemp("sorted") / "store"
-    return ob.build_store(table, path, label="label", weight="w", keep=["row"])
+    return store_in_small_blocks(table, path, label="label", weight="w", keep=["row"])
 
 
 @pytest.fixture
@@ -51,11 +60,21 @@ def outcome(saved):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_training(count, workers, store, outcome):
-    client, short = workers(count), store.filter(f"row > {2 * BLOCK - 9000}").filter("row < 150000")
+    client = workers(count)
+    short = store.filter(f"row > {2 * BLOCK - 140}").filter(f"row < {2 * BLOCK + 300}")
     for name, params in list(VARIANTS.items())[: 3 if count < 3 else None]:
         evals = [(short, "two blocks"), (store, "all")]
         alone = outcome(params, store, 2, evals=evals)
         assert outcome(params, store, 2, evals=evals, client=client, threads=count) == alone, name
+
+
+def test_rounded_gradients(workers, store_of, outcome, tune):
+    """Only large blocks round them. Here bundles also meet rows that their sample has missed."""
+    tune(block_size=REAL_BLOCK)
+    store = store_of(sorted_table(2 * REAL_BLOCK + 20_000), label="label", weight="w")
+    for name in "hist", "approx", "classes":
+        alone = outcome(VARIANTS[name], store, 2)
+        assert outcome(VARIANTS[name], store, 2, client=workers(3)) == alone, name
 
 
 def test_more_workers_than_blocks(workers, store_of, outcome):
@@ -64,8 +83,11 @@ def test_more_workers_than_blocks(workers, store_of, outcome):
         assert outcome({}, store, client=workers(3)) == outcome({}, store)
 
 
-def test_samples_that_are_copied(workers, store_of, outcome):
-    x, noise = np.random.default_rng(0).random((2, 17 * BLOCK), np.float32)
+@pytest.mark.parametrize(("block_size", "blocks"), [(BLOCK, 17), (REAL_BLOCK // 2, 9)])
+def test_samples_that_are_copied(block_size, blocks, workers, store_of, outcome, tune):
+    """In the larger blocks, a sample's gradients are rounded."""
+    tune(block_size=block_size)
+    x, noise = np.random.default_rng(0).random((2, blocks * block_size), np.float32)
     store = store_of({"x": np.sort(x), "y": np.sort(x) ** 2 > noise})
     for params in {"sampling_method": "goss", "eta": 0.9}, {"subsample": 0.3}:
         assert outcome(params, store, 4, client=workers(3)) == outcome(params, store, 4)
@@ -73,11 +95,11 @@ def test_samples_that_are_copied(workers, store_of, outcome):
 
 def test_groups_that_span_workers(workers, store_of, outcome):
     random = np.random.default_rng(0)
-    sizes = [*[50] * 1300, 2000, *[7] * 9000, BLOCK, 3, *[100] * 900]
+    sizes = [*[50] * 20, 40, *[7] * 141, BLOCK, 3, *[100] * 15]
     query = np.repeat(np.arange(len(sizes)), sizes)
     x, y = random.random(len(query)), random.integers(0, 3, len(query)).astype(float)
-    y[2 * BLOCK : 3 * BLOCK - 3000] = np.nan  # The third block is then within one group.
-    y[3 * BLOCK - 2500 : 3 * BLOCK] = np.nan
+    y[2 * BLOCK : 3 * BLOCK - 50] = np.nan  # The third block is then within one group.
+    y[3 * BLOCK - 40 : 3 * BLOCK] = np.nan
     store = store_of({"q": query, "x": x + y / 9, "y": y}, group="q", drop_missing_labels=True)
     params = {"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "map"], "max_depth": 2}
     alone = outcome(params, store, evals=[(store, "all")])
@@ -86,7 +108,7 @@ def test_groups_that_span_workers(workers, store_of, outcome):
 
 
 def test_more_categories_than_are_counted_exactly(workers, store_of, outcome):
-    codes = np.random.default_rng(0).integers(0, 400_000, 5 * BLOCK)
+    codes = np.random.default_rng(0).integers(0, 6 * BLOCK, 5 * BLOCK)
     store = store_of({"k": codes.astype(str), "y": codes % 2})
     assert outcome({}, store, 1, client=workers(3)) == outcome({}, store, 1)
 
@@ -109,18 +131,12 @@ def test_custom_functions_views_early_stopping_and_checkpoints(workers, store, o
 
 def test_workers_with_different_memory_and_threads(workers, store, outcome):
     def starve(dask_worker, is_starved):
-        from ooc_boost.training import booster, memory_plan
-
-        def starved(*arguments):
-            made = memory_plan.plan_memory(*arguments)
-            made.threads, made.histogram_bytes, made.revise = 3, 50_000, lambda *_: None
-            made.share_out(0)
-            return made
-
-        booster.plan_memory = starved if is_starved else memory_plan.plan_memory
+        dask_worker.state.nthreads = 3 if is_starved else 1
+        settings = {"resident_shares": [0], "working_bytes": 50_000} if is_starved else {}
+        os.environ[TUNING_VARIABLE] = json.dumps(settings)
 
     client = workers(3)
-    client.run(starve, is_starved=True, workers=sorted(client.nthreads())[1:2])
+    client.run(starve, is_starved=True, workers=running(client)[1:2])
     try:
         for params in {"max_depth": 4}, VARIANTS["local"]:
             assert outcome(params, store, 1, client=client) == outcome(params, store, 1)
@@ -131,15 +147,15 @@ def test_workers_with_different_memory_and_threads(workers, store, outcome):
 def test_building_and_appending(workers, table, parquet_of, store_of, tmp_path):
     table = table.append_column("q", [np.arange(len(table)) // 9])
     files = [
-        parquet_of(table[:99_999].drop_columns("x0")),
-        parquet_of(table[99_999:], row_group_size=50_000),
+        parquet_of(table[:1500].drop_columns("x0")),
+        parquet_of(table[1500:], row_group_size=800),
     ]
     options = {"label": "label", "group": "q", "keep": ["row"], "shard_dirs": [tmp_path / "shard"]}
     alone, path = store_of(files, **options), tmp_path / "store"
     ob.build_store(files[0], path, client=workers(3), **options)
     appended = ob.build_store(files, path, append=True, client=workers(3), **options)
     built = store_of(files, client=workers(3), **options)
-    assert built._blocks.fingerprint == alone._blocks.fingerprint
+    assert blocks_of(built).fingerprint == blocks_of(alone).fingerprint
     assert appended.info()["features"] == built.info()["features"] == alone.info()["features"]
     appended.verify()
     model = ob.train({}, alone, 2)
@@ -147,7 +163,7 @@ def test_building_and_appending(workers, table, parquet_of, store_of, tmp_path):
 
 
 def test_the_commands(workers, loopback, table, parquet_of, cli, tmp_path, monkeypatch):
-    source, _ = parquet_of(table, row_group_size=40_000).name, workers(3)
+    source, _ = parquet_of(table, row_group_size=625).name, workers(3)
     monkeypatch.chdir(tmp_path)  # The workers are elsewhere.
     results = []
     for name, more in ("alone", ()), ("cluster", ("--scheduler", loopback.address)):
@@ -169,8 +185,8 @@ def test_the_commands(workers, loopback, table, parquet_of, cli, tmp_path, monke
     assert f"Building: {len(table):,} rows" in outcomes[0].err
 
 
-def test_nothing_is_shared_but_a_bucket(workers, port, store_of, outcome, tmp_path):
-    bucket, client = Bucket(port, "cluster"), workers(3)
+def test_nothing_is_shared_but_a_bucket(workers, gateway, store_of, outcome, tmp_path):
+    bucket, client = Bucket(gateway.port, "cluster"), workers(3)
     columns = {"x": np.arange(2 * BLOCK + 5) % 1000, "y": np.arange(2 * BLOCK + 5) % 7}
     bucket.put("rows/0.parquet", columns)
     store = ob.build_store(bucket.url("rows"), bucket.url("store"), label="y", client=client)
