@@ -205,6 +205,8 @@ def test_a_wide_stream_that_spills_gives_the_same_store(store_of, tune, monkeypa
     table, spilled = pa.Table.from_batches(batches("mixed", 4400, 70)), []
     expected = read_with_zarr(store_of(table, label="label"))
     monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
+    store_of(table.to_reader(600), label="label")
+    assert not spilled
     # The threads use the limit up, and leave no room for whole blocks.
     store = store_of(table.to_reader(600), label="label", memory_limit="80MiB", threads=64)
     assert spilled
