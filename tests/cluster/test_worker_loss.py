@@ -11,6 +11,7 @@ import pytest
 from distributed.core import ConnectionPool
 
 import ooc_boost as ob
+from bench_data.loopback import wait_until
 from bench_data.tables import write_table
 from ooc_boost.store import blocks_of
 from ooc_storage.errors import WorkerLostError
@@ -131,7 +132,9 @@ def test_a_job_that_kills_every_worker_ends(workers, store, tune, tmp_path):
         raise WorkerLostError("A worker does not answer.")
 
     tune(worker_wait_seconds=0)
+    client = workers(1)
     with pytest.raises(ob.OocBoostError, match=r"is lost. That is 4 losses with no progress"):
-        ob.train({}, store, obj=objective, client=workers(1))
+        ob.train({}, store, obj=objective, client=client)
+    wait_until(lambda: not running(client))
     with pytest.raises(ob.OocBoostError, match="no worker running"):
-        ob.train({}, store, client=workers(0))
+        ob.train({}, store, client=client)
