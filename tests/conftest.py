@@ -58,17 +58,6 @@ def shared_data():
     return SHARED_DATA
 
 
-@pytest.fixture(scope="module")
-def port():
-    """Of an S3 server."""
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield server.get_host_and_port()[1]
-    server.stop()
-
-
 @pytest.fixture
 def gateway():
     """An S3 server whose faults the test chooses."""
