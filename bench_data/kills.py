@@ -2,16 +2,17 @@
 
 import argparse
 import itertools
+import multiprocessing
 import os
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import ooc_boost as ob
 from ooc_boost.cli import main as cli
@@ -29,8 +30,13 @@ STEPS = {
     f"--scratch scratch --rounds {_ROUNDS} --early-stopping-rounds {_PATIENCE} "
     + " ".join(f"-p {name}={value}" for name, value in _PARAMS.items()),
 }
-_SOURCE_FOLDERS = Path(__file__).parents[1], Path(__file__).parents[1] / "storage"
+_PRELOADED = ["bench_data.kills", "ooc_boost.cli.training", "numba.np.arraymath", "zarr"]
 _FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")
+
+
+class _Ending(NamedTuple):
+    status: int | None
+    output: str
 
 
 class Trials:
@@ -54,7 +60,7 @@ class Trials:
         self._events = {}
         for step in STEPS:
             shutil.copytree(work, folder / f"before-{step}")
-            self._events[step] = int(self._run(step, 0, 0).stdout.split()[-1])
+            self._events[step] = int(self._run(step, 0, 0).output.split()[-1])
 
     def kill(self, step: str, seed: int) -> bool:
         """False if the command ended before its kill. Anything wrong raises an error."""
@@ -64,11 +70,11 @@ class Trials:
         shutil.copytree(self._folder / f"before-{step}", work)
         # With a delay, the kill lands within whatever follows the event.
         point = draws.randint(1, self._events[step]), draws.choice([0, draws.random() / 200])
-        if self._run(step, *point).returncode != -signal.SIGKILL:
+        if self._run(step, *point).status != -signal.SIGKILL:
             return False
         again = self._run(step, 0, 0)
-        if again.returncode and not (step == "build" and "already exists" in again.stderr):
-            raise RuntimeError(f"{step} failed after a kill at {point}: {again.stderr}")
+        if again.status and not (step == "build" and "already exists" in again.output):
+            raise RuntimeError(f"{step} failed after a kill at {point}: {again.output}")
         if step == "build":
             ob.build_store(self._folder / "events", work / "store", label="label", append=True)
         model = (
@@ -82,16 +88,17 @@ class Trials:
             raise RuntimeError(f"A kill of {step} at {point} left {left}.")
         return True
 
-    def _run(self, step: str, event: int, delay: float) -> "subprocess.CompletedProcess[str]":
-        script = f"from bench_data.kills import run_until; run_until({event}, {delay})"
-        return subprocess.run(
-            [sys.executable, "-c", script, *STEPS[step].split()],
-            cwd=self._folder / "work",
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _SOURCE_FOLDERS))},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+    def _run(self, step: str, event: int, delay: float) -> _Ending:
+        """Run a step in a process of its own, which dies at that event unless it is 0."""
+        # Forked from a server that has imported everything, since that takes longer than a step.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_PRELOADED)
+        log = self._folder / "log"
+        arguments = STEPS[step].split(), self._folder / "work", log, dict(os.environ), event, delay
+        process = context.Process(target=_run_until, args=arguments)
+        process.start()
+        process.join()
+        return _Ending(process.exitcode, log.read_text())
 
     def _model_of(self, store: Path) -> bytes:
         params = _PARAMS | {"verbosity": 0}
@@ -106,8 +113,23 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def run_until(last_event: int, delay: float) -> None:
-    """Run the command line, and die at a numbered use of a file in the working folder."""
+def _run_until(
+    arguments: list[str],
+    folder: Path,
+    log: Path,
+    environment: dict[str, str],
+    last_event: int,
+    delay: float,
+) -> None:
+    """Run the command line, and die at a numbered use of a file in the working `folder`.
+
+    What it prints goes to `log`, and ends with the number of those uses.
+    """
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    sys.argv = ["ooc-boost", *arguments]
+    sys.stdout = sys.stderr = log.open("w", buffering=1)
     events = itertools.count(1)
     here = os.getcwd()
 

@@ -64,11 +64,11 @@ class Result(NamedTuple):
 
 
 def run_case(
-    case: Case, folder: Path, rounds: int, cold: bool, at_least_limit: bool = False
+    case: Case, folder: Path, rounds: int, cold: bool, limit_mib: int | None = LIMIT_MIB
 ) -> Result:
-    """Run the four commands on a new table, under 512 MiB or else each under its own least limit.
+    """Run the four commands on a new table, and return their peaks. With `cold`, they compile.
 
-    The least limit is the one that the command's refusal quotes. With `cold`, they compile.
+    Without `limit_mib`, each command gets the limit that its own refusal quotes.
     """
     shape, rows, *options = case.table.split()
     generate(" ".join([shape, rows, "table.parquet", *options]), folder)
@@ -82,7 +82,7 @@ def run_case(
     peaks = {}
     for step in STEPS:
         command = f"{step} {arguments[step]} --threads 2 --scratch . --quiet"
-        limit = quoted_limit(command, folder, environment) if at_least_limit else LIMIT_MIB
+        limit = limit_mib or quoted_limit(command, folder, environment)
         outcome = run_command(f"{command} --memory-limit {limit}MiB", folder, environment)
         peaks[step] = Peak(limit, outcome.peak_mib)
     report = json.loads((folder / "run.json").read_text())
@@ -106,8 +106,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory(
             prefix="ooc-boost-bench-", dir=arguments.scratch
         ) as folder:
+            limit_mib = None if arguments.least else LIMIT_MIB
             result = run_case(
-                CASES[name], Path(folder), arguments.rounds, arguments.cold, arguments.least
+                CASES[name], Path(folder), arguments.rounds, arguments.cold, limit_mib
             )
         cells = [name]
         for limit, peak in result.peaks.values():

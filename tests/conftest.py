@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import logging
@@ -49,6 +50,17 @@ def pytest_collection_modifyitems(items):
     """
     items.sort(key=lambda item: item.path.name not in _SLOW_FILES)
     items.sort(key=lambda item: item.path.parent.name == "cluster")
+    # A second process starts in the middle. There it compiles into a cache of its own, while the
+    # first fills the shared one, and so they do not both compile the same kernels for that.
+    for item in [item for item in items if item.get_closest_marker("own_kernel_cache")]:
+        items.remove(item)
+        items.insert((len(items) + 1) // 2, item)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector off the libraries' objects, which saves a tenth of compiling."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(scope="session")

@@ -67,8 +67,8 @@ def kill_in_parquet_file(client, rank):
     """That worker dies once it has written rows to a Parquet file, and before the footer."""
 
     def arm():
-        def write_table(*arguments, write=pq.ParquetWriter.write_table):
-            write(*arguments)
+        def write_table(*arguments, write=pq.ParquetWriter.write_table, **options):
+            write(*arguments, **options)
             os.kill(os.getpid(), signal.SIGKILL)
 
         pq.ParquetWriter.write_table = write_table

@@ -120,7 +120,12 @@ def test_a_page_that_is_too_large_is_refused_unread(parquet_of, tmp_path):
 
 
 def test_a_footer_that_is_too_large_is_refused_unread(parquet_of, tmp_path):
-    file = parquet_of(numbers(50_000, 100), row_group_size=10)
+    # The footer of 50,000 rows in groups of 10. Writing the rows themselves would take long.
+    tenth = parquet_of(numbers(5000, 100), row_group_size=10)
+    footer, file = pq.read_metadata(tenth), tmp_path / "footer.parquet"
+    for _ in range(9):
+        footer.append_row_groups(pq.read_metadata(tenth))
+    footer.write_metadata_file(file)
     message = refusal_of(f"train {file} --label y -o m.json", tmp_path)
     assert re.search(r"parts are its footer .* write larger row groups", message)
 

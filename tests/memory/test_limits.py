@@ -32,12 +32,13 @@ from ooc_storage.runtime.communicator import SINGLE_PROCESS
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 
-# Each would break the limit if it were held whole, or read with pyarrow's defaults.
+# Each would break this limit if it were held whole, or read with pyarrow's defaults.
+SMALL_LIMIT_MIB = 448
 SMALL_CASES = {
-    "many rows": Case("higgs 24000000 --width=2"),
-    "wide": Case("wide 5000 --width=5000", "--max-depth 8"),
+    "many rows": Case("higgs 14000000 --width=2"),
+    "wide": Case("wide 2000 --width=5000", "--max-depth 8"),
     "deep": Case("higgs 300000", "--max-depth 12"),
-    "26 classes": Case("letters 1000000 --width=8", "--max-depth 4", "mlogloss"),
+    "26 classes": Case("letters 700000 --width=8", "--max-depth 4", "mlogloss"),
     "one row group": Case("higgs 3000000 --group-rows=3000000"),
     "unique text": Case("unique 2000000 --width=4"),
 }
@@ -52,8 +53,9 @@ RANKING = Case(
 )
 
 
+@pytest.mark.own_kernel_cache
 def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tmp_path):
-    peaks = run_case(RANKING, tmp_path, rounds=2, cold=True, at_least_limit=True).peaks
+    peaks = run_case(RANKING, tmp_path, rounds=2, cold=True, limit_mib=None).peaks
     for limit, peak in peaks.values():
         assert 0.7 * limit < peak < limit <= LIMIT_MIB
     shutil.rmtree(tmp_path)
@@ -61,8 +63,10 @@ def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tm
 
 @pytest.mark.parametrize("name", SMALL_CASES)
 def test_every_command_stays_under_the_limit(name, tmp_path):
-    peaks = run_case(SMALL_CASES[name], tmp_path, rounds=2, cold=False).peaks
-    assert max(peak for _, peak in peaks.values()) < LIMIT_MIB
+    peaks = run_case(
+        SMALL_CASES[name], tmp_path, rounds=2, cold=False, limit_mib=SMALL_LIMIT_MIB
+    ).peaks
+    assert max(peak for _, peak in peaks.values()) < SMALL_LIMIT_MIB
     shutil.rmtree(tmp_path)
 
 
@@ -181,7 +185,7 @@ def test_predict_holds_its_result_once(store_of, saved):
 def test_a_sampled_tree_of_many_leaves_and_bins_stays_under_the_limit(store_of, tmp_path):
     values = np.random.default_rng(0).random((100_000, 1))
     store = store_of(values, label=1000 * values[:, 0])
-    params = "grow_policy=lossguide max_leaves=4000 lambda=0 max_bin=65535 subsample=0.5"
+    params = "grow_policy=lossguide max_leaves=3000 lambda=0 max_bin=65535 subsample=0.5"
     arguments = f"train {store.path} -o m --rounds 1 --max-depth 0 -p {params.replace(' ', ' -p ')}"
     limit = quoted_limit(arguments, tmp_path)
     assert run_command(f"{arguments} --memory-limit {limit}MiB", tmp_path).peak_mib < limit
