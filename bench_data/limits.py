@@ -1,8 +1,9 @@
-"""Peak memory of every command under one limit, on tables that each strain something else."""
+"""Peak memory of every command at its least limit and at 512 MiB, on tables that strain it."""
 
 import argparse
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,11 @@ class Case(NamedTuple):
     metric: str = "auc"
     building: str = ""
     predicting: str = ""
+
+    def generate(self, folder: Path) -> None:
+        """Write the case's table."""
+        shape, rows, *options = self.table.split()
+        generate(" ".join([shape, rows, "table.parquet", *options]), folder)
 
 
 CASES = {
@@ -64,15 +70,15 @@ class Result(NamedTuple):
 
 
 def run_case(
-    case: Case, folder: Path, rounds: int, cold: bool, limit_mib: int | None = LIMIT_MIB
+    case: Case, folder: Path, rounds: int, own_cache: bool, limit_mib: int | None = LIMIT_MIB
 ) -> Result:
-    """Run the four commands on a new table, and return their peaks. With `cold`, they compile.
+    """Run the four commands on the table in `folder`, and return their peaks.
 
+    With `own_cache`, their kernels are cached in `folder`, so a first run there compiles them.
     Without `limit_mib`, each command gets the limit that its own refusal quotes.
     """
-    shape, rows, *options = case.table.split()
-    generate(" ".join([shape, rows, "table.parquet", *options]), folder)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")} if cold else None
+    shutil.rmtree(folder / "store", ignore_errors=True)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")} if own_cache else None
     arguments = {
         "build": f"table.parquet -o store --label label {case.building}",
         "train": f"store -o model.json --rounds {rounds} --report run.json {case.training}",
@@ -94,26 +100,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--cold", action="store_true", help="start with an empty kernel cache")
-    parser.add_argument(
-        "--least", action="store_true", help="use the limit that each command's refusal quotes"
-    )
     parser.add_argument("--scratch", type=Path, help="where the tables go; they are deleted after")
     arguments = parser.parse_args()
-    print(f"| Case | {' | '.join(STEPS)} | s a round | Passes a round |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print(f"| Case | {' | '.join(STEPS)} | Under {LIMIT_MIB} MiB | s a round | Passes a round |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in arguments.cases:
-        with tempfile.TemporaryDirectory(
-            prefix="ooc-boost-bench-", dir=arguments.scratch
-        ) as folder:
-            limit_mib = None if arguments.least else LIMIT_MIB
-            result = run_case(
-                CASES[name], Path(folder), arguments.rounds, arguments.cold, limit_mib
-            )
-        cells = [name]
-        for limit, peak in result.peaks.values():
-            cells.append(f"{peak:.0f} of {limit}" if arguments.least else f"{peak:.0f}")
-        cells += [f"{result.round_seconds:.2f}", f"{result.passes:.0f}"]
+        case = CASES[name]
+        with tempfile.TemporaryDirectory(prefix="ooc-boost-bench-", dir=arguments.scratch) as home:
+            folder = Path(home)
+            case.generate(folder)
+            least = run_case(case, folder, arguments.rounds, own_cache=True, limit_mib=None)
+            usual = run_case(case, folder, arguments.rounds, own_cache=True, limit_mib=LIMIT_MIB)
+        cells = [name, *(f"{peak:.0f} of {limit}" for limit, peak in least.peaks.values())]
+        cells.append(" / ".join(f"{peak:.0f}" for _, peak in usual.peaks.values()))
+        cells += [f"{usual.round_seconds:.2f}", f"{usual.passes:.0f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

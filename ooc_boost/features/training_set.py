@@ -13,6 +13,7 @@ from ooc_storage import (
     SortedTile,
 )
 from ooc_storage.arrays import Array
+from ooc_storage.runtime.budget import MemoryLimit
 from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
 
@@ -34,6 +35,7 @@ class TrainingSet:
     meter: ReadMeter
     pool: ThreadPool
     progress: Progress
+    memory: MemoryLimit
     prefetch_bytes: int
     passes: int = 0  # Counts the passes over the features while boosting.
 

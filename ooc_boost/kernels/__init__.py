@@ -9,11 +9,27 @@ check for negative indices.
 """
 
 from ooc_storage.runtime.budget import Need
+from ooc_storage.runtime.jit import has_compiled
 from ooc_storage.sizes import MIB
 
 # What compiling a job's kernels leaves in the process, as measured for the jobs that have most.
 # Loading them from the cache takes about a quarter, but no job can know that it will find them.
-TRAINING_COMPILER = Need("compiling the kernels", 144 * MIB)
-PREDICTION_COMPILER = TRAINING_COMPILER._replace(size=32 * MIB)
+_TRAINING_BYTES = 144 * MIB
 # A few of training's kernels are first called, and so compiled, in later rounds.
-LATE_COMPILER = TRAINING_COMPILER._replace(size=24 * MIB)
+_LATE_BYTES = 48 * MIB
+PREDICTION_COMPILER = Need("compiling the kernels", 32 * MIB)
+_FIRST_KERNEL_BYTES = 24 * MIB  # The part of each of those that a process's first kernel takes.
+
+
+def training_compiler() -> Need:
+    """Return what compiling all of training's kernels may still add to this process."""
+    return _still_to_come(_TRAINING_BYTES)
+
+
+def late_compiler() -> Need:
+    """Return what compiling a few more kernels may add to this process."""
+    return _still_to_come(_LATE_BYTES)
+
+
+def _still_to_come(size: int) -> Need:
+    return PREDICTION_COMPILER._replace(size=size - _FIRST_KERNEL_BYTES if has_compiled() else size)

@@ -154,6 +154,7 @@ def make_booster(
         meter=caches.meter,
         pool=stack.enter_context(ThreadPool(plan.threads, communicator)),
         progress=resources.progress,
+        memory=resources.memory,
         prefetch_bytes=plan.prefetch_bytes,
     )
     buffers = Buffers(

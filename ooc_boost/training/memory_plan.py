@@ -11,7 +11,7 @@ from ooc_storage.runtime.resources import Resources, count_threads
 from ooc_storage.runtime.tuning import tuning
 from ooc_storage.sizes import MIB, format_size
 
-from ..kernels import LATE_COMPILER
+from ..kernels import late_compiler
 from ..tree.forest import ForestSize
 from .demands import Demand
 from .memory_requirements import MemoryRequirements
@@ -24,6 +24,7 @@ _HISTOGRAM_SHARE = 7 / 8  # The most of what is then left that the histograms ge
 # on whenever the model has grown by a step.
 _COMPILING_ROUNDS = 2
 _MODEL_STEP_BYTES = 4 * MIB
+_SMALL_MODEL_BYTES = 24 * MIB
 
 
 class MemoryPlan:
@@ -143,7 +144,7 @@ class MemoryPlan:
         budget.reserve(self._needs.round(self._forest, self.threads), self.threads)
         budget.reserve([Need("the readers' queues", self._readers * self.prefetch_bytes)])
         if self._rounds_run:
-            budget.reserve([LATE_COMPILER])
+            budget.reserve([late_compiler()])
 
         least = self._needs.least_histogram_bytes
         wanted = self._useful_histogram_bytes(self.threads) - least
@@ -201,7 +202,7 @@ class MemoryPlan:
 
     def _check_model_fits(self, rounds_done: int, rounds: int) -> None:
         """Refuse to go on if a large model has left no room for the next round."""
-        if self._model_bytes <= LATE_COMPILER.size or rounds_done >= rounds:
+        if self._model_bytes <= _SMALL_MODEL_BYTES or rounds_done >= rounds:
             return  # A small model is no cause, and fits in the margin that is kept for compiling.
         budget = self._budget
         budget.release_all()

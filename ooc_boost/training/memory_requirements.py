@@ -6,7 +6,7 @@ from ooc_storage.sizes import MIB
 
 from ..ensemble.predictor import LAYOUT_COPIES
 from ..features.base import FEATURE_BYTES
-from ..kernels import LATE_COMPILER, TRAINING_COMPILER
+from ..kernels import late_compiler, training_compiler
 from ..objectives import quantiles
 from ..rows import sampling
 from ..tree import grower
@@ -30,6 +30,7 @@ class MemoryRequirements:
     Attributes:
         work: The workload.
         first_forest: The size of the trees that the first plan allows for.
+        compiler: What compiling the kernels may take.
         lasting: What is in memory by the end of the first round, and stays.
     """
 
@@ -38,11 +39,12 @@ class MemoryRequirements:
         self._method = tree_method_for(work.params)
         self._own = self._method.needs(work)
         self.first_forest = min(work.forest_of(_FIRST_WIDTH), work.largest_forest)
+        self.compiler = training_compiler()
         self._records = [
             *(table.index for table in (work.table, *work.validation)),
             Need("the features' records", len(work.table.names) * FEATURE_BYTES),
         ]
-        self.lasting = [TRAINING_COMPILER, *self._records, *self._own.lasting]
+        self.lasting = [self.compiler, *self._records, *self._own.lasting]
 
     def least(self) -> list[Need]:
         """Return the largest step of a run on one thread, whose trees stay narrow."""
@@ -65,15 +67,15 @@ class MemoryRequirements:
     def preparing(self, threads: int) -> list[Need]:
         """Return the largest step before the first round."""
         work = self.work
-        steps = [[TRAINING_COMPILER, *step] for step in self._own.preparing]
+        steps = [[self.compiler, *step] for step in self._own.preparing]
         if work.resumed_bytes:
             layout = Need("the trees so far", LAYOUT_COPIES * work.resumed_bytes)
-            steps.append([TRAINING_COMPILER, layout, work.block_state(0), *work.table.dense_values])
+            steps.append([self.compiler, layout, work.block_state(0), *work.table.dense_values])
         if work.lacks_categories:  # They are chosen before most kernels are compiled.
             size = work.table.vocabulary_bytes
             advice = "exclude any columns of long text"
             choosing = Need("choosing categories", size, per_thread=True, advice=advice)
-            steps.append([LATE_COMPILER, choosing])
+            steps.append([late_compiler(), choosing])
         return [*self._records, *self._exchange, *largest_step(steps, threads)]
 
     def round(self, forest: ForestSize, threads: int) -> list[Need]:

@@ -15,6 +15,7 @@ import ooc_boost as ob
 from bench_data.commands import LIMIT_MIB, quoted_limit, run_command
 from bench_data.limits import Case, run_case
 from bench_data.tables import batches, write_table
+from ooc_boost.kernels import training_compiler
 from ooc_boost.model.loading import read_model_file
 from ooc_boost.model.saving import write_model
 from ooc_boost.objectives.regression import SquaredError
@@ -55,7 +56,8 @@ RANKING = Case(
 
 @pytest.mark.own_kernel_cache
 def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tmp_path):
-    peaks = run_case(RANKING, tmp_path, rounds=2, cold=True, limit_mib=None).peaks
+    RANKING.generate(tmp_path)
+    peaks = run_case(RANKING, tmp_path, rounds=2, own_cache=True, limit_mib=None).peaks
     for limit, peak in peaks.values():
         assert 0.7 * limit < peak < limit <= LIMIT_MIB
     shutil.rmtree(tmp_path)
@@ -63,10 +65,11 @@ def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tm
 
 @pytest.mark.parametrize("name", SMALL_CASES)
 def test_every_command_stays_under_the_limit(name, tmp_path):
+    SMALL_CASES[name].generate(tmp_path)
     peaks = run_case(
-        SMALL_CASES[name], tmp_path, rounds=2, cold=False, limit_mib=SMALL_LIMIT_MIB
+        SMALL_CASES[name], tmp_path, rounds=2, own_cache=False, limit_mib=SMALL_LIMIT_MIB
     ).peaks
-    assert max(peak for _, peak in peaks.values()) < SMALL_LIMIT_MIB
+    assert not {step: peak for step, (limit, peak) in peaks.items() if peak >= limit}
     shutil.rmtree(tmp_path)
 
 
@@ -139,9 +142,9 @@ def test_histograms_and_resident_data_give_way_to_the_nodes_that_exist(plan_of):
 def test_room_that_the_trees_do_not_use_goes_to_the_data(plan_of):
     plan = plan_of({"max_depth": 20}, [Demand("bins", 10**9)])
     plan.make_room_for(ForestSize(64, 200))
-    assert plan.allowances["bins"].granted < 20 * MIB
+    assert plan.allowances["bins"].granted < 24 * MIB
     plan.after_round(0, rounds=2, tree_bytes=0)
-    assert plan.allowances["bins"].granted > 180 * MIB
+    assert plan.allowances["bins"].granted > 170 * MIB
 
 
 def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, saved):
@@ -152,7 +155,8 @@ def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, 
 
     store = store_of(pa.Table.from_batches(batches("higgs", 30_000, 28)), label="label")
     roomy, fewest = train(2, "1GiB")
-    (_, batched), (tight, both) = train(1, "180MiB"), train(2, "180MiB")
+    limit = training_compiler().size + 36 * MIB
+    (_, batched), (tight, both) = train(1, limit), train(2, limit)
     assert tight == roomy
     assert batched > both - batched == fewest / 2
 

@@ -10,7 +10,6 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
-from ooc_boost.kernels import TRAINING_COMPILER
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
 from ooc_boost.training.config import TrainingConfig
@@ -99,7 +98,8 @@ def test_training_keeps_to_its_reservations(name, store_of, saved, tune):
     blocks = blocks_of(store)
     learning = TrainingConfig(parse_params(params), 2).learning(labels_of(blocks), Roles("label"))
     work = Workload(DatasetStatistics.of(blocks), [], learning.params, learning.loss, [])
-    reserved = total_bytes(MemoryRequirements(work).peak(forest, 1)) - TRAINING_COMPILER.size
+    needs = MemoryRequirements(work)
+    reserved = total_bytes(needs.peak(forest, threads=1)) - needs.compiler.size
     peak = peak_of(lambda: ob.train(params, store, 2, threads=1))
     assert reserved / 4 < peak <= reserved
 

@@ -32,6 +32,8 @@ from .summing import Request
 
 # Scanning fewer bins than this is quicker than handing them to another thread.
 _SHARED_SCAN_BINS = 50_000
+# Smaller histograms leave too little behind in the heap to be worth a measurement.
+_HOARDED_BYTES = 8 << 20
 
 
 def working_copies(threads: int) -> float:
@@ -176,6 +178,7 @@ class HistogramSplitter:
             subtracts = all(parent is not None for parent in parents)
             for node_batch in feature_batch.node_batches:
                 nodes = search.level.nodes[node_batch]
+                self._make_room(len(nodes), feature_batch.groups)
                 if subtracts:
                     # Build the sibling with the smaller hessian sum: side 0 is left, 1 is right.
                     hessians = search.forest.sums[nodes, 1]
@@ -193,6 +196,12 @@ class HistogramSplitter:
                     self._scan(search, self._groups[group], node_batch, histograms, best, pool)
                     del histograms  # Freed before the next batch is built.
         return best
+
+    def _make_room(self, nodes: int, groups: list[int]) -> None:
+        """Have the allocator hand back freed histograms, which are too small to hold the next."""
+        size = nodes * sum(map(self._node_bytes, groups)) * working_copies(self._data.pool.count)
+        if size > _HOARDED_BYTES:
+            self._data.memory.make_room(int(size))
 
     def _build(
         self, forest: Forest, nodes: Array, groups: list[int], pool: ThreadPool

@@ -20,20 +20,23 @@ class _CompilationNotice(event.Listener):
     Loading a kernel from the cache does not count.
     """
 
-    is_logged = False
+    def __init__(self) -> None:
+        self.compiled: set[str] = set()  # The kernels' names.
 
     def on_start(self, started: Any) -> None:
         function = started.data["dispatcher"].py_func
-        is_ours = function.__module__.startswith(("ooc_boost.", "ooc_storage."))
-        if is_ours and not self.is_logged:
-            self.is_logged = True
+        if not function.__module__.startswith(("ooc_boost.", "ooc_storage.")):
+            return
+        if not self.compiled:
             log.info("Compiling kernels for this machine. Later runs load them from a cache.")
+        self.compiled.add(function.__name__)
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _CompilationNotice())  # type: ignore[no-untyped-call]
+_NOTICE = _CompilationNotice()
+event.register("numba:compile", _NOTICE)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: Function) -> Function:
@@ -59,3 +62,8 @@ def start_compiler() -> None:
     Most of numba is loaded by the first call of any kernel.
     """
     _nothing()
+
+
+def has_compiled() -> bool:
+    """Return whether this process has compiled a kernel of any size, and not only loaded some."""
+    return bool(_NOTICE.compiled - {_nothing.__name__})
