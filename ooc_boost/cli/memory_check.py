@@ -1,21 +1,20 @@
 """Refusing `ooc-boost train` before it builds anything, with a limit that holds the whole job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from ooc_storage import BuildPreview, Labels
+from ooc_storage import BlockStore, BuildPreview, Labels, labels_of, weighted_rows
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need, largest_step
 from ooc_storage.runtime.resources import Resources
 
-from ..metrics.definitions import Metric, metric_named
-from ..objectives.base import Objective
 from ..objectives.registry import objective_named
 from ..objectives.regression import SquaredError
-from ..training.config import TrainingConfig
+from ..training.config import Learning, TrainingConfig
 from ..training.memory_requirements import MemoryRequirements
 from ..training.workload import Workload
-from .training_data import Entry, Unbuilt, statistics_of
+from .training_data import DataOptions, Entry, Unbuilt, roles_of, statistics_of
 
 
 class MemoryCheck:
@@ -25,45 +24,71 @@ class MemoryCheck:
     """
 
     def __init__(
-        self, entries: Sequence[Entry], config: TrainingConfig, resources: Resources
+        self,
+        entries: Sequence[Entry],
+        config: TrainingConfig,
+        given: DataOptions,
+        resources: Resources,
     ) -> None:
-        self._entries = entries
-        self._params = config.params
+        self._data = entries[0]
+        self._config = config
         unbuilt = [(entry.source, entry.layout) for entry in entries if isinstance(entry, Unbuilt)]
         self._builds = BuildPreview(unbuilt, resources)
 
-    def before_labels(self, check_labels: Callable[[Labels], object]) -> None:
+        table, *validation = map(statistics_of, entries)
+        holds_rows_out = bool(given.valid_where or given.valid_draw)
+        if holds_rows_out:
+            validation.append(table)
+        if holds_rows_out or given.where:
+            table = replace(table, is_estimate=True, is_filtered=True)
+        earlier = config.resumed or (config.initial and config.initial.content)
+        # Until the labels have settled the objective, the plainest one stands in for it.
+        self._work = Workload(
+            table=table,
+            validation=validation,
+            params=config.params,
+            loss=SquaredError(1),
+            metrics=[],
+            resumed_bytes=sum(tree.nbytes for tree in earlier.trees) if earlier else 0,
+        )
+
+    def before_labels(self) -> None:
         """Refuse a job that does not fit, whatever its labels are.
 
-        The limit to quote depends on the number of classes. So before a refusal, the labels are
-        read and handed to `check_labels`, which is to call `with_objective`.
+        The limit to quote depends on the objective and its classes, so a refusal reads the labels.
         """
-        params = self._params
-        kind = SquaredError if params.objective is None else objective_named(params.objective)
-        loss = kind(params.num_class or 1)
-        metrics = [metric_named(name) for name in params.eval_metric]
-        if self._builds.budget.fits(self._largest_step(self._training(loss, metrics).least())):
+        least = self._largest_step(MemoryRequirements(self._work).least())
+        if self._builds.budget.fits(least):
             return
-        data = self._entries[0]
-        may_have_classes = params.objective is None or loss.is_multiclass
-        if may_have_classes and isinstance(data, Unbuilt):
-            # Whether a label is acceptable depends on its row's weight, which is not read here.
-            with suppress(InputError):
-                labels = self._builds.read_labels(data.source, data.layout)
-                if labels is not None:
-                    check_labels(labels)
-        self.with_objective(loss, metrics)
+        work = self._work
+        # A label may seem wrong only because weights and conditions are not applied here.
+        with suppress(InputError):
+            labels = self._read_labels()
+            if labels is not None:
+                work = self._with(self._config.learning(labels, roles_of(self._data)))
+        self._check(work)
 
-    def with_objective(self, loss: Objective, metrics: Sequence[Metric]) -> None:
-        """Refuse a job that does not fit with this objective, in the name of its largest step."""
-        training = self._training(loss, metrics)
+    def after_labels(self, learning: Learning) -> None:
+        """Refuse a job that does not fit with the objective that its labels have settled."""
+        self._check(self._with(learning))
+
+    def _read_labels(self) -> Labels | None:
+        data = self._data
+        if isinstance(data, BlockStore):
+            return labels_of(weighted_rows(data))
+        objective = self._config.params.objective
+        may_have_classes = objective is None or objective_named(objective).is_multiclass
+        return self._builds.read_labels(data.source, data.layout, finds_classes=may_have_classes)
+
+    def _with(self, learning: Learning) -> Workload:
+        return replace(self._work, loss=learning.loss, metrics=learning.metrics)
+
+    def _check(self, work: Workload) -> None:
+        """Refuse in the name of the step that may need most."""
+        training = MemoryRequirements(work)
         at_most = self._largest_step(training.at_most())
         job = None if at_most is self._builds.needs else "Training"
         self._builds.budget.check(self._largest_step(training.least()), at_most=at_most, job=job)
-
-    def _training(self, loss: Objective, metrics: Sequence[Metric]) -> MemoryRequirements:
-        table, *validation = map(statistics_of, self._entries)
-        return MemoryRequirements(Workload(table, validation, self._params, loss, metrics))
 
     def _largest_step(self, training: list[Need]) -> list[Need]:
         return largest_step([self._builds.needs, [*training, self._builds.leftover]])

@@ -135,17 +135,16 @@ def _build_stores(
     roles = tables.roles_of(data)
     memory = None
     if resources.cluster is None and any(isinstance(entry, Unbuilt) for entry in entries):
-        memory = MemoryCheck(entries, config, resources)
+        memory = MemoryCheck(entries, config, given, resources)
+        memory.before_labels()
 
     def check_training_labels(labels: Labels) -> None:
         if given.where:
             return  # The conditions may leave out the labels that would be refused.
         learning = config.learning(labels, roles)
         if memory is not None:
-            memory.with_objective(learning.loss, learning.metrics)
+            memory.after_labels(learning)
 
-    if memory is not None:
-        memory.before_labels(check_training_labels)
     whole = _as_store(stack, data, check_training_labels, resources)
     store, held_out = given.choose_rows(whole)
     learning = config.learning(labels_of(weighted_rows(store)), roles)

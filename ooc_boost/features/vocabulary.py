@@ -89,6 +89,13 @@ def thread_bytes(store: BlockStore) -> int:
     return int(by_group.max())
 
 
+def mean_category_bytes(store: BlockStore) -> float:
+    """Return the mean size of the values in the blocks' dictionaries, with their offsets."""
+    text_bytes = store.whole.tiles(ReadMeter(), ["text", "text_lengths"]).decoded_bytes.sum()
+    count_bytes = store.whole.tiles(ReadMeter(), ["text_counts"]).decoded_bytes.sum()
+    return float(text_bytes / max(1, count_bytes // _COUNT_BYTES))
+
+
 def expected_thread_bytes(
     block_rows: int, blocks: int, column_text_bytes: int, tile_text_bytes: int
 ) -> int:

@@ -192,6 +192,7 @@ def _map_source(
             plan = plan_source(source, names, reading.cost, resources)
             yield from ThreadPool(plan.threads).ordered(run, unread_batches(plan))
             if not is_finished:
+                assert not source.sizes.is_surveyed, "A fragment has gone past its own sizes."
                 source.sizes.survey_all_fragments(source.schema.varying(names))
     _note_unknown(reading, unknown, rows_read, source)
 

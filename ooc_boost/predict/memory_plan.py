@@ -1,6 +1,7 @@
 """How a job that streams batches divides its memory budget between its reader and its threads.
 
-The size of a batch does not depend on the limit, so neither do the metrics that add batches up.
+A batch's rows do not depend on the limit, so neither do the metrics that add batches up. The one
+exception is long text in columns that have to take turns, which can change a metric's last digits.
 """
 
 import logging
@@ -25,8 +26,6 @@ _FEWEST_ROWS = 64
 # A batch ends early once it has this much text.
 _BATCH_TEXT_BYTES = 7 * MIB
 _SOURCE_COPIES = 2  # A source's values are held as they were read, and as they were converted.
-# Beside each thread's batch, one is being read and one is being handed on.
-_BATCHES_IN_TRANSIT = 2
 _PREFETCH_BYTES = 8 * MIB
 
 
@@ -37,6 +36,23 @@ class BatchCost(NamedTuple):
     features: int
     result_bytes: int
     held: Sequence[Need]
+
+
+class _BatchBytes(NamedTuple):
+    """One batch's memory: its rows as they are read, its features' matrix, and its results."""
+
+    rows: int
+    matrix: int
+    results: int
+
+    @property
+    def at_work(self) -> Need:
+        return Need("the batches", self.rows + self.matrix + self.results)
+
+    @property
+    def in_transit(self) -> Need:
+        """One batch that is being read, and the results of one that is being handed on."""
+        return Need("the batches", self.rows + self.results)
 
 
 class StorePlan(NamedTuple):
@@ -61,8 +77,8 @@ def plan_store(store: BlockStore, cost: BatchCost, resources: Resources) -> Stor
     most_rows = _BATCH_ROW_BYTES * block_size // max(1, cost.result_bytes)
     batch_rows = min(max(store.block_rows), max(_FEWEST_ROWS, most_rows))
     tile_bytes = 2 * int(store.tiles(ReadMeter()).decoded_bytes.max())  # As stored and decoded.
-    batch_bytes = tile_bytes + window_bytes(block_size, batch_rows, cost.features)
-    batch = Need("the batches", batch_bytes + batch_rows * cost.result_bytes)
+    window = window_bytes(block_size, batch_rows, cost.features)
+    batch = _BatchBytes(tile_bytes, window, results=batch_rows * cost.result_bytes)
 
     budget = _open_budget(cost, batch, resources, reader=[])
     prefetch_bytes = budget.take("the reader's queue", _PREFETCH_BYTES, share=0.5)
@@ -79,7 +95,12 @@ def plan_source(
     row_bytes = _SOURCE_COPIES * sizes.row_bytes(names) + 4 * cost.features + cost.result_bytes
     most_rows = (_BATCH_ROW_BYTES * MAX_BLOCK_ROWS - text_bytes) // row_bytes
     batch_rows = min(MAX_BLOCK_ROWS, max(_FEWEST_ROWS, most_rows))
-    batch = Need("the batches", min(batch_rows, source.rows or batch_rows) * row_bytes + text_bytes)
+    rows = min(batch_rows, source.rows or batch_rows)
+    batch = _BatchBytes(
+        rows=rows * sizes.row_bytes(names) + text_bytes // _SOURCE_COPIES,
+        matrix=rows * 4 * cost.features,
+        results=rows * cost.result_bytes + text_bytes // _SOURCE_COPIES,
+    )
 
     budget = _open_budget(cost, batch, resources, reader)
     # Opening every column at once spares a trip through scratch, and so comes before threads.
@@ -92,18 +113,18 @@ def plan_source(
 
 
 def _open_budget(
-    cost: BatchCost, batch: Need, resources: Resources, reader: list[Need]
+    cost: BatchCost, batch: _BatchBytes, resources: Resources, reader: list[Need]
 ) -> MemoryBudget:
     """Reserve what the job takes on one thread."""
     start_compiler()
     budget = resources.budget(cost.title)
-    batches = batch._replace(size=(1 + _BATCHES_IN_TRANSIT) * batch.size)
-    budget.require([PREDICTION_COMPILER, *cost.held, *reader, batches])
+    budget.require([PREDICTION_COMPILER, *cost.held, *reader, batch.at_work, batch.in_transit])
     return budget
 
 
-def _add_threads(budget: MemoryBudget, batch: Need, resources: Resources) -> int:
+def _add_threads(budget: MemoryBudget, batch: _BatchBytes, resources: Resources) -> int:
     """Reserve a batch for each further thread that fits, announce the plan, and count them all."""
-    threads = 1 + budget.take_copies([batch], resources.threads - 1)
+    # With a second thread, batches queue, and the calling thread only reads and hands on.
+    threads = 1 + budget.take_copies([batch.at_work, batch.in_transit], resources.threads - 1)
     log.info("%s", streaming_plan(budget.job, threads, budget.committed))
     return threads

@@ -36,11 +36,12 @@ class DatasetStatistics:
     has_row_groups: bool  # Such as queries.
     names: Sequence[str]  # Of the features.
     groups: Sequence[range]  # The column groups.
-    is_text: Array  # Whether each feature is categorical.
+    is_category: Array  # Whether each feature is categorical.
     stored_counts: Array  # Each feature's rows that differ from its default, zero or missing.
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int  # What a thread takes to choose one feature's categories.
+    category_bytes: float  # The mean size of a category.
     own_share: float = 1.0  # Of the rows, for one worker of a cluster.
     is_estimate: bool = False  # Whether `stored_counts` has yet to be counted.
     is_filtered: bool = False  # Whether it is a view of chosen rows.
@@ -57,11 +58,12 @@ class DatasetStatistics:
             has_row_groups=store.manifest.group is not None,
             names=list(kinds),
             groups=store.groups,
-            is_text=np.array([kind is FeatureKind.CATEGORY for kind in kinds.values()]),
+            is_category=np.array([kind is FeatureKind.CATEGORY for kind in kinds.values()]),
             stored_counts=store.stored_counts,
             tile_bytes=int((parts.decoded_bytes + parts.stored_bytes).max()),
             block_bytes=int(parts.decoded_bytes.sum(axis=1).max()),
             vocabulary_bytes=vocabulary.thread_bytes(store),
+            category_bytes=vocabulary.mean_category_bytes(store),
             own_share=store.own_rows / store.rows,
             is_estimate=isinstance(store, StoreView) and store.is_uncounted,
             is_filtered=store is not store.whole,
@@ -73,7 +75,7 @@ class DatasetStatistics:
         rows = source.rows or 0
         blocks = ceil_div(rows, layout.block_size)
         block_rows = min(rows, layout.block_size)
-        is_text = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
+        is_category = np.array([kind is FeatureKind.CATEGORY for kind in layout.features.values()])
         text_bytes = np.array(
             [source.sizes.text_bytes(name, block_rows) for name in layout.features]
         )
@@ -87,16 +89,17 @@ class DatasetStatistics:
             has_row_groups=layout.targets.group is not None,
             names=list(layout.features),
             groups=layout.groups,
-            is_text=is_text,
-            stored_counts=np.full(len(is_text), rows),
+            is_category=is_category,
+            stored_counts=np.full(len(is_category), rows),
             tile_bytes=tile_entries * entry_bytes + 2 * tile_text_bytes,
-            block_bytes=block_rows * len(is_text) * _DECODED_ENTRY_BYTES,
+            block_bytes=block_rows * len(is_category) * _DECODED_ENTRY_BYTES,
             vocabulary_bytes=vocabulary.expected_thread_bytes(
                 block_rows=block_rows,
                 blocks=blocks,
                 column_text_bytes=int(text_bytes.max()),
                 tile_text_bytes=tile_text_bytes,
             ),
+            category_bytes=text_bytes.sum() / max(1, block_rows * is_category.sum()),
             is_estimate=True,
         )
 

@@ -1,5 +1,6 @@
 """How training divides its memory budget among threads, nodes, histograms and resident data."""
 
+import math
 from itertools import cycle
 
 from ooc_storage import Allowance
@@ -20,6 +21,9 @@ from .workload import Workload
 _PREFETCH_BYTES = 8 * MIB  # For each reader, and each two threads.
 _READER_SHARE = 1 / 8  # The most of the spare memory that the readers get.
 _HISTOGRAM_SHARE = 7 / 8  # The most of what is then left that the histograms get.
+# Of their memory, the share that histograms may fill. They come and go in uneven sizes, and the
+# rest is lost to gaps in the heap.
+_HISTOGRAM_FILL = 3 / 4
 # The process is measured after each of the first rounds, which compile the kernels, and from then
 # on whenever the model has grown by a step.
 _COMPILING_ROUNDS = 2
@@ -52,24 +56,27 @@ class MemoryPlan:
         self._needs = MemoryRequirements(work)
         self._budget.check(self._needs.least(), at_most=self._needs.at_most())
         self._communicator = communicator
+        self._most_threads = resources.threads
         self._demands = demands
         self._lasting = self._needs.lasting
         self._forest = self._needs.first_forest  # The nodes that have memory.
         self._largest_seen = ForestSize(0, 0)
         self._agreed_room: int | None = None
         self._resident_shares = cycle(tuning().resident_shares)
+        self._is_preparing = True
         self._rounds_run = 0
         self._model_bytes = work.resumed_bytes
         self._measured_model_bytes = 0
 
         self.allowances = {demand.name: Allowance() for demand in demands}
-        self.threads = self._count_threads(resources.threads)
+        self.threads = self._count_threads()
         self._readers = 2 * (1 + len(work.validation))
         self.prefetch_bytes = self._choose_prefetch_bytes()
         spare = self._budget.spare - total_bytes(self._needs.preparing(self.threads), self.threads)
         spare -= self._readers * self.prefetch_bytes
-        self.preparing_bytes = min(spare, tuning().working_bytes)
         self._divide()
+        labels = self.allowances.get("labels", Allowance())  # Only they are resident that early.
+        self.preparing_bytes = min(spare - labels.granted, tuning().working_bytes)
 
     def revise(self, work: Workload, demands: list[Demand]) -> None:
         """Divide the memory again, now that the sizes of the bins are known."""
@@ -87,11 +94,13 @@ class MemoryPlan:
             MemoryLimitError: The nodes do not fit even so.
         """
         self._largest_seen = self._largest_seen.covering(forest)
-        if self._forest.covering(forest) != self._forest:
-            self._budget.release_all()
+        if self._is_preparing or self._forest.covering(forest) != self._forest:
+            self._is_preparing = False
             self._forest = self._forest.covering(forest)
-            needs = [*self._lasting, *self._needs.round(self._forest, self.threads)]
-            self._budget.check(needs, self.threads, at_most=self._needs.at_most())
+            self._budget.release_all()
+            needs = [*self._lasting, *self._round()]
+            if not self._budget.fits(needs, self.threads):
+                self._budget.check(needs, self.threads, at_most=self._needs.at_most())
             self._divide()
         if self._agreed_room is None:
             # All workers must build their histograms in the same batches.
@@ -140,22 +149,29 @@ class MemoryPlan:
         """Reserve what a round cannot do without, and hand the rest out, the most useful first."""
         budget = self._budget
         budget.release_all()
-        budget.reserve(self._lasting, self.threads)
-        budget.reserve(self._needs.round(self._forest, self.threads), self.threads)
-        budget.reserve([Need("the readers' queues", self._readers * self.prefetch_bytes)])
+        budget.reserve([*self._lasting, *self._round()], self.threads)
         if self._rounds_run:
             budget.reserve([late_compiler()])
 
         least = self._needs.least_histogram_bytes
-        wanted = self._useful_histogram_bytes(self.threads) - least
+        wanted = math.ceil((self._useful_histogram_bytes(self.threads) - least) / _HISTOGRAM_FILL)
         more = budget.take("histograms", wanted, _HISTOGRAM_SHARE)
-        self._histogram_bytes = min(least + more, tuning().working_bytes)
+        self._histogram_bytes = min(least + int(more * _HISTOGRAM_FILL), tuning().working_bytes)
         self._agreed_room = None
+        if self._is_preparing:  # That may take more than a round, while some data is resident.
+            preparing = total_bytes(self._needs.preparing(self.threads), self.threads)
+            in_rounds = total_bytes([*self._lasting, *self._round()], self.threads) + more
+            budget.take("preparing", preparing - in_rounds)
 
         share = next(self._resident_shares)
         for demand in self._demands:
             granted = budget.take(demand.name, int(demand.size * share))
             self.allowances[demand.name].grant(granted)
+
+    def _round(self) -> list[Need]:
+        """Return what comes and goes within a round, with the readers' queues."""
+        queues = Need("the readers' queues", self._readers * self.prefetch_bytes)
+        return [*self._needs.round(self._forest, self.threads), queues]
 
     def _useful_histogram_bytes(self, threads: int) -> int:
         """Return the room for the widest level that is likely.
@@ -176,7 +192,7 @@ class MemoryPlan:
         largest = self._needs.work.largest_forest
         return largest if self._budget.fits(self._needs.peak(largest, 1)) else self._forest
 
-    def _count_threads(self, most: int) -> int:
+    def _count_threads(self) -> int:
         """Return how many threads fit without crowding out the histograms.
 
         Histograms that do not fit cost passes, so they may claim half the room ahead of threads.
@@ -184,8 +200,8 @@ class MemoryPlan:
         needs = self._needs
         forest = self._affordable_forest()
         room = self._budget.spare - total_bytes(needs.lasting)
-        for threads in range(most, 1, -1):
-            claimed = min(self._useful_histogram_bytes(threads) * 4 // 3, room // 2)
+        for threads in range(self._most_threads, 1, -1):
+            claimed = min(self._useful_histogram_bytes(threads) / _HISTOGRAM_FILL, room / 2)
             beside_round = room - total_bytes(needs.round(forest, threads), threads)
             has_histogram_room = beside_round + needs.least_histogram_bytes >= claimed
             if has_histogram_room and self._budget.fits(needs.peak(forest, threads), threads):
@@ -206,11 +222,13 @@ class MemoryPlan:
             return  # A small model is no cause, and fits in the margin that is kept for compiling.
         budget = self._budget
         budget.release_all()
-        needs = [*self._lasting, *self._needs.round(self._forest, self.threads)]
-        if budget.fits(needs, self.threads):
+        if budget.fits([*self._lasting, *self._round()], self.threads):
             return
-        to_come = self._model_bytes // rounds_done * (rounds - rounds_done)
+        grown = self._model_bytes - self._needs.work.resumed_bytes
+        to_come = grown // self._rounds_run * (rounds - rounds_done)
+        later_trees = Need("the trees to come", to_come, advice="grow fewer or smaller trees")
+        # Under a higher limit the run would take more threads, so the figure allows for them all.
+        needs = [*self._lasting, *self._round(), later_trees]
         size = format_size(self._model_bytes)
         job = f"The model takes {size} after {rounds_done:,} rounds, so growing all {rounds:,}"
-        later_trees = Need("the trees to come", to_come, advice="grow fewer or smaller trees")
-        budget.check([*needs, later_trees], self.threads, job=job)
+        budget.check(needs, self._most_threads, job=job)

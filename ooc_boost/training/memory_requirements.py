@@ -20,8 +20,8 @@ from .workload import Workload
 _FIRST_WIDTH = 64
 # With less room, a wide level would take a pass for every few nodes.
 _LEAST_HISTOGRAM_BYTES = 8 * MIB
-# What counting rows and choosing categories leave in memory.
-_CHOSEN_CATEGORIES = Need("the categories", 24 * MIB)
+# What counting rows and choosing categories leave in memory, beside the categories themselves.
+_CHOOSING_BYTES = 24 * MIB
 
 
 class MemoryRequirements:
@@ -56,7 +56,8 @@ class MemoryRequirements:
         worst = largest_step(case.peak(self.work.largest_forest, threads=1) for case in cases)
         table = self.work.table
         if self.work.lacks_categories or (table.is_filtered and table.is_estimate):
-            return [*worst, _CHOSEN_CATEGORIES]
+            categories = sum(cases[0].work.category_counts) * table.category_bytes
+            return [*worst, Need("the categories", _CHOOSING_BYTES + int(categories))]
         return worst
 
     def peak(self, forest: ForestSize, threads: int) -> list[Need]:

@@ -51,7 +51,7 @@ class Workload:
     @property
     def lacks_categories(self) -> bool:
         """Whether there are categorical features whose categories have yet to be chosen."""
-        return bool(self.table.is_text.any()) and not any(self.category_counts)
+        return bool(self.table.is_category.any()) and not any(self.category_counts)
 
     @cached_property
     def largest_forest(self) -> ForestSize:
@@ -70,7 +70,7 @@ class Workload:
         work = self
         if self.lacks_categories:
             limits = [self.params.category_limit(name) for name in self.table.names]
-            counts = np.where(self.table.is_text, np.minimum(limits, self.table.rows), 0)
+            counts = np.where(self.table.is_category, np.minimum(limits, self.table.rows), 0)
             work = replace(work, category_counts=counts.tolist())
         return [replace(work, table=table) for table in self.table.worst_cases()]
 
@@ -79,7 +79,7 @@ class Workload:
         """The most bins that each feature can have, with the one for missing values."""
         numeric = np.minimum(self.params.bins, self.table.stored_counts + 1)
         categorical = np.maximum(self.category_counts, 1)
-        return np.where(self.table.is_text, categorical, numeric) + 1
+        return np.where(self.table.is_category, categorical, numeric) + 1
 
     @property
     def bins_advice(self) -> str:

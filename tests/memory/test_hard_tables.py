@@ -137,3 +137,39 @@ def test_a_build_that_plans_again_gives_the_same_model(store_of, parquet_of, sav
     stores = [store_of(source, threads=8, memory_limit=limit) for limit in ("300m", "8g")]
     assert caplog.text.count("starting again") == 1
     assert len({saved(ob.train({}, store, 2)).read_bytes() for store in stores}) == 1
+
+
+def test_a_stream_whose_text_grows_is_refused_before_it_fills_the_memory(tmp_path):
+    def batches():
+        for number in range(600):
+            made.append(number)
+            text = distinct_text(100, 20_000 if number else 8, start=100 * number)
+            yield pa.record_batch({"text": text, "y": np.arange(100)})
+
+    made, schema = [], pa.schema({"text": pa.string(), "y": pa.int64()})
+    stream = pa.RecordBatchReader.from_batches(schema, batches())
+    with pytest.raises(ob.OocBoostError, match="longer than in its first rows"):
+        ob.build_store(stream, tmp_path / "store", label="y", memory_limit="200MiB")
+    assert len(made) * 2 * 10**6 < 50 << 20
+
+
+def test_columns_of_few_categories_are_not_taken_for_long_text(parquet_of, store_of, caplog):
+    codes = np.random.default_rng(0).integers(1000, size=700_000)
+    text = distinct_text(1000, 6).take(codes)
+    file = parquet_of({f"t{index}": text for index in range(12)} | {"y": codes})
+    store_of(file, memory_limit="160MiB", threads=1)
+    assert "longer than its estimate" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--where x0>-9 --objective multi:softprob",
+        "--objective reg:quantileerror -p quantile_alpha=0.5 --max-depth 16",
+    ],
+)
+def test_the_first_refusal_allows_for_what_the_labels_settle(options, parquet_of, cli, tmp_path):
+    file = parquet_of(numbers(66_000, 2) | {"y": np.arange(66_000) % 400})
+    arguments = [file, "--label", "y", "-o", tmp_path / "m", "--memory-limit", "1MB"]
+    message = cli("train", *arguments, *options.split()).err
+    assert re.search(r"parts are .*(gradients for 400 classes|the leaves' quantiles) \(", message)

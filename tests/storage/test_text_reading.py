@@ -20,6 +20,8 @@ WRITERS = {
     "small row groups": {"row_group_size": 70},
     "no Arrow schema": {"store_schema": False, "dictionary_pagesize_limit": 1000},
 }
+# Arrow's buffers refer to their pool, which must therefore outlive them.
+POOLS = []
 
 
 def source_of(file):
@@ -138,3 +140,17 @@ def test_long_text_gets_narrow_column_groups_and_the_same_model(method, store_of
     assert [len(blocks_of(store).groups) for store in stores] == [1, 3]
     short, long = (ob.train({"tree_method": method}, s, 3).predict(s) for s in stores)
     np.testing.assert_array_equal(short, long)
+
+
+def test_one_huge_value_in_a_large_dictionary_is_not_written_out_for_each_row(parquet_of):
+    values = pa.array(["z" * 5_000_000, *(f"{number}" for number in range(500))])
+    codes = np.concatenate([np.zeros(40, np.int32), np.arange(501, dtype=np.int32)])
+    text = pa.DictionaryArray.from_arrays(codes, values)
+    source = source_of(parquet_of({"text": text}, store_schema=False))
+    POOLS.append(pa.proxy_memory_pool(usual := pa.default_memory_pool()))
+    pa.set_memory_pool(POOLS[-1])
+    try:
+        assert sum(map(len, source.batches(["text"], 65_536))) == len(codes)
+    finally:
+        pa.set_memory_pool(usual)
+    assert POOLS[-1].max_memory() < 40 * 5_000_000 / 3

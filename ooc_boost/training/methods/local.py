@@ -67,7 +67,7 @@ def _column_bytes(work: Workload, nodes: int, threads: int) -> Array:
     table = work.table
     return column_bytes(
         stored_counts=table.stored_counts * min(nodes, work.outputs),
-        categories=np.where(table.is_text, np.maximum(work.category_counts, 1), 0),
+        categories=np.where(table.is_category, np.maximum(work.category_counts, 1), 0),
         nodes=nodes,
         blocks=table.blocks,
         bins=work.params.bins,

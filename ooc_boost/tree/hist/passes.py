@@ -18,7 +18,7 @@ from ...rows.gradients import Gradients
 from .routes import Route
 from .summing import Adder, BlockRows, Request
 
-# The most column groups whose histograms one visit to a block builds.
+# The most feature groups whose histograms one visit to a block builds.
 FEATURE_BATCH_GROUPS = 4
 
 

@@ -22,7 +22,7 @@ class Route(NamedTuple):
     """Those of a level's splits whose features can be read from one bin matrix of a tile.
 
     Attributes:
-        group: The column group of the tile.
+        group: The feature group of the tile.
         read: Returns the bin matrix from a tile, of shape (bin columns, rows).
         features: The feature of each split.
         first_bin_column: The number by which `rules` refers to the matrix's first bin column.

@@ -62,7 +62,7 @@ class Sample:
     def draw(self, step: RowStep, features: Array) -> BinnedRows:
         """Take `step`, draw the new round's rows, and return a copy of them, at the roots.
 
-        Only the column groups with a feature in the mask `features` are copied. The copy replaces
+        Only the feature groups with a feature in the mask `features` are copied. The copy replaces
         the last round's.
         """
         data = self._data

@@ -46,7 +46,7 @@ def working_copies(threads: int) -> float:
 
 @dataclass(frozen=True)
 class _FeatureBatch:
-    """Column groups whose histograms are built together, for one batch of nodes at a time."""
+    """Feature groups whose histograms are built together, for one batch of nodes at a time."""
 
     groups: list[int]
     node_batches: list[slice]

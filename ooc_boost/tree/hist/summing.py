@@ -43,12 +43,12 @@ class TreeRequest(NamedTuple):
 
 
 class Request:
-    """The histograms that one pass is to build: those of some nodes, over some column groups.
+    """The histograms that one pass is to build: those of some nodes, over some feature groups.
 
     Args:
         forest: The growing trees.
         nodes: The nodes, ordered by tree. Each gets a slot, which is its histogram's index.
-        groups: Each column group's bins, by the group's number.
+        groups: Each feature group's bins, by the group's number.
         tree_features: Whether each tree uses each feature, of shape (trees, features).
         has_idle_rows: Whether sampling has made some rows' gradient pairs zero.
     """

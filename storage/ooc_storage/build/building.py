@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ..arrays import MAX_BLOCK_ROWS
-from ..errors import InputError
+from ..errors import InputError, MemoryLimitError
 from ..format.classes import Labels
 from ..format.grouping import GroupCheck
 from ..format.manifest import FORMAT_VERSION, SourceRecord
@@ -15,6 +15,7 @@ from ..fs.disk import require_disk, shortage
 from ..fs.paths import AnyPath
 from ..runtime.resources import Resources, streaming_plan
 from ..runtime.retrying import retry
+from ..sizes import format_size
 from ..sources.base import Source
 from ..sources.fragment import LargerThanPlannedError
 from ..sources.records import record_of
@@ -96,6 +97,13 @@ def _despite_long_text(
     """Call `attempt`, and once more with the text measured if that was beyond its estimate."""
 
     def measure(_: LargerThanPlannedError) -> None:
+        if not source.seekable:
+            raise MemoryLimitError(
+                f"The text in {source.description} is longer than in its first rows, and does not "
+                f"fit the memory limit of {format_size(resources.memory.size)}. Raise the limit, "
+                "exclude the long text, or write the rows to Parquet, where it can be measured."
+            )
+        assert not source.sizes.is_surveyed, "A fragment has gone past its own sizes."
         log.warning("Some text is longer than its estimate. Measuring it, and starting again.")
         measure_text(source, layout, open_budget(resources))
 

@@ -68,7 +68,7 @@ class Lanes:
         If it `spills`, only one column group of a block is in memory at a time.
         """
         layout = self.layout
-        batches = self.source.batches(layout.names, layout.block_size)
+        batches = self.source.batches(layout.names, layout.block_size, limits=self.limits)
         if spills:
             columns = dict(enumerate(names + layout.targets.names for names in layout.group_names))
             for job in self._through_scratch(batches, 0, columns):

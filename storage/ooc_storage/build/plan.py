@@ -133,7 +133,7 @@ def build_needs(source: Source, layout: Layout, budget: MemoryBudget) -> BuildNe
     It may then fit after all, or else the refusal can quote a limit that is sure to work.
     """
     needs = BuildNeeds.of(source, layout)
-    if budget.fits(needs.least) or source.sizes.is_measured or source.rows is None:
+    if budget.fits(needs.least) or source.sizes.is_surveyed or source.rows is None:
         return needs
     if source.rows * sum(map(source.sizes.value_bytes, layout.names)) > _MOST_MEASURED_BYTES:
         return needs
@@ -170,16 +170,15 @@ def plan_build(source: Source, layout: Layout, resources: Resources) -> BuildPla
     if source.seekable:
         lane = [needs.reader._replace(size=reader_bytes), *needs.rows]
         lanes += budget.take_copies(lane, threads - 1)
-        # Text that is longer than its estimate is held by each lane, and copied by each thread.
-        spare = budget.spare // 2
-        text_copies = lanes + threads * (1 + sorting.coding_bytes(1, 1))
-        read_limits = ReadLimits(reader_bytes, spare // lanes, MIB + spare // text_copies)
     else:
         # A stream yields all its columns at once, and each thread's block keeps them alive.
         whole_block = layout.block_size * source.sizes.written_row_bytes([*layout.features])
         others = Need("whole blocks", (threads + 1) * max(0, whole_block - total_bytes(needs.rows)))
         spills = not budget.take_copies([others], most=1)
-        read_limits = ReadLimits(reader_bytes)
+    # Text that is longer than its estimate is held by each lane, and copied by each thread.
+    spare = budget.spare // 2
+    text_copies = lanes + threads * (1 + sorting.coding_bytes(1, 1))
+    read_limits = ReadLimits(reader_bytes, spare // lanes, MIB + spare // text_copies)
     return BuildPlan(
         threads=threads,
         lanes=lanes,

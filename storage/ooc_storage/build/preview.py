@@ -12,6 +12,8 @@ from ..sources.targets import TargetAccumulator
 from .layout import Layout
 from .plan import LIBRARIES, build_needs, measuring_room, open_budget
 
+_LEFTOVER_BYTES = 24 * MIB
+
 
 class BuildPreview:
     """The memory of some builds that are to follow one another in this process.
@@ -24,15 +26,16 @@ class BuildPreview:
 
     def __init__(self, builds: Sequence[tuple[Source, Layout]], resources: Resources) -> None:
         self.budget = open_budget(resources)
-        self.leftover = LIBRARIES._replace(size=24 * MIB)
+        self.leftover = LIBRARIES._replace(size=_LEFTOVER_BYTES)
         self.needs = largest_step(build_needs(*build, self.budget).least for build in builds)
         if len(builds) > 1:
             self.needs.append(self.leftover)
 
-    def read_labels(self, source: Source, layout: Layout) -> Labels | None:
+    def read_labels(self, source: Source, layout: Layout, finds_classes: bool) -> Labels | None:
         """Read a source's labels, until they have shown more values than there may be classes.
 
-        Returns None if even that does not fit in memory.
+        Unless it `finds_classes`, one block is enough. Returns None if even that does not fit
+        in memory.
         """
         only_label = replace(
             layout.targets,
@@ -47,6 +50,6 @@ class BuildPreview:
         found = TargetAccumulator(only_label, source.description)
         for rows in source.cut(only_label.names, layout.block_size):
             found.add(only_label.read(rows), rows.count)
-            if len(found.labels_so_far().find_values()) > MAX_CLASSES:
+            if not finds_classes or len(found.labels_so_far().find_values()) > MAX_CLASSES:
                 break
         return found.labels_so_far() if found.rows else None

@@ -57,7 +57,8 @@ class MemoryLimit(NamedTuple):
         size: The bytes that the user allowed.
         ceiling: The resident size that the process must stay under. In Python the limit is for
             what a call adds, so this is higher by what the process held before.
-        leeway: Added to a quoted limit, since a process's size differs a little from run to run.
+        leeway: Added to a quoted limit before it is rounded down, since a process's size differs a
+            little from run to run.
     """
 
     size: int

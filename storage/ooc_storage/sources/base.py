@@ -64,6 +64,8 @@ class Source:
         self.files = files
         self.sizes = SourceSizes(schema, fragments)
         counts = [UNLIMITED if fragment.rows is None else fragment.rows for fragment in fragments]
+        if UNLIMITED in counts and len(counts) > 1:
+            raise ValueError("Each of several fragments must know its number of rows.")
         self._starts: list[int] = offsets_of(counts).tolist()
         self.rows = None if UNLIMITED in counts else self._starts[-1]
 
@@ -143,10 +145,10 @@ class Source:
         wanted = range(self._starts[-1]) if rows is None else rows
         varying = self.schema.varying(names)
         pieces = self._pieces(names, batch_rows, wanted, limits)
-        if not self.files:  # The rows are in memory already, and their batches cost nothing.
-            return pieces
-        pieces = joined((compacted(piece, varying) for piece in pieces), batch_rows)
-        if not varying or self.sizes.is_measured or limits.run_text_bytes is not None:
+        pieces = (compacted(piece, varying) for piece in pieces)
+        if self.sizes.is_decoded:  # Joining would copy batches that are in the user's memory.
+            pieces = joined(pieces, batch_rows)
+        if not varying or self.sizes.is_surveyed or limits.run_text_bytes is not None:
             return pieces
         planned = sum(self.sizes.text_bytes(name, batch_rows) for name in varying)
         allowed = _TEXT_TOLERANCE * planned + limits.spare_text_bytes
@@ -170,12 +172,16 @@ class Source:
         """Replace the estimates of the columns' sizes by the most that a run of rows really takes.
 
         The runs end where `first_row` plus a row's number is a multiple of `run_rows`. Each column
-        is read in full, unless opening it would take more than `room` bytes.
+        is read in full. If opening it would take more than `room` bytes, its size is taken to be
+        that of its longest row group.
         """
         varying = self.schema.varying(names)
         self.sizes.survey_all_fragments(varying)
         for name in varying:
             if self.sizes.reader_bytes([name]) > room:
+                row_group_bytes = self.sizes.value_bytes(name) * self.sizes.longest_row_group
+                estimate = self.sizes.text_bytes(name, run_rows)
+                self.sizes.set_text_bytes(name, max(estimate, int(row_group_bytes)))
                 continue
             by_run: Counter[int] = Counter()
             batches = self.batches([name], run_rows)
@@ -189,7 +195,7 @@ class Source:
         columns = {name: self.columns[name] for name in names}
         text_room = UNLIMITED
         varying = self.schema.varying(names)
-        if varying and not self.sizes.is_measured:
+        if varying and not self.sizes.is_surveyed:
             text_room = self.sizes.reader_bytes(varying) + limits.spare_reader_bytes
         first = bisect_right(self._starts, wanted.start) - 1
         for index in range(first, len(self.fragments)):

@@ -44,12 +44,13 @@ class LargerThanPlannedError(Exception):
 
 
 class Fragment(ABC):
-    """Rows that can be read as Arrow batches.
+    """Rows that can be read as Arrow batches. A fragment of a file is pickled to reach a cluster.
 
     Attributes:
         rows: How many there are. It is None for a stream, which can be read only once and whole.
         file: The file that holds them, if there is one.
         row_group_starts: If reading can start only at certain rows, those, followed by `rows`.
+            A file that can be read only from its start has `[0, rows]`.
     """
 
     rows: int | None

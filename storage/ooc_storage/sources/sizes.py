@@ -20,14 +20,15 @@ _SURVEYED_FRAGMENTS = 4
 _VARYING_VALUE_BYTES = 24
 _OTHER_VALUE_BYTES = 64
 # A refusal advises against a column of text only if its values are at least this long.
-_LONG_VALUE_BYTES = 100
+_ADVISED_VALUE_BYTES = 100
 
 
 class SourceSizes:
     """Answers a job's questions about memory. Nothing is surveyed until it is asked about.
 
     Attributes:
-        is_measured: Whether every fragment has been surveyed, so that no surprise is left.
+        is_surveyed: Whether the sizes come from every fragment, and no longer from a few.
+        is_decoded: Whether the rows come from files, and not from memory.
     """
 
     def __init__(self, schema: Schema, fragments: Sequence[Fragment]) -> None:
@@ -35,7 +36,8 @@ class SourceSizes:
         self._fragments = fragments
         self._sizes: dict[str, list[ColumnSize]] = {}  # By column, from each surveyed fragment.
         self._measured_text_bytes: dict[str, int] = {}
-        self.is_measured = False
+        self.is_surveyed = False
+        self.is_decoded = any(fragment.file is not None for fragment in fragments)
 
     def row_bytes(self, names: Sequence[str]) -> int:
         """Return the size of one decoded row of the columns, without its text."""
@@ -79,15 +81,15 @@ class SourceSizes:
 
     def text_in_passing(self, names: Sequence[str]) -> Need:
         """Return what a reader holds of the columns' text before it hands that on."""
-        is_decoded = any(fragment.file is not None for fragment in self._fragments)
-        pieces = 2 if is_decoded and self._schema.varying(names) else 0  # Decoded, and compacted.
+        has_pieces = self.is_decoded and self._schema.varying(names)
+        pieces = 2 if has_pieces else 0  # As decoded, and as compacted.
         return Need("decoding text", pieces * PIECE_BYTES)
 
     def advice_on_text(self, names: Sequence[str], rows: int) -> str:
         """Return the advice to do without the column that has most text, if its values are long."""
         longest = max(names, key=lambda name: self.text_bytes(name, rows))
         length = self.text_bytes(longest, rows) / rows
-        if length < _LONG_VALUE_BYTES:
+        if length < _ADVISED_VALUE_BYTES:
             return ""
         return f"exclude {longest!r}, whose values take {length:,.0f} bytes a row"
 
@@ -95,7 +97,7 @@ class SourceSizes:
         """Replace the estimates for the columns by the largest sizes in any fragment."""
         columns = {name: self._schema.columns[name] for name in names}
         self._survey(columns, self._fragments, is_thorough=True)
-        self.is_measured = True
+        self.is_surveyed = True
 
     def set_text_bytes(self, name: str, size: int) -> None:
         """Note the most text that a column was found to have in a run of rows."""

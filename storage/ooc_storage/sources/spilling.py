@@ -55,6 +55,7 @@ class _SideBySide(Rows):
     """The same rows, read as several sets of columns."""
 
     def __init__(self, column_sets: list[list[str]], parts: list[Rows]) -> None:
+        super().__init__([])
         self.count = parts[0].count
         self._part_of: dict[str, Rows] = {}
         for names, part in zip(column_sets, parts, strict=True):

@@ -35,6 +35,7 @@ class ChunkProfile(NamedTuple):
         densest: The most bytes for each row in any of those pages.
         has_dictionary: Whether some pages hold indices.
         shares_prefixes: Whether values are stored as differences, and so may decode to any size.
+        is_declared_dictionary: Whether its Arrow type makes pyarrow read it as a dictionary.
     """
 
     rows: int
@@ -45,6 +46,7 @@ class ChunkProfile(NamedTuple):
     densest: float
     has_dictionary: bool
     shares_prefixes: bool
+    is_declared_dictionary: bool = False
 
     @property
     def suits_dictionary(self) -> bool:
@@ -56,7 +58,7 @@ class ChunkProfile(NamedTuple):
     def reader_bytes(self) -> int:
         """What the column holds while this chunk is being read as text."""
         held_values = self.dictionary_bytes
-        if self.suits_dictionary:
+        if self.suits_dictionary or self.is_declared_dictionary:
             held_values += self.plain_bytes
         return _PAGE_COPIES * self.largest_page + _DICTIONARY_COPIES * held_values
 

@@ -14,7 +14,7 @@ from ...fs.paths import AnyPath
 from ...runtime.thread_pool import end_if_stopped
 from ..columns import Column
 from ..convert import to_floats
-from ..fragment import UNLIMITED, ColumnSize, Fragment, LargerThanPlannedError
+from ..fragment import UNLIMITED, ColumnSize, Fragment
 from ..nested import flatten, piece_rows
 from ..partitions import KeyColumn, Keys
 from .readers import FOOTER_GROWTH, Opener, OpenFile, Version, version_of
@@ -116,15 +116,15 @@ class ParquetFragment(Fragment):
         starts = self.row_group_starts
         groups = np.flatnonzero((starts[1:] > rows.start) & (starts[:-1] < rows.stop)).tolist()
         batch_rows = piece_rows(columns.values(), batch_rows)
-        plans = dict.fromkeys(groups, TextPlan(frozenset(), batch_rows, reader_bytes=0))
+        plans = dict.fromkeys(groups, TextPlan(frozenset(), batch_rows))
         varying = {name: column for name, column in columns.items() if column.varies}
         if varying:
             with self._open() as opened:
                 planner = self._planner(opened)
-                plans = {group: planner.plan(group, varying, batch_rows) for group in groups}
-        if any(plan.reader_bytes > text_room for plan in plans.values()):
-            raise LargerThanPlannedError
-        for plan, alike in groupby(groups, lambda group: plans[group]._replace(reader_bytes=0)):
+                plans = {
+                    group: planner.plan(group, varying, batch_rows, text_room) for group in groups
+                }
+        for plan, alike in groupby(groups, plans.__getitem__):
             yield from self._read_groups(columns, list(alike), plan, rows)
 
     def _read_groups(

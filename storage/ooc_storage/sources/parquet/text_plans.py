@@ -13,7 +13,7 @@ from ...fs.paths import AnyPath
 from ...sizes import MIB
 from ..columns import Column
 from ..convert import ColumnType
-from ..fragment import ColumnSize
+from ..fragment import ColumnSize, LargerThanPlannedError
 from ..text_batches import PIECE_BYTES, is_plain_text
 from .chunks import (
     MOST_CODED_BYTES,
@@ -67,12 +67,10 @@ class TextPlan(NamedTuple):
     Attributes:
         written_out: The columns that must not be read as dictionaries.
         batch_rows: The most rows to decode at a time.
-        reader_bytes: What the columns hold while they are open.
     """
 
     written_out: frozenset[str]
     batch_rows: int
-    reader_bytes: int
 
 
 class TextPlanner:
@@ -86,37 +84,57 @@ class TextPlanner:
         self._leaves = leaves
         self._unseen_bytes = _UNSEEN_LOCAL_BYTES if file.is_local else _UNSEEN_REMOTE_BYTES
 
-    def plan(self, row_group: int, varying: Mapping[str, Column], most_rows: int) -> TextPlan:
-        """Plan to read the columns whose size varies, at most `most_rows` rows at a time."""
+    def plan(
+        self, row_group: int, varying: Mapping[str, Column], most_rows: int, room: int
+    ) -> TextPlan:
+        """Plan to read the columns whose size varies, at most `most_rows` rows at a time.
+
+        Raises:
+            LargerThanPlannedError: Opening them would take more than `room` bytes.
+        """
         group = self._footer.row_group(row_group)
+        profiles = self._profiles(group, varying, self._unseen_bytes)
+        if _reader_bytes(profiles) > room:  # The footer alone overstates a chunk of indices.
+            profiles = self._profiles(group, varying, unseen_bytes=0)
+        if _reader_bytes(profiles) > room:
+            raise LargerThanPlannedError
+
         written_out = set()
         row_bytes = 0.0
-        reader_bytes = 0
-        for name, column in varying.items():
-            for leaf in self._leaves.of(name, column):
-                chunk = group.column(leaf)
-                profile = profile_by_footer(chunk, group.num_rows)
-                if chunk.total_uncompressed_size > self._unseen_bytes:
-                    profile = profile_by_pages(self._raw, chunk, group.num_rows, is_thorough=True)
-                reader_bytes += profile.reader_bytes
-
-                is_codable = name in self._leaves.codable
-                is_declared = pa.types.is_dictionary(column.arrow_type)
-                if is_declared or (is_codable and profile.suits_dictionary):
-                    continue  # Its batches hold indices, however long its values are.
-                written_out.add(name)
-                densest = profile.densest
-                if is_codable and profile.has_dictionary and not profile.shares_prefixes:
-                    densest = max(densest, self._longest_in_dictionary(row_group, name, profile))
-                elif profile.has_dictionary or profile.shares_prefixes:
-                    most_rows = min(most_rows, _CAUTIOUS_ROWS)
-                if column.type is not ColumnType.TEXT:  # A list's page counts values, not rows.
-                    densest = chunk.total_uncompressed_size / max(1, group.num_rows)
-                row_bytes += densest
+        for name, profile in profiles:
+            column = varying[name]
+            is_codable = name in self._leaves.codable
+            is_declared = pa.types.is_dictionary(column.arrow_type)
+            if is_declared or (is_codable and profile.suits_dictionary):
+                continue  # Its batches hold indices, however long its values are.
+            written_out.add(name)
+            densest = profile.densest
+            if is_codable and profile.has_dictionary and not profile.shares_prefixes:
+                densest = max(densest, self._longest_in_dictionary(row_group, name))
+            elif profile.has_dictionary or profile.shares_prefixes:
+                most_rows = min(most_rows, _CAUTIOUS_ROWS)
+            if column.type is not ColumnType.TEXT:  # A list's page counts values, and not rows.
+                densest = (profile.dictionary_bytes + profile.plain_bytes) / max(1, profile.rows)
+            row_bytes += densest
         if most_rows * row_bytes > PIECE_BYTES:
             # A power of two, so that neighbouring row groups mostly get the same plan.
             most_rows = 1 << (max(1, int(PIECE_BYTES / row_bytes)).bit_length() - 1)
-        return TextPlan(frozenset(written_out), most_rows, reader_bytes)
+        return TextPlan(frozenset(written_out), most_rows)
+
+    def _profiles(
+        self, group: pq.RowGroupMetaData, columns: Mapping[str, Column], unseen_bytes: int
+    ) -> list[tuple[str, ChunkProfile]]:
+        """Describe each of the columns' chunks: by its pages if it is over `unseen_bytes`."""
+        profiles = []
+        for name, column in columns.items():
+            for leaf in self._leaves.of(name, column):
+                chunk = group.column(leaf)
+                if chunk.total_uncompressed_size > unseen_bytes:
+                    profile = profile_by_pages(self._raw, chunk, group.num_rows, is_thorough=True)
+                else:
+                    profile = profile_by_footer(chunk, group.num_rows)
+                profiles.append((name, _as_read(profile, column)))
+        return profiles
 
     def column_sizes(
         self, columns: Mapping[str, Column], is_thorough: bool
@@ -127,9 +145,8 @@ class TextPlanner:
         fixed = {name: column for name, column in columns.items() if not column.varies}
         sizes = self._numeric_sizes(fixed, longest)
         for name in columns.keys() - fixed:
-            leaves = self._leaves.of(name, columns[name])
             by_group = [
-                self._text_size(leaves, group, is_thorough)
+                self._text_size(name, columns[name], group, is_thorough)
                 for group in (groups if is_thorough else [longest])
             ]
             widest = max(by_group, key=lambda size: size.value_bytes)
@@ -155,22 +172,20 @@ class TextPlanner:
         return sizes
 
     def _text_size(
-        self, leaves: list[int], group: pq.RowGroupMetaData, is_thorough: bool
+        self, name: str, column: Column, group: pq.RowGroupMetaData, is_thorough: bool
     ) -> ColumnSize:
         """Return the sizes in one row group of a column whose values vary in size."""
         sizes = []
-        for leaf in leaves:
+        for leaf in self._leaves.of(name, column):
             profile = profile_by_pages(self._raw, group.column(leaf), group.num_rows, is_thorough)
-            sizes.append(profile.text_size())
+            sizes.append(_as_read(profile, column).text_size())
         reader_bytes = sum(buffer_bytes(self._file) + size.reader_bytes for size in sizes)
         if len(sizes) == 1:
             return sizes[0]._replace(reader_bytes=reader_bytes)
         return ColumnSize(reader_bytes, value_bytes=sum(size.value_bytes for size in sizes))
 
-    def _longest_in_dictionary(self, row_group: int, name: str, profile: ChunkProfile) -> int:
+    def _longest_in_dictionary(self, row_group: int, name: str) -> int:
         """Return the length of the longest value that a chunk's indices can stand for."""
-        if profile.dictionary_bytes > MOST_CODED_BYTES:  # Too large to decode just for this.
-            return profile.dictionary_bytes // max(1, profile.dictionary_values)
         with self._opener.open(self._file, self._leaves.codable) as opened:
             batches = opened.reader.iter_batches(1, [row_group], [name], use_threads=False)
             first = next(batches, None)
@@ -178,3 +193,11 @@ class TextPlanner:
             return 0
         dictionary = first.column(name).dictionary
         return int(pc.max(pc.binary_length(dictionary)).as_py() or 0)
+
+
+def _as_read(profile: ChunkProfile, column: Column) -> ChunkProfile:
+    return profile._replace(is_declared_dictionary=pa.types.is_dictionary(column.arrow_type))
+
+
+def _reader_bytes(profiles: list[tuple[str, ChunkProfile]]) -> int:
+    return sum(profile.reader_bytes for _, profile in profiles)
