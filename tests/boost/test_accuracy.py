@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,13 @@ REAL = {
 # A mean of ten splits evens out the noise of the small tables. These two need no such help: every
 # split of flights beats XGBoost by several percent, and every split of letter equals it.
 FEWER_SPLITS = {"flights": 2, "letter": 2}
+
+
+@pytest.fixture(autouse=True)
+def on_one_thread(monkeypatch, tune):
+    """The models are the same, and with tests on every core, more threads only cost time."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    tune(prefetches=False)
 
 
 @pytest.mark.parametrize("name", REAL)

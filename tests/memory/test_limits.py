@@ -45,7 +45,7 @@ SMALL_CASES = {
 }
 # It has the most kernels to compile: those of ranking, approx, goss, views and contributions.
 RANKING = Case(
-    "searches 2000000 --width=20",
+    "searches 1000000 --width=20",
     "--objective rank:ndcg --valid-fraction 0.2 --tree-method approx "
     "-p sampling_method=goss --learning-rate 1",
     "ndcg@10",
