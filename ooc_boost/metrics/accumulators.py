@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,6 +23,9 @@ RowLoss = Callable[[Array, Array], Array]
 # Takes predictions and labels of shape (rows,), and the query groups' row offsets.
 # Returns each group's score.
 GroupScore = Callable[[Array, Array, Array], Array]
+
+# A block's weighted sum and its weight. As small arrays, they would fragment the heap.
+BlockSums = tuple[float, float]
 
 
 class Accumulator(ABC):
@@ -47,12 +50,12 @@ class Mean(Accumulator):
         self._loss = loss
         self._name = name
         self._finish = finish
-        self._sums: list[Array] = []
+        self._sums: list[BlockSums] = []
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         with np.errstate(all="ignore"):  # A loss that is undefined gives a score of NaN.
             loss = weighted_sum(self._loss(predictions, targets.labels), targets.weights)
-        self._sums.append(np.array([loss, total_weight(targets)]))
+        self._sums.append((float(loss), float(total_weight(targets))))
 
     def results(self, communicator: Communicator) -> dict[str, float]:
         return {self._name: self._finish(mean_of(self._sums, communicator))}
@@ -64,14 +67,14 @@ class GroupMean(Accumulator):
     def __init__(self, score: GroupScore, name: str) -> None:
         self._score = score
         self._name = name
-        self._sums: list[Array] = []
+        self._sums: list[BlockSums] = []
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         bounds, weights = groups_of(targets)
         scores = self._score(np.ascontiguousarray(predictions[0]), targets.labels, bounds)
         score_sum = weighted_sum(scores, weights)
         weight_sum = weighted_sum(np.ones_like(scores), weights)
-        self._sums.append(np.array([score_sum, weight_sum]))
+        self._sums.append((float(score_sum), float(weight_sum)))
 
     def results(self, communicator: Communicator) -> dict[str, float]:
         return {self._name: mean_of(self._sums, communicator)}
@@ -117,7 +120,7 @@ def area_bytes(rows: int, is_shared: bool) -> int:
     return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 
-def mean_of(sums: list[Array], communicator: Communicator) -> float:
+def mean_of(sums: Sequence[BlockSums], communicator: Communicator) -> float:
     """Return the weighted mean from all the workers' blocks' pairs of [weighted sum, weight]."""
     total, weight = exact_total(sums, communicator)
     return float(total / weight)

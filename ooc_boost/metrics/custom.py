@@ -12,7 +12,7 @@ from ooc_storage.runtime.communicator import Communicator
 
 from ..objectives.base import total_weight
 from ..objectives.custom import ONE_CALL_AT_A_TIME, Function, call_function
-from .accumulators import Accumulator, mean_of
+from .accumulators import Accumulator, BlockSums, mean_of
 from .definitions import Metric
 
 # A whole set's predictions and targets are held three times: by block, joined, and copied for the
@@ -77,13 +77,13 @@ class _MeanAccumulator(Accumulator):
     def __init__(self, function: Function, by_group: bool) -> None:
         self._function = function
         self._by_group = by_group
-        self._sums: dict[str, list[Array]] = defaultdict(list)
+        self._sums: dict[str, list[BlockSums]] = defaultdict(list)
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         weight = weight_in_mean(targets) if self._by_group else total_weight(targets)
         with ONE_CALL_AT_A_TIME:
             for name, score in custom_scores(self._function, predictions, targets).items():
-                self._sums[name].append(np.array([score * weight, weight]))
+                self._sums[name].append((float(score * weight), float(weight)))
 
     def results(self, communicator: Communicator) -> dict[str, float]:
         # Every worker must reduce the same names in the same order, even if it has seen no block.

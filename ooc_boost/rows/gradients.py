@@ -11,9 +11,10 @@ from ooc_storage.arrays import Array
 from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.runtime.thread_pool import ThreadPool
 
-from ..objectives.base import GradientSums, Objective, exact_total, total_weight, weighted_sum
+from ..objectives.base import GradientSums, Objective, total_weight, weighted_sum
 from ..objectives.custom import CustomObjective
 from ..objectives.quantiles import SetRows, weighted_quantiles
+from .block_sums import total_over_blocks
 from .gradient_pairs import Pairs
 from .sampling import RowSampler
 from .spread_weights import SpreadWeights
@@ -117,7 +118,7 @@ class Gradients:
         self.start_from(intercepts)
         self.survey(pool)
         self.schedule(self._blocks)
-        totals = exact_total(pool.map(of_block, self._blocks), pool.communicator)
+        totals = total_over_blocks(of_block, self._blocks, pool)
         return [GradientSums(*output) for output in totals.reshape(self.outputs, -1).tolist()]
 
     def sketch_weights(self, block: int) -> Array:
@@ -145,7 +146,7 @@ class Gradients:
             self._groups.exchange(pool.communicator)
         if self.quantile is not None:
             self.schedule(self._blocks)
-            roots, weight = exact_total(pool.map(sums, self._blocks), pool.communicator)
+            roots, weight = total_over_blocks(sums, self._blocks, pool)
             scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
             self._objective = replace(self._objective, residual_scale=scale)
 

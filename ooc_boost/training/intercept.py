@@ -11,8 +11,9 @@ from ooc_storage.arrays import FLOAT32_MAX, Array
 from ooc_storage.errors import InputError
 
 from ..features.training_set import TrainingSet
-from ..objectives.base import GradientSums, Objective, exact_total, total_weight
+from ..objectives.base import GradientSums, Objective, total_weight
 from ..objectives.quantiles import SetRows, weighted_quantiles
+from ..rows.block_sums import total_over_blocks
 from ..rows.gradients import Gradients
 
 # The search ends once the gradients' sum is this share of the sum of their absolute values.
@@ -70,8 +71,9 @@ class InterceptFitter:
         """Add up `sums_of` each block's targets exactly, over all blocks and workers."""
         blocks = self.data.store.blocks
         self.targets.schedule((block, 0) for block in blocks)
-        parts = self.data.pool.map(lambda block: sums_of(self.targets.get((block, 0))), blocks)
-        return exact_total(parts, self.data.pool.communicator)
+        return total_over_blocks(
+            lambda block: sums_of(self.targets.get((block, 0))), blocks, self.data.pool
+        )
 
     def _quantile(self, alpha: float) -> Array:
         """Return the weighted `alpha` quantile of the labels, less any base margins."""

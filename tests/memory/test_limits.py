@@ -161,6 +161,13 @@ def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, 
     assert batched > both - batched == fewest / 2
 
 
+def test_a_pass_that_sums_each_block_leaves_no_holes_in_the_heap(store_of, tmp_path):
+    values = np.broadcast_to(np.float32(1), (45_000_000, 1))
+    store = store_of(values, label=np.tile(np.array([0, 1, 1], np.float32), 15_000_000))
+    arguments = f"train {store.path} -o m --rounds 0 --threads 2 --quiet --memory-limit 384MiB"
+    assert run_command(arguments, tmp_path).peak_mib < 320
+
+
 def test_many_threads_do_not_cost_passes(tmp_path):
     write_table(tmp_path / "t.parquet", "higgs", 1_100_000)
     options = f"--rounds 2 --threads 16 --memory-limit {LIMIT_MIB}MiB --report run.json"
