@@ -4,13 +4,8 @@ BIN = $(VENV)/bin
 
 # Installing is quicker if Python compiles only the modules that get imported. It must keep them.
 unexport PYTHONDONTWRITEBYTECODE
-# Installs into the environment $(1). uv is several times as fast, but ignores pip's settings.
-ifdef USE_UV
-install = $(BIN)/uv pip install --quiet --python $(1)
-else
-install = $(BIN)/pip --python $(1) install --quiet --no-compile
-endif
-INSTALL = $(call install,$(VENV)) --editable
+PIP_INSTALL = install --quiet --no-compile
+INSTALL = $(BIN)/pip $(PIP_INSTALL) --editable
 
 # The oldest XGBoost that must serve our models has an environment of its own.
 SERVING_VENV = $(VENV)/serving
@@ -44,7 +39,6 @@ bench: $(VENV)/has-bench
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(if $(USE_UV),$(BIN)/pip install --quiet uv)
 
 $(VENV)/has-core: pyproject.toml | $(BIN)/pip
 	$(INSTALL) .
@@ -60,5 +54,5 @@ $(VENV)/has-bench: pyproject.toml | $(BIN)/pip
 
 $(SERVING_VENV)/has-xgboost: Makefile | $(BIN)/pip
 	$(PYTHON) -m venv --without-pip $(SERVING_VENV)
-	$(call install,$(SERVING_VENV)) $(XGBOOST) pandas pyarrow
+	$(BIN)/pip --python $(SERVING_VENV) $(PIP_INSTALL) $(XGBOOST) pandas pyarrow
 	touch $@

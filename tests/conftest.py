@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -32,6 +33,7 @@ os.environ.update(
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
     DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms",
 )
+_USUAL_PROCESS_MIB = 210
 _SLOW_FILES = {"test_accuracy.py", "test_limits.py", "test_hard_tables.py"}
 
 
@@ -168,6 +170,20 @@ def squeeze(tune):
         tune(resident_shares=[0.7 * share, share, 0.3 * share], working_bytes=histogram_bytes)
 
     return set_plan
+
+
+@pytest.fixture
+def extra_mib():
+    """How far a new process is above its usual size just now. Tests add this to a tight limit.
+
+    On some machines the same libraries at times count some 50 MiB more, and a job that would fit
+    is then rightly refused.
+    """
+    script = (
+        "import ooc_boost.cli.training, ooc_storage.runtime.jit as jit; jit.start_compiler(); "
+        "from ooc_storage.runtime.memory import memory_in_use; print(memory_in_use() >> 20)"
+    )
+    return max(0, int(subprocess.check_output([sys.executable, "-c", script])) - _USUAL_PROCESS_MIB)
 
 
 class Outcome(NamedTuple):

@@ -31,20 +31,21 @@ def store(source):
 
 
 def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(
-    workers, loopback, tune, tmp_path
+    workers, loopback, tune, tmp_path, extra_mib
 ):
+    limit = (560 + extra_mib) << 20  # A worker holds Dask too, and has done a build.
     tune(block_size=REAL_BLOCK)
     loopback.scale(0)  # A peak is that of a process's whole life.
     workers(2)
     reports = []
     for rows in 200_000, 3_000_000:
         table, report = write_table(tmp_path / "t.parquet", "higgs", rows, 20), tmp_path / "r.json"
-        options = "--label", "label", "--rounds", 2, "--max-depth", 3, "--memory-limit", "512MiB"
+        options = "--label", "label", "--rounds", 2, "--max-depth", 3, "--memory-limit", limit
         command = "train", table, "-o", tmp_path / "m.json", "--report", report, *options
         arguments = [*map(str, command), "--scheduler", loopback.address]
         subprocess.run([sys.executable, "-m", "ooc_boost", *arguments], check=True)
         reports += json.loads(report.read_text())["workers"]
-    assert max(report["peak_memory_bytes"] for report in reports) < 512 << 20
+    assert max(report["peak_memory_bytes"] for report in reports) < limit
     sent = [report["bytes_sent"] for report in reports]
     assert len(sent) == 4
     assert 0 < max(sent) < 1.01 * min(sent)

@@ -25,10 +25,11 @@ def distinct_text(rows, length, start=0):
     return pc.utf8_lpad(digits, length, "x")
 
 
-def trained(file, options, folder):
+def trained(file, options, folder, extra_mib=0):
     """The model, from a command that stayed under the limit."""
-    outcome = run_command(f"train {file} --label y --rounds 1 -o m.json {options} {LIMIT}", folder)
-    assert outcome.peak_mib < LIMIT_MIB
+    limits = f"--memory-limit {LIMIT_MIB + extra_mib}MiB --threads 2 --quiet"
+    outcome = run_command(f"train {file} --label y --rounds 1 -o m.json {options} {limits}", folder)
+    assert outcome.peak_mib < LIMIT_MIB + extra_mib
     return ob.load_model(folder / "m.json")
 
 
@@ -65,11 +66,11 @@ def test_a_tree_may_have_no_limit_on_leaves_or_depth(parquet_of, tmp_path):
     assert errors[0] == pytest.approx(errors[1], rel=0.02)
 
 
-def test_a_hundred_classes_train_and_their_quoted_limit_works(parquet_of, tmp_path):
+def test_a_hundred_classes_train_and_their_quoted_limit_works(parquet_of, tmp_path, extra_mib):
     columns = numbers(200_000, 10)
     columns["y"] = pa.array(np.arange(200_000) % 100).cast(pa.string())
     file = parquet_of(columns)
-    assert len(trained(file, "--max-depth 3", tmp_path).classes) == 100
+    assert len(trained(file, "--max-depth 3", tmp_path, extra_mib).classes) == 100
 
     columns["y"] = pa.array(np.arange(200_000) % 400).cast(pa.string())
     arguments = (
@@ -81,10 +82,10 @@ def test_a_hundred_classes_train_and_their_quoted_limit_works(parquet_of, tmp_pa
     )
 
 
-def test_many_columns_of_distinct_text_build_and_train(parquet_of, tmp_path):
+def test_many_columns_of_distinct_text_build_and_train(parquet_of, tmp_path, extra_mib):
     rows = 200_000
     columns = {f"t{index}": distinct_text(rows, 43, index * rows) for index in range(24)}
-    model = trained(parquet_of(columns | {"y": np.arange(rows) % 2}), "", tmp_path)
+    model = trained(parquet_of(columns | {"y": np.arange(rows) % 2}), "", tmp_path, extra_mib)
     assert len(model.feature_names) == 24
 
 

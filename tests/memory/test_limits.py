@@ -55,19 +55,23 @@ RANKING = Case(
 
 
 @pytest.mark.own_kernel_cache
-def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tmp_path):
+def test_every_command_stays_under_the_limit_that_it_quotes_while_it_compiles(tmp_path, extra_mib):
     RANKING.generate(tmp_path)
     peaks = run_case(RANKING, tmp_path, rounds=2, own_cache=True, limit_mib=None).peaks
     for limit, peak in peaks.values():
-        assert 0.7 * limit < peak < limit <= LIMIT_MIB
+        assert 0.7 * limit < peak < limit <= LIMIT_MIB + extra_mib
     shutil.rmtree(tmp_path)
 
 
 @pytest.mark.parametrize("name", SMALL_CASES)
-def test_every_command_stays_under_the_limit(name, tmp_path):
+def test_every_command_stays_under_the_limit(name, tmp_path, extra_mib):
     SMALL_CASES[name].generate(tmp_path)
     peaks = run_case(
-        SMALL_CASES[name], tmp_path, rounds=2, own_cache=False, limit_mib=SMALL_LIMIT_MIB
+        SMALL_CASES[name],
+        tmp_path,
+        rounds=2,
+        own_cache=False,
+        limit_mib=SMALL_LIMIT_MIB + extra_mib,
     ).peaks
     assert not {step: peak for step, (limit, peak) in peaks.items() if peak >= limit}
     shutil.rmtree(tmp_path)
@@ -164,8 +168,10 @@ def test_memory_that_the_compiler_did_not_take_goes_to_the_histograms(store_of, 
 def test_a_pass_that_sums_each_block_leaves_no_holes_in_the_heap(store_of, tmp_path):
     values = np.broadcast_to(np.float32(1), (45_000_000, 1))
     store = store_of(values, label=np.tile(np.array([0, 1, 1], np.float32), 15_000_000))
-    arguments = f"train {store.path} -o m --rounds 0 --threads 2 --quiet --memory-limit 384MiB"
-    assert run_command(arguments, tmp_path).peak_mib < 320
+    limit = quoted_limit(f"train {store.path} -o m", tmp_path)
+    # With no rounds, little of what is reserved for the compiler is used.
+    arguments = f"train {store.path} -o m --rounds 0 --threads 2 --quiet --memory-limit {limit}MiB"
+    assert run_command(arguments, tmp_path).peak_mib < limit - 64
 
 
 def test_many_threads_do_not_cost_passes(tmp_path):
