@@ -8,6 +8,7 @@ import ooc_boost as ob
 from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
 BLOCK = 1024
+ROWS = 9 * BLOCK  # Of the `source` and `store` fixtures.
 REAL_BLOCK = 1 << 16
 
 

@@ -16,6 +16,8 @@ from ..objectives.ranking import groups_of
 
 # An area is exact up to this many distinct scores in each class, and nearly so beyond.
 AUC_SUMMARY_SIZE = 1 << 17
+# Merging the summaries, and drawing the curve, take as much memory as this many more of them.
+_CURVE_SUMMARIES = 4
 
 # Takes predictions of shape (outputs, rows), after the inverse link, and labels of shape (rows,).
 # Returns each row's loss.
@@ -116,8 +118,9 @@ class Area(Accumulator):
 
 def area_bytes(rows: int, is_shared: bool) -> int:
     """Estimate the peak memory of an `Area`. `is_shared` says that workers share the rows."""
-    summaries = held_summaries(ceil_div(rows, MAX_BLOCK_ROWS), is_shared) + 8
-    return min(2 * AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
+    summaries = held_summaries(ceil_div(rows, MAX_BLOCK_ROWS), is_shared) + _CURVE_SUMMARIES
+    # With fractions for labels, a row is in the summaries of both classes.
+    return 2 * min(AUC_SUMMARY_SIZE, rows) * ENTRY_BYTES * summaries
 
 
 def mean_of(sums: Sequence[BlockSums], communicator: Communicator) -> float:

@@ -13,7 +13,8 @@ from ooc_storage import BlockStore, PrefetchingReader, Targets
 from ooc_storage.arrays import Array
 
 from ..features.training_set import TrainingSet
-from ..objectives.base import exact_total, total_weight
+from ..objectives.base import total_weight
+from .block_sums import total_over_blocks
 
 # The floor, as a share of the mean weight. However light most rows are, they then keep a third of
 # the total.
@@ -35,8 +36,10 @@ class SpreadWeights:
         if store.manifest.weight is None:
             return cls(store, targets, store.rows)
         targets.schedule((block, 0) for block in store.blocks)
-        parts = data.pool.map(lambda block: [total_weight(targets.get((block, 0)))], store.blocks)
-        return cls(store, targets, exact_total(parts, data.pool.communicator).item())
+        total = total_over_blocks(
+            lambda block: np.array([total_weight(targets.get((block, 0)))]), store.blocks, data.pool
+        )
+        return cls(store, targets, total.item())
 
     def raised(self, weights: Array | None) -> Array | None:
         """Return `weights` with the floor applied, or None for unweighted rows."""

@@ -4,14 +4,26 @@ import threading
 import pytest
 
 from bench_data.loopback import LoopbackCluster, wait_until
+from bench_data.tables import write_table
 from ooc_storage.runtime.tuning import TUNING_VARIABLE
-from tests.clusters import BLOCK, running
+from tests.clusters import BLOCK, ROWS, running, store_in_small_blocks
 
 
 @pytest.fixture(scope="session")
 def loopback(tmp_path_factory):
     with LoopbackCluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("source") / "t.parquet"
+    return write_table(path, "mixed", ROWS, 5, group_rows=BLOCK)
+
+
+@pytest.fixture(scope="module")
+def store(source):
+    return store_in_small_blocks(source, source.with_name("store"), label="label")
 
 
 @pytest.fixture(autouse=True)

@@ -14,20 +14,7 @@ import ooc_boost as ob
 from bench_data.loopback import wait_until
 from bench_data.tables import write_table
 from ooc_storage.distributed.connecting import resources_with
-from tests.clusters import BLOCK, REAL_BLOCK, running, store_in_small_blocks
-
-ROWS = 9 * BLOCK
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    path = tmp_path_factory.mktemp("source") / "t.parquet"
-    return write_table(path, "mixed", ROWS, 5, group_rows=BLOCK)
-
-
-@pytest.fixture(scope="module")
-def store(source):
-    return store_in_small_blocks(source, source.with_name("store"), label="label")
+from tests.clusters import BLOCK, REAL_BLOCK, ROWS, running
 
 
 def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(

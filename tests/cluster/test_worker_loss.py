@@ -12,23 +12,9 @@ from distributed.core import ConnectionPool
 
 import ooc_boost as ob
 from bench_data.loopback import wait_until
-from bench_data.tables import write_table
 from ooc_boost.store import blocks_of
 from ooc_storage.errors import WorkerLostError
-from tests.clusters import BLOCK, running, store_in_small_blocks
-
-ROWS = 9 * BLOCK
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    path = tmp_path_factory.mktemp("source") / "t.parquet"
-    return write_table(path, "mixed", ROWS, 5, group_rows=BLOCK)
-
-
-@pytest.fixture(scope="module")
-def store(source):
-    return store_in_small_blocks(source, source.with_name("store"), label="label")
+from tests.clusters import ROWS, running
 
 
 def kill_at_file(client, rank, event, pattern):

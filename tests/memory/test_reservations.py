@@ -10,6 +10,7 @@ import pytest
 
 import ooc_boost as ob
 from bench_data.tables import batches
+from ooc_boost.metrics.definitions import metric_named
 from ooc_boost.params import parse_params
 from ooc_boost.store import blocks_of
 from ooc_boost.training.config import TrainingConfig
@@ -17,11 +18,13 @@ from ooc_boost.training.dataset_statistics import DatasetStatistics
 from ooc_boost.training.memory_requirements import MemoryRequirements
 from ooc_boost.training.workload import Workload
 from ooc_boost.tree.forest import ForestSize
-from ooc_storage import ColumnOptions, Roles, labels_of
+from ooc_storage import ColumnOptions, Roles, Targets, labels_of
 from ooc_storage.build.plan import LIBRARIES, BuildNeeds
 from ooc_storage.runtime.budget import total_bytes
+from ooc_storage.runtime.communicator import SINGLE_PROCESS
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
+from tests.support import FULL_BLOCK
 
 ROWS = 70_000
 # Arrow's buffers refer to their pool, which must therefore outlive them.
@@ -102,6 +105,24 @@ def test_training_keeps_to_its_reservations(name, store_of, saved, tune):
     reserved = total_bytes(needs.peak(forest, threads=1)) - needs.compiler.size
     peak = peak_of(lambda: ob.train(params, store, 2, threads=1))
     assert reserved / 4 < peak <= reserved
+
+
+@pytest.mark.parametrize("name", ["auc", "aucpr"])
+@pytest.mark.parametrize("blocks", [1, 4, 31])
+def test_an_area_under_a_curve_keeps_to_its_reservation(name, blocks):
+    metric = metric_named(name)
+    random = np.random.default_rng(0)
+    targets = Targets(labels=random.integers(0, 2, FULL_BLOCK).astype(np.float32))
+
+    def score():
+        accumulator = metric.start()
+        for block in range(blocks):
+            accumulator.add(block, random.random((1, FULL_BLOCK), np.float32), targets)
+        accumulator.results(SINGLE_PROCESS)
+
+    score()  # Loads the kernels.
+    reserved = metric.summary_bytes(blocks * FULL_BLOCK, False)
+    assert reserved / 2 < peak_of(score) <= reserved
 
 
 def ids(columns, length):
