@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
 from typing import Any
 
 from ooc_storage.errors import ParameterError, listing, suggestion
@@ -14,6 +15,8 @@ MAX_DEPTH = 30
 MAX_LEAVES = 1 << 15
 MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
 DEFAULT_MAX_CATEGORIES = 4096
+MIN_SAMPLE_ROWS = 100  # A smaller number is more likely meant as a share, or as millions.
+_ROW_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9}
 _NO_DEPTH_LIMIT = 2**32  # Nodes are numbered in 32 bits, so no tree gets this deep.
 _FLOAT32_MAX = 3.4e38
 
@@ -62,6 +65,19 @@ def whole_number(low: int, high: int | None = None) -> Check:
         return number
 
     return check
+
+
+def _row_count(name: str, value: Any) -> int:
+    """Check a number of rows, which may be written as 500K, 20M or 1.5B."""
+    text = re.sub(r"[,_](?=\d{3})", "", str(value).strip().upper())
+    spelled = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+?\d{1,2})?) ?([KMB]?)", text)
+    rows = spelled and Fraction(spelled[1]) * _ROW_UNITS[spelled[2]]
+    if rows is None or rows.denominator != 1 or 0 < rows < MIN_SAMPLE_ROWS:
+        raise ParameterError(
+            f"{name} must be a number of rows of at least {MIN_SAMPLE_ROWS}, such as 500000 or "
+            f"20M, or 0 for all rows. It cannot be {value!r}."
+        )
+    return int(rows)
 
 
 def _one_of(*choices: str) -> Check:
@@ -195,6 +211,8 @@ class Params:
     subsample: float = _param(1.0, _SHARE)
     top_rate: float = _param(0.2, _SHARE)
     other_rate: float = _param(0.1, _SHARE)
+    sample_rows: int = _param(0, _row_count)
+    resample_every: int | None = _param(None, whole_number(1))
     colsample_bytree: float = _param(1.0, _SHARE)
     colsample_bylevel: float = _param(1.0, _SHARE)
     colsample_bynode: float = _param(1.0, _SHARE)
@@ -227,6 +245,11 @@ class Params:
             return round(self.top_rate + self.other_rate, 12)  # So that rates can add up to just 1.
         return self.subsample
 
+    @property
+    def searches_histograms(self) -> bool:
+        """Whether the tree method bins the table: `hist`, or `approx` with global proposals."""
+        return self.tree_method != "exact" and self.proposal == "global"
+
     def category_limit(self, column: str) -> int:
         """Return the most categories that the feature `column` may keep."""
         if isinstance(self.max_categories, dict):
@@ -252,6 +275,7 @@ _DEPENDANTS = {
     "tree_method": ("proposal",),
     "sampling_method": ("subsample", "top_rate", "other_rate"),
     "max_bin": ("sketch_eps",),
+    "sample_rows": ("resample_every",),
 }
 # XGBoost's parameters that are accepted only with the values that describe what ooc-boost does.
 _ONLY = {
@@ -356,6 +380,19 @@ def check_together(params: Params) -> None:
         raise ParameterError("goss samples by top_rate and other_rate. Leave subsample out.")
     elif params.row_share > 1:
         raise ParameterError("top_rate and other_rate must add up to at most 1.")
+    if not params.sample_rows:
+        if params.resample_every is not None:
+            raise ParameterError("resample_every needs sample_rows.")
+    elif not params.searches_histograms:
+        raise ParameterError(
+            "sample_rows needs the tree method hist, or approx with global proposals. "
+            "To train on all rows, set sample_rows=0."
+        )
+    elif params.sampling_method != "uniform":
+        raise ParameterError(
+            f"sample_rows already draws rows by their gradients, as {params.sampling_method} does. "
+            "Set sampling_method=uniform, or sample_rows=0."
+        )
 
 
 def _check_unbuilt(name: str, value: Any) -> None:

@@ -185,6 +185,11 @@ class RoundBins(HeapTiles):
         self._sorted = sorted_tiles
         self._arrangement: Arrangement | None = None
 
+    @property
+    def has_bins(self) -> bool:
+        """Whether `refresh` has been called yet."""
+        return self._arrangement is not None
+
     def refresh(self, weights: RowWeights) -> None:
         """Propose cuts under `weights`, and bin every block again. This takes two passes.
 

@@ -1,11 +1,13 @@
 """Groups of features whose bins share a tile. They need not be the store's column groups."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ooc_storage.arrays import MAX_BLOCK_ROWS, Array, ceil_div, even_ranges, offsets_of, runs_within
 
 from ..features.training_set import TrainingSet
-from .binned import ENTRY_BYTES, GroupBins
+from .binned import ENTRY_BYTES, GroupBins, Lookup
 from .binned_dense import DenseBins
 from .binned_sparse import SparseBins
 from .bundles import DENSE, LOOSE, Arrangement
@@ -63,8 +65,28 @@ class Groups(list[GroupBins]):
             self.group_of[group.features] = index
             self.column_of[group.features] = np.arange(len(group.features))
 
+    def locate(self, features: Array) -> Iterator[tuple[int, Lookup, Array, Array]]:
+        """Yield a group, one of its lookups, the indices of the `features` in it, and their fields.
+
+        A field locates a feature's bins in the lookup's matrix: a bin column, a shift and a mask.
+        """
+        group_of = self.group_of[features]
+        for group in distinct(group_of):
+            in_group = np.flatnonzero(group_of == group)
+            columns = self.column_of[features[in_group]]
+            for lookup in self[group].lookups(np.array(distinct(columns))):
+                indices = lookup.columns.searchsorted(columns)
+                is_here = lookup.columns.take(indices, mode="clip") == columns
+                if is_here.any():
+                    yield group, lookup, in_group[is_here], lookup.fields[indices[is_here]]
+
     def edges_of(self, feature: int) -> Array:
         """The lower edges of a feature's bins, without the NaN that stands for missing values."""
         group = self[self.group_of.item(feature)]
         column = self.column_of.item(feature)
         return group.edges[group.starts.item(column) : group.starts.item(column + 1) - 1]
+
+
+def distinct(values: Array) -> list[int]:
+    """Return the sorted distinct values. For a level's few, this is quicker than `np.unique`."""
+    return sorted(set(values.tolist()))

@@ -209,6 +209,14 @@ def train(
     max_depth: Annotated[int | None, typer.Option(metavar="N", help="Default: 6.")] = None,
     learning_rate: Annotated[float | None, typer.Option(metavar="X", help="Default: 0.3.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0.")] = None,
+    sample_rows: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N",
+            help="Grow the trees on samples of about N rows, such as 20M, and read the table only "
+            "to draw a new one. Default: all rows.",
+        ),
+    ] = None,
     param: Annotated[
         list[str] | None,
         typer.Option("-p", "--param", metavar="NAME=VALUE", help="Any parameter. Repeatable."),
@@ -273,6 +281,7 @@ def train(
         "max_depth": max_depth,
         "learning_rate": learning_rate,
         "seed": seed,
+        "sample_rows": sample_rows,
         "nthread": threads,
         "eval_metric": metric,
     }

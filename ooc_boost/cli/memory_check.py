@@ -49,6 +49,7 @@ class MemoryCheck:
             params=config.params,
             loss=SquaredError(1),
             metrics=[],
+            rounds=int(config.rounds),
             resumed_bytes=sum(tree.nbytes for tree in earlier.trees) if earlier else 0,
         )
 

@@ -63,6 +63,11 @@ class Tree(NamedTuple):
         """Return the number of splits on the longest path from the root to a leaf."""
         return len(self.levels()) - 1
 
+    def renumber_features(self, new_numbers: Array) -> None:
+        """Replace each split's feature `f` by `new_numbers[f]`, in place."""
+        features = self.nodes["feature"]
+        features[self.splits] = new_numbers[features[self.splits]]
+
     def shifted(self, amount: np.float32) -> "Tree":
         """Return a copy with `amount` added to every leaf's value."""
         nodes = self.nodes.copy()

@@ -24,13 +24,14 @@ from .base import Feature, sorted_tiles
 class TrainingSet:
     """The training store and its features, with the caches and threads for reading it.
 
-    `missing`, `directions`, `is_category` and `category_counts` have shape (features,).
+    Its arrays, with `is_category` and `category_counts`, have shape (features,).
     """
 
     store: BlockStore
     features: list[Feature]
     missing: Array  # How many rows lack each feature, or have a category that it leaves out.
     directions: Array  # Each feature's monotone constraint.
+    is_used: Array  # Whether the model may split on each feature.
     caches: DerivedCaches
     meter: ReadMeter
     pool: ThreadPool

@@ -27,20 +27,26 @@ class Rule(NamedTuple):
 
 
 @kernel
-def score_rows(derivatives: Array, hessian_weight: float, scores: Array) -> None:
-    """Write sqrt(g^2 + hessian_weight * h^2), summed over the outputs, to `scores` (rows,)."""
+def score_rows(
+    derivatives: Array, hessian_weight: float, output_weights: Array, scores: Array
+) -> None:
+    """Write sqrt(g^2 + hessian_weight * h^2), summed over the outputs, to `scores` (rows,).
+
+    Each output's term is multiplied by its float32 weight in `output_weights`.
+    """
     scores[:] = 0
     for output in range(derivatives.shape[1]):
         gradients = derivatives[0, output]
         hessians = derivatives[1, output]
+        weight = output_weights[output]
         if hessian_weight == 0:
             for row in range(len(scores)):
-                scores[row] += abs(gradients[row])
+                scores[row] += weight * abs(gradients[row])
             continue
         for row in range(len(scores)):
             g = np.float64(gradients[row])
             h = np.float64(hessians[row])
-            scores[row] += _f(np.sqrt(g * g + hessian_weight * h * h))
+            scores[row] += weight * _f(np.sqrt(g * g + hessian_weight * h * h))
 
 
 @kernel

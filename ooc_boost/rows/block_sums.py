@@ -18,6 +18,8 @@ def total_over_blocks(
     The vectors go into one table. Were each kept as an array of its own, it would sit in the hole
     that its block's buffers left in the heap, and every block would need a new one.
     """
+    if not blocks:  # A worker may have drawn no rows of a sample.
+        return exact_total([], pool.communicator)
     first = sums_of(blocks[0])
     table = np.empty((len(blocks), len(first)))
     table[0] = first

@@ -8,12 +8,14 @@ from ooc_storage.arrays import Array
 
 
 class Purpose(IntEnum):
-    """What a draw samples: rows, or the features of a tree, a level or a node."""
+    """What a draw samples: a round's rows, some features, or the rows of a lasting sample."""
 
     ROWS = 0
     TREE = 1
     LEVEL = 2
     NODE = 3
+    SAMPLE_ROWS = 4
+    SAMPLE_GROUP = 5
 
 
 def raw_draws(seed: int, purpose: Purpose, round_number: int, index: int, count: int) -> Array:
@@ -26,7 +28,9 @@ def raw_draws(seed: int, purpose: Purpose, round_number: int, index: int, count:
     return np.random.PCG64(sequence).random_raw(count)
 
 
-def row_draws(seed: int, round_number: int, block: int, rows: int) -> Array:
+def row_draws(
+    seed: int, round_number: int, block: int, rows: int, purpose: Purpose = Purpose.ROWS
+) -> Array:
     """Return a uniform uint32 for each of the block's `rows` rows."""
-    words = raw_draws(seed, Purpose.ROWS, round_number, block, count=(rows + 1) // 2)
+    words = raw_draws(seed, purpose, round_number, block, count=(rows + 1) // 2)
     return words.view(np.uint32)[:rows]

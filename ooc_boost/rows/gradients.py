@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage import BlockStore, PrefetchingReader, SpillArrays, Targets
+from ooc_storage import BlockArrays, BlockStore, Targets
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.runtime.thread_pool import ThreadPool
@@ -18,7 +18,7 @@ from .block_sums import total_over_blocks
 from .gradient_pairs import Pairs
 from .sampling import RowSampler
 from .spread_weights import SpreadWeights
-from .whole_groups import WholeGroups
+from .whole_groups import TargetReader, WholeGroups
 
 _LEAST_SCALE = 1e-30  # Keeps the residual scale positive when every residual is zero.
 # What a thread holds for one row of a block. For each output, that is a float32 margin and a pair.
@@ -52,6 +52,10 @@ class Gradients:
         sampler: Draws each round's rows.
         outputs: The number of margins that a row has, and of trees in a round.
         spread_weights: The row weights for sketches and for the residual scale.
+        objective: The loss.
+        by_group: Whether a row's gradient depends on the other rows of its query group.
+        pending_intercepts: For each output, what the gradients include of the first tree before
+            it is in the margins. See `start_from`.
         quantile: The quantile of the residuals that leaves are refitted to, or None.
         looks_across: Whether a block's gradients depend on other blocks' margins. If so, a round
             must update all the margins, then call `survey`, and only then compute gradients.
@@ -59,50 +63,50 @@ class Gradients:
 
     def __init__(
         self,
-        targets: PrefetchingReader[Targets],
+        targets: TargetReader,
         spread_weights: SpreadWeights,
-        margins: SpillArrays,
+        margins: BlockArrays,
         pairs: Pairs,
         sampler: RowSampler,
         objective: Objective,
         store: BlockStore,
+        blocks: list[int],
     ) -> None:
         self.pairs = pairs
         self.sampler = sampler
         self.outputs = objective.outputs
         self._targets = targets
         self._margins = margins
-        self._objective = objective
+        self.objective = objective
         self.spread_weights = spread_weights
         self._start_margins = np.zeros(objective.outputs, np.float32)
-        # With base margins: an intercept that gradients include, and that is in no tree yet.
-        self._pending_intercept = np.float32(0)
+        self.pending_intercepts = np.zeros(objective.outputs, np.float32)
         self._has_margins: set[int] = set()
-        self._blocks = store.blocks
+        self._blocks = blocks
+        self._total_weight = spread_weights.total
         self._has_base_margins = store.manifest.base_margin is not None
-        self._by_group = objective.by_group and store.manifest.group is not None
-        self._groups = WholeGroups(store.blocks, targets, self.margins)
+        self.by_group = objective.by_group and store.manifest.group is not None
+        self._groups = WholeGroups(blocks, targets, self.margins)
         self.quantile = objective.quantile
-        self.looks_across = self._by_group or self.quantile is not None
+        self.looks_across = self.by_group or self.quantile is not None
 
-    def start_from(self, intercepts: Array) -> None:
+    def start_from(self, intercepts: Array, are_in_first_trees: bool = False) -> None:
         """Set the margin of each output before any tree. It is added to any base margins.
 
         A base margin replaces a model's `base_score`, so there the first tree must take it in.
+        `are_in_first_trees` says that the trees to be added have done so in any case.
         """
-        if self._has_base_margins:
-            self._pending_intercept = intercepts[0]
-        else:
-            self._start_margins = intercepts
+        self._start_margins = intercepts
+        self.pending_intercepts = np.zeros_like(intercepts)
+        if self._has_base_margins or are_in_first_trees:
+            self._start_margins = np.zeros_like(intercepts)
+            self.pending_intercepts = intercepts
 
-    def take_pending_intercept(self) -> np.float32:
-        """Return the intercept that the current tree must add to its leaves, and reset it to 0.
-
-        It is nonzero only for the first tree of a model with base margins.
-        """
-        intercept = self._pending_intercept
-        self._pending_intercept = np.float32(0)
-        return intercept
+    def take_pending_intercepts(self) -> Array:
+        """Return what each output's first tree has in its leaves, and leave it out from now on."""
+        intercepts = self.pending_intercepts
+        self.pending_intercepts = np.zeros_like(intercepts)
+        return intercepts
 
     def sums_at(self, intercepts: Array, pool: ThreadPool) -> list[GradientSums]:
         """Start the margins from `intercepts`, and return each output's sums over all rows.
@@ -111,8 +115,8 @@ class Gradients:
         """
 
         def of_block(block: int) -> Array:
-            targets = self._targets.get((block, 0))
-            derivatives = self.derivatives(block, self.margins(block))
+            targets = self.targets(block)
+            derivatives = self.derivatives(block, self.margins(block), targets)
             return np.ravel([_sums(g, h, targets) for g, h in zip(*derivatives, strict=True)])
 
         self.start_from(intercepts)
@@ -125,9 +129,14 @@ class Gradients:
         """Return the rows' weights in the sketches of `approx`: this round's hessians."""
         return self.spread_weights.reweighted(block, self.pairs.hessians(block))
 
+    def current_sketch_weights(self, block: int) -> Array:
+        """Do as `sketch_weights` for rows whose pairs are not stored, from their margins."""
+        hessians = self.derivatives(block, self.margins(block))[1]
+        return self.spread_weights.reweighted(block, hessians.sum(axis=0))
+
     def leaf_weights(self, newton_steps: Array) -> Array:
         """Turn each leaf's Newton step into its weight, as the objective defines it."""
-        return self._objective.leaf_weights(newton_steps)
+        return self.objective.leaf_weights(newton_steps)
 
     def survey(self, pool: ThreadPool) -> None:
         """Gather what a block's gradients need from other blocks. The margins must be up to date.
@@ -142,13 +151,13 @@ class Gradients:
             roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
             return np.array([roots, total_weight(targets)])
 
-        if self._by_group:
+        if self.by_group:
             self._groups.exchange(pool.communicator)
         if self.quantile is not None:
             self.schedule(self._blocks)
             roots, weight = total_over_blocks(sums, self._blocks, pool)
             scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
-            self._objective = replace(self._objective, residual_scale=scale)
+            self.objective = replace(self.objective, residual_scale=scale)
 
     def residual_quantiles(
         self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], pool: ThreadPool
@@ -173,17 +182,12 @@ class Gradients:
 
         sets = int(set_of_node.max()) + 1
         alpha = self.quantile or 0.0
-        weight = self.spread_weights.total
+        weight = self._total_weight
         return weighted_quantiles(alpha, sets, weight, rows_by_set, self._blocks, pool)
 
     def pool_scores(self, communicator: Communicator) -> None:
         """Share the sampler's scores among workers, since the next sample depends on them all."""
-        strata = self.sampler.strata
-        if strata is not None:
-            # Other workers' blocks are zeroed, so that the sum has each block's scores once.
-            strata[: self._blocks[0]] = 0
-            strata[self._blocks[-1] + 1 :] = 0
-            communicator.sum_in_place(strata)
+        self.sampler.pool_scores(self._blocks, communicator)
 
     def carried(self) -> Carried:
         """Return a copy of the state that the next round depends on, for a checkpoint."""
@@ -200,6 +204,10 @@ class Gradients:
         """Have the reader prefetch the targets of `blocks`, in that order."""
         self._targets.schedule((block, 0) for block in blocks)
 
+    def targets(self, block: int) -> Targets:
+        """Return the block's labels, weights and the like."""
+        return self._targets.get((block, 0))
+
     def margins(self, block: int) -> Array:
         """Return the block's margins, of shape (outputs, rows). Pass any changes to `keep`."""
         if block in self._has_margins:
@@ -207,7 +215,7 @@ class Gradients:
         margins = self._margins.blank(block)
         base_margins = None
         if self._has_base_margins:
-            base_margins = self._targets.get((block, 0)).base_margins
+            base_margins = self.targets(block).base_margins
         margins[:] = self._start_margins[:, None] if base_margins is None else base_margins
         return margins
 
@@ -216,10 +224,13 @@ class Gradients:
         self._margins.save(block, margins)
         self._has_margins.add(block)
 
-    def derivatives(self, block: int, margins: Array) -> Array:
-        """Return the weighted gradients and hessians at `margins`, of shape (2, outputs, rows)."""
+    def derivatives(self, block: int, margins: Array, targets: Targets | None = None) -> Array:
+        """Return the weighted gradients and hessians at `margins`, of shape (2, outputs, rows).
+
+        `targets` are the block's, if the caller has already read them.
+        """
         derivatives = np.empty((2, *margins.shape), np.float32)
-        self._write_derivatives(block, margins, derivatives)
+        self._write_derivatives(block, margins, targets or self.targets(block), derivatives)
         return derivatives
 
     def refresh(self, block: int, margins: Array, round_number: int, may_round: bool) -> Array:
@@ -229,7 +240,7 @@ class Gradients:
         """
 
         def compute(derivatives: Array) -> None:
-            self._write_derivatives(block, margins, derivatives)
+            self._write_derivatives(block, margins, self.targets(block), derivatives)
             if self.sampler.is_sampling:
                 with np.errstate(over="ignore", invalid="ignore"):
                     derivatives *= self.sampler.factors(block, derivatives)
@@ -237,10 +248,9 @@ class Gradients:
 
         return self.pairs.put(block, compute, round_number, may_round)
 
-    def _write_derivatives(self, block: int, margins: Array, out: Array) -> None:
+    def _write_derivatives(self, block: int, margins: Array, targets: Targets, out: Array) -> None:
         """Write the block's weighted gradients and hessians at `margins` into `out`."""
-        targets = self._targets.get((block, 0))
-        if not self._by_group:
+        if not self.by_group:
             self._evaluate(margins, targets, out)
             return
         margins, targets, own = self._groups.around(block, margins, targets)
@@ -249,18 +259,18 @@ class Gradients:
         out[:] = extended[..., own]
 
     def _evaluate(self, margins: Array, targets: Targets, out: Array) -> None:
-        if self._pending_intercept:
-            margins = margins + self._pending_intercept
+        if self.pending_intercepts.any():
+            margins = margins + self.pending_intercepts[:, None]
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
-            self._objective.derivatives(margins, targets, out[0], out[1])
-            weights = self._objective.row_weights(targets)
+            self.objective.derivatives(margins, targets, out[0], out[1])
+            weights = self.objective.row_weights(targets)
             if weights is not None:
                 out *= weights
 
     def _residuals(self, block: int) -> tuple[Array, Targets]:
-        targets = self._targets.get((block, 0))
+        targets = self.targets(block)
         with np.errstate(over="ignore"):
-            margins = self.margins(block)[0] + self._pending_intercept
+            margins = self.margins(block)[0] + self.pending_intercepts[0]
             return targets.labels - margins, targets
 
 

@@ -1,12 +1,13 @@
 """Completing the query groups that cross a block's edges, into other blocks or other workers."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import Protocol
 
 import numpy as np
 
-from ooc_storage import PrefetchingReader, Targets
+from ooc_storage import PartKey, Targets
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.communicator import Communicator
 
@@ -14,6 +15,16 @@ _Piece = tuple[Array, Targets]  # Some rows' margins and targets.
 # Directions, as steps through the blocks: towards earlier rows, and towards later ones.
 _BACK = -1
 _ON = 1
+
+
+class TargetReader(Protocol):
+    """Gives each block's targets, by the key (block, 0)."""
+
+    def schedule(self, keys: Iterable[PartKey]) -> None:
+        """Announce the keys of a pass, in order."""
+
+    def get(self, key: PartKey) -> Targets:
+        """Return one block's targets."""
 
 
 class WholeGroups:
@@ -25,7 +36,7 @@ class WholeGroups:
     def __init__(
         self,
         blocks: list[int],
-        targets: PrefetchingReader[Targets],
+        targets: TargetReader,
         margins: Callable[[int], Array],
     ) -> None:
         self._blocks = blocks
@@ -40,8 +51,10 @@ class WholeGroups:
             return
         self._beyond = {_BACK: [], _ON: []}
         # A worker that looks on meets this one's first group, and one that looks back its last.
-        outermost: dict[int, list[_Piece]] = {}
-        for at, step in ((0, _ON), (len(self._blocks) - 1, _BACK)):
+        outermost: dict[int, list[_Piece]] = {_BACK: [], _ON: []}
+        # A worker may have drawn no rows of a sample.
+        ends = [(0, _ON), (len(self._blocks) - 1, _BACK)] if self._blocks else []
+        for at, step in ends:
             group = _end_group(self._targets.get((self._blocks[at], 0)), -step)
             outermost[step] = list(self._pieces(group, at, step))
         by_rank = communicator.allgather(outermost)

@@ -50,6 +50,11 @@ PARAMETERS = """
     top_rate, other_rate : float, optional
         With "goss", the share of the rows kept for their large gradients, and the share drawn from
         the rest. The defaults are 0.2 and 0.1.
+    sample_rows : int or str, optional
+        Grow the trees on samples of about this many rows, such as "20M", each of which serves many
+        rounds. The default is all rows.
+    resample_every : int, optional
+        How many rounds each of those samples serves. The default is 25.
     colsample_bytree, colsample_bylevel, colsample_bynode : float, optional
         The shares of the features for a tree, a level and a node. Each is drawn from the one
         before. The defaults are 1.

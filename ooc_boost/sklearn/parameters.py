@@ -54,6 +54,8 @@ class EstimatorParameters(BaseEstimator):  # type: ignore[misc]
     subsample: float | None = None
     top_rate: float | None = None
     other_rate: float | None = None
+    sample_rows: int | str | None = None
+    resample_every: int | None = None
     colsample_bytree: float | None = None
     colsample_bylevel: float | None = None
     colsample_bynode: float | None = None

@@ -46,9 +46,9 @@ class Buffers:
         }
         return replace(self, store=store, allowances=own)
 
-    def row_arrays(self, name: str, dtype: type) -> SpillArrays:
-        """Open an array of outputs by rows for each block."""
-        shapes = [(self.outputs, rows) for rows in self.store.block_rows]
+    def row_arrays(self, name: str, dtype: type, copies: int = 1) -> SpillArrays:
+        """Open an array of outputs by rows for each block. Any further `copies` are numbered on."""
+        shapes = [(self.outputs, rows) for rows in self.store.block_rows] * copies
         arrays = SpillArrays(shapes, dtype, self.allowances[name], self.scratch, self.data.meter)
         return self.stack.enter_context(arrays)
 

@@ -84,7 +84,7 @@ class TrainingConfig:
         """Refuse settings that are wrong whatever the data is."""
         check_together(self.params)
         if resources.cluster is not None:
-            tree_method_for(self.params).check_cluster()
+            tree_method_for(self.params, rows=0).check_cluster()
         whole_number(0)("The number of rounds", self.rounds)
         if self.patience is not None:
             whole_number(1)("early_stopping_rounds", self.patience)

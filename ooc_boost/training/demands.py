@@ -7,6 +7,9 @@ from ooc_storage import BlockStore, ReadMeter
 from ..features import dense
 
 VALIDATION_KINDS = ("margins", "labels", "values")  # The demands of each validation set.
+# A sample's size is a matter of chance.
+_SAMPLE_MARGIN = 1.1
+_SAMPLE_MARGIN_BYTES = 1 << 16
 
 
 class Demand(NamedTuple):
@@ -15,6 +18,14 @@ class Demand(NamedTuple):
     name: str
     size: int
     spills: bool = False  # What is not resident goes to scratch, rather than staying in the store.
+    reads: float = 1.0  # About how often a round reads it.
+    is_sample: bool = False
+
+
+def sampled(whole: Demand, share: float) -> Demand:
+    """A sample's copy of some data of all the rows."""
+    size = int(whole.size * share * _SAMPLE_MARGIN) + _SAMPLE_MARGIN_BYTES
+    return Demand(f"sampled {whole.name}", size, spills=True, reads=whole.reads, is_sample=True)
 
 
 def gradients_demand(store: BlockStore, outputs: int) -> Demand:
@@ -52,7 +63,13 @@ def validation_demand_name(kind: str, set_name: str) -> str:
     return f"{kind} of {set_name!r}"
 
 
-def validation_demands(name: str, store: BlockStore, outputs: int, features: int) -> list[Demand]:
-    """What scoring a validation set reads in every round."""
-    demands = [margins_demand(store, outputs), labels_demand(store), values_demand(store, features)]
+def validation_demands(
+    name: str, store: BlockStore, outputs: int, features: int, rounds: int
+) -> list[Demand]:
+    """What scoring a validation set reads, if it is scored that many `rounds` at a time."""
+    margins = margins_demand(store, rounds * outputs)._replace(reads=1 / rounds)
+    values = values_demand(store, features)._replace(reads=1 / rounds)
+    demands = [margins, labels_demand(store), values]
+    if rounds > 1:  # The margins are then large, and no more often read than the values.
+        demands.append(demands.pop(0))
     return [demand._replace(name=validation_demand_name(demand.name, name)) for demand in demands]

@@ -13,9 +13,10 @@ from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.worker_context import WorkerContext
 
 from ..ensemble.content import ModelContent
-from .booster import LocalBooster, make_booster
+from .booster import LocalBooster
 from .inputs import Baselines, GrownRound, IoCounters, TrainingInputs, WorkerCounters
 from .methods.registry import tree_method_for
+from .preparation import make_booster
 
 
 class DistributedBooster:
@@ -28,7 +29,8 @@ class DistributedBooster:
         self, stack: ExitStack, inputs: TrainingInputs, cluster: Executor, progress: Progress
     ) -> None:
         params = inputs.learning.params
-        unit = tree_method_for(params).blocks_kept_together(params)
+        rows = inputs.store.rows
+        unit = tree_method_for(params, rows).blocks_kept_together(params, rows)
         units = ceil_div(len(inputs.store.blocks), unit)
         self._group = stack.enter_context(cluster.worker_group(units, progress))
         prepared, *_ = self._group.run_on_all(_make_booster, inputs, unit)
@@ -37,9 +39,9 @@ class DistributedBooster:
         self._io_counters = [IoCounters()]
         stack.push(self._finish)
 
-    def grow_round(self, number: int) -> GrownRound:
-        """Have all the workers grow the round together, and return rank 0's result."""
-        grown, *_ = self._group.run_on_all(_grow_round, number)
+    def grow_rounds(self, first: int, most: int) -> list[GrownRound]:
+        """Have all the workers grow the rounds together, and return rank 0's result."""
+        grown, *_ = self._group.run_on_all(_grow_rounds, first, most)
         assert grown is not None
         return grown
 
@@ -93,10 +95,11 @@ def _make_booster(
     return None if communicator.rank else (booster.start, booster.baselines)
 
 
-def _grow_round(worker: WorkerContext, number: int) -> GrownRound | None:
+def _grow_rounds(worker: WorkerContext, first: int, most: int) -> list[GrownRound] | None:
     booster: LocalBooster = worker.state
-    grown = booster.grow_round(number)
-    booster.after_round(number, rounds=number + 1, tree_bytes=0)  # The client keeps the trees.
+    grown = booster.grow_rounds(first, most)
+    for number in range(first, first + len(grown)):
+        booster.after_round(number, rounds=number + 1, tree_bytes=0)  # The client keeps the trees.
     return None if worker.communicator.rank else grown
 
 

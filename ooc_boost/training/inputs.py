@@ -26,7 +26,7 @@ class TrainingInputs(NamedTuple):
     resumed_features: Sequence[Feature]  # A checkpoint's, whose categories its trees refer to.
     carried_params: dict[str, Any]  # Saved with the model, for continued training.
     finished: Finished | None  # The rounds to catch up with, after a resume or a retry.
-    has_rounds_left: bool
+    rounds_left: int
     verify_caches: bool  # Set on a retry after a damaged cache.
 
 
@@ -36,7 +36,8 @@ class GrownRound(NamedTuple):
     trees: list[Tree]
     scores: Scores
     carried: Carried  # The state that the next round needs, beside the trees.
-    validation_seconds: float
+    growing_seconds: float
+    validation_seconds: float  # Its share, if several rounds were scored together.
 
 
 class Baselines(NamedTuple):
@@ -64,7 +65,7 @@ class IoCounters(NamedTuple):
 
 
 class Booster(Protocol):
-    """Grows a model's trees, one round at a time."""
+    """Grows a model's trees, one or a few rounds at a time."""
 
     @property
     def start(self) -> ModelContent:
@@ -74,8 +75,11 @@ class Booster(Protocol):
     def baselines(self) -> Baselines:
         """The scores that the new rounds have to beat."""
 
-    def grow_round(self, number: int) -> GrownRound:
-        """Grow and score round `number`, which counts an initial model's rounds too."""
+    def grow_rounds(self, first: int, most: int) -> list[GrownRound]:
+        """Grow and score the next round or rounds, but no more than `most`.
+
+        `first` is the number of the first, and counts an initial model's rounds too.
+        """
 
     def after_round(self, number: int, rounds: int, tree_bytes: int) -> None:
         """Account for the memory of a finished round, whose trees take `tree_bytes`.

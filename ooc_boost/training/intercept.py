@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ooc_storage.errors import InputError
 from ..features.training_set import TrainingSet
 from ..objectives.base import GradientSums, Objective, total_weight
 from ..objectives.quantiles import SetRows, weighted_quantiles
+from ..params import Params
 from ..rows.block_sums import total_over_blocks
 from ..rows.gradients import Gradients
 
@@ -22,6 +24,19 @@ _MOST_PASSES = 50
 # A step stays this share of the interval around the root away from both its ends. On a strongly
 # curved sum, interpolation alone would crawl.
 _LEAST_SHARE = 1 / 16
+
+
+class Start(NamedTuple):
+    """A run's intercept, and the parameters whose defaults depend on it.
+
+    The margins have one value for each output, and are added to any base margins.
+    """
+
+    base_score: Array
+    first_margins: Array  # The first round's gradients are computed at these.
+    constant_margins: Array  # The constant model's, for the baseline scores.
+    params: Params  # With the defaults that follow the data's units.
+    sums: list[GradientSums]  # Each output's, at the fitted intercept.
 
 
 @dataclass(frozen=True)

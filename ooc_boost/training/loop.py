@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +18,7 @@ from .callbacks import History, Scores, latest_scores
 from .checkpoint import Checkpoint, Finished
 from .config import Learning, TrainingConfig
 from .early_stopping import EarlyStopping
-from .inputs import Baselines, Booster, IoCounters, WorkerCounters
+from .inputs import Baselines, Booster, GrownRound, IoCounters, WorkerCounters
 
 log = logging.getLogger("ooc_boost")
 
@@ -92,9 +93,9 @@ class Rounds:
         return self._finished() if self.record.rounds else None
 
     @property
-    def has_rounds_left(self) -> bool:
-        """Whether any round is still to be grown."""
-        return self.record.rounds < self._total
+    def rounds_left(self) -> int:
+        """How many rounds are still to be grown."""
+        return self._total - self.record.rounds
 
     def run(self, booster: Booster, progress: Progress) -> Model:
         """Grow the remaining rounds, unless training is stopped early, and return the model."""
@@ -102,6 +103,9 @@ class Rounds:
         model = self._model or self._begin(booster)
         history = self.record.history
         numbers = range(self.record.rounds, self._total)
+        # A booster may grow several rounds at once. They are still recorded one by one, and any
+        # that come after a stop are dropped.
+        ahead: deque[GrownRound] = deque()
         with progress.task("Boosting", len(numbers), "rounds") as task:
             for number in numbers:
                 due = callbacks if number > self._begun else ()
@@ -110,11 +114,15 @@ class Rounds:
                 stops = [hook.before_iteration(model, number, history) for hook in due]
                 if any(stops):
                     break
-                self._add_round(booster, number)
-                task.advance(1, latest_scores(history))
+                grown = [] if ahead else self._grow(booster, number)
+                ahead.extend(grown)
+                self._add_round(booster, number, ahead.popleft(), may_save=not ahead)
+                task.advance(len(grown), latest_scores(history))
                 stops = [hook.after_iteration(model, number, history) for hook in callbacks]
                 if self._is_out_of_patience(number) or any(stops):
                     break
+            if ahead:
+                task.advance(-len(ahead), latest_scores(history))
         self._save()
         return self._final_model(booster)
 
@@ -174,22 +182,31 @@ class Rounds:
             model.best_score = self.stopping.best_score
         return model
 
-    def _add_round(self, booster: Booster, number: int) -> None:
-        """Grow one round, record its trees and scores, and save a checkpoint if one is due."""
+    def _grow(self, booster: Booster, number: int) -> list[GrownRound]:
+        """Have the booster grow its next rounds, whose times then add up to the time waited."""
+        began = time.perf_counter()
+        grown = booster.grow_rounds(self._first + number, most=self._total - number)
+        counted = sum(each.growing_seconds + each.validation_seconds for each in grown)
+        overhead = (time.perf_counter() - began - counted) / len(grown)
+        return [each._replace(growing_seconds=each.growing_seconds + overhead) for each in grown]
+
+    def _add_round(self, booster: Booster, number: int, grown: GrownRound, may_save: bool) -> None:
+        """Record a round's trees and scores, and save a checkpoint if one is due."""
         record = self.record
         began = time.perf_counter()
-        trees, scores, carried, seconds = booster.grow_round(self._first + number)
+        trees, scores, carried, growing_seconds, validation_seconds = grown
         self._trees += trees
         for name, by_metric in scores.items():
             for metric, score in by_metric.items():
                 record.history.setdefault(name, {}).setdefault(metric, []).append(score)
-        record.seconds["validate"] += seconds
+        record.seconds["validate"] += validation_seconds
         record.rounds = number + 1
         self._reached = record.rounds, carried
-        if self.checkpoint is not None and self.checkpoint.is_due:
+        if may_save and self.checkpoint is not None and self.checkpoint.is_due:
             self._save()
         booster.after_round(number, self._total, sum(tree.nbytes for tree in trees))
-        record.round_seconds.append(time.perf_counter() - began)
+        recording_seconds = time.perf_counter() - began
+        record.round_seconds.append(growing_seconds + validation_seconds + recording_seconds)
 
     def _is_out_of_patience(self, number: int) -> bool:
         return self.stopping is not None and self.stopping.stops_after(number, self.record.history)

@@ -129,15 +129,26 @@ class MemoryPlan:
         """The data that is not resident and has no place in the store."""
         return sum(d.size - self.allowances[d.name].granted for d in self._demands if d.spills)
 
+    @property
+    def resident_bytes(self) -> int:
+        """The data that may stay in memory."""
+        return sum(allowance.granted for allowance in self.allowances.values())
+
+    @property
+    def bytes_to_read(self) -> int:
+        """About how much the remaining rounds read, of the data that is not resident."""
+        streamed = ((d.size - self.allowances[d.name].granted) * d.reads for d in self._demands)
+        return math.ceil(sum(streamed) * self._needs.work.rounds)
+
     def describe(self, activity: str, cache_bytes: int) -> str:
         """Return the announcement of the plan, for a run that adds `cache_bytes` to its store."""
         total = sum(demand.size for demand in self._demands)
-        resident = sum(allowance.granted for allowance in self.allowances.values())
         streamed = [d.name for d in self._demands if self.allowances[d.name].granted < d.size]
         memory = f"all {format_size(total)} of working data is resident"
         if streamed:
-            share = f"{format_size(resident)} or more of {format_size(total)}"
+            share = f"{format_size(self.resident_bytes)} or more of {format_size(total)}"
             memory = f"{share} of working data is resident; streamed: {', '.join(streamed)}"
+            memory += f"; the rounds will read about {format_size(self.bytes_to_read)}"
         if self._histogram_bytes < self._useful_histogram_bytes(self.threads):
             memory += "; deep levels may be built in batches"
         cache = format_size(cache_bytes)

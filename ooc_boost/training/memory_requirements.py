@@ -36,7 +36,7 @@ class MemoryRequirements:
 
     def __init__(self, work: Workload) -> None:
         self.work = work
-        self._method = tree_method_for(work.params)
+        self._method = tree_method_for(work.params, work.table.rows)
         self._own = self._method.needs(work)
         self.first_forest = min(work.forest_of(_FIRST_WIDTH), work.largest_forest)
         self.compiler = training_compiler()
@@ -84,7 +84,8 @@ class MemoryRequirements:
         work = self.work
         steps = list(self._own.round_steps)
         for table in work.validation:
-            steps.append(validation.scoring_needs(table, work))
+            rounds = self._method.most_rounds_together(work)
+            steps.append(validation.scoring_needs(table, work, rounds))
         if work.loss.quantile is not None:
             leaves = forest.nodes // 2 + 1
             refit = Need("the leaves' quantiles", quantiles.thread_bytes(leaves), per_thread=True)

@@ -1,6 +1,4 @@
-"""Where a run starts: its intercept, and the margins of the trees so far."""
-
-from typing import NamedTuple
+"""Where a run starts: its intercept, and the defaults that follow from the gradients at it."""
 
 import numpy as np
 
@@ -8,29 +6,14 @@ from ooc_storage import PrefetchingReader, Targets
 from ooc_storage.arrays import Array
 
 from ..ensemble.content import ModelContent
-from ..ensemble.predictor import Predictor
-from ..features.dense import DenseBlocks
 from ..features.training_set import TrainingSet
-from ..params import Params
-from ..rows.gradients import Carried, Gradients
+from ..rows.gradients import Gradients
 from .config import Learning
 from .inputs import TrainingInputs
-from .intercept import InterceptFitter
-from .units import require_learnable, with_defaults_in_units
+from .intercept import InterceptFitter, Start
+from .units import require_learnable, with_defaults_in_units, with_penalties_for_sample
 
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
-
-
-class Start(NamedTuple):
-    """A run's intercept, and the parameters whose defaults depend on it.
-
-    The margins have one value for each output, and are added to any base margins.
-    """
-
-    base_score: Array
-    first_margins: Array  # The first round's gradients are computed at these.
-    constant_margins: Array  # The constant model's, for the baseline scores.
-    params: Params  # With the defaults that follow the data's units.
 
 
 def choose_start(
@@ -67,11 +50,13 @@ def choose_start(
             base_score = given
     if inputs.initial is not None:
         base_score = inputs.initial.content.base_score
+    params = with_defaults_in_units(params, typical_hessian)
     return Start(
         base_score=base_score,
         first_margins=first_margins,
         constant_margins=constant_margins,
-        params=with_defaults_in_units(params, typical_hessian),
+        params=with_penalties_for_sample(params, sums_by_output, typical_hessian),
+        sums=sums_by_output,
     )
 
 
@@ -102,53 +87,3 @@ def margins_before_trees(model: ModelContent) -> Array:
     if model.label.base_margin is not None:
         return np.zeros(1, np.float32)
     return model.objective.start_margins(model.base_score)
-
-
-def catch_up(
-    data: TrainingSet, gradients: Gradients, model: ModelContent, carried: Carried | None
-) -> None:
-    """Add the trees of `model` to the training margins, and restore the sampler's state.
-
-    The trees are added in the same order as in training, and so give the same margins. `carried` is
-    the state that the last round left, or None for an initial model, which has none.
-    """
-    outputs = gradients.outputs
-    sampler = gradients.sampler
-    if carried is not None:
-        _add_trees(data, gradients, model)
-        gradients.carry_on(carried)
-        return
-    sampler.begin_round(len(model.trees) // outputs - 1)
-    if sampler.strata is None:
-        _add_trees(data, gradients, model)
-        return
-
-    def score_block(block: int) -> None:
-        sampler.factors(block, gradients.derivatives(block, gradients.margins(block)))
-
-    # The next sample depends on the sampler's scores in the last round. To compute those again,
-    # stop one round short, score every block, and only then add the last round's trees.
-    _add_trees(data, gradients, model._replace(trees=model.trees[:-outputs]))
-    gradients.survey(data.pool)
-    gradients.schedule(data.store.blocks)
-    data.pool.map(score_block, data.store.blocks)
-    gradients.pool_scores(data.pool.communicator)
-    _add_trees(data, gradients, model._replace(trees=model.trees[-outputs:]))
-
-
-def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> None:
-    """Add the trees' predictions to every training row's margins, in one pass."""
-    store = data.store
-    trees = Predictor(model.trees, gradients.outputs)
-
-    def add(block: int) -> None:
-        margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))
-        gradients.keep(block, margins)
-        task.advance(store.block_rows[block])
-
-    with (
-        DenseBlocks(store, model.features, data.meter, data.prefetch_bytes) as dense,
-        data.progress.task("Catching up", store.rows, "rows") as task,
-    ):
-        dense.schedule(trees.features)
-        data.pool.map(add, store.blocks)

@@ -27,12 +27,12 @@ from ..model.model import Model
 from ..objectives.custom import Function
 from ..params import to_carry_on
 from ..rows.sampling import warm_up_rounds
-from .booster import make_booster
 from .checkpoint import Checkpoint
 from .config import Learning, TrainingConfig
 from .distributed import DistributedBooster
 from .inputs import Booster, TrainingInputs
 from .loop import Rounds, RunRecord
+from .preparation import make_booster
 from .probes import is_mean, probe_functions
 
 log = logging.getLogger("ooc_boost")
@@ -87,7 +87,7 @@ def train_model(
             resumed_features=[] if config.resumed is None else config.resumed.features,
             carried_params=carried_params,
             finished=rounds.to_go_on_from,
-            has_rounds_left=rounds.has_rounds_left,
+            rounds_left=rounds.rounds_left,
             verify_caches=verify_caches,
         )
         with ExitStack() as stack:

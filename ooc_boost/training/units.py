@@ -8,6 +8,7 @@ from ooc_storage.errors import ParameterError
 
 from ..objectives.base import GradientSums
 from ..params import HESSIAN_PARAMS, Params
+from ..rows.importance import draws_samples
 
 log = logging.getLogger("ooc_boost")
 
@@ -15,6 +16,13 @@ log = logging.getLogger("ooc_boost")
 _ORDINARY_HESSIAN = 0.1
 # A penalty or a clip that leaves less than this share of every step stalls training.
 _LEAST_SHARE_OF_STEP = 0.01
+# What a sample adds to the penalties, in the hessians of the rows that one drawn row stands for.
+# A larger lambda suits tables with many noisy categories, and a smaller one those with fine detail.
+_SAMPLE_LAMBDA = 5
+_SAMPLE_CHILD_WEIGHT = 1
+# Those rows' hessians count as at most this share of all rows'. The rows of a rare class are nearly
+# all drawn, and larger penalties would keep the trees from learning it.
+_LARGEST_UNDRAWN_SHARE = 0.001
 
 
 def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
@@ -29,6 +37,28 @@ def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
     message = "A typical row has a hessian of %.3g, which is thus the default of %s."
     log.info(message, typical_hessian, " and ".join(unset))
     return replace(params, **dict.fromkeys(unset, typical_hessian))  # type: ignore[arg-type]
+
+
+def with_penalties_for_sample(
+    params: Params, outputs: Sequence[GradientSums], typical_hessian: float
+) -> Params:
+    """Raise `reg_lambda` and `min_child_weight` if the trees grow on samples.
+
+    A drawn row has the weight of many. Under the table's own penalties, a leaf could fit that one
+    row's noise as if many rows agreed on it. `outputs` has each output's gradient sums.
+    """
+    rows = int(outputs[0].rows)
+    if not draws_samples(params, rows):
+        return params
+    undrawn_hessian = (rows / params.sample_rows - 1) * typical_hessian
+    undrawn_hessian = min(undrawn_hessian, _LARGEST_UNDRAWN_SHARE * min(sums.h for sums in outputs))
+    reg_lambda = params.reg_lambda + _SAMPLE_LAMBDA * undrawn_hessian
+    min_child_weight = params.min_child_weight + _SAMPLE_CHILD_WEIGHT * undrawn_hessian
+    message = (
+        "For samples of %s of the %s rows, lambda is raised to %.4g and min_child_weight to %.4g."
+    )
+    log.info(message, f"{params.sample_rows:,}", f"{rows:,}", reg_lambda, min_child_weight)
+    return replace(params, reg_lambda=reg_lambda, min_child_weight=min_child_weight)
 
 
 def require_learnable(params: Params, outputs: Sequence[GradientSums]) -> None:

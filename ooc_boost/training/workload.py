@@ -38,6 +38,7 @@ class Workload:
     params: Params
     loss: Objective
     metrics: Sequence[Metric]
+    rounds: int = 1  # That are still to be grown.
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
     known_bins: BinSizes | None = None  # Once the bins have been made.
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
@@ -47,6 +48,12 @@ class Workload:
     def outputs(self) -> int:
         """The number of trees in a round."""
         return self.loss.outputs
+
+    @property
+    def likely_depth(self) -> int:
+        """About how many levels a round searches. Lopsided trees are twice as deep as even ones."""
+        leaves = self.params.max_leaves or self.table.rows
+        return min(self.params.depth_limit, 2 * leaves.bit_length())
 
     @property
     def lacks_categories(self) -> bool:

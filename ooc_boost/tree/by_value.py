@@ -29,7 +29,7 @@ class ValueRows(ABC):
     def __init__(self, data: TrainingSet, dense: DenseBlocks, gradients: Gradients) -> None:
         self._data = data
         self._dense = dense
-        self._gradients = gradients
+        self.gradients = gradients
         self.pairs = gradients.pairs
         self.exponents: Exponents = (0, 0)  # Of the scale that this round's pairs are summed at.
         self._last_trees = Predictor([], gradients.outputs)
@@ -38,7 +38,8 @@ class ValueRows(ABC):
         """Add the last round's trees to the margins, and compute the gradients, in one pass."""
         data = self._data
         trees = self._last_trees
-        gradients = self._gradients
+        gradients = self.gradients
+        gradients.sampler.begin_round(number)
 
         def refresh(block: int) -> None:
             margins = gradients.margins(block) if gradients.looks_across else add_trees(block)

@@ -12,7 +12,6 @@ from ..ensemble.tree import ARRAY_OVERHEAD_BYTES, NO_CHILD
 from ..features.training_set import TrainingSet
 from ..kernels.splits import SPLIT, leaf_weights
 from ..params import Params
-from ..rows.gradients import Gradients
 from .column_sampling import ColumnSampler
 from .constraints import Constraints
 from .forest import FOREST_NODE_BYTES, Forest, ForestSize
@@ -26,7 +25,7 @@ class Grower:
     """Turns the splits that a splitter offers into trees, under the parameters' rules."""
 
     data: TrainingSet
-    gradients: Gradients
+    outputs: int
     constraints: Constraints
     params: Params
 
@@ -47,7 +46,7 @@ class Grower:
         level.
         """
         params = self.params
-        outputs = self.gradients.outputs
+        outputs = self.outputs
         forest = Forest(outputs)
         nodes = np.arange(outputs)
         gamma = float(np.float32(params.gamma))
@@ -82,9 +81,9 @@ class Grower:
         """Give every node its weight, its value after the learning rate, and its cover."""
         weights = self._weights(forest, np.arange(len(forest.nodes)))
         rate = self.params.learning_rate
-        if self.gradients.quantile is not None:
+        if rows.gradients.quantile is not None:
             self._refit(forest, rows, weights)
-        weights = self.gradients.leaf_weights(weights)
+        weights = rows.gradients.leaf_weights(weights)
         max_step = self.params.max_delta_step
         if max_step:
             weights = np.clip(weights, -max_step, max_step)
@@ -94,7 +93,7 @@ class Grower:
             )
         forest.nodes["weight"] = weights
         forest.nodes["value"] = forest.nodes["weight"] * np.float32(rate)
-        forest.nodes["value"] += self.gradients.take_pending_intercept()
+        forest.nodes["value"] += rows.gradients.take_pending_intercepts()[forest.tree_of]
         forest.nodes["cover"] = np.minimum(forest.sums[:, 1], FLOAT32_MAX)
 
     def _weights(self, forest: Forest, nodes: Array) -> Array:
@@ -109,7 +108,7 @@ class Grower:
         owners = forest.owners()
         leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
         sets = leaves.searchsorted(owners).astype(np.uint32)
-        quantiles = self.gradients.residual_quantiles(
+        quantiles = rows.gradients.residual_quantiles(
             sets, lambda: rows.row_nodes(forest), self.data.pool
         )
         low, high = forest.weight_bounds[leaves].T

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from ooc_storage.arrays import Array
 
+from ..rows.gradients import Gradients
 from .forest import Forest, Level
 
 
@@ -24,6 +25,10 @@ RoundRows = TypeVar("RoundRows", bound=RowSet, covariant=True)
 
 class TrainingRows(Protocol[RoundRows]):
     """All the training rows, whose margins last from round to round."""
+
+    @property
+    def gradients(self) -> Gradients:
+        """The margins and gradients of the rows that the current round works on."""
 
     def start_round(self, number: int, features: Array) -> RoundRows:
         """Compute the round's gradients, and return the rows that its trees are to grow on.

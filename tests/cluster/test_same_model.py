@@ -93,6 +93,29 @@ def test_samples_that_are_copied(block_size, blocks, workers, store_of, outcome,
         assert outcome(params, store, 4, client=workers(3)) == outcome(params, store, 4)
 
 
+SAMPLED = {  # The rows of a group, and the parameters.
+    "hist": (70, {"subsample": 0.7, "eval_metric": ["auc", "logloss"]}),
+    "approx": (70, {"tree_method": "approx"}),
+    "refitted": (70, {"objective": "reg:quantileerror", "quantile_alpha": 0.7}),
+    "ranking": (70, {"objective": "rank:ndcg"}),
+    "workers that draw nothing": (5000, {"objective": "rank:pairwise"}),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_samples_that_serve_many_rounds(name, workers, store_of, outcome, tmp_path):
+    group_rows, params = SAMPLED[name]
+    params = params | {"sample_rows": 7000, "resample_every": 2, "max_depth": 3}
+    x, noise = np.random.default_rng(0).random((2, 15 * BLOCK))
+    query = np.arange(len(x)) // group_rows
+    store = store_of({"x": np.sort(x), "y": np.sort(x) > noise, "q": query}, group="q")
+    options = {"evals": [(store, "all")]}
+    alone = outcome(params, store, 6, **options)
+    options |= {"client": workers(3), "checkpoint": tmp_path / "checkpoint"}
+    outcome(params, store, 3, **options)
+    assert outcome(params, store, 6, **options) == alone
+
+
 def test_groups_that_span_workers(workers, store_of, outcome):
     random = np.random.default_rng(0)
     sizes = [*[50] * 20, 40, *[7] * 141, BLOCK, 3, *[100] * 15]

@@ -8,16 +8,20 @@ from ooc_storage import BlockStore
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.budget import Need
 
+from ...ensemble.content import ModelContent
 from ...ensemble.predictor import LAYOUT_COPIES
 from ...ensemble.tree import NODE
+from ...features.training_set import TrainingSet
 from ...objectives.base import Objective
 from ...params import Params
-from ...rows.gradients import Gradients
+from ...rows.gradients import Carried, Gradients
 from ...tree.forest import ForestSize
 from ...tree.row_set import RowSet, TrainingRows
 from ...tree.splitter import Splitter
 from ..buffers import Buffers
+from ..catching_up import catch_up
 from ..demands import Demand
+from ..intercept import Start
 from ..workload import BinSizes, Workload
 
 Rows = TypeVar("Rows", bound=RowSet)
@@ -62,9 +66,20 @@ class TreeMethod(ABC):
     def check_cluster(self) -> None:  # noqa: B027
         """Raise if the method cannot run on a cluster."""
 
-    def blocks_kept_together(self, params: Params) -> int:
+    def blocks_kept_together(self, params: Params, rows: int) -> int:
         """On a cluster, each worker's share starts at a multiple of this many blocks."""
         return 1
+
+    def rounds_together(self, work: Workload, first: int) -> int:
+        """Return how many rounds are grown, from number `first` on, before they are all scored.
+
+        It is largest for round 0, and has no effect on the model.
+        """
+        return 1
+
+    def most_rounds_together(self, work: Workload) -> int:
+        """Return the most rounds that this run scores at once."""
+        return max(1, min(work.rounds, self.rounds_together(work, first=0)))
 
     @abstractmethod
     def needs(self, work: Workload) -> MethodNeeds:
@@ -92,6 +107,19 @@ class TreeMethod(ABC):
 
     @abstractmethod
     def prepare(
-        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, start: Start
     ) -> Prepared[Any]:
         """Make or open the cache, and set up the rows and the way to search them."""
+
+    def catch_up(
+        self,
+        data: TrainingSet,
+        rows: TrainingRows[RowSet],
+        model: ModelContent,
+        carried: Carried | None,
+    ) -> None:
+        """Bring the prepared `rows` to the state that growing the trees of `model` leaves.
+
+        `carried` is what the last round left, or None for an initial model.
+        """
+        catch_up(data, rows.gradients, model, carried)

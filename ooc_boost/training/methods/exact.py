@@ -8,7 +8,6 @@ from ooc_storage.runtime.budget import Need
 
 from ...kernels.sorted_scans import ROW
 from ...objectives.base import Objective
-from ...params import Params
 from ...rows.gradients import Gradients
 from ...tree.by_value import SLOT_OUTPUT_BYTES
 from ...tree.exact import sorted_columns
@@ -18,6 +17,7 @@ from ...tree.forest import ForestSize
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
 from ..demands import Demand, gradients_demand, labels_demand, margins_demand, values_demand
+from ..intercept import Start
 from ..workload import Workload
 from .base import CacheNeed, MethodNeeds, Prepared, TreeMethod
 
@@ -75,8 +75,8 @@ class Exact(TreeMethod):
             gradients_demand(store, work.outputs),
             margins_demand(store, work.outputs),
             labels_demand(store),
-            values_demand(store, len(store.manifest.features)),
-            Demand("columns", _sorted_column_bytes(store)),
+            values_demand(store, len(store.manifest.features))._replace(reads=work.likely_depth),
+            Demand("columns", _sorted_column_bytes(store), reads=work.likely_depth),
         ]
 
     def cache(self, work: Workload, store: BlockStore) -> CacheNeed:
@@ -84,14 +84,14 @@ class Exact(TreeMethod):
         return CacheNeed("merged", settings, _sorted_column_bytes(store))
 
     def prepare(
-        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, start: Start
     ) -> Prepared[RowTable]:
         data = buffers.data
         allowance = buffers.allowances["columns"]
         columns = sorted_columns.MergedColumns(data, buffers.preparing_bytes, allowance)
         buffers.stack.enter_context(columns)
         rows = RowTable(data, buffers.values(data.features), gradients, columns.first_rows)
-        return Prepared(rows, lambda rows, _: ExactSplitter(data, params, columns, rows))
+        return Prepared(rows, lambda rows, _: ExactSplitter(data, start.params, columns, rows))
 
 
 def _sorted_column_bytes(store: BlockStore) -> int:

@@ -19,9 +19,10 @@ from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
 from ...tree.forest import ForestSize
 from ...tree.hist.passes import FEATURE_BATCH_GROUPS, BinnedRows
+from ...tree.hist.round_sample import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, RoundSample
 from ...tree.hist.routes import route_bytes
 from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
-from ...tree.hist.sample_copy import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, Sample, SampleHeaps
+from ...tree.hist.sample_copy import SampleHeaps
 from ...tree.hist.splitter import HistogramSplitter, working_copies
 from ...tree.hist.summing import Adder, adder_bytes
 from ...tree.splitter import BIN_BYTES
@@ -32,16 +33,15 @@ from ..demands import (
     labels_demand,
     margins_demand,
     positions_demand,
+    sampled,
     sorted_blocks_demand,
 )
+from ..intercept import Start
 from ..workload import BinSizes, Workload
 from .base import CacheNeed, MethodNeeds, Prepared, TreeMethod
 
 # With up to this share of the rows, copying them out is quicker than passing over the others.
 _COMPACT_SHARE = 0.5
-# A sample's size is a matter of chance.
-_SAMPLE_MARGIN = 1.1
-_SAMPLE_MARGIN_BYTES = 1 << 16
 
 
 class Hist(TreeMethod):
@@ -57,12 +57,12 @@ class Hist(TreeMethod):
             return False
         return params.row_share <= _COMPACT_SHARE or params.sampling_method != "uniform"
 
-    def blocks_kept_together(self, params: Params) -> int:
+    def blocks_kept_together(self, params: Params, rows: int) -> int:
         return RUN_BLOCKS if self.copies_sample(params) else 1
 
     def needs(self, work: Workload) -> MethodNeeds:
         table = work.table
-        sizes = _bin_sizes(work)
+        sizes = bin_sizes(work)
         advice = work.bins_advice
         edges = Need("the edges of the bins", int(sizes.group_bins.sum()) * 4, advice=advice)
         extra_groups = max(0, len(sizes.group_bins) - len(table.groups))
@@ -111,44 +111,65 @@ class Hist(TreeMethod):
         return route_bytes(forest, max(work.category_counts), from_roots)
 
     def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
-        sizes = _bin_sizes(work).group_bins * BIN_BYTES
+        sizes = bin_sizes(work).group_bins * BIN_BYTES
         building = np.sort(sizes)[-FEATURE_BATCH_GROUPS:].sum() * working_copies(threads)
         # The last level is built beside its parents; the one above also keeps its own.
         return int((open_nodes + 2) * (building + 0.75 * sizes.sum()))
 
     def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         params = work.params
-        loss = work.loss
-        rebins = self.bins_each_round(loss)
-        position_bytes = np.dtype(_position_type(params, work.outputs)).itemsize
-        row_state = [
-            positions_demand(store, work.outputs, position_bytes),
-            gradients_demand(store, work.outputs),
-        ]
-        bins = Demand("bins", _bin_sizes(work).total_bytes, spills=rebins)
+        *row_state, bins = self.level_demands(work, store)
         margins = margins_demand(store, work.outputs)
         labels = labels_demand(store)
-        if self.copies_sample(params):
-            sample = [_sampled(whole, params) for whole in [*row_state, bins]]
-            uses_all_rows = rebins or warm_up_rounds(params) > 0 or loss.quantile is not None
-            if not uses_all_rows:
-                row_state = [whole._replace(size=0) for whole in row_state]
-            demands = [*sample, margins, bins, labels, *row_state]
-        else:
-            demands = [*row_state, bins, margins, labels]
-        if rebins:
-            demands.append(sorted_blocks_demand(store))
-        return demands
+        rebinning = self.rebinning_demands(work, store)
+        if not self.copies_sample(params):
+            return [*row_state, bins, margins, labels, *rebinning]
+
+        sample = [sampled(whole, params.row_share) for whole in [*row_state, bins]]
+        uses_all_rows = rebinning or warm_up_rounds(params) > 0 or work.loss.quantile is not None
+        if not uses_all_rows:
+            row_state = [whole._replace(size=0) for whole in row_state]
+        table = [margins, bins, labels, *row_state]
+        return [*sample, *(demand._replace(reads=1) for demand in table), *rebinning]
+
+    def level_demands(self, work: Workload, store: BlockStore) -> list[Demand]:
+        """Return what each level reads: the rows' positions, gradient pairs and bins."""
+        position_bytes = np.dtype(_position_type(work.params, work.outputs)).itemsize
+        demands = [
+            positions_demand(store, work.outputs, position_bytes),
+            gradients_demand(store, work.outputs),
+            Demand("bins", bin_sizes(work).total_bytes, spills=self.bins_each_round(work.loss)),
+        ]
+        return [demand._replace(reads=work.likely_depth) for demand in demands]
+
+    def rebinning_demands(self, work: Workload, store: BlockStore) -> list[Demand]:
+        """Return what making new bins reads: once to sketch, and once to bin."""
+        if not self.bins_each_round(work.loss):
+            return []
+        return [sorted_blocks_demand(store)._replace(reads=2)]
 
     def cache(self, work: Workload, store: BlockStore) -> CacheNeed | None:
         if self.bins_each_round(work.loss):
             return None
         settings = cache_settings(work.params, work.category_counts, store)
-        return CacheNeed("bins", settings, _bin_sizes(work).total_bytes)
+        return CacheNeed("bins", settings, bin_sizes(work).total_bytes)
 
     def prepare(
-        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, start: Start
     ) -> Prepared[BinnedRowSet]:
+        data = buffers.data
+        params = start.params
+        everything, sizes = self.binned_rows(buffers, gradients, loss, params)
+        sample = None
+        if self.copies_sample(params):
+            sample = RoundSample(data, everything, sample_heaps(buffers, params))
+        rows = AllBinnedRows(data, everything, sample)
+        return Prepared(rows, partial(HistogramSplitter, data, params), sizes)
+
+    def binned_rows(
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+    ) -> tuple[BinnedRows, BinSizes | None]:
+        """Make or open the bins. Return all the rows, and the bins' sizes if they are to stay."""
         data = buffers.data
         tiles: BinnedTiles
         if self.bins_each_round(loss):
@@ -165,7 +186,7 @@ class Hist(TreeMethod):
             )
 
         position_type = _position_type(params, buffers.outputs)
-        blocks = BinnedRows(
+        rows = BinnedRows(
             blocks=data.store.blocks,
             tiles=tiles,
             pairs=gradients.pairs,
@@ -173,16 +194,7 @@ class Hist(TreeMethod):
             gradients=gradients,
             adder=Adder(min(data.store.rows, data.store.manifest.block_size)),
         )
-        sample = None
-        if self.copies_sample(params):
-            heaps = SampleHeaps(
-                positions=buffers.heap("sampled positions", position_type),
-                pairs=buffers.heap("sampled gradients", np.uint64),
-                tiles=buffers.heap("sampled bins", np.uint8),
-            )
-            sample = Sample(data, blocks, heaps)
-        rows = AllBinnedRows(data, blocks, sample)
-        return Prepared(rows, partial(HistogramSplitter, data, params), sizes)
+        return rows, sizes
 
 
 class Approx(Hist):
@@ -201,11 +213,13 @@ def _position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
     return np.uint16 if outputs * nodes <= 1 << 16 else np.uint32
 
 
-def _sampled(whole: Demand, params: Params) -> Demand:
-    """The sample's copy of some data of all the rows."""
-    share = params.row_share * _SAMPLE_MARGIN
-    size = int(whole.size * share) + _SAMPLE_MARGIN_BYTES
-    return Demand(f"sampled {whole.name}", size, spills=True)
+def sample_heaps(buffers: Buffers, params: Params) -> SampleHeaps:
+    """Open the room for a copy of a sample."""
+    return SampleHeaps(
+        positions=buffers.heap("sampled positions", _position_type(params, buffers.outputs)),
+        pairs=buffers.heap("sampled gradients", np.uint64),
+        tiles=buffers.heap("sampled bins", np.uint8),
+    )
 
 
 def _summary_bytes(work: Workload) -> int:
@@ -215,7 +229,7 @@ def _summary_bytes(work: Workload) -> int:
     return min(entries, run_entries(size)) * sketch.ENTRY_BYTES
 
 
-def _bin_sizes(work: Workload) -> BinSizes:
+def bin_sizes(work: Workload) -> BinSizes:
     """The sizes of the bins once they have been made, and until then upper bounds."""
     if work.known_bins is not None:
         return work.known_bins

@@ -7,7 +7,6 @@ from ooc_storage.arrays import Array
 from ooc_storage.runtime.budget import Need
 
 from ...objectives.base import Objective
-from ...params import Params
 from ...rows.gradients import Gradients
 from ...tree.by_value import SLOT_OUTPUT_BYTES
 from ...tree.local import LocalSplitter, SlotRows, column_bytes
@@ -21,6 +20,7 @@ from ..demands import (
     sorted_blocks_demand,
     values_demand,
 )
+from ..intercept import Start
 from ..workload import Workload
 from .base import MethodNeeds, Prepared, TreeMethod
 
@@ -41,21 +41,24 @@ class LocalApprox(TreeMethod):
         return int(work.sum_by_group(by_column).max())
 
     def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
+        depth = work.likely_depth
+        positions = positions_demand(store, work.outputs, np.dtype(np.uint32).itemsize)
         return [
-            positions_demand(store, work.outputs, np.dtype(np.uint32).itemsize),
-            gradients_demand(store, work.outputs),
+            positions._replace(reads=2 * depth),
+            gradients_demand(store, work.outputs)._replace(reads=2 * depth),
             margins_demand(store, work.outputs),
             labels_demand(store),
-            sorted_blocks_demand(store),
-            values_demand(store, len(store.manifest.features)),
+            sorted_blocks_demand(store)._replace(reads=2 * depth),
+            values_demand(store, len(store.manifest.features))._replace(reads=depth),
         ]
 
     def cache(self, work: Workload, store: BlockStore) -> None:
         return None
 
     def prepare(
-        self, buffers: Buffers, gradients: Gradients, loss: Objective, params: Params
+        self, buffers: Buffers, gradients: Gradients, loss: Objective, start: Start
     ) -> Prepared[SlotRows]:
+        params = start.params
         positions = buffers.row_arrays("positions", np.uint32)
         tiles = buffers.sorted_blocks()
         rows = SlotRows(buffers.data, buffers.values(buffers.data.features), gradients, positions)

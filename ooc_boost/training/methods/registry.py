@@ -1,10 +1,12 @@
 """Choosing the tree method that the parameters name."""
 
 from ...params import Params
+from ...rows.importance import draws_samples
 from .base import TreeMethod
 from .exact import Exact
 from .hist import Approx, Hist
 from .local import LocalApprox
+from .resampled import Resampled
 
 # By `tree_method` and `proposal`.
 _METHODS: dict[tuple[str, str], TreeMethod] = {
@@ -15,6 +17,9 @@ _METHODS: dict[tuple[str, str], TreeMethod] = {
 }
 
 
-def tree_method_for(params: Params) -> TreeMethod:
-    """Return the method for parameters that have passed `check_together`."""
-    return _METHODS[params.tree_method, params.proposal]
+def tree_method_for(params: Params, rows: int) -> TreeMethod:
+    """Return the method for a table of `rows` rows. The parameters have passed `check_together`."""
+    method = _METHODS[params.tree_method, params.proposal]
+    if isinstance(method, Hist) and draws_samples(params, rows):
+        return Resampled(method)
+    return method

@@ -8,7 +8,7 @@ import numpy as np
 from ooc_storage.arrays import Array
 
 from ...binning.binned import Lookup, Tile
-from ...binning.groups import Groups
+from ...binning.groups import Groups, distinct
 from ...kernels.rows import NO_BIN_COLUMN, RULE, route_few, route_rows
 from ..forest import Forest, ForestSize
 
@@ -68,7 +68,7 @@ def plan_routes(forest: Forest, levels: list[Array], groups: Groups) -> list[Rou
         rules["mask"][nodes] = fields["mask"]
         # The last bin is for missing values. If there are none, it may not fit the field.
         rules["high"][nodes] = np.minimum(rules["high"][nodes], fields["mask"])
-        by_tree = {tree: nodes[trees == tree] for tree in _distinct(trees)}
+        by_tree = {tree: nodes[trees == tree] for tree in distinct(trees)}
         most_splits = max(map(len, by_tree.values()))
         is_few = most_splits <= _FEW_SPLITS and not rules["table"][nodes].any()
         routes.append(
@@ -96,31 +96,13 @@ def route_bytes(forest: ForestSize, categories: int, from_roots: bool) -> int:
     return forest.nodes * RULE.itemsize + splits * (_PLANNING_BYTES + categories)
 
 
-def _distinct(values: Array) -> list[int]:
-    """Return the sorted distinct values. For a level's few, this is quicker than `np.unique`."""
-    return sorted(set(values.tolist()))
-
-
 def _by_lookup(
     forest: Forest, levels: Iterable[Array], groups: Groups
 ) -> Iterator[tuple[int, Lookup, Array, Array]]:
-    """Yield, level by level, a group, one of its lookups, the nodes it serves, and their fields.
-
-    A field locates a feature's bins in the lookup's matrix: a bin column, a shift and a mask.
-    """
+    """Yield, level by level, a group, one of its lookups, the nodes it serves, and their fields."""
     for parents in levels:
-        features = forest.nodes["feature"][parents]
-        group_of = groups.group_of[features]
-        column_of = groups.column_of[features]
-        for group in _distinct(group_of):
-            in_group = group_of == group
-            nodes = parents[in_group]
-            columns = column_of[in_group]
-            for lookup in groups[group].lookups(np.array(_distinct(columns))):
-                indices = lookup.columns.searchsorted(columns)
-                is_here = lookup.columns.take(indices, mode="clip") == columns
-                if is_here.any():
-                    yield group, lookup, nodes[is_here], lookup.fields[indices[is_here]]
+        for group, lookup, indices, fields in groups.locate(forest.nodes["feature"][parents]):
+            yield group, lookup, parents[indices], fields
 
 
 def _rules(forest: Forest, parents: Array, groups: Groups) -> tuple[Array, Array]:

@@ -14,8 +14,8 @@ from ...features.training_set import TrainingSet
 from ...rows.gradient_pairs import Exponents
 from ..forest import Forest, Level
 from .passes import BinnedRows, RowStep
+from .round_sample import RoundSample
 from .routes import plan_routes
-from .sample_copy import Sample
 from .summing import Request
 
 _NO_NODES = np.empty(0, np.intp)
@@ -100,17 +100,17 @@ class BinnedRowSet:
 class AllBinnedRows(BinnedRowSet):
     """The `TrainingRows` of `hist` and `approx`."""
 
-    def __init__(self, data: TrainingSet, rows: BinnedRows, sample: Sample | None) -> None:
+    def __init__(self, data: TrainingSet, rows: BinnedRows, sample: RoundSample | None) -> None:
         """With `sample`, a sampled round grows on a copy of its rows."""
         super().__init__(data, rows)
-        self._gradients = rows.gradients
+        self.gradients = rows.gradients
         self._sample = sample
         self._missed_the_trees = False  # They grew on a sample, so these rows are at the roots.
 
     @property
     def has_idle_rows(self) -> bool:
         """Whether the round is sampled, so that some rows have gradient pairs of zero."""
-        return self._gradients.sampler.is_sampling
+        return self.gradients.sampler.is_sampling
 
     def count_passes(self, passes: int) -> None:
         """Add to the count of passes over the table."""
@@ -121,7 +121,8 @@ class AllBinnedRows(BinnedRowSet):
 
         Where it can, it leaves the gradients to the pass that builds the roots' histograms.
         """
-        gradients = self._gradients
+        gradients = self.gradients
+        gradients.sampler.begin_round(number)
         sample = self._sample if gradients.sampler.is_sampling else None
         is_first_round = self._pending is None
         if gradients.looks_across:

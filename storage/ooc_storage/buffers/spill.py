@@ -168,6 +168,13 @@ class SpillHeap:
                 self._spilled[key] = shape, self._file_end
                 self._file_end += size
 
+    def put(self, key: Hashable, array: Array) -> None:
+        """Reserve room for a copy of `array`, and save it there."""
+        self.reserve(key, array.shape)
+        copy = self.blank(key)
+        copy[...] = array
+        self.save(key, copy)
+
     def blank(self, key: Hashable) -> Array:
         """The reserved array with undefined contents, to fill and then `save`."""
         if key in self._resident:

@@ -1,0 +1,58 @@
+"""Giving the training rows the margins of the trees so far, by the features' values."""
+
+from ..ensemble.content import ModelContent
+from ..ensemble.predictor import Predictor
+from ..features.dense import DenseBlocks
+from ..features.training_set import TrainingSet
+from ..rows.gradients import Carried, Gradients
+
+
+def catch_up(
+    data: TrainingSet, gradients: Gradients, model: ModelContent, carried: Carried | None
+) -> None:
+    """Add the trees of `model` to the training margins, and restore the sampler's state.
+
+    The trees are added in the same order as in training, and so give the same margins. `carried` is
+    the state that the last round left, or None for an initial model, which has none.
+    """
+    outputs = gradients.outputs
+    sampler = gradients.sampler
+    gradients.take_pending_intercepts()  # The first trees have them.
+    if carried is not None:
+        _add_trees(data, gradients, model)
+        gradients.carry_on(carried)
+        return
+    sampler.begin_round(len(model.trees) // outputs - 1)
+    if not sampler.has_scores:
+        _add_trees(data, gradients, model)
+        return
+
+    def score_block(block: int) -> None:
+        sampler.factors(block, gradients.derivatives(block, gradients.margins(block)))
+
+    # The next sample depends on the sampler's scores in the last round. To compute those again,
+    # stop one round short, score every block, and only then add the last round's trees.
+    _add_trees(data, gradients, model._replace(trees=model.trees[:-outputs]))
+    gradients.survey(data.pool)
+    gradients.schedule(data.store.blocks)
+    data.pool.map(score_block, data.store.blocks)
+    gradients.pool_scores(data.pool.communicator)
+    _add_trees(data, gradients, model._replace(trees=model.trees[-outputs:]))
+
+
+def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> None:
+    """Add the trees' predictions to every training row's margins, in one pass."""
+    store = data.store
+    trees = Predictor(model.trees, gradients.outputs)
+
+    def add(block: int) -> None:
+        margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))
+        gradients.keep(block, margins)
+        task.advance(store.block_rows[block])
+
+    with (
+        DenseBlocks(store, model.features, data.meter, data.prefetch_bytes) as dense,
+        data.progress.task("Catching up", store.rows, "rows") as task,
+    ):
+        dense.schedule(trees.features)
+        data.pool.map(add, store.blocks)
