@@ -1,4 +1,4 @@
-"""Draws the README's chart from the tables of docs/benchmarks.md."""
+"""The README's charts. Run as a program, it draws the bars from docs/benchmarks.md."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,9 +6,12 @@ from typing import NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
+from ooc_storage.arrays import Array
+
 _DOCS = Path(__file__).parents[1] / "docs"
 _OURS = "#0b6bcb"
 _THEIRS = "#a9b1ba"
+_THEIR_LINES = "#6b7480"
 
 
 class Panel(NamedTuple):
@@ -47,6 +50,29 @@ def draw() -> Figure:
     return figure
 
 
-if __name__ == "__main__":
+def draw_losses(curves: dict[str, tuple[Array, Array]], target: float, path: Path) -> None:
+    """Draw each contestant's held-out loss against its seconds of boosting."""
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for name, (seconds, losses) in curves.items():
+        colour = _OURS if name.startswith("ooc-boost") else _THEIR_LINES
+        style = "-" if "sample" in name else "--"
+        axes.plot(seconds, losses, style, color=colour, label=name.replace("`", ""))
+    axes.axhline(target, color=_THEIRS, linewidth=0.8, zorder=0)
+    lowest = min(losses.min() for _, losses in curves.values())
+    longest = max(seconds[-1] for seconds, _ in curves.values())
+    axes.set(xscale="log", xlim=(3, 1.2 * longest), ylim=(lowest - 0.002, target + 0.03))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set(xlabel="Seconds of boosting", ylabel="Held-out log loss")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=len(curves), frameon=False, fontsize=9)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ooc-boost"}):
-        draw().savefig(_DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    _save(draw(), _DOCS / "speed.svg")

@@ -37,6 +37,7 @@ CASES = {
     "exact, sampled": Case("clicked", {"tree_method": "exact", "subsample": 0.6}),
     "uniform sample": Case("clicked", {"subsample": 0.5, "colsample_bynode": 0.7}),
     "gradient sample": Case("amount", {"subsample": 0.2, "sampling_method": "gradient_based"}),
+    "lasting samples": Case("clicked", {"sample_rows": 20_000, "resample_every": 2}),
     "classes": Case("tier", {}),
     "quantile": Case("amount", {"objective": "reg:quantileerror", "quantile_alpha": 0.9}),
     "monotone": Case("amount", {"monotone_constraints": {"x0": 1}}),

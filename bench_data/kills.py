@@ -21,15 +21,22 @@ from .tables import write_table
 
 _COLUMNS = "-o store --label label --quiet --scratch scratch"
 _PARAMS = {"subsample": 0.5, "colsample_bytree": 0.5, "max_depth": 4, "eta": 1.0, "lambda": 0}
+_TRAININGS = {
+    "train": _PARAMS,
+    "train on samples": _PARAMS | {"sample_rows": 5000, "resample_every": 3},
+}
 _ROUNDS = 60
 _PATIENCE = 5
 STEPS = {
     "build": f"build ../events/day=[12] {_COLUMNS}",
     "append": f"build ../events --append {_COLUMNS}",
-    "train": "train store -o model.json --checkpoint checkpoint --valid ../valid --quiet "
-    f"--scratch scratch --rounds {_ROUNDS} --early-stopping-rounds {_PATIENCE} "
-    + " ".join(f"-p {name}={value}" for name, value in _PARAMS.items()),
 }
+for _step, _params in _TRAININGS.items():
+    STEPS[_step] = (
+        "train store -o model.json --checkpoint checkpoint --valid ../valid --quiet "
+        f"--scratch scratch --rounds {_ROUNDS} --early-stopping-rounds {_PATIENCE} "
+        + " ".join(f"-p {name}={value}" for name, value in _params.items())
+    )
 _PRELOADED = ["bench_data.kills", "ooc_boost.cli.training", "numba.np.arraymath", "zarr"]
 _FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")
 
@@ -55,12 +62,13 @@ class Trials:
         write_table(_made(folder / "valid" / "day=3") / "part.parquet", "mixed", 5000, 35, seed=4)
         ob.build_store(folder / "events", folder / "whole", label="label")
         self._valid = ob.build_store(folder / "valid", folder / "valid.store", label="label")
-        self._expected = self._model_of(folder / "whole")
+        self._expected = {step: self._model_of(folder / "whole", step) for step in _TRAININGS}
         work = _made(folder / "work" / "scratch").parent
         self._events = {}
         for step in STEPS:
             shutil.copytree(work, folder / f"before-{step}")
             self._events[step] = int(self._run(step, 0, 0).output.split()[-1])
+            shutil.rmtree(work / "checkpoint", ignore_errors=True)  # The next training has its own.
 
     def kill(self, step: str, seed: int) -> bool:
         """False if the command ended before its kill. Anything wrong raises an error."""
@@ -77,12 +85,11 @@ class Trials:
             raise RuntimeError(f"{step} failed after a kill at {point}: {again.output}")
         if step == "build":
             ob.build_store(self._folder / "events", work / "store", label="label", append=True)
-        model = (
-            (work / "model.json").read_bytes()
-            if step == "train"
-            else self._model_of(work / "store")
-        )
-        if model != self._expected:
+        if step in _TRAININGS:
+            is_same = (work / "model.json").read_bytes() == self._expected[step]
+        else:
+            is_same = self._model_of(work / "store", "train") == self._expected["train"]
+        if not is_same:
             raise RuntimeError(f"A kill of {step} at {point} changed the model.")
         if left := [*work.rglob(".ooc-boost-*")]:
             raise RuntimeError(f"A kill of {step} at {point} left {left}.")
@@ -100,8 +107,8 @@ class Trials:
         process.join()
         return _Ending(process.exitcode, log.read_text())
 
-    def _model_of(self, store: Path) -> bytes:
-        params = _PARAMS | {"verbosity": 0}
+    def _model_of(self, store: Path, training: str) -> bytes:
+        params = _TRAININGS[training] | {"verbosity": 0}
         evals = [(self._valid, "valid")]
         model = ob.train(params, store, _ROUNDS, evals=evals, early_stopping_rounds=_PATIENCE)
         model.save_model(path := self._folder / "model.json")

@@ -37,6 +37,7 @@ CASES = {
     "approx": Case("higgs 5000000", "--tree-method approx --valid store --metric auc"),
     "local": Case("higgs 5000000", "--tree-method approx -p proposal=local -p sketch_eps=0.05"),
     "goss": Case("higgs 20000000", "-p sampling_method=goss --learning-rate 0.5"),
+    "samples": Case("higgs 20000000", "--sample-rows 4M -p resample_every=2 --valid-fraction 0.05"),
     "lossguide": Case("higgs 5000000", "-p grow_policy=lossguide -p max_leaves=255 --max-depth 0"),
     "onehot": Case("onehot 2000000", "-p subsample=0.5"),
     "ranking": Case(

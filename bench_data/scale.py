@@ -20,7 +20,7 @@ _ROUNDS = 10
 _COMMON = "--memory-limit 1GiB --threads 2 --scratch . --quiet"
 
 
-def _gigabytes(folder: Path) -> float:
+def gigabytes(folder: Path) -> float:
     return sum(path.stat().st_blocks for path in folder.rglob("*")) * 512 / 1e9
 
 
@@ -31,16 +31,16 @@ def run_table(table: Table, folder: Path) -> dict[str, str]:
     for number in range(table.links):
         (folder / "table" / f"{number}.parquet").symlink_to(folder / "part.parquet")
     build = run_command(f"build table -o store --label label {_COMMON}", folder)
-    store_size = _gigabytes(folder / "store")
+    store_size = gigabytes(folder / "store")
     options = f"--rounds {_ROUNDS} --report run.json {_COMMON}"
     train = run_command(f"train store -o model.json {options}", folder)
     scores = run_command(f"evaluate model.json test.parquet --metric auc --json {_COMMON}", folder)
     seconds = json.loads((folder / "run.json").read_text())["seconds"]
     return {
         "Rows": f"{table.file_rows * table.links:,}",
-        "Parquet, GB": f"{_gigabytes(folder / 'table'):.1f}",
+        "Parquet, GB": f"{gigabytes(folder / 'table'):.1f}",
         "Store, GB": f"{store_size:.1f}",
-        "Bins, GB": f"{_gigabytes(folder / 'store') - store_size:.1f}",
+        "Bins, GB": f"{gigabytes(folder / 'store') - store_size:.1f}",
         "Build, s": f"{build.seconds:.0f}",
         "Build, peak MiB": f"{build.peak_mib:.0f}",
         "Sketch and bin, s": f"{seconds['prepare']:.0f}",

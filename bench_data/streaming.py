@@ -9,10 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +23,13 @@ from ooc_storage.runtime.memory import memory_in_use, peak_memory
 from ooc_storage.sizes import MIB
 
 from .commands import LIMIT_MIB, generate
+from .page_cache import evicting
 
 _PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1, "nthread": 2}
 # Two rounds to settle, then the warm ones, one for the eviction to take hold, and the cold ones.
 _WARM = range(2, 6)
 _COLD = range(7, 9)
 _BATCH_ROWS = 1 << 20
-
-
-def _keep_evicting(folder: Path) -> None:
-    named = [path for path in folder.rglob("*") if path.is_file() and "tiles" not in path.parts]
-    large = [path for path in named if path.stat().st_size > MIB]
-    # Spill files have no name, so they are reached through this process's own descriptors.
-    handles = Path("/proc/self/fd").iterdir()
-    spills = [h for h in handles if h.exists() and os.readlink(h).startswith(f"{folder}/#")]
-    while True:
-        for path in [*large, *spills]:
-            with suppress(OSError), path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        time.sleep(0.5)
 
 
 def _ooc_boost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
@@ -57,7 +44,8 @@ def _ooc_boost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
     ob.train(_PARAMS, store, _COLD.stop, callbacks=callbacks, scratch=folder, memory_limit=limit())
 
 
-def _xgboost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
+def external_memory_matrix(table: Path, folder: Path) -> Any:
+    """Return XGBoost's matrix of a table of numbers, with its cache in `folder`."""
     import xgboost as xgb
 
     class Batches(xgb.DataIter):
@@ -72,7 +60,13 @@ def _xgboost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
 
     batches = Batches(cache_prefix=str(folder / "cache"))
     batches.reset()
-    data = xgb.ExtMemQuantileDMatrix(batches, nthread=2)
+    return xgb.ExtMemQuantileDMatrix(batches, nthread=2)
+
+
+def _xgboost(table: Path, folder: Path, clock: Callable[[type], Any]) -> None:
+    import xgboost as xgb
+
+    data = external_memory_matrix(table, folder)
     xgb.train(_PARAMS, data, _COLD.stop, callbacks=[clock(xgb.callback.TrainingCallback)])
 
 
@@ -87,15 +81,17 @@ def run_one(name: str, table: Path, folder: Path) -> list[float]:
     def after_iteration(self: Any, model: Any, epoch: int, evals_log: Any) -> bool:
         ends.append(time.perf_counter())
         reads.append(psutil.Process().io_counters().read_bytes)
-        if epoch in (_WARM.start - 2, _WARM.stop):
+        if epoch == _WARM.start - 2:
             os.sync()  # What was written so far should not go to disk during the timed rounds.
         if epoch == _WARM.stop:
-            threading.Thread(target=_keep_evicting, args=[folder], daemon=True).start()
+            stack.enter_context(evicting(folder))
         return False
 
-    _CONTESTANTS[name](
-        table, folder, lambda base: type("Clock", (base,), {"after_iteration": after_iteration})()
-    )
+    def clock(base: type) -> Any:
+        return type("Clock", (base,), {"after_iteration": after_iteration})()
+
+    with ExitStack() as stack:
+        _CONTESTANTS[name](table, folder, clock)
 
     def each(counts: list[Any], rounds: range) -> float:
         return float(counts[rounds[-1]] - counts[rounds[0] - 1]) / len(rounds)

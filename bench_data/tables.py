@@ -29,7 +29,7 @@ def _effects(count: int) -> Array:
     return np.random.default_rng(count).normal(size=count)
 
 
-def higgs(random: Generator, rows: int, width: int) -> Columns:
+def higgs(random: Generator, rows: int, width: int, offset: float = 0) -> Columns:
     """Like the HIGGS table: skewed momenta, flat angles, normal values and three-valued tags."""
     z = random.standard_normal((width, rows), np.float32)
     columns: Columns = {}
@@ -46,7 +46,34 @@ def higgs(random: Generator, rows: int, width: int) -> Columns:
     a, b, c, d, e, f = (z[at % width] for at in (0, 3, 5, 22, 25, 27))
     linear = (_effects(width) / np.sqrt(width)).astype(np.float32) @ z
     shape = 0.9 * np.exp(-2 * e**2) + 0.5 * a * b - 0.4 * np.abs(c - d) + 0.6 * np.sin(2 * f)
-    return _labelled(columns, 0.7 * linear + 1.3 * shape, random)
+    return _labelled(columns, 0.7 * linear + 1.3 * shape + offset, random)
+
+
+def rare(random: Generator, rows: int, width: int) -> Columns:
+    """Higgs-shaped, with one positive in a hundred."""
+    return higgs(random, rows, width, offset=-5.3)
+
+
+def clicks(random: Generator, rows: int, width: int) -> Columns:
+    """A click log: four text ids with long tails, and then flags and counts in turn.
+
+    The ids have Zipf's frequencies. All but the last have effects, and about 2% of rows are clicks.
+    """
+    columns: Columns = {}
+    log_odds = np.full(rows, -4.6)
+    ids = {"site": (2000, 0.6), "ad": (50_000, 0.6), "user": (10**6, 0.4), "session": (10**7, 0)}
+    for name, (count, strength) in ids.items():
+        codes = (count ** random.random(rows)).astype(np.int64) - 1
+        columns[name] = pa.array(codes).cast(pa.string())
+        if strength:
+            log_odds += strength * _effects(count)[codes]
+    z = random.standard_normal((width - len(ids), rows), np.float32)
+    for at, normal in enumerate(z):
+        columns[f"x{at}"] = (
+            np.floor(np.exp(1 + normal)).astype(np.int32) if at % 2 else normal > 0.5
+        )
+    linear = _effects(len(z)) @ z / np.sqrt(len(z))
+    return _labelled(columns, log_odds + 0.6 * linear + 0.3 * z[1] * z[-1], random)
 
 
 def _levels(random: Generator, rows: int, width: int) -> Array:
@@ -125,6 +152,8 @@ def searches(random: Generator, rows: int, width: int) -> Columns:
 
 SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
+    "rare": (rare, 28),
+    "clicks": (clicks, 24),
     "onehot": (onehot, 1000),
     "wide": (wide, 1000),
     "mixed": (mixed, 20),

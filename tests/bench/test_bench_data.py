@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,4 +24,6 @@ def test_the_demo_runs_under_its_limit():
         command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-    assert float(done.stdout.split("Held-out AUC ")[1].split(",")[0]) > 0.65
+    (all_passes, all_auc), (passes, auc) = re.findall(r"(\d+) passes .* AUC ([\d.]+),", done.stdout)
+    assert (int(all_passes), int(passes)) == (60, 1)
+    assert min(float(all_auc), float(auc)) > 0.65

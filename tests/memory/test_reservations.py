@@ -67,10 +67,16 @@ def forest_in(model_file):
 
 
 DEEP = {"max_depth": 16, "min_child_weight": 0, "lambda": 0}
+LASTING = {"sample_rows": ROWS - 9000, "resample_every": 1}
 TRAININGS = {
     "hist": (lambda: table_of("higgs"), {}),
     "classes": (lambda: table_of("letters", width=4), {"max_depth": 2}),
     "sampled classes": (lambda: table_of("letters", width=4), {"max_depth": 2, "subsample": 0.5}),
+    "lasting samples": (lambda: table_of("higgs"), LASTING),
+    "lasting samples of classes": (
+        lambda: table_of("letters", width=4),
+        LASTING | {"max_depth": 2},
+    ),
     "exact classes": (
         lambda: table_of("letters", width=2),
         {"tree_method": "exact", "max_depth": 2},
