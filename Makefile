@@ -27,7 +27,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 
 check-wheel:
-	$(PYTHON) -m tests.install.check_install $(ARGS)
+	$(PYTHON) -m tests.install.check_install $(FROM)
 
 check-serving: $(VENV)/has-core $(SERVING_VENV)/has-xgboost
 	rm -rf $(SERVING_VENV)/cases

@@ -82,6 +82,12 @@ def gateway():
 
 
 @pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Only a power cut would show the difference. The commands' own processes still sync."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(autouse=True)
 def no_thread_outlives_its_test():
     yield
     names = [thread.name for thread in threading.enumerate()]

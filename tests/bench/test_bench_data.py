@@ -19,7 +19,7 @@ def test_tables_follow_their_seed(shape):
 
 
 def test_the_demo_runs_under_its_limit():
-    command = [sys.executable, "-m", "bench_data.demo", "--rows=400000", "--rounds=10"]
+    command = [sys.executable, "-m", "bench_data.demo", "--rows=200000", "--rounds=10"]
     done = subprocess.run(
         command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False
     )

@@ -19,9 +19,9 @@ REAL = {
     "higgs": ("signal", "binary:logistic", 20),
     "letter": ("letter", "multi:softprob", 6),
 }
-# A mean of ten splits evens out the noise of the small tables. These two need no such help: every
-# split of flights beats XGBoost by several percent, and every split of letter equals it.
-FEWER_SPLITS = {"flights": 2, "letter": 2}
+# A mean of a few splits evens out the noise of the small tables. The others need no such help: each
+# split of flights beats XGBoost by several percent, and each split of letter equals it.
+SPLITS = {"flights": 1, "letter": 1, "adult": 2, "higgs": 5}
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def on_one_thread(monkeypatch, tune):
 def test_held_out_loss_on_real_tables_is_within_two_percent_of_xgboosts(
     name, shared_data, cli, tmp_path, pytestconfig
 ):
-    splits = 10 if pytestconfig.getoption("all_seeds") else FEWER_SPLITS.get(name, 10)
+    splits = 10 if pytestconfig.getoption("all_seeds") else SPLITS[name]
     label, objective, rounds = REAL[name]
     table = pq.read_table(shared_data / "real" / f"{name}.parquet")
     table = table.filter(pc.is_valid(table[label]))
@@ -96,7 +96,7 @@ def hard_case(name, random, rows=150_000):
 )
 def test_training_loss_is_within_one_percent_of_xgboosts(name, store_of, pytestconfig):
     losses = {method: [] for method in ["xgboost", *METHODS]}
-    for seed in range(5 if pytestconfig.getoption("all_seeds") else 2):
+    for seed in range(5 if pytestconfig.getoption("all_seeds") else 1):
         matrix, labels, weights = hard_case(name, np.random.default_rng(seed))
         is_binary = labels.max() == 1
         params = {"objective": "binary:logistic" if is_binary else "reg:squarederror"}

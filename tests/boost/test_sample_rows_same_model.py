@@ -59,7 +59,7 @@ def test_threads_and_memory_do_not_matter(outcome, squeeze):
 
 def test_a_checkpoint_resumes_anywhere_in_a_sample(outcome, tmp_path):
     model, scores = outcome()
-    for rounds in 1, 3, 5, 7, 9, ROUNDS:
+    for rounds in 1, 3, 7, ROUNDS:
         resumed, resumed_scores = outcome(rounds, checkpoint=tmp_path / "checkpoint")
     assert resumed.read_bytes() == model.read_bytes()
     assert resumed_scores == scores

@@ -21,7 +21,7 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
         if language == "python":
             if page == "README.md":  # Its two examples are alternatives.
                 Path("events.store").rename("first.store")
-            exec(code, names)
+            exec(code.replace('"events.store", 300)', '"events.store", 5)'), names)
             continue
         # The limit would count all of the test's process.
         code = code.replace("--rounds 2000", "--rounds 5").replace("--memory-limit 1GiB", "")

@@ -38,7 +38,7 @@ SMALL_LIMIT_MIB = 448
 SMALL_CASES = {
     "many rows": Case("higgs 14000000 --width=2"),
     "samples": Case(
-        "clicks 1200000 --width=8", "--sample-rows 1M -p resample_every=1 --valid-fraction 0.1"
+        "higgs 1200000 --width=8", "--sample-rows 1M -p resample_every=1 --valid-fraction 0.1"
     ),
     "wide": Case("wide 2000 --width=5000", "--max-depth 8"),
     "deep": Case("higgs 300000", "--max-depth 12"),
