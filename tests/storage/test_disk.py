@@ -4,6 +4,7 @@ import fcntl
 import os
 import sys
 from contextlib import suppress
+from os import fsync  # The real one: the tests replace `os.fsync`.
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_the_page_cache_is_probed_on_a_python_that_lacks_the_flag(tmp_path, monk
 
     for path in files:
         with path.open("rb") as file:
-            os.fsync(file.fileno())
+            fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     # A probe starts a read, which a quick disk may finish before it answers.
     assert not all(is_in_page_cache(str(path), 2**15) for path in files)
