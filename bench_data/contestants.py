@@ -87,17 +87,15 @@ def _evict(folder: Path) -> None:
 
 
 def _evict_after_reading() -> None:
-    from ooc_storage.format import chunks
+    from ooc_storage.format.spans import OpenFile
 
-    def fetch(path: str, record: chunks.ChunkRecord) -> Array:
-        stored = fetch_chunk(path, record)
-        if record.items:
-            with open(path, "rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return stored
+    def read_and_evict(file: OpenFile, out: Array, position: int) -> int:
+        count = read_into(file, out, position)
+        os.posix_fadvise(file.handle, position, count, os.POSIX_FADV_DONTNEED)
+        return count
 
-    fetch_chunk = chunks.fetch_chunk
-    mock.patch.object(chunks, "fetch_chunk", fetch).start()
+    read_into = OpenFile.read_into
+    mock.patch.object(OpenFile, "read_into", read_and_evict).start()
 
 
 def _read(path: str) -> tuple[Any, Array]:

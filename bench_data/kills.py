@@ -1,4 +1,4 @@
-"""SIGKILL at seeded points of build, append and train. Run again, each must give the same model."""
+"""SIGKILL at seeded points of builds, refreshes and training. Each, run again, must not change."""
 
 import argparse
 import itertools
@@ -29,7 +29,8 @@ _ROUNDS = 60
 _PATIENCE = 5
 STEPS = {
     "build": f"build ../events/day=[12] {_COLUMNS}",
-    "append": f"build ../events --append {_COLUMNS}",
+    "append": f"build ../events/day=[123] --append {_COLUMNS}",
+    "sync": f"build ../events/day=[234] --sync {_COLUMNS}",
 }
 for _step, _params in _TRAININGS.items():
     STEPS[_step] = (
@@ -37,7 +38,7 @@ for _step, _params in _TRAININGS.items():
         f"--scratch scratch --rounds {_ROUNDS} --early-stopping-rounds {_PATIENCE} "
         + " ".join(f"-p {name}={value}" for name, value in _params.items())
     )
-_PRELOADED = ["bench_data.kills", "ooc_boost.cli.training", "numba.np.arraymath", "zarr"]
+_PRELOADED = ["bench_data.kills", "ooc_boost.cli.training", "numba.np.arraymath"]
 _FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")
 
 
@@ -51,7 +52,7 @@ class Trials:
 
     def __init__(self, folder: Path, day_rows: int = 75_000) -> None:
         self._folder = folder
-        for day in (1, 2, 3):
+        for day in (1, 2, 3, 4):
             write_table(
                 _made(folder / "events" / f"day={day}") / "part.parquet",
                 "mixed",
@@ -59,15 +60,15 @@ class Trials:
                 35,
                 seed=day,
             )
-        write_table(_made(folder / "valid" / "day=3") / "part.parquet", "mixed", 5000, 35, seed=4)
-        ob.build_store(folder / "events", folder / "whole", label="label")
+        write_table(_made(folder / "valid" / "day=3") / "part.parquet", "mixed", 5000, 35, seed=5)
         self._valid = ob.build_store(folder / "valid", folder / "valid.store", label="label")
-        self._expected = {step: self._model_of(folder / "whole", step) for step in _TRAININGS}
         work = _made(folder / "work" / "scratch").parent
         self._events = {}
+        self._expected = {}
         for step in STEPS:
             shutil.copytree(work, folder / f"before-{step}")
             self._events[step] = int(self._run(step, 0, 0).output.split()[-1])
+            self._expected[step] = self._model_of(work / "store", step)
             shutil.rmtree(work / "checkpoint", ignore_errors=True)  # The next training has its own.
 
     def kill(self, step: str, seed: int) -> bool:
@@ -80,15 +81,15 @@ class Trials:
         point = draws.randint(1, self._events[step]), draws.choice([0, draws.random() / 200])
         if self._run(step, *point).status != -signal.SIGKILL:
             return False
+        if step != "build":  # The store must be whole, as the old version or as the new one.
+            ob.open_store(work / "store").verify()
         again = self._run(step, 0, 0)
         if again.status and not (step == "build" and "already exists" in again.output):
             raise RuntimeError(f"{step} failed after a kill at {point}: {again.output}")
-        if step == "build":
-            ob.build_store(self._folder / "events", work / "store", label="label", append=True)
         if step in _TRAININGS:
             is_same = (work / "model.json").read_bytes() == self._expected[step]
         else:
-            is_same = self._model_of(work / "store", "train") == self._expected["train"]
+            is_same = self._model_of(work / "store", step) == self._expected[step]
         if not is_same:
             raise RuntimeError(f"A kill of {step} at {point} changed the model.")
         if left := [*work.rglob(".ooc-boost-*")]:
@@ -107,8 +108,8 @@ class Trials:
         process.join()
         return _Ending(process.exitcode, log.read_text())
 
-    def _model_of(self, store: Path, training: str) -> bytes:
-        params = _TRAININGS[training] | {"verbosity": 0}
+    def _model_of(self, store: Path, step: str) -> bytes:
+        params = _TRAININGS.get(step, _PARAMS) | {"verbosity": 0}
         evals = [(self._valid, "valid")]
         model = ob.train(params, store, _ROUNDS, evals=evals, early_stopping_rounds=_PATIENCE)
         model.save_model(path := self._folder / "model.json")

@@ -17,7 +17,7 @@ _SECONDS_BETWEEN = 0.5
 def evicting(folder: Path) -> Iterator[None]:
     """Meanwhile, drop the large files in `folder` from the page cache twice a second.
 
-    A store's sorted tiles are left out, since they are many and the rounds do not read them.
+    A store's sorted tiles are left out, since the rounds do not read them.
     """
     named = [path for path in folder.rglob("*") if path.is_file() and "tiles" not in path.parts]
     large = [path for path in named if path.stat().st_size > MIB]

@@ -25,7 +25,8 @@ from ooc_storage.runtime.resources import Resources
 from .model.loading import read_model
 from .model.model import Model
 from .objectives.custom import Function
-from .params import SEED, Params, parse_params, whole_number
+from .param_checks import whole_number
+from .params import SEED, Params, parse_params
 from .store import Store, blocks_of, is_stored
 from .training.callbacks import History, PrintScores, TrainingCallback
 from .training.checkpoint import open_checkpoint

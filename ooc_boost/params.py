@@ -2,165 +2,19 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from fractions import Fraction
 from typing import Any
 
-from ooc_storage.errors import ParameterError, listing, suggestion
+from ooc_storage.errors import ParameterError, suggestion
+
+from . import param_checks as checks
+from .param_checks import MAX_BINS, Check
 
 MAX_DEPTH = 30
 MAX_LEAVES = 1 << 15
-MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
 DEFAULT_MAX_CATEGORIES = 4096
-MIN_SAMPLE_ROWS = 100  # A smaller number is more likely meant as a share, or as millions.
-_ROW_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9}
 _NO_DEPTH_LIMIT = 2**32  # Nodes are numbered in 32 bits, so no tree gets this deep.
-_FLOAT32_MAX = 3.4e38
-
-# Takes a parameter's name and value. Returns the value converted, or raises `ParameterError`.
-Check = Callable[[str, Any], Any]
-
-
-def _number(low: float, high: float = _FLOAT32_MAX, *, above: bool = False) -> Check:
-    """Make a check for a number from `low` to `high`. With `above`, `low` itself is refused."""
-
-    def check(name: str, value: Any) -> float:
-        try:
-            number = float(value)
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if not low <= number <= high or (above and number == low):
-            relation = "above" if above else "of at least"
-            lower = "" if low == -_FLOAT32_MAX else f" {relation} {low:g}"
-            upper = "" if high == _FLOAT32_MAX else f" and at most {high:g}"
-            raise ParameterError(f"{name} must be a finite number{lower}{upper}, not {value!r}.")
-        return number
-
-    return check
-
-
-def fraction(name: str, value: Any) -> float:
-    """Return `value` as a number strictly between 0 and 1, or raise `ParameterError`."""
-    number = float(_number(0, 1, above=True)(name, value))
-    if number == 1:
-        raise ParameterError(f"{name} must be below 1.")
-    return number
-
-
-def whole_number(low: int, high: int | None = None) -> Check:
-    """Make a check for an integer from `low` to `high`, inclusive. It accepts 3.0 and '3' too."""
-
-    def check(name: str, value: Any) -> int:
-        try:
-            number = int(value)
-            fits = (isinstance(value, str) or number == value) and number >= low
-        except (TypeError, ValueError, OverflowError):
-            fits = False
-        if not fits or (high is not None and number > high):
-            span = f"of at least {low}" if high is None else f"from {low:,} to {high:,}"
-            raise ParameterError(f"{name} must be a whole number {span}, not {value!r}.")
-        return number
-
-    return check
-
-
-def _row_count(name: str, value: Any) -> int:
-    """Check a number of rows, which may be written as 500K, 20M or 1.5B."""
-    text = re.sub(r"[,_](?=\d{3})", "", str(value).strip().upper())
-    spelled = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\+?\d{1,2})?) ?([KMB]?)", text)
-    rows = spelled and Fraction(spelled[1]) * _ROW_UNITS[spelled[2]]
-    if rows is None or rows.denominator != 1 or 0 < rows < MIN_SAMPLE_ROWS:
-        raise ParameterError(
-            f"{name} must be a number of rows of at least {MIN_SAMPLE_ROWS}, such as 500000 or "
-            f"20M, or 0 for all rows. It cannot be {value!r}."
-        )
-    return int(rows)
-
-
-def _one_of(*choices: str) -> Check:
-    def check(name: str, value: Any) -> str:
-        if value not in choices:
-            raise ParameterError(f"{name} must be one of {listing(choices)}, not {value!r}.")
-        return str(value)
-
-    return check
-
-
-def _tree_method(name: str, value: Any) -> str:
-    return "hist" if value == "auto" else _one_of("hist", "approx", "exact")(name, value)
-
-
-def _switch(name: str, value: Any) -> bool:
-    if str(value).lower() not in ("true", "1", "false", "0"):
-        raise ParameterError(f"{name} must be true or false, not {value!r}.")
-    return str(value).lower() in ("true", "1")
-
-
-def _text(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise ParameterError(f"{name} must be a name, not {value!r}.")
-    return value
-
-
-def _several(check: Check) -> Check:
-    """Make a check that takes one value or several, and returns a tuple."""
-
-    def check_all(name: str, value: Any) -> tuple[Any, ...]:
-        is_single = isinstance(value, str) or not isinstance(value, Iterable)
-        return tuple(check(name, item) for item in ([value] if is_single else value))
-
-    return check_all
-
-
-def _category_limits(name: str, value: Any) -> int | dict[str, int]:
-    check = whole_number(1, MAX_BINS)
-    if isinstance(value, Mapping):
-        return {column: check(f"{name} of {column!r}", limit) for column, limit in value.items()}
-    return int(check(name, value))
-
-
-def _one_quantile(name: str, value: Any) -> float:
-    alphas = _several(_number(0, 1))(name, value)
-    if len(alphas) != 1:
-        raise ParameterError(f"{name} must be one number. Train a model for each quantile.")
-    return float(alphas[0])
-
-
-def _tweedie_power(name: str, value: Any) -> float:
-    power = float(_number(1, 2)(name, value))
-    if power == 2:
-        raise ParameterError(f"{name} must be below 2. For 2, use reg:gamma.")
-    return power
-
-
-def _directions(name: str, value: Any) -> dict[str, int] | tuple[int, ...]:
-    """Check monotone constraints: by column name, or in feature order such as `(1, 0, -1)`."""
-    check = whole_number(-1, 1)
-    if isinstance(value, Mapping):
-        return {_text(name, key): check(f"{name} of {key!r}", way) for key, way in value.items()}
-    if isinstance(value, str):
-        if not re.fullmatch(r"[-+\d\s,()\[\]]*", value):
-            raise ParameterError(f'{name} must be such as {{"price": -1}}, not {value!r}.')
-        value = re.findall(r"[-+]?\d+", value)
-    return tuple(_several(check)(name, value))
-
-
-def _feature_sets(name: str, value: Any) -> tuple[tuple[str | int, ...], ...]:
-    """Check interaction constraints: lists of feature names or indices, or the same as JSON."""
-
-    def member(item: Any) -> str | int:
-        return (
-            item if isinstance(item, str) else int(whole_number(0)(f"A position in {name}", item))
-        )
-
-    with suppress(TypeError, json.JSONDecodeError):
-        sets = list(json.loads(value or "[]") if isinstance(value, str) else value)
-        if not any(isinstance(some, str) for some in sets):
-            return tuple(tuple(map(member, some)) for some in sets)
-    raise ParameterError(f'{name} must be such as [["a", "b"], ["c", "d"]], not {value!r}.')
 
 
 def _param(default: Any, check: Check, *aliases: str) -> Any:
@@ -168,60 +22,62 @@ def _param(default: Any, check: Check, *aliases: str) -> Any:
     return field(default=default, metadata={"check": check, "aliases": aliases})
 
 
-SEED = whole_number(-(2**63), 2**64 - 1)
-_SHARE = _number(0, 1, above=True)
+SEED = checks.whole_number(-(2**63), 2**64 - 1)
+_SHARE = checks.number_from(0, 1, above=True)
 
 
 @dataclass(frozen=True)
 class Params:
     """The checked training parameters. `parse_params` makes them from a user's dict."""
 
-    objective: str | None = _param(None, _text)
-    num_class: int | None = _param(None, whole_number(0))
-    eval_metric: tuple[str, ...] = _param((), _several(_text))
-    base_score: tuple[float, ...] | None = _param(None, _several(_number(-_FLOAT32_MAX)))
-    disable_default_eval_metric: bool = _param(False, _switch)
+    objective: str | None = _param(None, checks.text)
+    num_class: int | None = _param(None, checks.whole_number(0))
+    eval_metric: tuple[str, ...] = _param((), checks.several(checks.text))
+    base_score: tuple[float, ...] | None = _param(
+        None, checks.several(checks.number_from(-checks.LARGEST))
+    )
+    disable_default_eval_metric: bool = _param(False, checks.switch)
     # Settings of objectives and metrics. Their defaults come from `Settings` or an initial model.
-    scale_pos_weight: float | None = _param(None, _number(0, above=True))
-    huber_slope: float | None = _param(None, _number(0, above=True))
-    quantile_alpha: float | None = _param(None, _one_quantile)
-    tweedie_variance_power: float | None = _param(None, _tweedie_power)
-    lambdarank_num_pair_per_sample: int | None = _param(None, whole_number(1, 1 << 16))
-    lambdarank_normalization: bool | None = _param(None, _switch)
-    lambdarank_score_normalization: bool | None = _param(None, _switch)
-    ndcg_exp_gain: bool | None = _param(None, _switch)
-    monotone_constraints: dict[str, int] | tuple[int, ...] = _param((), _directions)
-    interaction_constraints: tuple[tuple[str | int, ...], ...] = _param((), _feature_sets)
-    tree_method: str = _param("hist", _tree_method)
-    learning_rate: float = _param(0.3, _number(0), "eta")
-    max_depth: int = _param(6, whole_number(0, MAX_DEPTH))
-    max_leaves: int = _param(0, whole_number(0, MAX_LEAVES))
-    grow_policy: str = _param("depthwise", _one_of("depthwise", "lossguide"))
-    reg_lambda: float = _param(1.0, _number(0), "lambda")
-    reg_alpha: float = _param(0.0, _number(0), "alpha")
-    gamma: float = _param(0.0, _number(0), "min_split_loss")
-    min_child_weight: float = _param(1.0, _number(0))
-    max_delta_step: float | None = _param(None, _number(0))
-    max_bin: int = _param(256, whole_number(2, MAX_BINS))
-    sketch_eps: float | None = _param(None, _number(1 / MAX_BINS, 0.5))
-    proposal: str = _param("global", _one_of("global", "local"))
-    enable_bundle: bool = _param(True, _switch)
-    max_conflict_rate: float = _param(0.0, _number(0, 1))
-    sampling_method: str = _param("uniform", _one_of("uniform", "gradient_based", "goss"))
+    scale_pos_weight: float | None = _param(None, checks.number_from(0, above=True))
+    huber_slope: float | None = _param(None, checks.number_from(0, above=True))
+    quantile_alpha: float | None = _param(None, checks.one_quantile)
+    tweedie_variance_power: float | None = _param(None, checks.tweedie_power)
+    lambdarank_num_pair_per_sample: int | None = _param(None, checks.whole_number(1, 1 << 16))
+    lambdarank_normalization: bool | None = _param(None, checks.switch)
+    lambdarank_score_normalization: bool | None = _param(None, checks.switch)
+    ndcg_exp_gain: bool | None = _param(None, checks.switch)
+    monotone_constraints: dict[str, int] | tuple[int, ...] = _param((), checks.directions)
+    interaction_constraints: tuple[tuple[str | int, ...], ...] = _param((), checks.feature_sets)
+    tree_method: str = _param("hist", checks.tree_method)
+    learning_rate: float = _param(0.3, checks.number_from(0), "eta")
+    max_depth: int = _param(6, checks.whole_number(0, MAX_DEPTH))
+    max_leaves: int = _param(0, checks.whole_number(0, MAX_LEAVES))
+    grow_policy: str = _param("depthwise", checks.one_of("depthwise", "lossguide"))
+    reg_lambda: float = _param(1.0, checks.number_from(0), "lambda")
+    reg_alpha: float = _param(0.0, checks.number_from(0), "alpha")
+    gamma: float = _param(0.0, checks.number_from(0), "min_split_loss")
+    min_child_weight: float = _param(1.0, checks.number_from(0))
+    max_delta_step: float | None = _param(None, checks.number_from(0))
+    max_bin: int = _param(256, checks.whole_number(2, MAX_BINS))
+    sketch_eps: float | None = _param(None, checks.number_from(1 / MAX_BINS, 0.5))
+    proposal: str = _param("global", checks.one_of("global", "local"))
+    enable_bundle: bool = _param(True, checks.switch)
+    max_conflict_rate: float = _param(0.0, checks.number_from(0, 1))
+    sampling_method: str = _param("uniform", checks.one_of("uniform", "gradient_based", "goss"))
     subsample: float = _param(1.0, _SHARE)
     top_rate: float = _param(0.2, _SHARE)
     other_rate: float = _param(0.1, _SHARE)
-    sample_rows: int = _param(0, _row_count)
-    resample_every: int | None = _param(None, whole_number(1))
+    sample_rows: int = _param(0, checks.row_count)
+    resample_every: int | None = _param(None, checks.whole_number(1))
     colsample_bytree: float = _param(1.0, _SHARE)
     colsample_bylevel: float = _param(1.0, _SHARE)
     colsample_bynode: float = _param(1.0, _SHARE)
-    max_cat_to_onehot: int = _param(4, whole_number(1))
-    max_cat_threshold: int = _param(64, whole_number(2))
-    max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, _category_limits)
+    max_cat_to_onehot: int = _param(4, checks.whole_number(1))
+    max_cat_threshold: int = _param(64, checks.whole_number(2))
+    max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, checks.category_limits)
     seed: int = _param(0, SEED, "random_state")
-    nthread: int | None = _param(None, whole_number(-1), "n_jobs")
-    verbosity: int = _param(1, whole_number(0, 3))
+    nthread: int | None = _param(None, checks.whole_number(-1), "n_jobs")
+    verbosity: int = _param(1, checks.whole_number(0, 3))
     # The names of the parameters that were given, or inherited from an initial model.
     given: frozenset[str] = field(default=frozenset(), compare=False)
 

@@ -10,8 +10,10 @@ from ooc_storage import (
     ColumnOptions,
     Destination,
     FeatureKind,
+    Mode,
     Roles,
     Selection,
+    at_version,
     comparisons,
     conditions_on,
     is_sparse,
@@ -104,7 +106,8 @@ class Store:
             columns' names are under `label`, `weight`, `base_margin`, `group` and `kept`.
             `features` gives each feature's `name`, `kind` and count of `missing` values, which is
             None for a filtered store. `classes` is None unless the label is text or a categorical.
-            There are also `shard_dirs` and `format_version`.
+            `table` and `table_version` name the Delta Lake or Iceberg table that the rows came
+            from, or are None. There are also `shard_dirs` and `format_version`.
 
         Examples
         --------
@@ -125,7 +128,9 @@ class Store:
             "bytes": blocks.stored_bytes(),
             "cache_bytes": _cache_bytes(blocks),
             "shard_dirs": list(manifest.shard_dirs),
-            "source_files": len(manifest.sources),
+            "source_files": len(manifest.files),
+            "table": None if manifest.table is None else manifest.table.name,
+            "table_version": None if manifest.table is None else manifest.table.version,
             "label": manifest.label.name,
             "weight": manifest.weight,
             "base_margin": manifest.base_margin,
@@ -201,9 +206,9 @@ def build_with(
     data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
 ) -> Store | dict[str, int]:
     """Do what `build_store` does, with its arguments already resolved."""
-    from ooc_storage import build_or_append  # Imports numba, which opening a store does without.
+    from ooc_storage import build_store_at  # Imports numba, which opening a store does without.
 
-    result = build_or_append(data, destination, columns, resources, dry_run)
+    result = build_store_at(data, destination, columns, resources, dry_run)
     if not isinstance(result, BlockStore):
         return result._asdict()
     if is_sparse(data):
@@ -249,7 +254,9 @@ def build_store(
     keep: Iterable[str] | None = None,
     keep_features: Iterable[str] | None = None,
     drop_missing_labels: bool = False,
+    table_version: int | None = None,
     shard_dirs: Iterable[PathLike] | None = None,
+    sync: bool = False,
     append: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -266,10 +273,11 @@ def build_store(
     Parameters
     ----------
     source : path, list of paths, table or matrix
-        A Parquet file, folder, glob or URL, or a list of those; a pandas data frame; a table with
-        the Arrow stream protocol, as from pyarrow, Polars or DuckDB; or a NumPy or SciPy matrix. A
-        matrix's features are named `f0`, `f1` and so on. An absent entry of a sparse matrix is
-        zero, and not missing.
+        A Parquet or CSV file, folder, glob or URL, or a list of those; a Polars LazyFrame; a Delta
+        Lake or Iceberg table, by its folder, URL or metadata file, or as deltalake's or pyiceberg's
+        object; a pandas data frame; a table with the Arrow stream protocol, as from pyarrow, Polars
+        or DuckDB; or a NumPy or SciPy matrix. A matrix's features are named `f0`, `f1` and so on.
+        An absent entry of a sparse matrix is zero, and not missing.
     path : str or path
         The folder to write the store to, or an `s3://` URL.
     label : str or array
@@ -293,19 +301,25 @@ def build_store(
         Columns to store for filtering, and as features too.
     drop_missing_labels : bool, default False
         Skip the rows whose label is null or not finite. Otherwise such a row is an error.
+    table_version : int, optional
+        The version of a Delta Lake table to read, or the id of an Iceberg table's snapshot. The
+        default is the current one, or the one that a table object has loaded.
     shard_dirs : list of str or path, optional
         Local folders, usually on different disks, to spread the blocks over. The store records
         their absolute paths, so they must not move.
+    sync : bool, default False
+        Make the store at `path` hold exactly the source's present rows, or build it if there is
+        none. New and changed files are read, and the rows of files that are gone are dropped.
     append : bool, default False
-        Add to the store at `path`, or build it if there is none. Only Parquet files that the store
-        does not have yet are added. Any other source is added whole, except that a sparse matrix is
-        refused.
+        Add to the store at `path`, or build it if there is none. Only files that the store does not
+        have yet are added, and none that seem to repeat its rows. Any other source is added whole,
+        unless exactly those rows were added before. A sparse matrix is refused.
     overwrite : bool, default False
         Replace the store at `path`, once the new one is complete. Nothing but a store is ever
         replaced.
     dry_run : bool, default False
         Build nothing, and return an estimate of the disk space and memory that the build needs. It
-        takes Parquet files, a pandas data frame or a matrix, and refuses an Arrow table or stream.
+        takes files, a pandas data frame or a matrix, and refuses an Arrow table or stream.
     memory_limit : int or str, optional
         The most memory that the call may add to the process, in bytes or as a size such as "2GiB".
         The default is half of the available memory.
@@ -315,7 +329,7 @@ def build_store(
         An existing folder for temporary files. The default is the system's temporary folder, or
         another one if that is a RAM disk or is read-only.
     client : distributed.Client, optional
-        Build on this Dask cluster. The source must be Parquet, and the workers must be able to
+        Build on this Dask cluster. The source must be in files, and the workers must be able to
         reach it and `path`. `memory_limit`, `threads` and `scratch` then apply to each worker.
 
     Returns
@@ -353,8 +367,9 @@ def build_store(
         keep_features=keep_features,
         drop_missing_labels=drop_missing_labels,
     )
-    destination = Destination.resolve(path, overwrite, append, shard_dirs)
-    return build_with(source, destination, columns, resources, dry_run)
+    destination = Destination.resolve(path, Mode.of(overwrite, append, sync), shard_dirs)
+    data = at_version(source, table_version)
+    return build_with(data, destination, columns, resources, dry_run)
 
 
 def open_store(path: PathLike) -> Store:

@@ -14,48 +14,15 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import xgboost as xgb
-import zarr
 
 import ooc_boost as ob
+from ooc_boost.store import blocks_of
 from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
 FULL_BLOCK = 65_536
 ROUNDED_BLOCK = 16_384  # The fewest rows of a block whose gradients are rounded and packed.
 METHODS = ["hist", "approx", "exact"]
 XGBOOST_VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
-
-
-def read_with_zarr(store):
-    """A store's features by name, decoded from the documented format with zarr alone."""
-    root = zarr.open(store.path, mode="r")
-    manifest = root.attrs["ooc_boost_store"]
-    grids = [root[folder]["tiles"] for folder in manifest["data_folders"]]
-    origins = grids[-1]["index"][:].reshape(*manifest["tiles"]["grid"], -1)[..., -1]
-    columns = {feature["name"]: [] for feature in manifest["features"]}
-    for block, rows in enumerate(manifest["block_rows"]):
-        for group, first in enumerate(manifest["group_starts"]):
-            tile = grids[origins[block, group]][f"{block}-{group}"]
-            part = {name: array[:] for name, array in tile.arrays()}
-            text, words = bytes(part.get("text", b"")), []
-            for length in part.get("text_lengths", []):
-                words, text = [*words, text[:length].decode()], text[length:]
-            start = 0
-            for at, (present, missing, zero_filled, count) in enumerate(
-                part["layout"].reshape(-1, 4)
-            ):
-                feature, end = manifest["features"][first + at], start + present + missing
-                values = np.full(rows, 0 if zero_filled else np.nan, np.float32)
-                if start < end:
-                    assert np.all(
-                        part["values"][start : start + present][:-1]
-                        <= part["values"][start : start + present][1:]
-                    )
-                    values[part["rows"][start:end]] = part["values"][start:end]
-                if feature["kind"] == "category":
-                    values = [None if np.isnan(code) else words[int(code)] for code in values]
-                columns[feature["name"]].extend(values)
-                start, words = end, words[count:]
-    return columns
 
 
 def trees_in(path_or_booster):
@@ -293,3 +260,15 @@ def read_only(folder):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_synced(store, fresh, but=()):
+    """The two stores have the same columns and rows, in whatever order the rows are."""
+    varying = ("bytes", "cache_bytes", "blocks", "shard_dirs", "source_files", *but)
+    facts = [{k: v for k, v in each.info().items() if k not in varying} for each in (store, fresh)]
+    assert facts[0] == facts[1]
+    manifests = [blocks_of(each).manifest for each in (store, fresh)]
+    assert len({(tuple(m.features), m.label) for m in manifests}) == 1
+    params = {"tree_method": "exact", "max_depth": 3, "min_child_weight": 0, "verbosity": 0}
+    ours, theirs = (ob.train(params, each, 2).predict(fresh) for each in (store, fresh))
+    np.testing.assert_array_equal(ours, theirs)

@@ -28,7 +28,7 @@ from . import bundles
 from .binned import Allocate, Tile
 from .binned_dense import DenseBins
 from .bundles import Arrangement, arrange
-from .cuts import Cuts, RowWeights, propose
+from .cuts import Cuts, RowWeights, propose, summarised_blocks
 from .groups import Groups
 
 # With a larger share of its columns wanted, a tile is quicker to read whole.
@@ -215,7 +215,9 @@ def _cached_cuts(data: TrainingSet, weights: RowWeights, params: Params) -> Cuts
             data.sorted_tiles() as tiles,
             data.progress.task("Sketching", data.store.rows, "rows") as task,
         ):
-            for run, cuts in enumerate(propose(data, tiles, weights, params.bins, task)):
+            summarised = summarised_blocks(data.store, params.bins)
+            proposed = propose(data, tiles, weights, params.bins, task, summarised)
+            for run, cuts in enumerate(proposed):
                 writer.write((0, run), cuts._asdict())
 
     settings = _cuts_settings(params, data.category_counts, data.store)

@@ -1,12 +1,12 @@
 """Proposing cuts: each feature's bin edges, which are its split candidates."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage import PrefetchingReader, SortedTile
+from ooc_storage import BlockStore, PrefetchingReader, SortedTile
 from ooc_storage.arrays import Array, offsets_of, runs_within
 from ooc_storage.runtime.progress import Task
 
@@ -21,6 +21,8 @@ RowWeights = Callable[[int], Array]  # Returns the float32 weights of a block's 
 # full-sized summaries if that is more.
 _RUN_ENTRIES = 1 << 19
 _RUN_COLUMNS = 32
+# A table of up to this many blocks is scanned in a moment, which is more precise than summaries.
+_MOST_SCANNED_BLOCKS = 16
 _NO_SUMMARIES = Summaries(np.empty(0, np.float32), np.empty(0), np.zeros(1, np.int64))
 
 
@@ -79,18 +81,31 @@ def summary_picks(is_category: Array) -> Array:
     return np.where(is_category, -1, np.cumsum(~is_category) - 1)
 
 
+def summarised_blocks(store: BlockStore, bins: int) -> set[int]:
+    """Return the blocks whose stored summaries can stand in for their rows, in a sketch for `hist`.
+
+    Those count every row alike, and are precise to a quarter of a bin for `BYTE_CODES` bins.
+    """
+    is_small = len(store.all_blocks) <= _MOST_SCANNED_BLOCKS
+    if is_small or bins > BYTE_CODES or store.manifest.weight is not None:
+        return set()
+    return store.summarised_blocks
+
+
 def propose(
     data: TrainingSet,
     tiles: PrefetchingReader[SortedTile],
     weights: RowWeights,
     bins: int,
     task: Task,
+    summarised: Collection[int] = (),
 ) -> list[Cuts]:
     """Sketch the numeric features in one pass, and return the cuts of all features.
 
     Each gets up to `bins` bins, or if it is categorical a bin for each category. The pass takes a
     run of consecutive features at a time, so that few sketches are in memory. The result has one
-    `Cuts` for each run, in feature order. On a cluster, all workers must call this together.
+    `Cuts` for each run, in feature order. Of the `summarised` blocks, only the stored summaries are
+    read. On a cluster, all workers must call this together.
     """
     store = data.store
     communicator = data.pool.communicator
@@ -111,6 +126,7 @@ def propose(
     numbered_blocks = list(enumerate(store.blocks, store.first_number))
     work = [(run, number, block) for run in sketches for number, block in numbered_blocks]
     blocks_left = dict.fromkeys(sketches, len(store.blocks))
+    summary_of = store.summaries(data.meter)
     lock = threading.Lock()
     # A run of only categorical features needs no sketch.
     proposed = {
@@ -122,7 +138,10 @@ def propose(
     def visit(item: tuple[int, int, int]) -> None:
         run, number, block = item
         group, features = runs[run]
-        sketches[run].add_tile(number, tiles.get((block, group)), numeric[run], weights(block))
+        if block in summarised:
+            sketches[run].add_tile_summary(number, summary_of((block, group)), numeric[run])
+        else:
+            sketches[run].add_tile(number, tiles.get((block, group)), numeric[run], weights(block))
         task.advance(store.block_rows[block] / len(blocks_left))
         with lock:
             blocks_left[run] -= 1
@@ -131,7 +150,7 @@ def propose(
             summaries = sketches.pop(run).result(communicator)
             proposed[run] = _cuts_of_run(data, features, summaries, bins)
 
-    tiles.schedule((block, runs[run][0]) for run, _, block in work)
+    tiles.schedule((block, runs[run][0]) for run, _, block in work if block not in summarised)
     # All workers must finish their sketches in the same order, so a cluster takes one run at a
     # time. A single process takes all the work at once.
     batch_size = len(numbered_blocks) if communicator.size > 1 else len(work) + 1

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ooc_storage import SortedTile
+from ooc_storage import SortedTile, TileSummary
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 
@@ -59,6 +59,12 @@ class Sketch:
         lengths = tile.present_ends[columns] - tile.starts[columns] + 1
         out = _allocate_summaries(lengths, self.size)
         kernels.summarise_tile(tile, columns, row_weights, self.size, out)
+        self.add(block, out)
+
+    def add_tile_summary(self, block: int, stored: TileSummary, columns: Array) -> None:
+        """Do as `add_tile` for unweighted rows, from the summary that the tile's build stored."""
+        out = _allocate_summaries(np.diff(stored.bounds)[columns], self.size)
+        kernels.prune_tile_summary(stored, columns, self.size, out)
         self.add(block, out)
 
     def add_nodes(

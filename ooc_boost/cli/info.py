@@ -62,7 +62,8 @@ def _format_value(key: str, value: Any) -> str:
         return format_size(value)
     if isinstance(value, list):
         return listing(value, 30)
-    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+    is_count = isinstance(value, int) and not key.endswith("version")
+    return f"{value:,}" if is_count else printable(str(value))
 
 
 def _format_table(rows: list[list[str]]) -> str:

@@ -122,6 +122,10 @@ def build(
     keep: options.Keep = None,
     keep_feature: options.KeepFeature = None,
     drop_missing_labels: options.DropMissingLabels = False,
+    table_version: options.TableVersion = None,
+    sync: Annotated[
+        bool, typer.Option("--sync", help="Make the store hold exactly the source's present rows.")
+    ] = False,
     append: Annotated[
         bool, typer.Option("--append", help="Add the files that the store does not have yet.")
     ] = False,
@@ -139,11 +143,11 @@ def build(
     scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Turn Parquet files into a store, which any number of trainings can read.
+    """Turn a table into a store, which any number of trainings can read.
 
     If it is killed, the same command resumes.
     """
-    from ooc_storage import ColumnOptions, Destination, Roles
+    from ooc_storage import ColumnOptions, Destination, Mode, Roles, at_version
     from ooc_storage.sizes import format_size
 
     from ..store import build_with
@@ -162,8 +166,9 @@ def build(
         keep_features=keep_feature,
         drop_missing_labels=drop_missing_labels,
     )
-    destination = Destination.resolve(output, overwrite, append, shard_dir)
-    store = build_with(sources, destination, columns, resources, dry_run=dry_run)
+    destination = Destination.resolve(output, Mode.of(overwrite, append, sync), shard_dir)
+    data = at_version(sources, table_version)
+    store = build_with(data, destination, columns, resources, dry_run=dry_run)
     if isinstance(store, dict):
         print(describe_estimate(store))
         return
@@ -259,14 +264,15 @@ def train(
     keep: options.Keep = None,
     keep_feature: options.KeepFeature = None,
     drop_missing_labels: options.DropMissingLabels = False,
+    table_version: options.TableVersion = None,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
     scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Train a model on a store, or straight from Parquet through a temporary one."""
-    from ooc_storage import ColumnOptions, Roles, comparisons
+    """Train a model on a store, or straight from a source through a temporary one."""
+    from ooc_storage import ColumnOptions, Roles, at_version, comparisons
 
     from ..params import parse_params
     from ..training.config import TrainingConfig
@@ -310,7 +316,7 @@ def train(
         params = initial.pass_on(params)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     given = DataOptions(
-        paths=data,
+        paths=at_version(data, table_version),
         columns=columns,
         valid_paths=valid or [],
         where=comparisons(where),
@@ -337,6 +343,7 @@ def predict(
         bool, typer.Option("--contributions", help="Add each feature's exact SHAP value.")
     ] = False,
     base_margin: options.StartingMargin = None,
+    table_version: options.TableVersion = None,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
@@ -344,6 +351,7 @@ def predict(
     quiet: options.Quiet = False,
 ) -> None:
     """Write one prediction for each input row, in input order."""
+    from ooc_storage import at_version
     from ooc_storage.fs.files import check_output
     from ooc_storage.fs.urls import is_url, shown
 
@@ -358,7 +366,8 @@ def predict(
     if scheduler is None and not is_url(output):
         check_output(output, [model])
     content = read_model(model, resources)
-    opened, _, start = open_to_score(content, sources, _column_or_number(base_margin), resources)
+    data = at_version(sources, table_version)
+    opened, _, start = open_to_score(content, data, _column_or_number(base_margin), resources)
     scorer = Scorer(content, opened, start, resources)
     rows = write_predictions(scorer, output, keep, contributions)
     print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
@@ -376,13 +385,14 @@ def evaluate(
     group: options.Group = None,
     base_margin: options.StartingMargin = None,
     drop_missing_labels: options.DropMissingLabels = False,
+    table_version: options.TableVersion = None,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
     scratch: options.Scratch = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model. The label and the like default to the columns it was trained with."""
-    from ooc_storage import Roles, comparisons
+    from ooc_storage import Roles, at_version, comparisons
 
     from ..model.loading import read_model
     from ..predict import evaluation
@@ -394,7 +404,7 @@ def evaluate(
     )
     scores = evaluation.evaluate(
         content,
-        data,
+        at_version(data, table_version),
         metric_names=metric,
         resources=resources,
         roles=roles,

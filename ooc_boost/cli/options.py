@@ -21,14 +21,11 @@ def _row_option(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Rows")
 
 
-Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Parquet files, folders, globs or URLs.")
-]
+_SOURCES = "Parquet or CSV files, folders, globs or URLs, or a Delta Lake or Iceberg table"
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help=f"{_SOURCES}.")]
 StoreOrSources = Annotated[
     list[str],
-    typer.Argument(
-        metavar="STORE|SOURCE...", help="A store, or Parquet files, folders, globs or URLs."
-    ),
+    typer.Argument(metavar="STORE|SOURCE...", help=f"A store, or {_SOURCES}."),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
 
@@ -77,6 +74,12 @@ DropMissingLabels = Annotated[
     ),
 ]
 
+TableVersion = Annotated[
+    int | None,
+    _row_option(
+        "--table-version", "N", "A Delta Lake version or an Iceberg snapshot id. Default: current."
+    ),
+]
 Where = Annotated[
     list[str] | None,
     _row_option("--where", "CONDITION", "Use only such rows, as in 'day<2025-06-24'. Repeatable."),

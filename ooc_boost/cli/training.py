@@ -166,8 +166,8 @@ def _as_store(
         return entry
     folder = stack.enter_context(resources.scratch_folder()) / "store"
     destination = Destination(AnyPath.from_local(folder), is_temporary=True)
-    with destination.claimed():
-        return write_store(entry.source, entry.layout, destination, resources, check_labels)
+    with destination.claimed() as claimed:
+        return write_store(entry.source, entry.layout, claimed, resources, check_labels)
 
 
 def _summary(model: Model, record: RunRecord, path: Path) -> str:

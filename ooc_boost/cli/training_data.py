@@ -14,6 +14,7 @@ from ooc_storage import (
     FeatureKind,
     LabelKind,
     Layout,
+    Listing,
     Roles,
     Selection,
     Source,
@@ -43,7 +44,7 @@ log = logging.getLogger("ooc_boost")
 class DataOptions(NamedTuple):
     """The options of `train` that choose its data, columns and rows."""
 
-    paths: list[str]
+    paths: list[str] | Listing  # A listing if --table-version has chosen the files.
     columns: ColumnOptions
     valid_paths: list[str]
     where: list[Comparison]
@@ -96,7 +97,7 @@ def training_data(
     """Open the training data, and return it with `config` set to the chosen features."""
     paths = given.paths
     columns = given.columns
-    if len(paths) > 1 or not is_store(paths[0]):
+    if isinstance(paths, Listing) or len(paths) > 1 or not is_store(paths[0]):
         return _training_source(given, config, resources)
     store = BlockStore(paths[0])
     if _needs_another_store(columns, store):
@@ -127,7 +128,7 @@ def _training_source(
     if columns.roles.label is None:
         # A wrong path is the likelier mistake, so it is reported first.
         open_source(given.paths, resources)
-        raise ParameterError("Training from Parquet needs --label.")
+        raise ParameterError("Training from a source needs --label.")
     if initial is not None and not initial.is_unnamed:
         columns = _with_features_of(initial, columns)
 
@@ -162,7 +163,10 @@ def _with_features_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOp
     names = [feature.name for feature in features]
     categorical = list(names_in(columns.categorical))
     categorical += [feature.name for feature in features if feature.is_category]
-    return replace(columns, features=columns.features or names, categorical=categorical)
+    texts = [feature.name for feature in features if feature.is_text]
+    return replace(
+        columns, features=columns.features or names, categorical=categorical, texts=texts
+    )
 
 
 def validation_data(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc_storage import SortedTile
+from ooc_storage import SortedTile, TileSummary
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import kernel
 
@@ -157,6 +157,18 @@ def summarise_tile(
             _insert_zero(values, ranks, max(block_weight - stored_weight, 0.0), with_zero)
             values = with_zero[: len(values) + 1]
         _append_summary(values, ranks, size, out, index)
+
+
+@kernel
+def prune_tile_summary(stored: TileSummary, columns: Array, size: int, out: Summaries) -> None:
+    """Do as `summarise_tile` for rows of weight 1, from the tile's stored summary."""
+    for index in range(len(columns)):
+        start = stored.bounds[columns[index]]
+        end = stored.bounds[columns[index] + 1]
+        ranks = _allocate_ranks(end - start)
+        for at in range(end - start):
+            ranks[at + 1] = ranks[at] + stored.counts[start + at]
+        _append_summary(stored.values[start:end], ranks, size, out, index)
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_storage import starts_like_parquet
+from ooc_storage import holds_rows
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.errors import InputError, listing
 from ooc_storage.fs.files import check_output, replacing
@@ -40,8 +40,8 @@ def check_model_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     target = check_output(path, inputs)
     if target.suffix == ".ubj":
         raise InputError("Models are saved as JSON, which XGBoost would not find in a .ubj file.")
-    if starts_like_parquet(AnyPath.find(str(target))):
-        raise InputError(f"{str(path)!r} is a Parquet file, so no model may replace it.")
+    if holds_rows(AnyPath.find(str(target))):
+        raise InputError(f"{str(path)!r} is a Parquet or CSV file, so no model may replace it.")
 
 
 def write_model(

@@ -10,7 +10,7 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, os_errors
 from ooc_storage.fs.local import user_path
 
-from ..params import whole_number
+from ..param_checks import whole_number
 from ..predict.explainer import importances
 from .canvas import Lettering, content_to_draw, format_number, pyplot
 

@@ -11,7 +11,7 @@ from ooc_storage.errors import InputError, ParameterError
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import NO_CHILD, Tree
 from ..features.base import Feature
-from ..params import whole_number
+from ..param_checks import whole_number
 from .canvas import Lettering, content_to_draw, format_number, pyplot
 
 if TYPE_CHECKING:

@@ -56,9 +56,18 @@ def write_file(scorer: Scorer, path: PathLike, keep: Iterable[str] | None, expla
 
 
 def refuse_if_in_source(output: AnyPath, data: Data, is_folder: bool = False) -> None:
-    """Refuse an output that a later run would read as one of the source's files."""
+    """Refuse an output that a later run would read as one of the source's files, or in a table."""
+    if isinstance(data, BlockStore) or data.listing is None:
+        return
+    # A stray file can break a table's log, and the table's own clean-up would delete it.
+    is_inside = f"{output}/".startswith(f"{data.listing.roots[0].real_name}/")
+    if data.listing.table is not None and is_inside:
+        raise InputError(
+            f"The output {str(output)!r} is inside the table {data.description}. "
+            "Write the predictions elsewhere."
+        )
     file = output / "part.parquet" if is_folder else output
-    if not isinstance(data, BlockStore) and data.would_read(str(file)):
+    if data.would_read(str(file)):
         raise InputError(
             f"The next run would read {str(output)!r} as part of {data.description}. "
             "Write the predictions elsewhere, or under a name that starts with _."
@@ -218,7 +227,7 @@ def _copied_fields(scorer: Scorer, names: list[str]) -> list[pa.Field]:
     if isinstance(data, BlockStore):
         if names:
             raise InputError(
-                "Columns are copied only from a source. Predict from the Parquet files."
+                "Columns are copied only from a source. Predict from the source's own files."
             )
         return []
     data.schema.expect_text({feature.name: feature.is_text for feature in scorer.content.features})

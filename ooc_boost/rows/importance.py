@@ -56,8 +56,7 @@ class ImportanceSampler(BlockShares):
     """
 
     def __init__(self, params: Params, block_rows: list[int], sums: Sequence[GradientSums]) -> None:
-        self._share = params.sample_rows / sum(block_rows)
-        super().__init__(block_rows, self._share, base_chance=None)
+        super().__init__(block_rows, params.sample_rows / sum(block_rows), base_chance=None)
         self.interval = rounds_per_sample(params)
         self._seed = params.seed
         gradient_sizes = np.array([output.abs_g for output in sums])

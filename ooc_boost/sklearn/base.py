@@ -60,10 +60,10 @@ class BoostingEstimator(EstimatorParameters):
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The training rows. A store may also be given by its path.
         y : array or str, optional
-            The labels: an array if `X` is in memory, or a column's name if `X` is Parquet paths or
+            The labels: an array if `X` is in memory, or a column's name if `X` is paths or
             a data frame. A store has its own, so leave out this and the next two for one.
         sample_weight : array or str, optional
             The row weights, given in the same way as `y`.
@@ -156,7 +156,7 @@ class BoostingEstimator(EstimatorParameters):
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The rows, as for `fit`.
 
         Returns

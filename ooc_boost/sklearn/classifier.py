@@ -29,7 +29,7 @@ from .extra import ClassifierMixin, check_array, check_classification_targets, c
 class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[misc]
     __doc__ = f"""A scikit-learn classifier that takes the place of `XGBClassifier`.
 
-    It also trains on Parquet files and stores that do not fit in memory. The classes may be
+    It also trains on files and stores that do not fit in memory. The classes may be
     numbers, booleans or text. The default objective is "binary:logistic" for two classes, and
     "multi:softprob" for more. A parameter that is None takes its default.
 
@@ -63,7 +63,7 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The rows, as for `fit`.
         base_margin : str, float or array, optional
             The margin that each row starts from, as for `Model.predict`. An array also works with a
@@ -90,7 +90,7 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The rows, as for `fit`.
         base_margin : str, float or array, optional
             The margin that each row starts from, as for `Model.predict`. An array also works with a
@@ -124,7 +124,7 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The rows, as for `fit`.
         base_margin : str, float or array, optional
             The margin that each row starts from, as for `Model.predict`. An array also works with a

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage import is_pandas, table_or_matrix
+from ooc_storage import is_pandas, is_table_object, table_or_matrix
 from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError
 
@@ -32,9 +32,9 @@ def validation_dataset(entry: Any) -> Dataset:
 
 
 def is_path(X: Any) -> bool:
-    """Whether `X` is a path, or a list of paths."""
+    """Whether `X` is read from files: a path, a list of them, or a Delta or Iceberg table."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike)
+    return isinstance(first, str | os.PathLike) or is_table_object(X)
 
 
 def is_table(X: Any) -> bool:

@@ -17,7 +17,7 @@ from .extra import RegressorMixin, check_array
 class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc]
     __doc__ = f"""A scikit-learn regressor that takes the place of `XGBRegressor`.
 
-    It also trains on Parquet files and stores that do not fit in memory. The default objective is
+    It also trains on files and stores that do not fit in memory. The default objective is
     "reg:squarederror". A parameter that is None takes its default.
 
     Parameters
@@ -55,7 +55,7 @@ class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc
 
         Parameters
         ----------
-        X : array, sparse matrix, data frame, Parquet paths or Store
+        X : array, sparse matrix, data frame, paths or Store
             The rows, as for `fit`.
         base_margin : str, float or array, optional
             The margin that each row starts from, as for `Model.predict`. An array also works with a

@@ -1,10 +1,9 @@
 """Giving the training rows the margins of the trees so far, by the features' values."""
 
 from ..ensemble.content import ModelContent
-from ..ensemble.predictor import Predictor
-from ..features.dense import DenseBlocks
 from ..features.training_set import TrainingSet
 from ..rows.gradients import Carried, Gradients
+from ..tree.hist.finished_trees import add_to_all_rows, trees_on_values
 
 
 def catch_up(
@@ -42,17 +41,8 @@ def catch_up(
 
 def _add_trees(data: TrainingSet, gradients: Gradients, model: ModelContent) -> None:
     """Add the trees' predictions to every training row's margins, in one pass."""
-    store = data.store
-    trees = Predictor(model.trees, gradients.outputs)
-
-    def add(block: int) -> None:
-        margins = trees.add_to(gradients.margins(block), dense.windows(block, trees.features))
-        gradients.keep(block, margins)
-        task.advance(store.block_rows[block])
-
     with (
-        DenseBlocks(store, model.features, data.meter, data.prefetch_bytes) as dense,
-        data.progress.task("Catching up", store.rows, "rows") as task,
+        trees_on_values(model.trees, gradients.outputs, data, model.features) as trees,
+        data.progress.task("Catching up", data.store.rows, "rows") as task,
     ):
-        dense.schedule(trees.features)
-        data.pool.map(add, store.blocks)
+        add_to_all_rows(trees, data, gradients, task)

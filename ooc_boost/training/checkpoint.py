@@ -90,8 +90,16 @@ class Checkpoint:
         self._run |= identity
         if self.finished is None:
             return
-        for part in identity:
-            if self._saved_run[part] != self._run[part]:
+        saved = self._saved_run
+        if not store.has_fingerprint(saved["training set"]):
+            raise self._refusal("that differs in its training set")
+        saved_sets = saved["validation sets"]
+        if saved_sets.keys() != validation.keys() or not all(
+            other.has_fingerprint(saved_sets[name]) for name, other in validation.items()
+        ):
+            raise self._refusal("that differs in its validation sets")
+        for part in ("features", "initial model"):
+            if saved[part] != identity[part]:
                 raise self._refusal(f"that differs in its {part}")
 
     def check_functions(self, config: TrainingConfig, probes: Probes) -> None:

@@ -24,7 +24,8 @@ from ..objectives.registry import (
     with_classes,
 )
 from ..objectives.regression import SquaredError
-from ..params import Params, check_together, whole_number
+from ..param_checks import whole_number
+from ..params import Params, check_together
 from ..tree.constraints import NamedConstraints
 from .callbacks import Scores, TrainingCallback, check_callback
 from .early_stopping import EarlyStopping

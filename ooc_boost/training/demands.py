@@ -69,7 +69,7 @@ def validation_demands(
     """What scoring a validation set reads, if it is scored that many `rounds` at a time."""
     margins = margins_demand(store, rounds * outputs)._replace(reads=1 / rounds)
     values = values_demand(store, features)._replace(reads=1 / rounds)
-    demands = [margins, labels_demand(store), values]
-    if rounds > 1:  # The margins are then large, and no more often read than the values.
-        demands.append(demands.pop(0))
+    labels = labels_demand(store)
+    # The margins of several rounds are large, and no more often read than the values.
+    demands = [margins, labels, values] if rounds == 1 else [labels, values, margins]
     return [demand._replace(name=validation_demand_name(demand.name, name)) for demand in demands]

@@ -4,7 +4,7 @@ from typing import Any
 
 from ooc_storage import BlockStore, Condition, Draw, Selection, Split, select
 
-from ..params import fraction
+from ..param_checks import fraction
 
 
 def divide(store: BlockStore, by: Draw | tuple[Condition, ...], name: str) -> list[BlockStore]:

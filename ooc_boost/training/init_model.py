@@ -23,7 +23,8 @@ from ..features.base import Feature
 from ..features.lists import refuse_longer_lists
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
-from ..params import MAX_BINS, Params, inheriting
+from ..param_checks import MAX_BINS
+from ..params import Params, inheriting
 
 log = logging.getLogger("ooc_boost")
 

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from .buffers.spill import BlockArrays, SpillArrays, SpillHeap
     from .build.building import write_store
     from .build.choosing import ColumnOptions, names_in
-    from .build.destination import Destination
+    from .build.destination import Destination, Mode
     from .build.layout import Layout
     from .build.preview import BuildPreview
-    from .build.requests import build_or_append
+    from .build.requests import build_store_at
     from .distributed.connecting import connected, keeps_cluster_alive, resources_with
-    from .format.chunks import bin_column_table, sealed, unsealed
+    from .format.chunks import bin_column_table
     from .format.classes import (
         MAX_CLASS_VALUE,
         MAX_CLASSES,
@@ -29,15 +29,19 @@ if TYPE_CHECKING:
         unseen_classes,
         values_of,
     )
+    from .format.grids import Arrays, PartKey
     from .format.grouping import MAX_GROUP_ROWS, GroupCheck, group_bounds
     from .format.manifest import FeatureKind, LabelKind, LabelSummary
-    from .format.parts import BIN_COLUMN_TABLE, Arrays, PartKey, PartReader, PartWriter, ReadMeter
-    from .format.tiles import SortedTile, decode_tile, tile_dictionary
+    from .format.metadata import sealed, unsealed
+    from .format.part_writer import PartWriter
+    from .format.parts import BIN_COLUMN_TABLE, PartReader, ReadMeter
+    from .format.tiles import SortedTile, TileSummary, decode_tile, tile_dictionary
     from .sources.base import ReadLimits, Source
     from .sources.columns import MAX_FEATURES
     from .sources.fragment import LargerThanPlannedError
-    from .sources.listing import starts_like_parquet
-    from .sources.opening import is_pandas, is_sparse, open_source, table_or_matrix
+    from .sources.lakehouse.finding import is_table_object
+    from .sources.listing import Listing, holds_rows
+    from .sources.opening import at_version, is_pandas, is_sparse, open_source, table_or_matrix
     from .sources.records import announce_changes
     from .sources.rows import Rows
     from .sources.spilling import cut_within
@@ -75,7 +79,7 @@ _NAMES_BY_MODULE = {
     ],
     ".verifying": ["verify"],
     # What a store holds.
-    ".format.chunks": ["bin_column_table", "sealed", "unsealed"],
+    ".format.chunks": ["bin_column_table"],
     ".format.classes": [
         "Labels",
         "MAX_CLASSES",
@@ -87,15 +91,11 @@ _NAMES_BY_MODULE = {
     ],
     ".format.grouping": ["GroupCheck", "MAX_GROUP_ROWS", "group_bounds"],
     ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary"],
-    ".format.parts": [
-        "Arrays",
-        "BIN_COLUMN_TABLE",
-        "PartKey",
-        "PartReader",
-        "PartWriter",
-        "ReadMeter",
-    ],
-    ".format.tiles": ["SortedTile", "decode_tile", "tile_dictionary"],
+    ".format.grids": ["Arrays", "PartKey"],
+    ".format.metadata": ["sealed", "unsealed"],
+    ".format.part_writer": ["PartWriter"],
+    ".format.parts": ["BIN_COLUMN_TABLE", "PartReader", "ReadMeter"],
+    ".format.tiles": ["SortedTile", "TileSummary", "decode_tile", "tile_dictionary"],
     # Keeping blocks in memory, or streaming them.
     ".buffers.reader": ["PART_INDEX_BYTES", "PrefetchingReader", "interleave"],
     ".buffers.residency": ["Allowance", "Resident", "lasting_empty"],
@@ -104,8 +104,9 @@ _NAMES_BY_MODULE = {
     ".sources.base": ["ReadLimits", "Source"],
     ".sources.columns": ["MAX_FEATURES"],
     ".sources.fragment": ["LargerThanPlannedError"],
-    ".sources.listing": ["starts_like_parquet"],
-    ".sources.opening": ["is_pandas", "is_sparse", "open_source", "table_or_matrix"],
+    ".sources.lakehouse.finding": ["is_table_object"],
+    ".sources.listing": ["Listing", "holds_rows"],
+    ".sources.opening": ["at_version", "is_pandas", "is_sparse", "open_source", "table_or_matrix"],
     ".sources.records": ["announce_changes"],
     ".sources.rows": ["Rows"],
     ".sources.spilling": ["cut_within"],
@@ -113,10 +114,10 @@ _NAMES_BY_MODULE = {
     # Making a store of it.
     ".build.building": ["write_store"],
     ".build.choosing": ["ColumnOptions", "names_in"],
-    ".build.destination": ["Destination"],
+    ".build.destination": ["Destination", "Mode"],
     ".build.layout": ["Layout"],
     ".build.preview": ["BuildPreview"],
-    ".build.requests": ["build_or_append"],
+    ".build.requests": ["build_store_at"],
     # Using a cluster.
     ".distributed.connecting": ["connected", "keeps_cluster_alive", "resources_with"],
 }

@@ -1,19 +1,19 @@
 """Reading every chunk of a store, to name those that are missing, cut, swapped or altered."""
 
+import copy
 import logging
 from collections.abc import Callable
 from functools import partial
 
 from .errors import StorageError
-from .format.filter_columns import filter_fields
-from .format.manifest import TARGET_FIELDS
-from .format.parts import PartKey, PartReader, ReadMeter
+from .format.grids import PartKey
+from .format.parts import PartReader, ReadMeter
 from .runtime.budget import Need
 from .runtime.resources import Resources
 from .runtime.thread_pool import ThreadPool
 from .sources.records import announce_changes
 from .store.block_store import BlockStore
-from .store.caches import open_cache
+from .store.caches import OutdatedCacheError, open_cache
 
 log = logging.getLogger("ooc_boost")
 
@@ -26,10 +26,10 @@ def verify(store: BlockStore, resources: Resources) -> None:
     A damaged cache gets only a warning, since training can build it again.
     """
     meter = ReadMeter()
+    store = copy.copy(store)  # So that the indexes come from the disk.
     with store.in_use():
-        fields = [*TARGET_FIELDS, *filter_fields(store.manifest.filter_columns)]
-        faults = _find_faults("labels", partial(store.targets, meter, fields), resources)
-        faults += _find_faults("blocks", partial(store.tiles, meter), resources)
+        faults = _find_faults("labels", partial(store.stored_parts, "targets"), resources)
+        faults += _find_faults("blocks", partial(store.stored_parts, "tiles"), resources)
         if faults:
             raise StorageError(f"{_describe(faults)}\n{store.remedy}")
         for name in _cache_names(store):
@@ -55,25 +55,25 @@ def _find_faults(
     """Read a grid of parts, and return a sentence for each fault. `name` titles the progress."""
     try:
         parts = open_parts()
+    except OutdatedCacheError:
+        return []
     except StorageError as error:
         return [str(error.__cause__ or error)]
-    largest = int((parts.stored_bytes + parts.decoded_bytes).max())
+    largest = int(parts.stored_bytes.max())
     need = Need("the largest part", largest, per_thread=True)
     threads = resources.budget("Verifying").require([need], resources.threads)
 
-    def check(key: PartKey) -> list[str]:
+    def check(key: PartKey) -> str | None:
         task.advance()
         return parts.damage(key)
 
     keys = parts.keys()
-    faults = []
     with (
         ThreadPool(threads) as pool,
         resources.progress.task(f"Verifying {name}", len(keys), "parts") as task,
     ):
-        for part_faults in pool.map(check, keys):
-            faults += part_faults
-    return faults
+        faults = pool.map(check, keys)
+    return list(dict.fromkeys(filter(None, faults)))  # Many parts share a file.
 
 
 def _describe(faults: list[str]) -> str:

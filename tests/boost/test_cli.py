@@ -28,7 +28,7 @@ def test_from_parquet_to_predictions(cli, folder):
         cli("build", "train.parquet", "-o", "s", "--label", "label", "--exclude", "x0").status == 0
     )
     facts = json.loads(cli("info", "s", "--json").out)
-    assert (facts["format_version"], facts["rows"], facts["blocks"]) == (1, 4000, 1)
+    assert (facts["format_version"], facts["rows"], facts["blocks"]) == (2, 4000, 1)
     assert [f["kind"] for f in facts["features"][:4]] == [
         "number",
         "number",

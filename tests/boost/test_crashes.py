@@ -29,7 +29,7 @@ TABLE = {"x": [1, 2], "y": [3, 4]}
 
 
 def test_a_command_that_is_killed_and_run_again_gives_the_same_model(tmp_path, tune):
-    tune(block_size=4096)
+    tune(block_size=4096, pack_bytes=1 << 18)
     trials = Trials(tmp_path, day_rows=4700)
     for step in STEPS:
         landed = filter(None, (trials.kill(step, seed) for seed in range(9)))
@@ -41,13 +41,13 @@ def sorted_tiles(monkeypatch, tune):
     """Counts the tiles that reach the disk, and interrupts a build when the count is in `stops`."""
 
     def counting(path, *arguments, **options):
-        if re.search(r"/tiles/\d+-\d+/layout$", str(path)):
+        if re.search(r"/tiles/pack-\w+$", str(path)):
             counting.count += 1
             if counting.count in counting.stops:
                 raise KeyboardInterrupt
         mkdir(path, *arguments, **options)
 
-    tune(block_size=4096)
+    tune(block_size=4096, pack_bytes=1)
     mkdir, counting.count, counting.stops = os.mkdir, 0, []
     monkeypatch.setattr(os, "mkdir", counting)
     return counting
@@ -63,11 +63,11 @@ def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, t
     with pytest.raises(ob.OocBoostError, match="unfinished"):
         ob.open_store(path)
     # As after a power cut, which the part's own record outlived.
-    next(tmp_path.glob("s*/data-*/tiles/1-0/rows/c.0")).write_bytes(b"")
+    next(tmp_path.glob("s*/data-*/tiles/pack-*/c.0")).write_bytes(b"")
     sorted_tiles.count, sorted_tiles.stops = 0, []
     store = ob.build_store(source, path, **options)
-    assert sorted_tiles.count == 8 - 5 + 1
-    assert "float32 makes distinct values of 'x3'" in caplog.text
+    assert sorted_tiles.count == 8 - 5 + 1 + 1  # The last is the index.
+    assert "makes distinct values of 'x3'" in caplog.text
     whole = store_of(source, label="label")
     assert blocks_of(store).fingerprint == blocks_of(whole).fingerprint
     assert blocks_of(store).manifest.features == blocks_of(whole).manifest.features
@@ -82,8 +82,20 @@ def test_a_build_of_something_else_starts_over(change, sorted_tiles, tmp_path):
     if change == "file":
         write_table(source, "higgs", 4400, 3, seed=1)
     ob.build_store(source, path, label="label", categorical=["x2"] * (change == "option"))
-    assert sorted_tiles.count == 2 + 2
+    assert sorted_tiles.count == 2 + 2 + 1
     assert len(list(path.glob("data-*"))) == 1
+
+
+def test_a_build_that_stops_just_before_its_manifest_resumes(store_of, parquet_of, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    store, source = store_of({"x": [0], "y": [0]}), parquet_of(TABLE)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(os, "fsync", interrupt)
+        ob.build_store(source, store.path, label="y", append=True)
+    assert ob.open_store(store.path).rows == 1
+    assert ob.build_store(source, store.path, label="y", append=True).rows == 3
 
 
 def test_two_builds_cannot_write_one_store(tmp_path):
@@ -198,7 +210,7 @@ def no_room_for(size):
 
 
 def test_a_full_disk_harms_nothing_that_existed(store_of, saved, streamed, tmp_path):
-    source, more = (write_table(tmp_path / name, "higgs", 70_000, 4) for name in "ab")
+    source, more = (write_table(tmp_path / str(seed), "higgs", 70_000, 4, seed) for seed in (1, 2))
     store = store_of(source, label="label")
     model = ob.train({}, store, 2, checkpoint=tmp_path / "c")
     model.predict_to_parquet(source, tmp_path / "scores")

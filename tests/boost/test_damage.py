@@ -12,9 +12,10 @@ import xgboost as xgb
 
 import ooc_boost as ob
 from bench_data.tables import batches
+from tests.store_format import chunks_in
 from tests.support import METHODS, read_only
 
-HARMS = ["delete", "cut", "extend", "flip", "digit", "zero", "swap"]
+HARMS = ["delete", "cut", "flip", "digit", "zero", "swap"]
 PARAMS = {"max_depth": 3, "objective": "binary:logistic", "verbosity": 0}
 
 
@@ -27,23 +28,30 @@ def harmed(data, harm, draws):
         return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
     return {
         "cut": data[:at],
-        "extend": data + b"0",
         "flip": data[:at] + bytes([data[at] ^ 1 << draws.randrange(8)]) + data[at + 1 :],
         "zero": data[:at] + bytes(len(data) - at),
     }[harm]
 
 
 @contextmanager
-def damage(file, others, draws):
-    """Yields whether the file is any different."""
+def damage(chunk, others, draws):
+    """Harms a file, from within one chunk on. Yields whether that chunk is any different."""
+    file, offset, size = chunk
     intact, harm = file.read_bytes(), draws.choice(HARMS)
+    own, rest = intact[offset : offset + size], intact[offset + size :]
     if harm == "delete":
         file.unlink()
+    elif harm == "swap":
+        file.write_bytes(draws.choice(others).read_bytes())
     else:
-        swapped = draws.choice(others).read_bytes()
-        file.write_bytes(swapped if harm == "swap" else harmed(intact, harm, draws))
-    yield harm == "delete" or file.read_bytes() != intact
-    file.write_bytes(intact)
+        file.write_bytes(intact[:offset] + harmed(own, harm, draws) + rest * (harm != "cut"))
+    yield harm == "delete" or file.read_bytes()[offset : offset + size] != own
+    if file.parent.exists():
+        file.write_bytes(intact)
+
+
+def whole(file):
+    return file, 0, file.stat().st_size
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,7 +64,7 @@ def quick_collections():
 
 @pytest.fixture
 def store(store_of, tune):
-    tune(block_size=2048)
+    tune(block_size=2048, pack_bytes=1)
     table = pa.Table.from_batches(batches("mixed", 2100, 5))
     return store_of(table.append_column("w", [np.arange(2100) % 3 + 1]), label="label", weight="w")
 
@@ -66,20 +74,22 @@ def test_a_damaged_store_is_named_by_verify_and_by_any_read(method, store, saved
     def train():
         return saved(ob.train(PARAMS | {"tree_method": method}, store.path, 2)).read_bytes()
 
-    chunks, draws = sorted(store.path.rglob("c.0")), random.Random(method)
+    files, draws = sorted(store.path.rglob("c.0")), random.Random(method)
+    chunks = [item for grid in ("tiles", "targets") for item in chunks_in(store.path, grid).items()]
     metadata, expected = sorted(store.path.rglob("zarr.json")), train()
-    for file in [*chunks, *[store.path / "zarr.json"] * 20, *draws.sample(metadata, 3)]:
+    for key, chunk in chunks:
         shutil.rmtree(next(store.path.glob("*/cache"), "absent"), ignore_errors=True)
-        with damage(file, chunks, draws) as is_changed:
-            if is_changed and file in chunks:
-                for read in (store.verify, train):
-                    with pytest.raises(ob.OocBoostError, match=str(file)):
-                        read()
-            else:
-                try:
-                    assert train() == expected
-                except ob.OocBoostError:
-                    assert file.parent == store.path
+        with damage(chunk, files, draws) as is_changed:
+            is_needed = key[-1] not in ("column_counts", "rest_layout", "rests", "rest_lengths")
+            for read in [store.verify, train][: is_changed * (1 + is_needed)]:
+                with pytest.raises(ob.OocBoostError, match=str(chunk[0])):
+                    read()
+    for file in [*[store.path / "zarr.json"] * 20, *draws.sample(metadata, 3)]:
+        with damage(whole(file), files, draws):
+            try:
+                assert train() == expected
+            except ob.OocBoostError:
+                assert file.parent == store.path
 
 
 @pytest.mark.parametrize("method", ["hist", "exact"])
@@ -88,16 +98,17 @@ def test_a_damaged_cache_is_built_again(method, store, saved, cli):
         return saved(ob.train(PARAMS | {"tree_method": method}, store, 2)).read_bytes()
 
     expected, draws = train(), random.Random(method)
-    chunks = sorted(store.path.glob("*/cache/**/c.0"))
-    read = [chunk for chunk in chunks if chunk.parent.name != "lines"]
-    for file in [*read, *sorted(store.path.glob("*/cache/*/zarr.json"))]:
-        intact = file.read_bytes()
-        with damage(file, chunks, draws) as is_changed:
-            outcome = cli("verify", store.path, "--quiet")
-            assert outcome.status == 0
-            assert not is_changed or file not in read or str(file) in outcome.err
-            assert train() == expected
-            assert file not in read or file.read_bytes() == intact
+    for cache in sorted(store.path.glob("*/cache/*-*")):
+        for key in [key for key in chunks_in(cache) if key[-1] != "bin_columns"] + [None]:
+            chunk = whole(cache / "zarr.json") if key is None else chunks_in(cache)[key]
+            with damage(chunk, sorted(store.path.rglob("c.0")), draws) as is_changed:
+                outcome = cli("verify", store.path, "--quiet")
+                assert outcome.status == 0
+                assert not is_changed or key is None or str(chunk[0]) in outcome.err
+                assert train() == expected
+                assert "again" not in cli("verify", store.path, "--quiet").err
+            shutil.rmtree(cache)
+            train()
 
 
 def test_a_cache_may_go_in_the_middle_of_a_run(store, saved, streamed):
@@ -109,16 +120,16 @@ def test_a_cache_may_go_in_the_middle_of_a_run(store, saved, streamed):
 
     seen, options = [], {"evals": [(store, "valid")]}
     params, histories = PARAMS | {"sampling_method": "goss", "eta": 0.5}, ({}, {})
-    whole = ob.train(params, store, 6, evals_result=histories[0], **options)
+    intact = ob.train(params, store, 6, evals_result=histories[0], **options)
     mended = ob.train(params, store, 6, evals_result=histories[1], callbacks=[Delete()], **options)
-    assert saved(mended).read_bytes() == saved(whole).read_bytes()
+    assert saved(mended).read_bytes() == saved(intact).read_bytes()
     assert (seen, histories[1]) == (list(range(6)), histories[0])
     assert list(store.path.glob("*/cache/bins-*"))
 
 
 def test_a_damaged_cache_in_a_read_only_store_is_passed_over(store, saved):
     expected = saved(ob.train(PARAMS, store, 2)).read_bytes()
-    (chunk,) = store.path.glob("*/cache/bins-*/1-0/bins/c.0")
+    chunk, *_ = chunks_in(*store.path.glob("*/cache/bins-*"))[1, 0, "bins"]
     chunk.write_bytes(b"damaged")
     with read_only(store.path):
         assert saved(ob.train(PARAMS, store, 2)).read_bytes() == expected
@@ -167,7 +178,9 @@ def test_a_model_that_xgboost_saves_again_is_not_damaged(params, store_of, saved
 
 def test_verify_names_every_damaged_chunk(store, cli):
     assert cli("verify", store.path).out == f"{store.path} is whole: 2,100 rows.\n"
-    chunks = [*store.path.glob("*/tiles/*/rows/c.0"), *store.path.glob("*/targets/index/c.0")]
+    tiles = chunks_in(store.path)
+    chunks = [tiles[block, 0, "layout"][0] for block in (0, 1)]
+    chunks.append(chunks_in(store.path, "targets")["index"][0])
     for chunk in chunks:
         chunk.unlink()
     outcome = cli("verify", store.path)

@@ -11,7 +11,8 @@ import pytest
 import ooc_boost as ob
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.sources.opening import open_source
-from tests.support import METHODS, read_with_zarr, trees_in
+from tests.store_format import read_with_zarr
+from tests.support import METHODS, trees_in
 
 FIT = {"lambda": 0, "eta": 1, "min_child_weight": 0, "objective": "reg:squarederror"}
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import ooc_boost as ob
-from tests.support import read_with_zarr
+from tests.store_format import read_with_zarr
 
 
 @pytest.mark.parametrize("null", ["NULL", "null", "None", "<NA>", ""])

@@ -165,7 +165,10 @@ def test_outputs_cannot_harm_data(store_of, parquet_of, saved):
     source = parquet_of({"x": [1, 2], "y": [0, 5]})
     store = store_of(source)
     model = ob.train({}, store, 1)
-    for target, message in [(source, "is a Parquet file"), (source.with_suffix(".ubj"), "as JSON")]:
+    for target, message in [
+        (source, "is a Parquet or CSV file"),
+        (source.with_suffix(".ubj"), "as JSON"),
+    ]:
         with pytest.raises(ob.OocBoostError, match=message):
             model.save_model(target)
     with pytest.raises(ob.OocBoostError, match="among a store's data"):

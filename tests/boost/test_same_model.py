@@ -141,7 +141,7 @@ def test_caches_are_reused_shared_and_optional(method, store_of, saved, tmp_path
     store = store_of(table)
     with ThreadPoolExecutor(3) as pool:
         models = list(pool.map(lambda _: ob.train(params, store, 2), range(3)))
-    cached = {path: path.stat().st_mtime_ns for path in store.path.glob("data-*/cache/*/*/*/c.0")}
+    cached = {path: path.stat().st_mtime_ns for path in store.path.glob("data-*/cache/*/*/c.0")}
     models.append(ob.train(params, store, 2))
     assert cached
     assert all(path.stat().st_mtime_ns == time for path, time in cached.items())

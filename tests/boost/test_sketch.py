@@ -29,7 +29,7 @@ def sketch_of(values, weights, blocks, error, order):
     pieces = list(zip(np.array_split(values, blocks), np.array_split(weights, blocks), strict=True))
     for block in order:
         column, row_weights = pieces[block]
-        tile = decode_tile(encode_tile([column], 1, len(column)).arrays, len(column))
+        tile = decode_tile(encode_tile([column], 1, len(column)), len(column))
         sketch.add_tile(block, tile, np.array([0]), row_weights)
     summary = sketch.result()
     assert summary.bounds[1] <= sketch.size

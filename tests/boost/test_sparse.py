@@ -3,17 +3,16 @@ import shutil
 import numpy as np
 import pytest
 import xgboost as xgb
-import zarr
 from scipy import sparse
 
 import ooc_boost as ob
 from ooc_boost.binning.bundles import DENSE, LOOSE
 from ooc_boost.store import blocks_of
+from tests.store_format import cached_part, read_with_zarr
 from tests.support import (
     FULL_BLOCK,
     METHODS,
     labels_for,
-    read_with_zarr,
     same_partitions,
     sparse_matrix,
 )
@@ -22,7 +21,7 @@ from tests.support import (
 def take_arrangement(store):
     """Each feature's bundle, DENSE or LOOSE, from the cache that `hist` left. It is removed."""
     (folder,) = store.path.glob("data-*/cache/bundles-*")
-    bundle_of = zarr.open(folder / "0-0" / "bundle_of", mode="r")[:]
+    bundle_of = cached_part(folder, (0, 0))["bundle_of"]
     shutil.rmtree(folder)
     return bundle_of
 

@@ -62,7 +62,7 @@ def test_a_tenth_of_the_days_reads_a_tenth_of_the_bytes(store_of, cli, tmp_path,
 
     first, again = (bytes_read("--where", "day>=36") / bytes_read() for _ in range(2))
     assert 0.08 < again < 0.12
-    assert 0.08 < first < 0.14
+    assert 0.08 < first < 0.2  # Its few blocks are scanned, where all have summaries.
 
 
 def test_the_command_line_chooses_rows_alike_from_a_store_and_a_source(
@@ -194,7 +194,9 @@ def test_a_column_can_be_kept_and_be_a_feature(store_of, parquet_of, cli, tmp_pa
     store = store_of(table, keep_features=["day"])
     assert (store.feature_names, store.filter("day>4").rows) == (["a", "day", "b"], 2)
     assert store_of(table, features=["b"], keep_features=["day"]).feature_names == ["b", "day"]
-    appended = ob.build_store(table, store.path, label="y", append=True)
+    appended = ob.build_store(
+        table.set_column(0, "a", [[0, 0, 0]]), store.path, label="y", append=True
+    )
     assert (appended.feature_names, appended.filter("day>4").rows) == (["a", "day", "b"], 4)
     options = ["--label", "y", "--keep-feature", "day", "--where", "day>4", "--rounds", 1]
     assert cli("train", parquet_of(table), "-o", tmp_path / "m.json", *options).status == 0

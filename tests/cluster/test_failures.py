@@ -15,6 +15,7 @@ from bench_data.loopback import wait_until
 from bench_data.tables import write_table
 from ooc_storage.distributed.connecting import resources_with
 from tests.clusters import BLOCK, REAL_BLOCK, ROWS, running
+from tests.store_format import chunks_in, spoil
 
 
 def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(
@@ -40,7 +41,7 @@ def test_each_worker_holds_the_limit_and_sends_no_more_for_more_rows(
 
 def test_errors_read_as_on_one_machine(workers, source, store, store_of, parquet_of, tmp_path):
     damaged, labels = store_of(source, label="label"), np.zeros(ROWS)
-    next(damaged.path.glob("data-*/tiles/7-0/rows/c.0")).write_bytes(b"x")
+    spoil(chunks_in(damaged.path)[7, 0, "layout"])
     labels[[5, -5]] = np.nan
     rows = {"x": np.arange(ROWS), "y": labels, "q": np.arange(ROWS) // 9 % 625}
     bad, model = parquet_of(rows, row_group_size=BLOCK), ob.train({}, store, 1)

@@ -64,7 +64,7 @@ def kill_in_parquet_file(client, rank):
 
 def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, tmp_path, caplog):
     client = workers(4)
-    kill_at_file(client, 1, "os.mkdir", "*/tiles/*-0")
+    kill_at_file(client, 1, "os.mkdir", "*/tiles/pack-*")
     built = ob.build_store(source, tmp_path / "store", label="label", client=client)
     assert blocks_of(built).fingerprint == blocks_of(store).fingerprint
 
@@ -92,7 +92,7 @@ def test_workers_killed_in_a_build_and_in_a_tree(workers, source, store, saved, 
 
 def test_workers_killed_in_a_part_of_a_store_and_of_predictions(workers, source, store, tmp_path):
     client = workers(3)
-    kill_at_file(client, 0, "open", "*/targets/*-0/*/c.0")
+    kill_at_file(client, 0, "open", "*/targets/pack-*/zarr.json")
     built = ob.build_store(source, tmp_path / "store", label="label", client=client)
     built.verify()
     assert blocks_of(built).fingerprint == blocks_of(store).fingerprint

@@ -50,8 +50,34 @@ def test_the_store_is_whole_and_takes_more_rows(kept, expected, caplog):
     np.testing.assert_allclose(model.predict(store), expected["2 rounds"], atol=1e-5)
     ids = pq.read_table(kept / "rows.parquet")["id"].to_numpy()
     assert store.filter(["id<10", "seen>2000-01-01", "colour!=none"]).rows == sum(ids < 10)
-    longer = ob.build_store(kept / "rows.parquet", store.path, label="grade", append=True)
-    np.testing.assert_allclose(model.predict(longer), expected["2 rounds"] * 2, atol=1e-5)
+
+
+def test_the_store_takes_an_append_and_then_a_sync(kept, expected):
+    model, rows = ob.load_model(kept / "model.json"), pq.read_table(kept / "rows.parquet")
+    before = ob.open_store(kept / "store").info()
+    with pytest.raises(ob.OocBoostError, match="repeat rows"):
+        ob.build_store(kept / "rows.parquet", kept / "store", label="grade", append=True)
+    longer = ob.build_store(
+        pa.concat_tables([rows] * 2), kept / "store", label="grade", append=True
+    )
+    longer.verify()
+    assert len([*longer.path.glob("data-*")]) == 1
+    missing = [[feature["missing"] for feature in f["features"]] for f in (before, longer.info())]
+    assert missing[1] == [3 * count for count in missing[0]]
+    np.testing.assert_allclose(model.predict(longer), expected["2 rounds"] * 3, atol=1e-5)
+    synced = ob.build_store(kept / "rows.parquet", kept / "store", label="grade", sync=True)
+    np.testing.assert_allclose(model.predict(synced), expected["2 rounds"], atol=1e-5)
+
+
+def test_a_checkpoint_knows_rows_that_are_now_stored_exactly(kept, expected, store_of):
+    times = (1_700_000_000 + IDS * 37 % 60 * 9).astype("datetime64[s]")
+    table = {"time": times, "serial": 10**9 + IDS * 7 % 60 * 5, "y": IDS * 37 % 60 // 9 + IDS % 2}
+    checkpoint = kept / "checkpoints" / "merged_values"
+    with pytest.raises(ob.OocBoostError, match="differs in its training set"):
+        ob.train({}, store_of(table | {"time": times[::-1]}), 4, checkpoint=checkpoint)
+    store = store_of(table)
+    model = ob.train({}, store, 4, checkpoint=checkpoint)
+    np.testing.assert_allclose(model.predict(store), expected["merged_values"], atol=1e-5)
 
 
 def test_the_checkpoint_resumes(kept, expected, caplog):

@@ -28,6 +28,10 @@ import ooc_boost as ob, pyarrow as pa
 table = pa.table({"text": pa.array(["a", "b"], pa.string_view()), "y": [0, 1]})
 assert ob.build_store(table, "views.store", label="y").feature_names == ["text"]
 """
+_READS_CSV = """
+import ooc_boost as ob
+assert ob.build_store("exports/", "csv.store", label="clicked").rows == 200
+"""
 _LIST_COMMANDS = """
 import typer.main
 from ooc_boost.cli.main import app
@@ -42,6 +46,8 @@ show(typer.main.get_command(app), ["ooc-boost"])
 _NEEDING_AN_EXTRA = {
     "plot": ["ooc-boost", "plot", "importance", "model.json", "-o", "importance.png"],
     "dask": ["ooc-boost", "train", "events.store", "-o", "m", "--scheduler", "127.0.0.1:1"],
+    "delta": ["ooc-boost", "predict", "model.json", "delta", "-o", "p.parquet"],
+    "iceberg": ["ooc-boost", "predict", "model.json", "iceberg", "-o", "p.parquet"],
     "sklearn": ["python", "-c", "import ooc_boost.sklearn"],
 }
 
@@ -114,6 +120,9 @@ class Installation:
         self.run("python", "-c", python + _HAS_LEARNED)
 
     def check_missing_extras(self):
+        for log in ("delta/_delta_log/0.json", "iceberg/metadata/v1.metadata.json"):
+            (self.work / log).parent.mkdir(parents=True)
+            (self.work / log).write_text("{}")
         for extra, command in _NEEDING_AN_EXTRA.items():
             assert f"the extra {extra!r}" in self.run(*command, status=1).stderr
 
@@ -132,6 +141,7 @@ def main():
         installation.run_every_help()
         installation.run_readme()
         installation.run("python", "-c", _READS_STRING_VIEWS)
+        installation.run("python", "-c", _READS_CSV)
         installation.check_missing_extras()
     print(f"The README's examples run on Python {sys.version.split()[0]}, with {versions}.")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 _ROWS = 200
@@ -27,6 +28,10 @@ def write_clicks():
     for name, columns in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table(columns), name)
+    pyarrow.csv.write_csv(pa.table(clicks(32)), "today.csv")
+    Path("exports").mkdir()
+    with pa.output_stream("exports/june.csv.gz") as file:
+        pyarrow.csv.write_csv(pa.table(clicks(1)), file)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import ooc_boost as ob
 from bench_data.tables import batches, write_table
 from ooc_storage import ReadLimits, cut_within, open_source
 from ooc_storage.runtime.resources import Resources
+from tests.store_format import chunks_in, spoil
 
 
 @pytest.mark.parametrize("shape", ["higgs", "letters"])
@@ -31,11 +32,10 @@ def test_columns_that_sampling_leaves_out_are_not_read(sampling, store_of, strea
     streamed({}, store, 1)
     everything, (model, quarter) = streamed({}, store, 3)[1], streamed({sampling: 0.25}, store, 3)
     assert quarter.bytes_read < 0.6 * everything.bytes_read
-    (chunk,) = store.path.glob("data-*/cache/bins-*/1-0/bins/c.0")
-    intact = chunk.read_bytes()
-    chunk.write_bytes(intact[::-1])
+    chunk = chunks_in(*store.path.glob("data-*/cache/bins-*"))[1, 0, "bins"]
+    spoil(chunk)
     streamed({sampling: 0.25}, store, 1)
-    assert chunk.read_bytes() == intact
+    assert not chunk[0].exists()  # The damage was noticed, and the cache built again.
     tune(resident_shares=[1])
     assert saved(ob.train({sampling: 0.25}, store, 3)).read_bytes() == saved(model).read_bytes()
 
@@ -60,7 +60,7 @@ def test_columns_read_in_slices_come_back_side_by_side(parquet_of, tmp_path):
 
 
 def test_shards_share_the_blocks_and_are_cleaned_up(store_of, saved, tmp_path, tune):
-    tune(block_size=512)
+    tune(block_size=512, pack_bytes=1)
     table = pa.Table.from_batches(batches("higgs", 2000, 5))
     shards = [tmp_path / "a", tmp_path / "b"]
     store = store_of(table, label="label", shard_dirs=shards)
@@ -69,12 +69,9 @@ def test_shards_share_the_blocks_and_are_cleaned_up(store_of, saved, tmp_path, t
             ob.train({"tree_method": method}, s, 2) for s in (store, store_of(table, label="label"))
         )
         assert len({saved(model).read_bytes() for model in models}) == 1
-    for parts in ("tiles/*-0", "cache/bins-*/*-0"):
-        assert [len(list(home.glob(f"data-*/{parts}"))) for home in (store.path, *shards)] == [
-            0,
-            2,
-            2,
-        ]
+    for grid in ("tiles", "cache/bins-*"):
+        packs = [len(list(home.glob(f"data-*/{grid}/pack-*"))) for home in (store.path, *shards)]
+        assert packs == [1, 2, 2]  # The store's own is the index.
 
     copy = Path(shutil.copytree(store.path, tmp_path / "copy"))
     ob.build_store(table[:9], copy, label="label", overwrite=True)
@@ -95,7 +92,9 @@ def test_a_dry_run_foresees_the_size_and_writes_nothing(shape, cli, tmp_path):
     assert list(tmp_path.iterdir()) == [source]
     store = ob.build_store(source, tmp_path / "s", label="label")
     actual = sum(path.stat().st_blocks * 512 for path in store.path.rglob("*"))
-    assert estimate["store_bytes"] == pytest.approx(actual, rel=0.25)
+    assert estimate["store_bytes"] == pytest.approx(
+        actual, rel=0.25, abs=4 * 300_000
+    )  # For the labels.
 
 
 def test_too_little_disk_is_refused_at_the_start(store_of, monkeypatch, tmp_path):

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 
 from ooc_boost.store import build_with
-from ooc_storage import ColumnOptions, Destination, Roles
+from ooc_storage import ColumnOptions, Destination, Mode, Roles
 from ooc_storage.runtime.progress import Progress, Task
 from ooc_storage.runtime.resources import Resources
 
@@ -27,7 +27,7 @@ def watched_build():
 
     def build(source, path, after_tile):
         resources = Resources.resolve(threads=1, progress=AfterEachTile(after_tile))
-        destination = Destination.resolve(path, overwrite=False, append=False, shard_dirs=None)
+        destination = Destination.resolve(path, Mode.REFUSE, shard_dirs=None)
         columns = ColumnOptions(roles=Roles(label="y"))
         return build_with(source, destination, columns, resources, dry_run=False)
 

@@ -69,9 +69,9 @@ def test_daily_appends_give_the_model_of_one_build(
         models = (ob.train(SAMPLED | {"tree_method": method}, s, 2) for s in (store, whole))
         assert len({saved(model).read_bytes() for model in models}) == 1
     store.verify()
-    homes = shard_dirs or [store.path]
-    assert sum(len([*home.glob("*/tiles/*-0")]) for home in homes) == store.info()["blocks"]
-    assert len([*store.path.glob("*/cache")]) == len([*store.path.glob("*/tiles/index")]) == 1
+    assert len([*store.path.glob("*/cache")]) == 1
+    packs = [file for home in [store.path, *shard_dirs] for file in home.glob("*/t*/*/c.0")]
+    assert sum(file.stat().st_size for file in packs) < 1.02 * store.info()["bytes"] + 4000
 
 
 @pytest.mark.parametrize("form", ["stream", "matrix"])
@@ -122,7 +122,7 @@ def test_a_changed_file_is_refused_by_append_and_announced_by_train(store_of, fo
     folder_of({"c": ROW | {"x": [2]}}, folder)
     ob.train({}, store, 1)
     assert f"changed since: '{folder}/c'." in caplog.text
-    with pytest.raises(ob.OocBoostError, match=f"have changed: '{folder}/c'.*--overwrite"):
+    with pytest.raises(ob.OocBoostError, match=f"have changed: '{folder}/c'.*--sync"):
         append(folder, store)
 
 
@@ -161,7 +161,7 @@ def test_named_features_stay_the_only_ones(store_of, folder_of):
         append(sparse.eye(1), store, label=[0])
 
 
-@pytest.mark.parametrize("how", ["append", "overwrite"])
+@pytest.mark.parametrize("how", ["append", "overwrite", "sync"])
 def test_a_training_keeps_its_version_of_the_store(how, store_of, streamed, saved):
     class Refresh(ob.TrainingCallback):
         def after_iteration(self, model, epoch, evals_log):
@@ -172,7 +172,7 @@ def test_a_training_keeps_its_version_of_the_store(how, store_of, streamed, save
     )
     expected = saved(ob.train({}, store, 3)).read_bytes()
     assert saved(ob.train({}, store, 3, callbacks=[Refresh()])).read_bytes() == expected
-    ob.build_store(pa.table(ROW), store.path, label="y", **{how: True})
+    ob.build_store(pa.table(ROW | {"x": [7]}), store.path, label="y", **{how: True})
     assert len([*store.path.glob("data-*")]) == 1
     with pytest.raises(ob.OocBoostError, match="Open it again"):
         ob.train({}, store, 1)
@@ -186,17 +186,101 @@ def test_a_rewritten_folder_does_not_count_twice(folder_name, store_of, folder_o
     assert append(folder, store).rows == 1
     (folder / f"{folder_name}renamed").unlink()
     folder_of({f"{folder_name}b": ROW | {"x": [2]}}, folder)
-    with pytest.raises(ob.OocBoostError, match="has new files, and has lost 'a'"):
+    with pytest.raises(ob.OocBoostError, match="has new files, and has lost 'renamed'"):
         append(folder, store)
     assert append(folder / f"{folder_name}b", store).rows == 2
 
 
-def test_a_moving_window_of_files_is_appended_with_a_notice(store_of, folder_of, caplog):
-    folder = folder_of({"a": ROW, "b": ROW})
+def test_a_moving_window_of_files_is_appended(store_of, folder_of):
+    folder = folder_of({"a": ROW, "b": ROW | {"x": [2]}})
     store = store_of(folder)
     (folder / "a").unlink()
-    assert append(folder_of({"c": ROW | {"x": [2]}}, folder), store).rows == 3
-    assert "has lost 'a', whose rows stay" in caplog.text
+    assert append(folder_of({"c": ROW | {"x": [3]}}, folder), store).rows == 3
+
+
+def events(first, count=300):
+    ids = np.arange(first, first + count)
+    return pa.table({"x": ids * 0.37 % 11, "t": (ids % 7).astype(str), "y": ids % 2})
+
+
+@pytest.mark.parametrize(
+    ("old", "compacted", "is_named"),
+    [
+        ("2024/01/p{}.parquet", "2024/01.parquet", False),
+        ("2024/01/p{}.parquet", "2024/01.parquet", True),
+        ("day=1/p{}.parquet", "day=1/hour=0/p.parquet", False),
+        ("p{}.parquet", "q.parquet", False),
+    ],
+)
+def test_compacted_files_do_not_count_twice(old, compacted, is_named, store_of, folder_of, tune):
+    tune(block_size=256)
+    folder = folder_of({old.format(part): events(300 * part) for part in range(4)})
+    store = store_of(folder)
+    before = snapshot(store.path)
+    for part in range(3):
+        (folder / old.format(part)).unlink()
+    # In another order of rows and of columns, and without a few rows.
+    rows = events(0, 900).take(np.random.default_rng(0).permutation(900)[:700])
+    folder_of({compacted: rows.select(["y", "t", "x"])}, folder)
+    with pytest.raises(ob.OocBoostError, match=r"repeat rows.*p0.parquet.*--sync"):
+        append(folder / compacted if is_named else folder, store)
+    assert snapshot(store.path) == before
+    assert ob.build_store(folder, store.path, label="y", sync=True).rows == 1000
+
+
+def test_a_compaction_that_loses_a_column_does_not_count_twice(store_of, folder_of):
+    folder = folder_of({f"day=1/hour={hour}/p": events(300 * hour) for hour in range(3)})
+    store = store_of(folder)
+    shutil.rmtree(folder / "day=1")
+    with pytest.raises(ob.OocBoostError, match="repeat rows"):
+        append(folder_of({"day=1/all": events(0, 900).drop_columns("t")}, folder), store)
+
+
+def test_rows_that_the_store_has_are_refused_from_any_source(store_of, parquet_of):
+    store = append(events(300), store_of(parquet_of(events(0))))
+    for more in (events(0, 450), events(300, 450)):
+        for source in (more, parquet_of(more)):
+            with pytest.raises(ob.OocBoostError, match="include those that the store has"):
+                append(source, store)
+    assert append(events(0), store).rows == 600
+
+
+def test_rows_that_recur_by_chance_are_appended(store_of, parquet_of):
+    random = np.random.default_rng(0)
+    store = store_of(parquet_of({"x": np.arange(100), "y": np.zeros(100)}))
+    for rows in (100, 300, 1000):
+        more = pa.table({"x": random.integers(0, 100, rows), "y": np.zeros(rows)})
+        before = store.rows
+        store = append(more, store)
+        assert store.rows == before + rows
+
+
+def test_a_copy_of_a_file_is_not_appended(store_of, folder_of):
+    folder = folder_of({"p0.parquet": events(0)})
+    store = store_of(folder)
+    shutil.copy(folder / "p0.parquet", folder / "p0 (copy).parquet")
+    with pytest.raises(ob.OocBoostError, match=r"is a copy of .*p0.parquet.*--sync"):
+        append(folder, store)
+
+
+def test_a_retried_stream_changes_nothing(store_of, tune, caplog):
+    tune(block_size=256)
+    store = append(events(300), store_of(events(0)))
+    before = snapshot(store.path)
+    for retried in (events(0), events(300), events(300)[::-1], events(0)[:0]):
+        assert append(retried, store).rows == 600
+    assert snapshot(store.path) == before
+    assert caplog.text.count("added these very rows") == 3
+
+
+@pytest.mark.parametrize("column", ["x", "t", "time", "day", "y", "w"])
+def test_a_stream_that_differs_in_one_value_is_no_retry(column, store_of, tune):
+    tune(block_size=256)
+    ones = np.ones(300, np.int64)
+    rows = {"x": ones, "t": ones, "time": ones * 1_700_000_000, "day": ones, "y": ones, "w": ones}
+    store = store_of(rows, weight="w", keep=["day"], categorical=["t"])
+    rows[column] = rows[column] + (np.arange(300) == 299)
+    assert append(pa.table(rows), store).rows == 600
 
 
 def test_a_change_far_from_the_footer_is_refused(store_of, folder_of):

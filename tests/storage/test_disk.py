@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ooc_storage.errors import StorageError
-from ooc_storage.format.chunks import is_in_page_cache
+from ooc_storage.format.spans import is_in_page_cache
 from ooc_storage.fs.files import replacing
 
 
@@ -55,7 +55,7 @@ def test_only_a_lasting_store_is_flushed_while_it_is_built(parquet_of, new_path,
     assert cli("build", table, "--label", "y", "-o", store).status == 0
     large = [path for path in store.rglob("c.0") if path.stat().st_size >= 2**17]
     assert large
-    assert sorted(begun) == sorted(path.stat().st_ino for path in large)
+    assert set(begun) == {path.stat().st_ino for path in large}
 
 
 @pytest.fixture

@@ -1,16 +1,15 @@
 """Which files are data, what their folders' names mean, and schemas that differ."""
 
 import datetime as dt
-import textwrap
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from tests.support import assert_same, read_with_zarr, transformed
+from tests.store_format import read_with_zarr
+from tests.support import assert_same, transformed
 
 ROW = {"x": [1], "y": [0]}
 FIT = {"lambda": 0, "eta": 1, "min_child_weight": 0, "objective": "reg:squarederror"}
@@ -35,7 +34,7 @@ def test_folders_and_globs_skip_what_is_not_data(store_of, folder_of, tmp_path, 
 def test_a_broken_link_is_a_missing_file(store_of, folder_of):
     folder = folder_of({"a.parquet": ROW})
     (folder / "b.parquet").symlink_to(folder / "not fetched")
-    with pytest.raises(ob.OocBoostError, match=r"b\.parquet' as Parquet"):
+    with pytest.raises(ob.OocBoostError, match=r"b\.parquet'"):
         store_of(folder)
 
 
@@ -50,8 +49,13 @@ def test_a_broken_link_is_a_missing_file(store_of, folder_of):
 )
 def test_a_table_with_a_log_is_refused_from_above_and_below(marker, kind, store_of, folder_of):
     lake = folder_of({"table/data/k=1/a.parquet": ROW, f"table/{marker}": ROW})
-    for source in ("", "table", "table/data/k=1", "table/data/k=1/a.parquet", "*/*/*/*.parquet"):
-        with pytest.raises(ob.OocBoostError, match=f"table' is .*{kind}.*:\n    "):
+    sources = ["", "table/data/k=1", "table/data/k=1/a.parquet", "*/*/*/*.parquet"]
+    way = "Give the table itself"
+    if kind not in ("Delta Lake", "Iceberg"):
+        sources.append("table")
+        way = "Export it first:\n    spark"
+    for source in sources:
+        with pytest.raises(ob.OocBoostError, match=f"table' is .*{kind}.*{way}"):
             store_of(lake / source)
 
 
@@ -59,22 +63,6 @@ def test_hive_acid_is_told_from_folders_with_like_names(store_of, folder_of):
     assert store_of(folder_of({"delta_2025_01/a": ROW, "metadata/b": ROW})).rows == 2
     with pytest.raises(ob.OocBoostError, match="Hive ACID"):
         store_of(folder_of({"base_5/a": ROW, "delta_6_6/a": ROW}))
-
-
-@pytest.mark.parametrize(("name", "comma"), [("t.csv", ","), ("t.TSV", "\t")])
-def test_the_lines_that_refuse_a_csv_file_work(name, comma, cli, store_of, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in" / name).write_text("x,y\n1.5,0\n2,1\n".replace(",", comma))
-    for source in ("in", f"in/{name}"):
-        outcome = cli("build", source, "-o", "s", "--label", "y")
-        assert outcome.status == 1
-    lines = [line for line in outcome.err.splitlines() if line.startswith("    ")]
-    exec(
-        textwrap.dedent("\n".join(lines)).replace("...", "'y'"), {"ooc_boost": ob, "duckdb": duckdb}
-    )
-    for store in (ob.open_store("table.store"), store_of("table.parquet")):
-        assert read_with_zarr(store) == {"x": [1.5, 2]}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from tests.support import assert_same, read_with_zarr, transformed, trees_in
+from tests.store_format import read_with_zarr
+from tests.support import assert_same, transformed, trees_in
 
 NAN = np.nan
 VECTOR = pa.struct(

@@ -11,7 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import ooc_boost as ob
-from tests.support import assert_same, read_with_zarr, transformed
+from ooc_storage import open_source
+from ooc_storage.runtime.resources import Resources
+from tests.store_format import read_with_zarr
+from tests.support import assert_same, transformed
 
 NAN = np.nan
 NEW_YEAR = dt.datetime(2020, 1, 1, tzinfo=dt.UTC).timestamp()
@@ -124,8 +127,8 @@ RIGHT_VALUES = {
     "spark_vector_types": {f"features.{at}": [at + 1, at == 4] for at in range(5)},
     "spark_zero_row_part": {"id": [4, 5]},
 }
+DELTA_TABLE = "delta_overwritten"
 REFUSALS = {
-    "delta_overwritten": "Delta Lake(.|\n)*DeltaTable",
     "duckdb_zero_rows": "There are no rows",
     "pandas_columns_drift": "spelled 'a' in .*0.parquet' but 'A' in .*2.parquet'",
     "pandas_failed_write": "0.parquet' as Parquet",
@@ -136,7 +139,7 @@ REFUSALS = {
 
 
 def test_every_folder_has_a_case(folders):
-    assert {folder.name for folder in folders.iterdir()} == {*RIGHT_VALUES, *REFUSALS}
+    assert {folder.name for folder in folders.iterdir()} == {*RIGHT_VALUES, *REFUSALS, DELTA_TABLE}
 
 
 @pytest.mark.parametrize("name", RIGHT_VALUES)
@@ -156,6 +159,11 @@ def test_a_folder_gives_its_values_to_build_predict_and_evaluate(name, folders, 
 def test_a_folder_that_cannot_be_read_is_refused(name, folders, store_of):
     with pytest.raises(ob.OocBoostError, match=REFUSALS[name]):
         store_of(folders / name, label="label")
+
+
+def test_a_delta_table_with_a_checkpoint_has_only_its_present_rows(folders):
+    source, _ = open_source(folders / DELTA_TABLE, Resources.resolve())
+    assert [batch.to_pydict() for batch in source.batches(["x"], 10)] == [{"x": [4, 5]}]
 
 
 def test_columns_drift_by_name(folders, store_of, caplog):

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 
@@ -110,26 +109,13 @@ def test_an_unfinished_store_does_not_open_and_can_be_built_again(store_of):
     assert len(list(path.glob("data-*"))) == 1
 
 
-@pytest.mark.parametrize("harm", ["delete", "cut", "flip", "swap"])
-def test_a_damaged_chunk_is_named(harm, store_of, tune):
-    tune(block_size=1024)
-    store = store_of(np.random.default_rng(0).normal(size=(2200, 2)), label=np.zeros(2200))
-    chunk, other = (next(store.path.glob(f"data-*/tiles/{b}-0/rows/c.0")) for b in (1, 0))
-    data = chunk.read_bytes()
-    if harm == "delete":
-        chunk.unlink()
-    elif harm == "swap":
-        shutil.copy(other, chunk)
-    else:
-        chunk.write_bytes(
-            data[:-7] if harm == "cut" else data[:99] + bytes([data[99] ^ 1]) + data[100:]
-        )
-    with pytest.raises(ob.OocBoostError, match=r"tiles/1-0/rows/c\.0"):
-        ob.train({}, store, 1)
-
-
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": 2}, "version 2"), ({"block_rows": [2]}, "damaged")]
+    ("change", "message"),
+    [
+        ({"format_version": 3}, "version 3"),
+        ({"format_version": 1}, "damaged"),
+        ({"block_rows": [2]}, "damaged"),
+    ],
 )
 def test_a_newer_or_altered_manifest_is_refused(change, message, store_of):
     manifest = store_of(TABLE).path / "zarr.json"

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 from bench_data.tables import batches
-from tests.support import assert_same, read_with_zarr, transformed
+from tests.store_format import read_with_zarr
+from tests.support import assert_same, transformed
 
 LARGEST = np.finfo(np.float32).max
 

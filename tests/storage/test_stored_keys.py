@@ -1,22 +1,7 @@
 """Text and keys that released stores and checkpoints depend on."""
 
-import json
-import shutil
-
-from ooc_storage.format.manifest import Manifest
-from ooc_storage.fs.paths import AnyPath
 from ooc_storage.store.conditions import Condition
 from ooc_storage.store.selection import Draw, HasWeight, Selection, Split, selection_key
-from tests.examples import ROOT
-
-
-def test_a_released_manifest_is_written_back_unchanged(tmp_path):
-    released = ROOT / "tests/formats/version_1/store"
-    copy = shutil.copytree(released, tmp_path / "store")
-    (copy / "zarr.json").unlink()
-    Manifest.read(AnyPath.of(released)).write(AnyPath.of(copy))
-    written, original = (json.loads((root / "zarr.json").read_text()) for root in (copy, released))
-    assert written == original
 
 
 def test_a_selections_key_is_that_of_format_1():

@@ -9,7 +9,7 @@ import pytest
 
 import ooc_boost as ob
 from tests.buckets import SECRET, Bucket
-from tests.support import read_with_zarr
+from tests.store_format import chunks_in, read_with_zarr
 
 
 def test_a_bucket_serves_every_command_and_its_password_is_kept_nowhere(gateway, cli, tmp_path):
@@ -103,13 +103,13 @@ def test_a_store_at_a_url_serves_every_command_as_a_local_one(
 
 
 def test_a_build_at_a_url_resumes_and_damage_there_is_named(
-    gateway, parquet_of, watched_build, tune, monkeypatch, caplog
+    gateway, parquet_of, watched_build, tune, monkeypatch, tmp_path, caplog
 ):
     def interrupt(tiles):
         if tiles == 2:
             raise KeyboardInterrupt
 
-    tune(block_size=1024)
+    tune(block_size=1024, pack_bytes=1)
     bucket, source = Bucket(gateway.port, "damage"), parquet_of(clicks(2200))
     url, written = bucket.url("t"), []
     with pytest.raises(KeyboardInterrupt):
@@ -128,7 +128,9 @@ def test_a_build_at_a_url_resumes_and_damage_there_is_named(
     assert "each pass fetches them" in caplog.text
     np.testing.assert_array_equal(unfetched.predict(source), ob.train({}, url, 2).predict(source))
 
-    altered, lost = (next(k for k in bucket.files() if f"{b}-0/rows/c.0" in k) for b in (1, 2))
+    copy = bucket.download(tmp_path)
+    files = (chunks_in(copy / "t")[block, 0, "layout"][0] for block in (1, 2))
+    altered, lost = (str(file.relative_to(copy)) for file in files)
     bucket.put(altered)
     with pytest.raises(ob.OocBoostError, match=f"'s3://damage/{altered}' is damaged"):
         ob.train({}, store)

@@ -7,15 +7,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ooc_storage.arrays import Array, ceil_div
+from ooc_storage.runtime.progress import Task
 
 from ...binning.binned import Tile
 from ...binning.bins import BinnedTiles, RoundBins
 from ...ensemble.predictor import Predictor
 from ...ensemble.tree import Tree
+from ...features.base import Feature
 from ...features.dense import DenseBlocks
 from ...features.training_set import TrainingSet
 from ...kernels import binned_traversal as kernels
 from ...kernels.binned_traversal import STRIP_ROWS
+from ...rows.gradients import Gradients
 from .passes import FEATURE_BATCH_GROUPS
 from .tree_layout import lay_out, splits_on_edges
 
@@ -50,8 +53,32 @@ def finished_trees(
     if has_bins and splits_on_edges(trees, data, tiles.groups):
         yield TreesOnBins(trees, outputs, data, tiles)
         return
-    with DenseBlocks(data.store, data.features, data.meter, data.prefetch_bytes) as dense:
+    with trees_on_values(trees, outputs, data, data.features) as on_values:
+        yield on_values
+
+
+@contextmanager
+def trees_on_values(
+    trees: Sequence[Tree], outputs: int, data: TrainingSet, features: Sequence[Feature]
+) -> Iterator[FinishedTrees]:
+    """Lay out `trees`, which split on `features`, for the values in the sorted tiles."""
+    with DenseBlocks(data.store, features, data.meter, data.prefetch_bytes) as dense:
         yield _TreesOnValues(Predictor(trees, outputs), dense)
+
+
+def add_to_all_rows(
+    trees: FinishedTrees, data: TrainingSet, gradients: Gradients, task: Task
+) -> None:
+    """Add the trees to every row's margins, in a pass over the columns that they split on."""
+
+    def add(block: int) -> None:
+        margins = gradients.margins(block)
+        trees.add_to(block, margins, {})
+        gradients.keep(block, margins)
+        task.advance(data.store.block_rows[block])
+
+    trees.schedule()
+    data.pool.map(add, data.store.blocks)
 
 
 def window_bytes(block_size: int, rows: int, features: int) -> int:

@@ -26,7 +26,7 @@ from ...rows.importance import ImportanceSampler
 from ...rows.sample_gradients import SampleGradients, SampleTargets, drawn_state
 from ...rows.sampling import drawn_rows
 from ..forest import Forest
-from .finished_trees import FinishedTrees, finished_trees
+from .finished_trees import FinishedTrees, add_to_all_rows, finished_trees
 from .passes import FEATURE_BATCH_GROUPS, BinnedRows
 from .row_sets import AllBinnedRows, BinnedRowSet
 from .sample_copy import Drawing, RowState, SampleCopier
@@ -137,7 +137,9 @@ class ResampledRows:
             finished_trees(self._new_trees, self._outputs, data, tiles) as new,
             finished_trees(later_trees, self._outputs, data, tiles) as later,
         ):
-            blocks = self._copy_sample(new if self._new_trees else None, later)
+            blocks = self._copy_sample(
+                new if self._new_trees else None, later if later_trees else None
+            )
         self._sampler.pool_scores(self._all.blocks, data.pool.communicator)
         self._new_trees = list(later_trees)
         if later_trees:
@@ -156,7 +158,7 @@ class ResampledRows:
             return True
         return len(self._groups) > FEATURE_BATCH_GROUPS  # Too many tiles to hold at once.
 
-    def _copy_sample(self, new: FinishedTrees | None, later: FinishedTrees) -> list[int]:
+    def _copy_sample(self, new: FinishedTrees | None, later: FinishedTrees | None) -> list[int]:
         """Add any `new` trees to all rows, draw, and return the blocks of the sample."""
         gradients = self._all.gradients
         self._margins.clear()
@@ -173,8 +175,9 @@ class ResampledRows:
             factors = self._sampler.draw(block, derivatives, groups)
             del derivatives
             rows = drawn_rows(factors)
-            margins = margins.copy()  # All rows get the later trees only at the next draw.
-            later.add_to(block, margins, tiles)
+            if later is not None:
+                margins = margins.copy()  # All rows get the later trees only at the next draw.
+                later.add_to(block, margins, tiles)
             return rows, drawn_state(rows, margins, factors, targets)
 
         def keep(block: int, state: RowState) -> None:
@@ -222,16 +225,8 @@ class ResampledRows:
             return
         data = self._data
         gradients = self._all.gradients
-
-        def add(block: int) -> None:
-            margins = gradients.margins(block)
-            trees.add_to(block, margins, {})
-            gradients.keep(block, margins)
-            task.advance(data.store.block_rows[block])
-
         with finished_trees(self._new_trees, self._outputs, data, self._all.tiles) as trees:
-            trees.schedule()
-            data.pool.map(add, self._all.blocks)
+            add_to_all_rows(trees, data, gradients, task)
         data.passes += 1
         gradients.take_pending_intercepts()  # The first trees have them.
         self._new_trees = []

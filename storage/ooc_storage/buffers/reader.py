@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Generic, Self, TypeVar
 
-from ..format.parts import Arrays, PartKey, PartReader
+from ..format.grids import Arrays, PartKey
+from ..format.parts import PartReader
 from ..runtime.thread_pool import end_if_stopped
 from .prefetch import Prefetcher
 from .residency import Allowance, Resident, lasting_copy
@@ -45,10 +46,10 @@ class PrefetchingReader(Generic[Value]):
             Prefetcher(
                 fetch=lambda request: parts.fetch(*request),
                 size_of=lambda request: parts.stored_bytes.item(request[0]),
-                max_bytes=prefetch_bytes // len(parts.homes),
+                max_bytes=prefetch_bytes // parts.grid.disks,
                 is_at_hand=lambda request: parts.is_in_page_cache(request[0]),
             )
-            for _ in parts.homes
+            for _ in range(parts.grid.disks)
         ]
 
     def __enter__(self) -> Self:
@@ -71,7 +72,7 @@ class PrefetchingReader(Generic[Value]):
         requests: list[list[_Request]] = [[] for _ in self._readers]
         for key in keys:
             if key not in self._resident:
-                requests[self._parts.home_of(key)].append(self._request(key))
+                requests[self._parts.grid.disk_of(key)].append(self._request(key))
         for reader, its_requests in zip(self._readers, requests, strict=True):
             reader.schedule(its_requests)
 
@@ -80,7 +81,7 @@ class PrefetchingReader(Generic[Value]):
         end_if_stopped()
         value = self._resident.get(key)
         if value is None:
-            reader = self._readers[self._parts.home_of(key)]
+            reader = self._readers[self._parts.grid.disk_of(key)]
             # The decoding function is called at once: a local would keep the stored bytes alive.
             arrays = reader.get(self._request(key))()
             if self._resident.is_pinned(key):

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from ..arrays import MAX_BLOCK_ROWS
 from ..errors import InputError, MemoryLimitError
 from ..format.classes import Labels
 from ..format.grouping import GroupCheck
-from ..format.manifest import FORMAT_VERSION, SourceRecord
+from ..format.manifest import FORMAT_VERSION, SourceRecord, TableRecord
 from ..fs.disk import require_disk, shortage
 from ..fs.paths import AnyPath
 from ..runtime.resources import Resources, streaming_plan
@@ -20,12 +20,14 @@ from ..sources.base import Source
 from ..sources.fragment import LargerThanPlannedError
 from ..sources.records import record_of
 from ..store.block_store import BlockStore
+from .carrying import Carrier
 from .destination import Destination
 from .disk_use import estimate_bin_bytes, estimate_store_bytes, most_store_bytes
 from .distributed import ClusterBuilder
 from .layout import Layout
 from .local import LocalBuilder
 from .plan import measure_text, open_budget, plan_build
+from .tidying import tidy
 from .writing import BlockWriter
 
 log = logging.getLogger("ooc_boost")
@@ -36,7 +38,7 @@ Result = TypeVar("Result")
 class Estimate(NamedTuple):
     """What a build would need. The names are the keys of a dry run's result.
 
-    The defaults are for an append that has no new rows.
+    The defaults are for a refresh that has no new rows.
     """
 
     rows: int = 0
@@ -48,20 +50,60 @@ class Estimate(NamedTuple):
     least_memory_bytes: int = 0
 
 
+class NothingNewError(InputError):
+    """An append turns out to have no rows that the store lacks. It never reaches the user."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """Carries out what has been planned for a `destination`. A dry run only estimates it."""
+
+    destination: Destination
+    resources: Resources
+    is_dry_run: bool
+
+    def run(
+        self,
+        source: Source,
+        layout: Layout,
+        check_store: Callable[[BlockStore], None] = lambda store: None,
+    ) -> BlockStore | Estimate:
+        """Write the source's rows, as `write_store` does."""
+        if self.is_dry_run:
+            return estimate(source, layout, self.destination, self.resources)
+        return write_store(
+            source, layout, self.destination, self.resources, check_store=check_store
+        )
+
+    def update(
+        self, store: BlockStore, sources: Sequence[SourceRecord], table: TableRecord | None
+    ) -> BlockStore | Estimate:
+        """Record where the rows of a store come from now, when the rows themselves stay."""
+        if self.is_dry_run:
+            return Estimate(features=len(store.manifest.features))
+        manifest = replace(store.manifest, sources=list(sources), table=table)
+        if manifest != store.manifest:
+            self.destination.publish(manifest)
+        tidy(self.destination.root)
+        return BlockStore(self.destination.root)
+
+
 def write_store(
     source: Source,
     layout: Layout,
     destination: Destination,
     resources: Resources,
     check_labels: Callable[[Labels], object] = lambda labels: None,
+    check_store: Callable[[BlockStore], None] = lambda store: None,
 ) -> BlockStore:
     """Write the source's rows to a destination that the caller has claimed, and open the store.
 
-    `check_labels` is called as soon as the labels are known, and may raise to refuse them.
+    `check_labels` is called as soon as the labels are known, and `check_store` just before the
+    store is published. Either may raise to refuse it.
     """
 
     def attempt() -> BlockStore:
-        return _build(source, layout, destination, resources, check_labels)
+        return _build(source, layout, destination, resources, check_labels, check_store)
 
     return _despite_long_text(attempt, source, layout, resources)
 
@@ -116,22 +158,23 @@ def _build(
     destination: Destination,
     resources: Resources,
     check_labels: Callable[[Labels], object],
+    check_store: Callable[[BlockStore], None],
 ) -> BlockStore:
     """Make one attempt, which goes on from the parts that an earlier one has finished."""
-    records = [] if destination.is_temporary else [record_of(file) for file in source.files]
+    records = [] if destination.is_temporary else _records_of(source)
     plan = plan_build(source, layout, resources)
     with (
-        destination.data_folder(_recipe(records, layout, destination)) as folder,
+        destination.data_folder(_recipe(source, records, layout, destination)) as folder,
         GroupCheck(layout.targets.group, resources.scratch) as group_check,
-    ):
-        writer = BlockWriter(
+        BlockWriter(
             source,
             layout,
             folder=folder,
             shards=destination.shard_dirs,
             group_check=group_check,
             is_flushed=not destination.is_temporary,
-        )
+        ) as writer,
+    ):
         writer.begin()
         local = LocalBuilder(
             source=source,
@@ -141,51 +184,81 @@ def _build(
             plan=plan,
             resources=resources,
         )
-        builder = _builder(local, folder, destination)
-        written = builder.recover(writer.leftovers())
-        # Sampling takes a moment, so it is done only if the worst case would not fit.
-        if shortage(destination.disk_needs(most_store_bytes(source, layout) - written)):
-            store_bytes = estimate_store_bytes(source, layout, plan, resources.scratch)
-            _require_disk(destination, store_bytes - written)
-        if builder is local:
-            log.info("%s", streaming_plan("Building", plan.threads, plan.memory_bytes))
+        _write_parts(local, _builder(local, folder, destination), destination, check_labels)
+        manifest = writer.finish(records)
+        check_store(BlockStore(destination.root, manifest))
+        destination.publish(manifest)
+    return BlockStore(destination.root, manifest)
 
-        if source.seekable:
-            builder.write_targets()
-            writer.check_targets(check_labels)
-            builder.write_tiles()
-        else:
-            builder.write_tiles()
-            writer.check_targets(check_labels)
-        if layout.earlier is not None:
-            writer.write_new_columns(layout.earlier)
-        destination.publish(writer.finish(records))
-    return BlockStore(destination.root)
+
+def _write_parts(
+    local: LocalBuilder,
+    builder: LocalBuilder | ClusterBuilder,
+    destination: Destination,
+    check_labels: Callable[[Labels], object],
+) -> None:
+    """Write every part. The targets come first if they can, since a bad one ends the build."""
+    source = local.source
+    layout = local.layout
+    writer = local.writer
+    carrier = None if layout.carryover is None else Carrier(layout.carryover, local)
+    leftovers = writer.leftovers()
+    other_bytes = -sum(leftover.part.stored_bytes for leftover in leftovers)
+    other_bytes += 0 if carrier is None else carrier.copied_bytes
+    # Sampling takes a moment, so it is done only if the worst case would not fit.
+    if shortage(destination.disk_needs(most_store_bytes(source, layout) + other_bytes)):
+        store_bytes = estimate_store_bytes(source, layout, local.plan, local.resources.scratch)
+        _require_disk(destination, store_bytes + other_bytes)
+    builder.recover(leftovers)
+    if builder is local:
+        log.info("%s", streaming_plan("Building", local.plan.threads, local.plan.memory_bytes))
+
+    if source.seekable:
+        builder.write_targets()
+    else:
+        builder.write_tiles()
+        if carrier is not None and not writer.counts.block_rows:
+            raise NothingNewError("There are no new rows")
+    if carrier is not None:
+        carrier.write_targets()
+    writer.check_targets(check_labels)
+    if carrier is not None:
+        carrier.write_tiles()
+    if source.seekable:
+        builder.write_tiles()
+
+
+def _records_of(source: Source) -> list[SourceRecord]:
+    found = source.listing
+    if found is None:
+        return []
+    return [record_of(file)._replace(state=found.state_of(file)) for file in found.files]
 
 
 def _builder(
     local: LocalBuilder, folder: AnyPath, destination: Destination
 ) -> LocalBuilder | ClusterBuilder:
     cluster = local.resources.cluster
-    if cluster is None:
+    if cluster is None or local.source.rows == 0:
         return local
     local.source.require_files()
-    return ClusterBuilder(cluster, local, folder, destination) if local.blocks else local
+    return ClusterBuilder(cluster, local, folder, destination)
 
 
 def _require_disk(destination: Destination, size: int) -> None:
     require_disk(destination.disk_needs(size), "The store", "spread it with --shard-dir")
 
 
-def _recipe(records: list[SourceRecord], layout: Layout, destination: Destination) -> str | None:
+def _recipe(
+    source: Source, records: list[SourceRecord], layout: Layout, destination: Destination
+) -> str | None:
     """Return a digest that is equal for builds that write the same parts, so that one can resume.
 
     Only files can be recognised, so any other source has None.
     """
-    if not records:
+    if source.listing is None or destination.is_temporary:
         return None
     targets = layout.targets
-    # The order of these is part of an unfinished store, which a later release may resume.
     target_columns = [
         targets.label,
         targets.kind,
@@ -198,11 +271,11 @@ def _recipe(records: list[SourceRecord], layout: Layout, destination: Destinatio
     ]
     facts = [
         FORMAT_VERSION,
-        [[file.name, file.size, file.modified_ns, file.digest] for file in records],
-        None if layout.earlier is None else layout.earlier.manifest.data_folders,
+        destination.base,
+        None if layout.carryover is None else layout.carryover.sources,
+        records,
         [list(layout.features.items()), sorted(layout.texts), target_columns],
         [[group.start for group in layout.groups], [str(path) for path in destination.shard_dirs]],
+        layout.block_size,
     ]
-    if layout.block_size != MAX_BLOCK_ROWS:
-        facts.append(layout.block_size)
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

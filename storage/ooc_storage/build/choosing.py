@@ -1,8 +1,8 @@
 """Which columns of a source become features, and of what kind."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError, listing, suggestion
@@ -30,6 +30,7 @@ class ColumnOptions:
     keep: Iterable[str] | None = None
     keep_features: Iterable[str] | None = None
     drop_missing_labels: bool = False
+    texts: Collection[str] = ()  # The columns that an initial model knows as text.
 
     @property
     def filter_columns(self) -> Names:
@@ -45,6 +46,14 @@ class ColumnOptions:
     def apply(self, data: Any, resources: Resources) -> tuple[Source, Layout]:
         """Open `data`, and return it with the layout of the store that these options make."""
         source, roles = self.open(data, resources)
+        return source, self.layout(source, roles)
+
+    def layout(self, source: Source, roles: Roles) -> Layout:
+        """Return the layout of the store that these options make of a source that is open."""
+        # Cells such as `10%` make no number, but will do as categories.
+        categorical = names_in(self.categorical).keys() & source.columns
+        ambiguous = [name for name in categorical if source.columns[name].problem]
+        source.schema.expect_text(dict.fromkeys([*self.texts, *ambiguous], True))
         targets = TargetColumns.choose(
             source, roles, drop_missing_labels=self.drop_missing_labels, keep=self.filter_columns
         )
@@ -54,7 +63,7 @@ class ColumnOptions:
         features = self.choose_features(source, targets)
         source.schema.announce_gaps([*features, *targets.filter_columns])
         layout = Layout.of(source, features, targets, takes_new_columns=self.features is None)
-        return source, layout
+        return replace(layout, categorical=list(names_in(self.categorical)))
 
     def choose_features(self, source: Source, targets: TargetColumns) -> dict[str, FeatureKind]:
         """Return each feature's kind, by name, or raise `InputError` if the options conflict."""
@@ -145,7 +154,9 @@ def _is_usable(source: Source, name: str) -> bool:
     """
     column = source.columns[name]
     if column.conflicting:
-        raise InputError(f"Column {name!r} cannot be used: {column.problem}. Exclude it.")
+        raise InputError(
+            f"Column {name!r} cannot be used: {column.problem}. Exclude it to do without."
+        )
     # A struct or list needs no warning, since its parts stand for it.
     if column.problem and not source.schema.parts(name):
         log.warning("Column %r is left out: %s.", name, column.problem)

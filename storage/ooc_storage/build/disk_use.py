@@ -5,15 +5,18 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import ceil_div
-from ..format.chunks import encode_chunk
+from ..format.chunks import encode_chunks
+from ..format.tile_coding import TILE_CODECS, pack_tile
+from ..format.tiles import STORED_TILE_FIELDS
 from ..sources.base import Source
 from ..sources.spilling import cut_within
 from .encoding import encode_rows
 from .layout import Layout
 from .plan import BuildPlan
 
-_PART_DISK_BYTES = 48 << 10  # A part's folders and small files.
-ENTRY_DISK_BYTES = 6  # A float32 value and a uint16 row, if they do not compress.
+_FOLDERS_DISK_BYTES = 80 << 10  # The store's folders and small files.
+_PART_DISK_BYTES = 1 << 10  # A part's headers, and its entries in the indexes.
+_ENTRY_DISK_BYTES = 8  # A value, its row and its run's length, if they do not compress.
 _TARGET_BYTES = 4
 _SPARSE_BIN_BYTES = 5  # The most that a stored entry of a sparse column takes once it is binned.
 _SAMPLED_TILES = 4
@@ -21,7 +24,7 @@ _SAMPLED_TILES = 4
 
 def most_store_bytes(source: Source, layout: Layout) -> int:
     """Return the store's size if nothing were to compress. This reads no rows."""
-    row_bytes = source.sizes.written_row_bytes(layout.names) + ENTRY_DISK_BYTES * len(layout.names)
+    row_bytes = source.sizes.written_row_bytes(layout.names) + _ENTRY_DISK_BYTES * len(layout.names)
     return (source.rows or 0) * row_bytes + _overhead_bytes(source, layout)
 
 
@@ -39,8 +42,9 @@ def estimate_store_bytes(source: Source, layout: Layout, plan: BuildPlan, scratc
         start -= source.rows_skipped_to_reach(start)
         run = range(start, min(start + block_size, rows))
         for block in cut_within(source, [*features], block_size, run, plan.read_limits, scratch):
-            arrays = encode_rows(block, features).arrays.values()
-            sampled_bytes += sum(len(encode_chunk(array)[0]) for array in arrays if array.size)
+            arrays = pack_tile(encode_rows(block, features))
+            chunks = encode_chunks(arrays, STORED_TILE_FIELDS, TILE_CODECS)
+            sampled_bytes += sum(chunk.record.stored_bytes for chunk in chunks.values())
             sampled_rows += block.count
     row_bytes = groups * sampled_bytes / max(sampled_rows, 1)
     row_bytes += _TARGET_BYTES * len(layout.targets.names)
@@ -55,4 +59,4 @@ def estimate_bin_bytes(rows: int, layout: Layout) -> int:
 
 def _overhead_bytes(source: Source, layout: Layout) -> int:
     parts = len(layout.blocks(source.rows or 0)) * (len(layout.groups) + 1)
-    return parts * _PART_DISK_BYTES
+    return _FOLDERS_DISK_BYTES + parts * _PART_DISK_BYTES

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..format.grouping import GroupCheck
+from ..format.part_writer import StoredPart
 from ..fs.disk import flush_disks
 from ..fs.paths import AnyPath
 from ..fs.sharing import require_shared
@@ -15,12 +16,11 @@ from ..runtime.thread_pool import ThreadPool
 from ..runtime.worker_context import WorkerContext
 from ..sources.base import Source
 from .destination import Destination
-from .disk_use import ENTRY_DISK_BYTES
-from .jobs import PartId, block_runs
+from .jobs import block_runs
 from .layout import Layout
 from .local import TARGETS_TITLE, TILES_TITLE, LocalBuilder
 from .plan import BuildPlan, plan_build
-from .writing import BlockWriter, Receipt
+from .writing import BlockWriter, Leftover, Receipt
 
 log = logging.getLogger("ooc_boost")
 
@@ -43,7 +43,7 @@ class _Request(NamedTuple):
 
     blocks: range
     is_tiles: bool
-    leftovers: list[PartId]
+    leftovers: list[Leftover]
 
 
 class ClusterBuilder:
@@ -62,24 +62,29 @@ class ClusterBuilder:
             disks_to_flush=[] if destination.is_temporary else destination.disks,
         )
 
-    def recover(self, leftovers: Sequence[PartId]) -> int:
-        """Return the most bytes that the leftovers can have. Workers check those in their runs."""
+    def recover(self, leftovers: Sequence[Leftover]) -> None:
+        """Take over the leftovers that are in no worker's run. Workers check those in their own."""
         local = self._local
-        local.recover([(block, group) for block, group in leftovers if block not in local.blocks])
+        local.recover([leftover for leftover in leftovers if leftover.block not in local.blocks])
         if leftovers:
             log.warning("Resuming a build that had begun %s parts.", f"{len(leftovers):,}")
-        columns = sum(
-            len(local.layout.groups[group]) for _, group in leftovers if group is not None
-        )
-        return columns * local.layout.block_size * ENTRY_DISK_BYTES
 
     def write_targets(self) -> None:
         """Have the workers write each block's labels and the like, and check any groups here."""
         local = self._local
+        writer = local.writer
         self._write(TARGETS_TITLE, is_tiles=False)
-        if local.layout.targets.group is not None:
-            with ThreadPool(local.plan.threads) as pool:
-                pool.map(local.writer.group_adder(), local.blocks)
+        if local.layout.targets.group is None:
+            return
+
+        def add_groups(part: StoredPart) -> None:
+            """The ids are read back, since they are too many to go in a receipt."""
+            writer.group_check.add(part.key[0], writer.targets.read_back(part)["group"])
+
+        with ThreadPool(local.plan.threads) as pool:
+            pool.map(
+                add_groups, [part for part in writer.targets.parts if part.key[0] in local.blocks]
+            )
 
     def write_tiles(self) -> None:
         """Have the workers write each block's tiles."""
@@ -94,9 +99,11 @@ class ClusterBuilder:
 
         def attempt() -> None:
             """Write the pending runs, on the workers that the cluster has now."""
-            begun = [part for part in local.writer.leftovers() if (part[1] is not None) == is_tiles]
+            begun = [
+                part for part in local.writer.leftovers() if (part.group is not None) == is_tiles
+            ]
             requests = [
-                _Request(run, is_tiles, leftovers=[part for part in begun if part[0] in run])
+                _Request(run, is_tiles, leftovers=[part for part in begun if part.block in run])
                 for run in pending
             ]
             rows = min(local.source.rows or 0, local.layout.block_size * sum(map(len, pending)))
@@ -126,15 +133,17 @@ def _write_run(worker: WorkerContext, request: _Request) -> Receipt:
     """On a worker: write one run of blocks. The client checks the groups."""
     inputs: _BuildInputs = worker.state[0]
     plan: BuildPlan = worker.state[1]
-    with GroupCheck(None, worker.resources.scratch) as no_check:
-        writer = BlockWriter(
+    with (
+        GroupCheck(None, worker.resources.scratch) as no_check,
+        BlockWriter(
             inputs.source,
             inputs.layout,
             folder=inputs.folder,
             shards=inputs.shards,
             group_check=no_check,
             is_flushed=bool(inputs.disks_to_flush),
-        )
+        ) as writer,
+    ):
         builder = LocalBuilder(
             source=inputs.source,
             layout=inputs.layout,

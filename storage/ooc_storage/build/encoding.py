@@ -3,11 +3,12 @@
 import numpy as np
 
 from ..arrays import Array
+from ..format.grids import Arrays
 from ..format.manifest import FeatureKind
-from ..format.tiles import LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
+from ..format.tiles import LAYOUT_WIDTH, MISSING, PRESENT, STORED_MISSING, ZERO_FILLED, ZEROS
 from ..sources.in_memory.sparse import Entries, SparseRows
 from ..sources.rows import Rows
-from .sorting import EncodedTile, encode_columns
+from .sorting import encode_columns
 
 # The entries, their sort keys, and the copies that are made on the way.
 SPARSE_ENTRY_BYTES = 64
@@ -19,7 +20,7 @@ _ROW_BITS = np.uint64(16)
 
 def encode_rows(
     rows: Rows, features: dict[str, FeatureKind], chosen: Array | None = None
-) -> EncodedTile:
+) -> Arrays:
     """Sort the `features` of one block's `rows` into a tile.
 
     `chosen` has the indices of the rows to include. The default is all.
@@ -31,8 +32,11 @@ def encode_rows(
 
 def _encode_sparse(
     rows: SparseRows, features: dict[str, FeatureKind], chosen: Array | None
-) -> EncodedTile:
-    """Do as `encode_columns`, but without expanding the columns whose zeros stay implicit."""
+) -> Arrays:
+    """Do as `encode_columns`, but without expanding the columns whose zeros stay implicit.
+
+    The values are float32, without rests.
+    """
     names = list(features)
     row_count = rows.count if chosen is None else len(chosen)
     entries = _nonzero_entries(rows, names, chosen)
@@ -49,22 +53,24 @@ def _encode_sparse(
     is_dense = (zeros <= missing) | is_category
     dense_columns = np.flatnonzero(is_dense)
     dense_features = {names[column]: features[names[column]] for column in dense_columns}
-    dense = encode_columns(rows, dense_features, chosen)
-    layout[dense_columns] = dense.arrays["layout"]
-    missing[dense_columns] = dense.missing
-    zeros[dense_columns] = dense.zeros
+    dense = encode_columns(rows, dense_features, chosen, is_exact=False)
+    layout[dense_columns] = dense["layout"]
+    counts = np.zeros((len(names), 3), np.int32)
+    counts[:, MISSING] = missing
+    counts[:, ZEROS] = zeros
+    counts[dense_columns] = dense["column_counts"]
     lengths = layout[dense_columns, PRESENT] + layout[dense_columns, STORED_MISSING]
     dense_entries = Entries(
         columns=dense_columns.repeat(lengths),
-        rows=dense.arrays["rows"],
-        values=dense.arrays["values"],
+        rows=dense["rows"],
+        values=dense["values"],
     )
 
     entries = _select(entries, ~is_dense[entries.columns])
     keys = np.concatenate([_sort_keys(entries), _sort_keys(dense_entries)])
     keys.sort()
     arrays = {"layout": layout, "values": _values_of(keys), "rows": keys.astype(np.uint16)}
-    return EncodedTile(arrays=dense.arrays | arrays, missing=missing, zeros=zeros)
+    return dense | arrays | {"column_counts": counts}
 
 
 def _nonzero_entries(rows: SparseRows, names: list[str], chosen: Array | None) -> Entries:

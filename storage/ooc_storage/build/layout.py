@@ -1,6 +1,5 @@
 """What a build writes: which features, in which column groups, and from which block on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -9,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Array, ceil_div, even_ranges, runs_within
-from ..format.manifest import FeatureKind, SourceRecord
+from ..format.manifest import FeatureKind
 from ..runtime.tuning import tuning
 from ..sources.base import Source
 from ..sources.columns import check_width
 from ..sources.convert import ColumnType
 from ..sources.targets import TargetColumns
-from ..store.block_store import BlockStore
+from .carryover import Carryover
 
 # Wide enough to spread a tile's fixed costs, and narrow enough that no buffer is large.
 GROUP_COLUMNS = 32
@@ -36,12 +35,12 @@ class Layout:
         block_size: The input rows in each block.
         texts: The categorical features that are text in the source, and not numbers or dates.
         ignored: The source's other columns.
-        takes_new_columns: Whether an append makes features of columns that are new.
+        takes_new_columns: Whether a refresh makes features of columns that are new.
         stored_entries: For a sparse source, the most entries that each feature has in a block.
         long_lists: The features of each list that gets column groups of its own.
         text_bytes: An estimate of the distinct text in one block, by the name of the feature.
-        earlier: The store that an append adds to.
-        earlier_sources: That store's files, where they are now.
+        categorical: The columns that the user named as such.
+        carryover: What an append or a sync keeps of the store.
     """
 
     features: dict[str, FeatureKind]
@@ -53,8 +52,8 @@ class Layout:
     stored_entries: Array | None
     long_lists: list[range]
     text_bytes: dict[str, int] = field(default_factory=dict)
-    earlier: BlockStore | None = None
-    earlier_sources: Sequence[SourceRecord] = ()
+    categorical: list[str] = field(default_factory=list)
+    carryover: Carryover | None = None
 
     @classmethod
     def of(
@@ -63,11 +62,13 @@ class Layout:
         features: dict[str, FeatureKind],
         targets: TargetColumns,
         takes_new_columns: bool = False,
-        earlier: BlockStore | None = None,
+        carryover: Carryover | None = None,
     ) -> Self:
-        """Lay out the chosen columns of `source`, as a new store or as more rows of `earlier`."""
+        """Lay out the chosen columns of `source`, as a new store or after a `carryover`."""
         check_width(len(features), source.description)
-        block_size = tuning().block_size if earlier is None else earlier.manifest.block_size
+        block_size = tuning().block_size
+        if carryover is not None:
+            block_size = carryover.store.manifest.block_size
         block_rows = min(block_size, source.rows or block_size)
         texts = {name for name in features if source.columns[name].type is ColumnType.TEXT}
         used = {*features, *targets.names}
@@ -81,7 +82,7 @@ class Layout:
             stored_entries=source.most_entries([*features], block_size),
             long_lists=_long_lists(source, [*features]),
             text_bytes={name: source.sizes.text_bytes(name, block_rows) for name in texts},
-            earlier=earlier,
+            carryover=carryover,
         )
 
     @cached_property
@@ -92,7 +93,7 @@ class Layout:
     @property
     def first_row(self) -> int:
         """The number of the source's first row in the store's input."""
-        return 0 if self.earlier is None else self.earlier.manifest.input_rows
+        return 0 if self.carryover is None else self.carryover.input_rows
 
     @property
     def first_block(self) -> int:
@@ -101,6 +102,8 @@ class Layout:
 
     def blocks(self, rows: int) -> range:
         """Return the blocks that a source of so many rows goes into."""
+        if not rows:
+            return range(0)
         return range(self.first_block, ceil_div(self.first_row + rows, self.block_size))
 
     @cached_property
@@ -113,12 +116,12 @@ class Layout:
 
     @cached_property
     def groups(self) -> list[range]:
-        """The features of each column group. An append keeps the groups that the store has."""
+        """The features of each column group. A refresh keeps the groups that the store has."""
         if self.stored_entries is not None:
             entries = self.most_entries, _SPARSE_GROUP_ROW_ENTRIES * self.block_size
             columns = np.ones(len(self.features)), _SPARSE_GROUP_COLUMNS
             return runs_within(entries, columns)
-        groups = [] if self.earlier is None else list(self.earlier.groups)
+        groups = [] if self.carryover is None else list(self.carryover.store.groups)
         first = groups[-1].stop if groups else 0
         list_ends = [end for run in self.long_lists for end in (run.start, run.stop) if end > first]
         for start, stop in pairwise(sorted({first, *list_ends, len(self.features)})):

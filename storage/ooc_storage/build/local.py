@@ -9,10 +9,10 @@ import numpy as np
 from ..runtime.resources import Resources
 from ..runtime.thread_pool import ThreadPool
 from ..sources.base import Source
-from .jobs import Job, Lanes, PartId
+from .jobs import Job, Lanes
 from .layout import Layout
 from .plan import BuildPlan
-from .writing import BlockWriter
+from .writing import BlockWriter, Leftover
 
 log = logging.getLogger("ooc_boost")
 
@@ -31,27 +31,26 @@ class LocalBuilder:
     plan: BuildPlan
     resources: Resources
 
-    def recover(self, leftovers: Sequence[PartId]) -> int:
-        """Take over the parts that an unfinished build left whole, and return their bytes.
+    def recover(self, leftovers: Sequence[Leftover]) -> None:
+        """Take over the parts that an unfinished build left whole.
 
         Each is read in full, since it may not have reached the disk.
         """
         if not leftovers:
-            return 0
+            return
 
-        def check(part: PartId) -> int:
+        def check(leftover: Leftover) -> None:
             task.advance()
-            return self.writer.recover(*part)
+            self.writer.recover(leftover)
 
         progress = self.resources.progress
         with (
             ThreadPool(self.plan.threads) as pool,
             progress.task("Checking finished parts", len(leftovers), "parts") as task,
         ):
-            size = sum(pool.map(check, leftovers))
+            pool.map(check, leftovers)
         finished = f"{len(self.writer.finished):,}"
         log.warning("Resuming a build that had finished %s parts.", finished)
-        return size
 
     def write_targets(self) -> None:
         """Write each block's labels and the like."""

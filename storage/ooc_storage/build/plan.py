@@ -10,12 +10,12 @@ from ..runtime.resources import Resources
 from ..sizes import MIB
 from ..sources.base import ReadLimits, Source
 from . import encoding, sorting
-from .last_block import LAST_TILE_COPIES
+from .carryover import Carryover
 from .layout import Layout
 from .writing import FILTER_VALUE_BYTES, PART_RECORD_BYTES
 
-# Importing zarr, and Arrow's own arenas. Much of it stays when the build has ended.
-LIBRARIES = Need("zarr and Arrow", 40 * MIB)
+# Arrow's own arenas, and the compressors'. Much of it stays when the build has ended.
+LIBRARIES = Need("the libraries' buffers", 40 * MIB)
 # Up to this much text is measured before a refusal, which takes a few seconds. A table with more
 # is refused on its estimate.
 _MOST_MEASURED_BYTES = 2 << 30
@@ -65,9 +65,12 @@ class BuildNeeds:
             sorting_bytes = entries * encoding.SPARSE_ENTRY_BYTES
         lossless_columns = len(targets.filter_columns) + (0 if targets.group is None else 1)
         sorting_bytes += lossless_columns * block_rows * FILTER_VALUE_BYTES
-        if layout.earlier is not None:
-            last_tiles = layout.earlier.tiles(ReadMeter()).decoded_bytes[-1]
-            sorting_bytes += LAST_TILE_COPIES * int(last_tiles.max())
+        blocks = len(layout.blocks(source.rows or 0))
+        kept_text_bytes = 0
+        if layout.carryover is not None:
+            tile_bytes, kept_text_bytes = _carrying_bytes(layout.carryover)
+            sorting_bytes += tile_bytes
+            blocks += layout.carryover.settled
 
         advice = sizes.advice_on_text(layout.names, block_rows)
         text = Need("a block's text", max(map(text_bytes, groups)), advice=advice)
@@ -75,7 +78,10 @@ class BuildNeeds:
             tile_text_bytes=max(map(dictionary_bytes, groups)),
             column_text_bytes=max(dictionary_bytes([name]) for name in layout.names),
         )
-        parts = layout.blocks(source.rows or 0).stop * (len(groups) + 1)
+        coding_bytes = max(
+            coding_bytes, sorting.coding_bytes(kept_text_bytes, kept_text_bytes // 4)
+        )
+        parts = blocks * (len(groups) + 1)
         shared = [LIBRARIES, Need("the index of the blocks", parts * PART_RECORD_BYTES)]
         if targets.group is not None:
             shared.append(GroupCheck.NEED)
@@ -96,6 +102,23 @@ class BuildNeeds:
     def least(self) -> list[Need]:
         """What a build on one thread holds, while its reader is at work on the next block."""
         return [*self.shared, self.reader, *self.rows, *self.thread]
+
+
+def _carrying_bytes(carryover: Carryover) -> tuple[int, int]:
+    """Return the most that a thread holds of the earlier store's tiles, and how much is text.
+
+    It either copies a tile, or decodes those whose rows it sorts again.
+    """
+    tiles = carryover.store.tiles(ReadMeter())
+    text = carryover.store.tiles(ReadMeter(), ["text"]).decoded_bytes
+    both_forms = tiles.stored_bytes + tiles.decoded_bytes
+    tile_bytes = int(both_forms.max())
+    text_bytes = 0
+    for pieces in carryover.remade.values():
+        blocks = [piece.block for piece in pieces]
+        tile_bytes = max(tile_bytes, int(both_forms[blocks].sum(axis=0).max()))
+        text_bytes = max(text_bytes, int(text[blocks].sum(axis=0).max()))
+    return tile_bytes, text_bytes
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import Array
+from ..format.grids import Arrays
 from ..format.manifest import FeatureKind
-from ..format.parts import Arrays
-from ..format.tiles import CATEGORIES, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
+from ..format.rests import pack_rests
+from ..format.tile_coding import pack_tile, unpack_tile
+from ..format.tiles import (
+    CATEGORIES,
+    LAYOUT_WIDTH,
+    MERGES,
+    MISSING,
+    PRESENT,
+    STORED_MISSING,
+    ZERO_FILLED,
+    ZEROS,
+)
 from ..runtime.jit import kernel
-from ..sources.convert import to_coded_text, to_numbers
+from ..sources.convert import to_coded_text
 from ..sources.rows import Rows
 from ..text import CodedText, pack_text
 
@@ -22,9 +33,11 @@ _DIGIT_BITS = 11
 _BUCKETS = 1 << _DIGIT_BITS
 _ROW_BITS = 16
 _SIGN = -0x80000000
+_EXACT_IN_FLOAT32 = 2**24
+_EXACT_IN_FLOAT64 = 2**53
 
-# An entry's float32 value and uint16 row, their compressed copies, and what the allocator keeps
-# between tiles.
+# An entry's float32 value and uint16 row, their coded and compressed copies, and what the
+# allocator keeps between tiles.
 _ENTRY_BYTES = 14
 # For each row of the column in hand: two uint64 sort keys, and its value as it is converted.
 _ROW_BYTES = 32
@@ -34,12 +47,14 @@ _TILE_TEXT_COPIES = 3
 _COLUMN_TEXT_COPIES = 5
 
 
-class EncodedTile(NamedTuple):
-    """A tile's arrays as they are stored, and each column's count of missing values and zeros."""
+class ExactNumbers(NamedTuple):
+    """A column of whole numbers or timestamps that float32 does not hold."""
 
-    arrays: Arrays
-    missing: Array
-    zeros: Array
+    numbers: Array  # float32
+    rests: Array  # int64
+
+
+Column = Array | ExactNumbers | CodedText
 
 
 def tile_bytes(columns: int, rows: int) -> int:
@@ -52,18 +67,22 @@ def coding_bytes(tile_text_bytes: int, column_text_bytes: int) -> int:
     return _TILE_TEXT_COPIES * tile_text_bytes + _COLUMN_TEXT_COPIES * column_text_bytes
 
 
-def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int) -> EncodedTile:
-    """Sort `width` columns, which are drawn one at a time so that only one is held unsorted."""
+def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays:
+    """Sort `width` columns, which are drawn one at a time so that only one is held unsorted.
+
+    Returns the arrays of a decoded tile, with its `column_counts` and any rests.
+    """
     values = np.empty(width * row_count, np.float32)
     rows = np.empty(width * row_count, np.uint16)
     keys = np.empty((2, row_count), np.uint64)
     layout = np.zeros((width, LAYOUT_WIDTH), np.int32)
-    counts = np.zeros((width, 2), np.int64)
+    counts = np.zeros((width, 3), np.int32)
     dictionaries = []
     text_counts = []
+    rests = {}
     end = 0
     for index, column in enumerate(columns):
-        numbers = column.codes if isinstance(column, CodedText) else column
+        numbers = column if isinstance(column, np.ndarray) else column[0]
         numbers = np.require(numbers, requirements="W")  # A read-only array would compile anew.
         missing, zeros = _count_missing_and_zeros(numbers)
         if isinstance(column, CodedText):
@@ -71,11 +90,17 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
             text_counts.append(np.bincount(numbers[~np.isnan(numbers)].astype(np.intp)))
             layout[index, CATEGORIES] = len(column.dictionary)
             zeros = 0  # Code 0 is a category like any other.
-        counts[index] = (missing, zeros)
+        counts[index, MISSING] = missing
+        counts[index, ZEROS] = zeros
 
         # The more common of zero and missing is the default value, whose rows are not stored.
         zero_filled = zeros > missing
         present = _sort_present(numbers, zero_filled, keys, values[end:], rows[end:])
+        if isinstance(column, ExactNumbers):
+            entries = slice(end, end + present)
+            rests[index], counts[index, MERGES] = _order_exactly(
+                values[entries], rows[entries], column.rests
+            )
         layout[index, PRESENT] = present
         end += present
         if zero_filled:
@@ -85,41 +110,88 @@ def encode_tile(columns: Iterable[Array | CodedText], width: int, row_count: int
             values[end : end + missing] = np.nan
             rows[end : end + missing] = np.flatnonzero(np.isnan(numbers))
             end += missing
-    arrays: Arrays = {"layout": layout, "values": values[:end], "rows": rows[:end]}
+    arrays: Arrays = {
+        "layout": layout,
+        "values": values[:end],
+        "rows": rows[:end],
+        "column_counts": counts,
+    }
     if dictionaries:
         arrays["text"], arrays["text_lengths"] = pack_text(pa.concat_arrays(dictionaries))
         arrays["text_counts"] = np.concatenate(text_counts)
-    return EncodedTile(arrays, missing=counts[:, 0], zeros=counts[:, 1])
+    return arrays | pack_rests(rests, width)
+
+
+def _order_exactly(values: Array, rows: Array, row_rests: Array) -> tuple[Array, bool]:
+    """Reorder the `rows` of equal float32 `values` by their rests.
+
+    Returns the rests in the new order, and whether any equal values have different ones.
+    """
+    rests = row_rests[rows]
+    is_tie = values[1:] == values[:-1]
+    steps = np.diff(rests)[is_tie]
+    if (steps < 0).any():
+        order = np.lexsort((rests, values))
+        rows[:] = rows[order]
+        rests = rests[order]
+    return rests, bool(steps.any())
 
 
 def encode_columns(
-    rows: Rows, features: dict[str, FeatureKind], chosen: Array | None
-) -> EncodedTile:
-    """Convert and sort the `features` of a block, or of only its `chosen` rows."""
+    rows: Rows, features: dict[str, FeatureKind], chosen: Array | None, is_exact: bool = True
+) -> Arrays:
+    """Convert and sort the `features` of a block, or of only its `chosen` rows.
 
-    def column(name: str) -> Array | CodedText:
+    If it `is_exact`, timestamps and large whole numbers keep their rests.
+    """
+    taken = slice(None) if chosen is None else chosen
+
+    def column(name: str) -> Column:
         if features[name] is FeatureKind.CATEGORY:
             text = to_coded_text(rows.column(name), name)
             return text if chosen is None else text.taken(chosen)
-        numbers = to_numbers(rows.column(name))
-        return numbers if chosen is None else numbers[chosen]
+        numbers = rows.numbers(name)
+        rests = None
+        if is_exact and (features[name] is FeatureKind.TIMESTAMP or _is_large(numbers)):
+            rests = rows.rests(name, numbers)
+        if rests is None or not _are_worth_keeping(rests[taken]):
+            return numbers[taken]
+        return ExactNumbers(numbers[taken], rests[taken].astype(np.int64))
 
     row_count = rows.count if chosen is None else len(chosen)
     return encode_tile(map(column, features), width=len(features), row_count=row_count)
 
 
+def _are_worth_keeping(rests: Array) -> bool:
+    """Fractions are rounded, as in XGBoost. Keeping them would double the size of float64."""
+    are_whole = (rests == np.trunc(rests)).all() and (np.abs(rests) < _EXACT_IN_FLOAT64).all()
+    return bool(are_whole and rests.any())
+
+
 def load_kernels() -> None:
     """Compile now, so that the memory which that takes is known before a build is planned."""
-    encode_tile([np.zeros(1, np.float32)], width=1, row_count=1)
+    numbers = np.zeros(1, np.float32)
+    _is_large(numbers)
+    stored = pack_tile(encode_tile([numbers], width=1, row_count=1))
+    unpack_tile({name: array.ravel() for name, array in stored.items()})
+
+
+@kernel
+def _is_large(numbers: Array) -> bool:
+    """Whether any number is so large that float32 may have rounded a whole one to it."""
+    is_large = False
+    for row in range(len(numbers)):
+        is_large |= abs(numbers[row]) >= np.float32(_EXACT_IN_FLOAT32)
+    return is_large
 
 
 @kernel
 def _count_missing_and_zeros(numbers: Array) -> tuple[int, int]:
-    missing = zeros = 0
+    missing = zeros = np.int32(0)  # As wide as the numbers, so that the loop is vectorised well.
     for row in range(len(numbers)):
-        missing += numbers[row] != numbers[row]
-        zeros += numbers[row] == 0
-    return missing, zeros
+        missing = np.int32(missing + (numbers[row] != numbers[row]))
+        zeros = np.int32(zeros + (numbers[row] == np.float32(0)))
+    return int(missing), int(zeros)
 
 
 @kernel

@@ -1,65 +1,69 @@
-"""Writing a build's jobs as parts, and gathering what the manifest says of them."""
+"""Writing a build's jobs as parts, and then the manifest that describes them."""
 
 import logging
-import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array
-from ..errors import StorageError, listing
+from ..arrays import Array, offsets_of
+from ..errors import listing
+from ..format.chunks import Codec
 from ..format.classes import Labels
 from ..format.filter_columns import filter_fields, pack_filter_column, taken
+from ..format.grids import Arrays, Fields, pack_paths
 from ..format.grouping import GroupCheck
-from ..format.manifest import TARGET_FIELDS, FeatureKind, Manifest, SourceRecord, StoredFeature
-from ..format.parts import Arrays, PartReader, PartWriter, ReadMeter
-from ..format.tiles import LAYOUT_WIDTH, TILE_FIELDS
+from ..format.manifest import LABEL_RESTS, TARGET_FIELDS, Manifest, SourceRecord
+from ..format.part_writer import PartWriter, StoredPart
+from ..format.rests import REST_FIELDS
+from ..format.tile_coding import TILE_CODECS, pack_tile
+from ..format.tiles import STORED_TILE_FIELDS, TILE_FIELDS
 from ..fs.paths import AnyPath
 from ..sources.base import Source
-from ..sources.convert import merges_values
 from ..sources.rows import Rows
-from ..sources.targets import RowTargets, TargetAccumulator
-from ..store.block_store import BlockStore
+from ..sources.targets import RowTargets
+from ..store.fingerprints import content_checksum
 from ..text import pack_text, unpack_text
+from .counts import BuildCounts
 from .encoding import encode_rows
 from .jobs import Job, PartId
-from .last_block import LastBlock
 from .layout import Layout
+from .stored_rows import JoinedRows, StoredRows
 
 log = logging.getLogger("ooc_boost")
 
 # A part's record, while the index is being gathered.
-PART_RECORD_BYTES = 600
+PART_RECORD_BYTES = 1200
 # A filter column's value or a group's id, while it is converted and compressed.
 FILTER_VALUE_BYTES = 64
+# Pairs of a fragment's number and how many of its rows the block left out. Only a build that
+# resumes reads them.
+_UNLABELLED = "unlabelled"
 
 
-class _TileNotes(NamedTuple):
-    """A tile's counts. They are saved with it, in this order, so that a build can resume."""
+class Leftover(NamedTuple):
+    """A part that an unfinished build wrote: a tile, or a block's targets if `group` is None."""
 
-    missing: list[int]  # By column.
-    zeros: list[int]
-    merged: list[str]  # Features in which float32 made distinct values equal.
+    block: int
+    group: int | None
+    part: StoredPart
 
 
 class Receipt(NamedTuple):
     """What a worker's writer has written and counted, for the writer that finishes the store."""
 
-    tiles: bytes  # The parts' records, as in `PartWriter.written`.
-    targets: bytes
-    accumulator: TargetAccumulator
-    block_rows: dict[int, int]
-    missing: Array  # By feature.
-    zeros: Array
-    merged: set[str]
+    tiles: list[StoredPart]
+    targets: list[StoredPart]
+    counts: BuildCounts
 
 
 class BlockWriter:
     """Writes a store's tiles and targets, and counts what its manifest needs.
 
-    `write` and `recover` may be called from any thread.
+    `write` and `recover` may be called from any thread. Use it as a context manager, which seals
+    the open packs.
 
     Args:
         source: The table that is being stored.
@@ -67,7 +71,7 @@ class BlockWriter:
         folder: This build's data folder.
         shards: The folders to spread the tiles over, if any.
         group_check: Is given every block's group ids.
-        is_flushed: Whether large chunks start on their way to the disk as they are written.
+        is_flushed: Whether large parts start on their way to the disk as they are written.
     """
 
     def __init__(
@@ -80,270 +84,208 @@ class BlockWriter:
         is_flushed: bool,
     ) -> None:
         self.finished: set[PartId] = set()  # The parts recovered from an earlier attempt.
+        self.counts = BuildCounts(layout, source.description)
+        self.group_check = group_check
+        self._source = source
+        self._fragment_starts = offsets_of([fragment.rows or 0 for fragment in source.fragments])
         self._layout = layout
         self._folder = folder
         self._shards = shards
-        self._group_check = group_check
-        self._tiles = PartWriter(
-            folder=folder / "tiles",
-            fields=TILE_FIELDS,
-            shards=[shard / folder.base_name / "tiles" for shard in shards],
+        self.tiles = PartWriter(
+            homes=[folder.parent, *map(AnyPath.from_local, shards)],
+            fields=STORED_TILE_FIELDS,
+            folder=f"{folder.base_name}/tiles",
+            codecs=TILE_CODECS,
             is_flushed=is_flushed,
         )
-        self._targets = PartWriter(
-            folder=folder / "targets",
-            fields=TARGET_FIELDS | filter_fields(layout.targets.filter_columns),
+        filters = filter_fields(layout.targets.filter_columns)
+        self._target_fields: Fields = {**TARGET_FIELDS, LABEL_RESTS: "float64", **filters}
+        fields = {**self._target_fields, _UNLABELLED: "int64"}
+        self.targets = PartWriter(
+            homes=[folder.parent],
+            fields=fields,
+            folder=f"{folder.base_name}/targets",
+            codecs=dict.fromkeys(fields, Codec.FAST_TO_READ),  # Every round reads them.
             is_flushed=is_flushed,
         )
-        self._data_folders = [folder.base_name]
-        self._accumulator = TargetAccumulator(layout.targets, source.description)
-        self._block_rows: dict[int, int] = {}
-        self._may_merge = _features_to_check_for_merging(source, layout)
-        self._lock = threading.Lock()  # Guards the three below.
-        self._missing = np.zeros(len(layout.features), np.int64)
-        self._zeros = np.zeros(len(layout.features), np.int64)
-        self._merged: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with ExitStack() as stack:
+            stack.callback(self.tiles.__exit__, *error)
+            stack.callback(self.targets.__exit__, *error)
 
     def begin(self) -> None:
-        """Create the folders, and in an append take over the earlier store's blocks."""
-        self._tiles.begin()
-        self._targets.begin()
-        if self._layout.earlier is not None:
-            self._take_over(self._layout.earlier)
+        """Create the folders."""
+        self.tiles.begin()
+        self.targets.begin()
 
     def receipt(self) -> Receipt:
         """Return what has been written and counted, for another writer to `absorb`."""
-        return Receipt(
-            tiles=bytes(self._tiles.written),
-            targets=bytes(self._targets.written),
-            accumulator=self._accumulator,
-            block_rows=self._block_rows,
-            missing=self._missing,
-            zeros=self._zeros,
-            merged=self._merged,
-        )
+        return Receipt(tiles=self.tiles.parts, targets=self.targets.parts, counts=self.counts)
 
     def absorb(self, receipt: Receipt) -> None:
         """Add another writer's parts and counts to this one's."""
-        self._tiles.written += receipt.tiles
-        self._targets.written += receipt.targets
-        self._accumulator.absorb(receipt.accumulator)
-        self._block_rows |= receipt.block_rows
-        self._missing += receipt.missing
-        self._zeros += receipt.zeros
-        self._merged |= receipt.merged
+        self.tiles.parts += receipt.tiles
+        self.targets.parts += receipt.targets
+        self.counts.absorb(receipt.counts)
 
-    def group_adder(self) -> Callable[[int], None]:
-        """Return a function that reads a block's group ids back, and adds them to the check.
+    def leftovers(self) -> list[Leftover]:
+        """Return the parts that an unfinished build left. Pass each to `recover`."""
+        targets = [Leftover(part.key[0], None, part) for part in self.targets.found()]
+        return targets + [Leftover(*part.key, part) for part in self.tiles.found()]
 
-        It is for blocks that workers wrote, since their ids are too many to go in a receipt.
-        """
-        folder = self._folder / "targets"
-        # Only this build's blocks are read, so its folder can stand for the earlier ones too.
-        homes = [folder] * len(self._data_folders)
-        description = self._targets.finish()
-        parts = PartReader(folder, description, ReadMeter(), StorageError, [homes], ["group"])
-
-        def add_groups(block: int) -> None:
-            self._group_check.add(block, parts.read((block, 0))["group"])
-
-        return add_groups
-
-    def leftovers(self) -> list[PartId]:
-        """Return the parts that an unfinished build began. Pass each to `recover`."""
-        targets = [(block, None) for block, _ in self._targets.found()]
-        return [*targets, *self._tiles.found()]
-
-    def recover(self, block: int, group: int | None) -> int:
-        """Take over a leftover tile, or the block's targets if `group` is None.
-
-        Returns the part's stored bytes, or 0 if it is not whole and must be written again.
-        """
-        if group is None:
-            found = self._targets.recover((block, 0))
-        else:
-            found = self._tiles.recover((block, group))
-        if found is None:
-            return 0
-        arrays, notes, stored_bytes = found
-        if group is None:
-            self._count_targets(block, _unpack_targets(arrays), input_rows=notes)
-        else:
-            self._count_tile(group, _TileNotes(*notes))
+    def recover(self, leftover: Leftover) -> None:
+        """Take over a leftover part, unless it is damaged and must be written again."""
+        block, group, part = leftover
+        arrays = (self.targets if group is None else self.tiles).recover(part)
+        if arrays is None:
+            return
         self.finished.add((block, group))
-        return stored_bytes
+        carryover = self._layout.carryover
+        if carryover is not None and carryover.inherits(block, group):
+            return  # It is in the earlier store's counts.
+        if group is None:
+            self._count_targets(block, unpack_targets(arrays), arrays[_UNLABELLED])
+        else:
+            self.counts.add_columns(self._layout.groups[group], arrays["column_counts"])
 
     def write(self, job: Job) -> None:
-        """Write a job's targets, its tile, or both."""
+        """Write a job's targets, its tile, or both. Any rows that the block keeps go first."""
         layout = self._layout
         rows = job.rows
-        if layout.earlier is not None and job.block < len(layout.earlier.block_rows):
-            rows = LastBlock(layout.earlier, job.group, later=rows)
+        carryover = layout.carryover
+        if carryover is not None and job.block in carryover.remade:
+            pieces = [piece for piece in carryover.remade[job.block] if piece.count]
+            if pieces:
+                kept = [StoredRows(carryover.store, piece, job.group) for piece in pieces]
+                rows = JoinedRows([*kept, job.rows])
         labelled = None
         if job.with_targets:
-            labelled = self._write_targets(job.block, rows)
+            labelled = self._write_targets(job.block, rows, kept_rows=rows.count - job.rows.count)
         elif layout.targets.drop_missing_labels:
             labelled = layout.targets.labelled(rows)
         # After a bad target the build will be refused, so its tiles would be wasted.
-        if job.group is None or self._accumulator.failed:
+        if job.group is None or self.counts.targets.failed:
             return
-        features = layout.features_of(job.group)
-        tile = encode_rows(rows, features, labelled)
-        notes = _TileNotes(
-            missing=tile.missing.tolist(),
-            zeros=tile.zeros.tolist(),
-            merged=[name for name in features if self._is_merged(name, job.rows)],
-        )
-        self._write_tile(job.block, job.group, tile.arrays, notes)
+        tile = encode_rows(rows, layout.features_of(job.group), labelled)
+        self.write_tile(job.block, job.group, tile)
+        self.counts.add_columns(layout.groups[job.group], tile["column_counts"])
 
-    def write_new_columns(self, earlier: BlockStore) -> None:
-        """Write the columns that an append adds, as all missing, for the blocks it took over."""
-        layout = self._layout
-        for group in range(len(earlier.groups), len(layout.groups)):
-            width = len(layout.groups[group])
-            for block in range(layout.first_block):
-                if (block, group) in self.finished:
-                    continue
-                rows = earlier.block_rows[block]
-                notes = _TileNotes(missing=[rows] * width, zeros=[0] * width, merged=[])
-                self._write_tile(block, group, {"layout": np.zeros((width, LAYOUT_WIDTH))}, notes)
+    def write_tile(self, block: int, group: int, tile: Arrays) -> None:
+        """Write a sorted tile, without counting it."""
+        content = content_checksum(tile, TILE_FIELDS | REST_FIELDS)
+        self.tiles.write((block, group), pack_tile(tile), content)
+
+    def write_packed_targets(self, block: int, arrays: Arrays) -> None:
+        """Write a block's targets in the form in which they are stored, without counting them."""
+        self.targets.write((block, 0), arrays, content_checksum(arrays, self._target_fields))
 
     def check_targets(self, check_labels: Callable[[Labels], object]) -> None:
         """Refuse bad labels, weights or groups. Call it once every block's targets are written."""
-        self._accumulator.summary()  # Called for the errors that it raises.
-        self._group_check.finish()
+        accumulator = self.counts.targets
+        accumulator.summary()  # Called for the errors that it raises.
+        self.group_check.finish()
         # A row of weight 0 may have any label.
-        if not self._accumulator.has_weightless_rows:
-            check_labels(self._accumulator.labels_so_far())
+        if not accumulator.has_weightless_rows:
+            check_labels(accumulator.labels_so_far())
 
-    def finish(self, sources: Sequence[SourceRecord]) -> Manifest:
-        """Write the indexes, and return the manifest. `sources` are the files this build read."""
+    def finish(self, records: Sequence[SourceRecord]) -> Manifest:
+        """Write the indexes, and return the manifest. `records` are of the source's files."""
         layout = self._layout
-        accumulator = self._accumulator
-        label = accumulator.summary()
-        accumulator.announce_dropped()
-        if self._merged:
-            log.warning(
-                "float32 makes distinct values of %s equal: it keeps 7 digits, or 128 s of a "
-                "current timestamp. Exclude an id or make it categorical; shift others to zero.",
-                listing(name for name in layout.features if name in self._merged),
-            )
+        carryover = layout.carryover
+        counts = self.counts
+        self._announce_losses()
+        tiles = self.tiles.finish()
+        targets = self.targets.finish()
+        used = {pack.path.split("/")[0] for pack in pack_paths(tiles) | pack_paths(targets)}
+        earlier_folders = [] if carryover is None else carryover.store.manifest.data_folders
+        blocks = len(counts.block_rows)
+        listed = self._source.listing
         return Manifest(
-            data_folders=self._data_folders,
+            data_folders=[*filter(used.__contains__, earlier_folders), self._folder.base_name],
             shard_dirs=[str(shard) for shard in self._shards],
-            input_rows=layout.first_row + accumulator.rows + accumulator.unlabelled,
-            block_rows=[self._block_rows[block] for block in range(len(self._block_rows))],
-            features=self._stored_features(),
+            input_rows=layout.first_row + counts.targets.rows + counts.targets.unlabelled,
+            block_rows=[counts.block_rows[block] for block in range(blocks)],
+            block_ids=list(range(blocks)) if carryover is None else carryover.block_ids(blocks),
+            features=counts.features(layout),
             group_starts=[group.start for group in layout.groups],
-            label=label,
+            label=counts.targets.summary(),
             weight=layout.targets.weight,
             base_margin=layout.targets.base_margin,
             group=layout.targets.group,
             filter_columns=layout.targets.filter_columns,
             ignored=layout.ignored,
+            categorical=layout.categorical,
             takes_new_columns=layout.takes_new_columns,
             is_sparse=layout.stored_entries is not None,
-            sources=[*layout.earlier_sources, *sources],
-            tiles=self._tiles.finish(),
-            targets=self._targets.finish(),
+            sources=([] if carryover is None else carryover.sources) + self._with_rows(records),
+            table=None if listed is None else listed.table,
+            tiles=tiles,
+            targets=targets,
             block_size=layout.block_size,
         )
 
-    def _stored_features(self) -> list[StoredFeature]:
-        return [
-            StoredFeature(
-                name=name,
-                kind=kind,
-                is_text=name in self._layout.texts,
-                missing=self._missing.item(index),
-                zeros=self._zeros.item(index),
-            )
-            for index, (name, kind) in enumerate(self._layout.features.items())
+    def _with_rows(self, records: Sequence[SourceRecord]) -> list[SourceRecord]:
+        """Return the `records` with how many rows each has in the store."""
+        if not records:
+            rows = self.counts.targets.rows
+            return [SourceRecord(rows=rows)] if rows else []
+        rows_by_file = {
+            fragment.file.identity: (fragment.rows or 0) - self.counts.unlabelled[number]
+            for number, fragment in enumerate(self._source.fragments)
+            if fragment.file is not None
+        }
+        return [record._replace(rows=rows_by_file.get(record.name, 0)) for record in records]
+
+    def _announce_losses(self) -> None:
+        self.counts.targets.announce_dropped()
+        columns = self._source.columns
+        merged = [
+            name for name in self.counts.merged(self._layout) if columns[name].element is None
         ]
+        if merged:
+            log.warning(
+                "Training works in float32, which makes distinct values of %s equal: it keeps 7 "
+                "digits, or 128 s of a current timestamp. Exclude an id or make it categorical; "
+                "shift others to zero.",
+                listing(merged),
+            )
 
-    def _take_over(self, earlier: BlockStore) -> None:
-        """Start from the earlier store's full blocks. Its last, if short, is written again."""
-        full_blocks = self._layout.first_block
-        tiles = earlier.tiles(ReadMeter())
-        targets = earlier.targets(ReadMeter())
-        origins = np.union1d(tiles.origins[:full_blocks], targets.origins[:full_blocks])
-        folders = [earlier.manifest.data_folders[origin] for origin in origins]
-        self._data_folders = folders + self._data_folders
-        self._tiles.inherit(tiles, full_blocks, origins)
-        self._targets.inherit(targets, full_blocks, origins)
-        self._block_rows |= dict(enumerate(earlier.block_rows[:full_blocks]))
-        rewritten_rows = sum(earlier.block_rows[full_blocks:])
-        self._accumulator.continue_from(earlier.manifest.label, rewritten_rows)
-        if earlier.manifest.group is not None:
-            for block in range(full_blocks):
-                self._group_check.add(block, targets.read((block, 0))["group"])
-        self._take_over_counts(earlier)
-
-    def _take_over_counts(self, earlier: BlockStore) -> None:
-        """Start from the missing values and zeros of the earlier store's full blocks."""
-        layout = self._layout
-        for index, feature in enumerate(earlier.manifest.features):
-            self._missing[index] += feature.missing
-            self._zeros[index] += feature.zeros
-        if layout.first_block >= len(earlier.block_rows):
-            return
-        # The manifest's counts include the last block, which is counted again when it is written.
-        for group in range(len(earlier.groups)):
-            last_block = LastBlock(earlier, group, later=Rows([]))
-            tile = encode_rows(last_block, layout.features_of(group))
-            self._missing[layout.groups[group]] -= tile.missing
-            self._zeros[layout.groups[group]] -= tile.zeros
-
-    def _is_merged(self, name: str, rows: Rows) -> bool:
-        """Whether float32 makes distinct values of a feature equal, in `rows` or any before."""
-        if name not in self._may_merge:
-            return False
-        return name in self._merged or merges_values(rows.column(name))
-
-    def _write_targets(self, block: int, rows: Rows) -> Array | None:
-        """Write a block's targets and filter columns.
+    def _write_targets(self, block: int, rows: Rows, kept_rows: int) -> Array | None:
+        """Write a block's targets and filter columns. Its first `kept_rows` come from the store.
 
         Returns the indices of the rows that have a label, or None if all have one.
         """
-        targets = self._layout.targets.read(rows)
-        self._count_targets(block, targets, input_rows=rows.count)
+        columns = self._layout.targets
+        targets = columns.read(rows)
         arrays = _pack_targets(targets)
-        filter_columns = self._layout.targets.filter_columns
-        for name, kind in filter_columns.items():
+        arrays[_UNLABELLED] = self._unlabelled(block, targets.chosen, rows.count, kept_rows)
+        self._count_targets(block, targets, arrays[_UNLABELLED])
+        if targets.classes is None:
+            rests = rows.rests(columns.label, rows.numbers(columns.label, clip=False))
+            if rests is not None:
+                arrays[LABEL_RESTS] = rests if targets.chosen is None else rests[targets.chosen]
+        for name, kind in columns.filter_columns.items():
             values = taken(rows.filter_values(name, kind), targets.chosen)
-            arrays |= pack_filter_column(filter_columns, name, values)
-        self._targets.write((block, 0), arrays, notes=rows.count)
+            arrays |= pack_filter_column(columns.filter_columns, name, values)
+        self.write_packed_targets(block, arrays)
         return targets.chosen
 
-    def _count_targets(self, block: int, targets: RowTargets, input_rows: int) -> None:
-        self._accumulator.add(targets, input_rows)
-        self._group_check.add(block, targets.groups)
-        self._block_rows[block] = len(targets.labels)
+    def _unlabelled(self, block: int, labelled: Array | None, rows: int, kept_rows: int) -> Array:
+        """Count a block's rows without a label, as pairs of a fragment's number and a count."""
+        if labelled is None:
+            return np.empty(0, np.int64)
+        first_row = max(0, block * self._layout.block_size - self._layout.first_row)
+        source_rows = first_row + np.delete(np.arange(rows), labelled) - kept_rows
+        fragments = self._fragment_starts[:-1].searchsorted(source_rows, "right") - 1
+        return np.column_stack(np.unique(fragments, return_counts=True))
 
-    def _write_tile(self, block: int, group: int, arrays: Arrays, notes: _TileNotes) -> None:
-        self._tiles.write((block, group), arrays, notes)
-        self._count_tile(group, notes)
-
-    def _count_tile(self, group: int, notes: _TileNotes) -> None:
-        features = self._layout.groups[group]
-        with self._lock:
-            self._missing[features] += notes.missing
-            self._zeros[features] += notes.zeros
-            self._merged.update(notes.merged)
-
-
-def _features_to_check_for_merging(source: Source, layout: Layout) -> set[str]:
-    """Return the features that get a warning if float32 makes distinct values of theirs equal.
-
-    Those are the numbers and timestamps, except in a list or a sparse matrix.
-    """
-    if layout.stored_entries is not None:
-        return set()
-    return {
-        name
-        for name, kind in layout.features.items()
-        if kind is not FeatureKind.CATEGORY and source.columns[name].element is None
-    }
+    def _count_targets(self, block: int, targets: RowTargets, unlabelled: Array) -> None:
+        self.counts.add_targets(block, targets, unlabelled)
+        self.group_check.add(block, targets.groups)
 
 
 def _pack_targets(targets: RowTargets) -> Arrays:
@@ -360,7 +302,7 @@ def _pack_targets(targets: RowTargets) -> Arrays:
     return arrays
 
 
-def _unpack_targets(arrays: Arrays) -> RowTargets:
+def unpack_targets(arrays: Arrays) -> RowTargets:
     """Return a block's targets from its stored arrays, in which an absent column is empty."""
 
     def optional(name: str) -> Array | None:

@@ -3,7 +3,7 @@
 The argument `kinds` is always the manifest's mapping from their names to their kinds.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from ..arrays import Array
 from ..text import CodedText, encode_text, pack_text, unpack_text
+from .grids import Arrays
 from .manifest import FeatureKind
-from .parts import Arrays
 
 # A filter column's values. Text is coded. Anything else is float64 of shape (rows, 2),
 # whose rows compare as pairs: the nearest float64 and the remainder for a number, or the seconds
@@ -81,11 +81,10 @@ def filter_dictionary(kinds: Mapping[str, FeatureKind], name: str, arrays: Array
     return unpack_text(text, lengths)
 
 
-def joined(first: FilterValues, second: FilterValues) -> FilterValues:
-    """Concatenate two pieces of one filter column."""
-    if isinstance(first, CodedText) and isinstance(second, CodedText):
-        return encode_text([first.to_arrow(), second.to_arrow()])
-    return np.concatenate([first, second])
+def joined(pieces: Sequence[FilterValues]) -> FilterValues:
+    """Concatenate some pieces of one filter column."""
+    texts = [piece.to_arrow() for piece in pieces if isinstance(piece, CodedText)]
+    return encode_text(texts) if texts else np.concatenate(pieces)
 
 
 def taken(column: FilterValues, rows: Array | None) -> FilterValues:

@@ -19,6 +19,11 @@ _PILES = 128
 _PILE_BYTES = 1 << 16
 # `row` and `last` are the offsets, within the piece, of the run's first and last rows.
 _RUN = np.dtype([("id", "u8"), ("piece", "u4"), ("row", "u2"), ("last", "u2")])
+_IS_SCATTERED = "is scattered"
+
+
+class ScatteredGroupError(InputError):
+    """A group's rows are not adjacent."""
 
 
 def group_bounds(ids: Array) -> Array:
@@ -86,7 +91,8 @@ class GroupCheck:
             faults += _faults(runs, piece_starts)
         if faults:
             _, earliest = min(faults)
-            raise InputError(f"A group of {self._name!r} {earliest}")
+            kind = ScatteredGroupError if earliest.startswith(_IS_SCATTERED) else InputError
+            raise kind(f"A group of {self._name!r} {earliest}")
 
 
 def _faults(runs: Array, piece_starts: Array) -> list[tuple[int, str]]:
@@ -105,7 +111,7 @@ def _faults(runs: Array, piece_starts: Array) -> list[tuple[int, str]]:
     if len(gaps):
         gap = gaps[starts[gaps + 1].argmin()]
         where = f"it is in row {ends[gap]:,} and again in row {starts[gap + 1] + 1:,}"
-        return [(starts[gap + 1], f"is scattered: {where}. Sort the rows by that column.")]
+        return [(starts[gap + 1], f"{_IS_SCATTERED}: {where}. Sort the rows by that column.")]
     bounds = group_bounds(ids)
     starts = starts[bounds[:-1]]
     sizes = ends[bounds[1:] - 1] - starts

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
-from ..arrays import MAX_BLOCK_ROWS
 from ..errors import InputError, StorageError, refuse_newer_format
 from ..fs.paths import AnyPath
-from .chunks import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
+from . import version_1
+from .metadata import METADATA_FILE, group_metadata, read_attributes, sealed, unsealed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_KEY = "ooc_boost_store"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}\.ooc")
 SHARD_OWNER = "shard_of"
@@ -22,6 +22,8 @@ TARGET_FIELDS = {
     "text": "uint8",
     "text_lengths": "int64",
 }
+# What float32 leaves over of each label, if anything. It is stored with the targets.
+LABEL_RESTS = "label_rests"
 
 
 class FeatureKind(StrEnum):
@@ -66,12 +68,25 @@ class LabelSummary:
 
 
 class SourceRecord(NamedTuple):
-    """Identifies a file that the store was built from."""
+    """Identifies a file that the store has rows of. Rows from memory have a record without a name.
 
-    name: str  # An absolute path, or a URL.
-    size: int
-    modified_ns: int
-    digest: str
+    The records are in the order of their rows.
+    """
+
+    name: str = ""  # An absolute path, or a URL.
+    size: int = 0
+    modified_ns: int = 0
+    digest: str = ""
+    state: str = ""  # Of all that decides the file's rows beside its bytes.
+    rows: int = 0  # Those that the store has, and so without any that lack a label.
+
+
+class TableRecord(NamedTuple):
+    """Identifies one version of a Delta Lake or Iceberg table."""
+
+    format: str  # "delta" or "iceberg".
+    name: str  # The table's absolute path, or its URL without credentials.
+    version: int  # A Delta version, or an Iceberg snapshot's id.
 
 
 @dataclass(frozen=True)
@@ -80,8 +95,9 @@ class Manifest:
 
     data_folders: list[str]  # The last has the indexes and the caches.
     shard_dirs: list[str]
-    input_rows: int
+    input_rows: int  # Where new rows go: a block for every `block_size` of these.
     block_rows: list[int]
+    block_ids: list[int]  # They stay when earlier blocks are dropped.
     features: list[StoredFeature]
     group_starts: list[int]
     label: LabelSummary
@@ -90,17 +106,20 @@ class Manifest:
     group: str | None
     filter_columns: dict[str, FeatureKind]  # A text column's kind is CATEGORY.
     ignored: list[str]
+    categorical: list[str]  # The columns that were named so.
     takes_new_columns: bool
     is_sparse: bool  # Whether it came from a sparse matrix, whose absent entries became zeros.
     sources: list[SourceRecord]
+    table: TableRecord | None
     tiles: dict[str, Any]
     targets: dict[str, Any]
-    block_size: int  # The input rows in each block but the last.
+    block_size: int  # The input rows in a full block.
+    format_version: int = FORMAT_VERSION
 
     @property
-    def format_version(self) -> int:
-        """The version of the format that the store is in."""
-        return FORMAT_VERSION
+    def files(self) -> list[SourceRecord]:
+        """The records of the sources that are files."""
+        return [record for record in self.sources if record.name]
 
     @property
     def kinds(self) -> dict[str, FeatureKind]:
@@ -130,10 +149,13 @@ class Manifest:
         entry = entry if isinstance(entry, dict) else {}
         version = entry.pop("format_version", None)
         refuse_newer_format(version, FORMAT_VERSION, f"The store {str(root)!r}")
-        content = unsealed(entry) if version == FORMAT_VERSION else None
-        if content is None:
+        content = unsealed(entry) if version in (version_1.VERSION, FORMAT_VERSION) else None
+        # Only the checksum of format 1 leaves the version out.
+        if content is None or content.get("version", version_1.VERSION) != version:
             raise _why_not_a_store(root)
-        return _manifest_from_json(content)
+        if version == version_1.VERSION:
+            content = version_1.upgraded_manifest(content)
+        return _manifest_from_json(content, version)
 
 
 # The keys and their order are the format, so they are spelled out here. Renaming a field of the
@@ -141,11 +163,15 @@ class Manifest:
 
 
 def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
-    content: dict[str, Any] = {
+    table = manifest.table
+    return {
+        "version": FORMAT_VERSION,
         "data_folders": manifest.data_folders,
         "shard_dirs": manifest.shard_dirs,
         "input_rows": manifest.input_rows,
         "block_rows": manifest.block_rows,
+        "block_ids": manifest.block_ids,
+        "block_size": manifest.block_size,
         "features": [_feature_to_json(feature) for feature in manifest.features],
         "group_starts": manifest.group_starts,
         "label": label_to_json(manifest.label),
@@ -154,23 +180,24 @@ def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
         "group": manifest.group,
         "kept": manifest.filter_columns,
         "ignored": manifest.ignored,
+        "categorical": manifest.categorical,
         "takes_new_columns": manifest.takes_new_columns,
         "is_sparse": manifest.is_sparse,
         "sources": [_source_to_json(source) for source in manifest.sources],
+        "table": table and {"format": table.format, "name": table.name, "version": table.version},
         "tiles": manifest.tiles,
         "targets": manifest.targets,
     }
-    if manifest.block_size != MAX_BLOCK_ROWS:
-        content["block_size"] = manifest.block_size
-    return content
 
 
-def _manifest_from_json(content: dict[str, Any]) -> Manifest:
+def _manifest_from_json(content: dict[str, Any], format_version: int) -> Manifest:
+    table = content["table"]
     return Manifest(
         data_folders=content["data_folders"],
         shard_dirs=content["shard_dirs"],
         input_rows=content["input_rows"],
         block_rows=content["block_rows"],
+        block_ids=content["block_ids"],
         features=[_feature_from_json(feature) for feature in content["features"]],
         group_starts=content["group_starts"],
         label=_label_from_json(content["label"]),
@@ -179,12 +206,15 @@ def _manifest_from_json(content: dict[str, Any]) -> Manifest:
         group=content["group"],
         filter_columns={name: FeatureKind(kind) for name, kind in content["kept"].items()},
         ignored=content["ignored"],
+        categorical=content["categorical"],
         takes_new_columns=content["takes_new_columns"],
         is_sparse=content["is_sparse"],
         sources=[_source_from_json(source) for source in content["sources"]],
+        table=table and TableRecord(table["format"], table["name"], table["version"]),
         tiles=content["tiles"],
         targets=content["targets"],
-        block_size=content.get("block_size", MAX_BLOCK_ROWS),
+        block_size=content["block_size"],
+        format_version=format_version,
     )
 
 
@@ -234,13 +264,26 @@ def _label_from_json(entry: dict[str, Any]) -> LabelSummary:
     )
 
 
-def _source_to_json(source: SourceRecord) -> list[Any]:
-    return [source.name, source.size, source.modified_ns, source.digest]
+def _source_to_json(source: SourceRecord) -> dict[str, Any]:
+    return {
+        "name": source.name,
+        "size": source.size,
+        "modified_ns": source.modified_ns,
+        "digest": source.digest,
+        "state": source.state,
+        "rows": source.rows,
+    }
 
 
-def _source_from_json(entry: list[Any]) -> SourceRecord:
-    name, size, modified_ns, digest = entry
-    return SourceRecord(name=name, size=size, modified_ns=modified_ns, digest=digest)
+def _source_from_json(entry: dict[str, Any]) -> SourceRecord:
+    return SourceRecord(
+        name=entry["name"],
+        size=entry["size"],
+        modified_ns=entry["modified_ns"],
+        digest=entry["digest"],
+        state=entry["state"],
+        rows=entry["rows"],
+    )
 
 
 def data_folders(root: AnyPath) -> list[AnyPath]:

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..arrays import Array, offsets_of
 from ..runtime.jit import kernel
+from .grids import Arrays
 from .manifest import TARGET_FIELDS
-from .parts import Arrays
 from .tiles import CATEGORIES, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED, decode_tile
 
 _u = np.uint64

@@ -6,8 +6,10 @@ import pyarrow as pa
 
 from ..arrays import Array, offsets_of
 from ..text import unpack_text
-from .parts import Arrays
+from .grids import Arrays
+from .rests import REST_FIELDS
 
+# The arrays of a decoded tile.
 TILE_FIELDS = {
     "layout": "int32",
     "values": "float32",
@@ -17,10 +19,44 @@ TILE_FIELDS = {
     "text_counts": "int32",
 }
 DICTIONARY_FIELDS = ("layout", "text", "text_lengths", "text_counts")
+# What `tile_coding.py` stores in place of `values` and `rows`, in the order of the file.
+_CODED_FIELDS = {
+    "quantiles": "float32",
+    "run_counts": "int32",
+    "run_steps": "uint32",
+    "run_lengths": "uint16",
+    "run_gaps": "uint16",
+    "plain_steps": "uint16",
+    "plain_leaps": "uint32",
+    "plain_rows": "uint16",
+}
+ENTRY_FIELDS = ("layout", *(name for name in _CODED_FIELDS if name != "quantiles"))
+SUMMARY_FIELDS = ("layout", "quantiles", "run_counts", "run_steps", "run_lengths")
+STORED_TILE_FIELDS = {
+    "column_counts": "int32",
+    "layout": TILE_FIELDS["layout"],
+    **_CODED_FIELDS,
+    **{name: TILE_FIELDS[name] for name in DICTIONARY_FIELDS[1:]},
+    **REST_FIELDS,
+}
+# `column_counts` holds three numbers for each column: its missing values, its zeros, and whether
+# float32 makes any of its distinct values equal.
+MISSING, ZEROS, MERGES = range(3)
 # `layout` holds four numbers for each column: how many values it stores, how many missing rows it
 # stores after those, whether its other rows are zero, and the size of its dictionary.
 LAYOUT_WIDTH = 4
 PRESENT, STORED_MISSING, ZERO_FILLED, CATEGORIES = range(LAYOUT_WIDTH)
+
+
+class TileSummary(NamedTuple):
+    """Rising values of a tile's columns. Each counts the rows from it up to the next value.
+
+    A value may repeat. The counts are exact, or else each is at most a 1,024th of the column.
+    """
+
+    values: Array  # (entries,) float32.
+    counts: Array  # (entries,) float64.
+    bounds: Array  # (columns + 1,) column `i` has the entries `bounds[i]:bounds[i + 1]`.
 
 
 class SortedTile(NamedTuple):

@@ -55,15 +55,14 @@ def reads_at_once(handle: int, position: int) -> bool:
     return preadv2(handle, iovec, 1, ctypes.c_long(position), _RWF_NOWAIT) == 1
 
 
-def begin_flush(path: Path) -> None:
-    """Start writing a file to disk, without waiting. `flush_disks` waits, and reports failures."""
+def begin_flush(handle: int) -> None:
+    """Start writing an open file to disk. Only `flush_disks` waits, and reports failures."""
     sync_file_range = getattr(_LIBC, "sync_file_range", None)
     if sync_file_range is None:
         return
     offset = ctypes.c_int64(0)
     length = ctypes.c_int64(0)  # Zero means up to the end of the file.
-    with path.open("rb", buffering=0) as file:
-        sync_file_range(file.fileno(), offset, length, _SYNC_FILE_RANGE_WRITE)
+    sync_file_range(handle, offset, length, _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_file(path: Path) -> None:
@@ -86,7 +85,7 @@ def sync_folder(folder: Path) -> None:
 def flush_disks(folders: Iterable[Path]) -> None:
     """Wait until all that was written under `folders` would survive a power cut.
 
-    Each folder's whole file system is flushed, since syncing a million files would take hours.
+    Each folder's whole file system is flushed, which is quicker than thousands of files.
     """
     for folder in folders:
         with os_errors(f"write to {str(folder)!r}"), _opened(folder) as handle:

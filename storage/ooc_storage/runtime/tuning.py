@@ -23,6 +23,8 @@ class Tuning:
         block_size: The input rows in each block of a new store. The store records it, and sizes
             that are meant to fit the processor's cache follow it.
         compresses: Whether a chunk is compressed where that pays.
+        pack_bytes: The size from which a file of a store takes no more parts. A killed build loses
+            the files that were open, and a sync writes again those that it drops rows from.
         prefetches: Whether training reads ahead.
         resident_shares: The most of each kind of data that training keeps resident. Each time that
             the memory is divided, the next share applies.
@@ -36,6 +38,7 @@ class Tuning:
 
     block_size: int = MAX_BLOCK_ROWS
     compresses: bool = True
+    pack_bytes: int = 64 << 20
     prefetches: bool = True
     resident_shares: Sequence[float] = (1.0,)
     working_bytes: int = 1 << 62

@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..fs.paths import AnyPath
 from .columns import Column
 from .fragment import UNLIMITED, Fragment, LargerThanPlannedError
+from .listing import Listing
 from .rows import Rows, equal_runs, numbered_pieces, runs_by_bytes
 from .schema import Schema
 from .sizes import SourceSizes
@@ -48,6 +49,7 @@ class Source:
     Attributes:
         schema: Its columns.
         fragments: Its parts that have rows.
+        listing: Where its files come from, if it has any.
         files: The files that it consists of, with any that have no rows.
         rows: The number of rows, or None for a stream.
         sizes: The memory that reading its columns takes.
@@ -57,11 +59,12 @@ class Source:
     matrix_width: int | None = None
 
     def __init__(
-        self, schema: Schema, fragments: Sequence[Fragment], files: Sequence[AnyPath] = ()
+        self, schema: Schema, fragments: Sequence[Fragment], listing: Listing | None = None
     ) -> None:
         self.schema = schema
         self.fragments = fragments
-        self.files = files
+        self.listing = listing
+        self.files: Sequence[AnyPath] = () if listing is None else listing.files
         self.sizes = SourceSizes(schema, fragments)
         counts = [UNLIMITED if fragment.rows is None else fragment.rows for fragment in fragments]
         if UNLIMITED in counts and len(counts) > 1:
@@ -91,7 +94,7 @@ class Source:
 
     def would_read(self, file: str) -> bool:
         """Return whether a new Parquet file at that real path or URL would become part of it."""
-        return False
+        return self.listing is not None and self.listing.would_list(file)
 
     def most_entries(self, names: Sequence[str], block_size: int) -> Array | None:
         """If the source is sparse, return the most values that each column stores in a block."""

@@ -15,7 +15,7 @@ from .text_batches import without_unused_values
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_PER_DAY = 86_400.0
-_EXACT_INTEGERS = 1 << 24
+_FLOAT32_TYPES = (pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.float32())
 
 
 class ColumnType(StrEnum):
@@ -74,12 +74,62 @@ def _is_binary(data_type: pa.DataType) -> bool:
 def to_numbers(pieces: list[pa.Array], clip: bool = True, out: Array | None = None) -> Array:
     """Return a column as float32, with NaN for null. `clip` makes infinities finite."""
     out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
+    largest = FLOAT32_MAX if clip else np.inf
     start = 0
     with np.errstate(over="ignore", invalid="ignore"):
         for piece in pieces:
-            out[start : start + len(piece)] = to_floats(piece)
+            to_floats(piece).clip(-largest, largest, out=out[start : start + len(piece)])
             start += len(piece)
-    return np.clip(out, -FLOAT32_MAX, FLOAT32_MAX, out=out) if clip else out
+    return out
+
+
+def to_rests(pieces: list[pa.Array], numbers: Array) -> Array | None:
+    """Return what a column's float32 `numbers` leave over of its values, or None if nothing.
+
+    The rests are float64, and 0 for a null. Those of timestamps are in nanoseconds.
+    """
+    if all(_fits_float32(piece.type) for piece in pieces):
+        return None
+    rests = np.zeros(len(numbers))
+    start = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for piece in pieces:
+            own = slice(start, start + len(piece))
+            rests[own] = _rests(piece, numbers[own].astype(np.float64))
+            start = own.stop
+    rests[~(np.abs(numbers) < FLOAT32_MAX)] = 0
+    return rests if rests.any() else None
+
+
+def _fits_float32(data_type: pa.DataType) -> bool:
+    return pa.types.is_null(data_type) or data_type in _FLOAT32_TYPES
+
+
+def _rests(array: pa.Array, rounded: Array) -> Array:
+    """Subtract in integers wherever float64 could not hold the values themselves."""
+    array = stored_array(array)
+    data_type = array.type
+    if pa.types.is_dictionary(data_type):
+        return _rests(array.dictionary_decode(), rounded)
+    if pa.types.is_timestamp(data_type):
+        per_second = int(_PER_SECOND[data_type.unit])
+        seconds, ticks = np.divmod(raw_integers(array, pa.int64()), per_second)
+        return np.rint((seconds - rounded) * _PER_SECOND["ns"]) + ticks * (10**9 // per_second)
+    if pa.types.is_integer(data_type) and data_type.bit_width == 64:
+        whole = raw_integers(array, data_type)
+        low = whole & 0xFFFF  # Without its low bits, a 64-bit integer is exact in float64.
+        return (whole - low).astype(np.float64) - rounded + low
+    rests = to_floats(array) - rounded
+    return rests * _PER_SECOND["ns"] if pa.types.is_date(data_type) else rests
+
+
+def raw_integers(array: pa.Array, data_type: pa.DataType) -> Array:
+    """Read the array's buffer as integers of `data_type`. A null has an arbitrary value."""
+    buffers = [None, array.buffers()[1]]
+    integers = pa.Array.from_buffers(
+        data_type, len(array), buffers, null_count=0, offset=array.offset
+    )
+    return unwrap_numbers(integers)
 
 
 def to_coded_text(pieces: list[pa.Array], name: str) -> CodedText:
@@ -107,21 +157,6 @@ def to_text(piece: pa.Array, name: str) -> pa.Array:
             f"Column {name!r} is typed as text, but is not UTF-8. Decode it, or exclude it."
         ) from error
     return text
-
-
-def merges_values(pieces: list[pa.Array]) -> bool:
-    """Return whether distinct integers, or timestamps, would become one float32."""
-    for data_type in {piece.type for piece in pieces}:
-        if not (pa.types.is_integer(data_type) or column_type(data_type) is ColumnType.TIMESTAMP):
-            continue
-        alike = [piece for piece in pieces if piece.type == data_type]
-        spans = [pc.min_max(piece).values() for piece in alike if pa.types.is_integer(data_type)]
-        if spans and all(abs(end.as_py() or 0) <= _EXACT_INTEGERS for s in spans for end in s):
-            continue
-        distinct = pc.unique(pa.chunked_array(alike)).drop_null()
-        if len(np.unique(to_numbers([distinct]))) < len(distinct):
-            return True
-    return False
 
 
 def to_floats(array: pa.Array) -> Array:

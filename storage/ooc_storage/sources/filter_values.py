@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Array, unwrap_numbers
+from ..arrays import Array
 from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..text import by_code
-from .convert import ColumnType, column_type, stored_array, to_coded_text, to_floats
+from .convert import ColumnType, column_type, raw_integers, stored_array, to_coded_text, to_floats
 
 NO_GROUP = 0
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -51,13 +51,13 @@ def _pairs(array: pa.Array) -> Array:
     values = to_floats(array)
     remainders = np.zeros(len(array))
     if pa.types.is_integer(data_type) and data_type.bit_width == 64:
-        whole = _raw_integers(array, data_type)
+        whole = raw_integers(array, data_type)
         # Without its low bits, a 64-bit integer is exact in float64.
         low = whole & 0xFFFF
         remainders = (whole - low).astype(np.float64) - values + low
     elif column_type(data_type) is ColumnType.TIMESTAMP and not pa.types.is_date(data_type):
         per_second = _TICKS_PER_SECOND[data_type.unit]
-        seconds, ticks = np.divmod(_raw_integers(array, pa.int64()), per_second)
+        seconds, ticks = np.divmod(raw_integers(array, pa.int64()), per_second)
         values = np.where(np.isnan(values), np.nan, seconds)
         remainders = ticks * (1e9 / per_second)
     return np.column_stack([values, np.where(np.isnan(values), 0, remainders)])
@@ -67,12 +67,3 @@ def _fits_int64(text: pa.Array) -> bool:
     """Whether all the whole numbers in `text` are within the range of int64."""
     largest = pc.max(pc.abs(text.cast(pa.float64()))).as_py()
     return largest is None or largest < 2.0**63
-
-
-def _raw_integers(array: pa.Array, data_type: pa.DataType) -> Array:
-    """Read the array's buffer as integers of `data_type`. A null has an arbitrary value."""
-    buffers = [None, array.buffers()[1]]
-    integers = pa.Array.from_buffers(
-        data_type, len(array), buffers, null_count=0, offset=array.offset
-    )
-    return unwrap_numbers(integers)

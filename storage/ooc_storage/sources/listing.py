@@ -1,46 +1,65 @@
-"""From paths, folders, globs and URLs to a list of Parquet files in a stable order."""
+"""From paths, folders, globs and URLs to a list of Parquet or CSV files in a stable order."""
 
 import glob
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from ..errors import InputError, listing
-from ..format.chunks import METADATA_FILE
-from ..format.manifest import DATA_FOLDER
+from ..format.manifest import DATA_FOLDER, TableRecord
+from ..format.metadata import METADATA_FILE
 from ..fs.local import PathLike
 from ..fs.part_folders import refuse_mixed_parts
 from ..fs.paths import AnyPath
 from ..fs.urls import shown, split_options
-from .other_formats import refuse_delimited_text, refuse_logged_table, refuse_part_of_logged_table
+from .other_formats import refuse_logged_table, refuse_part_of_logged_table
 
 log = logging.getLogger("ooc_boost")
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
+_DELIMITED_NAME = re.compile(r"\.[ct]sv(\.gz|\.bz2|\.zst)?$", re.IGNORECASE)
 _MAGIC = b"PAR1"
 _FOLDER_MARKER = "_$folder$"
 
 
-class Listing(NamedTuple):
-    """The Parquet files that a user's paths name.
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """The data files that a user's paths or table name.
+
+    A refresh opens a copy that has only the new `files`.
 
     Attributes:
         files: The files, looked up, in the order in which they are read.
         roots: Each path that was given, or for a glob the folder that it starts from.
         patterns: For each root, the components of the glob below it.
         description: The paths as messages show them.
+        is_delimited: Whether the files are CSV or TSV, and not Parquet.
+        table: The version of the table whose log lists the files, if they have one.
     """
 
     files: list[AnyPath]
     roots: list[AnyPath]
     patterns: list[list[str]]
     description: str
+    is_delimited: bool = False
+    table: TableRecord | None = None
+
+    def state_of(self, file: AnyPath) -> str:
+        """A digest of all that decides a file's rows beside its bytes, such as a table's deletes.
+
+        A sync reads the file again if this changes.
+        """
+        return ""
 
     def would_list(self, file: str) -> bool:
-        """Whether the same paths would also give a new Parquet file at that real path or URL."""
+        """Whether the same paths would also give a new Parquet file at that real path or URL.
+
+        Among CSV files, it would be read in their place.
+        """
         for root, pattern in zip(self.roots, self.patterns, strict=True):
             start = root.real_name.rstrip("/") + "/"
             if not root.is_folder or not file.startswith(start):
@@ -56,10 +75,11 @@ class Listing(NamedTuple):
 
 
 def list_files(paths: Sequence[PathLike]) -> Listing:
-    """List the Parquet files that files, folders, globs and URLs name.
+    """List the Parquet or CSV files that files, folders, globs and URLs name.
 
     The paths keep their order, and each one's files are sorted. Raises `InputError` if a path
-    names no Parquet file, is a table of another format, or overlaps another path.
+    names no such file, is a table of another format, or overlaps another path, or if some paths
+    name Parquet files and others CSV files.
     """
     texts = [os.fspath(path) for path in paths]
     files = []
@@ -74,14 +94,18 @@ def list_files(paths: Sequence[PathLike]) -> Listing:
         files += _files_of(root, pattern, text)
     _refuse_repeats(files)
     description = listing(map(shown, texts), 3)
-    return Listing(files=files, roots=roots, patterns=patterns, description=description)
+    return Listing(
+        files=files,
+        roots=roots,
+        patterns=patterns,
+        description=description,
+        is_delimited=_are_delimited(files),
+    )
 
 
 def _files_of(root: AnyPath, pattern: Sequence[str], text: str) -> list[AnyPath]:
-    """The Parquet files of one given path, `text`, which was split into `root` and `pattern`."""
+    """The data files of one given path, `text`, which was split into `root` and `pattern`."""
     if not root.is_folder:
-        if not root.base_name.endswith(_SUFFIXES) and not starts_like_parquet(root):
-            refuse_delimited_text(root)
         return [root]
     # Keyed by path, since a recursive pattern can match both a folder and the files in it.
     found = {file.path: file for match in _matches(root, pattern) for file in _walk(match)}
@@ -101,7 +125,35 @@ def _refuse_repeats(files: Iterable[AnyPath]) -> None:
         )
 
 
-def starts_like_parquet(file: AnyPath) -> bool:
+def _are_delimited(files: Sequence[AnyPath]) -> bool:
+    """Whether the files are CSV or TSV. Raises `InputError` if only some of them are."""
+    delimited = next(filter(_is_delimited, files), None)
+    other = next((file for file in files if not _is_delimited(file)), None)
+    if delimited and other:
+        raise InputError(
+            f"The paths mix CSV files, such as {delimited.name!r}, with others, such as "
+            f"{other.name!r}. Give only CSV files, or only Parquet files."
+        )
+    return delimited is not None
+
+
+def _is_delimited(file: AnyPath) -> bool:
+    return _DELIMITED_NAME.search(file.base_name) is not None
+
+
+def _is_parquet(file: AnyPath) -> bool:
+    """The suffix or the first bytes decide, so that a truncated file is reported, not skipped."""
+    if _is_delimited(file):
+        return False
+    return file.base_name.lower().endswith(_SUFFIXES) or _starts_like_parquet(file)
+
+
+def holds_rows(file: AnyPath) -> bool:
+    """Whether a file that has been looked up exists, and is Parquet, CSV or TSV."""
+    return _starts_like_parquet(file) or (file.exists and _is_delimited(file))
+
+
+def _starts_like_parquet(file: AnyPath) -> bool:
     """Whether a file, which must have been looked up, starts with Parquet's magic bytes."""
     return file.size >= len(_MAGIC) and file.read(0, len(_MAGIC)) == _MAGIC
 
@@ -182,23 +234,15 @@ def _is_hidden(name: str, is_folder: bool) -> bool:
     return name.startswith(".") or is_marker
 
 
-def _data_files(candidates: Iterable[AnyPath], text: str) -> list[AnyPath]:
-    """Keep the Parquet files among `candidates`, and warn of the others.
-
-    The suffix or the first bytes decide, so that a truncated file is reported and not skipped.
-    """
-    files: list[AnyPath] = []
-    skipped: list[AnyPath] = []
-    for file in candidates:
-        if file.base_name.lower().endswith(_SUFFIXES) or starts_like_parquet(file):
-            files.append(file)
-        else:
-            skipped.append(file)
+def _data_files(candidates: Sequence[AnyPath], text: str) -> list[AnyPath]:
+    """Keep the Parquet files among `candidates`, or else the CSV files. Warn of the others."""
+    parquet = list(filter(_is_parquet, candidates))
+    files = parquet or list(filter(_is_delimited, candidates))
     if not files:
-        for file in skipped:
-            refuse_delimited_text(file)
-        raise InputError(f"There is no Parquet file in {shown(text)!r}.")
+        raise InputError(f"There is no Parquet file in {shown(text)!r}, and no .csv or .tsv file.")
+    kept = set(files)
+    skipped = [file.name for file in candidates if file not in kept]
     if skipped:
-        names = listing((file.name for file in skipped), 3)
-        log.warning("Skipped files that are not Parquet: %s.", names)
+        kind = "Parquet" if parquet else "CSV or TSV"
+        log.warning("Skipped files that are not %s: %s.", kind, listing(skipped, 3))
     return files

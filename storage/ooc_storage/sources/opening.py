@@ -1,20 +1,25 @@
 """From whatever the user passed to a `Source`."""
 
+import numbers
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, ParameterError
+from ..fs.local import PathLike
 from ..fs.urls import shown
 from ..runtime.resources import Resources
 from ..store.block_store import is_store
 from .base import Source
+from .delimited.source import open_delimited
 from .in_memory.frames import column_name, frame_source
+from .in_memory.lazy_frames import is_lazy_frame, lazy_frame_source
 from .in_memory.matrix import MatrixSource
 from .in_memory.streams import stream_source
+from .lakehouse.finding import is_table_object, list_table_at, list_table_object
 from .listing import Listing, list_files
 from .parquet.source import ParquetSource
 from .targets import NO_ROLES, Roles
@@ -47,6 +52,8 @@ def table_or_matrix(data: Any) -> Any:
         return np.asarray(data)
     is_table = is_pandas(data) or hasattr(data, "__arrow_c_stream__") or isinstance(data, Listing)
     is_nested = isinstance(data, list | tuple) and not _are_paths(data)
+    if is_nested and any(map(is_table_object, (data[0], data[-1]))):
+        raise InputError("Give a Delta Lake or Iceberg table as the only source, and in no list.")
     if is_table or not (is_nested or hasattr(data, "__array__")):
         return data
     try:
@@ -80,25 +87,66 @@ def _open_matrix(data: Any, beside: dict[str, Any], resources: Resources) -> Sou
 
 
 def list_paths(data: Any) -> Listing | None:
-    """List the Parquet files if the data is a path or a list of paths, and else return None."""
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    if not isinstance(paths, list | tuple) or not _are_paths(paths):
+    """List the data files of paths, or of a Delta Lake or Iceberg table. Other data gives None."""
+    if isinstance(data, Listing):
+        return data
+    if table := _list_table(data, version=None):
+        return table
+    paths = _paths_in(data)
+    if paths is None:
         return None
     if not paths:
         raise InputError("The list of paths is empty.")
     if store := next(filter(is_store, paths), None):
         raise InputError(
-            f"{shown(os.fspath(store))!r} is a store, where Parquet files are expected."
+            f"{shown(os.fspath(store))!r} is a store, where the source's own files are expected."
         )
     return list_files(paths)
 
 
+def at_version(data: Any, version: int | None) -> Any:
+    """Return the listing of a version of a Delta Lake or Iceberg table, or without one `data`."""
+    if version is None:
+        return data
+    option = "--table-version (table_version= in Python)"
+    if isinstance(version, bool) or not isinstance(version, numbers.Integral):
+        raise ParameterError(f"{option} must be a whole number, not {version!r}.")
+    if table := _list_table(data, int(version)):
+        return table
+    paths = _paths_in(data)
+    if paths and not any(map(is_store, paths)):
+        list_files(paths)  # A wrong path is the likelier mistake, so it is reported first.
+    raise ParameterError(f"{option} needs a Delta Lake or Iceberg table, and the data is neither.")
+
+
+def _paths_in(data: Any) -> Sequence[PathLike] | None:
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    return paths if isinstance(paths, list | tuple) and _are_paths(paths) else None
+
+
+def _list_table(data: Any, version: int | None) -> Listing | None:
+    if is_table_object(data):
+        return list_table_object(data, version)
+    paths = _paths_in(data)
+    if paths is None or len(paths) != 1:
+        return None
+    return list_table_at(os.fspath(paths[0]), version)
+
+
 def _open_table(data: Any, resources: Resources) -> Source:
-    found = data if isinstance(data, Listing) else list_paths(data)
+    found = list_paths(data)
+    if found is not None and found.table is not None:
+        from .lakehouse.source import open_table  # Imports pyroaring, which is in the extras.
+
+        return open_table(found, resources)
+    if found is not None and found.is_delimited:
+        return open_delimited(found, resources)
     if found is not None:
         return ParquetSource(found, resources)
     if is_pandas(data):
         return frame_source(data)
+    if is_lazy_frame(data):
+        return lazy_frame_source(data, resources)
     if hasattr(data, "__arrow_c_stream__"):
         return stream_source(data)
     raise InputError(

@@ -1,4 +1,4 @@
-"""Tables that are not plain Parquet, each refused with the few lines that bring it in."""
+"""Recognising tables that have a log, whose files must not be read as a plain folder's."""
 
 import re
 from collections.abc import Sequence
@@ -7,34 +7,23 @@ from contextlib import suppress
 from ..errors import InputError, OocBoostError
 from ..fs.paths import AnyPath
 
-_BUILD = 'ooc_boost.build_store(rows, "table.store", label=...)'
+DELTA_LOG = "_delta_log"
 _DELTA = "a Delta Lake table"
 _ICEBERG = "an Iceberg table"
 _HIVE_ACID = "a Hive ACID table"
 _HUDI = "a Hudi table"
 _SPARK_STREAM = "the output of a Spark stream"
-_LOGS = {"_delta_log": _DELTA, ".hoodie": _HUDI, "_spark_metadata": _SPARK_STREAM}
+_LOGS = {DELTA_LOG: _DELTA, ".hoodie": _HUDI, "_spark_metadata": _SPARK_STREAM}
 _EXPORT = '.write.parquet("export/")'
-_WAYS_IN = {
-    _DELTA: [
-        "from deltalake import DeltaTable",
-        "rows = DeltaTable({path!r}).to_pyarrow_dataset().scanner().to_reader()",
-        _BUILD,
-    ],
-    _ICEBERG: [
-        "from pyiceberg.catalog import load_catalog",
-        'rows = load_catalog("default").load_table("db.table").scan().to_arrow_batch_reader()',
-        _BUILD,
-    ],
-    _HUDI: ['spark.read.format("hudi").load({path!r})' + _EXPORT],
-    _SPARK_STREAM: ["spark.read.parquet({path!r})" + _EXPORT],
-    _HIVE_ACID: ["INSERT OVERWRITE DIRECTORY 'export/' STORED AS PARQUET SELECT * FROM db.table;"],
+_EXPORTS = {
+    _HUDI: 'spark.read.format("hudi").load({path!r})' + _EXPORT,
+    _SPARK_STREAM: "spark.read.parquet({path!r})" + _EXPORT,
+    _HIVE_ACID: "INSERT OVERWRITE DIRECTORY 'export/' STORED AS PARQUET SELECT * FROM db.table;",
 }
 # Hive pads its transaction numbers. Shorter ones count only beside a base, unlike `delta_2025_01`.
 _ACID_DELTA = re.compile(r"(delete_)?delta_(\d+)_\d+(_v?\d+)*")
 _ACID_BASE = re.compile(r"base_\d+(_v\d+)?")
 _ACID_DIGITS = 7
-_DELIMITED = re.compile(r".*\.(csv|tsv)(\.(gz|bz2|zst))?", re.IGNORECASE)
 
 
 def refuse_logged_table(folder: AnyPath, entries: Sequence[AnyPath]) -> None:
@@ -45,21 +34,30 @@ def refuse_logged_table(folder: AnyPath, entries: Sequence[AnyPath]) -> None:
     kind = _table_kind(entries)
     if kind is None:
         return
-    lines = [line.format(path=folder.name) for line in _WAYS_IN[kind]]
-    way = "Pass it in as an Arrow stream" if _BUILD in lines else "Export it first"
+    way = "Give the table itself, as the only source."
+    if kind in _EXPORTS:
+        way = f"Export it first:\n    {_EXPORTS[kind].format(path=folder.name)}"
     raise InputError(
-        f"{folder.name!r} is {kind}, whose files can include deleted or unfinished rows. "
-        f"{way}:{_indented(lines)}"
+        f"{folder.name!r} is {kind}, whose files can include deleted or unfinished rows. {way}"
     )
+
+
+def is_iceberg_metadata(base_name: str) -> bool:
+    """Whether a file of that name describes a version of an Iceberg table."""
+    return base_name.endswith((".metadata.json", ".metadata.json.gz"))
+
+
+def has_iceberg_metadata(folder: AnyPath) -> bool:
+    """Whether it is the `metadata` folder of an Iceberg table."""
+    files = folder.children() if folder.is_folder else []
+    return any(is_iceberg_metadata(file.base_name) for file in files)
 
 
 def _table_kind(entries: Sequence[AnyPath]) -> str | None:
     """The kind of logged table that a folder with these entries is, or None."""
     folders = {entry.base_name: entry for entry in entries if entry.is_folder}
-    if "metadata" in folders:
-        files = folders["metadata"].children()
-        if any(file.base_name.endswith(".metadata.json") for file in files):
-            return _ICEBERG
+    if "metadata" in folders and has_iceberg_metadata(folders["metadata"]):
+        return _ICEBERG
     has_base = any(map(_ACID_BASE.fullmatch, folders))
     for delta in map(_ACID_DELTA.fullmatch, folders):
         if delta and (has_base or len(delta[2]) >= _ACID_DIGITS):
@@ -74,8 +72,8 @@ def refuse_part_of_logged_table(path: AnyPath, cleared: set[tuple[str, bool]]) -
     """
     below = path
     for folder in path.ancestors():
-        # Only Iceberg's own `data` belongs to the `metadata` beside it.
-        may_be_iceberg = below.base_name == "data"
+        # Only Iceberg's own folders belong to the `metadata` beside them.
+        may_be_iceberg = below.base_name in ("data", "metadata")
         below = folder
         if (folder.identity, may_be_iceberg) in cleared:
             return
@@ -87,25 +85,3 @@ def refuse_part_of_logged_table(path: AnyPath, cleared: set[tuple[str, bool]]) -
         with suppress(OocBoostError):  # The user may have no access to the folders above the data.
             logs = [folder.child(name).looked_up() for name in names]
         refuse_logged_table(folder, logs)
-
-
-def refuse_delimited_text(file: AnyPath) -> None:
-    """Raise `InputError`, with code that reads the file, if its name says CSV or TSV."""
-    found = _DELIMITED.fullmatch(file.base_name)
-    if not found:
-        return
-    kind = found[1].upper()
-    tabs = ', parse_options=csv.ParseOptions(delimiter="\\t")' if kind == "TSV" else ""
-    stream = ["from pyarrow import csv", f"rows = csv.open_csv({file.name!r}{tabs})", _BUILD]
-    convert = ["import duckdb", f'duckdb.read_csv({file.name!r}).write_parquet("table.parquet")']
-    raise InputError(
-        f"{file.name!r} is a {kind} file, and only Parquet is read from a path. "
-        f"Pass it in as an Arrow stream:{_indented(stream)}\nOr convert it:{_indented(convert)}"
-    )
-
-
-def _indented(lines: Sequence[str]) -> str:
-    """Format lines of code for the end of a message."""
-    if _BUILD in lines:
-        lines = ["import ooc_boost", *lines]
-    return "".join(f"\n    {line}" for line in lines)

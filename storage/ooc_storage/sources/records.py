@@ -3,15 +3,13 @@
 import hashlib
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from ..errors import InputError, OocBoostError, listing
+from ..errors import OocBoostError, listing
 from ..format.manifest import SourceRecord
 from ..fs.paths import AnyPath
 from ..store.block_store import BlockStore
-from .listing import Listing
 from .partitions import keys_in
 
 log = logging.getLogger("ooc_boost")
@@ -19,7 +17,6 @@ log = logging.getLogger("ooc_boost")
 # Only a file's end, with its footer, is digested. Digesting it all would read every table twice.
 _LOCAL_DIGEST_BYTES = 1 << 22
 _REMOTE_DIGEST_BYTES = 1 << 18
-_REBUILD = "Build it again with --overwrite (overwrite=True in Python)."
 
 
 def record_of(file: AnyPath) -> SourceRecord:
@@ -40,49 +37,27 @@ def announce_changes(store: BlockStore) -> None:
     A file that is gone gets no warning, since the store has its rows.
     """
     changed = []
-    for record in store.manifest.sources:
+    for record in store.manifest.files:
         if not os.path.isabs(record.name):
             continue  # A URL is recorded without its credentials and options.
         with suppress(OocBoostError):
             file = AnyPath.find(record.name)
-            if file.exists and _has_changed(file, record):
+            if file.exists and has_changed(file, record):
                 changed.append(record.name)
     if changed:
         message = "The store %r holds older rows of files that have changed since: %s."
         log.warning(message, str(store.path), listing(changed, 3))
 
 
-def new_files(
-    found: Listing, records: Sequence[SourceRecord]
-) -> tuple[list[AnyPath], list[SourceRecord]]:
-    """Return the files that an append must read, and the records under their present names.
-
-    Raises `InputError` if a recorded file has changed, or seems to have been replaced by new ones.
-    """
-    files = found.files
-    records = _after_moves(files, records)
-    records = _after_renames(files, records)
-    known = {record.name: record for record in records}
-    old = [file for file in files if file.identity in known]
-    changed = [file.name for file in old if _has_changed(file, known[file.identity])]
-    if changed:
-        raise InputError(
-            "Cannot append, since the sizes or times of files that the store holds have changed: "
-            f"{listing(changed, 3)}. {_REBUILD}"
-        )
-    new = [file for file in files if file.identity not in known]
-    named = {root.identity for root in found.roots}
-    _check_replacements([file for file in new if file.identity not in named], known)
-    if new and files[: len(old)] != old:
-        log.warning(
-            "New files, such as %r, sort before old ones, but their rows go last. "
-            "A fresh build would have another order, and so a slightly different model.",
-            new[0].name,
-        )
-    return new, records
+def under_present_names(
+    files: Sequence[AnyPath], records: Sequence[SourceRecord]
+) -> list[SourceRecord]:
+    """Return the records, with the names that any moved or renamed files have among `files`."""
+    return _after_renames(files, _after_moves(files, records))
 
 
-def _has_changed(file: AnyPath, record: SourceRecord) -> bool:
+def has_changed(file: AnyPath, record: SourceRecord) -> bool:
+    """Whether a file, which must have been looked up, differs from its record."""
     if file.size != record.size:
         return True
     if file.modified_ns == record.modified_ns:
@@ -95,32 +70,6 @@ def _has_changed(file: AnyPath, record: SourceRecord) -> bool:
 
 def _digested_bytes(file: AnyPath) -> int:
     return min(file.size, _LOCAL_DIGEST_BYTES if file.is_local else _REMOTE_DIGEST_BYTES)
-
-
-def _check_replacements(new: Sequence[AnyPath], known: Iterable[str]) -> None:
-    """Refuse or warn if a folder with `new` files has lost some of the `known` ones.
-
-    Query engines rewrite a folder under new file names, and its rows must not count twice.
-    """
-    recorded = defaultdict(set)
-    for folder, base_name in map(os.path.split, known):
-        recorded[folder].add(base_name)
-    file_by_folder = {os.path.dirname(file.identity): file for file in new}
-    for folder, file in file_by_folder.items():
-        if folder not in recorded:
-            continue
-        present = {entry.base_name for entry in file.parent.children()}
-        gone = recorded[folder] - present
-        if not gone:
-            continue
-        facts = f"{folder!r} has new files, and has lost {listing(sorted(gone), 3)}"
-        is_partition = "=" in os.path.basename(folder)
-        if gone == recorded[folder] or is_partition:
-            raise InputError(
-                f"Cannot append, since {facts}, whose rows the store holds. If the new files have "
-                f"other rows, name them in place of the folder. Otherwise: {_REBUILD}"
-            )
-        log.warning("%s, whose rows stay. If the new files repeat those, they count twice.", facts)
 
 
 def _after_renames(files: Sequence[AnyPath], records: list[SourceRecord]) -> list[SourceRecord]:
@@ -174,12 +123,15 @@ def _after_moves(files: Sequence[AnyPath], records: Sequence[SourceRecord]) -> l
     for old_folder, new_folder in moves.items():
         log.warning("The files in %r are those that the store read in %r.", new_folder, old_folder)
 
+    unclaimed = present - known  # No two records may come to have one name.
+
     def present_name(name: str) -> str:
         if name in present:
             return name
         for old_folder, new_folder in moves.items():
             moved = new_folder + name.removeprefix(old_folder)
-            if name.startswith(old_folder) and moved in present:
+            if name.startswith(old_folder) and moved in unclaimed:
+                unclaimed.remove(moved)
                 return moved
         return name
 

@@ -9,7 +9,7 @@ from ..arrays import Array, unwrap_numbers
 from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..text import by_row, distinct_part, look_up
-from .convert import to_numbers, to_text
+from .convert import to_numbers, to_rests, to_text
 from .filter_values import to_filter_values, to_group_ids
 from .text_batches import value_lengths
 
@@ -40,6 +40,10 @@ class Rows:
     def numbers(self, name: str, clip: bool = True) -> Array:
         """Return a column as float32, with NaN for null. `clip` makes infinities finite."""
         return to_numbers(self.column(name), clip)
+
+    def rests(self, name: str, numbers: Array) -> Array | None:
+        """Return what a column's `numbers` leave over of its values, or None if they are exact."""
+        return to_rests(self.column(name), numbers)
 
     def codes(self, name: str, categories: pa.Array) -> tuple[Array, int]:
         """Return each row's index in `categories` as float32, and how many rows have another value.

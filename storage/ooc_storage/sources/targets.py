@@ -187,19 +187,19 @@ class TargetAccumulator:
         self._is_continued = False
 
     def continue_from(self, earlier: LabelSummary, repeated_rows: int) -> None:
-        """Start from the labels of a store that is being appended to.
+        """Add the labels of the blocks that a refresh takes over from a store.
 
-        The append adds the store's last `repeated_rows` again, and those are not counted.
+        It adds `repeated_rows` of the store's other rows again, and those are not counted.
         """
-        self._minimum = earlier.minimum
-        self._maximum = earlier.maximum
-        self._whole = earlier.whole
+        self._minimum = min(self._minimum, earlier.minimum)
+        self._maximum = max(self._maximum, earlier.maximum)
+        self._whole &= earlier.whole
         if earlier.kind is LabelKind.TEXT:
-            self._classes = set(earlier.classes)
+            self._add_classes(earlier.classes)
         else:
-            self._values = values_of(earlier.classes)
+            self._values = with_values_of(self._values, values_of(earlier.classes))
         self._is_continued = True
-        self.rows = -repeated_rows
+        self.rows -= repeated_rows
 
     def add(self, targets: RowTargets, input_rows: int) -> None:
         """Add the `targets` of a batch. The rest of its `input_rows` count as unlabelled."""
@@ -260,7 +260,7 @@ class TargetAccumulator:
         label = self._columns.label
         weight = self._columns.weight
         total = self.rows + self.unlabelled
-        if total == 0:
+        if total == 0 and not self._is_continued:
             raise InputError(f"There are no rows in {self._where}.")
         if self.rows == 0 and not self._is_continued:
             raise InputError(f"The label {label!r} is null or not finite in all {total:,} rows.")

@@ -1,40 +1,51 @@
 """An open store: its manifest, its parts, and the caches derived from them."""
 
 import copy
-import hashlib
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, offsets_of
 from ..errors import InputError, OocBoostError, StorageError
-from ..format.chunks import METADATA_FILE, read_attributes
+from ..format import version_1
 from ..format.classes import class_positions
+from ..format.grids import Arrays, Grid, PackedGrid, PartKey, read_index
 from ..format.manifest import (
     MANIFEST_KEY,
     TARGET_FIELDS,
     LabelKind,
     Manifest,
     data_folders,
-    label_to_json,
     shard_owner,
 )
-from ..format.parts import Arrays, PartKey, PartReader, ReadMeter
-from ..format.tiles import DICTIONARY_FIELDS, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED
+from ..format.metadata import METADATA_FILE, read_attributes
+from ..format.parts import PartReader, ReadMeter
+from ..format.tiles import (
+    DICTIONARY_FIELDS,
+    ENTRY_FIELDS,
+    LAYOUT_WIDTH,
+    PRESENT,
+    STORED_MISSING,
+    SUMMARY_FIELDS,
+    TILE_FIELDS,
+    ZERO_FILLED,
+    TileSummary,
+)
 from ..fs.local import PathLike
 from ..fs.locks import locked
 from ..fs.paths import AnyPath
 from ..text import look_up, text_array, unpack_text
+from .fingerprints import fingerprint_like, fingerprint_of
 
 CACHE_FOLDER = "cache"
+GRIDS = ("tiles", "targets")
 
 
 class Targets(NamedTuple):
@@ -85,12 +96,13 @@ class BlockStore:
     first_number = 0  # How many of `all_blocks` come before `blocks`.
     _copy: AnyPath | None = None  # Where the parts are read from, if not from the store.
 
-    def __init__(self, path: PathLike | AnyPath) -> None:
+    def __init__(self, path: PathLike | AnyPath, manifest: Manifest | None = None) -> None:
+        """A build gives the `manifest` to read a version that it has yet to publish."""
         if not isinstance(path, str | os.PathLike | AnyPath):
             raise InputError(f"A store is named by its path, not by a {type(path).__name__}.")
         self.path = AnyPath.of(path)
         self._root = self.path.absolute()
-        self.manifest = Manifest.read(self.path)
+        self.manifest = manifest or Manifest.read(self.path)
         self.data_folders = [self._root / name for name in self.manifest.data_folders]
         self.data_folder = self.data_folders[-1]
         folder_name = self.data_folder.base_name
@@ -124,6 +136,11 @@ class BlockStore:
         return sum(self.manifest.block_rows)
 
     @cached_property
+    def block_starts(self) -> Array:
+        """The number of each block's first row, and then the number of rows."""
+        return offsets_of(self.block_rows)
+
+    @cached_property
     def own_rows(self) -> int:
         """The number of rows that this process works on."""
         return sum(self.block_rows)
@@ -154,21 +171,34 @@ class BlockStore:
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """A reader of the sorted tiles, keyed by (block, column group).
 
-        `only` names the arrays to read. By default, all are read.
+        `only` names the arrays to read. By default, those of `TILE_FIELDS` are read.
         """
-        if self._copy is None:
-            disks = [AnyPath.from_local(shard.parent) for shard in self.shards] or [self._root]
-        else:
-            disks = [self._copy]
-        homes = [[disk / name / "tiles" for name in self.manifest.data_folders] for disk in disks]
-        return PartReader(
-            folder=self.data_folder / "tiles",
-            description=self.manifest.tiles,
-            meter=meter,
-            failure=self._failure,
-            homes=homes,
-            only=only,
-        )
+        names = set(TILE_FIELDS if only is None else only)
+        grid = self.grid("tiles")
+        if "values" in grid.fields or "values" not in names:
+            return PartReader(grid, meter, self._failure, names)
+        from ..format.tile_coding import unpack_tile  # Imports numba.
+
+        def items(name: str) -> Array:
+            return grid.records[..., list(grid.fields).index(name), 0]
+
+        entry_bytes = np.dtype(TILE_FIELDS["values"]).itemsize + np.dtype(np.uint16).itemsize
+        decoded_bytes = PartReader(grid, meter, self._failure, names).decoded_bytes
+        decoded_bytes += entry_bytes * (items("run_gaps") + items("plain_rows"))
+        coded = PartReader(grid, meter, self._failure, names.union(ENTRY_FIELDS))
+        return coded.converted(lambda block, group, arrays: unpack_tile(arrays), decoded_bytes)
+
+    @property
+    def summarised_blocks(self) -> set[int]:
+        """The blocks that `summaries` can describe."""
+        return set() if self.manifest.format_version == version_1.VERSION else set(self.blocks)
+
+    def summaries(self, meter: ReadMeter) -> Callable[[PartKey], TileSummary]:
+        """A function that returns the summary of a tile's columns that its build stored."""
+        from ..format.tile_coding import summary_of  # Imports numba.
+
+        parts = self.whole.tiles(meter, SUMMARY_FIELDS)
+        return lambda key: summary_of(parts.read(key), self.block_rows[key[0]])
 
     def dictionaries(self, meter: ReadMeter) -> PartReader:
         """A reader of only the arrays that `tile_dictionary` needs, keyed as the tiles are."""
@@ -192,22 +222,49 @@ class BlockStore:
 
         `only` names the arrays to read, which may include those of the filter columns.
         """
-        root = self._copy or self._root
-        homes = [root / name / "targets" for name in self.manifest.data_folders]
-        return PartReader(
-            folder=self.data_folder / "targets",
-            description=self.manifest.targets,
-            meter=meter,
-            failure=self._failure,
-            homes=[homes],
-            only=only,
-        )
+        return PartReader(self.grid("targets"), meter, self._failure, only)
 
-    def grids(self) -> tuple[PartReader, PartReader]:
-        """Readers of the tiles and of the targets, each of which reads every array."""
-        meter = ReadMeter()
-        fields = [name for name, _ in self.manifest.targets["fields"]]
-        return self.tiles(meter), self.targets(meter, fields)
+    def stored_parts(self, name: str) -> PartReader:
+        """A reader of the "tiles" or the "targets" as they are stored, with all their arrays."""
+        return PartReader(self.grid(name), ReadMeter(), self.whole._failure)
+
+    def grid(self, name: str) -> Grid:
+        """The index of the "tiles" or of the "targets"."""
+        manifest = self.manifest
+        description = manifest.tiles if name == "tiles" else manifest.targets
+        homes = [self._root]
+        if name == "tiles":
+            homes += [AnyPath.from_local(shard.parent) for shard in self.shards]
+        if self._copy is not None:
+            homes = [self._copy] * len(homes)
+        if manifest.format_version != version_1.VERSION:
+            entries = self._index(name, lambda: read_index(description, self._root))
+            return PackedGrid(description, entries, homes)
+        own = self.data_folder / name
+        entries = self._index(name, lambda: version_1.read_index(description, own))
+        folders = [
+            [disk / folder / name for folder in manifest.data_folders]
+            for disk in homes[1:] or homes
+        ]
+        return version_1.FolderGrid(description, entries, folders)
+
+    def _index(self, name: str, read: Callable[[], Array]) -> Array:
+        entries = self._indexes.get(name)
+        if entries is None:
+            try:
+                entries = self._indexes[name] = read()
+            except StorageError as error:
+                raise self._failure(str(error)) from error
+        return entries
+
+    @cached_property
+    def _indexes(self) -> WeakValueDictionary[str, Array]:
+        """The indexes that some reader holds, so that further readers can share them."""
+        return WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads the indexes for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_indexes"}
 
     def read_from(self, folder: Path) -> "BlockStore":
         """The same store, for reading parts that have been copied into `folder`."""
@@ -218,16 +275,19 @@ class BlockStore:
     @cached_property
     def fingerprint(self) -> str:
         """A hash that is equal for stores that were built from the same rows and columns."""
-        manifest = self.manifest
-        meter = ReadMeter()
-        label = manifest.label
-        if label.kind is not LabelKind.TEXT:
-            # Not every release records a numeric label's classes, so they must not count.
-            label = replace(label, classes=())
-        features = [(feature.name, feature.kind) for feature in manifest.features]
-        columns = [features, list(label_to_json(label).values())]
-        chunks = [self.tiles(meter).digest(), self.targets(meter).digest()]
-        return hashlib.sha256(json.dumps([columns, manifest.weight, chunks]).encode()).hexdigest()
+        return self._qualified(fingerprint_of(self.whole.manifest, self.whole.grid))
+
+    def has_fingerprint(self, fingerprint: str) -> bool:
+        """Whether that is its fingerprint, or was that of the same store in an earlier format."""
+        if fingerprint == self.fingerprint:
+            return True
+        whole = self.whole
+        earlier = fingerprint_like(fingerprint, whole.manifest, whole.tiles, whole.targets)
+        return earlier is not None and fingerprint == self._qualified(earlier)
+
+    def _qualified(self, whole_fingerprint: str) -> str:
+        """Return its fingerprint, given that of the whole store."""
+        return whole_fingerprint
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -261,7 +321,7 @@ class BlockStore:
 
     def stored_bytes(self) -> int:
         """The size of the chunks of the tiles and targets. Caches are not counted."""
-        return sum(int(parts.stored_bytes.sum()) for parts in self.grids())
+        return sum(int(self.stored_parts(name).stored_bytes.sum()) for name in GRIDS)
 
     @property
     def own_paths(self) -> list[Path]:

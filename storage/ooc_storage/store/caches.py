@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import StorageError, os_errors
-from ..format.chunks import create_group, read_attributes, sealed, unsealed
-from ..format.parts import Fields, PartReader, PartWriter, ReadMeter
+from ..format.grids import Fields, PackedGrid, read_index
+from ..format.metadata import create_group, read_attributes, sealed, unsealed
+from ..format.part_writer import PartWriter
+from ..format.parts import PartReader, ReadMeter
 from ..fs.disk import Need, spread
 from ..fs.locks import locked, remove_abandoned, temporary_folder
 from ..fs.paths import AnyPath
@@ -36,6 +38,10 @@ class DamagedCacheError(StorageError):
 
     A read-only cache cannot be removed, but a run with `verify_caches` does not use it.
     """
+
+
+class OutdatedCacheError(DamagedCacheError):
+    """A cache is whole, but of a format that is no longer read. It is replaced when needed."""
 
 
 class DerivedCaches:
@@ -147,11 +153,12 @@ class DerivedCaches:
         own = folders[0]
         with ExitStack() as stack:
             drafts = [stack.enter_context(temporary_folder(f.parent)) / f.name for f in folders]
-            own_draft = AnyPath.from_local(drafts[0])
-            writer = PartWriter(own_draft, fields, drafts[1:]).begin()
-            fill(writer)
+            homes = [AnyPath.from_local(draft) for draft in drafts]
+            with PartWriter(homes, fields) as writer:
+                writer.begin()
+                fill(writer)
             origin = [self._store.whole.fingerprint, own.name]
-            create_group(own_draft, sealed({"origin": origin, "parts": writer.finish()}))
+            create_group(homes[0], sealed({"origin": origin, "grid": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
                 parts = self._trusted(folders, self._verify_caches)
@@ -168,18 +175,18 @@ def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> Part
 
     Raises `DamagedCacheError` if it is absent, has damaged metadata, or belongs to another store.
     """
-    own, *shards = map(AnyPath.from_local, folders)
-    content = unsealed(read_attributes(own))
-    if content is None or content["origin"] != [store.whole.fingerprint, own.base_name]:
+    homes = [AnyPath.from_local(folder) for folder in folders]
+    own = homes[0]
+    content = unsealed(read_attributes(own)) or {}
+    if content.get("origin") != [store.whole.fingerprint, own.base_name]:
         raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
-    homes = [[folder] for folder in shards or [own]]
-    return PartReader(
-        folder=own,
-        description=content["parts"],
-        meter=meter,
-        failure=DamagedCacheError,
-        homes=homes,
-    )
+    if "grid" not in content:
+        raise OutdatedCacheError(f"The cache {str(own)!r} is of an earlier format.")
+    try:
+        entries = read_index(content["grid"], own)
+    except StorageError as error:
+        raise DamagedCacheError(str(error)) from error
+    return PartReader(PackedGrid(content["grid"], entries, homes), meter, DamagedCacheError)
 
 
 def _remove(folders: list[Path]) -> None:

@@ -9,7 +9,7 @@ from ..runtime.budget import Need
 from ..runtime.resources import Resources
 from ..runtime.thread_pool import ThreadPool
 from ..sizes import format_size
-from .block_store import BlockStore
+from .block_store import GRIDS, BlockStore
 
 log = logging.getLogger("ooc_boost")
 
@@ -32,13 +32,12 @@ def fetch_stores(
     wholes = {store.data_folder.base_name: store.whole for store in stores}
     for store in stores:
         blocks[store.data_folder.base_name].update(store.blocks)
-    work = [
-        (parts, copies, key)
-        for name, whole in wholes.items()
-        for parts, copies in zip(whole.grids(), whole.read_from(folder).grids(), strict=True)
-        for key in parts.keys()  # noqa: SIM118
-        if key[0] in blocks[name]
-    ]
+    work = []
+    for name, whole in wholes.items():
+        for grid in GRIDS:
+            parts = whole.stored_parts(grid)
+            copies = whole.read_from(folder).grid(grid)
+            work += [(parts, copies, key) for key in parts.keys() if key[0] in blocks[name]]  # noqa: SIM118
     sizes = [parts.stored_bytes.item(key) for parts, _, key in work]
     fits = not shortage([(folder, sum(sizes) + other_bytes)])
     if not fits:

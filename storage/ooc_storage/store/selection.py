@@ -177,7 +177,8 @@ class RowChooser:
 
     def _drawn(self, draw: Draw, block: int) -> Array:
         if self._store.manifest.group is None:
-            first_row = block * self._store.manifest.block_size
+            manifest = self._store.manifest
+            first_row = manifest.block_ids[block] * manifest.block_size
             keys = first_row + np.arange(self._store.block_rows[block], dtype=np.uint64)
         else:
             keys = self._groups.read((block, 0))["group"]

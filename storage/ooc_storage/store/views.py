@@ -1,6 +1,5 @@
 """Views: some of a store's rows, read as if they were a store. Nothing is copied."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -13,13 +12,17 @@ import numpy as np
 from ..arrays import Array
 from ..errors import InputError
 from ..format.classes import MAX_CLASSES, Labels, with_values_of
+from ..format.grids import Arrays, Grid, PartKey
 from ..format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from ..format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
-from ..format.parts import Arrays, PartKey, PartReader, PartWriter, ReadMeter
+from ..format.part_writer import PartWriter
+from ..format.parts import PartReader, ReadMeter
+from ..format.tiles import MISSING, ZEROS
 from ..runtime.progress import Progress
 from ..runtime.thread_pool import ThreadPool
 from .block_store import BlockStore
 from .caches import DerivedCaches, view_prefix
+from .fingerprints import fingerprint_of_view
 from .selection import HasWeight, Mask, RowChooser, Selection, Split, selection_key
 
 _REMEMBERED_MASKS = 32
@@ -80,10 +83,15 @@ class StoreView(BlockStore):
     def whole(self) -> BlockStore:
         return self._whole
 
-    @cached_property
-    def fingerprint(self) -> str:
-        text = self._whole.fingerprint + selection_key(self.selection)
-        return hashlib.sha256(text.encode()).hexdigest()
+    def _qualified(self, whole_fingerprint: str) -> str:
+        return fingerprint_of_view(whole_fingerprint, selection_key(self.selection))
+
+    def grid(self, name: str) -> Grid:
+        return self._whole.grid(name)
+
+    @property
+    def summarised_blocks(self) -> set[int]:
+        return {block for block in super().summarised_blocks if not self._is_cut(block)}
 
     def tiles(self, meter: ReadMeter, only: Iterable[str] | None = None) -> PartReader:
         """A reader of the tiles, with only the selected rows.
@@ -106,9 +114,6 @@ class StoreView(BlockStore):
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         return self._narrowed(self._whole.targets(meter, only), narrow_targets)
 
-    def stored_bytes(self) -> int:
-        return self._whole.stored_bytes()
-
     @property
     def is_uncounted(self) -> bool:
         """Whether this is a filtered view that does not have the cache of `counted`."""
@@ -122,6 +127,7 @@ class StoreView(BlockStore):
         # The totals are stored as one more part, after the last block.
         totals_key = (len(self.block_rows), 0)
         tiles = self.tiles(caches.meter)
+        counts_of = column_counts(self._whole, caches.meter)
 
         def fill(writer: PartWriter) -> None:
             totals = np.zeros((2, len(self.manifest.features)), np.int64)
@@ -134,11 +140,8 @@ class StoreView(BlockStore):
                     arrays = tiles.read(key)
                     writer.write(key, arrays)
                     found = count_missing_and_zeros(arrays, rows)
-                elif notes := tiles.notes(key):
-                    # The build noted the whole tile's missing values and zeros.
-                    found = np.array(notes[:2])
                 else:
-                    found = count_missing_and_zeros(tiles.read(key), rows)
+                    found = counts_of(key)
                 with lock:
                     totals[:, self.groups[group]] += found
                 task.advance(rows / len(self.groups))
@@ -167,6 +170,19 @@ class StoreView(BlockStore):
             return narrow(arrays, np.asarray(self._mask(block)))
 
         return parts.narrowed(self.blocks, if_cut)
+
+
+def column_counts(store: BlockStore, meter: ReadMeter) -> Callable[[PartKey], Array]:
+    """Return a function that gives a whole tile's missing values and zeros, as (2, columns)."""
+    tiles = store.tiles(meter)
+    counts = store.tiles(meter, ["column_counts"])
+
+    def of_tile(key: PartKey) -> Array:
+        if "column_counts" not in counts.grid.fields:
+            return count_missing_and_zeros(tiles.read(key), store.block_rows[key[0]])
+        return counts.read(key)["column_counts"].reshape(-1, 3).T[[MISSING, ZEROS]]
+
+    return of_tile
 
 
 def select(store: BlockStore, more: Selection, purpose: str = "the conditions") -> BlockStore:

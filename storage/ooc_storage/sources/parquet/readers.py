@@ -25,7 +25,7 @@ def buffer_bytes(file: AnyPath) -> int:
 
 def version_of(file: AnyPath) -> Version:
     """Return what differs once the file is written or replaced, even if size and time stay."""
-    with file.errors("read", " as Parquet"):
+    with file.errors("read"):
         if file.is_local:
             found = os.stat(file.path)
             return found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -22,11 +22,7 @@ class ParquetSource(Source):
         # A file without rows has no say in the schema, unless there is nothing else.
         described = fragments or everything[-1:]
         schema = InferredSchema(described, shared_keys(found.roots), found.description)
-        super().__init__(schema, fragments, found.files)
-        self._listing = found
+        super().__init__(schema, fragments, found)
 
         files = "1 file" if len(everything) == 1 else f"{len(everything):,} files"
         log.info("Found %s rows in %s: %s.", f"{self.rows:,}", files, self.description)
-
-    def would_read(self, file: str) -> bool:
-        return self._listing.would_list(file)

@@ -1,0 +1,1 @@
+"""Delta Lake and Iceberg tables. Their logs say which rows count, and `parquet/` reads them."""
