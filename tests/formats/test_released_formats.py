@@ -69,6 +69,13 @@ def test_the_store_takes_an_append_and_then_a_sync(kept, expected):
     np.testing.assert_allclose(model.predict(synced), expected["2 rounds"], atol=1e-5)
 
 
+def test_the_store_knows_a_retry_of_its_last_append(kept, caplog):
+    rows = pq.read_table(kept / "rows.parquet")
+    store = ob.build_store(rows[-20:], kept / "store", label="grade", append=True)
+    assert store.rows == len(rows)
+    assert "added these very rows" in caplog.text
+
+
 def test_a_checkpoint_knows_rows_that_are_now_stored_exactly(kept, expected, store_of):
     times = (1_700_000_000 + IDS * 37 % 60 * 9).astype("datetime64[s]")
     table = {"time": times, "serial": 10**9 + IDS * 7 % 60 * 5, "y": IDS * 37 % 60 // 9 + IDS % 2}

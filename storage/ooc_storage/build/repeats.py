@@ -65,8 +65,8 @@ def refuse_repeated_rows(before: BlockStore, after: BlockStore, suspects: Suspec
             raise NothingNewError("An earlier build added these very rows")
         if len(counts) >= _LEAST_TELLING_PROBES and np.mean(counts == 1) >= _TELLING_SHARE:
             raise InputError(
-                f"Cannot append, since the new rows include those that the store has from {origin}. "
-                f"Leave those out. {USE_SYNC}"
+                f"Cannot append, since the new rows include those that the store has from "
+                f"{origin}. Leave those out. {USE_SYNC}"
             )
 
 

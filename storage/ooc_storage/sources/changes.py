@@ -88,7 +88,7 @@ class Suspects(NamedTuple):
 
 
 def refuse_doubtful_append(changes: FileChanges) -> Suspects:
-    """Raise `InputError` if the new files look like copies or rewrites of those that a store has."""
+    """Raise `InputError` if the new files look like copies or rewrites of a store's own."""
     new = changes.new
     _refuse_copies(new, changes.sources)
     gone = _gone(changes.unlisted, near=new[0])
