@@ -55,7 +55,7 @@ def test_the_store_is_whole_and_takes_more_rows(kept, expected, caplog):
 def test_the_store_takes_an_append_and_then_a_sync(kept, expected):
     model, rows = ob.load_model(kept / "model.json"), pq.read_table(kept / "rows.parquet")
     before = ob.open_store(kept / "store").info()
-    with pytest.raises(ob.OocBoostError, match="repeat rows"):
+    with pytest.raises(ob.OocBoostError, match="Cannot append"):
         ob.build_store(kept / "rows.parquet", kept / "store", label="grade", append=True)
     longer = ob.build_store(
         pa.concat_tables([rows] * 2), kept / "store", label="grade", append=True
