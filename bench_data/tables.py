@@ -54,13 +54,13 @@ def rare(random: Generator, rows: int, width: int) -> Columns:
     return higgs(random, rows, width, offset=-5.3)
 
 
-def clicks(random: Generator, rows: int, width: int) -> Columns:
+def clicks(random: Generator, rows: int, width: int, offset: Array | float = 0) -> Columns:
     """A click log: four text ids with long tails, and then flags and counts in turn.
 
     The ids have Zipf's frequencies. All but the last have effects, and about 2% of rows are clicks.
     """
     columns: Columns = {}
-    log_odds = np.full(rows, -4.6)
+    log_odds = np.full(rows, -4.6) + offset
     ids = {"site": (2000, 0.6), "ad": (50_000, 0.6), "user": (10**6, 0.4), "session": (10**7, 0)}
     for name, (count, strength) in ids.items():
         codes = (count ** random.random(rows)).astype(np.int64) - 1
@@ -74,6 +74,20 @@ def clicks(random: Generator, rows: int, width: int) -> Columns:
         )
     linear = _effects(len(z)) @ z / np.sqrt(len(z))
     return _labelled(columns, log_odds + 0.6 * linear + 0.3 * z[1] * z[-1], random)
+
+
+def dated_clicks(random: Generator, rows: int, width: int) -> Columns:
+    """The click log over the first two weeks of June 2025. Clicks are likelier in the evening."""
+    seconds = random.integers(14 * 86_400, size=rows)
+    offset = -0.3 - 0.4 * np.sin(2 * np.pi * seconds / 86_400)
+    times = np.datetime64("2025-06-01", "s") + seconds
+    return {"time": times} | clicks(random, rows, width - 1, offset)
+
+
+def visitors(random: Generator, rows: int, width: int) -> Columns:
+    """The click log with one more id, of which 50M rows have 20M distinct values."""
+    codes = random.integers(22_500_000, size=rows)
+    return {"visitor": pa.array(codes).cast(pa.string())} | dated_clicks(random, rows, width - 1)
 
 
 def _levels(random: Generator, rows: int, width: int) -> Array:
@@ -154,6 +168,8 @@ SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
     "rare": (rare, 28),
     "clicks": (clicks, 24),
+    "dated-clicks": (dated_clicks, 13),
+    "visitors": (visitors, 14),
     "onehot": (onehot, 1000),
     "wide": (wide, 1000),
     "mixed": (mixed, 20),

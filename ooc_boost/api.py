@@ -10,11 +10,14 @@ from typing import Any
 
 from ooc_storage import (
     BlockStore,
+    Roles,
+    base_margin_from,
     comparisons,
     conditions_on,
     keeps_cluster_alive,
     names_in,
     resources_with,
+    with_roles,
 )
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
@@ -22,6 +25,7 @@ from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 
+from .ensemble.labels import roles_in, with_targets
 from .model.loading import read_model
 from .model.model import Model
 from .objectives.custom import Function
@@ -51,6 +55,11 @@ def train(
     evals: Sequence[tuple[Store | PathLike, str]] | None = None,
     valid_where: Any = None,
     valid_fraction: float | None = None,
+    label: str | None = None,
+    weight: str | None = None,
+    base_margin: str | None = None,
+    exposure: str | None = None,
+    drop_missing_labels: bool = False,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     init_model: Any = None,
@@ -87,6 +96,15 @@ def train(
         Hold out about this share of the rows, or of the groups if the store has any. The draw
         follows `seed` in `params`. The set is named "valid", or "valid2" if `valid_where` is given
         too.
+    label : str, optional
+        Learn this in place of the store's label: a column that the store keeps, or a condition such
+        as "delay>15" on one of those or on the store's label. That column is then no feature.
+    weight, base_margin : str, optional
+        Kept columns to use in place of the store's own.
+    exposure : str, optional
+        A kept column whose logarithm is the base margin.
+    drop_missing_labels : bool, default False
+        Skip the rows in which `label` is null or not finite. Otherwise such a row is an error.
     features : list of str, optional
         Train on only these features of the store.
     exclude : list of str, optional
@@ -184,9 +202,14 @@ def train(
     )
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    blocks, held_out = _hold_out(_training_blocks(store), valid_where, valid_fraction, parsed.seed)
+    roles = Roles(label, weight, base_margin_from(base_margin, exposure))
+    trained = Roles() if initial is None else initial.content.label.roles
+    blocks = with_targets(_training_blocks(store), roles, trained, drop_missing_labels)
+    blocks, held_out = _hold_out(blocks, valid_where, valid_fraction, parsed.seed)
     if taken := held_out.keys() & (validation := _validation(evals)).keys():
         raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
+    for name, other in validation.items():
+        validation[name] = with_targets(other, Roles(), roles_in(blocks), drop_missing_labels)
     validation |= held_out
     with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
         model = train_model(config, blocks, validation, resources, record, saved)
@@ -207,6 +230,11 @@ def cv(
     nfold: int = 3,
     *,
     metrics: Iterable[str] | None = None,
+    label: str | None = None,
+    weight: str | None = None,
+    base_margin: str | None = None,
+    exposure: str | None = None,
+    drop_missing_labels: bool = False,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     obj: Function | None = None,
@@ -236,6 +264,10 @@ def cv(
         The number of folds, at least 2.
     metrics : list of str, optional
         The metrics to compute, in place of `eval_metric` in `params`.
+    label, weight, base_margin, exposure : str, optional
+        Kept columns to use in place of the store's own targets, as for `train`.
+    drop_missing_labels : bool, default False
+        Skip the rows in which `label` is null or not finite.
     features : list of str, optional
         Train on only these features of the store.
     exclude : list of str, optional
@@ -294,8 +326,10 @@ def cv(
     )
     folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
     resources = _resources(parsed, memory_limit, threads, scratch, client)
+    roles = Roles(label, weight, base_margin_from(base_margin, exposure))
     with _notices(parsed.verbosity > 0):
-        return cross_validate(config, _training_blocks(store), *folds, resources)
+        blocks = with_roles(_training_blocks(store), roles, drop_missing_labels)
+        return cross_validate(config, blocks, *folds, resources)
 
 
 def load_model(path: PathLike) -> Model:

@@ -14,6 +14,7 @@ from .param_checks import MAX_BINS, Check
 MAX_DEPTH = 30
 MAX_LEAVES = 1 << 15
 DEFAULT_MAX_CATEGORIES = 4096
+DEFAULT_MAX_RATES = 500_000
 _NO_DEPTH_LIMIT = 2**32  # Nodes are numbered in 32 bits, so no tree gets this deep.
 
 
@@ -75,6 +76,8 @@ class Params:
     max_cat_to_onehot: int = _param(4, checks.whole_number(1))
     max_cat_threshold: int = _param(64, checks.whole_number(2))
     max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, checks.category_limits)
+    category_encoding: str = _param("auto", checks.one_of("auto", "native", "rates"))
+    max_rates: int = _param(DEFAULT_MAX_RATES, checks.whole_number(1, 1 << 30))
     seed: int = _param(0, SEED, "random_state")
     nthread: int | None = _param(None, checks.whole_number(-1), "n_jobs")
     verbosity: int = _param(1, checks.whole_number(0, 3))
@@ -105,6 +108,17 @@ class Params:
     def searches_histograms(self) -> bool:
         """Whether the tree method bins the table: `hist`, or `approx` with global proposals."""
         return self.tree_method != "exact" and self.proposal == "global"
+
+    def may_rate(self, column: str) -> bool:
+        """Whether the categorical `column` may get label rates in place of native splits.
+
+        A limit on its categories is meant for native splits, and so keeps it to those.
+        """
+        if self.category_encoding != "auto":
+            return self.category_encoding == "rates"
+        if isinstance(self.max_categories, dict):
+            return column not in self.max_categories
+        return "max_categories" not in self.given
 
     def category_limit(self, column: str) -> int:
         """Return the most categories that the feature `column` may keep."""

@@ -14,6 +14,7 @@ from ooc_storage import (
     Roles,
     Selection,
     at_version,
+    base_margin_from,
     comparisons,
     conditions_on,
     is_sparse,
@@ -248,6 +249,7 @@ def build_store(
     weight: Any = None,
     group: Any = None,
     base_margin: Any = None,
+    exposure: Any = None,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
     categorical: Iterable[str] | None = None,
@@ -281,14 +283,17 @@ def build_store(
     path : str or path
         The folder to write the store to, or an `s3://` URL.
     label : str or array
-        The column to predict, which holds numbers, booleans or text. If `source` is a matrix, this
-        and the next three are arrays with one value for each row.
+        The column to predict, which holds numbers, booleans or text. It may also be a condition on
+        a column, such as "delay>15", and that column is then no feature. If `source` is a matrix,
+        this and the next four are arrays with one value for each row.
     weight : str or array, optional
         The column of row weights. Rows of weight 0 are stored, but not trained on.
     group : str or array, optional
         The column of query ids, for ranking. A query's rows must be consecutive.
     base_margin : str or array, optional
         The column of offsets that are added to each row's margin.
+    exposure : str or array, optional
+        A column whose logarithm is the base margin, as for counts over periods of unequal length.
     features : list of str, optional
         Use only these columns, and any `keep_features`, as features.
     exclude : list of str, optional
@@ -296,7 +301,8 @@ def build_store(
     categorical : list of str, optional
         Features to treat as categories although they are not text, such as numeric codes.
     keep : list of str, optional
-        Columns to store for `Store.filter` and `valid_where`. They are not features by default.
+        Columns to store exactly, for `Store.filter` and `valid_where`, or to serve as another label
+        or weight in `train`. They are not features by default.
     keep_features : list of str, optional
         Columns to store for filtering, and as features too.
     drop_missing_labels : bool, default False
@@ -359,7 +365,7 @@ def build_store(
     """
     resources = resources_with(client, memory_limit, threads, scratch)
     columns = ColumnOptions(
-        roles=Roles(label, weight, base_margin, group),
+        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
         features=features,
         exclude=exclude,
         categorical=categorical,

@@ -103,6 +103,13 @@ def _column_or_number(text: str | None) -> str | float | None:
     return text
 
 
+def _base_margin(given: str | float | None, exposure: str | None) -> Any:
+    """Return what `--base-margin` and `--exposure` amount to."""
+    from ooc_storage import base_margin_from
+
+    return base_margin_from(given, exposure)
+
+
 def _output(metavar: str, text: str) -> Any:
     return typer.Option("-o", "--output", metavar=metavar, help=text)
 
@@ -116,6 +123,7 @@ def build(
     weight: options.Weight = None,
     group: options.Group = None,
     base_margin: options.BaseMargin = None,
+    exposure: options.Exposure = None,
     feature: options.Features = None,
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
@@ -158,7 +166,9 @@ def build(
         memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet, client=client
     )
     columns = ColumnOptions(
-        roles=Roles(label=label, weight=weight, base_margin=base_margin, group=group),
+        roles=Roles(
+            label=label, weight=weight, base_margin=_base_margin(base_margin, exposure), group=group
+        ),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -258,6 +268,7 @@ def train(
     weight: options.Weight = None,
     group: options.Group = None,
     base_margin: options.BaseMargin = None,
+    exposure: options.Exposure = None,
     feature: options.Features = None,
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
@@ -303,7 +314,9 @@ def train(
         client=client,
     )
     columns = ColumnOptions(
-        roles=Roles(label=label, weight=weight, base_margin=base_margin, group=group),
+        roles=Roles(
+            label=label, weight=weight, base_margin=_base_margin(base_margin, exposure), group=group
+        ),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -343,6 +356,7 @@ def predict(
         bool, typer.Option("--contributions", help="Add each feature's exact SHAP value.")
     ] = False,
     base_margin: options.StartingMargin = None,
+    exposure: options.Exposure = None,
     table_version: options.TableVersion = None,
     memory_limit: options.MemoryLimit = None,
     threads: options.Threads = None,
@@ -367,7 +381,9 @@ def predict(
         check_output(output, [model])
     content = read_model(model, resources)
     data = at_version(sources, table_version)
-    opened, _, start = open_to_score(content, data, _column_or_number(base_margin), resources)
+    opened, _, start = open_to_score(
+        content, data, _base_margin(_column_or_number(base_margin), exposure), resources
+    )
     scorer = Scorer(content, opened, start, resources)
     rows = write_predictions(scorer, output, keep, contributions)
     print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
@@ -384,6 +400,7 @@ def evaluate(
     weight: options.Weight = None,
     group: options.Group = None,
     base_margin: options.StartingMargin = None,
+    exposure: options.Exposure = None,
     drop_missing_labels: options.DropMissingLabels = False,
     table_version: options.TableVersion = None,
     memory_limit: options.MemoryLimit = None,
@@ -400,7 +417,10 @@ def evaluate(
     resources = _resources(memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet)
     content = read_model(model, resources)
     roles = Roles(
-        label=label, weight=weight, base_margin=_column_or_number(base_margin), group=group
+        label=label,
+        weight=weight,
+        base_margin=_base_margin(_column_or_number(base_margin), exposure),
+        group=group,
     )
     scores = evaluation.evaluate(
         content,

@@ -29,7 +29,7 @@ StoreOrSources = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
 
-_LABEL = _column_option("--label", "The column to predict.")
+_LABEL = _column_option("--label", "The column to predict, or a condition such as 'delay>15'.")
 Label = Annotated[str, _LABEL]
 OptionalLabel = Annotated[str | None, _LABEL]
 Weight = Annotated[str | None, _column_option("--weight", "A column of row weights.")]
@@ -37,7 +37,10 @@ Group = Annotated[
     str | None, _column_option("--group", "A column of query ids. A query's rows must be together.")
 ]
 BaseMargin = Annotated[
-    str | None, _column_option("--base-margin", "A column of offsets, such as a log exposure.")
+    str | None, _column_option("--base-margin", "A column of offsets to each row's margin.")
+]
+Exposure = Annotated[
+    str | None, _column_option("--exposure", "A column whose logarithm is the base margin.")
 ]
 StartingMargin = Annotated[
     str | None,
@@ -48,7 +51,7 @@ StartingMargin = Annotated[
 Keep = Annotated[
     list[str] | None,
     _column_option(
-        "--keep", "Store a column exactly, for --where, and not as a feature. Repeatable."
+        "--keep", "Store a column for --where or another --label, and not as a feature. Repeatable."
     ),
 ]
 KeepFeature = Annotated[

@@ -74,7 +74,7 @@ def run_training(
         if checkpoint is not None:
             config = replace(config, resumed=checkpoint.content)
             if checkpoint.has_even_groups:
-                entries = [_in_even_groups(entry) for entry in entries]
+                entries = [_as_in_format_1(entry) for entry in entries]
         store, validation_stores = _build_stores(stack, config, given, entries, resources)
         validation = numbered(validation_stores)
         if config.params.eval_metric and not validation:
@@ -115,8 +115,8 @@ def _check_outputs(outputs: Outputs, entries: list[Entry]) -> None:
         check_output(outputs.report, [*inputs, outputs.model, *initial])
 
 
-def _in_even_groups(entry: Entry) -> Entry:
-    return entry.in_even_groups() if isinstance(entry, Unbuilt) else entry
+def _as_in_format_1(entry: Entry) -> Entry:
+    return entry.as_in_format_1() if isinstance(entry, Unbuilt) else entry
 
 
 def _build_stores(

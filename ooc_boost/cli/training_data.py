@@ -30,7 +30,7 @@ from ooc_storage import (
 from ooc_storage.errors import InputError, ParameterError, listing
 from ooc_storage.runtime.resources import Resources
 
-from ..ensemble.labels import repeats_roles, roles_in
+from ..ensemble.labels import roles_in, with_targets
 from ..features.base import find_columns
 from ..features.lists import list_lengths, refuse_longer_lists
 from ..training.config import TrainingConfig
@@ -83,9 +83,12 @@ class Unbuilt:
     source: Source
     layout: Layout
 
-    def in_even_groups(self) -> "Unbuilt":
-        """Return the same, with column groups that take no account of the length of text."""
-        return Unbuilt(self.source, replace(self.layout, text_bytes={}))
+    def as_in_format_1(self) -> "Unbuilt":
+        """Return the same without lists, and with column groups that ignore the length of text."""
+        kinds = self.layout.features
+        features = {name: kinds[name] for name in kinds if kinds[name] is not FeatureKind.LIST}
+        layout = Layout.of(self.source, features, self.layout.targets)
+        return Unbuilt(self.source, replace(layout, text_bytes={}))
 
 
 Entry = BlockStore | Unbuilt
@@ -103,14 +106,16 @@ def training_data(
     if _needs_another_store(columns, store):
         raise ParameterError(
             f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
-            "Of the column options, give only --feature and --exclude, or build another."
+            "--categorical, --keep and --keep-feature need another build."
         )
+    trained = Roles() if config.initial is None else config.initial.content.label.roles
+    store = with_targets(store, columns.roles, trained, columns.drop_missing_labels)
     return store, replace(config, features=columns.features, exclude=columns.exclude or None)
 
 
 def _needs_another_store(columns: ColumnOptions, store: BlockStore) -> bool:
     """Whether the column options ask for something that `store` was not built with."""
-    if not repeats_roles(columns.roles, store) or columns.categorical:
+    if columns.categorical:
         return True
     new_filter_columns = columns.filter_columns.keys() - store.manifest.filter_columns
     new_features = names_in(columns.keep_features).keys() - store.manifest.kinds
@@ -137,7 +142,8 @@ def _training_source(
     source, layout = replace(columns, keep=keep).apply(given.paths, resources)
     bind(conditions, layout.targets.filter_columns)  # Refuses a bad condition before the build.
 
-    named = {*names_in(columns.keep), *names_in(columns.exclude), *columns.roles, *layout.features}
+    named = {*names_in(columns.keep), *names_in(columns.exclude), *layout.features}
+    named.update(map(layout.targets.column_of, columns.roles))
     implied = [name for name in keep if name not in named]
     if columns.features is None and implied:
         message = "%s is kept for the conditions, and so is no feature. --keep-feature gives both."
@@ -149,17 +155,14 @@ def _training_source(
 
 def _with_roles_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
     """Fill in the label, weight, base margin and group that are not given from the model's."""
-    label = initial.content.label
-    trained = Roles(
-        label=label.name, weight=label.weight, base_margin=label.base_margin, group=label.group
-    )
+    trained = initial.content.label.roles
     given = {role: name for role, name in columns.roles._asdict().items() if name is not None}
     return replace(columns, roles=trained._replace(**given))
 
 
 def _with_features_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOptions:
     """Default to the model's features, and read its categorical ones as categories again."""
-    features = initial.content.features
+    features = initial.content.columns
     names = [feature.name for feature in features]
     categorical = list(names_in(columns.categorical))
     categorical += [feature.name for feature in features if feature.is_category]
@@ -180,7 +183,7 @@ def validation_data(
     if is_store(path):
         store = BlockStore(path)
         find_columns(store, features)
-        return store
+        return with_targets(store, Roles(), roles_of(data), drop)
     column_names: Iterable[str]
     if isinstance(data, BlockStore):
         label_kind = data.manifest.label.kind
@@ -221,7 +224,7 @@ def statistics_of(entry: Entry) -> DatasetStatistics:
 
 def kinds_of(entry: Entry) -> dict[str, FeatureKind]:
     """Return the kind of each feature, by name."""
-    return entry.manifest.kinds if isinstance(entry, BlockStore) else entry.layout.features
+    return entry.usable_features if isinstance(entry, BlockStore) else entry.layout.features
 
 
 def files_of(entry: Entry) -> list[Path]:

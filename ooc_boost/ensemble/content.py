@@ -10,7 +10,9 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 
+from ..encoders.registry import encoder_to_json
 from ..features.base import Feature
+from ..features.encoded import features_of
 from ..objectives.base import Objective
 from .labels import LabelSpec
 from .tree import NO_CHILD, Tree
@@ -25,13 +27,18 @@ _REFUSED = re.compile(r"[\[\]<\x00-\x1f]")
 class ModelContent(NamedTuple):
     """Everything that a trained model consists of."""
 
-    features: Sequence[Feature]
+    columns: Sequence[Feature]  # What it reads of the user's data.
     label: LabelSpec
     objective: Objective
     base_score: Array  # float32, of shape (outputs,).
     trees: list[Tree]  # Round by round. Tree `i` adds to output `i % outputs`.
     params: Mapping[str, Any] | None  # Those that carry on in further training; None if unknown.
     list_lengths: Mapping[str, int]  # Of the list columns whose elements are features.
+
+    @property
+    def features(self) -> Sequence[Feature]:
+        """What the trees split on, and XGBoost sees. Each use makes the list anew."""
+        return features_of(self.columns)
 
 
 def with_intercepts_in_leaves(content: ModelContent) -> ModelContent:
@@ -76,12 +83,19 @@ def own_entry(content: ModelContent) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "params": content.params,
         "list_lengths": content.list_lengths,
+        **_encoders_entry(content),
     }
 
 
 def fingerprint(content: ModelContent) -> str:
     """Return the hash that identifies a model in a checkpoint. It must not vary by release."""
-    return checksum(content, _format_1_entry(content))
+    return checksum(content, _format_1_entry(content) | _encoders_entry(content))
+
+
+def _encoders_entry(content: ModelContent) -> dict[str, Any]:
+    """Return the encoders by column. A model without any has no such entry."""
+    entries = {c.name: encoder_to_json(c.encoder) for c in content.columns if c.encoder is not None}
+    return {"encoders": entries} if entries else {}
 
 
 def _format_1_entry(content: ModelContent) -> dict[str, Any]:
@@ -89,7 +103,7 @@ def _format_1_entry(content: ModelContent) -> dict[str, Any]:
     label = content.label
     return {
         "format_version": 1,
-        "features": [{"name": f.name, "kind": f.kind, "text": f.is_text} for f in content.features],
+        "features": [{"name": f.name, "kind": f.kind, "text": f.is_text} for f in content.columns],
         "label": {"name": label.name, "kind": label.kind, "classes": label.classes},
         "weight": label.weight,
         "base_margin": label.base_margin,

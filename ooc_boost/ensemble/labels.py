@@ -15,8 +15,11 @@ from ooc_storage import (
     LabelSummary,
     Roles,
     Targets,
+    can_give,
     class_positions,
+    roles_of,
     unseen_classes,
+    with_roles,
 )
 from ooc_storage.arrays import wrap_numbers
 from ooc_storage.errors import InputError
@@ -61,6 +64,11 @@ class LabelSpec:
             base_margin=roles.base_margin,
             group=roles.group,
         )
+
+    @property
+    def roles(self) -> Roles:
+        """The names of the label and the other targets."""
+        return Roles(self.name, self.weight, self.base_margin, self.group)
 
     @property
     def is_renumbered(self) -> bool:
@@ -142,14 +150,20 @@ class LabelSpec:
 
 def roles_in(store: BlockStore) -> Roles:
     """Return the names of a store's label, weight, base margin and group columns."""
-    manifest = store.manifest
-    return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
+    return roles_of(store.manifest)
 
 
-def repeats_roles(given: Roles, store: BlockStore) -> bool:
-    """Whether each role is left out, or names the column that the store was built with."""
-    pairs = zip(given, roles_in(store), strict=True)
-    return all(role is None or (isinstance(role, str) and role == own) for role, own in pairs)
+def with_targets(
+    store: BlockStore, given: Roles, trained: Roles, drop_missing_labels: bool = False
+) -> BlockStore:
+    """Return the store with the `given` targets, and else with those of training that it keeps."""
+    kept = {
+        role: name
+        for role, name in trained._replace(group=None)._asdict().items()
+        if can_give(store, name)
+    }
+    named = {role: name for role, name in given._asdict().items() if name is not None}
+    return with_roles(store, Roles(**kept | named), drop_missing_labels)
 
 
 def require_groups(users: Sequence[Metric | Objective], roles: Roles, where: str) -> None:

@@ -68,6 +68,13 @@ class Tree(NamedTuple):
         features = self.nodes["feature"]
         features[self.splits] = new_numbers[features[self.splits]]
 
+    def send_missing_to_heavier_child(self, features: Array) -> None:
+        """In place, point the default direction of the splits on `features` to the larger cover."""
+        splits = self.splits[np.isin(self.nodes["feature"][self.splits], features)]
+        left = self.nodes["left"][splits]
+        covers = self.nodes["cover"]
+        self.nodes["default_left"][splits] = covers[left] > covers[left + 1]
+
     def shifted(self, amount: np.float32) -> "Tree":
         """Return a copy with `amount` added to every leaf's value."""
         nodes = self.nodes.copy()

@@ -22,6 +22,7 @@ from ooc_storage import (
 from ooc_storage.errors import InputError, suggestion
 from ooc_storage.text import look_up, text_array
 
+from ..encoders.base import Encoder
 from ..kernels.tiles import recode_column
 
 log = logging.getLogger("ooc_boost")
@@ -33,7 +34,10 @@ FEATURE_BYTES = 400
 
 @dataclass(frozen=True)
 class Feature:
-    """One input column of a model. Only a categorical feature has `categories`."""
+    """One of a model's columns, or one of the features that its trees split on.
+
+    A column without an `encoder` is both. Only one that is split natively has `categories`.
+    """
 
     name: str
     kind: FeatureKind
@@ -41,11 +45,17 @@ class Feature:
     categories: pa.Array = field(default_factory=lambda: NO_CATEGORIES)
     # Says how to parse a value from a partition folder's name, which carries no type.
     is_text: bool = False
+    encoder: Encoder | None = None
 
     @property
     def is_category(self) -> bool:
         """Whether the feature is categorical."""
         return self.kind is FeatureKind.CATEGORY
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether the trees split on sets of its categories."""
+        return self.is_category and self.encoder is None
 
 
 def group_and_position(store: BlockStore, column: int) -> tuple[int, int]:
@@ -92,7 +102,7 @@ def sorted_tiles(
     vocabularies: list[dict[int, pa.Array]] = [{} for _ in store.groups]
     columns = find_columns(store, {feature.name: feature.kind for feature in features})
     for feature, column in zip(features, columns, strict=True):
-        if feature.is_category:
+        if feature.has_codes:
             group, position = group_and_position(store, column)
             vocabularies[group][position] = feature.categories
 

@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage import Allowance, BlockStore, ReadMeter, Resident, lasting_empty
+from ooc_storage import Allowance, BlockStore, ReadMeter, Resident, RowReader, lasting_empty
 from ooc_storage.arrays import Array
 
 from ..kernels.tiles import densify
 from .base import Feature, find_columns, group_and_position, sorted_tiles
+from .encoded import FeatureMap, Wanted, check_zones
 
 # A block that is not resident is decoded in windows, each as large as this many full columns.
 _WINDOW_COLUMNS = 64
@@ -56,29 +57,33 @@ class DenseBlocks:
     stay in memory. The others are decoded on each visit, with only the wanted features. For a
     sparse table, the sorted tiles are pinned in place of the blocks.
 
-    `columns` has each feature's column in the store. In the methods, `wanted` is an array of
-    positions in `features`.
+    `store_columns` has the position in the store of each of the model's `columns`. In the methods,
+    `wanted` has the numbers of some of their features. Encoders are applied as blocks are decoded.
     """
 
     def __init__(
         self,
         store: BlockStore,
-        features: Sequence[Feature],
+        columns: Sequence[Feature],
         meter: ReadMeter,
         prefetch_bytes: int,
         allowance: Allowance | None = None,
     ) -> None:
         self._store = store
-        self.columns = find_columns(store, {feature.name: feature.kind for feature in features})
-        locations = np.array([group_and_position(store, column) for column in self.columns])
+        self.store_columns = find_columns(store, {column.name: column.kind for column in columns})
+        check_zones(columns, store.manifest.zones, store.description)
+        self._map = FeatureMap(columns)
+        self._all = np.arange(self._map.count)
+        has_encoders = self._map.trace(self._all).is_encoded.any()
+        self._row_reader = RowReader(store, meter) if has_encoders else None
+        locations = np.array([group_and_position(store, column) for column in self.store_columns])
         self._groups = locations[:, 0]
         self._positions = locations[:, 1]
-        self._all = np.arange(len(features))
-        sizes = np.array(store.block_rows) * _VALUE_BYTES * len(features)
-        tile_allowance = allowance if _pins_tiles(store, len(features)) else None
+        sizes = np.array(store.block_rows) * _VALUE_BYTES * len(self._all)
+        tile_allowance = allowance if _pins_tiles(store, len(self._all)) else None
         block_allowance = None if tile_allowance else allowance
         self._resident: Resident[Array] = Resident(sizes, block_allowance)
-        self._tiles = sorted_tiles(store, features, meter, prefetch_bytes, allowance=tile_allowance)
+        self._tiles = sorted_tiles(store, columns, meter, prefetch_bytes, allowance=tile_allowance)
 
     def __enter__(self) -> Self:
         return self
@@ -89,8 +94,8 @@ class DenseBlocks:
 
     def schedule(self, wanted: Array) -> None:
         """Start prefetching for a pass over all blocks that reads the `wanted` features."""
-        wanted_groups = np.unique(self._groups[wanted]).tolist()
-        all_groups = np.unique(self._groups).tolist()
+        wanted_groups = self._groups_to_read(self._map.trace(wanted))
+        all_groups = self._groups_to_read(self._map.trace(self._all))
         self._tiles.schedule(
             (block, group)
             for block in self._store.blocks
@@ -122,7 +127,16 @@ class DenseBlocks:
 
     def _fill(self, matrix: Array, block: int, wanted: Array, first_row: int) -> None:
         """Decode into `matrix`, (len(wanted), rows), the block's rows from `first_row` on."""
-        for group in np.unique(self._groups[wanted]).tolist():
-            in_group = np.flatnonzero(self._groups[wanted] == group)
+        traced = self._map.trace(wanted)
+        for group in self._groups_to_read(traced):
+            in_group = np.flatnonzero((self._groups[traced.columns] == group) & ~traced.is_encoded)
             tile = self._tiles.get((block, group))
-            densify(tile, self._positions[wanted[in_group]], in_group, first_row, matrix)
+            densify(tile, self._positions[traced.columns[in_group]], in_group, first_row, matrix)
+            del tile  # Freed before the next is read.
+        if self._row_reader is not None:
+            rows = self._row_reader.rows(block, slice(first_row, first_row + matrix.shape[1]))
+            self._map.encode(rows, traced, matrix)
+
+    def _groups_to_read(self, wanted: Wanted) -> list[int]:
+        """Return the column groups of the features that need no encoder."""
+        return list(np.unique(self._groups[wanted.columns[~wanted.is_encoded]]).tolist())

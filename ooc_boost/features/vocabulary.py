@@ -178,7 +178,7 @@ def count_unknown(
     categorical = {
         group_and_position(store, column): feature
         for feature, column in zip(features, columns, strict=True)
-        if feature.is_category
+        if feature.has_codes
     }
     unknown = dict.fromkeys((feature.name for feature in categorical.values()), 0)
     parts = store.dictionaries(meter)

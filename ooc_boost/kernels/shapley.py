@@ -189,13 +189,13 @@ def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Arra
 def add_contributions(
     model: Explained, matrix: Array, columns: Array, features: Array, first_row: int, out: Array
 ) -> None:
-    """Write each row's SHAP values for the features that the trees split on.
+    """Add each row's SHAP values for the features that the trees split on to `out`.
 
     Args:
         model: The trees. Tree `i` belongs to output `i % outputs`.
         matrix: (columns, rows) float32 feature values, with NaN for missing.
         columns: (used features,) each one's column in `matrix`.
-        features: (used features,) each one's index on the last axis of `out`.
+        features: (used features,) each one's index on the last axis of `out`. Some may share one.
         first_row: The index in `out` of the matrix's first row.
         out: (all rows, outputs, features + 1). Other features and the bias are left as they are.
     """
@@ -220,4 +220,4 @@ def add_contributions(
             for row in range(count):
                 for feature in range(len(columns)):
                     credit = credits[feature * BATCH_ROWS + row]
-                    out[first_row + start + row, output, features[feature]] = credit
+                    out[first_row + start + row, output, features[feature]] += credit

@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -29,10 +30,12 @@ from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB
 from ooc_storage.text import text_array, unpack_text
 
+from ..encoders.registry import encoder_from_json
 from ..ensemble.content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
 from ..ensemble.labels import LabelSpec
 from ..ensemble.tree import NO_CHILD, NODE, Tree
 from ..features.base import NO_CATEGORIES, Feature
+from ..features.encoded import feature_starts, features_of
 from ..objectives.base import Objective, Settings
 from ..objectives.registry import OBJECTIVES
 from .saving import NO_PARENT, categories_entry, feature_types
@@ -270,7 +273,7 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
     ):
         if int(section.get(name, 1)) != 1:
             raise _UnsupportedError(f"{name}={int(section[name])}")
-    features = _features(learner, extra)
+    columns = _columns(learner, extra)
 
     outputs = objective.outputs
     base_score = np.array(json.loads(settings["base_score"]), np.float32)
@@ -279,12 +282,12 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
     _require(base_score.shape == (outputs,), "base_score does not match num_class")
     _require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
 
-    trees = _checked_trees(model, extra, features, outputs)
+    trees = _checked_trees(model, extra, features_of(columns), outputs)
     label = _label(extra)
     _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
     metadata = extra or {}
     return ModelContent(
-        features=features,
+        columns=columns,
         label=label,
         objective=objective,
         base_score=base_score,
@@ -372,8 +375,8 @@ def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objecti
     return kind(classes, Settings(**settings))
 
 
-def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
-    """Read the features from `extra`, checked against XGBoost's entries, or from those alone."""
+def _columns(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
+    """Read the columns from `extra`, checked against XGBoost's entries, or from those alone."""
     names = learner.get("feature_names")
     booster = learner["gradient_booster"]["model"]
     count = int(learner["learner_model_param"]["num_feature"])
@@ -381,15 +384,13 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
     encodings = booster.get("cats", {}).get("enc") or [{"offsets": [], "values": []}] * count
     categories = [*map(_read_categories, encodings)]
     if extra is not None:
-        features = [
-            Feature(entry["name"], FeatureKind(entry["kind"]), own, is_text=entry["text"])
-            for entry, own in zip(extra["features"], categories, strict=True)
-        ]
+        columns = _own_columns(extra, categories)
+        features = features_of(columns)
         _require(names == xgboost_names(features), "its feature names disagree")
         _require(count == len(features), "num_feature is not the number of features")
         _require(learner["feature_types"] == feature_types(features), "a feature's type is wrong")
         _require(_has_order(booster["cats"], features), "its categories' order is wrong")
-        return features
+        return columns
     names = names or [f"f{position}" for position in range(count)]
     types = learner.get("feature_types") or ["float"] * count
     for name, kind, own in zip(names, types, categories, strict=True):
@@ -400,6 +401,24 @@ def _features(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Fea
             )
     kinds = (FeatureKind.CATEGORY if len(own) else FeatureKind.NUMBER for own in categories)
     return [*map(Feature, names, kinds, categories)]
+
+
+def _own_columns(extra: dict[str, Any], categories: Sequence[pa.Array]) -> list[Feature]:
+    """Read the columns with their encoders. `categories` are those of each of the features."""
+    encoders = extra.get("encoders", {})
+    columns = []
+    for entry in extra["features"]:
+        name = entry["name"]
+        encoder = encoder_from_json(encoders[name]) if name in encoders else None
+        columns.append(
+            Feature(name, FeatureKind(entry["kind"]), NO_CATEGORIES, entry["text"], encoder)
+        )
+    *starts, count = feature_starts(columns).tolist()
+    _require(count == len(categories), "some features lack their categories")
+    return [
+        replace(column, categories=categories[start])
+        for column, start in zip(columns, starts, strict=True)
+    ]
 
 
 def _has_order(saved: dict[str, Any], features: Sequence[Feature]) -> bool:

@@ -13,7 +13,9 @@ from ooc_storage.fs.local import PathLike
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 
+from ..encoders.rates import Rates
 from ..ensemble.content import FORMAT_VERSION, ModelContent
+from ..features.base import Feature
 from ..predict import scoring, transforming
 from ..predict.batches import open_data
 from ..predict.evaluation import evaluate
@@ -56,8 +58,8 @@ class Model:
 
     @property
     def feature_names(self) -> list[str]:
-        """The names of the features, in the model's order."""
-        return [feature.name for feature in self._content.features]
+        """The names of the columns that the model reads, in its order."""
+        return [column.name for column in self._content.columns]
 
     @property
     def classes(self) -> list[Any] | None:
@@ -257,7 +259,8 @@ class Model:
     ) -> dict[str, float]:
         """Stream labelled rows through the model, and compute metrics on them.
 
-        A store has its own labels, weights and groups, so leave those arguments out for one.
+        For a store, `label` and `weight` can name the columns that it keeps. By default it uses
+        those of training if it keeps them, and otherwise its own.
 
         Parameters
         ----------
@@ -268,8 +271,8 @@ class Model:
             Names such as "auc" or "rmse". The default is the objective's metric, whatever
             `eval_metric` was in training.
         label : str or array, optional
-            The column of labels. The default is the one that the model was trained with. A matrix
-            needs an array.
+            The column of labels, or a condition such as "delay>15". The default is the one that the
+            model was trained with. A matrix needs an array.
         weight : str or array, optional
             The column of row weights, or an array for a matrix. The default is the column that the
             model was trained with, if `data` has it.
@@ -333,8 +336,8 @@ class Model:
     ) -> pa.Table:
         """Convert rows to the form in which XGBoost can score them with the saved model.
 
-        Use this for data that XGBoost refuses, such as plain text, unknown categories or
-        timestamps. `predict` does not need it.
+        Use this for a model that has encoders, and for data that XGBoost refuses, such as plain
+        text or unknown categories. `predict` does not need it.
 
         Parameters
         ----------
@@ -351,9 +354,10 @@ class Model:
         Returns
         -------
         pyarrow.Table
-            The model's features in order, for `xgboost.Booster.inplace_predict`. Numbers and times
-            are float32. Categories are dictionary columns, in which a value that the model does not
-            know is null. Characters that XGBoost refuses in a name are percent-encoded.
+            The model's features in order, for `xgboost.Booster.inplace_predict`. A column with an
+            encoder gives way to its features, such as `site:rate`. Numbers are float32. Categories
+            are dictionary columns, in which a value that the model does not know is null.
+            Characters that XGBoost refuses in a name are percent-encoded.
 
         Examples
         --------
@@ -401,8 +405,8 @@ class Model:
         dict
             It has the `objective`, the `classes`, and the numbers of `rounds` and `trees`. The
             training columns' names are under `label`, `weight`, `base_margin` and `group`.
-            `features` gives each feature's `name` and `kind`, and a categorical one's number of
-            `categories`. There is also `format_version`.
+            `features` gives each column's `name` and `kind`, any `encoder`, and a categorical one's
+            number of `categories`. There is also `format_version`.
 
         Examples
         --------
@@ -413,11 +417,6 @@ class Model:
         >>> info["features"][2]
         {'name': 'city', 'kind': 'category', 'categories': 5}
         """
-        features = [
-            {"name": feature.name, "kind": str(feature.kind)}
-            | ({"categories": len(feature.categories)} if feature.is_category else {})
-            for feature in self._content.features
-        ]
         return {
             "format_version": FORMAT_VERSION,
             "objective": self._content.objective.name,
@@ -428,11 +427,11 @@ class Model:
             "base_margin": self._content.label.base_margin,
             "group": self._content.label.group,
             "classes": self.classes,
-            "features": features,
+            "features": [_describe(column) for column in self._content.columns],
         }
 
     def __repr__(self) -> str:
-        size = f"{self.num_boosted_rounds()} rounds, {len(self._content.features)} features"
+        size = f"{self.num_boosted_rounds()} rounds, {len(self._content.columns)} features"
         return f"<ooc_boost.Model {self._content.objective.name}: {size}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -459,6 +458,17 @@ class Model:
             )
         opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
         return scoring.Scorer(self._content, opened, start, resources, range(first, end or rounds))
+
+
+def _describe(column: Feature) -> dict[str, Any]:
+    """Return a column's entry in `Model.info`."""
+    facts: dict[str, Any] = {"name": column.name, "kind": str(column.kind)}
+    if column.is_category:
+        known = column.encoder if isinstance(column.encoder, Rates) else column
+        facts["categories"] = len(known.categories)
+    if column.encoder is not None:
+        facts["encoder"] = column.encoder.name
+    return facts
 
 
 def content_of(model: Model) -> ModelContent:

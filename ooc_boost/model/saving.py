@@ -63,6 +63,10 @@ def announce_misreadings(content: ModelContent) -> None:
             "can also serve it on `model.transform(rows).to_pandas()`.",
             listing(categorical, 3),
         )
+    encoded = [column.name for column in content.columns if column.encoder is not None]
+    if encoded:
+        message = "The model encodes %s, so XGBoost serves it only on `model.transform(rows)`."
+        log.info(message, listing(encoded, 3))
     if content.objective.predicts_class and content.label.is_renumbered:
         log.warning(
             "XGBoost gives a class as its position among %s, and not as that number.",

@@ -8,9 +8,11 @@ import numpy as np
 from ooc_storage import FeatureKind
 from ooc_storage.errors import InputError, ParameterError
 
+from ..encoders.times import Calendar
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import NO_CHILD, Tree
 from ..features.base import Feature
+from ..features.encoded import feature_starts
 from ..param_checks import whole_number
 from .canvas import Lettering, content_to_draw, format_number, pyplot
 
@@ -82,11 +84,14 @@ def plot_tree(
     class_name = _class_of_tree(content, number)
     texts = [class_name]
     conditions = {}
+    features = content.features
+    time_origins = _time_origins(content)
     for level in levels[:-1]:
         for node in level.tolist():
             if node in tree.splits:
-                feature = content.features[tree.nodes["feature"][node]]
-                conditions[node] = (feature.name, _describe_split(tree, node, feature))
+                index = tree.nodes["feature"].item(node)
+                test = _describe_split(tree, node, features[index], time_origins.get(index))
+                conditions[node] = (features[index].name, test)
                 texts.extend(conditions[node])
     lettering = Lettering(texts)
 
@@ -178,7 +183,17 @@ def _draw_branches(ax: "Axes", tree: Tree, node: int, positions: _Positions) -> 
         ax.text(x + 0.43, child_y, text, ha="left", va=side, fontsize=7, color="#445")
 
 
-def _describe_split(tree: Tree, node: int, feature: Feature) -> str:
+def _time_origins(content: ModelContent) -> dict[int, float]:
+    """Return the time from which each feature that is a time counts its seconds, by its number."""
+    starts = feature_starts(content.columns).tolist()
+    return {
+        start: column.encoder.origin if isinstance(column.encoder, Calendar) else 0.0
+        for column, start in zip(content.columns, starts, strict=False)
+        if column.kind is FeatureKind.TIMESTAMP
+    }
+
+
+def _describe_split(tree: Tree, node: int, feature: Feature, time_origin: float | None) -> str:
     """Return the test that a split makes on its feature, such as "< 2.5" or "in a, b"."""
     if node in tree.categories:
         codes = tree.categories[node].tolist()
@@ -187,6 +202,9 @@ def _describe_split(tree: Tree, node: int, feature: Feature) -> str:
             shown += f" and {len(codes) - _SHOWN_CATEGORIES:,} more"
         return f"in {shown}" if len(codes) > 1 else f"is {shown}"
     threshold = tree.nodes["threshold"][node]
-    if feature.kind is FeatureKind.TIMESTAMP and int(threshold) in _DATETIME_SECONDS:
-        return f"< {datetime.fromtimestamp(int(threshold), UTC):%Y-%m-%d %H:%M}"
+    if (
+        time_origin is not None
+        and (seconds := int(time_origin + float(threshold))) in _DATETIME_SECONDS
+    ):
+        return f"< {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
     return f"< {np.float32(threshold)!s}"

@@ -29,6 +29,7 @@ from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..features.base import Feature, announce_unknown
 from ..features.dense import DenseBlocks, Window
+from ..features.encoded import FeatureMap, check_zones, encoder_bytes, encoding_row_bytes
 from ..features.vocabulary import count_unknown
 from ..store import blocks_of, is_stored
 from .memory_plan import BatchCost, SourcePlan, plan_source, plan_store
@@ -67,8 +68,8 @@ class Reading(NamedTuple):
 
     Attributes:
         title: The job's name in progress bars and refusals, such as "Predicting".
-        features: All the model's features.
-        wanted: The indices of those whose values the batches must have.
+        columns: All the model's columns.
+        wanted: The numbers of the features whose values the batches must have.
         result_bytes: What the job holds for each row of a batch.
         other_columns: What else it reads from a source.
         held: What it holds from the first batch to the last.
@@ -76,7 +77,7 @@ class Reading(NamedTuple):
     """
 
     title: str
-    features: Sequence[Feature]
+    columns: Sequence[Feature]
     wanted: Array
     result_bytes: int
     other_columns: Sequence[str] = ()
@@ -86,7 +87,9 @@ class Reading(NamedTuple):
     @property
     def cost(self) -> BatchCost:
         """What the memory plan needs to know of it."""
-        return BatchCost(self.title, len(self.wanted), self.result_bytes, self.held)
+        result_bytes = self.result_bytes + encoding_row_bytes(self.columns)
+        held = [*self.held, Need("looking up rates", encoder_bytes(self.columns))]
+        return BatchCost(self.title, len(self.wanted), result_bytes, held)
 
 
 def open_data(data: Any, resources: Resources, roles: Roles) -> tuple[Data, Roles]:
@@ -105,7 +108,7 @@ def map_batches(
     if isinstance(data, BlockStore):
         store = data if reading.part is None else share_of(data, reading.part.span)
         return _map_store(store, reading, resources, work)
-    match_features(data, reading.features)
+    match_features(data, reading.columns)
     return _map_source(data, reading, resources, work)
 
 
@@ -120,6 +123,7 @@ def match_features(source: Source, features: Sequence[Feature]) -> None:
         )
     texts = {feature.name for feature in features if feature.is_text}
     source.schema.match({feature.name: feature.kind for feature in features}, texts)
+    check_zones(features, source.schema.zones(names), source.description)
 
 
 def _map_store(
@@ -144,8 +148,8 @@ def _map_store(
         return result
 
     meter = ReadMeter()
-    with store.in_use(), DenseBlocks(store, reading.features, meter, plan.prefetch_bytes) as dense:
-        unknown = count_unknown(store, reading.features, dense.columns, meter)
+    with store.in_use(), DenseBlocks(store, reading.columns, meter, plan.prefetch_bytes) as dense:
+        unknown = count_unknown(store, reading.columns, dense.store_columns, meter)
         _note_unknown(reading, unknown, store.rows, store)
         dense.schedule(reading.wanted)
         with resources.progress.task(reading.title, store.rows, "rows") as task:
@@ -156,9 +160,11 @@ def _map_source(
     source: Source, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
     """If a page of text is larger than planned, the job is planned again and goes on from there."""
-    features = [reading.features[index] for index in reading.wanted]
-    names = list(dict.fromkeys([*(feature.name for feature in features), *reading.other_columns]))
-    names = names or [reading.features[0].name]  # Without a column there would be no rows to count.
+    features = FeatureMap(reading.columns)
+    wanted = features.trace(reading.wanted)
+    columns = [reading.columns[position] for position in wanted.columns]
+    names = list(dict.fromkeys([*(column.name for column in columns), *reading.other_columns]))
+    names = names or [reading.columns[0].name]  # Without a column there would be no rows to count.
     unknown: Counter[str] = Counter()
     rows_read = 0
     is_finished = False
@@ -167,7 +173,8 @@ def _map_source(
 
     def run(numbered: tuple[int, Rows]) -> Result:
         number, rows = numbered
-        matrix, unknown_here = _feature_matrix(rows, features)
+        matrix, unknown_here = _plain_features(rows, columns)
+        features.encode(rows, wanted, matrix)
         with lock:
             unknown.update(unknown_here)
         window = Window(0, matrix, np.arange(len(matrix)))
@@ -204,17 +211,16 @@ def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data:
         reading.part.unknown.update(unknown)
 
 
-def _feature_matrix(rows: Rows, features: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
-    """Return the features' values as float32 of shape (features, rows), with categories as codes.
+def _plain_features(rows: Rows, columns: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
+    """Return float32 of shape (columns, rows), with the values of those that have no encoder.
 
-    Also returns, by feature, how many rows have a category that the model does not know.
+    Categories are given as codes. Also returns, by column, how many rows have an unknown one.
     """
-    matrix = np.empty((len(features), rows.count), np.float32)
-    is_category = np.array([feature.is_category for feature in features], bool)
-    numeric = np.flatnonzero(~is_category)
-    rows.fill([features[index].name for index in numeric.tolist()], numeric, matrix)
+    matrix = np.empty((len(columns), rows.count), np.float32)
+    numeric = np.flatnonzero([each.encoder is None and not each.is_category for each in columns])
+    rows.fill([columns[index].name for index in numeric.tolist()], numeric, matrix)
     unknown = {}
-    for index in np.flatnonzero(is_category).tolist():
-        feature = features[index]
-        matrix[index], unknown[feature.name] = rows.codes(feature.name, feature.categories)
+    for index, column in enumerate(columns):
+        if column.has_codes:
+            matrix[index], unknown[column.name] = rows.codes(column.name, column.categories)
     return matrix, unknown

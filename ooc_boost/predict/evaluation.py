@@ -31,7 +31,7 @@ from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import ModelContent
-from ..ensemble.labels import LabelSpec, repeats_roles, require_groups, roles_in
+from ..ensemble.labels import LabelSpec, require_groups, roles_in, with_targets
 from ..metrics.definitions import Metric, choose_metrics
 from ..metrics.evaluator import Evaluator
 from .batches import Batch, BlockSpan
@@ -60,12 +60,9 @@ def evaluate(
     )
     evaluator = Evaluator(metrics, content.objective)
     if isinstance(opened, BlockStore):
-        if not repeats_roles(roles, opened):
-            raise InputError(
-                "A store has its own label, weight and groups. Leave those options out."
-            )
-        selection = Selection(conditions_on(opened, where))
-        store = weighted_rows(select(opened, selection))
+        store = select(opened, Selection(conditions_on(opened, where)))
+        trained = content.label.roles._replace(base_margin=None)
+        store = weighted_rows(with_targets(store, roles, trained, drop_missing_labels))
         scorer = Scorer(content, store, base_margin, resources)
         _add_store(scorer, store, metrics, evaluator)
     else:
@@ -148,7 +145,7 @@ def _add_source(
 ) -> None:
     """Add a source's rows to `evaluator`, and check their targets as a build would."""
     content = scorer.content
-    source.schema.expect_text({feature.name: feature.is_text for feature in content.features})
+    source.schema.expect_text({feature.name: feature.is_text for feature in content.columns})
     kinds = {}
     for comparison in where:
         column = source.schema.usable(comparison.column, "condition's column")

@@ -12,24 +12,28 @@ from ..ensemble.content import ModelContent
 from ..ensemble.predictor import bit_sets
 from ..ensemble.tree import NO_CHILD, NODE, Tree
 from ..features.dense import Window
+from ..features.encoded import column_of_features
 from ..kernels import shapley
 
 _IMPORTANCES = ("weight", "count", "gain", "cover", "total_gain", "total_cover")
 
 
 class Explainer:
-    """Computes exact SHAP values for some trees of a model that has `width` features.
+    """Computes exact SHAP values for some trees of a model, and adds them up by column.
+
+    `column_of` has the position of each feature's column.
 
     `features` has the model's indices of the features that the trees split on. As for a
     `Predictor`, the windows must hold those.
     """
 
-    def __init__(self, trees: Sequence[Tree], outputs: int, width: int) -> None:
+    def __init__(self, trees: Sequence[Tree], outputs: int, column_of: Array) -> None:
         self._outputs = outputs
-        self._width = width
+        self._width = column_of.item(-1) + 1
         sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
         roots = offsets_of(sizes)[:-1]
         nodes, self.features = _join_nodes(trees, np.repeat(roots, sizes))
+        self._columns = column_of[self.features]
 
         table = np.zeros(len(trees), shapley.SHAPLEY_TREE)
         table["root"] = roots
@@ -54,28 +58,29 @@ class Explainer:
             self._means[number % outputs] += _mean_value(tree, nodes["share"][root:])
 
     def contributions(self, start_margins: Array, windows: Iterable[Window]) -> Array:
-        """Return each feature's contribution, in the shape (rows, outputs, features + 1).
+        """Return each column's contribution, in the shape (rows, outputs, columns + 1).
 
         The last is the bias: `start_margins`, of shape (outputs, rows), plus the trees' mean.
         """
         out = np.zeros((start_margins.shape[1], self._outputs, self._width + 1), np.float32)
         for first_row, matrix, feature_rows in windows:
             shapley.add_contributions(
-                self._flat, matrix, feature_rows, self.features, first_row, out
+                self._flat, matrix, feature_rows, self._columns, first_row, out
             )
         out[:, :, -1] = start_margins.T + self._means
         return out
 
 
 def importances(content: ModelContent, kind: str) -> dict[str, float]:
-    """Return the importance of each feature that is split on, as XGBoost defines that `kind`."""
+    """Return the importance of each column that is split on, as XGBoost defines that `kind`."""
     if kind not in _IMPORTANCES:
         raise ParameterError(
             f"The importance type must be one of {listing(_IMPORTANCES)}, not {kind!r}."
         )
     by_tree = [tree.nodes[tree.splits] for tree in content.trees]
     splits = np.concatenate([np.empty(0, NODE), *by_tree])
-    used, positions, counts = np.unique(splits["feature"], return_inverse=True, return_counts=True)
+    columns = column_of_features(content.columns)[splits["feature"]]
+    used, positions, counts = np.unique(columns, return_inverse=True, return_counts=True)
     scores: Array
     if kind in ("weight", "count"):
         scores = counts.astype(np.float64)
@@ -83,7 +88,7 @@ def importances(content: ModelContent, kind: str) -> dict[str, float]:
         field = kind.removeprefix("total_")
         totals = np.bincount(positions, weights=splits[field], minlength=len(used))
         scores = totals if kind.startswith("total_") else totals / counts
-    names = [content.features[index].name for index in used]
+    names = [content.columns[index].name for index in used]
     return dict(zip(names, scores.tolist(), strict=True))
 
 

@@ -230,7 +230,7 @@ def _copied_fields(scorer: Scorer, names: list[str]) -> list[pa.Field]:
                 "Columns are copied only from a source. Predict from the source's own files."
             )
         return []
-    data.schema.expect_text({feature.name: feature.is_text for feature in scorer.content.features})
+    data.schema.expect_text({feature.name: feature.is_text for feature in scorer.content.columns})
     return [pa.field(name, data.schema.common_type(name)) for name in names]
 
 
@@ -252,7 +252,7 @@ def _contribution_names(content: ModelContent) -> list[str]:
         suffixes = [f"_{name}" for name in classes]
     names = []
     for suffix in suffixes:
-        names += [f"contribution{suffix}_{feature.name}" for feature in content.features]
+        names += [f"contribution{suffix}_{feature.name}" for feature in content.columns]
         names.append(f"bias{suffix}")
     return names
 

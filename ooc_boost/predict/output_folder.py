@@ -45,7 +45,7 @@ class _Written(NamedTuple):
 def write_folder(cluster: Executor, scorer: Scorer, columns: Columns, path: PathLike) -> int:
     """Have the workers write the predictions to the folder `path`. Returns the number of rows."""
     data = scorer.data
-    features = scorer.content.features
+    features = scorer.content.columns
     progress = scorer.resources.progress
     if isinstance(data, BlockStore):
         find_columns(data, {feature.name: feature.kind for feature in features})

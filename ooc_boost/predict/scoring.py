@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_storage import BlockStore, ReadMeter, Roles, Rows, values_of
+from ooc_storage import BlockStore, ReadMeter, Roles, Rows, column_behind, formula_in, values_of
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need
@@ -16,7 +16,9 @@ from ooc_storage.runtime.resources import Resources
 from ooc_storage.sizes import MIB, format_size
 
 from ..ensemble.content import ModelContent
+from ..ensemble.labels import with_targets
 from ..ensemble.predictor import LAYOUT_COPIES, Predictor
+from ..features.encoded import column_of_features
 from ..features.lists import refuse_longer_lists
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .explainer import Explainer
@@ -64,14 +66,14 @@ def open_to_score(
     if name is None:
         return opened, roles, None
     if isinstance(opened, BlockStore):
+        opened = with_targets(opened, Roles(base_margin=base_margin), Roles(base_margin=name))
         stored = opened.manifest.base_margin
-        names_stored = isinstance(base_margin, str) and base_margin == stored
-        if base_margin is not None and not names_stored:
-            raise InputError("A store has only the base margin that it was built with.")
         if stored is not None:
             return opened, roles._replace(base_margin=None), stored
-    elif name in opened.columns or base_margin is not None:
-        if not opened.schema.usable(name, "base margin").is_numeric:
+    elif (
+        column := column_behind(name, opened.columns)
+    ) in opened.columns or base_margin is not None:
+        if not opened.schema.usable(column, "base margin").is_numeric:
             raise InputError(f"The base margin {name!r} must be a column of numbers.")
         return opened, roles._replace(base_margin=name), name
     raise InputError(
@@ -111,6 +113,9 @@ class Scorer:
         self.resources = resources
         self.recipe = (content, data, base_margin, rounds)  # For a worker to make the same scorer.
         self._base_margin = base_margin
+        self._formula = None
+        if isinstance(base_margin, str) and not isinstance(data, BlockStore):
+            self._formula = formula_in(data, base_margin, "base margin")
         self._outputs = content.objective.outputs
         self._trees = content.trees
         if rounds is not None:
@@ -123,7 +128,7 @@ class Scorer:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._trees, self._outputs, len(self.content.features))
+        return Explainer(self._trees, self._outputs, column_of_features(self.content.columns))
 
     def map_margins(
         self,
@@ -160,10 +165,10 @@ class Scorer:
 
         columns = list(other_columns)
         if isinstance(self._base_margin, str):
-            columns.append(self._base_margin)
+            columns.append(self._base_margin if self._formula is None else self._formula.column)
         reading = Reading(
             title=title,
-            features=self.content.features,
+            columns=self.content.columns,
             wanted=self._predictor.features,
             result_bytes=self._row_bytes(explains),
             other_columns=columns,
@@ -197,7 +202,7 @@ class Scorer:
             self.check_margins(margins)
             return contributions
 
-        empty = np.empty((0, self._outputs, len(self.content.features) + 1), np.float32)
+        empty = np.empty((0, self._outputs, len(self.content.columns) + 1), np.float32)
         return _concatenate(empty, self.map_margins(checked, "Explaining", explains=True))
 
     def leaves(self) -> Array:
@@ -205,7 +210,7 @@ class Scorer:
         tree_count = len(self._trees)
         reading = Reading(
             title="Predicting",
-            features=self.content.features,
+            columns=self.content.columns,
             wanted=self._predictor.features,
             result_bytes=FLOAT_BYTES * tree_count,
         )
@@ -246,7 +251,7 @@ class Scorer:
         def read_column(batch: Batch) -> Array:
             origin = batch.origin
             if isinstance(origin, Rows):
-                return origin.numbers(base_margin, clip=False)[None]
+                return origin.target(base_margin, self._formula)[None]
             assert targets is not None
             block_margins = targets.read((origin.block, 0))["base_margin"]
             return block_margins[None, origin.rows].copy()

@@ -19,7 +19,7 @@ def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Tab
     categories = [feature.categories.cast(pa.string()) for feature in features]
     reading = Reading(
         title="Transforming",
-        features=features,
+        columns=content.columns,
         wanted=np.arange(len(features)),
         result_bytes=FLOAT_BYTES * len(features),
     )

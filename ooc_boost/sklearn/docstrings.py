@@ -67,8 +67,13 @@ PARAMETERS = """
     max_cat_threshold : int, optional
         A split lists fewer categories than this. The default is 64.
     max_categories : int or dict of str to int, optional
-        How many of a column's most frequent categories to use, for all columns or by name. The
-        others count as missing. The default is 4,096.
+        How many of a column's most frequent categories native splits use, for all columns or by
+        name. The others count as missing. The default is 4,096. Giving it asks for native splits.
+    category_encoding : str, optional
+        "auto" (the default) gives a column of many categories their label rates, out of fold.
+        "native" splits on sets of categories as XGBoost does, and "rates" always gives rates.
+    max_rates : int, optional
+        The most label rates that the model keeps, over all its columns. The default is 500,000.
     monotone_constraints : dict or tuple, optional
         1 for a feature with which the margin may only rise, and -1 for one with which it may only
         fall. Give them by name, or one for each feature with 0 for no constraint.

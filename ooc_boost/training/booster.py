@@ -30,6 +30,7 @@ class LocalBooster:
     method: Prepared[Any]
     grower: Grower
     positions: Array  # Of the store's features in the model.
+    bounded_times: Array  # The model's features that are missing only beyond the training rows.
     validation: list[ValidationSet]
     metrics: list[Metric]
     plan: MemoryPlan
@@ -43,6 +44,8 @@ class LocalBooster:
             trees = self._grow_trees(number)
             for tree in trees:
                 tree.renumber_features(self.positions)
+                if len(self.bounded_times):
+                    tree.send_missing_to_heavier_child(self.bounded_times)
             carried = self.method.rows.gradients.carried()
             grown.append(GrownRound(trees, {}, carried, time.perf_counter() - began, 0.0))
         if not self.validation:

@@ -77,9 +77,9 @@ class Buffers:
         reader = self.data.sorted_tiles(self.allowances["sorted blocks"])
         return self.stack.enter_context(reader)
 
-    def values(self, features: Sequence[Feature]) -> DenseBlocks:
-        """Open a reader of the values of `features`, in the order of the rows."""
+    def values(self, columns: Sequence[Feature]) -> DenseBlocks:
+        """Open a reader of the features of `columns`, in the order of the rows."""
         data = self.data
         allowance = self.allowances["values"]
-        blocks = DenseBlocks(self.store, features, data.meter, data.prefetch_bytes, allowance)
+        blocks = DenseBlocks(self.store, columns, data.meter, data.prefetch_bytes, allowance)
         return self.stack.enter_context(blocks)

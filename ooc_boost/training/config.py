@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
-from ooc_storage import FeatureKind, LabelKind, Labels, Roles, names_in
+import numpy as np
+
+from ooc_storage import FeatureKind, LabelKind, Labels, LabelSummary, Roles, is_logarithm, names_in
 from ooc_storage.arrays import FLOAT32_MAX
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
 from ooc_storage.runtime.resources import Resources
@@ -23,7 +25,7 @@ from ..objectives.registry import (
     objective_named,
     with_classes,
 )
-from ..objectives.regression import SquaredError
+from ..objectives.regression import Poisson, SquaredError
 from ..param_checks import whole_number
 from ..params import Params, check_together
 from ..tree.constraints import NamedConstraints
@@ -35,6 +37,7 @@ from .methods.registry import tree_method_for
 # Objective settings that are accepted under any objective. The grower reads `max_delta_step`
 # itself, and `scale_pos_weight` has a value, 1, that changes nothing.
 _ALWAYS_ACCEPTED = {"max_delta_step", "scale_pos_weight"}
+_FEWEST_LABEL_STEPS = 64
 
 
 class Learning(NamedTuple):
@@ -106,9 +109,11 @@ class TrainingConfig:
 
     def learning(self, labels: Labels, roles: Roles) -> Learning:
         """Choose the objective and metrics for the training labels, and check that they fit."""
-        params = self._with_objective(labels)
+        params = self._with_objective(labels, roles)
         objective, label = self._objective_and_label(params, labels, roles)
         _check_roles(objective, roles)
+        if self.resumed is None and not objective.is_classifier:
+            _check_precision(labels.summary)
         loss = objective
         if self.custom_objective is not None:
             if objective.settings.scale_pos_weight != 1:
@@ -206,7 +211,7 @@ class TrainingConfig:
         label = LabelSpec.of(summary, roles, objective)
         return objective, replace(label, kind=known.label.kind)
 
-    def _with_objective(self, labels: Labels) -> Params:
+    def _with_objective(self, labels: Labels, roles: Roles) -> Params:
         """Return the parameters with the objective's name filled in."""
         params = self.params
         if self.resumed is not None:
@@ -218,6 +223,8 @@ class TrainingConfig:
         has_classes = params.num_class or labels.summary.kind is LabelKind.TEXT
         if self.custom_objective is not None and not has_classes:
             return replace(params, objective=SquaredError.name)
+        if is_logarithm(roles.base_margin) and not has_classes:
+            return replace(params, objective=Poisson.name)
         return replace(params, objective=default_objective(labels.summary, params.num_class))
 
     def _metrics(self, objective: Objective, roles: Roles) -> list[Metric]:
@@ -239,6 +246,20 @@ def _check_roles(objective: Objective, roles: Roles) -> None:
     require_groups([objective], roles, "the training set")
     if roles.base_margin is not None and objective.is_multiclass:
         raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
+
+
+def _check_precision(label: LabelSummary) -> None:
+    """Refuse labels that lie so far from zero that float32 has few values in their range."""
+    largest = max(abs(label.minimum), abs(label.maximum))
+    step = float(np.spacing(np.float32(largest)))
+    spread = label.maximum - label.minimum
+    is_constant = not spread and step <= 1  # With a larger step, whole numbers may have merged.
+    if spread < _FEWEST_LABEL_STEPS * step and not is_constant:
+        raise InputError(
+            f"The label {label.name!r} runs from {label.minimum:.10g} to {label.maximum:.10g}. "
+            f"Labels and predictions are float32, which moves in steps of {step:g} there, so the "
+            f"trees cannot learn it. Subtract {label.minimum:.10g} from the label."
+        )
 
 
 def _with_parts(names: Iterable[str] | None, offered: Mapping[str, FeatureKind]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -36,12 +37,13 @@ class DatasetStatistics:
     has_row_groups: bool  # Such as queries.
     names: Sequence[str]  # Of the features.
     groups: Sequence[range]  # The column groups.
-    is_category: Array  # Whether each feature is categorical.
+    kinds: Sequence[FeatureKind]  # Of each feature.
     stored_counts: Array  # Each feature's rows that differ from its default, zero or missing.
     tile_bytes: int  # The largest tile, as stored and decoded.
     block_bytes: int  # The largest block, decoded.
     vocabulary_bytes: int  # What a thread takes to choose one feature's categories.
     category_bytes: float  # The mean size of a category.
+    dictionary_entries: int  # Over all blocks and columns. There are no more distinct categories.
     own_share: float = 1.0  # Of the rows, for one worker of a cluster.
     is_estimate: bool = False  # Whether `stored_counts` has yet to be counted.
     is_filtered: bool = False  # Whether it is a view of chosen rows.
@@ -49,7 +51,7 @@ class DatasetStatistics:
     @classmethod
     def of(cls, store: BlockStore) -> Self:
         """Return the statistics of a store that is built."""
-        parts = store.whole.tiles(ReadMeter())
+        tile_bytes, block_bytes = store.largest_tile_bytes()
         kinds = store.manifest.kinds
         return cls(
             rows=store.rows,
@@ -58,15 +60,16 @@ class DatasetStatistics:
             has_row_groups=store.manifest.group is not None,
             names=list(kinds),
             groups=store.groups,
-            is_category=np.array([kind is FeatureKind.CATEGORY for kind in kinds.values()]),
+            kinds=list(kinds.values()),
             stored_counts=store.stored_counts,
-            tile_bytes=int((parts.decoded_bytes + parts.stored_bytes).max()),
-            block_bytes=int(parts.decoded_bytes.sum(axis=1).max()),
+            tile_bytes=tile_bytes,
+            block_bytes=block_bytes,
             vocabulary_bytes=vocabulary.thread_bytes(store),
             category_bytes=vocabulary.mean_category_bytes(store),
+            dictionary_entries=int(store.whole.tiles(ReadMeter()).item_counts("text_counts").sum()),
             own_share=store.own_rows / store.rows,
             is_estimate=isinstance(store, StoreView) and store.is_uncounted,
-            is_filtered=store is not store.whole,
+            is_filtered=store.is_filtered,
         )
 
     @classmethod
@@ -89,7 +92,7 @@ class DatasetStatistics:
             has_row_groups=layout.targets.group is not None,
             names=list(layout.features),
             groups=layout.groups,
-            is_category=is_category,
+            kinds=list(layout.features.values()),
             stored_counts=np.full(len(is_category), rows),
             tile_bytes=tile_entries * entry_bytes + 2 * tile_text_bytes,
             block_bytes=block_rows * len(is_category) * _DECODED_ENTRY_BYTES,
@@ -100,6 +103,7 @@ class DatasetStatistics:
                 tile_text_bytes=tile_text_bytes,
             ),
             category_bytes=text_bytes.sum() / max(1, block_rows * is_category.sum()),
+            dictionary_entries=blocks * int(np.minimum(text_bytes, block_rows)[is_category].sum()),
             is_estimate=True,
         )
 
@@ -110,6 +114,11 @@ class DatasetStatistics:
         barely_sparse = np.minimum(self.stored_counts, max(0, int(DENSE_SHARE * self.rows) - 1))
         block_bytes = int(self.block_bytes * DENSE_SHARE)
         return [self, replace(self, stored_counts=barely_sparse, block_bytes=block_bytes)]
+
+    @cached_property
+    def is_category(self) -> Array:
+        """Whether each feature is categorical."""
+        return np.array([kind is FeatureKind.CATEGORY for kind in self.kinds])
 
     @property
     def block_rows(self) -> int:

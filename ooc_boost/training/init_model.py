@@ -20,6 +20,7 @@ from ooc_storage.text import look_up, pack_text, unpack_text
 from ..ensemble.content import fingerprint
 from ..ensemble.tree import Tree
 from ..features.base import Feature
+from ..features.encoded import feature_starts
 from ..features.lists import refuse_longer_lists
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
@@ -81,7 +82,7 @@ class InitialModel:
     @property
     def is_unnamed(self) -> bool:
         """Whether the features have only XGBoost's default names: f0, f1, and so on."""
-        features = self.content.features
+        features = self.content.columns
         return self.is_foreign and all(f.name == f"f{at}" for at, f in enumerate(features))
 
     def pass_on(self, params: Params) -> Params:
@@ -117,7 +118,7 @@ class InitialModel:
 
         Unnamed features take the `offered` names in order, unless those include f0, f1, and so on.
         """
-        names = [feature.name for feature in self.content.features]
+        names = [feature.name for feature in self.content.columns]
         if self.is_unnamed and not set(names).issubset(offered):
             if len(names) != len(offered):
                 raise InputError(
@@ -125,7 +126,7 @@ class InitialModel:
                     f"has {len(offered):,}. Name them in order, with --feature or features=."
                 )
             names = list(offered)
-        return {name: f.kind for name, f in zip(names, self.content.features, strict=True)}
+        return {name: f.kind for name, f in zip(names, self.content.columns, strict=True)}
 
     def check_base_margin(self, roles: Roles) -> None:
         """Refuse a training set that has a base margin if the model had none, or the reverse."""
@@ -164,7 +165,8 @@ class InitialModel:
         """
         merged = list(features)
         recodings = {}
-        for at, (old, new) in enumerate(zip(self.content.features, features, strict=False)):
+        starts = feature_starts(self.content.columns).tolist()
+        for at, (old, new) in enumerate(zip(self.content.columns, features, strict=False)):
             if old.kind is not new.kind:  # The data has no value in it.
                 merged[at] = replace(old, name=new.name)
             elif old.is_category:
@@ -174,7 +176,7 @@ class InitialModel:
                 if not categories.equals(old.categories):
                     codes = look_up(old.categories, categories).astype(np.int32)
                     others = np.setdiff1d(np.arange(len(categories), dtype=np.int32), codes)
-                    recodings[at] = codes, others
+                    recodings[starts[at]] = codes, others
         return merged, [_recoded(tree, recodings) for tree in self.content.trees]
 
 

@@ -23,7 +23,7 @@ class TrainingInputs(NamedTuple):
     learning: Learning
     kinds: dict[str, FeatureKind]  # The model's features.
     initial: InitialModel | None
-    resumed_features: Sequence[Feature]  # A checkpoint's, whose categories its trees refer to.
+    resumed_columns: Sequence[Feature]  # A checkpoint's, with the encoding that its trees refer to.
     carried_params: dict[str, Any]  # Saved with the model, for continued training.
     finished: Finished | None  # The rounds to catch up with, after a resume or a retry.
     rounds_left: int

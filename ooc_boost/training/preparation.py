@@ -52,9 +52,8 @@ def make_booster(
 
     Everything that needs closing goes on `stack`.
     """
-    # This plan refuses a hopeless run at once. The final one needs the counts of categories.
-    no_categories = [0] * len(inputs.store.manifest.features)
-    work = _workload(inputs, communicator, no_categories)
+    # This plan refuses a hopeless run at once. The final one needs the encoders and categories.
+    work = _workload(inputs, communicator)
     plan = MemoryPlan(work, _demands(work, inputs), resources, communicator)
     inputs = _with_local_stores(
         stack, inputs, _scratch_bytes(work, inputs, plan), resources, communicator
@@ -70,10 +69,14 @@ def make_booster(
     stack.enter_context(caches)
     with ThreadPool(plan.threads, communicator) as pool:
         columns = choose_columns(inputs, caches, pool, resources.progress)
+    column_names = inputs.store.manifest.column_names
     if columns.unknown or columns.store is not inputs.store:
         inputs = inputs._replace(store=columns.store)
-        category_counts = [len(feature.categories) for feature in columns.features]
-        work = _workload(inputs, communicator, category_counts)
+        work = replace(
+            _workload(inputs, communicator),
+            category_counts=[len(feature.categories) for feature in columns.features],
+            columns=columns.chosen,
+        )
         plan = MemoryPlan(work, _demands(work, inputs), resources, communicator)
     _require_disk(caches, _cache(work, inputs), plan, resources, communicator)
     if communicator.rank == 0:
@@ -82,7 +85,9 @@ def make_booster(
     store = inputs.store
     learning = inputs.learning
     named_constraints = NamedConstraints.of(learning.params, inputs.kinds)
-    constraints = Constraints(named_constraints, [*inputs.kinds], [*store.manifest.kinds])
+    constraints = Constraints(
+        named_constraints, columns.chosen, columns.numbers, len(columns.features)
+    )
     data = TrainingSet(
         store=store,
         features=columns.features,
@@ -107,15 +112,15 @@ def make_booster(
     )
     targets = buffers.targets(learning.label.classes)
     gradients = _make_gradients(buffers, targets, learning)
-    chosen = choose_start(data, targets, gradients, inputs)
+    chosen = choose_start(data, targets, gradients, inputs, columns.chosen)
     start = ModelContent(
-        features=columns.chosen,
+        columns=columns.chosen,
         label=learning.label,
         objective=learning.objective,
         base_score=chosen.base_score,
         trees=columns.trees,
         params=inputs.carried_params,
-        list_lengths=list_lengths(inputs.kinds, store.manifest.column_names),
+        list_lengths=list_lengths(inputs.kinds, column_names),
     )
 
     tree_method = _tree_method(work)
@@ -142,6 +147,7 @@ def make_booster(
         method=method,
         grower=grower,
         positions=columns.positions,
+        bounded_times=columns.bounded_times,
         validation=sets,
         metrics=learning.metrics,
         plan=plan,
@@ -197,9 +203,7 @@ def _reset_margins(
     gradients.start_from(margins, are_in_first_trees)
 
 
-def _workload(
-    inputs: TrainingInputs, communicator: Communicator, category_counts: list[int]
-) -> Workload:
+def _workload(inputs: TrainingInputs, communicator: Communicator) -> Workload:
     trees_so_far: Sequence[Tree] = []
     if inputs.finished is not None:
         trees_so_far = inputs.finished.trees
@@ -212,7 +216,7 @@ def _workload(
         loss=inputs.learning.loss,
         metrics=inputs.learning.metrics,
         rounds=inputs.rounds_left,
-        category_counts=category_counts,
+        category_counts=[0] * len(inputs.store.manifest.features),
         resumed_bytes=sum(tree.nbytes for tree in trees_so_far),
         is_shared=communicator.size > 1,
     )

@@ -56,7 +56,7 @@ def train_model(
     """
     began = time.perf_counter()
     config.check(bool(validation), resources)
-    kinds = config.choose_features(store.manifest.kinds, store.manifest.filter_columns)
+    kinds = config.choose_features(store.usable_features, store.manifest.filter_columns)
     carried_params = to_carry_on(config.params)
     if checkpoint is not None:
         checkpoint.check_run(config, list(kinds), store, validation)
@@ -84,7 +84,7 @@ def train_model(
             learning=learning,
             kinds=kinds,
             initial=config.initial,
-            resumed_features=[] if config.resumed is None else config.resumed.features,
+            resumed_columns=[] if config.resumed is None else config.resumed.columns,
             carried_params=carried_params,
             finished=rounds.to_go_on_from,
             rounds_left=rounds.rounds_left,
@@ -212,7 +212,7 @@ def _announce(
         log.warning("The initial model's features have no names. They are %s.", listing(kinds))
     if initial.is_foreign and label.classes:
         log.warning("The initial model's classes are taken to be %s.", listing(label.classes))
-    others = [name for name in store.manifest.kinds if name not in kinds]
+    others = [name for name in store.usable_features if name not in kinds]
     if others and config.features is None and config.exclude is None:
         log.warning("The initial model lacks %s. Only named features are added.", listing(others))
 

@@ -34,6 +34,7 @@ def scoring_needs(table: DatasetStatistics, work: Workload, rounds: int) -> list
     return [
         Need("the metrics", summaries),
         Need("the metrics", block_bytes, per_thread=True),
+        Need("encoding a block", table.block_rows * work.encoding_row_bytes, per_thread=True),
         *table.dense_values,
     ]
 
@@ -57,7 +58,7 @@ class ValidationSet:
         self._margins = buffers.row_arrays("margins", np.float32, copies=most_rounds)
         self._latest_stage = 0
         self._targets = buffers.targets(model.label.classes)
-        self._dense = buffers.values(model.features)
+        self._dense = buffers.values(model.columns)
         is_training_set = (
             store.data_folder == data.store.data_folder
             and store.cache_prefix == data.store.cache_prefix
@@ -65,7 +66,7 @@ class ValidationSet:
         # The training set's unknown categories have been announced already.
         if not is_training_set:
             unknown = count_unknown(
-                store, model.features, self._dense.columns, data.meter, data.pool.communicator
+                store, model.columns, self._dense.store_columns, data.meter, data.pool.communicator
             )
             announce_unknown(unknown, store.rows, f"the validation set {name!r}")
 

@@ -1,6 +1,7 @@
 """Monotone and interaction constraints, and the features that the trees may use at all."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from ooc_storage import FeatureKind
 from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError, suggestion
 
+from ..features.base import Feature
+from ..features.encoded import feature_starts
 from ..params import Params
 from .forest import Forest, Level
 
@@ -44,9 +47,9 @@ class NamedConstraints(NamedTuple):
         pairs = given.items() if isinstance(given, dict) else enumerate(given)
         directions = {named("monotone_constraints", item): way for item, way in pairs}
         for name, way in directions.items():
-            if way and kinds[name] is FeatureKind.CATEGORY:
+            if way and kinds[name].is_coded:
                 raise ParameterError(
-                    f"{name!r} cannot be monotone, since categories have no order."
+                    f"{name!r} cannot be monotone, since categories and lists have no order."
                 )
         sets = [
             frozenset(named("interaction_constraints", item) for item in some)
@@ -58,23 +61,41 @@ class NamedConstraints(NamedTuple):
 class Constraints:
     """Applies the constraints while trees grow. Features are numbered as in the store.
 
+    It is made from the model's `columns`, the number of each of their features in the store, and
+    how many features the store has.
+
     Attributes:
         features: A mask of the store's features that the model uses.
         directions: Each feature's monotone direction: 1, -1 or 0.
     """
 
-    def __init__(self, named: NamedConstraints, used: Sequence[str], stored: Sequence[str]) -> None:
-        column_of = {name: column for column, name in enumerate(stored)}
-        is_used = set(used)
-        self.features = np.array([name in is_used for name in stored])
-        self.directions = np.array([named.directions.get(name, 0) for name in stored], np.int8)
-        self._sets = [frozenset(map(column_of.__getitem__, some)) for some in named.interactions]
+    def __init__(
+        self, named: NamedConstraints, columns: Sequence[Feature], numbers: Array, stored: int
+    ) -> None:
+        self.features = np.zeros(stored, bool)
+        self.directions = np.zeros(stored, np.int8)
+        self._siblings: dict[int, list[int]] = {}  # All the features of each encoded one's column.
+        by_column = {}
+        bounds = pairwise(feature_starts(columns).tolist())
+        for column, (start, end) in zip(columns, bounds, strict=True):
+            own = by_column[column.name] = numbers[start:end].tolist()
+            direction = named.directions.get(column.name, 0)
+            if column.encoder is not None:
+                self._siblings |= dict.fromkeys(own, own)
+                if direction:  # A split on the weekday, say, would break the order.
+                    own = own[: column.encoder.rising_parts]
+            self.features[own] = True
+            self.directions[own] = direction
+        self._sets = [
+            frozenset(feature for name in names for feature in by_column[name])
+            for names in named.interactions
+        ]
 
     def restrict(self, level: Level, forest: Forest) -> Level:
         """Return `level` with each node's features narrowed by the interaction constraints.
 
         As in XGBoost, a node may use the features on its path from the root, and those of any
-        interaction set that contains the whole path.
+        interaction set that contains the whole path. The features of one column go together.
         """
         if not self._sets or not level.depth:
             return level
@@ -92,7 +113,8 @@ class Constraints:
         masks = np.zeros((len(new_masks), len(self.features)), bool)
         for mask, (old_mask, path) in zip(masks, new_masks, strict=True):
             sets_with_path = [features for features in self._sets if path <= features]
-            allowed = list(path.union(*sets_with_path))
+            siblings = [self._siblings[feature] for feature in path & self._siblings.keys()]
+            allowed = list(path.union(*sets_with_path, *siblings))
             mask[allowed] = level.feature_masks[old_mask, allowed]
         return level._replace(feature_masks=masks, mask_of_node=mask_of_node)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .build.layout import Layout
     from .build.preview import BuildPreview
     from .build.requests import build_store_at
+    from .build.sorting import stored_tile, tile_bytes
     from .distributed.connecting import connected, keeps_cluster_alive, resources_with
     from .format.chunks import bin_column_table
     from .format.classes import (
@@ -31,25 +32,36 @@ if TYPE_CHECKING:
     )
     from .format.grids import Arrays, PartKey
     from .format.grouping import MAX_GROUP_ROWS, GroupCheck, group_bounds
-    from .format.manifest import FeatureKind, LabelKind, LabelSummary
+    from .format.manifest import FeatureKind, LabelKind, LabelSummary, StoredFeature
     from .format.metadata import sealed, unsealed
     from .format.part_writer import PartWriter
     from .format.parts import BIN_COLUMN_TABLE, PartReader, ReadMeter
-    from .format.tiles import SortedTile, TileSummary, decode_tile, tile_dictionary
+    from .format.tiles import (
+        STORED_TILE_FIELDS,
+        SortedTile,
+        TileSummary,
+        decode_tile,
+        tile_dictionary,
+    )
+    from .retargeting import can_give, with_roles
     from .sources.base import ReadLimits, Source
     from .sources.columns import MAX_FEATURES
     from .sources.fragment import LargerThanPlannedError
     from .sources.lakehouse.finding import is_table_object
     from .sources.listing import Listing, holds_rows
+    from .sources.lists import split_lists
     from .sources.opening import at_version, is_pandas, is_sparse, open_source, table_or_matrix
     from .sources.records import announce_changes
     from .sources.rows import Rows
     from .sources.spilling import cut_within
-    from .sources.targets import Roles, TargetAccumulator, TargetColumns
+    from .sources.stored_rows import RowReader
+    from .sources.targets import Roles, TargetAccumulator, TargetColumns, formula_in, roles_of
     from .store.block_store import BlockStore, Targets, is_store
     from .store.caches import DamagedCacheError, DerivedCaches
     from .store.conditions import Comparison, Condition, bind, comparisons
     from .store.fetching import fetch_stores
+    from .store.formulas import Formula, base_margin_from, column_behind, is_logarithm
+    from .store.joined import JoinedStore
     from .store.selection import Draw, Selection, Split, conditions_on
     from .store.views import (
         StoreView,
@@ -68,6 +80,8 @@ _NAMES_BY_MODULE = {
     ".store.caches": ["DamagedCacheError", "DerivedCaches"],
     ".store.conditions": ["Comparison", "Condition", "bind", "comparisons"],
     ".store.fetching": ["fetch_stores"],
+    ".store.formulas": ["Formula", "base_margin_from", "column_behind", "is_logarithm"],
+    ".store.joined": ["JoinedStore"],
     ".store.selection": ["Draw", "Selection", "Split", "conditions_on"],
     ".store.views": [
         "StoreView",
@@ -77,6 +91,7 @@ _NAMES_BY_MODULE = {
         "share_of",
         "weighted_rows",
     ],
+    ".retargeting": ["can_give", "with_roles"],
     ".verifying": ["verify"],
     # What a store holds.
     ".format.chunks": ["bin_column_table"],
@@ -90,12 +105,18 @@ _NAMES_BY_MODULE = {
         "values_of",
     ],
     ".format.grouping": ["GroupCheck", "MAX_GROUP_ROWS", "group_bounds"],
-    ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary"],
+    ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary", "StoredFeature"],
     ".format.grids": ["Arrays", "PartKey"],
     ".format.metadata": ["sealed", "unsealed"],
     ".format.part_writer": ["PartWriter"],
     ".format.parts": ["BIN_COLUMN_TABLE", "PartReader", "ReadMeter"],
-    ".format.tiles": ["SortedTile", "TileSummary", "decode_tile", "tile_dictionary"],
+    ".format.tiles": [
+        "STORED_TILE_FIELDS",
+        "SortedTile",
+        "TileSummary",
+        "decode_tile",
+        "tile_dictionary",
+    ],
     # Keeping blocks in memory, or streaming them.
     ".buffers.reader": ["PART_INDEX_BYTES", "PrefetchingReader", "interleave"],
     ".buffers.residency": ["Allowance", "Resident", "lasting_empty"],
@@ -106,11 +127,13 @@ _NAMES_BY_MODULE = {
     ".sources.fragment": ["LargerThanPlannedError"],
     ".sources.lakehouse.finding": ["is_table_object"],
     ".sources.listing": ["Listing", "holds_rows"],
+    ".sources.lists": ["split_lists"],
     ".sources.opening": ["at_version", "is_pandas", "is_sparse", "open_source", "table_or_matrix"],
     ".sources.records": ["announce_changes"],
     ".sources.rows": ["Rows"],
     ".sources.spilling": ["cut_within"],
-    ".sources.targets": ["Roles", "TargetAccumulator", "TargetColumns"],
+    ".sources.stored_rows": ["RowReader"],
+    ".sources.targets": ["Roles", "TargetAccumulator", "TargetColumns", "formula_in", "roles_of"],
     # Making a store of it.
     ".build.building": ["write_store"],
     ".build.choosing": ["ColumnOptions", "names_in"],
@@ -118,6 +141,7 @@ _NAMES_BY_MODULE = {
     ".build.layout": ["Layout"],
     ".build.preview": ["BuildPreview"],
     ".build.requests": ["build_store_at"],
+    ".build.sorting": ["stored_tile", "tile_bytes"],
     # Using a cluster.
     ".distributed.connecting": ["connected", "keeps_cluster_alive", "resources_with"],
 }

@@ -72,10 +72,13 @@ def by_row(per_value: Array, pieces: Sequence[pa.Array]) -> Array:
 
 
 def by_code(codes: Array, per_value: Array, null: Any) -> Array:
-    """Give each row the entry of `per_value` that its code points to, or `null` if it is NaN."""
-    positions = np.nan_to_num(codes, nan=len(per_value)).astype(np.intp)
-    with_null = np.append(per_value, np.array(null, per_value.dtype))
-    return np.asarray(with_null[positions])
+    """Give each row the entry of `per_value` that its code points to, or `null` if it is NaN.
+
+    The values are on the last axis of `per_value`, and the rows on that of the result.
+    """
+    positions = np.fmin(codes, per_value.shape[-1]).astype(np.intp)  # NaN becomes the last.
+    nulls = np.full((*per_value.shape[:-1], 1), null, per_value.dtype)
+    return np.concatenate([per_value, nulls], axis=-1).take(positions, axis=-1)
 
 
 def look_up(text: pa.Array | pa.ChunkedArray, dictionary: pa.Array) -> Array:

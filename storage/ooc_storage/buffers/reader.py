@@ -46,10 +46,10 @@ class PrefetchingReader(Generic[Value]):
             Prefetcher(
                 fetch=lambda request: parts.fetch(*request),
                 size_of=lambda request: parts.stored_bytes.item(request[0]),
-                max_bytes=prefetch_bytes // parts.grid.disks,
+                max_bytes=prefetch_bytes // parts.disks,
                 is_at_hand=lambda request: parts.is_in_page_cache(request[0]),
             )
-            for _ in range(parts.grid.disks)
+            for _ in range(parts.disks)
         ]
 
     def __enter__(self) -> Self:
@@ -72,7 +72,7 @@ class PrefetchingReader(Generic[Value]):
         requests: list[list[_Request]] = [[] for _ in self._readers]
         for key in keys:
             if key not in self._resident:
-                requests[self._parts.grid.disk_of(key)].append(self._request(key))
+                requests[self._parts.disk_of(key)].append(self._request(key))
         for reader, its_requests in zip(self._readers, requests, strict=True):
             reader.schedule(its_requests)
 
@@ -81,7 +81,7 @@ class PrefetchingReader(Generic[Value]):
         end_if_stopped()
         value = self._resident.get(key)
         if value is None:
-            reader = self._readers[self._parts.grid.disk_of(key)]
+            reader = self._readers[self._parts.disk_of(key)]
             # The decoding function is called at once: a local would keep the stored bytes alive.
             arrays = reader.get(self._request(key))()
             if self._resident.is_pinned(key):

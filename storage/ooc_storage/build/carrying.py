@@ -11,7 +11,7 @@ from ..format.grids import CONTENT, PACK, Arrays, PackedGrid
 from ..format.manifest import LabelSummary
 from ..format.narrowing import count_missing_and_zeros
 from ..format.parts import ReadMeter
-from ..format.tiles import LAYOUT_WIDTH, MISSING, ZEROS
+from ..format.tiles import COUNTS_WIDTH, LAYOUT_WIDTH, MISSING, ZEROS
 from ..runtime.thread_pool import ThreadPool
 from ..sources.rows import Rows
 from ..sources.targets import TargetAccumulator
@@ -63,7 +63,7 @@ class Carrier:
     def write_tiles(self) -> None:
         """Write the tiles, and add the counts of those that are taken over."""
         store = self._store
-        counts = np.zeros((len(store.manifest.features), 3), np.int64)
+        counts = np.zeros((len(store.manifest.features), COUNTS_WIDTH), np.int64)
         counts[:, MISSING] = [feature.missing for feature in store.manifest.features]
         counts[:, ZEROS] = [feature.zeros for feature in store.manifest.features]
         counts_of = column_counts(store, ReadMeter())
@@ -157,7 +157,7 @@ class Carrier:
             self._writer.write_packed_targets(block, parts.read(old_key))
         else:
             tile = parts.read(old_key)
-            counts = np.zeros((len(self._store.groups[group]), 3), np.int32)
+            counts = np.zeros((len(self._store.groups[group]), COUNTS_WIDTH), np.int32)
             rows = self._store.block_rows[old_key[0]]
             counts[:, [MISSING, ZEROS]] = count_missing_and_zeros(tile, rows).T
             self._writer.write_tile(block, group, tile | {"column_counts": counts})
@@ -165,7 +165,7 @@ class Carrier:
     def _write_new_columns(self, block: int, group: int) -> None:
         """Write a tile of columns that the store did not have, in which all values are missing."""
         features = self._layout.groups[group]
-        counts = np.zeros((len(features), 3), np.int32)
+        counts = np.zeros((len(features), COUNTS_WIDTH), np.int32)
         counts[:, MISSING] = self._store.block_rows[self._inherited[block]]
         tile: Arrays = {
             "layout": np.zeros((len(features), LAYOUT_WIDTH), np.int32),

@@ -99,7 +99,7 @@ class ColumnOptions:
 def kind_of(source: Source, name: str, as_category: bool) -> FeatureKind:
     """Return the kind of feature that a column becomes. `as_category` makes it categorical."""
     column = source.columns[name]
-    if as_category or column.is_categorical:
+    if (as_category or column.is_categorical) and column.type is not ColumnType.LIST:
         return FeatureKind.CATEGORY
     return column.natural_kind
 
@@ -141,7 +141,7 @@ def _check_named_feature(
 ) -> None:
     """Refuse a column that the user named as a feature, if it cannot be one."""
     source.schema.usable(name, "feature")
-    if name in (targets.label, targets.weight):
+    if name in (targets.column_of(targets.label), targets.column_of(targets.weight)):
         raise InputError(f"Column {name!r} is the label or weight, so it cannot be a feature.")
     if name in excluded:
         raise InputError(f"Column {name!r} is both named as a feature and excluded.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..format.manifest import StoredFeature
-from ..format.tiles import MERGES, MISSING, ZEROS
+from ..format.tiles import COUNTS_WIDTH, MISSING, ZEROS
 from ..sources.targets import RowTargets, TargetAccumulator
 from .layout import Layout
 
@@ -27,7 +27,7 @@ class BuildCounts:
         self.targets = TargetAccumulator(layout.targets, where)
         self.block_rows: dict[int, int] = {}
         self.unlabelled: Counter[int] = Counter()
-        self._columns = np.zeros((len(layout.features), 3), np.int64)  # As `column_counts`.
+        self._columns = np.zeros((len(layout.features), COUNTS_WIDTH), np.int64)
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class BuildCounts:
     def add_columns(self, features: range, column_counts: Array) -> None:
         """Add a tile's `column_counts`, given the numbers of its features."""
         with self._lock:
-            self._columns[features] += column_counts.reshape(-1, 3)
+            self._columns[features] += column_counts.reshape(-1, COUNTS_WIDTH)
 
     def absorb(self, other: "BuildCounts") -> None:
         """Add what another process has counted."""
@@ -63,11 +63,7 @@ class BuildCounts:
                 is_text=name in layout.texts,
                 missing=self._columns.item(index, MISSING),
                 zeros=self._columns.item(index, ZEROS),
+                zone=layout.zones.get(name),
             )
             for index, (name, kind) in enumerate(layout.features.items())
         ]
-
-    def merged(self, layout: Layout) -> list[str]:
-        """Return the features in which float32 makes distinct values of one block equal."""
-        merges = self._columns[:, MERGES]
-        return [name for name, count in zip(layout.features, merges, strict=True) if count]

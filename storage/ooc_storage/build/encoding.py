@@ -5,7 +5,15 @@ import numpy as np
 from ..arrays import Array
 from ..format.grids import Arrays
 from ..format.manifest import FeatureKind
-from ..format.tiles import LAYOUT_WIDTH, MISSING, PRESENT, STORED_MISSING, ZERO_FILLED, ZEROS
+from ..format.tiles import (
+    COUNTS_WIDTH,
+    LAYOUT_WIDTH,
+    MISSING,
+    PRESENT,
+    STORED_MISSING,
+    ZERO_FILLED,
+    ZEROS,
+)
 from ..sources.in_memory.sparse import Entries, SparseRows
 from ..sources.rows import Rows
 from .sorting import encode_columns
@@ -55,7 +63,7 @@ def _encode_sparse(
     dense_features = {names[column]: features[names[column]] for column in dense_columns}
     dense = encode_columns(rows, dense_features, chosen, is_exact=False)
     layout[dense_columns] = dense["layout"]
-    counts = np.zeros((len(names), 3), np.int32)
+    counts = np.zeros((len(names), COUNTS_WIDTH), np.int32)
     counts[:, MISSING] = missing
     counts[:, ZEROS] = zeros
     counts[dense_columns] = dense["column_counts"]

@@ -11,8 +11,9 @@ from ..sources.changes import USE_SYNC
 from ..sources.columns import NO_VALUES
 from ..sources.convert import ColumnType
 from ..sources.partitions import merged_keys
-from ..sources.targets import Roles, TargetColumns
+from ..sources.targets import Roles, TargetColumns, roles_of
 from ..store.block_store import BlockStore
+from ..store.formulas import column_behind
 from .carryover import Carryover
 from .choosing import ColumnOptions, kind_of, names_in, with_parts
 from .layout import Layout
@@ -56,11 +57,6 @@ def require_same_options(manifest: Manifest, roles: Roles, options: ColumnOption
         dropped += [n for n in manifest.kinds if n not in named and not n.startswith(wholes)]
     if dropped:
         raise OptionsError(f"its features include {listing(dropped)}")
-
-
-def roles_of(manifest: Manifest) -> Roles:
-    """Return the names of a store's target columns."""
-    return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
 
 
 def options_of(manifest: Manifest, source: Source, given: ColumnOptions) -> ColumnOptions:
@@ -131,7 +127,11 @@ def fit_to_store(
     source.schema.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
     if source.listing is not None and options.drop_missing_labels:
         for name in filter(None, roles_of(manifest)):  # As in one build, such rows are left out.
-            source.columns.setdefault(name, NO_VALUES)
+            if column_behind(name, source.columns) not in source.columns:
+                source.columns[name] = NO_VALUES
+    for name, kind in settled.items():
+        if kind is FeatureKind.LIST:
+            source.schema.expect_list(name)
     targets = _choose_targets(manifest, source, options)
     if source.listing is not None:
         _require_same_spelling(manifest, source, options)
@@ -171,10 +171,12 @@ def _choose_targets(manifest: Manifest, source: Source, options: ColumnOptions) 
     label = manifest.label.name
     _require_same_filter_columns(manifest, source)
     kind = manifest.label.kind
-    source.schema.usable(label, "label")
-    _require_text_as_before(source, label, was_text=kind is LabelKind.TEXT)
+    column = column_behind(label, source.columns)
+    source.schema.usable(column, "label")
+    if column == label:
+        _require_text_as_before(source, label, was_text=kind is LabelKind.TEXT)
     targets = TargetColumns.choose(source, roles_of(manifest), options.drop_missing_labels)
-    if targets.kind is not kind and source.columns[label].type is not ColumnType.NULL:
+    if targets.kind is not kind and source.columns[column].type is not ColumnType.NULL:
         kind = LabelKind.FLOAT  # It holds any mix of booleans, integers and floats.
     return replace(
         targets,

@@ -39,6 +39,7 @@ class Layout:
         stored_entries: For a sparse source, the most entries that each feature has in a block.
         long_lists: The features of each list that gets column groups of its own.
         text_bytes: An estimate of the distinct text in one block, by the name of the feature.
+        zones: The time zone of each feature of timestamps, or "" if it has none.
         categorical: The columns that the user named as such.
         carryover: What an append or a sync keeps of the store.
     """
@@ -52,6 +53,7 @@ class Layout:
     stored_entries: Array | None
     long_lists: list[range]
     text_bytes: dict[str, int] = field(default_factory=dict)
+    zones: dict[str, str] = field(default_factory=dict)
     categorical: list[str] = field(default_factory=list)
     carryover: Carryover | None = None
 
@@ -67,10 +69,13 @@ class Layout:
         """Lay out the chosen columns of `source`, as a new store or after a `carryover`."""
         check_width(len(features), source.description)
         block_size = tuning().block_size
+        zones = source.schema.zones(features)
         if carryover is not None:
             block_size = carryover.store.manifest.block_size
+            zones = carryover.store.manifest.zones | zones
         block_rows = min(block_size, source.rows or block_size)
         texts = {name for name in features if source.columns[name].type is ColumnType.TEXT}
+        varying = texts | {name for name, kind in features.items() if kind is FeatureKind.LIST}
         used = {*features, *targets.names}
         return cls(
             features=features,
@@ -81,7 +86,8 @@ class Layout:
             takes_new_columns=takes_new_columns,
             stored_entries=source.most_entries([*features], block_size),
             long_lists=_long_lists(source, [*features]),
-            text_bytes={name: source.sizes.text_bytes(name, block_rows) for name in texts},
+            text_bytes={name: source.sizes.text_bytes(name, block_rows) for name in varying},
+            zones=zones,
             carryover=carryover,
         )
 
@@ -111,7 +117,7 @@ class Layout:
         """The most entries that each feature can have in a tile."""
         if self.stored_entries is None:
             return np.full(len(self.features), self.block_size)
-        is_coded = [kind is FeatureKind.CATEGORY for kind in self.features.values()]
+        is_coded = [kind.is_coded for kind in self.features.values()]
         return np.where(is_coded, self.block_size, self.stored_entries)
 
     @cached_property

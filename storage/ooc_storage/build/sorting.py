@@ -13,8 +13,8 @@ from ..format.rests import pack_rests
 from ..format.tile_coding import pack_tile, unpack_tile
 from ..format.tiles import (
     CATEGORIES,
+    COUNTS_WIDTH,
     LAYOUT_WIDTH,
-    MERGES,
     MISSING,
     PRESENT,
     STORED_MISSING,
@@ -34,7 +34,6 @@ _BUCKETS = 1 << _DIGIT_BITS
 _ROW_BITS = 16
 _SIGN = -0x80000000
 _EXACT_IN_FLOAT32 = 2**24
-_EXACT_IN_FLOAT64 = 2**53
 
 # An entry's float32 value and uint16 row, their coded and compressed copies, and what the
 # allocator keeps between tiles.
@@ -76,7 +75,7 @@ def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays
     rows = np.empty(width * row_count, np.uint16)
     keys = np.empty((2, row_count), np.uint64)
     layout = np.zeros((width, LAYOUT_WIDTH), np.int32)
-    counts = np.zeros((width, 3), np.int32)
+    counts = np.zeros((width, COUNTS_WIDTH), np.int32)
     dictionaries = []
     text_counts = []
     rests = {}
@@ -98,9 +97,7 @@ def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays
         present = _sort_present(numbers, zero_filled, keys, values[end:], rows[end:])
         if isinstance(column, ExactNumbers):
             entries = slice(end, end + present)
-            rests[index], counts[index, MERGES] = _order_exactly(
-                values[entries], rows[entries], column.rests
-            )
+            rests[index] = _order_exactly(values[entries], rows[entries], column.rests)
         layout[index, PRESENT] = present
         end += present
         if zero_filled:
@@ -122,11 +119,8 @@ def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays
     return arrays | pack_rests(rests, width)
 
 
-def _order_exactly(values: Array, rows: Array, row_rests: Array) -> tuple[Array, bool]:
-    """Reorder the `rows` of equal float32 `values` by their rests.
-
-    Returns the rests in the new order, and whether any equal values have different ones.
-    """
+def _order_exactly(values: Array, rows: Array, row_rests: Array) -> Array:
+    """Reorder the `rows` of equal float32 `values` by their rests, and return those in order."""
     rests = row_rests[rows]
     is_tie = values[1:] == values[:-1]
     steps = np.diff(rests)[is_tie]
@@ -134,7 +128,12 @@ def _order_exactly(values: Array, rows: Array, row_rests: Array) -> tuple[Array,
         order = np.lexsort((rests, values))
         rows[:] = rows[order]
         rests = rests[order]
-    return rests, bool(steps.any())
+    return rests
+
+
+def stored_tile(columns: Array) -> Arrays:
+    """Sort and code float32 `columns`, of shape (columns, rows), as the arrays of a stored tile."""
+    return pack_tile(encode_tile(columns, width=len(columns), row_count=columns.shape[1]))
 
 
 def encode_columns(
@@ -147,25 +146,19 @@ def encode_columns(
     taken = slice(None) if chosen is None else chosen
 
     def column(name: str) -> Column:
-        if features[name] is FeatureKind.CATEGORY:
+        if features[name].is_coded:
             text = to_coded_text(rows.column(name), name)
             return text if chosen is None else text.taken(chosen)
         numbers = rows.numbers(name)
         rests = None
         if is_exact and (features[name] is FeatureKind.TIMESTAMP or _is_large(numbers)):
-            rests = rows.rests(name, numbers)
-        if rests is None or not _are_worth_keeping(rests[taken]):
+            rests = rows.whole_rests(name, numbers)
+        if rests is None or not rests[taken].any():
             return numbers[taken]
         return ExactNumbers(numbers[taken], rests[taken].astype(np.int64))
 
     row_count = rows.count if chosen is None else len(chosen)
     return encode_tile(map(column, features), width=len(features), row_count=row_count)
-
-
-def _are_worth_keeping(rests: Array) -> bool:
-    """Fractions are rounded, as in XGBoost. Keeping them would double the size of float64."""
-    are_whole = (rests == np.trunc(rests)).all() and (np.abs(rests) < _EXACT_IN_FLOAT64).all()
-    return bool(are_whole and rests.any())
 
 
 def load_kernels() -> None:

@@ -1,6 +1,5 @@
 """Writing a build's jobs as parts, and then the manifest that describes them."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..arrays import Array, offsets_of
-from ..errors import listing
 from ..format.chunks import Codec
 from ..format.classes import Labels
 from ..format.filter_columns import filter_fields, pack_filter_column, taken
@@ -17,12 +15,14 @@ from ..format.grids import Arrays, Fields, pack_paths
 from ..format.grouping import GroupCheck
 from ..format.manifest import LABEL_RESTS, TARGET_FIELDS, Manifest, SourceRecord
 from ..format.part_writer import PartWriter, StoredPart
+from ..format.parts import ReadMeter
 from ..format.rests import REST_FIELDS
 from ..format.tile_coding import TILE_CODECS, pack_tile
 from ..format.tiles import STORED_TILE_FIELDS, TILE_FIELDS
 from ..fs.paths import AnyPath
 from ..sources.base import Source
 from ..sources.rows import Rows
+from ..sources.stored_rows import JoinedRows, RowReader
 from ..sources.targets import RowTargets
 from ..store.fingerprints import content_checksum
 from ..text import pack_text, unpack_text
@@ -30,9 +30,6 @@ from .counts import BuildCounts
 from .encoding import encode_rows
 from .jobs import Job, PartId
 from .layout import Layout
-from .stored_rows import JoinedRows, StoredRows
-
-log = logging.getLogger("ooc_boost")
 
 # A part's record, while the index is being gathered.
 PART_RECORD_BYTES = 1200
@@ -160,7 +157,8 @@ class BlockWriter:
         if carryover is not None and job.block in carryover.remade:
             pieces = [piece for piece in carryover.remade[job.block] if piece.count]
             if pieces:
-                kept = [StoredRows(carryover.store, piece, job.group) for piece in pieces]
+                reader = RowReader(carryover.store, ReadMeter())
+                kept = [reader.rows(piece.block, piece.rows) for piece in pieces]
                 rows = JoinedRows([*kept, job.rows])
         labelled = None
         if job.with_targets:
@@ -197,7 +195,7 @@ class BlockWriter:
         layout = self._layout
         carryover = layout.carryover
         counts = self.counts
-        self._announce_losses()
+        counts.targets.announce_dropped()
         tiles = self.tiles.finish()
         targets = self.targets.finish()
         used = {pack.path.split("/")[0] for pack in pack_paths(tiles) | pack_paths(targets)}
@@ -240,20 +238,6 @@ class BlockWriter:
         }
         return [record._replace(rows=rows_by_file.get(record.name, 0)) for record in records]
 
-    def _announce_losses(self) -> None:
-        self.counts.targets.announce_dropped()
-        columns = self._source.columns
-        merged = [
-            name for name in self.counts.merged(self._layout) if columns[name].element is None
-        ]
-        if merged:
-            log.warning(
-                "Training works in float32, which makes distinct values of %s equal: it keeps 7 "
-                "digits, or 128 s of a current timestamp. Exclude an id or make it categorical; "
-                "shift others to zero.",
-                listing(merged),
-            )
-
     def _write_targets(self, block: int, rows: Rows, kept_rows: int) -> Array | None:
         """Write a block's targets and filter columns. Its first `kept_rows` come from the store.
 
@@ -264,7 +248,7 @@ class BlockWriter:
         arrays = _pack_targets(targets)
         arrays[_UNLABELLED] = self._unlabelled(block, targets.chosen, rows.count, kept_rows)
         self._count_targets(block, targets, arrays[_UNLABELLED])
-        if targets.classes is None:
+        if targets.classes is None and columns.label not in columns.formulas:
             rests = rows.rests(columns.label, rows.numbers(columns.label, clip=False))
             if rests is not None:
                 arrays[LABEL_RESTS] = rests if targets.chosen is None else rests[targets.chosen]

@@ -32,6 +32,12 @@ class FeatureKind(StrEnum):
     NUMBER = "number"
     TIMESTAMP = "timestamp"
     CATEGORY = "category"
+    LIST = "list"  # Of varying length.
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether a store holds the values as text, in a dictionary for each block."""
+        return self in (FeatureKind.CATEGORY, FeatureKind.LIST)
 
 
 class LabelKind(StrEnum):
@@ -52,6 +58,7 @@ class StoredFeature:
     is_text: bool  # As opposed to numbers or dates that serve as categories.
     missing: int
     zeros: int
+    zone: str | None = None  # A timestamp's time zone: "" if it has none, and None if unknown.
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,11 @@ class Manifest:
     def texts(self) -> set[str]:
         """The names of the features that are text."""
         return {feature.name for feature in self.features if feature.is_text}
+
+    @property
+    def zones(self) -> dict[str, str]:
+        """The time zones that are known, by the name of the feature."""
+        return {f.name: f.zone for f in self.features if f.zone is not None}
 
     @property
     def column_names(self) -> list[str]:
@@ -225,6 +237,7 @@ def _feature_to_json(feature: StoredFeature) -> dict[str, Any]:
         "is_text": feature.is_text,
         "missing": feature.missing,
         "zeros": feature.zeros,
+        "zone": feature.zone,
     }
 
 
@@ -235,6 +248,7 @@ def _feature_from_json(entry: dict[str, Any]) -> StoredFeature:
         is_text=entry["is_text"],
         missing=entry["missing"],
         zeros=entry["zeros"],
+        zone=entry.get("zone"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Filtering a block's tiles and targets down to the rows that a mask selects."""
+"""Filtering a block's tiles and targets down to some of their rows, or of their columns."""
 
 import numpy as np
 
@@ -6,7 +6,15 @@ from ..arrays import Array, offsets_of
 from ..runtime.jit import kernel
 from .grids import Arrays
 from .manifest import TARGET_FIELDS
-from .tiles import CATEGORIES, LAYOUT_WIDTH, PRESENT, STORED_MISSING, ZERO_FILLED, decode_tile
+from .tiles import (
+    CATEGORIES,
+    LAYOUT_WIDTH,
+    PRESENT,
+    STORED_MISSING,
+    ZERO_FILLED,
+    TileSummary,
+    decode_tile,
+)
 
 _u = np.uint64
 # In place of a dropped row's new offset. No row of a block has this one.
@@ -43,6 +51,33 @@ def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:
         counts = arrays["text_counts"][dictionary_starts[column] : dictionary_starts[column + 1]]
         counts[:] = np.bincount(codes, minlength=len(counts))
     return arrays | {"values": values[:count], "rows": rows[:count]}
+
+
+def tile_of_columns(arrays: Arrays, columns: Array) -> Arrays:
+    """Return some `columns` of a tile, of which any arrays but the layout may be absent."""
+    layout = arrays["layout"].reshape(-1, LAYOUT_WIDTH)
+    entries = offsets_of(layout[:, PRESENT] + layout[:, STORED_MISSING])
+    categories = offsets_of(layout[:, CATEGORIES])
+    bounds = {"values": entries, "rows": entries}
+    if "text_lengths" in arrays:
+        text = offsets_of(arrays["text_lengths"])[categories]
+        bounds |= {"text": text, "text_lengths": categories, "text_counts": categories}
+    kept = {name: _runs(arrays[name], bounds[name], columns) for name in bounds.keys() & arrays}
+    return kept | {"layout": layout[columns].ravel()}
+
+
+def summary_of_columns(summary: TileSummary, columns: Array) -> TileSummary:
+    """Return the summary of some of a tile's `columns`."""
+    return TileSummary(
+        values=_runs(summary.values, summary.bounds, columns),
+        counts=_runs(summary.counts, summary.bounds, columns),
+        bounds=offsets_of(np.diff(summary.bounds)[columns]),
+    )
+
+
+def _runs(array: Array, bounds: Array, chosen: Array) -> Array:
+    """Join the `chosen` runs of `array`. Run `i` is `array[bounds[i]:bounds[i + 1]]`."""
+    return np.concatenate([array[bounds[run] : bounds[run + 1]] for run in chosen.tolist()])
 
 
 def count_missing_and_zeros(arrays: Arrays, row_count: int) -> Array:

@@ -64,6 +64,7 @@ class PartReader:
         """
         self.grid = grid
         self.meter = meter
+        self.disks = grid.disks
         self._failure = failure
         self._conversions: list[Conversion] = []
         names = grid.fields.keys() - {BIN_COLUMN_TABLE} if only is None else set(only)
@@ -72,6 +73,20 @@ class PartReader:
         item_sizes = np.array([np.dtype(dtype).itemsize for dtype in grid.fields.values()])
         self.decoded_bytes: Array = grid.records[..., 0] @ (item_sizes * is_wanted)
         self.stored_bytes: Array = grid.records[..., 1] @ is_wanted.astype(np.int64)
+
+    def of_fields(self, meter: ReadMeter, only: Iterable[str]) -> "PartReader":
+        """A reader of other arrays of the same grid, as they are stored."""
+        return PartReader(self.grid, meter, self._failure, only)
+
+    def item_counts(self, name: str) -> Array:
+        """The length of that array in each part, of shape (blocks, groups), as it is stored."""
+        if name not in self.grid.fields:
+            return np.zeros_like(self.stored_bytes)
+        return self.grid.records[..., list(self.grid.fields).index(name), 0]
+
+    def disk_of(self, key: PartKey) -> int:
+        """The number of the disk that holds a part."""
+        return self.grid.disk_of(key)
 
     def converted(self, convert: Conversion, decoded_bytes: Array) -> Self:
         """A reader that passes each part through `convert`, which makes that many bytes of it.

@@ -39,6 +39,11 @@ def pack_rests(rests: Mapping[int, Array], columns: int) -> Arrays:
     }
 
 
+def columns_with_rests(arrays: Arrays) -> Array:
+    """The positions of a tile's columns that have rests, from its `rest_layout`."""
+    return np.flatnonzero(arrays["rest_layout"].reshape(-1, 2)[:, _RUNS])
+
+
 def tile_rests(arrays: Arrays, column: int) -> Array | None:
     """The rest of each value that a tile's column stores, or None if float32 holds them all."""
     layout = arrays.get("rest_layout", np.empty(0, np.int64)).reshape(-1, 2)

@@ -39,9 +39,9 @@ STORED_TILE_FIELDS = {
     **{name: TILE_FIELDS[name] for name in DICTIONARY_FIELDS[1:]},
     **REST_FIELDS,
 }
-# `column_counts` holds three numbers for each column: its missing values, its zeros, and whether
-# float32 makes any of its distinct values equal.
-MISSING, ZEROS, MERGES = range(3)
+# `column_counts` holds two numbers for each column: its missing values and its zeros.
+COUNTS_WIDTH = 2
+MISSING, ZEROS = range(COUNTS_WIDTH)
 # `layout` holds four numbers for each column: how many values it stores, how many missing rows it
 # stores after those, whether its other rows are zero, and the size of its dictionary.
 LAYOUT_WIDTH = 4

@@ -1,7 +1,7 @@
 """The columns of an Arrow schema.
 
 A struct or a list of one length is a group. Its fields or elements, its parts, are columns too,
-with names such as "address.city" and "embedding.0".
+with names such as "address.city" and "embedding.0". Any other list is one column.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..format.manifest import FeatureKind
-from .convert import NUMERIC_TYPES, ColumnType, column_type, stored_type
+from .convert import NUMERIC_TYPES, ColumnType, column_type, is_list, stored_type
 
 FieldPath = tuple[str, ...]
 # The length of the lists or vectors at a path: 0 if there are none, and None if it varies.
@@ -21,6 +21,11 @@ WidthOf = Callable[[FieldPath], int | None]
 MAX_FEATURES = 1 << 20
 MAX_ELEMENTS = 8192
 NO_LISTS = "it has no values"
+_KINDS = {
+    ColumnType.TEXT: FeatureKind.CATEGORY,
+    ColumnType.TIMESTAMP: FeatureKind.TIMESTAMP,
+    ColumnType.LIST: FeatureKind.LIST,
+}
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
@@ -42,9 +47,9 @@ class Column:
 
     @property
     def varies(self) -> bool:
-        """Whether the values vary in size, as text does, or a list that is only copied."""
+        """Whether the values vary in size, as text and lists do, or a map that is only copied."""
         is_other = self.type is ColumnType.NULL and not pa.types.is_null(self.arrow_type)
-        return self.type is ColumnType.TEXT or is_other
+        return self.type in (ColumnType.TEXT, ColumnType.LIST) or is_other
 
     @property
     def is_numeric(self) -> bool:
@@ -54,9 +59,11 @@ class Column:
     @property
     def natural_kind(self) -> FeatureKind:
         """The kind of feature that its type makes, unless it is declared to be categorical."""
-        if self.type is ColumnType.TEXT:
-            return FeatureKind.CATEGORY
-        return FeatureKind.TIMESTAMP if self.type is ColumnType.TIMESTAMP else FeatureKind.NUMBER
+        return _KINDS.get(self.type, FeatureKind.NUMBER)
+
+    def as_whole_list(self) -> "Column":
+        """Return a list as one column of varying length, whatever its lengths were so far."""
+        return replace(self, type=ColumnType.LIST, problem="", is_group=False)
 
     def is_part_of(self, group: "Column") -> bool:
         """Whether this is a field or an element of `group`, at any depth, and is no group."""
@@ -108,11 +115,11 @@ def part_of_blank(name: str, columns: Mapping[str, Column]) -> Column | None:
         return Column(ColumnType.FLOAT, pa.float64(), path=parent.path, element=int(last))
     if parent.is_group:
         return None
-    is_list = is_plain_list(parent.arrow_type)
-    value_type = parent.arrow_type.value_type if is_list else parent.arrow_type
+    is_plain = is_plain_list(parent.arrow_type)
+    value_type = parent.arrow_type.value_type if is_plain else parent.arrow_type
     if pa.types.is_null(value_type):
         return NO_VALUES
-    if is_list:
+    if is_plain:
         return replace(NO_VALUES, problem=f"{parent_name!r} is not a list of floats of one length")
     return None
 
@@ -158,7 +165,7 @@ def _describe(
 
     width = _width(path, stored, width_of)
     if width is None:
-        yield name, column
+        yield name, column.as_whole_list() if is_list(stored) else column
     elif width > MAX_ELEMENTS:
         problem = f"it has {width:,} elements, and the limit is {MAX_ELEMENTS:,}"
         yield name, replace(column, problem=problem)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ..arrays import FLOAT32_MAX, Array, unwrap_numbers
 from ..errors import InputError
 from ..text import CodedText, encode_text, text_array
+from .lists import spell_lists
 from .text_batches import without_unused_values
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -26,6 +27,7 @@ class ColumnType(StrEnum):
     FLOAT = "float"
     TIMESTAMP = "timestamp"
     TEXT = "text"
+    LIST = "list"  # Of varying length.
     NULL = "null"  # No values, and so no type.
 
 
@@ -61,6 +63,20 @@ def column_type(data_type: pa.DataType) -> ColumnType | None:
         if any(test(data_type) for test in tests):
             return kind
     return None
+
+
+def is_list(data_type: pa.DataType) -> bool:
+    """Whether it is a list, of a fixed length or not."""
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(data_type) for test in tests)
+
+
+def zone_of(data_type: pa.DataType) -> str:
+    """Return the time zone of a column of timestamps or dates, or "" if it has none."""
+    data_type = stored_type(data_type)
+    if pa.types.is_dictionary(data_type):
+        return zone_of(data_type.value_type)
+    return getattr(data_type, "tz", None) or ""
 
 
 def _is_string(data_type: pa.DataType) -> bool:
@@ -149,6 +165,9 @@ def to_text(piece: pa.Array, name: str) -> pa.Array:
         coded = without_unused_values(piece)
         values = to_text(coded.dictionary, name)
         return pa.DictionaryArray.from_arrays(coded.indices, values, safe=False)
+    if is_list(piece.type):
+        has_text = column_type(piece.type.value_type) is ColumnType.TEXT
+        return spell_lists(piece, to_text(piece.flatten(), name) if has_text else None)
     try:
         text = _strings(piece)
         text.validate(full=True)

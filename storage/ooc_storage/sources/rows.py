@@ -8,10 +8,13 @@ import pyarrow as pa
 from ..arrays import Array, unwrap_numbers
 from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
-from ..text import by_row, distinct_part, look_up
+from ..store.formulas import Formula
+from ..text import CodedText, by_code, by_row, distinct_part, look_up
 from .convert import to_numbers, to_rests, to_text
 from .filter_values import to_filter_values, to_group_ids
 from .text_batches import value_lengths
+
+_EXACT_IN_FLOAT64 = 2**53
 
 
 class Rows:
@@ -45,18 +48,38 @@ class Rows:
         """Return what a column's `numbers` leave over of its values, or None if they are exact."""
         return to_rests(self.column(name), numbers)
 
+    def whole_rests(self, name: str, numbers: Array) -> Array | None:
+        """Return the `rests` as a store keeps a feature's: rounded to whole numbers.
+
+        Keeping fractions would double the size of a column of float64.
+        """
+        rests = self.rests(name, numbers)
+        if rests is None:
+            return None
+        return np.where(np.abs(rests) < _EXACT_IN_FLOAT64, np.rint(rests), 0)
+
+    def target(self, name: str, formula: Formula | None) -> Array:
+        """Return a numeric label, a weight or a base margin as float32, with NaN for null."""
+        if formula is None:
+            return self.numbers(name, clip=False)
+        return formula.evaluate(self.filter_values(formula.column, formula.kind))
+
+    def coded(self, name: str) -> CodedText:
+        """Return a column as text. The dictionary is not sorted, and may repeat its values."""
+        pieces = [to_text(piece, name) for piece in self.column(name)]
+        values = pa.concat_arrays([distinct_part(piece) for piece in pieces])
+        is_present = unwrap_numbers(values.is_valid().cast(pa.uint8())) == 1
+        codes = np.where(is_present, np.cumsum(is_present) - 1, np.nan).astype(np.float32)
+        return CodedText(by_row(codes, pieces), values.drop_null())
+
     def codes(self, name: str, categories: pa.Array) -> tuple[Array, int]:
         """Return each row's index in `categories` as float32, and how many rows have another value.
 
         Such a row is NaN, as a null is.
         """
-        pieces = [to_text(piece, name) for piece in self.column(name)]
-        # Where a piece is a dictionary, only that is looked up.
-        values = pa.chunked_array([distinct_part(piece) for piece in pieces], pa.large_string())
-        codes = look_up(values, categories)
-        is_present = unwrap_numbers(values.is_valid().cast(pa.float32()).combine_chunks())
-        is_unknown = by_row(is_present * np.isnan(codes), pieces) == 1
-        return by_row(codes, pieces), int(is_unknown.sum())
+        own_codes, values = self.coded(name)
+        codes = by_code(own_codes, look_up(values, categories), null=np.nan)
+        return codes, int(np.isnan(codes).sum() - np.isnan(own_codes).sum())
 
     def fill(self, names: Sequence[str], positions: Array, out: Array) -> None:
         """Write column `names[i]`, as float32, to `out[positions[i]]`."""

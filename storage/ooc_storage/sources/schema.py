@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
 from .columns import Column, part_of_blank
-from .convert import ColumnType
+from .convert import ColumnType, is_list, stored_type, zone_of
 
 log = logging.getLogger("ooc_boost")
 
@@ -37,6 +37,8 @@ class Schema:
             parts = self.parts(name)
             hint = f", whose parts are {listing(parts, 3)}" if parts else ""
             raise InputError(f"The {role} {name!r} cannot be used: {column.problem}{hint}.")
+        if column.type is ColumnType.LIST and role != "feature" and not any_type:
+            raise InputError(f"The {role} {name!r} cannot be used: it is a list.")
         return column
 
     def parts(self, name: str) -> list[str]:
@@ -49,6 +51,15 @@ class Schema:
     def varying(self, names: Iterable[str]) -> list[str]:
         """Return those of the columns whose values may be of any size."""
         return [name for name in dict.fromkeys(names) if self.columns[name].varies]
+
+    def zones(self, names: Iterable[str]) -> dict[str, str]:
+        """Return the time zones of those of the columns that hold timestamps, with "" for none."""
+        columns = {name: self.columns[name] for name in names}
+        return {
+            name: zone_of(column.arrow_type)
+            for name, column in columns.items()
+            if column.type is ColumnType.TIMESTAMP
+        }
 
     def read_together(self, names: Iterable[str]) -> list[list[str]]:
         """Divide columns into those that must be decoded together, as a list's elements must."""
@@ -68,9 +79,12 @@ class Schema:
         for name, kind in features.items():
             if name not in self.columns:
                 self._add_if_part_of_blank(name)
+            if kind is FeatureKind.LIST:
+                self.expect_list(name)
             column = self.usable(name, "feature")
             found = column.type
-            if kind in (FeatureKind.CATEGORY, column.natural_kind) or found is ColumnType.NULL:
+            can_be_spelled = kind is FeatureKind.CATEGORY and found is not ColumnType.LIST
+            if can_be_spelled or kind is column.natural_kind or found is ColumnType.NULL:
                 continue
             self.forget_type_if_blank(name)
             if self.columns[name].type is not ColumnType.NULL:
@@ -80,6 +94,15 @@ class Schema:
                 )
         self._announce_longer_lists(features)
         self.announce_gaps(list(features))
+
+    def expect_list(self, name: str) -> None:
+        """Take a list for one of varying length, although these rows may show only one length."""
+        column = self.columns.get(name)
+        if column is None or column.conflicting or not is_list(stored_type(column.arrow_type)):
+            return
+        for part in self.parts(name):
+            del self.columns[part]
+        self.columns[name] = column.as_whole_list()
 
     def optional_weight(self, name: str | None) -> str | None:
         """Return the weight column of training if this held-out data has it too, or else None."""

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 from ..arrays import Array
 from ..errors import InputError
 from ..format.classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
-from ..format.manifest import FeatureKind, LabelKind, LabelSummary
+from ..format.manifest import FeatureKind, LabelKind, LabelSummary, Manifest
+from ..store.formulas import Formula, formula_for, is_logarithm
 from ..text import CodedText
 from .base import Source
-from .convert import NUMERIC_TYPES, ColumnType, to_coded_text, to_numbers
+from .convert import NUMERIC_TYPES, ColumnType, to_coded_text
 from .filter_values import NO_GROUP
 from .rows import Rows
 
@@ -34,6 +35,11 @@ class Roles(NamedTuple):
 
 
 NO_ROLES = Roles()
+
+
+def roles_of(manifest: Manifest) -> Roles:
+    """Return the names of a store's target columns."""
+    return Roles(manifest.label.name, manifest.weight, manifest.base_margin, manifest.group)
 
 
 class RowTargets(NamedTuple):
@@ -59,6 +65,7 @@ class TargetColumns:
     filter_columns: dict[str, FeatureKind]
     drop_missing_labels: bool
     is_categorical: bool  # Whether the label's writer declared its values to be classes.
+    formulas: dict[str, Formula] = field(default_factory=dict)  # By name, of those that are some.
 
     @classmethod
     def choose(
@@ -68,21 +75,28 @@ class TargetColumns:
         label = roles.label
         others = {"weight": roles.weight, "base margin": roles.base_margin, "group": roles.group}
         named = {role: name for role, name in others.items() if name is not None}
-        label_type = source.schema.usable(label, "label").type
+        formulas = {}
+        types = {}
+        for role, name in {"label": label, **named}.items():
+            formula = None if role == "group" else formula_in(source, name, role)
+            if formula is None:
+                types[name] = source.schema.usable(name, role).type
+            else:
+                formulas[name] = formula
+                types[name] = ColumnType.FLOAT if formula.condition is None else ColumnType.BOOLEAN
+        label_type = types[label]
         if label_type is ColumnType.TIMESTAMP:
             raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
         for role, name in named.items():
             if name == label:
                 raise InputError(f"Column {label!r} cannot be both the label and the {role}.")
-            if source.schema.usable(name, role).type not in NUMERIC_TYPES and role != "group":
+            if types[name] not in NUMERIC_TYPES and role != "group":
                 raise InputError(f"The {role} {name!r} must be a column of numbers.")
-        if not drop_missing_labels:
-            _require_in_every_file(source, label, named)
         kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
         filter_columns = {
             name: source.schema.usable(name, "kept column").natural_kind for name in keep
         }
-        return cls(
+        columns = cls(
             label=label,
             kind=kind,
             weight=roles.weight,
@@ -90,14 +104,23 @@ class TargetColumns:
             group=roles.group,
             filter_columns=filter_columns,
             drop_missing_labels=drop_missing_labels,
-            is_categorical=source.columns[label].is_categorical,
+            is_categorical=label not in formulas and source.columns[label].is_categorical,
+            formulas=formulas,
         )
+        if not drop_missing_labels:
+            others = {role: columns.column_of(name) for role, name in named.items()}
+            _require_in_every_file(source, columns.column_of(label), others)
+        return columns
 
     @property
     def names(self) -> list[str]:
         """The names of all these columns, each once."""
         names = [self.label, self.weight, self.base_margin, self.group, *self.filter_columns]
-        return [name for name in dict.fromkeys(names) if name is not None]
+        return list(dict.fromkeys(self.column_of(name) for name in names if name is not None))
+
+    def column_of(self, name: Any) -> Any:
+        """Return the source's column that a target is read or computed from."""
+        return self.formulas[name].column if name in self.formulas else name
 
     def labelled(self, rows: Rows) -> Array | None:
         """Return the indices of the rows that have a label, or None if all have one."""
@@ -111,8 +134,8 @@ class TargetColumns:
         if wanted is not None:
             is_chosen = is_chosen & wanted
         chosen = _indices_unless_all(is_chosen)
-        weights = _read_numbers(rows, self.weight)
-        base_margins = _read_numbers(rows, self.base_margin)
+        weights = self._numbers(rows, self.weight)
+        base_margins = self._numbers(rows, self.base_margin)
         groups = None if self.group is None else rows.ids(self.group)
         if chosen is not None:
             labels = labels[chosen]
@@ -135,7 +158,17 @@ class TargetColumns:
         """Return numeric labels and None, or a text label's codes and their classes."""
         if self.kind is LabelKind.TEXT:
             return to_coded_text(rows.column(self.label), self.label)
-        return to_numbers(rows.column(self.label), clip=False), None
+        return rows.target(self.label, self.formulas.get(self.label)), None
+
+    def _numbers(self, rows: Rows, name: str | None) -> Array | None:
+        return None if name is None else rows.target(name, self.formulas.get(name))
+
+
+def formula_in(source: Source, name: str, role: str) -> Formula | None:
+    """Return the formula that `name` stands for in `source`, if it is one and no column."""
+    return formula_for(
+        name, source.columns, lambda column: source.schema.usable(column, role).natural_kind
+    )
 
 
 def _require_in_every_file(source: Source, label: str, others: dict[str, str]) -> None:
@@ -149,10 +182,6 @@ def _require_in_every_file(source: Source, label: str, others: dict[str, str]) -
         file = source.schema.lacking(name)
         if file:
             raise InputError(f"The {role} {name!r} is not in {file!r}.")
-
-
-def _read_numbers(rows: Rows, name: str | None) -> Array | None:
-    return None if name is None else to_numbers(rows.column(name), clip=False)
 
 
 def _take(values: Array | None, indices: Array) -> Array | None:
@@ -276,9 +305,11 @@ class TargetAccumulator:
                 f"of {total:,} rows of {self._where}. Weights must be zero or more."
             )
         if self._bad_margins:
+            is_exposure = is_logarithm(self._columns.base_margin)
             raise InputError(
                 f"The base margin {self._columns.base_margin!r} is null or not finite "
                 f"in {self._bad_margins:,} of {total:,} rows of {self._where}."
+                + (" An exposure must be above 0." if is_exposure else "")
             )
         if self._ungrouped:
             raise InputError(

@@ -2,9 +2,9 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from ..format.grids import Arrays, Grid, PackedGrid, PartKey, read_index
 from ..format.manifest import (
     MANIFEST_KEY,
     TARGET_FIELDS,
+    FeatureKind,
     LabelKind,
     Manifest,
     data_folders,
@@ -27,6 +28,7 @@ from ..format.manifest import (
 )
 from ..format.metadata import METADATA_FILE, read_attributes
 from ..format.parts import PartReader, ReadMeter
+from ..format.rests import columns_with_rests
 from ..format.tiles import (
     DICTIONARY_FIELDS,
     ENTRY_FIELDS,
@@ -41,7 +43,7 @@ from ..format.tiles import (
 from ..fs.local import PathLike
 from ..fs.locks import locked
 from ..fs.paths import AnyPath
-from ..text import look_up, text_array, unpack_text
+from ..text import by_code, look_up, text_array, unpack_text
 from .fingerprints import fingerprint_like, fingerprint_of
 
 CACHE_FOLDER = "cache"
@@ -72,6 +74,28 @@ class Targets(NamedTuple):
         )
 
 
+class FeaturePlace(NamedTuple):
+    """Where a feature is among a store's tiles."""
+
+    group: int
+    position: int  # In that column group.
+    kind: FeatureKind
+
+
+def decoding_tiles(open_parts: Callable[[set[str]], PartReader], names: set[str]) -> PartReader:
+    """Return a reader of the named arrays of tiles, given a way to read them as they are stored."""
+    plain = open_parts(names)
+    if "values" in plain.grid.fields or "values" not in names:
+        return plain
+    from ..format.tile_coding import unpack_tile  # Imports numba.
+
+    entry_bytes = np.dtype(TILE_FIELDS["values"]).itemsize + np.dtype(np.uint16).itemsize
+    entries = plain.item_counts("run_gaps") + plain.item_counts("plain_rows")
+    decoded_bytes = plain.decoded_bytes + entry_bytes * entries
+    coded = open_parts(names.union(ENTRY_FIELDS))
+    return coded.converted(lambda block, group, arrays: unpack_tile(arrays), decoded_bytes)
+
+
 def is_store(path: object) -> bool:
     """Whether a build has written at `path`, even if it did not finish."""
     if not isinstance(path, str | os.PathLike | AnyPath):
@@ -88,11 +112,12 @@ def is_store(path: object) -> bool:
 class BlockStore:
     """A store that is open for reading, at a local path or a URL.
 
-    Opening it reads the manifest. `tiles` and `targets` give readers of the data, and `groups` has
-    the range of features in each column group.
+    Opening it reads the manifest. `tiles` and `targets` give readers of the data.
     """
 
     cache_prefix = ""  # The start of its caches' names. Only a filtered view has one.
+    cache_variant: Sequence[str] = ()  # What else its caches depend on, beside their settings.
+    target_columns: Collection[str] = ()  # Features that now serve as its label or weight.
     first_number = 0  # How many of `all_blocks` come before `blocks`.
     _copy: AnyPath | None = None  # Where the parts are read from, if not from the store.
 
@@ -112,13 +137,41 @@ class BlockStore:
                 f"The shard {str(absent)!r} of the store {str(self.path)!r} is gone. Is it mounted?"
             )
         self.description = f"the store {str(self.path)!r}"
+
+    @cached_property
+    def groups(self) -> list[range]:
+        """The numbers of the features in each column group."""
         bounds = [*self.manifest.group_starts, len(self.manifest.features)]
-        self.groups = [range(start, end) for start, end in pairwise(bounds)]
+        return [range(start, end) for start, end in pairwise(bounds)]
+
+    @cached_property
+    def feature_places(self) -> dict[str, FeaturePlace]:
+        """Where each feature is, by name."""
+        return {
+            feature.name: FeaturePlace(group, position, feature.kind)
+            for group, columns in enumerate(self.groups)
+            for position, feature in enumerate(self.manifest.features[columns.start : columns.stop])
+        }
+
+    @property
+    def usable_features(self) -> dict[str, FeatureKind]:
+        """The kinds of the features that a model may use, by name."""
+        taken = self.whole.target_columns
+        return {name: kind for name, kind in self.manifest.kinds.items() if name not in taken}
 
     @property
     def whole(self) -> "BlockStore":
         """The store that this is a view of, or itself if it is not a view."""
         return self
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether it is a view, whose tiles may lose rows as they are read."""
+        return self is not self.whole
+
+    def chosen_rows(self, block: int) -> Array:
+        """The offsets of its rows in that block of the whole store."""
+        return np.arange(self.whole.block_rows[block])
 
     @property
     def is_remote(self) -> bool:
@@ -173,20 +226,14 @@ class BlockStore:
 
         `only` names the arrays to read. By default, those of `TILE_FIELDS` are read.
         """
-        names = set(TILE_FIELDS if only is None else only)
-        grid = self.grid("tiles")
-        if "values" in grid.fields or "values" not in names:
-            return PartReader(grid, meter, self._failure, names)
-        from ..format.tile_coding import unpack_tile  # Imports numba.
+        open_parts = partial(PartReader, self.grid("tiles"), meter, self._failure)
+        return decoding_tiles(open_parts, set(TILE_FIELDS if only is None else only))
 
-        def items(name: str) -> Array:
-            return grid.records[..., list(grid.fields).index(name), 0]
-
-        entry_bytes = np.dtype(TILE_FIELDS["values"]).itemsize + np.dtype(np.uint16).itemsize
-        decoded_bytes = PartReader(grid, meter, self._failure, names).decoded_bytes
-        decoded_bytes += entry_bytes * (items("run_gaps") + items("plain_rows"))
-        coded = PartReader(grid, meter, self._failure, names.union(ENTRY_FIELDS))
-        return coded.converted(lambda block, group, arrays: unpack_tile(arrays), decoded_bytes)
+    def largest_tile_bytes(self) -> tuple[int, int]:
+        """The size of the largest tile, as stored and decoded, and of the largest decoded block."""
+        parts = self.whole.tiles(ReadMeter())
+        tile_bytes = (parts.decoded_bytes + parts.stored_bytes).max()
+        return int(tile_bytes), int(parts.decoded_bytes.sum(axis=1).max())
 
     @property
     def summarised_blocks(self) -> set[int]:
@@ -216,6 +263,16 @@ class BlockStore:
             return layout[:, PRESENT] + layout[:, STORED_MISSING], layout[:, ZERO_FILLED] != 0
 
         return of_tile
+
+    def features_with_rests(self, meter: ReadMeter) -> set[str]:
+        """The features that float32 does not hold exactly, in the blocks that this process has."""
+        parts = self.whole.tiles(meter, ["rest_layout"])
+        columns = set()
+        for block in self.blocks:
+            for group in np.flatnonzero(parts.stored_bytes[block]).tolist():
+                positions = columns_with_rests(parts.read((block, group)))
+                columns.update((positions + self.groups[group].start).tolist())
+        return {self.manifest.features[column].name for column in columns}
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         """A reader of the arrays for `unpack_targets`, keyed by (block, 0).
@@ -273,9 +330,16 @@ class BlockStore:
         return other
 
     @cached_property
-    def fingerprint(self) -> str:
+    def content_fingerprint(self) -> str:
         """A hash that is equal for stores that were built from the same rows and columns."""
-        return self._qualified(fingerprint_of(self.whole.manifest, self.whole.grid))
+        if self is not self.whole:
+            return self.whole.content_fingerprint
+        return fingerprint_of(self.manifest, self.grid)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of that content, and of the rows and targets that are chosen from it."""
+        return self._qualified(self.content_fingerprint)
 
     def has_fingerprint(self, fingerprint: str) -> bool:
         """Whether that is its fingerprint, or was that of the same store in an earlier format."""
@@ -285,9 +349,9 @@ class BlockStore:
         earlier = fingerprint_like(fingerprint, whole.manifest, whole.tiles, whole.targets)
         return earlier is not None and fingerprint == self._qualified(earlier)
 
-    def _qualified(self, whole_fingerprint: str) -> str:
-        """Return its fingerprint, given that of the whole store."""
-        return whole_fingerprint
+    def _qualified(self, content_fingerprint: str) -> str:
+        """Return its fingerprint, given that of its content."""
+        return content_fingerprint
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -308,8 +372,7 @@ class BlockStore:
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
             class_names = text_array(list(classes or self.manifest.label.classes))
-            positions = look_up(dictionary, class_names)
-            np.take(positions, labels.astype(np.intp), out=labels)
+            labels[:] = by_code(labels, look_up(dictionary, class_names), null=np.nan)
         elif classes:
             labels[:] = class_positions(labels, classes)
         return Targets(

@@ -63,9 +63,9 @@ class DerivedCaches:
         self._store = store
         self._resources = resources
         self.meter = meter
-        # A digest of anything beyond their settings that caches depend on, such as the categories
-        # in use. Once set, it goes into the name of every cache that is opened.
-        self.variant: str | None = None
+        # Anything beyond their settings that caches depend on, such as a digest of the categories
+        # in use. What is added goes into the name of every cache that is opened from then on.
+        self.variant = list(store.whole.cache_variant)
         self._verify_caches = verify_caches
         self._opened: list[list[Path]] = []
         self._cleanup = ExitStack()
@@ -123,7 +123,7 @@ class DerivedCaches:
         return parts
 
     def _name(self, kind: str, settings: object) -> str:
-        key = json.dumps(settings if self.variant is None else [settings, self.variant])
+        key = json.dumps([settings, *self.variant] if self.variant else settings)
         return f"{self._store.cache_prefix}{kind}-{_digest(key)}"
 
     def _trusted(self, folders: list[Path], verify_caches: bool) -> PartReader | None:
@@ -157,7 +157,7 @@ class DerivedCaches:
             with PartWriter(homes, fields) as writer:
                 writer.begin()
                 fill(writer)
-            origin = [self._store.whole.fingerprint, own.name]
+            origin = [self._store.content_fingerprint, own.name]
             create_group(homes[0], sealed({"origin": origin, "grid": writer.finish()}))
             with locked(own.parent):
                 # Another run may have finished the same cache meanwhile, and be reading it.
@@ -178,7 +178,7 @@ def open_cache(store: BlockStore, folders: list[Path], meter: ReadMeter) -> Part
     homes = [AnyPath.from_local(folder) for folder in folders]
     own = homes[0]
     content = unsealed(read_attributes(own)) or {}
-    if content.get("origin") != [store.whole.fingerprint, own.base_name]:
+    if content.get("origin") != [store.content_fingerprint, own.base_name]:
         raise DamagedCacheError(f"The cache {str(own)!r} is damaged, or is not this store's.")
     if "grid" not in content:
         raise OutdatedCacheError(f"The cache {str(own)!r} is of an earlier format.")

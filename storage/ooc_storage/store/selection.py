@@ -45,10 +45,18 @@ class HasWeight:
 
 
 @dataclass(frozen=True)
+class HasLabel:
+    """The condition that a row has a label, which one from a kept column may not."""
+
+
+AnyCondition = Condition | HasWeight | HasLabel
+
+
+@dataclass(frozen=True)
 class Selection:
     """The rows that meet all the `conditions`, and are on the given side of all the `splits`."""
 
-    conditions: tuple[Condition | HasWeight, ...] = ()
+    conditions: tuple[AnyCondition, ...] = ()
     splits: tuple[Split, ...] = ()
 
 
@@ -63,9 +71,11 @@ def selection_key(selection: Selection) -> str:
     return f"Selection(conditions={conditions}, splits={splits})"
 
 
-def _condition_key(condition: Condition | HasWeight) -> str:
+def _condition_key(condition: AnyCondition) -> str:
     if isinstance(condition, HasWeight):
         return "HasWeight()"
+    if isinstance(condition, HasLabel):
+        return "HasLabel()"
     column, sign, value = condition
     return f"Condition(column={column!r}, sign={sign!r}, value={value!r})"
 
@@ -128,6 +138,7 @@ class RowChooser:
         }
         self._groups = store.targets(meter, ["group"])
         self._weights = store.targets(meter, ["weight"])
+        self._labels = store.targets(meter, ["label"])
 
     def meets_conditions(self, block: int) -> Mask:
         """Which of the block's rows meet the conditions, whatever the splits say."""
@@ -147,7 +158,7 @@ class RowChooser:
             mask = mask & (is_held_out == split.is_held_out)
         return mask
 
-    def _all_hold(self, conditions: Sequence[Condition | HasWeight], block: int) -> Mask:
+    def _all_hold(self, conditions: Sequence[AnyCondition], block: int) -> Mask:
         verdicts = [self._by_range(condition, block) for condition in conditions]
         if False in verdicts:
             return False
@@ -155,9 +166,9 @@ class RowChooser:
         masks = [self._by_value(condition, block) for condition in undecided]
         return np.logical_and.reduce(masks) if masks else True
 
-    def _by_range(self, condition: Condition | HasWeight, block: int) -> bool | None:
+    def _by_range(self, condition: AnyCondition, block: int) -> bool | None:
         """Decide a whole block from its range or dictionary. None if its values must be read."""
-        if isinstance(condition, HasWeight):
+        if not isinstance(condition, Condition):
             return None
         name = condition.column
         arrays = self._ranges[name].read((block, 0))
@@ -167,9 +178,11 @@ class RowChooser:
         lowest, highest, nulls = arrays[field_of(self._filter_columns, name, "range")].tolist()
         return condition.verdict(lowest, highest, nulls)
 
-    def _by_value(self, condition: Condition | HasWeight, block: int) -> Array:
+    def _by_value(self, condition: AnyCondition, block: int) -> Array:
         if isinstance(condition, HasWeight):
             return self._weights.read((block, 0))["weight"] != 0
+        if isinstance(condition, HasLabel):
+            return np.asarray(np.isfinite(self._labels.read((block, 0))["label"]))
         name = condition.column
         return condition.holds(
             unpack_filter_column(self._filter_columns, name, self._columns[name].read((block, 0)))

@@ -17,13 +17,13 @@ from ..format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from ..format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
 from ..format.part_writer import PartWriter
 from ..format.parts import PartReader, ReadMeter
-from ..format.tiles import MISSING, ZEROS
+from ..format.tiles import COUNTS_WIDTH
 from ..runtime.progress import Progress
 from ..runtime.thread_pool import ThreadPool
 from .block_store import BlockStore
 from .caches import DerivedCaches, view_prefix
 from .fingerprints import fingerprint_of_view
-from .selection import HasWeight, Mask, RowChooser, Selection, Split, selection_key
+from .selection import HasLabel, HasWeight, Mask, RowChooser, Selection, Split, selection_key
 
 _REMEMBERED_MASKS = 32
 _COUNT_FIELDS = {"layout": "int32", "text_counts": "int32", "totals": "int64"}
@@ -53,7 +53,6 @@ class StoreView(BlockStore):
         self.manifest = manifest
         self._counts = counts
         self.path = whole.path
-        self.groups = whole.groups
         self.shards = whole.shards
         self.data_folder = whole.data_folder
         self.data_folders = whole.data_folders
@@ -62,7 +61,7 @@ class StoreView(BlockStore):
         self.cache_prefix = ""
         if self.is_chosen:
             self.description = f"the chosen part of {whole.description}"
-            self.cache_prefix = view_prefix(self.rows, selection_key(selection))
+            self.cache_prefix = view_prefix(self.rows, _cache_key(whole, selection))
         self._mask = lru_cache(_REMEMBERED_MASKS)(RowChooser(whole, selection).mask)
         self.share = range(len(self.all_blocks)) if share is None else share
         self.first_number = self.share.start
@@ -83,7 +82,13 @@ class StoreView(BlockStore):
     def whole(self) -> BlockStore:
         return self._whole
 
-    def _qualified(self, whole_fingerprint: str) -> str:
+    def chosen_rows(self, block: int) -> Array:
+        if not self._is_cut(block):
+            return super().chosen_rows(block)
+        return np.flatnonzero(self._mask(block))
+
+    def _qualified(self, content_fingerprint: str) -> str:
+        whole_fingerprint = self._whole._qualified(content_fingerprint)
         return fingerprint_of_view(whole_fingerprint, selection_key(self.selection))
 
     def grid(self, name: str) -> Grid:
@@ -180,7 +185,7 @@ def column_counts(store: BlockStore, meter: ReadMeter) -> Callable[[PartKey], Ar
     def of_tile(key: PartKey) -> Array:
         if "column_counts" not in counts.grid.fields:
             return count_missing_and_zeros(tiles.read(key), store.block_rows[key[0]])
-        return counts.read(key)["column_counts"].reshape(-1, 3).T[[MISSING, ZEROS]]
+        return counts.read(key)["column_counts"].reshape(-1, COUNTS_WIDTH).T
 
     return of_tile
 
@@ -194,7 +199,7 @@ def select(store: BlockStore, more: Selection, purpose: str = "the conditions") 
     """
     if more == Selection():
         return store
-    earlier = _selection_of(store)
+    earlier = selection_of(store)
     whole = store.whole
     selection = Selection(earlier.conditions + more.conditions, earlier.splits + more.splits)
     chooser = RowChooser(whole, selection)
@@ -236,8 +241,8 @@ def weighted_rows(store: BlockStore) -> BlockStore:
     if store.manifest.weight is None:
         return store
     weights = store.whole.targets(ReadMeter(), ["weight"])
-    blocks = store.whole.blocks if _selection_of(store).splits else store.blocks
-    is_done = HasWeight() in _selection_of(store).conditions
+    blocks = store.whole.blocks if selection_of(store).splits else store.blocks
+    is_done = HasWeight() in selection_of(store).conditions
     if is_done or all(weights.read((block, 0))["weight"].all() for block in blocks):
         return store
     return select(store, Selection((HasWeight(),)))
@@ -248,7 +253,7 @@ def labels_of(store: BlockStore) -> Labels:
 
     @cache
     def find_values() -> Array:
-        chooser = RowChooser(store.whole, _selection_of(store))
+        chooser = RowChooser(store.whole, selection_of(store))
         parts = store.whole.targets(ReadMeter(), ["label"])
         values = np.empty(0, np.float32)
         for block in store.whole.blocks:
@@ -268,7 +273,7 @@ def share_of(store: BlockStore, numbers: range) -> StoreView:
 
     Its manifest, and so its counts, stay those of all the rows.
     """
-    return StoreView(store.whole, _selection_of(store), store.manifest, share=numbers)
+    return StoreView(store.whole, selection_of(store), store.manifest, share=numbers)
 
 
 def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
@@ -277,11 +282,11 @@ def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
     This can be seen only in views of one store, or of two that were built from the same rows. For
     any others, the answer is False.
     """
-    ours = _selection_of(first)
-    theirs = _selection_of(second)
+    ours = selection_of(first)
+    theirs = selection_of(second)
     opposites = {Split(split.by, not split.is_held_out) for split in ours.splits}
     is_same_table = (
-        first.whole.fingerprint == second.whole.fingerprint
+        first.content_fingerprint == second.content_fingerprint
         and first.manifest.filter_columns == second.manifest.filter_columns
     )
     if not is_same_table or opposites.intersection(theirs.splits):
@@ -291,7 +296,14 @@ def have_a_row_in_common(first: BlockStore, second: BlockStore) -> bool:
     return any(np.any(chooser.mask(block)) for block in {*first.blocks} & {*second.blocks})
 
 
-def _selection_of(store: BlockStore) -> Selection:
+def _cache_key(whole: BlockStore, selection: Selection) -> str:
+    """The text that stands for a view's rows in the names of its caches."""
+    label = whole.manifest.label.name if HasLabel() in selection.conditions else ""
+    return selection_key(selection) + label
+
+
+def selection_of(store: BlockStore) -> Selection:
+    """What chooses a view's rows. It is empty for a whole store."""
     return store.selection if isinstance(store, StoreView) else Selection()
 
 

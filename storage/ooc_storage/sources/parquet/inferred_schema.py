@@ -149,7 +149,7 @@ def _sightings(files: Sequence[ParquetFragment]) -> dict[str, list[_Sighting]]:
 def _merged(sightings: list[_Sighting]) -> Column:
     """Return the one column that stands for all its forms, or one that says why none can."""
     # Lists without values have no length, and so no say either.
-    sightings = [each for each in sightings if each.column.problem != NO_LISTS] or sightings
+    sightings = [each for each in sightings if not _has_no_items(each.column)] or sightings
     if not sightings:
         return NO_VALUES
     (known, first_file), *others = sightings
@@ -158,6 +158,10 @@ def _merged(sightings: list[_Sighting]) -> Column:
             if column.problem and not column.is_group:
                 return replace(column, path=known.path or new.path, width=known.width or new.width)
         if known.is_group != new.is_group or (known.is_group and known.width != new.width):
+            if is_plain_list(known.arrow_type) and is_plain_list(new.arrow_type):
+                path = known.path or new.path
+                known = replace(known.as_whole_list(), path=path, width=known.width or new.width)
+                continue
             clash = f"it is {_shape(known)} in {first_file!r} but {_shape(new)} in {new_file!r}"
             is_stated = not any(is_plain_list(column.arrow_type) for column in (known, new))
             return replace(known, problem=clash, conflicting=is_stated, is_group=False)
@@ -168,6 +172,12 @@ def _merged(sightings: list[_Sighting]) -> Column:
             return replace(known, problem=clash, conflicting=True)
         known = replace(known, type=ColumnType.FLOAT)
     return known
+
+
+def _has_no_items(column: Column) -> bool:
+    data_type = column.arrow_type
+    is_untyped_list = is_plain_list(data_type) and pa.types.is_null(data_type.value_type)
+    return column.problem == NO_LISTS or is_untyped_list
 
 
 def _shape(column: Column) -> str:

@@ -1,0 +1,1 @@
+"""Fitting the encoders on the training rows, and giving those rows their features."""

@@ -1,0 +1,174 @@
+"""Fitting a model's encoders, and the training store with their features in their columns' place.
+
+The encoders and the features are one cache, so that a later run on the same rows skips all this.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc_storage import (
+    STORED_TILE_FIELDS,
+    BlockStore,
+    DerivedCaches,
+    FeatureKind,
+    JoinedStore,
+    PartReader,
+    PartWriter,
+    StoredFeature,
+    stored_tile,
+)
+from ooc_storage.arrays import Array, runs_within
+from ooc_storage.fs.disk import require_disk
+
+from ...encoders.base import Encoder
+from ...encoders.registry import encoder_from_json, encoder_to_json
+from ...features.base import Feature
+from ...features.encoded import feature_starts, features_of
+from .choosing import FitterChoice, Task
+from .fitter import BlockLabels, Fitter
+from .passes import TrainingPasses
+
+GROUP_FEATURES = 32
+_KIND = "encoded"
+# After the last block, one part has the encoders as JSON, and their features' counts.
+_FIELDS = {**STORED_TILE_FIELDS, "encoders": "uint8", "totals": "int64"}
+_STORED_ENTRY_BYTES = 4
+
+
+class Encoded(NamedTuple):
+    """The encoders by column, and the store whose features the trees split on."""
+
+    encoders: dict[str, Encoder]
+    store: BlockStore
+
+
+def encode_columns(task: Task, passes: TrainingPasses, caches: DerivedCaches) -> Encoded:
+    """Fit the encoders or read them from the cache. On a cluster, all workers call this together.
+
+    The caches that are opened afterwards are those of the encoded store.
+    """
+    store = passes.store
+    lists = [name for name, kind in store.manifest.kinds.items() if kind is FeatureKind.LIST]
+    if not lists and not task.candidates(store):
+        return Encoded({}, store)
+    settings = _settings(task, passes)
+    parts = caches.get(
+        _KIND, settings, _FIELDS, lambda writer: _fill(writer, task, passes, caches, settings)
+    )
+    summary = parts.read((len(store.block_rows), 0))
+    entries = json.loads(summary["encoders"].tobytes())
+    encoders = {name: encoder_from_json(entries.pop(name)) for name in list(entries)}
+    if not encoders and not lists:
+        return Encoded({}, store)
+    caches.variant.append(_digest_of_parts(parts, sorted({*encoders, *lists})))
+
+    columns = [Feature(name, kind, encoder=encoders.get(name)) for name, kind in task.kinds.items()]
+    totals = summary["totals"].reshape(-1, 2).tolist()
+    added = [
+        StoredFeature(name, FeatureKind.NUMBER, is_text=False, missing=missing, zeros=zeros)
+        for name, (missing, zeros) in zip(_added_names(columns), totals, strict=True)
+    ]
+    starts = feature_starts([column for column in columns if column.encoder is not None])
+    groups = [added[starts[run.start] : starts[run.stop]] for run in _groups([*encoders.values()])]
+    # A column that the model does not use may have the name of one of the new features.
+    dropped = {*encoders, *lists, *(feature.name for feature in added)}
+    return Encoded(encoders, JoinedStore(store, dropped, groups, parts))
+
+
+def _added_names(columns: Sequence[Feature]) -> list[str]:
+    own = {column.name for column in columns}
+    return [feature.name for feature in features_of(columns) if feature.name not in own]
+
+
+def _groups(encoders: Sequence[Encoder]) -> list[range]:
+    """Cut the encoders into runs, each of whose features make one column group."""
+    return runs_within(([len(encoder.parts) for encoder in encoders], GROUP_FEATURES))
+
+
+def _fill(
+    writer: PartWriter, task: Task, passes: TrainingPasses, caches: DerivedCaches, settings: object
+) -> None:
+    fitters = _fit(task, passes)
+    encoders = [fitter.encoder for fitter in fitters]
+    features = sum(len(encoder.parts) for encoder in encoders)
+    size = passes.store.own_rows * features * _STORED_ENTRY_BYTES
+    require_disk(caches.disk_needs(_KIND, settings, size), "Encoding", "name another --scratch")
+    groups = [fitters[run.start : run.stop] for run in _groups(encoders)]
+    totals = np.zeros((features, 2), np.int64)
+    lock = threading.Lock()
+
+    def write(block: int) -> None:
+        rows = passes.reader.rows(block)
+        folds = passes.folds(block, passes.targets(block))
+        counts = []
+        for number, group in enumerate(groups):
+            tile = stored_tile(np.vstack([fitter.encode(rows, folds) for fitter in group]))
+            writer.write((block, number), tile)
+            counts.append(tile["column_counts"])
+        with lock:
+            np.add(totals, np.vstack(counts), out=totals)
+
+    if fitters:
+        passes.over_blocks("Encoding", write)
+    entries = {fitter.column: encoder_to_json(fitter.encoder) for fitter in fitters}
+    summary = {
+        "encoders": np.frombuffer(json.dumps(entries).encode(), np.uint8),
+        "totals": passes.communicator.sum_in_place(totals),
+    }
+    writer.write((len(passes.store.block_rows), 0), summary)
+
+
+def _fit(task: Task, passes: TrainingPasses) -> list[Fitter]:
+    """Return the finished fitters. Those that read the labels share one pass."""
+    choice = FitterChoice(task, passes)
+    fitters = choice.fitters()
+    readers = [fitter for fitter in fitters if fitter.reads_labels]
+    if not readers:
+        return fitters
+    residuals = choice.residuals
+
+    def add(block: int) -> None:
+        rows = passes.reader.rows(block)
+        targets = passes.targets(block)
+        labels = BlockLabels([*residuals.terms(targets)], passes.folds(block, targets))
+        for fitter in readers:
+            fitter.add(rows, labels)
+
+    passes.over_blocks("Fitting encoders", add)
+    for fitter in readers:
+        fitter.finish(passes.communicator)
+    return fitters
+
+
+def _settings(task: Task, passes: TrainingPasses) -> object:
+    """Return all that the encoders depend on, beside the rows. It is the key of their cache."""
+    manifest = passes.store.manifest
+    return {
+        "columns": list(task.kinds.items()),
+        "zones": manifest.zones,
+        "ratable": task.ratable,
+        "category_encoding": task.params.category_encoding,
+        "max_rates": task.params.max_rates,
+        "monotone": sorted(task.monotone),
+        "settled": list(_digests(task.settled)),
+        "may_refit": task.may_refit,
+        "targets": [manifest.label.name, list(passes.classes), manifest.base_margin],
+        "objective": [task.objective.name, task.objective.outputs],
+    }
+
+
+def _digests(encoders: Mapping[str, Encoder | None]) -> Iterator[tuple[str, str]]:
+    for name, encoder in encoders.items():
+        entry = None if encoder is None else encoder_to_json(encoder)
+        yield name, hashlib.sha256(json.dumps(entry).encode()).hexdigest()
+
+
+def _digest_of_parts(parts: PartReader, dropped: Sequence[str]) -> str:
+    """Return a hash of the cache's checksums, so that runs with the same features share bins."""
+    records: Array = np.ascontiguousarray(parts.grid.records)
+    return hashlib.sha256(records.tobytes() + json.dumps(dropped).encode()).hexdigest()

@@ -1,0 +1,119 @@
+"""Finding the most frequent of any number of values, in bounded memory."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ooc_storage import FeatureKind, split_lists
+from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
+from ooc_storage.runtime.hashing import hash_text
+from ooc_storage.text import text_array
+
+from ...encoders.text_index import TextIndex
+from ...kernels.hash_table import ABSENT
+from .passes import TrainingPasses
+
+# The values that are kept may have this much text each, on average.
+MEAN_TEXT_BYTES = 48
+
+
+class _Counted(NamedTuple):
+    """Distinct values, and how often each occurs."""
+
+    values: pa.Array
+    hashes: Array
+    counts: Array
+
+
+class FrequentValues:
+    """A Misra-Gries summary, from which `most_frequent` takes up to `limit` values.
+
+    It holds twice as many, and counts exactly until it is full. After that it still has every value
+    with more than one in `limit` of the rows.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._start_from(_Counted(text_array([]), np.empty(0, np.uint64), np.empty(0, np.int64)))
+
+    def add(self, more: _Counted) -> None:
+        """Count one block's values."""
+        positions = self._index.find(more.hashes)
+        is_known = positions != ABSENT
+        self._counts[positions[is_known]] += more.counts[is_known]
+        new = np.flatnonzero(~is_known & (more.counts > 0))  # In a view, some values have no rows.
+        if not len(new):
+            return
+        self._pieces.append(more.values.take(wrap_numbers(new)))
+        self._text_bytes += _lengths(self._pieces[-1]).sum()
+        self._index.extend(more.hashes[new])
+        self._counts = np.concatenate([self._counts, more.counts[new]])
+        if max(len(self._counts), self._text_bytes / MEAN_TEXT_BYTES) > 2 * self._limit:
+            self._prune()
+
+    def most_frequent(self) -> pa.Array:
+        """Return the values that fit the limit, the most frequent first. Ties go by hash."""
+        values = pa.concat_arrays(self._pieces)
+        order = np.lexsort((self._index.hashes, -self._counts))
+        return values.take(wrap_numbers(order[: self._fitting(values, order)]))
+
+    def _prune(self) -> None:
+        """Take Misra and Gries's step: subtract the largest count that does not fit from all."""
+        values = pa.concat_arrays(self._pieces)
+        order = np.argsort(-self._counts, kind="stable")
+        counts = self._counts - self._counts[order[self._fitting(values, order)]]
+        kept = np.flatnonzero(counts > 0)
+        self._start_from(
+            _Counted(values.take(wrap_numbers(kept)), self._index.hashes[kept], counts[kept])
+        )
+
+    def _fitting(self, values: pa.Array, order: Array) -> int:
+        """Return how many of the values, taken in that order, fit the limit."""
+        text_bytes = np.cumsum(_lengths(values)[order[: self._limit]])
+        return int(text_bytes.searchsorted(self._limit * MEAN_TEXT_BYTES, "right"))
+
+    def _start_from(self, counted: _Counted) -> None:
+        self._pieces = [counted.values]
+        self._text_bytes = _lengths(counted.values).sum()
+        self._index = TextIndex(counted.hashes)
+        self._counts: Array = counted.counts
+
+
+def most_frequent(passes: TrainingPasses, limits: Mapping[str, int]) -> dict[str, pa.Array]:
+    """Return up to so many of each column's most frequent categories, or of its lists' items."""
+    places = passes.store.feature_places
+
+    def counted(name: str, values: pa.Array, counts: Array) -> _Counted:
+        if places[name].kind is FeatureKind.LIST:
+            values, counts = _items(values, counts)
+        return _Counted(values, hash_text(values), counts.astype(np.int64))
+
+    def extend(summaries: dict[str, FrequentValues]) -> dict[str, FrequentValues]:
+        for name, of_block in passes.dictionaries(list(limits), counted):
+            summaries[name].add(of_block)
+            task.advance(1)
+        return summaries
+
+    if not limits:
+        return {}
+    # What a full summary drops depends on the order of the blocks, so the workers take turns.
+    empty = {name: FrequentValues(limit) for name, limit in limits.items()}
+    total = len(limits) * len(passes.store.blocks)
+    with passes.progress.task("Counting categories", total, "parts") as task:
+        summaries = passes.communicator.fold_in_rank_order(empty, extend)
+    return {name: summaries.pop(name).most_frequent() for name in limits}
+
+
+def _items(lists: pa.Array, counts: Array) -> tuple[pa.Array, Array]:
+    """Return the distinct items of some lists, and their counts. An empty item has none."""
+    _, items, owners = split_lists(lists)
+    coded = items.dictionary_encode()
+    totals = np.bincount(unwrap_numbers(coded.indices), counts[owners], len(coded.dictionary))
+    return coded.dictionary, np.where(_lengths(coded.dictionary) > 0, totals, 0)
+
+
+def _lengths(values: pa.Array) -> Array:
+    return unwrap_numbers(pc.binary_length(values))
