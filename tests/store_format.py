@@ -71,10 +71,12 @@ def read_with_zarr(store, exact=False):
                 assert np.all(values[:present][:-1] <= values[:present][1:])
                 dense = np.full(row_count, 0 if zero_filled else np.nan, np.float32)
                 dense[rows] = values
-                if feature["kind"] == "category":
+                if feature["kind"] in ("category", "list"):
                     lengths = cursor.take("text_lengths", words)
                     texts = [bytes(cursor.take("text", n).astype("u1")).decode() for n in lengths]
                     dense = [None if np.isnan(code) else texts[int(code)] for code in dense]
+                    if feature["kind"] == "list":  # Only their lengths are given.
+                        dense = [np.nan if text is None else text.count("\x1f") for text in dense]
                 elif exact:
                     dense = exact_values(cursor, part, at, feature["kind"], dense, rows[:present])
                 columns[feature["name"]].extend(dense)

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +17,8 @@ import pyarrow as pa
 import xgboost as xgb
 
 import ooc_boost as ob
+from ooc_boost.encoders.items import Items
+from ooc_boost.model.model import content_of
 from ooc_boost.store import blocks_of
 from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
@@ -217,10 +220,15 @@ def assert_same(found, expected):
 
 
 def transformed(store, data):
-    """What prediction reads of `data`, in the form of `read_with_zarr`."""
+    """What prediction reads of `data`, in the form of `read_with_zarr`, before any encoder."""
     model = ob.train({"objective": "reg:squarederror", "max_categories": 65_535}, store, 0)
-    columns = (column.to_pylist() for column in model.transform(data).columns)
-    found = dict(zip(model.feature_names, columns, strict=True))
+    content = content_of(model)
+    plain = [
+        replace(column, encoder=Items(()) if column.kind == "list" else None)
+        for column in content.columns
+    ]
+    rows = ob.Model(content._replace(columns=plain)).transform(data)
+    found = dict(zip(model.feature_names, (c.to_pylist() for c in rows.columns), strict=True))
     # A feature without any category comes as numbers.
     blank = [f["name"] for f in model.info()["features"] if f.get("categories") == 0]
     return found | {name: [None] * len(found[name]) for name in blank}

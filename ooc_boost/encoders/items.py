@@ -9,7 +9,8 @@ from ooc_storage import FeatureKind, Rows, split_lists
 from ooc_storage.arrays import Array
 from ooc_storage.text import by_code, look_up, text_array
 
-from .base import Encoder, Entry
+from .base import Encoder
+from .entries import Entry
 
 
 @dataclass(frozen=True)

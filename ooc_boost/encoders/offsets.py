@@ -8,7 +8,8 @@ import numpy as np
 from ooc_storage import FeatureKind, Rows
 from ooc_storage.arrays import FLOAT32_MAX, Array
 
-from .base import Encoder, Entry
+from .base import Encoder
+from .entries import Entry
 
 
 @dataclass(frozen=True)

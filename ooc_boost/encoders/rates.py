@@ -12,7 +12,8 @@ from ooc_storage.arrays import Array
 from ooc_storage.runtime.hashing import hash_text
 from ooc_storage.text import by_code
 
-from .base import Encoder, Entry, array_from_json, array_to_json, text_from_json, text_to_json
+from .base import Encoder
+from .entries import Entry, array_from_json, array_to_json, text_from_json, text_to_json
 from .text_index import INDEX_VALUE_BYTES, TextIndex
 
 

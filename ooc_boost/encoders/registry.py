@@ -1,6 +1,7 @@
 """The encoders, by their names in a model's file."""
 
-from .base import Encoder, Entry
+from .base import Encoder
+from .entries import Entry
 from .items import Items
 from .offsets import Offset
 from .rates import Rates

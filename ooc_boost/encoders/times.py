@@ -11,7 +11,8 @@ from ooc_storage import FeatureKind, Rows
 from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
 from ooc_storage.errors import InputError
 
-from .base import Encoder, Entry
+from .base import Encoder
+from .entries import Entry
 
 DAY_SECONDS = 86_400
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.

@@ -1,7 +1,6 @@
 """The parts of a model, and a checksum of them that does not depend on how JSON is formatted."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from ooc_storage.arrays import Array
 
+from ..encoders.entries import with_arrays_hashed
 from ..encoders.registry import encoder_to_json
 from ..features.base import Feature
 from ..features.encoded import features_of
@@ -83,16 +83,16 @@ def own_entry(content: ModelContent) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "params": content.params,
         "list_lengths": content.list_lengths,
-        **_encoders_entry(content),
+        **encoders_entry(content),
     }
 
 
 def fingerprint(content: ModelContent) -> str:
     """Return the hash that identifies a model in a checkpoint. It must not vary by release."""
-    return checksum(content, _format_1_entry(content) | _encoders_entry(content))
+    return checksum(content, _format_1_entry(content) | encoders_entry(content))
 
 
-def _encoders_entry(content: ModelContent) -> dict[str, Any]:
+def encoders_entry(content: ModelContent) -> dict[str, Any]:
     """Return the encoders by column. A model without any has no such entry."""
     entries = {c.name: encoder_to_json(c.encoder) for c in content.columns if c.encoder is not None}
     return {"encoders": entries} if entries else {}
@@ -124,7 +124,7 @@ def checksum(content: ModelContent, entry: dict[str, Any]) -> str:
     # Adding 0 turns -0.0 into 0.0.
     numbers = np.append(content.base_score, np.array(settings, np.float32)) + np.float32(0)
     facts = [entry, categories, objective.name, numbers.tolist()]
-    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+    digest = hashlib.sha256(with_arrays_hashed(facts).encode())
     for tree in content.trees:
         for array in _canonical_arrays(tree):
             digest.update(len(array).to_bytes(4, "little") + array.tobytes())

@@ -31,7 +31,14 @@ from ooc_storage.sizes import MIB
 from ooc_storage.text import text_array, unpack_text
 
 from ..encoders.registry import encoder_from_json
-from ..ensemble.content import ATTRIBUTE, FORMAT_VERSION, ModelContent, checksum, xgboost_names
+from ..ensemble.content import (
+    ATTRIBUTE,
+    FORMAT_VERSION,
+    ModelContent,
+    checksum,
+    encoders_entry,
+    xgboost_names,
+)
 from ..ensemble.labels import LabelSpec
 from ..ensemble.tree import NO_CHILD, NODE, Tree
 from ..features.base import NO_CATEGORIES, Feature
@@ -157,7 +164,10 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
     saved = extra.pop("checksum")
     # XGBoost may have added trees since.
     own = content._replace(trees=content.trees[: extra["trees"]])
-    _require(saved == checksum(own, extra), "it has changed since ooc-boost wrote it")
+    _require(
+        saved == checksum(own, extra | encoders_entry(own)),
+        "it has changed since ooc-boost wrote it",
+    )
     return ModelFile(content, attributes)
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ooc_storage.fs.local import PathLike
 from ooc_storage.fs.paths import AnyPath
 from ooc_storage.text import pack_text
 
+from ..encoders.entries import json_text
 from ..ensemble.content import (
     ATTRIBUTE,
     ModelContent,
@@ -82,6 +83,12 @@ def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterato
     yield "\n"
 
 
+class _LongText(NamedTuple):
+    """A string that is given in pieces."""
+
+    pieces: Iterator[str]
+
+
 def _pieces(value: Any) -> Iterator[str]:
     """Yield the JSON text of a value. An array or an iterator becomes a list, bit by bit."""
     if isinstance(value, dict):
@@ -91,6 +98,10 @@ def _pieces(value: Any) -> Iterator[str]:
             yield from _pieces(item)
             separator = ","
         yield "}" if value else "{}"
+    elif isinstance(value, _LongText):
+        yield '"'
+        yield from (_dump(piece)[1:-1] for piece in value.pieces)
+        yield '"'
     elif isinstance(value, np.ndarray):
         yield "["
         for start in range(0, len(value), _PIECE_ITEMS):
@@ -148,7 +159,7 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
         "trees": (_tree_entry(number, tree, len(features)) for number, tree in enumerate(trees)),
     }
     learner = {
-        "attributes": {ATTRIBUTE: json.dumps(extra), **attributes},
+        "attributes": {ATTRIBUTE: _LongText(json_text(extra)), **attributes},
         "feature_names": xgboost_names(features),
         "feature_types": feature_types(features),
         "gradient_booster": {"model": booster, "name": "gbtree"},

@@ -16,7 +16,7 @@ from ooc_storage import BlockStore, sealed, unsealed
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, OocBoostError, StorageError, refuse_newer_format
 from ooc_storage.fs.local import PathLike, user_path
-from ooc_storage.fs.locks import sole_writer
+from ooc_storage.fs.locks import remove_abandoned, sole_writer
 from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import ModelContent
@@ -200,6 +200,7 @@ def open_checkpoint(
     if folder.is_file():
         raise InputError(f"The checkpoint {str(folder)!r} is a file. Name a folder.")
     with sole_writer(folder, "training"):
+        remove_abandoned(folder)  # A run that has no rounds left saves nothing, which would do it.
         yield Checkpoint(folder, params, resources)
 
 

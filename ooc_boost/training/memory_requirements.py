@@ -1,5 +1,7 @@
 """The memory that training cannot do without: what every run takes, and what its method adds."""
 
+from dataclasses import replace
+
 from ooc_storage import FeatureKind
 from ooc_storage.runtime.budget import Need, largest_step
 from ooc_storage.runtime.communicator import EXCHANGE_BYTES
@@ -7,7 +9,6 @@ from ooc_storage.sizes import MIB
 
 from ..ensemble.predictor import LAYOUT_COPIES
 from ..features.base import FEATURE_BYTES
-from ..features.encoded import encoder_bytes
 from ..kernels import late_compiler, training_compiler
 from ..objectives import quantiles
 from ..rows import sampling
@@ -25,8 +26,6 @@ _FIRST_WIDTH = 64
 _LEAST_HISTOGRAM_BYTES = 8 * MIB
 # What counting rows and choosing categories leave in memory, beside the categories themselves.
 _CHOOSING_BYTES = 24 * MIB
-# A model is saved with its rates as text, in several copies that each take less than they do.
-_SAVING_COPIES = 2
 
 
 class MemoryRequirements:
@@ -49,7 +48,6 @@ class MemoryRequirements:
             *(table.index for table in (work.table, *work.validation)),
             Need("the features' records", len(work.table.names) * FEATURE_BYTES),
         ]
-        self._saving_bytes = _SAVING_COPIES * encoder_bytes(work.columns)
         self.lasting = [self.compiler, *self._records, *self._own.lasting]
 
     def least(self) -> list[Need]:
@@ -58,19 +56,23 @@ class MemoryRequirements:
 
     def at_most(self) -> list[Need]:
         """Return the largest step that a run on one thread can come to have."""
-        cases = [MemoryRequirements(work) for work in self.work.worst_cases()]
-        worst = largest_step(case.peak(self.work.largest_forest, threads=1) for case in cases)
-        table = self.work.table
+        work = self.work
+        table = work.table
         is_plain = set(table.kinds) == {FeatureKind.NUMBER}
-        if self.work.columns or (is_plain and not (table.is_filtered and table.is_estimate)):
+        is_uncounted = table.is_filtered and table.is_estimate
+        is_settled = work.is_encoded or (is_plain and not is_uncounted)
+        cases = work.worst_cases()
+        if not is_settled:
+            cases = [replace(case, is_encoded=True) for case in cases]
+        worst = largest_step(
+            MemoryRequirements(case).peak(work.largest_forest, threads=1) for case in cases
+        )
+        if is_settled:
             return worst
-        categories = sum(cases[0].work.category_counts) * table.category_bytes
-        rates = encoder_need(self.work)
-        return [
-            *worst,
-            Need("the categories", _CHOOSING_BYTES + int(categories)),
-            rates._replace(size=rates.size * _SAVING_COPIES),
-        ]
+        categories = _CHOOSING_BYTES + int(sum(cases[0].category_counts) * table.category_bytes)
+        return largest_step(
+            [self.least(), [*worst, Need("the categories", categories), encoder_need(work)]]
+        )
 
     def peak(self, forest: ForestSize, threads: int) -> list[Need]:
         """Return the largest step of the whole run."""
@@ -89,7 +91,7 @@ class MemoryRequirements:
             advice = "exclude any columns of long text"
             choosing = Need("choosing categories", size, per_thread=True, advice=advice)
             steps.append([late_compiler(), choosing])
-        if not work.columns:
+        if not work.is_encoded:
             steps.append([late_compiler(), *fitting_needs(work)])
         return [*self._records, *self._exchange, *largest_step(steps, threads)]
 
@@ -97,7 +99,6 @@ class MemoryRequirements:
         """Return the largest step of a round that grows `forest`, beside what is `lasting`."""
         work = self.work
         steps = list(self._own.round_steps)
-        steps.append([Need("saving the label rates", self._saving_bytes, advice="lower max_rates")])
         for table in work.validation:
             rounds = self._method.most_rounds_together(work)
             steps.append(validation.scoring_needs(table, work, rounds))

@@ -16,6 +16,7 @@ from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..ensemble.content import ModelContent
 from ..ensemble.tree import Tree
+from ..features.encoded import encoding_row_bytes
 from ..features.lists import list_lengths
 from ..features.training_set import TrainingSet
 from ..metrics.definitions import Metric
@@ -75,7 +76,8 @@ def make_booster(
         work = replace(
             _workload(inputs, communicator),
             category_counts=[len(feature.categories) for feature in columns.features],
-            columns=columns.chosen,
+            is_encoded=True,
+            encoding_row_bytes=encoding_row_bytes(columns.chosen),
         )
         plan = MemoryPlan(work, _demands(work, inputs), resources, communicator)
     _require_disk(caches, _cache(work, inputs), plan, resources, communicator)

@@ -10,8 +10,6 @@ import numpy as np
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.budget import Need
 
-from ..features.base import Feature
-from ..features.encoded import encoding_row_bytes
 from ..metrics.definitions import Metric
 from ..objectives.base import Objective
 from ..params import Params
@@ -42,7 +40,8 @@ class Workload:
     metrics: Sequence[Metric]
     rounds: int = 1  # That are still to be grown.
     category_counts: Sequence[int] = (0,)  # By feature, once they are known.
-    columns: Sequence[Feature] = ()  # The model's, once the encoders have been fitted.
+    is_encoded: bool = False  # Whether the encoders have been fitted.
+    encoding_row_bytes: int = 0  # What applying them takes for each row.
     known_bins: BinSizes | None = None  # Once the bins have been made.
     resumed_bytes: int = 0  # Of the trees that the rows must first be sent down.
     is_shared: bool = False  # With other workers.
@@ -51,11 +50,6 @@ class Workload:
     def outputs(self) -> int:
         """The number of trees in a round."""
         return self.loss.outputs
-
-    @cached_property
-    def encoding_row_bytes(self) -> int:
-        """What applying the encoders takes for each row."""
-        return encoding_row_bytes(self.columns)
 
     @property
     def likely_depth(self) -> int:

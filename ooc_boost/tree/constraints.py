@@ -49,7 +49,7 @@ class NamedConstraints(NamedTuple):
         for name, way in directions.items():
             if way and kinds[name].is_coded:
                 raise ParameterError(
-                    f"{name!r} cannot be monotone, since categories and lists have no order."
+                    f"{name!r} cannot be monotone, since lists and categories have no order."
                 )
         sets = [
             frozenset(named("interaction_constraints", item) for item in some)

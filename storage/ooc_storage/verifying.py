@@ -36,7 +36,7 @@ def verify(store: BlockStore, resources: Resources) -> None:
             folders = [home / name for home in store.cache_folders]
             faults = _find_faults(name, partial(open_cache, store, folders, meter), resources)
             for line in _describe(faults).splitlines():
-                log.warning("%s Training will build that cache again.", line)
+                log.warning("%s Training builds that cache again if it needs it.", line)
     announce_changes(store)
 
 

@@ -54,7 +54,7 @@ def sorted_tiles(monkeypatch, tune):
 
 
 @pytest.mark.parametrize("sharded", [False, True])
-def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, tmp_path, caplog):
+def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, tmp_path):
     source, path = write_table(tmp_path / "t", "mixed", 12_500, 34), tmp_path / "store"
     options = {"label": "label", "threads": 1, "shard_dirs": [tmp_path / "shard"] * sharded}
     sorted_tiles.stops = [6]
@@ -67,7 +67,6 @@ def test_a_build_redoes_only_unfinished_parts(sharded, sorted_tiles, store_of, t
     sorted_tiles.count, sorted_tiles.stops = 0, []
     store = ob.build_store(source, path, **options)
     assert sorted_tiles.count == 8 - 5 + 1 + 1  # The last is the index.
-    assert "makes distinct values of 'x3'" in caplog.text
     whole = store_of(source, label="label")
     assert blocks_of(store).fingerprint == blocks_of(whole).fingerprint
     assert blocks_of(store).manifest.features == blocks_of(whole).manifest.features

@@ -16,6 +16,7 @@ from tests.store_format import chunks_in
 from tests.support import METHODS, read_only
 
 HARMS = ["delete", "cut", "flip", "digit", "zero", "swap"]
+SUMMARY = ("encoders", "totals")
 PARAMS = {"max_depth": 3, "objective": "binary:logistic", "verbosity": 0}
 
 
@@ -106,7 +107,9 @@ def test_a_damaged_cache_is_built_again(method, store, saved, cli):
                 assert outcome.status == 0
                 assert not is_changed or key is None or str(chunk[0]) in outcome.err
                 assert train() == expected
-                assert "again" not in cli("verify", store.path, "--quiet").err
+                # Once there are bins, nothing reads the encoders' features.
+                is_read = not cache.name.startswith("encoded") or key is None or key[-1] in SUMMARY
+                assert not is_read or "again" not in cli("verify", store.path, "--quiet").err
             shutil.rmtree(cache)
             train()
 

@@ -101,7 +101,7 @@ def test_categorical_splits_match_xgboost(method, count, options, store_of):
     labels = random.normal(size=count + 1)[codes].sum(axis=0) + random.normal(size=6000)
     params = options | {"max_depth": 3}
     store = store_of(table.append_column("y", [labels]))
-    model = ob.train(params | {"tree_method": method}, store, 3)
+    model = ob.train(params | {"tree_method": method, "category_encoding": "native"}, store, 3)
     data = xgb.DMatrix(as_xgboost_table(table), labels, enable_categorical=True)
     np.testing.assert_allclose(
         model.predict(table), xgb.train(params, data, 3).predict(data), atol=1e-5

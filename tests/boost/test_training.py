@@ -248,5 +248,5 @@ def test_evaluate_takes_the_label_that_a_store_has(store_of):
     model = ob.train({}, store := store_of({"x": [1, 2], "y": [3, 4]}), 1)
     assert model.evaluate(store, label="y") == model.evaluate(store)
     for other in ("x", np.array([3, 4])):
-        with pytest.raises(ob.OocBoostError, match="its own label"):
+        with pytest.raises(ob.OocBoostError, match="kept column"):
             model.evaluate(store, label=other)

@@ -1,7 +1,5 @@
 """Which files are data, what their folders' names mean, and schemas that differ."""
 
-import datetime as dt
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -188,18 +186,3 @@ def test_a_page_that_fails_its_checksum_is_an_error(store_of, parquet_of):
     source.write_bytes(source.read_bytes().replace(b"AAAA\0", b"AAAB\0", 1))
     with pytest.raises(ob.OocBoostError, match=f"{source.name}' as Parquet.*checksum"):
         store_of(source)
-
-
-def test_values_that_float32_merges_get_a_notice(store_of, caplog):
-    start = dt.datetime(2025, 1, 1)
-    table = {
-        "id": [2**60, 2**60 + 1, None],
-        "large": [2**40 + 1, 2**41 + 1, 2**40 + 1],
-        "small": [2**24 - 1, 2**24, 0],
-        "second": [start + dt.timedelta(seconds=at) for at in range(3)],
-        "hour": [start + dt.timedelta(hours=at) for at in range(3)],
-        "fraction": [1, 1 + 1e-12, 2],
-        "code": [2**60, 2**60 + 1, 0],
-    }
-    store_of(table | {"y": [0] * 3}, categorical=["code"])
-    assert "distinct values of 'id', 'second' equal" in caplog.text

@@ -27,12 +27,12 @@ TABLE = {
     "pair": pa.array([[1, 2], [None, 0], [5, 6], [7, 8]], pa.list_(pa.int8(), 2)),
     "emb": [[0.5, 1.5], None, [], [NAN, -1.0]],
     "vec": pa.array([SPARSE, DENSE, None, SPARSE | {"indices": [], "values": []}], VECTOR),
-    "ragged": [[1.0], [1.0, 2.0], [3.0], None],
     "y": [0, 1, 0, 1],
 }
 FLAT = {
     "user.age": [30, NAN, NAN, 0],
     "user.home.city": ["Oslo", None, None, None],
+    "user.tags": [1, NAN, NAN, NAN],  # A list of varying length stands for its length.
     **{"pair.0": [1, NAN, 5, 7], "pair.1": [2, 0, 6, 8]},
     **{"emb.0": [0.5, NAN, NAN, NAN], "emb.1": [1.5, NAN, NAN, -1]},
     **{"vec.0": [0, 1, NAN, 0], "vec.1": [0, 0, NAN, 0], "vec.2": [7, 3, NAN, 0]},
@@ -40,11 +40,11 @@ FLAT = {
 
 
 @pytest.mark.parametrize("form", ["file", "files", "stream", "frame", "polars"])
-def test_parts_become_features(form, store_of, parquet_of, caplog):
+def test_parts_become_features(form, store_of, parquet_of):
     table = pa.table(TABLE)
     source = {
         "file": lambda: parquet_of(table),
-        "files": lambda: [parquet_of(table[at : at + 1].drop_columns("ragged")) for at in range(4)],
+        "files": lambda: [parquet_of(table[at : at + 1]) for at in range(4)],
         "stream": lambda: pa.Table.from_batches(table.to_batches(2)),
         "frame": lambda: table.to_pandas(types_mapper=pd.ArrowDtype),
         "polars": lambda: pl.from_arrow(table),
@@ -52,7 +52,6 @@ def test_parts_become_features(form, store_of, parquet_of, caplog):
     store = store_of(source)
     assert_same(read_with_zarr(store), FLAT)
     assert_same(transformed(store, source), FLAT)
-    assert "'user.tags' is left out" in caplog.text
     # One row, whose lists are empty or null, has no length to go by.
     assert_same(transformed(store, table[2:3]), {name: all_[2:3] for name, all_ in FLAT.items()})
 
@@ -71,7 +70,7 @@ def test_lists_that_start_late_in_a_stream_are_not_taken_for_missing(store_of):
 def test_a_whole_stands_for_its_parts_in_options(store_of, parquet_of, tmp_path):
     source = parquet_of(TABLE)
     store = store_of(source, features=["vec", "user"], exclude=["vec.1"], label="pair.1")
-    assert store.feature_names == ["vec.0", "vec.2", "user.age", "user.home.city"]
+    assert store.feature_names == ["vec.0", "vec.2", "user.age", "user.home.city", "user.tags"]
     store = store_of(source, exclude=["user", "vec", "emb"], categorical=["pair"])
     assert read_with_zarr(store) == {"pair.0": ["1", None, "5", "7"], "pair.1": [*"2068"]}
     model = ob.train({"min_child_weight": 0}, store_of(source), 1)
@@ -89,7 +88,7 @@ def test_a_whole_stands_for_its_parts_in_options(store_of, parquet_of, tmp_path)
         ([{"v": [[1.0, 2.0]]}], {"label": "v"}, "it is a list, whose parts are 'v.0', 'v.1'"),
         ([{"v": [{"a": 1}], "v.a": [1]}], {}, "2 columns have that name"),
         ([{"v": [{"a": 1}]}, {"v": [1]}], {}, "a struct in .* but integer in"),
-        ([{"v": [[1.0, 2.0]]}, {"v": [[1.0] * 3]}], {"features": ["v"]}, "list of 2 in .* of 3 in"),
+        ([{"v": pa.array([[1] * n], pa.list_(pa.int8(), n))} for n in (2, 3)], {}, "2 in .* 3 in"),
         ([{"v": pa.array([[0] * 8193], pa.list_(pa.int8(), 8193))}], {"features": ["v"]}, "8,192"),
         ([{"v": pa.array([DENSE] * 70 + [SPARSE | {"size": 4}], VECTOR)}], {}, "4 values as well"),
         ([{"v": pa.array([SPARSE | {"indices": [3]}], VECTOR)}], {}, "indices do not match"),
@@ -102,12 +101,10 @@ def test_what_is_ambiguous_is_named(files, options, message, store_of, parquet_o
         store_of(paths, **options)
 
 
-def test_a_list_that_varies_only_late_is_found_out_from_the_footer(store_of, parquet_of, caplog):
+def test_a_list_that_varies_only_late_is_found_out_from_the_footer(store_of, parquet_of):
     lists = [[1.0, 2.0]] * 5000 + [[1.0]]
-    assert store_of(parquet_of({"v": lists, "x": range(5001), "y": range(5001)})).feature_names == [
-        "x"
-    ]
-    assert "'v' is left out" in caplog.text
+    store = store_of(parquet_of({"v": lists, "y": range(5001)}))
+    assert read_with_zarr(store) == {"v": [2] * 5000 + [1]}
 
 
 def test_an_embedding_is_decoded_once_and_gives_its_columns_model(

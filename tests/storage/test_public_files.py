@@ -29,10 +29,12 @@ def values_by_pyarrow(table):
         table = table.flatten()
     expected = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_nested(column.type) or pa.types.is_fixed_size_binary(column.type):
+        if pa.types.is_map(column.type) or pa.types.is_fixed_size_binary(column.type):
             continue
         values = column.to_pylist()
-        if pa.types.is_binary(column.type):
+        if pa.types.is_list(column.type):
+            expected[name] = [NAN if v is None else len(v) for v in values]
+        elif pa.types.is_binary(column.type):
             expected[name] = [
                 v if v is None else v.decode(errors="backslashreplace") for v in values
             ]
@@ -74,7 +76,7 @@ def test_every_file_of_parquet_testing_gives_pyarrows_values(shared_data, store_
     assert len(originals) == 46
     assert refused == {
         "column_chunk_key_value_metadata": "There are no",
-        **dict.fromkeys(["fixed_length_byte_array", "list_columns", "null_list"], "No column of"),
+        "fixed_length_byte_array": "No column of",
     }
 
 

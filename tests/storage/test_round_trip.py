@@ -225,5 +225,6 @@ def test_rows_without_a_label_are_dropped_from_every_column(store_of, parquet_of
 
 
 def test_an_unsupported_column_is_named_and_left_out(store_of, caplog):
-    assert store_of({"x": [1], "tags": [[1, 2]], "y": [0]}).feature_names == ["x"]
+    tags = pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))
+    assert store_of({"x": [1], "tags": tags, "y": [0]}).feature_names == ["x"]
     assert "'tags' is left out" in caplog.text

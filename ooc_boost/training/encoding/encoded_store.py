@@ -6,7 +6,7 @@ The encoders and the features are one cache, so that a later run on the same row
 import hashlib
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +24,10 @@ from ooc_storage import (
 )
 from ooc_storage.arrays import Array, runs_within
 from ooc_storage.fs.disk import require_disk
+from ooc_storage.runtime.memory import release_memory
 
 from ...encoders.base import Encoder
+from ...encoders.entries import json_text, with_arrays_hashed
 from ...encoders.registry import encoder_from_json, encoder_to_json
 from ...features.base import Feature
 from ...features.encoded import feature_starts, features_of
@@ -60,8 +62,9 @@ def encode_columns(task: Task, passes: TrainingPasses, caches: DerivedCaches) ->
     parts = caches.get(
         _KIND, settings, _FIELDS, lambda writer: _fill(writer, task, passes, caches, settings)
     )
+    release_memory()
     summary = parts.read((len(store.block_rows), 0))
-    entries = json.loads(summary["encoders"].tobytes())
+    entries = json.loads(str(summary.pop("encoders").data, "ascii"))
     encoders = {name: encoder_from_json(entries.pop(name)) for name in list(entries)}
     if not encoders and not lists:
         return Encoded({}, store)
@@ -116,8 +119,11 @@ def _fill(
     if fitters:
         passes.over_blocks("Encoding", write)
     entries = {fitter.column: encoder_to_json(fitter.encoder) for fitter in fitters}
+    text = bytearray()
+    for piece in json_text(entries):
+        text += piece.encode()
     summary = {
-        "encoders": np.frombuffer(json.dumps(entries).encode(), np.uint8),
+        "encoders": np.frombuffer(text, np.uint8),
         "totals": passes.communicator.sum_in_place(totals),
     }
     writer.write((len(passes.store.block_rows), 0), summary)
@@ -141,6 +147,7 @@ def _fit(task: Task, passes: TrainingPasses) -> list[Fitter]:
 
     passes.over_blocks("Fitting encoders", add)
     for fitter in readers:
+        release_memory()
         fitter.finish(passes.communicator)
     return fitters
 
@@ -148,6 +155,7 @@ def _fit(task: Task, passes: TrainingPasses) -> list[Fitter]:
 def _settings(task: Task, passes: TrainingPasses) -> object:
     """Return all that the encoders depend on, beside the rows. It is the key of their cache."""
     manifest = passes.store.manifest
+    settled = {name: own and encoder_to_json(own) for name, own in task.settled.items()}
     return {
         "columns": list(task.kinds.items()),
         "zones": manifest.zones,
@@ -155,17 +163,11 @@ def _settings(task: Task, passes: TrainingPasses) -> object:
         "category_encoding": task.params.category_encoding,
         "max_rates": task.params.max_rates,
         "monotone": sorted(task.monotone),
-        "settled": list(_digests(task.settled)),
+        "settled": with_arrays_hashed(settled),
         "may_refit": task.may_refit,
         "targets": [manifest.label.name, list(passes.classes), manifest.base_margin],
         "objective": [task.objective.name, task.objective.outputs],
     }
-
-
-def _digests(encoders: Mapping[str, Encoder | None]) -> Iterator[tuple[str, str]]:
-    for name, encoder in encoders.items():
-        entry = None if encoder is None else encoder_to_json(encoder)
-        yield name, hashlib.sha256(json.dumps(entry).encode()).hexdigest()
 
 
 def _digest_of_parts(parts: PartReader, dropped: Sequence[str]) -> str:

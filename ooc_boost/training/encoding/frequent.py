@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ooc_storage import FeatureKind, split_lists
 from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
 from ooc_storage.runtime.hashing import hash_text
+from ooc_storage.runtime.memory import release_memory
 from ooc_storage.text import text_array
 
 from ...encoders.text_index import TextIndex
@@ -18,6 +19,8 @@ from .passes import TrainingPasses
 
 # The values that are kept may have this much text each, on average.
 MEAN_TEXT_BYTES = 48
+HELD_SHARE = 1.5  # Of its limit, the values that a summary holds before it is pruned.
+_MOST_PIECES = 64
 
 
 class _Counted(NamedTuple):
@@ -31,13 +34,16 @@ class _Counted(NamedTuple):
 class FrequentValues:
     """A Misra-Gries summary, from which `most_frequent` takes up to `limit` values.
 
-    It holds twice as many, and counts exactly until it is full. After that it still has every value
-    with more than one in `limit` of the rows.
+    It holds half as many again, and counts exactly until it is full. After that it still has every
+    value with more than one in `limit` of the rows.
     """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._start_from(_Counted(text_array([]), np.empty(0, np.uint64), np.empty(0, np.int64)))
+        self._pieces = [text_array([])]  # The values. Joining them would hold their text twice.
+        self._index = TextIndex(np.empty(0, np.uint64))
+        self._counts = np.empty(0, np.int64)
+        self._text_bytes = 0
 
     def add(self, more: _Counted) -> None:
         """Count one block's values."""
@@ -51,35 +57,40 @@ class FrequentValues:
         self._text_bytes += _lengths(self._pieces[-1]).sum()
         self._index.extend(more.hashes[new])
         self._counts = np.concatenate([self._counts, more.counts[new]])
-        if max(len(self._counts), self._text_bytes / MEAN_TEXT_BYTES) > 2 * self._limit:
-            self._prune()
+        if max(len(self._counts), self._text_bytes / MEAN_TEXT_BYTES) > HELD_SHARE * self._limit:
+            # Misra and Gries's step: subtract the largest count that does not fit from all.
+            order = np.argsort(-self._counts, kind="stable")
+            self._counts -= self._counts[order[self._fitting(order)]]
+            self._keep(self._counts > 0)
 
     def most_frequent(self) -> pa.Array:
         """Return the values that fit the limit, the most frequent first. Ties go by hash."""
-        values = pa.concat_arrays(self._pieces)
         order = np.lexsort((self._index.hashes, -self._counts))
-        return values.take(wrap_numbers(order[: self._fitting(values, order)]))
+        order = order[: self._fitting(order)]
+        is_kept = np.zeros(len(self._counts), bool)
+        is_kept[order] = True
+        self._keep(is_kept)
+        self._pieces = [pa.concat_arrays(self._pieces)]
+        return self._pieces[0].take(wrap_numbers((np.cumsum(is_kept) - 1)[order]))
 
-    def _prune(self) -> None:
-        """Take Misra and Gries's step: subtract the largest count that does not fit from all."""
-        values = pa.concat_arrays(self._pieces)
-        order = np.argsort(-self._counts, kind="stable")
-        counts = self._counts - self._counts[order[self._fitting(values, order)]]
-        kept = np.flatnonzero(counts > 0)
-        self._start_from(
-            _Counted(values.take(wrap_numbers(kept)), self._index.hashes[kept], counts[kept])
-        )
-
-    def _fitting(self, values: pa.Array, order: Array) -> int:
+    def _fitting(self, order: Array) -> int:
         """Return how many of the values, taken in that order, fit the limit."""
-        text_bytes = np.cumsum(_lengths(values)[order[: self._limit]])
+        lengths = np.concatenate([_lengths(piece) for piece in self._pieces])
+        text_bytes = np.cumsum(lengths[order[: self._limit]])
         return int(text_bytes.searchsorted(self._limit * MEAN_TEXT_BYTES, "right"))
 
-    def _start_from(self, counted: _Counted) -> None:
-        self._pieces = [counted.values]
-        self._text_bytes = _lengths(counted.values).sum()
-        self._index = TextIndex(counted.hashes)
-        self._counts: Array = counted.counts
+    def _keep(self, is_kept: Array) -> None:
+        """Drop the values that are not in the mask, one piece at a time."""
+        ends = np.cumsum([len(piece) for piece in self._pieces])
+        for number, own in enumerate(np.split(is_kept, ends[:-1])):
+            self._pieces[number] = self._pieces[number].take(wrap_numbers(np.flatnonzero(own)))
+        self._pieces = [piece for piece in self._pieces if len(piece)] or [text_array([])]
+        if len(self._pieces) > _MOST_PIECES:
+            self._pieces = [pa.concat_arrays(self._pieces)]
+        self._text_bytes = sum(_lengths(piece).sum() for piece in self._pieces)
+        self._index = TextIndex(self._index.hashes[is_kept])
+        self._counts = self._counts[is_kept]
+        release_memory()  # Arrow's allocator would otherwise keep all that was dropped.
 
 
 def most_frequent(passes: TrainingPasses, limits: Mapping[str, int]) -> dict[str, pa.Array]:

@@ -7,7 +7,7 @@ from ...encoders.text_index import INDEX_VALUE_BYTES
 from ..workload import Workload
 from .choosing import LIST_ITEMS
 from .encoded_store import GROUP_FEATURES
-from .frequent import MEAN_TEXT_BYTES
+from .frequent import HELD_SHARE, MEAN_TEXT_BYTES
 from .passes import FOLDS
 from .residuals import MOST_RATED_CLASSES
 
@@ -39,7 +39,7 @@ def fitting_needs(work: Workload) -> list[Need]:
     table = work.table
     rates = _rates(work)
     value_bytes = _text_bytes(work) + INDEX_VALUE_BYTES + _COUNT_BYTES
-    counting = 2 * value_bytes + _WORKING_BYTES
+    counting = int(HELD_SHARE * value_bytes) + _WORKING_BYTES
     summing = value_bytes + FOLDS * (8 * (rates + 1) + 4 * rates) + _WORKING_BYTES
     parts = {
         FeatureKind.TIMESTAMP: 3,

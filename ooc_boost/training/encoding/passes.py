@@ -11,6 +11,7 @@ import pyarrow as pa
 from ooc_storage import BlockStore, ReadMeter, RowReader, Rows, Targets, tile_dictionary
 from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.runtime.hashing import add_words
+from ooc_storage.runtime.memory import release_memory
 from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
 
@@ -59,6 +60,7 @@ class TrainingPasses:
             task.advance(self.store.block_rows[block])
             return result
 
+        release_memory()  # The plan allows for each step, but not for what earlier ones have freed.
         with self.progress.task(title, self.store.own_rows, "rows") as task:
             return self.pool.map(counted, self.store.blocks)
 

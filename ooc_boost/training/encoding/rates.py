@@ -72,21 +72,26 @@ class RateFitter(Fitter):
             smoothing = 1.0
         counts[~is_kept] = 0
 
-        kept = np.flatnonzero(is_kept)
-        entries = np.append(kept, -1)
         priors = self._residuals.priors[:, None]
-        rates = priors + residuals.sum(axis=2) / (exposures.sum(axis=1) + smoothing)
-        table = np.vstack([rates[:, entries], counts[entries]]).astype(np.float32)
-        categories = self._categories.take(wrap_numbers(kept))
-        self.encoder = Rates(categories, self._residuals.classes, table, self._seen)
-
-        other_exposures = _in_other_folds(exposures) + smoothing
+        table = np.empty((len(priors) + 1, len(counts)), np.float32)
+        table[-1] = counts
         self._fold_rates = np.empty(residuals.shape, np.float32)
-        for out, prior, own in zip(self._fold_rates, priors, residuals, strict=True):
-            out[:] = prior + _in_other_folds(own) / other_exposures
+        for strip in _strips(len(counts)):
+            own_exposures = exposures[strip]
+            own = residuals[:, strip]
+            table[:-1, strip] = priors + own.sum(axis=2) / (own_exposures.sum(axis=1) + smoothing)
+            others = _in_other_folds(own) / (_in_other_folds(own_exposures) + smoothing)
+            self._fold_rates[:, strip] = priors[:, :, None] + others
+        kept = np.flatnonzero(is_kept)
+        self.encoder = Rates(
+            categories=self._categories.take(wrap_numbers(kept)),
+            classes=self._residuals.classes,
+            table=table[:, np.append(kept, -1)],
+            seen=self._seen,
+        )
         # A row to be predicted is not in its category's count, and so a training row is not either.
         self._counts = np.maximum(counts - 1, 0).astype(np.float32)
-        del self._sums
+        del self._sums, self._categories
 
     def encode(self, rows: Rows, folds: Array) -> Array:
         positions, is_null = self._positions(rows)
@@ -97,7 +102,7 @@ class RateFitter(Fitter):
     def _positions(self, rows: Rows) -> tuple[Array, Array]:
         """Return each row's position in the sums, and whether it is null. Then that is the last."""
         codes, values = rows.coded(self.column)
-        others = len(self._categories)
+        others = len(self._counts) - 1
         found = self._index.find(hash_text(values)) % (others + 1)  # An absent one gives -1.
         return by_code(codes, found, null=others), np.isnan(codes)
 
@@ -105,9 +110,9 @@ class RateFitter(Fitter):
         """Return the smoothing whose rates predict the folds best, or None if none is of use."""
         smoothings = _SMOOTHINGS * self._residuals.row_exposure
         gains = np.zeros((len(smoothings), len(residuals)))
-        for start in range(0, len(exposures), _STRIP_CATEGORIES):
-            own_exposures = exposures[start : start + _STRIP_CATEGORIES]
-            own = residuals[:, start : start + _STRIP_CATEGORIES]
+        for strip in _strips(len(exposures)):
+            own_exposures = exposures[strip]
+            own = residuals[:, strip]
             other_exposures = _in_other_folds(own_exposures)
             others = _in_other_folds(own)
             for gain, smoothing in zip(gains, smoothings, strict=True):
@@ -117,6 +122,10 @@ class RateFitter(Fitter):
         in_noise = (gains[:, noise > 0] / noise[noise > 0]).sum(axis=1)
         best = int(in_noise.argmax())
         return smoothings.item(best) if in_noise[best] > _LEAST_GAIN else None
+
+
+def _strips(count: int) -> list[slice]:
+    return [slice(start, start + _STRIP_CATEGORIES) for start in range(0, count, _STRIP_CATEGORIES)]
 
 
 def _in_other_folds(sums: Array) -> Array:
