@@ -34,6 +34,7 @@ CASES = {
     "26-classes": Case("letters 2000000", metric="mlogloss"),
     "one-row-group": Case("higgs 19000000 --group-rows=19000000"),
     "unique-text": Case("unique 5000000"),
+    "ids": Case("visitors 10000000", "--valid-fraction 0.1"),
     "approx": Case("higgs 5000000", "--tree-method approx --valid store --metric auc"),
     "local": Case("higgs 5000000", "--tree-method approx -p proposal=local -p sketch_eps=0.05"),
     "goss": Case("higgs 20000000", "-p sampling_method=goss --learning-rate 0.5"),

@@ -16,6 +16,7 @@ from tests.buckets import SECRET, Bucket
 from tests.clusters import BLOCK, REAL_BLOCK, running, store_in_small_blocks
 from tests.support import sparse_matrix
 
+ENCODERS = ["calendar", "items", "offset", "rates"]
 VARIANTS = {
     "hist": {"subsample": 0.7, "colsample_bynode": 0.7, "eval_metric": ["auc", "logloss"]},
     "approx": {"tree_method": "approx", "colsample_bytree": 0.6},
@@ -223,3 +224,23 @@ def test_nothing_is_shared_but_a_bucket(workers, gateway, store_of, outcome, tmp
     with pytest.raises(ob.OocBoostError, match=r"'s3://cluster/rows' holds '0.parquet'") as raised:
         model.predict_to_parquet(store, bucket.url("rows"), client=client)
     assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_encoders(count, workers, store_of, outcome):
+    """The ids are more than the summary holds, and each worker has other times and items."""
+    table = pa.Table.from_batches(batches("dated-clicks", 4 * BLOCK + 99, 7)).sort_by("time")
+    rows = np.arange(len(table))
+    more = {
+        "tags": [[str(row // 50)] * (row % 3) for row in rows],
+        "serial": 10**9 + rows // 100,
+        "y": np.array([len(site) for site in table["site"].to_pylist()]) + rows % 2,
+    }
+    store = store_of(table.drop_columns("label").to_pydict() | more)
+    params = {"max_rates": 400, "max_depth": 3}
+    alone = outcome(params, store, valid_fraction=0.2)
+    assert outcome(params, store, valid_fraction=0.2, client=workers(count)) == alone
+    first = ob.train(params, store, 1)
+    assert {f.get("encoder") for f in first.info()["features"]} == {None, *ENCODERS}
+    continued = outcome({}, store, 1, init_model=first, client=workers(count))
+    assert continued == outcome(params, store, 2)
