@@ -210,17 +210,20 @@ def _with_exposure(split: Split, predictions: Array) -> Array:
 CONTESTANTS: dict[str, Callable[[Split], Array]] = {
     "ooc-boost": _ooc_boost,
     "native": lambda split: _ooc_boost(split, "-p category_encoding=native"),
+    "rates": lambda split: _ooc_boost(split, "-p category_encoding=rates"),
+    "lambda=1": lambda split: _ooc_boost(split, "-p lambda=1"),
     "XGBoost": _xgboost,
     "LightGBM": _lightgbm,
     "CatBoost": _catboost,
 }
+_USUAL = ["ooc-boost", "XGBoost", "LightGBM", "CatBoost"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"of {', '.join(TASKS)}")
     parser.add_argument("--tables", type=Path, required=True, help="has the public tables")
-    parser.add_argument("--only", nargs="+", default=list(CONTESTANTS), choices=CONTESTANTS)
+    parser.add_argument("--only", nargs="+", default=_USUAL, choices=CONTESTANTS)
     parser.add_argument("--seed", type=int, default=0, help="of the random holdouts")
     arguments = parser.parse_args()
     print(f"| Table | Loss | {' | '.join(arguments.only)} |")

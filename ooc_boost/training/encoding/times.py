@@ -21,9 +21,8 @@ _FITTING_STEPS = 4
 # A cycle is a feature if training spans nearly all of it. Otherwise it would only stand in for the
 # time, and mislead about the rest of the cycle.
 _LEAST_CYCLES = 6 / 7
-# Under a trend, a split on a cycle can stand in for one on the time, and put predictions up to one
-# cycle behind. So training must span this many, or else the cycle must show an effect of its own.
-_CYCLES_UNDER_TREND = 100
+# Under a trend, predictions rest on the latest rows, which a needless cycle would cut into noisy
+# pieces. So a cycle must then show an effect of its own.
 _LEAST_CHI_SQUARED = 25  # By chance, 7 or 8 means reach it about once in 1,000 times.
 
 
@@ -77,9 +76,10 @@ class CalendarFitter(Fitter):
         keeps_order = self._is_monotone or has_trend
 
         def is_feature(cycles: float, step_of_slot: Array) -> bool:
-            if has_trend and _LEAST_CYCLES <= cycles < _CYCLES_UNDER_TREND:
-                return _has_effect(exposures, residuals, self._residuals.noise, step_of_slot)
-            return cycles >= _LEAST_CYCLES
+            if cycles < _LEAST_CYCLES:
+                return False
+            noise = self._residuals.noise
+            return not has_trend or _has_effect(exposures, residuals, noise, step_of_slot)
 
         days = (last - first) / DAY_SECONDS
         weekday_of_slot, hours_of_slot = np.divmod(np.arange(_WEEK_SLOTS), _DAY_SLOTS)
