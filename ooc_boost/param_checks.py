@@ -110,11 +110,19 @@ def several(check: Check) -> Check:
     return check_all
 
 
-def category_limits(name: str, value: Any) -> int | dict[str, int]:
-    check = whole_number(1, MAX_BINS)
-    if isinstance(value, Mapping):
-        return {column: check(f"{name} of {column!r}", limit) for column, limit in value.items()}
-    return int(check(name, value))
+def by_column(check: Check) -> Check:
+    """Return the check of a parameter that is one value, or a mapping from columns to values."""
+
+    def check_each(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {column: check(f"{name} of {column!r}", own) for column, own in value.items()}
+        return check(name, value)
+
+    return check_each
+
+
+category_limits = by_column(whole_number(1, MAX_BINS))
+category_encodings = by_column(one_of("auto", "native", "rates"))
 
 
 def one_quantile(name: str, value: Any) -> float:

@@ -76,7 +76,8 @@ class Params:
     max_cat_to_onehot: int = _param(4, checks.whole_number(1))
     max_cat_threshold: int = _param(64, checks.whole_number(2))
     max_categories: int | dict[str, int] = _param(DEFAULT_MAX_CATEGORIES, checks.category_limits)
-    category_encoding: str = _param("auto", checks.one_of("auto", "native", "rates"))
+    category_encoding: str | dict[str, str] = _param("auto", checks.category_encodings)
+    time_encoding: str = _param("auto", checks.one_of("auto", "latest", "native"))
     max_rates: int = _param(DEFAULT_MAX_RATES, checks.whole_number(1, 1 << 30))
     seed: int = _param(0, SEED, "random_state")
     nthread: int | None = _param(None, checks.whole_number(-1), "n_jobs")
@@ -109,16 +110,18 @@ class Params:
         """Whether the tree method bins the table: `hist`, or `approx` with global proposals."""
         return self.tree_method != "exact" and self.proposal == "global"
 
-    def may_rate(self, column: str) -> bool:
-        """Whether the categorical `column` may get label rates in place of native splits.
+    def encoding_of(self, column: str) -> str:
+        """Return the `category_encoding` of one column.
 
-        A limit on its categories is meant for native splits, and so keeps it to those.
+        A limit on its categories is meant for native splits, and so turns "auto" into those.
         """
-        if self.category_encoding != "auto":
-            return self.category_encoding == "rates"
-        if isinstance(self.max_categories, dict):
-            return column not in self.max_categories
-        return "max_categories" not in self.given
+        chosen = self.category_encoding
+        encoding = chosen.get(column, "auto") if isinstance(chosen, dict) else chosen
+        limits = self.max_categories
+        is_limited = (
+            column in limits if isinstance(limits, dict) else "max_categories" in self.given
+        )
+        return "native" if encoding == "auto" and is_limited else encoding
 
     def category_limit(self, column: str) -> int:
         """Return the most categories that the feature `column` may keep."""

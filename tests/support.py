@@ -228,6 +228,7 @@ def transformed(store, data):
         for column in content.columns
     ]
     rows = ob.Model(content._replace(columns=plain)).transform(data)
+    rows = rows.drop_columns([name for name in rows.column_names if name.endswith(":is_empty")])
     found = dict(zip(model.feature_names, (c.to_pylist() for c in rows.columns), strict=True))
     # A feature without any category comes as numbers.
     blank = [f["name"] for f in model.info()["features"] if f.get("categories") == 0]

@@ -18,7 +18,10 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def parts(self) -> list[str]:
-        """A name for each of its features. The feature's own name starts with the column's."""
+        """A name for each of its features. The feature's own name starts with the column's.
+
+        There are at least two. XGBoost checks only the width of a matrix, and must refuse raw rows.
+        """
 
     @property
     def rising_parts(self) -> int:

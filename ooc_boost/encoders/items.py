@@ -15,7 +15,10 @@ from .entries import Entry
 
 @dataclass(frozen=True)
 class Items(Encoder):
-    """Gives a list's length, and a 0 or 1 for each of `items`. All are missing for a null list."""
+    """Gives a list's length, and a 0 or 1 for each of `items`. All are missing for a null list.
+
+    Without `items`, its second feature is whether the list is empty.
+    """
 
     items: tuple[str, ...]
 
@@ -24,16 +27,20 @@ class Items(Encoder):
 
     @property
     def parts(self) -> list[str]:
-        return ["length", *(f"has:{item}" for item in self.items)]
+        flags = [f"has:{item}" for item in self.items]
+        return ["length", *(flags or ["is_empty"])]
 
     def encode(self, rows: Rows, column: str) -> Array:
         codes, spelled = rows.coded(column)
-        lengths, items, owners = split_lists(spelled)
-        by_list = np.zeros((1 + len(self.items), len(spelled)), np.float32)
-        by_list[0] = lengths
-        positions = look_up(items, text_array(self.items))
-        is_flagged = ~np.isnan(positions)
-        by_list[1 + positions[is_flagged].astype(np.intp), owners[is_flagged]] = 1
+        by_list = np.zeros((len(self.parts), len(spelled)), np.float32)
+        flagged = text_array(self.items)
+        for lists, lengths, items, owners in split_lists(spelled):
+            by_list[0, lists] = lengths
+            positions = look_up(items, flagged)
+            is_flagged = ~np.isnan(positions)
+            by_list[1 + positions[is_flagged].astype(np.intp), owners[is_flagged]] = 1
+        if not self.items:
+            by_list[1] = by_list[0] == 0
         return by_code(codes, by_list, null=np.nan)
 
     def to_json(self) -> Entry:

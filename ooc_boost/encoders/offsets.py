@@ -16,8 +16,7 @@ from .entries import Entry
 class Offset(Encoder):
     """Gives a number as float32, and its distance from `origin`, to the nearest whole number.
 
-    The first keeps any small numbers of the column apart. It also makes the model wider than the
-    user's matrix, which XGBoost therefore refuses.
+    The first keeps any small numbers of the column apart.
     """
 
     origin: float

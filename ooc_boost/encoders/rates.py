@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,7 @@ from .base import Encoder
 from .entries import Entry, array_from_json, array_to_json, text_from_json, text_to_json
 from .text_index import INDEX_VALUE_BYTES, TextIndex
 
-
-class SeenRows(NamedTuple):
-    """A sample of the rows that some rates were fitted on, by which a later training knows them."""
-
-    columns: tuple[str, ...]  # Those that the hashes cover, beside the label.
-    hashes: Array  # uint64, one for each sampled row.
-    rows: int  # How many rows the sample stands for.
+_LEAST_REFIT_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +27,13 @@ class Rates(Encoder):
         categories: Those that have rates of their own. Any other gets the last ones.
         classes: The positions of the classes that have rates. It is empty for a label with one.
         table: float32 of shape (rates + 1, categories + 1). The counts come after the rates.
-        seen: The rows that it was fitted on.
+        rows: How many rows it was fitted on.
     """
 
     categories: pa.Array
     classes: tuple[int, ...]
     table: Array
-    seen: SeenRows
+    rows: int
 
     name = "rates"
     kind = FeatureKind.CATEGORY
@@ -53,6 +47,10 @@ class Rates(Encoder):
     def nbytes(self) -> int:
         index_bytes = INDEX_VALUE_BYTES * len(self.categories)
         return int(self.categories.nbytes + self.table.nbytes + index_bytes)
+
+    def can_be_refitted_on(self, rows: int) -> bool:
+        """Whether rates from that many rows would know about as much as these do."""
+        return rows >= _LEAST_REFIT_SHARE * self.rows
 
     def encode(self, rows: Rows, column: str) -> Array:
         codes, values = rows.coded(column)
@@ -72,11 +70,7 @@ class Rates(Encoder):
             "categories": text_to_json(self.categories),
             "classes": list(self.classes),
             "table": array_to_json(self.table, "<f4"),
-            "seen": {
-                "columns": list(self.seen.columns),
-                "hashes": array_to_json(self.seen.hashes, "<u8"),
-                "rows": self.seen.rows,
-            },
+            "rows": self.rows,
         }
 
     @classmethod
@@ -84,11 +78,5 @@ class Rates(Encoder):
         categories = text_from_json(entry["categories"])
         classes = tuple(map(int, entry["classes"]))
         shape = max(1, len(classes)) + 1, len(categories) + 1
-        seen = entry["seen"]
-        hashes = array_from_json(seen["hashes"], "<u8")
-        return cls(
-            categories=categories,
-            classes=classes,
-            table=array_from_json(entry["table"], "<f4").reshape(shape),
-            seen=SeenRows(tuple(seen["columns"]), hashes, int(seen["rows"])),
-        )
+        table = array_from_json(entry["table"], "<f4").reshape(shape)
+        return cls(categories, classes, table, int(entry["rows"]))

@@ -48,7 +48,8 @@ class Calendar(Encoder):
     @property
     def parts(self) -> list[str]:
         is_used = {"time": True, "time_of_day": self.has_time_of_day, "weekday": self.has_weekday}
-        return [part for part, used in is_used.items() if used]
+        parts = [part for part, used in is_used.items() if used]
+        return parts if len(parts) > 1 else [*parts, "is_null"]
 
     @property
     def rising_parts(self) -> int:
@@ -64,6 +65,7 @@ class Calendar(Encoder):
             times[np.isnan(seconds)] = self.null_time
         hours, weekdays = on_the_clock(seconds, self.zone)
         by_part = {"time": times, "time_of_day": hours, "weekday": weekdays}
+        by_part["is_null"] = np.isnan(seconds)
         return np.array([by_part[part] for part in self.parts], np.float32)
 
     def check_zone(self, zone: str | None, column: str, where: str) -> None:

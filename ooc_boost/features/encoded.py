@@ -1,6 +1,7 @@
 """From a model's columns to its features, through their encoders."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,12 @@ def feature_starts(columns: Sequence[Feature]) -> Array:
 def column_of_features(columns: Sequence[Feature]) -> Array:
     """Return, for each feature, the position of the column that it comes from."""
     return np.repeat(np.arange(len(columns)), np.diff(feature_starts(columns)))
+
+
+def with_encoders_of(earlier: Sequence[Feature], columns: Sequence[Feature]) -> list[Feature]:
+    """Return `columns`, with the encoders of the `earlier` ones that they start with."""
+    pairs = zip(columns, earlier, strict=False)
+    return [*(replace(new, encoder=old.encoder) for new, old in pairs), *columns[len(earlier) :]]
 
 
 def encoder_bytes(columns: Sequence[Feature]) -> int:

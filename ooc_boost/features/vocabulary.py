@@ -62,17 +62,17 @@ class _Summary(NamedTuple):
         return _Summary(values[:-1], counts[:-1] - counts[-1], is_exact=False)
 
 
-def check_category_limits(features: Mapping[str, FeatureKind], params: Params) -> None:
-    """Raise `ParameterError` if `max_categories` names anything but a categorical feature."""
-    if not isinstance(params.max_categories, dict):
-        return
+def check_category_params(features: Mapping[str, FeatureKind], params: Params) -> None:
+    """Raise `ParameterError` if a parameter for categorical features names anything else."""
     names = [name for name, kind in features.items() if kind is FeatureKind.CATEGORY]
-    for name in params.max_categories:
-        if name not in names:
-            raise ParameterError(
-                f"max_categories names {name!r}, which is not a categorical feature."
-                + suggestion(name, names)
-            )
+    for parameter in ("max_categories", "category_encoding"):
+        value = getattr(params, parameter)
+        for name in value if isinstance(value, dict) else ():
+            if name not in names:
+                raise ParameterError(
+                    f"{parameter} names {name!r}, which is not a categorical feature."
+                    + suggestion(name, names)
+                )
 
 
 def thread_bytes(store: BlockStore) -> int:

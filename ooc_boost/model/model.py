@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ooc_storage import Roles, is_sparse, keeps_cluster_alive, resources_with
+from ooc_storage import Roles, base_margin_from, is_sparse, keeps_cluster_alive, resources_with
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
@@ -14,6 +14,7 @@ from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 
 from ..encoders.rates import Rates
+from ..encoders.times import Calendar
 from ..ensemble.content import FORMAT_VERSION, ModelContent
 from ..features.base import Feature
 from ..predict import scoring, transforming
@@ -253,6 +254,7 @@ class Model:
         weight: Any = None,
         group: Any = None,
         base_margin: Any = None,
+        exposure: Any = None,
         drop_missing_labels: bool = False,
         memory_limit: int | str | None = None,
         threads: int | None = None,
@@ -281,6 +283,8 @@ class Model:
             the column that the model was trained with.
         base_margin : str, float or array, optional
             The margin that each row starts from, as for `predict`.
+        exposure : str or array, optional
+            A column whose logarithm is that margin.
         drop_missing_labels : bool, default False
             Skip the rows whose label is null or not finite. Otherwise such a row is an error.
         memory_limit : int or str, optional
@@ -303,7 +307,7 @@ class Model:
         {'auc': 0.7, 'logloss': 0.6}
         """
         resources = Resources.resolve(memory_limit, threads)
-        roles = Roles(label, weight, base_margin, group)
+        roles = Roles(label, weight, base_margin_from(base_margin, exposure), group)
         return evaluate(self._content, data, metrics, resources, roles, drop_missing_labels)
 
     def get_score(self, importance_type: str = "weight") -> dict[str, float]:
@@ -468,6 +472,8 @@ def _describe(column: Feature) -> dict[str, Any]:
         facts["categories"] = len(known.categories)
     if column.encoder is not None:
         facts["encoder"] = column.encoder.name
+    if isinstance(column.encoder, Calendar):
+        facts["future"] = "latest" if column.encoder.span is None else "typical"
     return facts
 
 

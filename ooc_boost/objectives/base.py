@@ -118,6 +118,7 @@ class Objective(ABC):
     largest_leaf: ClassVar[float | None] = None
     has_log_link: ClassVar[bool] = False  # Whether a margin is a logarithm, of a mean or of odds.
     is_minimised_by_mean: ClassVar[bool] = True  # Whether the best constant is the mean label.
+    tolerates_outliers: ClassVar[bool] = False  # Whether it is meant for labels with a heavy tail.
 
     @property
     @abstractmethod

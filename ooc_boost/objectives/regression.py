@@ -34,6 +34,7 @@ class SquaredLogError(Objective):
 
     name = "reg:squaredlogerror"
     default_metric = "rmsle"
+    tolerates_outliers = True
     label_range = LabelRange(-1, is_open=True)
     is_minimised_by_mean = False
 
@@ -55,6 +56,7 @@ class PseudoHuber(Objective):
 
     name = "reg:pseudohubererror"
     default_metric = "mphe"
+    tolerates_outliers = True
     section = "pseudo_huber_param"
     setting_names = ("huber_slope",)
     is_minimised_by_mean = False
@@ -73,6 +75,7 @@ class AbsoluteError(Objective):
 
     name = "reg:absoluteerror"
     default_metric = "mae"
+    tolerates_outliers = True
     setting_names = ()
     quantile = 0.5
 
@@ -90,6 +93,7 @@ class QuantileError(Objective):
 
     name = "reg:quantileerror"
     default_metric = "quantile"
+    tolerates_outliers = True
     section = "quantile_loss_param"
     setting_names = ("quantile_alpha",)
 
@@ -148,6 +152,7 @@ class Gamma(_LogLink):
 
     name = "reg:gamma"
     default_metric = "gamma-deviance"
+    tolerates_outliers = True
     label_range = LabelRange(0, is_open=True)
 
     def derivatives(

@@ -61,7 +61,7 @@ def evaluate(
     evaluator = Evaluator(metrics, content.objective)
     if isinstance(opened, BlockStore):
         store = select(opened, Selection(conditions_on(opened, where)))
-        trained = content.label.roles._replace(base_margin=None)
+        trained = content.label.roles._replace(base_margin=opened.manifest.base_margin)
         store = weighted_rows(with_targets(store, roles, trained, drop_missing_labels))
         scorer = Scorer(content, store, base_margin, resources)
         _add_store(scorer, store, metrics, evaluator)

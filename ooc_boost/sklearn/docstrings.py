@@ -69,9 +69,13 @@ PARAMETERS = """
     max_categories : int or dict of str to int, optional
         How many of a column's most frequent categories native splits use, for all columns or by
         name. The others count as missing. The default is 4,096. Giving it asks for native splits.
-    category_encoding : str, optional
+    category_encoding : str or dict of str to str, optional
         "auto" (the default) gives a column of many categories their label rates, out of fold.
         "native" splits on sets of categories as XGBoost does, and "rates" always gives rates.
+    time_encoding : str, optional
+        "auto" (the default) gives a timestamp's time of day and weekday, and treats later times by
+        whether the label has a trend. "latest" always gives those the latest level. "native" gives
+        only the seconds since 1970.
     max_rates : int, optional
         The most label rates that the model keeps, over all its columns. The default is 500,000.
     monotone_constraints : dict or tuple, optional

@@ -63,7 +63,8 @@ class EstimatorParameters(BaseEstimator):  # type: ignore[misc]
     max_cat_to_onehot: int | None = None
     max_cat_threshold: int | None = None
     max_categories: int | dict[str, int] | None = None
-    category_encoding: str | None = None
+    category_encoding: str | dict[str, str] | None = None
+    time_encoding: str | None = None
     max_rates: int | None = None
     monotone_constraints: Any = None
     interaction_constraints: Any = None

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ooc_storage.runtime.progress import Progress
 from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..encoders.base import Encoder
+from ..encoders.rates import Rates
 from ..encoders.times import Calendar
 from ..ensemble.tree import Tree
 from ..features.base import Feature, announce_unknown, find_columns
@@ -47,6 +49,20 @@ class Columns(NamedTuple):
         positions = np.zeros(len(self.features), np.int32)
         positions[self.numbers] = np.arange(len(self.numbers))
         return positions
+
+    @property
+    def inherited_rates(self) -> Array:
+        """The store's features that are an initial model's rates, and not out of fold.
+
+        Those may have seen these rows' labels, so no new tree splits on them.
+        """
+        starts = feature_starts(self.chosen).tolist()
+        features: list[int] = []
+        for column, (start, end) in zip(self.chosen, pairwise(starts), strict=True):
+            rates = column.encoder
+            if isinstance(rates, Rates) and not rates.can_be_refitted_on(self.store.rows):
+                features += range(start, end - 1)  # The last is the count.
+        return self.numbers[features]
 
     @property
     def bounded_times(self) -> Array:

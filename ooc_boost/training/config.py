@@ -13,7 +13,7 @@ from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import LabelSpec, require_groups
-from ..features.vocabulary import check_category_limits
+from ..features.vocabulary import check_category_params
 from ..metrics.custom import custom_metric
 from ..metrics.definitions import Metric, choose_metrics, metric_named
 from ..objectives.base import Objective
@@ -151,8 +151,8 @@ class TrainingConfig:
         for name in names_in(self.features):
             if name in filter_columns and name not in offered:
                 raise InputError(
-                    f"{name!r} is only kept. For a feature too, build with --keep-feature "
-                    "(keep_features= in Python)."
+                    f"{name!r} is only kept, or is the label or weight. Any other kept column is a "
+                    "feature too if it is built with --keep-feature (keep_features= in Python)."
                 )
         excluded = set(_with_parts(self.exclude, offered))
         names = list(offered) if self.features is None else _with_parts(self.features, offered)
@@ -169,7 +169,7 @@ class TrainingConfig:
                 kinds = known | added
         if not kinds:
             raise InputError("No feature is left to train on.")
-        check_category_limits(offered, self.params)
+        check_category_params(offered, self.params)
         NamedConstraints.of(self.params, kinds)  # Raises if the constraints do not fit.
         return kinds
 

@@ -43,7 +43,7 @@ def announce_if_worse_than_constant(
     if worse := _worse_scores(final, constant, higher_is_better):
         log.warning(
             "The model is worse than a constant prediction: %s. It has fitted noise, or those rows "
-            "are unlike the training rows. Try early stopping, and leave out ids and timestamps.",
+            "are unlike the training rows. Try early stopping, or a lower learning_rate.",
             worse,
         )
 

@@ -12,6 +12,7 @@ from ooc_storage.runtime.progress import Progress
 
 from ..ensemble.content import with_intercepts_in_leaves
 from ..ensemble.tree import Tree
+from ..features.encoded import with_encoders_of
 from ..model.model import Model, content_of
 from ..rows.gradients import Carried
 from .callbacks import History, Scores, latest_scores
@@ -175,7 +176,10 @@ class Rounds:
             content = content._replace(base_score=self._base_score, trees=self._trees)
         elif self.record.rounds and self.config.initial is not None:
             # The new parameters grew none of the trees, so the model keeps its earlier ones.
-            content = content._replace(params=self.config.initial.content.params)
+            # So it does its encoders, which the new rows may have changed.
+            earlier = self.config.initial.content
+            columns = with_encoders_of(earlier.columns, content.columns)
+            content = content._replace(params=earlier.params, columns=columns)
         model = Model(with_intercepts_in_leaves(content))
         if self.stopping is not None and best_round is not None:
             model.best_iteration = self._first + best_round

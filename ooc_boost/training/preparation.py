@@ -90,6 +90,7 @@ def make_booster(
     constraints = Constraints(
         named_constraints, columns.chosen, columns.numbers, len(columns.features)
     )
+    constraints.features[columns.inherited_rates] = False
     data = TrainingSet(
         store=store,
         features=columns.features,
@@ -114,7 +115,7 @@ def make_booster(
     )
     targets = buffers.targets(learning.label.classes)
     gradients = _make_gradients(buffers, targets, learning)
-    chosen = choose_start(data, targets, gradients, inputs, columns.chosen)
+    chosen = choose_start(data, targets, gradients, inputs)
     start = ModelContent(
         columns=columns.chosen,
         label=learning.label,

@@ -1,26 +1,17 @@
 """Where a run starts: its intercept, and the defaults that follow from the gradients at it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ooc_storage import PrefetchingReader, Targets
 from ooc_storage.arrays import Array
 
-from ..encoders.rates import Rates
 from ..ensemble.content import ModelContent
-from ..features.base import Feature
 from ..features.training_set import TrainingSet
 from ..rows.gradients import Gradients
 from .config import Learning
 from .inputs import TrainingInputs
 from .intercept import InterceptFitter, Start
-from .units import (
-    require_learnable,
-    with_default_for_rates,
-    with_defaults_in_units,
-    with_penalties_for_sample,
-)
+from .units import require_learnable, with_defaults_in_units, with_penalties_for_sample
 
 _CUSTOM_BASE_SCORE = 0.5  # As in XGBoost.
 
@@ -30,7 +21,6 @@ def choose_start(
     targets: PrefetchingReader[Targets],
     gradients: Gradients,
     inputs: TrainingInputs,
-    columns: Sequence[Feature],
 ) -> Start:
     """Fit the intercept, and check the parameters against the gradients at it.
 
@@ -61,8 +51,6 @@ def choose_start(
     if inputs.initial is not None:
         base_score = inputs.initial.content.base_score
     params = with_defaults_in_units(params, typical_hessian)
-    if objective.has_log_link and any(isinstance(column.encoder, Rates) for column in columns):
-        params = with_default_for_rates(params, sums_by_output, typical_hessian)
     return Start(
         base_score=base_score,
         first_margins=first_margins,

@@ -1,7 +1,6 @@
 """Defaults and checks for the parameters that are in the units of the labels and weights."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +16,6 @@ log = logging.getLogger("ooc_boost")
 _ORDINARY_HESSIAN = 0.1
 # A penalty or a clip that leaves less than this share of every step stalls training.
 _LEAST_SHARE_OF_STEP = 0.01
-_RATES_LAMBDA = 4
 # What a sample adds to the penalties, in the hessians of the rows that one drawn row stands for.
 # A larger lambda suits tables with many noisy categories, and a smaller one those with fine detail.
 _SAMPLE_LAMBDA = 5
@@ -39,22 +37,6 @@ def with_defaults_in_units(params: Params, typical_hessian: float) -> Params:
     message = "A typical row has a hessian of %.3g, which is thus the default of %s."
     log.info(message, typical_hessian, " and ".join(unset))
     return replace(params, **dict.fromkeys(unset, typical_hessian))  # type: ignore[arg-type]
-
-
-def with_default_for_rates(
-    params: Params, outputs: Sequence[GradientSums], typical_hessian: float
-) -> Params:
-    """Raise the default of `reg_lambda` for a model of classes or counts that has label rates.
-
-    Its labels are mostly chance, and a tree can cut a rate finely enough to fit that. The penalty
-    grows with the square root of the information in the rarest output's labels.
-    """
-    if "reg_lambda" in params.given:
-        return params
-    hessian = min(sums.h for sums in outputs)
-    reg_lambda = max(params.reg_lambda, _RATES_LAMBDA * math.sqrt(hessian * typical_hessian))
-    log.info("For a model with label rates, the default of lambda is %.4g.", reg_lambda)
-    return replace(params, reg_lambda=reg_lambda)
 
 
 def with_penalties_for_sample(

@@ -40,25 +40,32 @@ class RetargetedStore(BlockStore):
         self.chosen = chosen
         self._stored = base.manifest
         self._kinds = _exact_columns(base.manifest)
-        self._formulas = {field: self._formula(field, name) for field, name in chosen.items()}
-        self._columns = {field: column_behind(name, self._kinds) for field, name in chosen.items()}
+        own = roles_of(base.manifest)._asdict()
+        computed = {field: name for field, name in chosen.items() if name != own[field]}
+        self._formulas = {field: self._formula(field, name) for field, name in computed.items()}
+        self._columns = {
+            field: column_behind(name, self._kinds) for field, name in computed.items()
+        }
         self.content_fingerprint = base.content_fingerprint
         self.target_columns = {self._columns.get("label", ""), self._columns.get("weight", "")}
         # A label's caches have it in their settings. Those of bins and views depend on the weight.
         self.cache_variant = [f"weight {chosen['weight']}"] if "weight" in chosen else []
 
         label = base.manifest.label
-        if "label" in chosen:
+        if "label" in computed:
             label = replace(label, name=chosen["label"], kind=self._label_kind(), classes=())
         others = {field: name for field, name in chosen.items() if field != "label"}
         self.manifest = replace(base.manifest, label=label, **others)  # type: ignore[arg-type]
+        if "label" in computed and "base_margin" not in chosen:
+            # The store's base margin is on the scale of its own label.
+            self.manifest = replace(self.manifest, base_margin=None)
 
     def _qualified(self, content_fingerprint: str) -> str:
         return fingerprint_of_view(content_fingerprint, json.dumps(self.chosen, sort_keys=True))
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         names = set(only)
-        fields = [field for field in self.chosen if field in names]
+        fields = [field for field in self._columns if field in names]
         if not fields:
             return super().targets(meter, names)
         needed = names | {LABEL_RESTS, "label", "text", "text_lengths"}
@@ -98,8 +105,10 @@ class RetargetedStore(BlockStore):
         formula = self._formulas["label"]
         if formula is not None:
             return LabelKind.FLOAT if formula.condition is None else LabelKind.BOOLEAN
-        is_text = self._kinds[self.chosen["label"]] is FeatureKind.CATEGORY
-        return LabelKind.TEXT if is_text else LabelKind.FLOAT
+        name = self.chosen["label"]
+        if self._kinds[name] is FeatureKind.CATEGORY:
+            return LabelKind.TEXT
+        return self._stored.kept_classes.get(name, LabelKind.FLOAT)
 
     def _field(self, field: str, arrays: Arrays) -> Arrays:
         """Return the arrays that stand for one of the chosen targets in a block."""
@@ -117,6 +126,8 @@ class RetargetedStore(BlockStore):
 def can_give(store: BlockStore, name: str | None) -> bool:
     """Whether `with_roles` can find a target of that name in the store."""
     whole = store.whole
+    if name is not None and name == whole.manifest.base_margin:
+        return True
     columns = _exact_columns((whole.base if isinstance(whole, RetargetedStore) else whole).manifest)
     with suppress(ParameterError):  # A column's name may only look like a condition.
         return name is not None and column_behind(name, columns) in columns
@@ -141,6 +152,8 @@ def with_roles(store: BlockStore, roles: Roles, drop_missing_labels: bool = Fals
     }
     if not chosen:
         return store
+    if roles.base_margin is not None:  # A new label keeps even the store's own only if it is named.
+        chosen["base_margin"] = roles.base_margin
     base = store.whole
     if isinstance(base, RetargetedStore):
         chosen = base.chosen | chosen
@@ -173,7 +186,8 @@ def _checked_targets(
         group=None,
         filter_columns={},
         drop_missing_labels=drop_missing_labels,
-        is_categorical=False,
+        is_categorical=manifest.kept_classes.get(manifest.label.name)
+        in (LabelKind.INTEGER, LabelKind.FLOAT),
     )
     checks = TargetAccumulator(columns, whole.description)
     chooser = RowChooser(whole, selection)

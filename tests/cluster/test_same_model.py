@@ -237,7 +237,7 @@ def test_encoders(count, workers, store_of, outcome):
         "y": np.array([len(site) for site in table["site"].to_pylist()]) + rows % 2,
     }
     store = store_of(table.drop_columns("label").to_pydict() | more)
-    params = {"max_rates": 400, "max_depth": 3}
+    params = {"max_rates": 400, "max_depth": 3, "category_encoding": {"site": "rates"}}
     alone = outcome(params, store, valid_fraction=0.2)
     assert outcome(params, store, valid_fraction=0.2, client=workers(count)) == alone
     first = ob.train(params, store, 1)

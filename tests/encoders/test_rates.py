@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import ooc_boost as ob
 
 QUIET = {"verbose_eval": False}
+RATES = {"category_encoding": "rates"}
 
 
 def log_of_ids(rows=6000, ids=300, seed=0):
@@ -68,7 +69,7 @@ def rates_of(model, frame, part="rate"):
 def test_a_rate_is_a_smoothed_mean(roles, params, part, observed, exposure, build, tune):
     tune(block_size=1024)
     frame = log_of_ids()
-    model = ob.train(params, build(frame, **roles), 1)
+    model = ob.train(params | RATES, build(frame, **roles), 1)
     terms = pd.DataFrame({"observed": frame.eval(observed), "exposure": frame.eval(exposure)})
     prior = terms["observed"].sum() / terms["exposure"].sum()
     sums = terms.groupby(frame["id"]).sum()
@@ -88,7 +89,7 @@ def test_rates_beat_native_splits_on_rare_ids(build):
     frame, held_out = log_of_ids(ids=1500), log_of_ids(ids=1500, seed=1)
     store = build(frame)
     rated, native = (
-        log_loss(held_out["y"], ob.train({"category_encoding": way}, store, 40).predict(held_out))
+        log_loss(held_out["y"], ob.train({"category_encoding": way}, store, 8).predict(held_out))
         for way in ("auto", "native")
     )
     without = log_loss(held_out["y"], ob.train({}, store, 5, exclude=["id"]).predict(held_out))
@@ -103,6 +104,9 @@ def test_rates_beat_native_splits_on_rare_ids(build):
         (300, {"category_encoding": "native"}, None),
         (300, {"max_categories": 200}, None),
         (300, {"max_categories": {"id": 200}}, None),
+        (300, {"category_encoding": {"id": "native"}}, None),
+        (300, {"objective": "reg:squarederror"}, None),
+        (1200, {"objective": "reg:squarederror"}, "rates"),
         (5, {"category_encoding": "rates"}, "rates"),
     ],
 )
@@ -112,8 +116,18 @@ def test_where_rates_begin(ids, params, encoder, build):
 
 
 def test_categories_with_many_rows_each_stay_native(build):
-    store = build(log_of_ids(rows=140_000, ids=130), label="amount")
+    store = build(log_of_ids(rows=280_000, ids=130))
     assert "encoder" not in ob.train({}, store, 0).info()["features"][1]
+
+
+def test_outliers_do_not_sway_the_rates_of_a_robust_objective(build):
+    frame = log_of_ids()
+    is_outlier = frame["amount"] > frame["amount"].quantile(0.99)
+    wild = frame.assign(amount=frame["amount"].mask(is_outlier, 1e6 * frame["amount"]))
+    params = RATES | {"objective": "reg:absoluteerror"}
+    tame, swayed = (ob.train(params, build(f, label="amount"), 1) for f in (frame, wild))
+    assert tame.info()["features"][1]["categories"] == 300
+    np.testing.assert_array_equal(rates_of(swayed, frame), rates_of(tame, frame))
 
 
 def test_a_label_of_noise_scores_as_a_coin(store_of):
@@ -285,15 +299,19 @@ class TestContinuing:
         continued = ob.train({}, store, 3, init_model=saved(ob.train({}, store, 3)))
         assert saved(continued).read_bytes() == saved(ob.train({}, store, 6)).read_bytes()
 
-    def test_on_new_rows_the_rates_stay(self, build):
+    @pytest.mark.parametrize("seed", [0, 1])
+    def test_on_fewer_rows_the_rates_stay_and_are_not_split_on(self, seed, build, saved):
         frame = log_of_ids()
         first = ob.train({}, build(frame), 3)
-        continued = ob.train({}, build(log_of_ids(500, seed=1)), 2, init_model=first)
+        continued = ob.train({}, build(log_of_ids(seed=seed)[:2000]), 2, init_model=first)
         np.testing.assert_array_equal(rates_of(continued, frame), rates_of(first, frame))
         old_rounds = continued.predict(frame, iteration_range=(0, 3))
         np.testing.assert_array_equal(old_rounds, first.predict(frame))
+        booster = xgb.Booster(model_file=saved(continued))
+        assert "id:rate" in booster[:3].get_score()
+        assert "id:rate" not in booster[3:].get_score()
 
-    def test_on_rows_that_they_have_seen_the_rates_are_fitted_again(self, build):
+    def test_on_about_as_many_rows_the_rates_are_fitted_again(self, build):
         frame = log_of_ids()
         first = ob.train({}, build(frame[:4000]), 3)
         later = build(frame[3000:])

@@ -48,12 +48,19 @@ def test_times_that_lose_their_zone_are_refused(store_of):
             model.predict(data)
 
 
+def test_a_csv_file_with_offsets_has_the_same_times(store_of, tmp_path):
+    frame = pd.DataFrame({"t": times().dt.tz_localize("Asia/Tokyo"), "y": times().dt.hour})
+    model = ob.train({}, store_of(frame), 3)
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    np.testing.assert_array_equal(model.predict(tmp_path / "rows.csv"), model.predict(frame))
+
+
 @pytest.mark.parametrize(
     ("moments", "parts"),
     [
         (times().dt.date, ["time", "weekday"]),
         (times(days=3), ["time", "time_of_day"]),
-        (times(days=0.5), ["time"]),
+        (times(days=0.5), ["time", "is_null"]),
     ],
 )
 def test_only_cycles_that_training_covers_are_features(moments, parts, store_of):
@@ -93,6 +100,28 @@ def test_a_trend_holds_its_latest_level(days, on_saturdays, store_of):
     assert np.abs(model.predict(future) - weekly(future["t"]) - 10).mean() < 0.8
 
 
+@pytest.mark.parametrize(
+    ("days", "level"),
+    [(100, lambda day: 5.0 * (day > 97)), (3650, lambda day: 3 * np.cos(day / 365 * 2 * np.pi))],
+    ids=["late shift", "seasons"],
+)
+def test_a_level_that_lasts_holds_in_the_next_days(days, level, store_of):
+    moments = times(days=days)
+    frame = pd.DataFrame({"t": moments, "y": level(days_of(moments)) + 0.3 * noise()})
+    model = ob.train({}, store_of(frame), 50)
+    future = pd.DataFrame({"t": times(100, days=7) + pd.Timedelta(days=days)})
+    assert np.abs(model.predict(future) - level(days_of(future["t"]))).mean() < 0.5
+
+
+def test_time_encoding_overrides_the_test_for_a_trend(store_of):
+    store = store_of(pd.DataFrame({"t": times(), "y": noise()}))
+    found = {
+        way: ob.train({"time_encoding": way}, store, 1).info()["features"][0].get("future")
+        for way in ("auto", "latest", "native")
+    }
+    assert found == {"auto": "typical", "latest": "latest", "native": None}
+
+
 def test_a_monotone_time_never_falls(store_of):
     moments = times()
     y = np.sin(days_of(moments)) + moments.dt.hour / 10 + days_of(moments) / 100
@@ -105,7 +134,14 @@ def test_a_monotone_time_never_falls(store_of):
 def test_continuing_on_later_days_leaves_the_old_trees_as_they_were(store_of):
     frame = pd.DataFrame({"t": times(), "y": noise() + times().dt.hour})
     first = ob.train({}, store_of(frame[:4000]), 5)
-    continued = ob.train({}, store_of(frame), 5, init_model=first)
+    continued = ob.train({}, store_of(frame[4000:]), 5, init_model=first)
     np.testing.assert_array_equal(
         continued.predict(frame, iteration_range=(0, 5)), first.predict(frame)
     )
+
+
+def test_a_continued_model_learns_a_shift_in_its_new_days(store_of):
+    frame = pd.DataFrame({"t": times(), "y": 0.3 * noise() + 5 * (days_of(times()) > 45)})
+    first = ob.train({}, store_of(frame[:3500]), 10)
+    continued = ob.train({}, store_of(frame[:5500]), 20, init_model=first)
+    assert np.abs(continued.predict(frame[5500:]) - 5).mean() < 0.3

@@ -17,22 +17,25 @@ from ...encoders.base import Encoder
 from ...encoders.items import Items
 from ...encoders.offsets import Offset
 from ...encoders.rates import Rates
-from ...encoders.times import exact_seconds
+from ...encoders.times import Calendar, exact_seconds
 from ...objectives.base import Objective
+from ...objectives.regression import Poisson, Tweedie
 from ...params import DEFAULT_MAX_CATEGORIES, Params
-from .fitter import Fitter
+from .fitter import Fitted, Fitter
 from .frequent import most_frequent
 from .passes import TrainingPasses
 from .rates import RateFitter
-from .residuals import Residuals
-from .seen_rows import has_seen, sample_seen_rows
-from .times import CalendarFitter
+from .residuals import MOST_RATED_CLASSES, Residuals
+from .times import CalendarFitter, TimeColumn
 
 log = logging.getLogger("ooc_boost")
 
-# Up to this many categories are always split natively. More are, if each has so many informative
-# rows on average that a node can sort them without fitting noise. See docs/encoders.md.
-_ALWAYS_NATIVE = 128
+# Up to this many categories are always split natively. Labels of classes or counts are mostly
+# chance, which native splits soon fit. A number often depends more on other columns, which then
+# drown a category's rate.
+_NATIVE_FOR_EVENTS = 128
+_NATIVE_FOR_NUMBERS = 1024
+# More are split natively if each has so many informative rows on average.
 _ROWS_FOR_NATIVE = 1000
 LIST_ITEMS = 31
 _COUNTED_ITEMS = 4096  # A summary of this many is sure to find the items that are worth a flag.
@@ -47,7 +50,7 @@ class Task:
     Attributes:
         kinds: The model's columns, in its order.
         settled: The encoder, or None, of each column that an earlier model has.
-        may_refit: Whether an earlier model's rates are fitted again if they have seen these rows.
+        may_refit: Whether an earlier model's rates and spans of time may follow these rows.
         monotone: The columns that have a monotone constraint.
     """
 
@@ -67,17 +70,29 @@ class Task:
     @property
     def ratable(self) -> list[str]:
         """The open columns of categories that the parameters allow rates for."""
-        return [n for n in self.open_columns(FeatureKind.CATEGORY) if self.params.may_rate(n)]
+        names = self.open_columns(FeatureKind.CATEGORY)
+        return [name for name in names if self.params.encoding_of(name) != "native"]
+
+    @property
+    def times(self) -> list[str]:
+        """The open columns of timestamps, unless the parameters leave those as they are."""
+        is_native = self.params.time_encoding == "native"
+        return [] if is_native else self.open_columns(FeatureKind.TIMESTAMP)
+
+    @property
+    def always_rated(self) -> list[str]:
+        """The open columns that get rates however few their categories are."""
+        return [name for name in self.ratable if self.params.encoding_of(name) == "rates"]
 
     def candidates(self, store: BlockStore) -> list[str]:
         """Return the columns that may get an encoder, as far as the store's index shows."""
-        least = 0 if self.params.category_encoding == "rates" else _ALWAYS_NATIVE
         return [
             *(name for name, encoder in self.settled.items() if encoder is not None),
-            *self.open_columns(FeatureKind.TIMESTAMP),
+            *self.times,
+            *self.always_rated,
             *self.open_columns(FeatureKind.LIST),
             *_in_groups_with(store, "rest_layout", self.open_columns(FeatureKind.NUMBER)),
-            *_in_groups_with(store, "text_counts", self.ratable, least),
+            *_in_groups_with(store, "text_counts", self.ratable, _NATIVE_FOR_EVENTS),
         ]
 
 
@@ -106,51 +121,11 @@ class FitterChoice:
         classes = next((rates.classes for rates in self._earlier_rates.values()), None)
         return Residuals.of(self._passes, self._task.objective, classes)
 
-    def fitters(self) -> list[Fitter]:
-        """Return a fitter for each column that gets an encoder, in the model's order."""
-        task = self._task
-        kept = [Fitter(name, own) for name, own in task.settled.items() if own is not None]
-        fresh = [*self._for_times(), *self._for_numbers(), *self._for_text()]
-        by_column = {fitter.column: fitter for fitter in [*kept, *fresh]}
-        return [by_column[name] for name in task.kinds if name in by_column]
+    def choose(self) -> tuple[list[Fitted], list[Fitter]]:
+        """Return the encoders that are known by now, and fitters for those that need the labels.
 
-    def _for_times(self) -> list[Fitter]:
-        names = self._task.open_columns(FeatureKind.TIMESTAMP)
-        if not names:
-            return []
-
-        def read(rows: Rows, block: int, offsets: Array) -> Array:
-            return np.array([exact_seconds(rows, name) for name in names])
-
-        samples = np.concatenate(self._passes.over_sample(read), axis=1)
-        zones = self._passes.store.manifest.zones
-        return [
-            CalendarFitter(name, zones.get(name), own, self.residuals, name in self._task.monotone)
-            for name, own in zip(names, samples, strict=True)
-        ]
-
-    def _for_numbers(self) -> list[Fitter]:
-        passes = self._passes
-        inexact = passes.store.features_with_rests(passes.meter)
-        inexact = passes.communicator.allreduce(inexact, set.union)
-        names = [name for name in self._task.open_columns(FeatureKind.NUMBER) if name in inexact]
-        if not names:
-            return []
-
-        def read(rows: Rows, block: int, offsets: Array) -> Array:
-            pairs = np.zeros((len(names), 2, rows.count))
-            for name, (numbers, rests) in zip(names, pairs, strict=True):
-                numbers[:] = rounded = rows.numbers(name)
-                own_rests = rows.whole_rests(name, rounded)
-                rests[:] = 0 if own_rests is None else own_rests
-            return pairs
-
-        samples = np.concatenate(self._passes.over_sample(read), axis=2)
-        offsets = {name: _offset_for(*own) for name, own in zip(names, samples, strict=True)}
-        return [Fitter(name, offset) for name, offset in offsets.items() if offset is not None]
-
-    def _for_text(self) -> list[Fitter]:
-        """Return the fitters for lists and for rates, whose frequent values one pass finds."""
+        A fitter's result replaces a known encoder of the same column.
+        """
         task = self._task
         lists = task.open_columns(FeatureKind.LIST)
         new = self._with_many_categories()
@@ -160,36 +135,91 @@ class FitterChoice:
             rates_each = len(self.residuals.priors) * (len(self._earlier_rates) + len(new))
             limits |= dict.fromkeys(rated, max(1, task.params.max_rates // rates_each))
         frequent = most_frequent(self._passes, limits)
-        fitters = [Fitter(n, Items(tuple(frequent[n][:LIST_ITEMS].to_pylist()))) for n in lists]
-        if rated:
-            seen = sample_seen_rows(self._passes, list(task.kinds))
-            fitters += [RateFitter(n, frequent.pop(n), self.residuals, seen) for n in rated]
+
+        known = [Fitted(name, own) for name, own in task.settled.items() if own is not None]
+        known += self._offsets()
+        known += [Fitted(n, Items(tuple(frequent[n][:LIST_ITEMS].to_pylist()))) for n in lists]
+        rows = self._passes.store.rows
+        fitters = [RateFitter(name, frequent.pop(name), self.residuals, rows) for name in rated]
+        return known, [*fitters, *self._for_times()]
+
+    def _for_times(self) -> list[Fitter]:
+        task = self._task
+        earlier = {
+            name: encoder
+            for name, encoder in task.settled.items()
+            if isinstance(encoder, Calendar) and encoder.span is not None and task.may_refit
+        }
+        names = [*earlier, *task.times]
+        if not names:
+            return []
+
+        def read(rows: Rows) -> Array:
+            return np.array([exact_seconds(rows, name) for name in names])
+
+        zones = self._passes.store.manifest.zones
+        fitters: list[Fitter] = []
+        for name, sample in zip(names, np.hstack(self._passes.over_sample(read)), strict=True):
+            column = TimeColumn(
+                name=name,
+                zone=earlier[name].zone if name in earlier else zones.get(name),
+                sample=sample,
+                keeps_order=name in task.monotone or task.params.time_encoding == "latest",
+                earlier=earlier.get(name),
+            )
+            fitters.append(CalendarFitter(column, self.residuals))
         return fitters
 
+    def _offsets(self) -> list[Fitted]:
+        passes = self._passes
+        inexact = passes.store.features_with_rests(passes.meter)
+        inexact = passes.communicator.allreduce(inexact, set.union)
+        names = [name for name in self._task.open_columns(FeatureKind.NUMBER) if name in inexact]
+        if not names:
+            return []
+
+        def read(rows: Rows) -> Array:
+            pairs = np.zeros((len(names), 2, rows.count))
+            for name, (numbers, rests) in zip(names, pairs, strict=True):
+                numbers[:] = rounded = rows.numbers(name)
+                own_rests = rows.whole_rests(name, rounded)
+                rests[:] = 0 if own_rests is None else own_rests
+            return pairs
+
+        samples = np.concatenate(self._passes.over_sample(read), axis=2)
+        offsets = {name: _offset_for(*own) for name, own in zip(names, samples, strict=True)}
+        return [Fitted(name, offset) for name, offset in offsets.items() if offset is not None]
+
     def _rates_to_refit(self) -> list[str]:
-        """Return the columns whose rates would give away the labels of these training rows."""
-        verdicts: dict[bytes, bool] = {}  # Rates that were fitted together share their sample.
-        names = []
-        for name, rates in self._earlier_rates.items() if self._task.may_refit else ():
-            key = rates.seen.hashes.tobytes()
-            if key not in verdicts:
-                verdicts[key] = has_seen(self._passes, rates.seen)
-            if verdicts[key]:
-                names.append(name)
-        if names:
-            log.info("The rates of %s have seen these rows, and are fitted again.", listing(names))
+        """Return the columns whose earlier rates these rows can replace."""
+        if not self._task.may_refit:
+            return []
+        rows = self._passes.store.rows
+        names = [name for name, own in self._earlier_rates.items() if own.can_be_refitted_on(rows)]
+        if changed := [name for name in names if self._earlier_rates[name].rows != rows]:
+            log.warning("The rates of %s are fitted again, on these rows alone.", listing(changed))
         return names
 
     def _with_many_categories(self) -> list[str]:
         """Return the open columns that have too many categories for native splits."""
-        params = self._task.params
-        names = [name for name in self._task.ratable if name in self._candidates]
-        if not names or params.category_encoding == "rates":
-            return names
-        supported = self.residuals.informative_rows // _ROWS_FOR_NATIVE
-        most = min(max(supported, _ALWAYS_NATIVE), DEFAULT_MAX_CATEGORIES)
+        task = self._task
+        always = task.always_rated
+        names = [name for name in task.ratable if name in self._candidates and name not in always]
+        if not names:
+            return always
+        most = self._most_native()
         distinct = _some_distinct(self._passes, names, enough=most + 1)
-        return [name for name in names if len(distinct[name]) > most]
+        return [*always, *(name for name in names if len(distinct[name]) > most)]
+
+    def _most_native(self) -> int:
+        """Return the most categories of a column that native splits do better on than rates."""
+        objective = self._task.objective
+        if objective.outputs > MOST_RATED_CLASSES:
+            return DEFAULT_MAX_CATEGORIES
+        has_events = objective.is_classifier or isinstance(objective, Poisson | Tweedie)
+        least = _NATIVE_FOR_EVENTS if has_events else _NATIVE_FOR_NUMBERS
+        supported = self.residuals.informative_rows // _ROWS_FOR_NATIVE
+        return min(max(supported, least), DEFAULT_MAX_CATEGORIES)
 
 
 def _offset_for(numbers: Array, rests: Array) -> Offset | None:

@@ -32,7 +32,7 @@ from ...encoders.registry import encoder_from_json, encoder_to_json
 from ...features.base import Feature
 from ...features.encoded import feature_starts, features_of
 from .choosing import FitterChoice, Task
-from .fitter import BlockLabels, Fitter
+from .fitter import BlockLabels, Fitted
 from .passes import TrainingPasses
 
 GROUP_FEATURES = 32
@@ -96,12 +96,12 @@ def _groups(encoders: Sequence[Encoder]) -> list[range]:
 def _fill(
     writer: PartWriter, task: Task, passes: TrainingPasses, caches: DerivedCaches, settings: object
 ) -> None:
-    fitters = _fit(task, passes)
-    encoders = [fitter.encoder for fitter in fitters]
+    fitted = _fit(task, passes)
+    encoders = [each.encoder for each in fitted]
     features = sum(len(encoder.parts) for encoder in encoders)
     size = passes.store.own_rows * features * _STORED_ENTRY_BYTES
     require_disk(caches.disk_needs(_KIND, settings, size), "Encoding", "name another --scratch")
-    groups = [fitters[run.start : run.stop] for run in _groups(encoders)]
+    groups = [fitted[run.start : run.stop] for run in _groups(encoders)]
     totals = np.zeros((features, 2), np.int64)
     lock = threading.Lock()
 
@@ -110,15 +110,15 @@ def _fill(
         folds = passes.folds(block, passes.targets(block))
         counts = []
         for number, group in enumerate(groups):
-            tile = stored_tile(np.vstack([fitter.encode(rows, folds) for fitter in group]))
+            tile = stored_tile(np.vstack([each.encode(rows, folds) for each in group]))
             writer.write((block, number), tile)
             counts.append(tile["column_counts"])
         with lock:
             np.add(totals, np.vstack(counts), out=totals)
 
-    if fitters:
+    if fitted:
         passes.over_blocks("Encoding", write)
-    entries = {fitter.column: encoder_to_json(fitter.encoder) for fitter in fitters}
+    entries = {each.column: encoder_to_json(each.encoder) for each in fitted}
     text = bytearray()
     for piece in json_text(entries):
         text += piece.encode()
@@ -129,27 +129,25 @@ def _fill(
     writer.write((len(passes.store.block_rows), 0), summary)
 
 
-def _fit(task: Task, passes: TrainingPasses) -> list[Fitter]:
-    """Return the finished fitters. Those that read the labels share one pass."""
+def _fit(task: Task, passes: TrainingPasses) -> list[Fitted]:
+    """Return the encoders in the model's order. Those that need the labels share one pass."""
     choice = FitterChoice(task, passes)
-    fitters = choice.fitters()
-    readers = [fitter for fitter in fitters if fitter.reads_labels]
-    if not readers:
-        return fitters
-    residuals = choice.residuals
+    known, fitters = choice.choose()
 
     def add(block: int) -> None:
         rows = passes.reader.rows(block)
         targets = passes.targets(block)
-        labels = BlockLabels([*residuals.terms(targets)], passes.folds(block, targets))
-        for fitter in readers:
+        labels = BlockLabels([*choice.residuals.terms(targets)], passes.folds(block, targets))
+        for fitter in fitters:
             fitter.add(rows, labels)
 
-    passes.over_blocks("Fitting encoders", add)
-    for fitter in readers:
+    if fitters:
+        passes.over_blocks("Fitting encoders", add)
+    while fitters:  # Each one's sums are freed before the next is finished.
         release_memory()
-        fitter.finish(passes.communicator)
-    return fitters
+        known.append(fitters.pop(0).finish(passes.communicator))
+    by_column = {fitted.column: fitted for fitted in known}
+    return [by_column[name] for name in task.kinds if name in by_column]
 
 
 def _settings(task: Task, passes: TrainingPasses) -> object:
@@ -160,7 +158,8 @@ def _settings(task: Task, passes: TrainingPasses) -> object:
         "columns": list(task.kinds.items()),
         "zones": manifest.zones,
         "ratable": task.ratable,
-        "category_encoding": task.params.category_encoding,
+        "always_rated": task.always_rated,
+        "time_encoding": task.params.time_encoding,
         "max_rates": task.params.max_rates,
         "monotone": sorted(task.monotone),
         "settled": with_arrays_hashed(settled),

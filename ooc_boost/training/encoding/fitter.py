@@ -1,5 +1,6 @@
 """What the fitting of every encoder has in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,25 +18,25 @@ class BlockLabels(NamedTuple):
     folds: Array
 
 
-class Fitter:
-    """Fits one column's encoder in a pass over the training rows, and then encodes those rows.
-
-    This base class is for an encoder that is known without such a pass.
-    """
-
-    encoder: Encoder  # A subclass sets it in `finish`.
-    reads_labels = False  # Whether it needs that pass.
+class Fitted:
+    """A column's encoder, ready to give the training rows their features."""
 
     def __init__(self, column: str, encoder: Encoder) -> None:
         self.column = column
         self.encoder = encoder
 
-    def add(self, rows: Rows, labels: BlockLabels) -> None:
-        """Take in one block. Any thread may call this, and the blocks come in any order."""
-
-    def finish(self, communicator: Communicator) -> None:
-        """Put the workers' sums together, and set `encoder`."""
-
     def encode(self, rows: Rows, folds: Array) -> Array:
         """Return the features of some training rows, of shape (parts, rows)."""
         return self.encoder.encode(rows, self.column)
+
+
+class Fitter(ABC):
+    """Fits an encoder that needs a pass over the training rows and their labels."""
+
+    @abstractmethod
+    def add(self, rows: Rows, labels: BlockLabels) -> None:
+        """Take in one block. Any thread may call this, and the blocks come in any order."""
+
+    @abstractmethod
+    def finish(self, communicator: Communicator) -> Fitted:
+        """Put the workers' sums together, and return the result."""

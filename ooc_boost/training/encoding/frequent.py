@@ -21,6 +21,7 @@ from .passes import TrainingPasses
 MEAN_TEXT_BYTES = 48
 HELD_SHARE = 1.5  # Of its limit, the values that a summary holds before it is pruned.
 _MOST_PIECES = 64
+_SMALL_LIMIT = 1 << 16
 
 
 class _Counted(NamedTuple):
@@ -63,6 +64,10 @@ class FrequentValues:
             self._counts -= self._counts[order[self._fitting(order)]]
             self._keep(self._counts > 0)
 
+    def held(self) -> _Counted:
+        """Return the values that it has, with lower bounds on their counts."""
+        return _Counted(pa.concat_arrays(self._pieces), self._index.hashes, self._counts)
+
     def most_frequent(self) -> pa.Array:
         """Return the values that fit the limit, the most frequent first. Ties go by hash."""
         order = np.lexsort((self._index.hashes, -self._counts))
@@ -90,7 +95,8 @@ class FrequentValues:
         self._text_bytes = sum(_lengths(piece).sum() for piece in self._pieces)
         self._index = TextIndex(self._index.hashes[is_kept])
         self._counts = self._counts[is_kept]
-        release_memory()  # Arrow's allocator would otherwise keep all that was dropped.
+        if self._limit > _SMALL_LIMIT:
+            release_memory()  # Arrow's allocator would otherwise keep all that was dropped.
 
 
 def most_frequent(passes: TrainingPasses, limits: Mapping[str, int]) -> dict[str, pa.Array]:
@@ -99,7 +105,7 @@ def most_frequent(passes: TrainingPasses, limits: Mapping[str, int]) -> dict[str
 
     def counted(name: str, values: pa.Array, counts: Array) -> _Counted:
         if places[name].kind is FeatureKind.LIST:
-            values, counts = _items(values, counts)
+            return _frequent_items(values, counts, limits[name])
         return _Counted(values, hash_text(values), counts.astype(np.int64))
 
     def extend(summaries: dict[str, FrequentValues]) -> dict[str, FrequentValues]:
@@ -118,12 +124,16 @@ def most_frequent(passes: TrainingPasses, limits: Mapping[str, int]) -> dict[str
     return {name: summaries.pop(name).most_frequent() for name in limits}
 
 
-def _items(lists: pa.Array, counts: Array) -> tuple[pa.Array, Array]:
-    """Return the distinct items of some lists, and their counts. An empty item has none."""
-    _, items, owners = split_lists(lists)
-    coded = items.dictionary_encode()
-    totals = np.bincount(unwrap_numbers(coded.indices), counts[owners], len(coded.dictionary))
-    return coded.dictionary, np.where(_lengths(coded.dictionary) > 0, totals, 0)
+def _frequent_items(lists: pa.Array, counts: Array, limit: int) -> _Counted:
+    """Summarise the items of some lists, which have these `counts`. Empty items do not count."""
+    summary = FrequentValues(limit)
+    for _, _, items, owners in split_lists(lists):
+        coded = items.dictionary_encode()
+        values = coded.dictionary
+        totals = np.bincount(unwrap_numbers(coded.indices), counts[owners], len(values))
+        totals[_lengths(values) == 0] = 0
+        summary.add(_Counted(values, hash_text(values), totals.astype(np.int64)))
+    return summary.held()
 
 
 def _lengths(values: pa.Array) -> Array:

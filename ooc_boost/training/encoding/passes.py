@@ -64,11 +64,16 @@ class TrainingPasses:
         with self.progress.task(title, self.store.own_rows, "rows") as task:
             return self.pool.map(counted, self.store.blocks)
 
-    def over_sample(self, read: Callable[[Rows, int, Array], Result]) -> list[Result]:
-        """Read up to 1,024 rows from all over the training set, and return what all workers found.
+    def over_sample(self, read: Callable[[Rows], Result]) -> list[Result]:
+        """Call `read` on up to 1,024 rows from all over the training set, a block's at a time."""
+        return self._sampled(lambda block, offsets: read(self.reader.rows(block, offsets)))
 
-        `read` gets the sampled rows of one block, that block, and their offsets in it.
-        """
+    def sampled_targets(self) -> Targets:
+        """Return the targets of the same rows."""
+        return Targets.join(self._sampled(lambda block, offsets: self.targets(block).part(offsets)))
+
+    def _sampled(self, read: Callable[[int, Array], Result]) -> list[Result]:
+        """Call `read` with each block and its sampled offsets, and gather all workers' results."""
         total = self.store.rows
         # Unlike an even stride, these numbers do not fall in step with any pattern in the rows.
         shares = np.arange(_SAMPLE_ROWS) * _GOLDEN_RATIO % 1
@@ -77,8 +82,7 @@ class TrainingPasses:
         bounds = numbers.searchsorted(self._starts)
 
         def visit(block: int) -> Result:
-            offsets = numbers[bounds[block] : bounds[block + 1]] - self._starts[block]
-            return read(self.reader.rows(block, offsets), block, offsets)
+            return read(block, numbers[bounds[block] : bounds[block + 1]] - self._starts[block])
 
         blocks = [block for block in self.store.blocks if bounds[block] < bounds[block + 1]]
         by_worker = self.communicator.allgather(self.pool.map(visit, blocks))

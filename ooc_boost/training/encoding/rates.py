@@ -12,9 +12,10 @@ from ooc_storage.runtime.communicator import Communicator
 from ooc_storage.runtime.hashing import hash_text
 from ooc_storage.text import by_code
 
-from ...encoders.rates import Rates, SeenRows
+from ...encoders.rates import Rates
 from ...encoders.text_index import TextIndex
-from .fitter import BlockLabels, Fitter
+from ...kernels.hash_table import ABSENT
+from .fitter import BlockLabels, Fitted, Fitter
 from .passes import FOLDS
 from .residuals import Residuals
 
@@ -29,31 +30,30 @@ _STRIP_CATEGORIES = 4096  # Their sums fit the processor's cache.
 
 
 class RateFitter(Fitter):
-    """Sums the labels of some `categories` by fold. All others share one more row of the sums."""
+    """Sums the labels of some `categories` by fold, over that many training `rows`.
 
-    reads_labels = True
+    All other categories share one more row of the sums, the last.
+    """
 
-    def __init__(
-        self, column: str, categories: pa.Array, residuals: Residuals, seen: SeenRows
-    ) -> None:
-        self.column = column
+    def __init__(self, column: str, categories: pa.Array, residuals: Residuals, rows: int) -> None:
+        self._column = column
         self._categories = categories
         self._residuals = residuals
-        self._seen = seen
+        self._rows = rows
         self._index = TextIndex.of(categories)
         self._counts = np.zeros(len(categories) + 1)
         self._sums = np.zeros((1 + len(residuals.priors), len(categories) + 1, FOLDS))
         self._lock = threading.Lock()
 
     def add(self, rows: Rows, labels: BlockLabels) -> None:
-        positions, _ = self._positions(rows)
+        positions, _ = _positions(self._index, rows, self._column)
         cells = positions * FOLDS + labels.folds
         with self._lock:
             np.add.at(self._counts, positions, 1.0)
             for sums, terms in zip(self._sums, labels.terms, strict=True):
                 np.add.at(sums.reshape(-1), cells, terms)
 
-    def finish(self, communicator: Communicator) -> None:
+    def finish(self, communicator: Communicator) -> Fitted:
         counts = communicator.sum_in_place(self._counts)
         sums = communicator.sum_in_place(self._sums)
         # A category of one row has no rows in other folds, so no tree could learn from its rate.
@@ -63,10 +63,11 @@ class RateFitter(Fitter):
         exposures, residuals = self._residuals.in_label_units(sums)
         smoothing = self._best_smoothing(exposures, residuals)
         if smoothing is None:
-            message = (
-                "The categories of %r tell nothing of the label, so the model leaves them out."
+            log.warning(
+                "The categories of %r do not differ in their label rates, so the model leaves them "
+                "out. If they matter together with other columns, set category_encoding=native.",
+                self._column,
             )
-            log.warning(message, self.column)
             is_kept[:] = False
             sums[:] = 0
             smoothing = 1.0
@@ -75,36 +76,23 @@ class RateFitter(Fitter):
         priors = self._residuals.priors[:, None]
         table = np.empty((len(priors) + 1, len(counts)), np.float32)
         table[-1] = counts
-        self._fold_rates = np.empty(residuals.shape, np.float32)
+        fold_rates = np.empty(residuals.shape, np.float32)
         for strip in _strips(len(counts)):
             own_exposures = exposures[strip]
             own = residuals[:, strip]
             table[:-1, strip] = priors + own.sum(axis=2) / (own_exposures.sum(axis=1) + smoothing)
             others = _in_other_folds(own) / (_in_other_folds(own_exposures) + smoothing)
-            self._fold_rates[:, strip] = priors[:, :, None] + others
+            fold_rates[:, strip] = priors[:, :, None] + others
         kept = np.flatnonzero(is_kept)
-        self.encoder = Rates(
+        encoder = Rates(
             categories=self._categories.take(wrap_numbers(kept)),
             classes=self._residuals.classes,
             table=table[:, np.append(kept, -1)],
-            seen=self._seen,
+            rows=self._rows,
         )
         # A row to be predicted is not in its category's count, and so a training row is not either.
-        self._counts = np.maximum(counts - 1, 0).astype(np.float32)
-        del self._sums, self._categories
-
-    def encode(self, rows: Rows, folds: Array) -> Array:
-        positions, is_null = self._positions(rows)
-        features = np.vstack([self._fold_rates[:, positions, folds], self._counts[positions]])
-        features[:, is_null] = np.nan
-        return features
-
-    def _positions(self, rows: Rows) -> tuple[Array, Array]:
-        """Return each row's position in the sums, and whether it is null. Then that is the last."""
-        codes, values = rows.coded(self.column)
-        others = len(self._counts) - 1
-        found = self._index.find(hash_text(values)) % (others + 1)  # An absent one gives -1.
-        return by_code(codes, found, null=others), np.isnan(codes)
+        other_rows = np.maximum(table[-1] - 1, 0)
+        return _OutOfFold(self._column, encoder, self._index, fold_rates, other_rows)
 
     def _best_smoothing(self, exposures: Array, residuals: Array) -> float | None:
         """Return the smoothing whose rates predict the folds best, or None if none is of use."""
@@ -122,6 +110,36 @@ class RateFitter(Fitter):
         in_noise = (gains[:, noise > 0] / noise[noise > 0]).sum(axis=1)
         best = int(in_noise.argmax())
         return smoothings.item(best) if in_noise[best] > _LEAST_GAIN else None
+
+
+class _OutOfFold(Fitted):
+    """Gives a training row the rates of its category's other folds, and its other rows' count.
+
+    `rates` has the shape (rates, positions, folds), for the positions in `index` and one more.
+    """
+
+    def __init__(
+        self, column: str, encoder: Rates, index: TextIndex, rates: Array, other_rows: Array
+    ) -> None:
+        super().__init__(column, encoder)
+        self._index = index
+        self._rates = rates
+        self._other_rows = other_rows
+
+    def encode(self, rows: Rows, folds: Array) -> Array:
+        positions, is_null = _positions(self._index, rows, self.column)
+        features = np.vstack([self._rates[:, positions, folds], self._other_rows[positions]])
+        features[:, is_null] = np.nan
+        return features
+
+
+def _positions(index: TextIndex, rows: Rows, column: str) -> tuple[Array, Array]:
+    """Return each row's position in `index` or else the one after, and whether it is null."""
+    codes, values = rows.coded(column)
+    others = len(index.hashes)
+    found = index.find(hash_text(values))
+    found[found == ABSENT] = others
+    return by_code(codes, found, null=others), np.isnan(codes)
 
 
 def _strips(count: int) -> list[slice]:

@@ -2,7 +2,8 @@
 
 A rate is `prior + sum(residuals) / (sum(exposures) + smoothing)`. A row's exposure is its weight.
 Under a log link, it is multiplied by what the base margin predicts. Under any other, the base
-margin is subtracted from the label.
+margin is subtracted from the label. If the objective tolerates outliers, which would sway a mean,
+the label gives way to its rank.
 
 The terms are scaled and rounded to whole numbers, whose float64 sums are exact in any order.
 """
@@ -25,11 +26,62 @@ _SUM_BITS = 51  # Rounding the terms adds less than one more.
 
 
 @dataclass(frozen=True)
+class _Observer:
+    """Reads what a rate is the mean of. With `ranked_among`, that is a label's rank among those."""
+
+    objective: Objective
+    ranked_among: Array | None
+
+    @classmethod
+    def of(cls, passes: TrainingPasses, objective: Objective) -> Self:
+        """Return the observer that suits the objective."""
+        if not objective.tolerates_outliers:
+            return cls(objective, None)
+        return cls(objective, np.sort(_less_base_margins(objective, passes.sampled_targets())))
+
+    def observed_and_exposures(self, targets: Targets) -> tuple[Array, Array]:
+        """Return each row's weighted label and its exposure, as float64."""
+        objective = self.objective
+        weights = np.ones(len(targets.labels))
+        if targets.weights is not None:
+            weights *= targets.weights
+        sample = self.ranked_among
+        if sample is not None:
+            values = _less_base_margins(objective, targets)
+            twice_ranks = sample.searchsorted(values) + sample.searchsorted(values, "right")
+            return weights * twice_ranks / (2 * len(sample)), weights
+        if objective.has_log_link and targets.base_margins is not None:
+            expected = objective.inverse_link(targets.base_margins[None])[0]
+            return weights * targets.labels, weights * expected
+        return weights * _less_base_margins(objective, targets), weights
+
+    def residuals(
+        self, targets: Targets, classes: tuple[int, ...], priors: Array
+    ) -> Iterator[Array]:
+        """Yield the rows' weighted residuals for each rate."""
+        observed, exposures = self.observed_and_exposures(targets)
+        if not classes:
+            yield observed - priors[0] * exposures
+        for position, prior in zip(classes, priors, strict=False):
+            yield exposures * ((targets.labels == position) - prior)
+
+
+def _less_base_margins(objective: Objective, targets: Targets) -> Array:
+    """Return the labels as float64, with what any base margins predict taken out."""
+    labels = targets.labels.astype(np.float64)
+    if targets.base_margins is None:
+        return labels
+    if objective.has_log_link:
+        return np.asarray(labels / objective.inverse_link(targets.base_margins[None])[0])
+    return np.asarray(labels - targets.base_margins)
+
+
+@dataclass(frozen=True)
 class Residuals:
     """Turns targets into terms. Its arrays have an entry for each rate.
 
     Attributes:
-        objective: The model's.
+        observer: Reads the labels.
         classes: The positions of the classes that have rates. It is empty for a label with one.
         priors: The rates over all the training rows.
         noise: The mean square of a row's residual, for each unit of exposure.
@@ -39,7 +91,7 @@ class Residuals:
         informative_rows: How many labels differ from the commoner of 0 and 1.
     """
 
-    objective: Objective
+    observer: _Observer
     classes: tuple[int, ...]
     priors: Array
     noise: Array
@@ -53,10 +105,11 @@ class Residuals:
         cls, passes: TrainingPasses, objective: Objective, classes: tuple[int, ...] | None = None
     ) -> Self:
         """Measure the labels in two passes. By default, the commonest `classes` get rates."""
+        observer = _Observer.of(passes, objective)
 
         def first_sums(block: int) -> list[float]:
             targets = passes.targets(block)
-            observed, exposures = _observed_and_exposures(objective, targets)
+            observed, exposures = observer.observed_and_exposures(targets)
             by_output = [observed.sum()]
             if objective.is_multiclass:
                 labels = targets.labels.astype(np.intp)
@@ -73,14 +126,14 @@ class Residuals:
         priors = priors[list(classes)] if classes else priors
 
         def second_sums(block: int) -> list[float]:
-            residuals = _residuals(objective, classes, priors, passes.targets(block))
+            residuals = observer.residuals(passes.targets(block), classes, priors)
             return [
                 total for own in residuals for total in (np.abs(own).sum(), np.square(own).sum())
             ]
 
         sums = exact_total(passes.pool.map(second_sums, passes.store.blocks), passes.communicator)
         return cls(
-            objective=objective,
+            observer=observer,
             classes=classes,
             priors=priors,
             noise=sums[1::2] / exposure,
@@ -92,9 +145,9 @@ class Residuals:
 
     def terms(self, targets: Targets) -> Iterator[Array]:
         """Yield the rows' exposures, and then their residuals for each rate, in their units."""
-        _, exposures = _observed_and_exposures(self.objective, targets)
+        _, exposures = self.observer.observed_and_exposures(targets)
         yield np.rint(exposures / self.exposure_unit)
-        for residuals in _residuals(self.objective, self.classes, self.priors, targets):
+        for residuals in self.observer.residuals(targets, self.classes, self.priors):
             yield np.rint(residuals / self.residual_unit)
 
     def in_label_units(self, sums: Array) -> tuple[Array, Array]:
@@ -102,29 +155,6 @@ class Residuals:
         sums[0] *= self.exposure_unit
         sums[1:] *= self.residual_unit
         return sums[0], sums[1:]
-
-
-def _observed_and_exposures(objective: Objective, targets: Targets) -> tuple[Array, Array]:
-    """Return each row's weighted label and its exposure, as float64."""
-    labels = targets.labels.astype(np.float64)
-    weights = (
-        np.ones(len(labels)) if targets.weights is None else targets.weights.astype(np.float64)
-    )
-    if targets.base_margins is None:
-        return weights * labels, weights
-    if objective.has_log_link:
-        return weights * labels, weights * objective.inverse_link(targets.base_margins[None])[0]
-    return weights * (labels - targets.base_margins), weights
-
-
-def _residuals(
-    objective: Objective, classes: tuple[int, ...], priors: Array, targets: Targets
-) -> Iterator[Array]:
-    observed, exposures = _observed_and_exposures(objective, targets)
-    if not classes:
-        yield observed - priors[0] * exposures
-    for position, prior in zip(classes, priors, strict=False):
-        yield exposures * ((targets.labels == position) - prior)
 
 
 def _unit(total: float) -> float:

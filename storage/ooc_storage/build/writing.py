@@ -13,7 +13,7 @@ from ..format.classes import Labels
 from ..format.filter_columns import filter_fields, pack_filter_column, taken
 from ..format.grids import Arrays, Fields, pack_paths
 from ..format.grouping import GroupCheck
-from ..format.manifest import LABEL_RESTS, TARGET_FIELDS, Manifest, SourceRecord
+from ..format.manifest import LABEL_RESTS, TARGET_FIELDS, LabelKind, Manifest, SourceRecord
 from ..format.part_writer import PartWriter, StoredPart
 from ..format.parts import ReadMeter
 from ..format.rests import REST_FIELDS
@@ -21,6 +21,7 @@ from ..format.tile_coding import TILE_CODECS, pack_tile
 from ..format.tiles import STORED_TILE_FIELDS, TILE_FIELDS
 from ..fs.paths import AnyPath
 from ..sources.base import Source
+from ..sources.convert import ColumnType
 from ..sources.rows import Rows
 from ..sources.stored_rows import JoinedRows, RowReader
 from ..sources.targets import RowTargets
@@ -215,6 +216,7 @@ class BlockWriter:
             base_margin=layout.targets.base_margin,
             group=layout.targets.group,
             filter_columns=layout.targets.filter_columns,
+            kept_classes=self._kept_classes(),
             ignored=layout.ignored,
             categorical=layout.categorical,
             takes_new_columns=layout.takes_new_columns,
@@ -225,6 +227,18 @@ class BlockWriter:
             targets=targets,
             block_size=layout.block_size,
         )
+
+    def _kept_classes(self) -> dict[str, LabelKind]:
+        """Return the kinds of the kept columns whose numbers would be classes as a label."""
+        carryover = self._layout.carryover
+        if carryover is not None:
+            return carryover.store.manifest.kept_classes
+        columns = {name: self._source.columns[name] for name in self._layout.targets.filter_columns}
+        return {
+            name: LabelKind(column.type.value)
+            for name, column in columns.items()
+            if column.type is ColumnType.BOOLEAN or (column.is_numeric and column.is_categorical)
+        }
 
     def _with_rows(self, records: Sequence[SourceRecord]) -> list[SourceRecord]:
         """Return the `records` with how many rows each has in the store."""

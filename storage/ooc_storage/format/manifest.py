@@ -112,6 +112,7 @@ class Manifest:
     base_margin: str | None
     group: str | None
     filter_columns: dict[str, FeatureKind]  # A text column's kind is CATEGORY.
+    kept_classes: dict[str, LabelKind]  # The kept booleans and categoricals, as labels.
     ignored: list[str]
     categorical: list[str]  # The columns that were named so.
     takes_new_columns: bool
@@ -191,6 +192,7 @@ def _manifest_to_json(manifest: Manifest) -> dict[str, Any]:
         "base_margin": manifest.base_margin,
         "group": manifest.group,
         "kept": manifest.filter_columns,
+        "kept_classes": manifest.kept_classes,
         "ignored": manifest.ignored,
         "categorical": manifest.categorical,
         "takes_new_columns": manifest.takes_new_columns,
@@ -217,6 +219,7 @@ def _manifest_from_json(content: dict[str, Any], format_version: int) -> Manifes
         base_margin=content["base_margin"],
         group=content["group"],
         filter_columns={name: FeatureKind(kind) for name, kind in content["kept"].items()},
+        kept_classes={name: LabelKind(kind) for name, kind in content["kept_classes"].items()},
         ignored=content["ignored"],
         categorical=content["categorical"],
         takes_new_columns=content["takes_new_columns"],

@@ -39,6 +39,7 @@ def upgraded_manifest(content: dict[str, Any]) -> dict[str, Any]:
             if feature["kind"] == "category" and not feature["is_text"]
         ],
         "table": None,
+        "kept_classes": {},
         "block_size": content.get("block_size", 1 << 16),
         "block_ids": list(range(len(content["block_rows"]))),
     }

@@ -15,7 +15,8 @@ def hash_text(text: pa.Array) -> Array:
     """Return a uint64 for each value of a `large_string` array."""
     data, lengths = pack_text(text)
     hashes = np.empty(len(text), np.uint64)
-    _hash_strings(data.copy(), offsets_of(lengths), hashes)  # A read-only one would compile anew.
+    data.flags.writeable = False  # Some are and some are not, and each kind would be compiled.
+    _hash_strings(data, offsets_of(lengths), hashes)
     return hashes
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from uuid import UUID
 
 import numpy as np
@@ -167,7 +168,7 @@ def to_text(piece: pa.Array, name: str) -> pa.Array:
         return pa.DictionaryArray.from_arrays(coded.indices, values, safe=False)
     if is_list(piece.type):
         has_text = column_type(piece.type.value_type) is ColumnType.TEXT
-        return spell_lists(piece, to_text(piece.flatten(), name) if has_text else None)
+        return spell_lists(piece, partial(to_text, name=name) if has_text else None)
     try:
         text = _strings(piece)
         text.validate(full=True)

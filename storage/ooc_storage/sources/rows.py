@@ -67,7 +67,8 @@ class Rows:
     def coded(self, name: str) -> CodedText:
         """Return a column as text. The dictionary is not sorted, and may repeat its values."""
         pieces = [to_text(piece, name) for piece in self.column(name)]
-        values = pa.concat_arrays([distinct_part(piece) for piece in pieces])
+        parts = [distinct_part(piece) for piece in pieces]
+        values = pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
         is_present = unwrap_numbers(values.is_valid().cast(pa.uint8())) == 1
         codes = np.where(is_present, np.cumsum(is_present) - 1, np.nan).astype(np.float32)
         return CodedText(by_row(codes, pieces), values.drop_null())

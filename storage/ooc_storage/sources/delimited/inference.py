@@ -16,7 +16,7 @@ _WHOLE = {Spelling.INTEGER, Spelling.CODE}
 _WITH_POINT = {Spelling.DECIMAL_POINT, Spelling.POINT_OR_THOUSANDS}
 _WITH_COMMA = {Spelling.DECIMAL_COMMA, Spelling.COMMA_OR_THOUSANDS}
 _NUMBERS = _WHOLE | _WITH_POINT | _WITH_COMMA | {Spelling.FORMATTED_NUMBER}
-_DATES = {Spelling.DATE, Spelling.TIMESTAMP, Spelling.OTHER_DATE}
+_DATES = {Spelling.DATE, Spelling.TIMESTAMP, Spelling.ZONED_TIMESTAMP, Spelling.OTHER_DATE}
 _FAMILIES = [_NUMBERS, _DATES, {Spelling.BOOLEAN}, {Spelling.TIME}]
 
 
@@ -105,8 +105,11 @@ def _date_column(survey: ColumnSurvey) -> Column:
             f"{example} is not a valid ISO date, and the order of day and month is never guessed. "
             "Write dates as 2024-12-31 or 2024-12-31 23:59:00"
         )
-    has_times = Spelling.TIMESTAMP in survey.counts
-    return Column(ColumnType.TIMESTAMP, pa.timestamp("us") if has_times else pa.date32())
+    spellings = _spellings(survey)
+    if spellings == {Spelling.DATE}:
+        return Column(ColumnType.TIMESTAMP, pa.date32())
+    zone = "UTC" if spellings == {Spelling.ZONED_TIMESTAMP} else None
+    return Column(ColumnType.TIMESTAMP, pa.timestamp("us", zone))
 
 
 def _unusable(problem: str) -> Column:

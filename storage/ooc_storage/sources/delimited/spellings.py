@@ -42,7 +42,8 @@ class Spelling(Enum):
     DECIMAL_COMMA = rf"[-+]?\d+,\d+{_EXPONENT}"
     BOOLEAN = "true|false"
     DATE = _DAY
-    TIMESTAMP = rf"{_DAY}[ T]{_CLOCK}({_ZONE})?"
+    TIMESTAMP = rf"{_DAY}[ T]{_CLOCK}"
+    ZONED_TIMESTAMP = rf"{_DAY}[ T]{_CLOCK}{_ZONE}"
     TIME = _CLOCK
     OTHER_DATE = rf"([a-z]+,? )?({'|'.join(_OTHER_DAYS)})(,?[ T]\d\d?:\d\d.{{0,24}})?"
     FORMATTED_NUMBER = rf"{_BEFORE_AMOUNT}{_GROUPED_DIGITS}([.,]\d+)?{_EXPONENT}{_AFTER_AMOUNT}"
@@ -72,7 +73,7 @@ def parse_cells(cells: pa.Array, data_type: pa.DataType) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     cells = _null_where(Spelling.MISSING.matches(cells), cells)
     if pa.types.is_timestamp(data_type):
-        return _parse_timestamps(cells)
+        return _parse_timestamps(cells).view(data_type)
     if pa.types.is_time(data_type):
         on_first_day = pc.binary_replace_slice(cells, 0, 0, "1970-01-01 ")
         return _parse_timestamps(on_first_day).cast(data_type)

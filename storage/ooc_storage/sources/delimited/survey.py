@@ -15,6 +15,7 @@ _CHECKED = {
     Spelling.INTEGER: (pa.int64(), Spelling.CODE),
     Spelling.DATE: (pa.date32(), Spelling.OTHER_DATE),
     Spelling.TIMESTAMP: (pa.timestamp("us"), Spelling.OTHER_DATE),
+    Spelling.ZONED_TIMESTAMP: (pa.timestamp("us", "UTC"), Spelling.OTHER_DATE),
 }
 
 
