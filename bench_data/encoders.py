@@ -72,21 +72,17 @@ def _two_ids(rows: int, categories: int, positives: float) -> pa.Table:
 
 
 def trials(folder: Path) -> Iterator[str]:
-    """Set native splits beside rates, with and without their default of lambda."""
-    settings: list[dict[str, object]] = [
-        {"category_encoding": "native"},
-        {"category_encoding": "rates", "lambda": 1},
-        {"category_encoding": "rates"},
-    ]
-    yield "| Rows | Categories | Positives each | Native | Rates, `lambda=1` | Rates | `auto` |"
-    yield "|--:|--:|--:|--:|--:|--:|---|"
+    """Set native splits beside rates."""
+    yield "| Rows | Categories | Positives each | Native | Rates | `auto` |"
+    yield "|--:|--:|--:|--:|--:|---|"
     for rows, categories, positives in _TRIALS:
         table = _two_ids(rows, categories, positives)
         store = ob.build_store(
             table, folder / "store", label="label", categorical=["a", "b"], overwrite=True
         )
         losses = []
-        for params in settings:
+        for encoding in ("native", "rates"):
+            params = {"category_encoding": encoding}
             scores: dict[str, dict[str, list[float]]] = {}
             ob.train(
                 params, store, 100, valid_fraction=0.2, evals_result=scores, verbose_eval=False

@@ -211,7 +211,6 @@ CONTESTANTS: dict[str, Callable[[Split], Array]] = {
     "ooc-boost": _ooc_boost,
     "native": lambda split: _ooc_boost(split, "-p category_encoding=native"),
     "rates": lambda split: _ooc_boost(split, "-p category_encoding=rates"),
-    "lambda=1": lambda split: _ooc_boost(split, "-p lambda=1"),
     "XGBoost": _xgboost,
     "LightGBM": _lightgbm,
     "CatBoost": _catboost,

@@ -164,3 +164,19 @@ def test_bad_targets_are_refused(roles, message, frame, store_of):
     store = store_of(frame, label="delay", features=["x"], keep=["status", "w", "revenue"])
     with pytest.raises(ob.OocBoostError, match=message):
         ob.train({}, store, 1, **roles)
+
+
+def test_a_kept_label_has_the_classes_that_it_would_have_as_the_stores_own(frame, store_of):
+    table = frame[["x", "delay"]].assign(late=frame["x"] > 0, tier=pd.Categorical(frame["v"] + 1))
+    store = store_of(table, label="delay", features=["x"], keep=["late", "tier"])
+    for label in ("late", "tier"):
+        own = store_of(table, label=label, features=["x"])
+        assert ob.train({}, store, 1, label=label).info() == ob.train({}, own, 1).info()
+
+
+def test_another_label_does_not_start_from_the_stores_base_margin(frame, store_of):
+    store = store_of(frame, label="claims", exposure="years", features=["x"], keep=["delay"])
+    plain = store_of(frame, label="delay", features=["x"])
+    np.testing.assert_array_equal(
+        predictions(store, frame, label="delay"), predictions(plain, frame)
+    )

@@ -154,3 +154,13 @@ def test_one_huge_value_in_a_large_dictionary_is_not_written_out_for_each_row(pa
     finally:
         pa.set_memory_pool(usual)
     assert POOLS[-1].max_memory() < 40 * 5_000_000 / 3
+
+
+@pytest.mark.parametrize("distinct", [1000, 17_000, 66_000, 200_000])
+def test_the_estimate_of_a_reader_covers_its_table_of_short_values(distinct, parquet_of):
+    ids = pa.array(np.random.default_rng(0).permutation(200_000) % distinct).cast(pa.string())
+    source = source_of(parquet_of(pa.table({"id": ids})))
+    before = pa.total_allocated_bytes()
+    runs = source.cut(["id"], 5000, None, ReadLimits(1 << 40))
+    held = max(pa.total_allocated_bytes() - before for _ in runs)
+    assert held <= source.sizes.reader_bytes(["id"]) + (1 << 18) < 3 * held

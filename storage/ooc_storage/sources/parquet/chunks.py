@@ -19,6 +19,9 @@ _PAGE_COPIES = 3
 # copied to each batch. That pays while the values take no more than this.
 MOST_CODED_BYTES = 4 * MIB
 _DICTIONARY_COPIES = 4  # The page, the decoder's, the reader's and the batch's.
+# The reader also has a hash table of the values: up to 8 slots of 16 bytes for each, and offsets.
+_HASHED_VALUE_BYTES = 144
+_SHORT_VALUE_BYTES = 8  # With its length. Text that is shorter has few distinct values.
 _SAMPLED_PAGES = 3
 _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 
@@ -57,15 +60,20 @@ class ChunkProfile(NamedTuple):
     @property
     def reader_bytes(self) -> int:
         """What the column holds while this chunk is being read as text."""
-        held_values = self.dictionary_bytes
-        if self.suits_dictionary or self.is_declared_dictionary:
-            held_values += self.plain_bytes
-        return _PAGE_COPIES * self.largest_page + _DICTIONARY_COPIES * held_values
+        pages = _PAGE_COPIES * self.largest_page + _DICTIONARY_COPIES * self.dictionary_bytes
+        if not self.suits_dictionary and not self.is_declared_dictionary:
+            return pages
+        value_bytes = max(self._coded_value_bytes, _SHORT_VALUE_BYTES)
+        values = min(self.rows, self.dictionary_values + int(self.plain_bytes / value_bytes))
+        return pages + _DICTIONARY_COPIES * self.plain_bytes + _HASHED_VALUE_BYTES * values
+
+    @property
+    def _coded_value_bytes(self) -> float:
+        return self.dictionary_bytes / max(1, self.dictionary_values)
 
     def text_size(self) -> ColumnSize:
         """Return the sizes of a column of text whose chunks are like this one."""
-        coded_value_bytes = self.dictionary_bytes / max(1, self.dictionary_values)
-        value_bytes = max(coded_value_bytes, self.plain_bytes / max(1, self.rows))
+        value_bytes = max(self._coded_value_bytes, self.plain_bytes / max(1, self.rows))
         if self.plain_bytes or not self.dictionary_bytes:
             return ColumnSize(self.reader_bytes, value_bytes)
         return ColumnSize(self.reader_bytes, value_bytes, self.dictionary_bytes, self.rows)
