@@ -17,10 +17,11 @@ _USUAL_PAGE_BYTES = MIB
 _PAGE_COPIES = 3
 # pyarrow can hand text over as a dictionary, which then takes in every value of the chunk and is
 # copied to each batch. That pays while the values take no more than this.
-MOST_CODED_BYTES = 4 * MIB
+_MOST_CODED_BYTES = 4 * MIB
 _DICTIONARY_COPIES = 4  # The page, the decoder's, the reader's and the batch's.
 # The reader also has a hash table of the values: up to 8 slots of 16 bytes for each, and offsets.
 _HASHED_VALUE_BYTES = 144
+_MOST_HASHED_VALUES = 1 << 17
 _SHORT_VALUE_BYTES = 8  # With its length. Text that is shorter has few distinct values.
 _SAMPLED_PAGES = 3
 _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
@@ -54,8 +55,10 @@ class ChunkProfile(NamedTuple):
     @property
     def suits_dictionary(self) -> bool:
         """Whether its text is best read as a dictionary."""
-        is_small = self.dictionary_bytes + self.plain_bytes <= MOST_CODED_BYTES
-        return self.has_dictionary and is_small and not self.shares_prefixes
+        is_small = self.dictionary_bytes + self.plain_bytes <= _MOST_CODED_BYTES
+        # The footer alone cannot tell many values from many indices.
+        has_many = self.dictionary_values > 0 and self._most_values > _MOST_HASHED_VALUES
+        return self.has_dictionary and is_small and not has_many and not self.shares_prefixes
 
     @property
     def reader_bytes(self) -> int:
@@ -63,9 +66,14 @@ class ChunkProfile(NamedTuple):
         pages = _PAGE_COPIES * self.largest_page + _DICTIONARY_COPIES * self.dictionary_bytes
         if not self.suits_dictionary and not self.is_declared_dictionary:
             return pages
+        table = _HASHED_VALUE_BYTES * self._most_values
+        return pages + _DICTIONARY_COPIES * self.plain_bytes + table
+
+    @property
+    def _most_values(self) -> int:
+        """How many distinct values it may have."""
         value_bytes = max(self._coded_value_bytes, _SHORT_VALUE_BYTES)
-        values = min(self.rows, self.dictionary_values + int(self.plain_bytes / value_bytes))
-        return pages + _DICTIONARY_COPIES * self.plain_bytes + _HASHED_VALUE_BYTES * values
+        return min(self.rows, self.dictionary_values + int(self.plain_bytes / value_bytes))
 
     @property
     def _coded_value_bytes(self) -> float:

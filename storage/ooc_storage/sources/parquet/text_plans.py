@@ -16,7 +16,6 @@ from ..convert import ColumnType
 from ..fragment import ColumnSize, LargerThanPlannedError
 from ..text_batches import PIECE_BYTES, is_plain_text
 from .chunks import (
-    MOST_CODED_BYTES,
     ChunkProfile,
     numeric_reader_bytes,
     profile_by_footer,
@@ -26,7 +25,7 @@ from .readers import Opener, OpenFile, buffer_bytes
 
 # A chunk of up to this size is read without a look at its pages. On a server each look is a
 # request, so larger ones are.
-_UNSEEN_LOCAL_BYTES = MOST_CODED_BYTES
+_UNSEEN_LOCAL_BYTES = MIB
 _UNSEEN_REMOTE_BYTES = 32 * MIB
 # The rows of a batch where the pages do not bound what they decode to.
 _CAUTIOUS_ROWS = 1024
@@ -139,15 +138,19 @@ class TextPlanner:
     def column_sizes(
         self, columns: Mapping[str, Column], is_thorough: bool
     ) -> dict[str, ColumnSize]:
-        """Return what reading each column takes, by the longest row group or else by all."""
+        """Return what reading each column takes: by all row groups, or by the longest and the last.
+
+        A short one can take more, since its text may be read as a dictionary.
+        """
         groups = [self._footer.row_group(index) for index in range(self._footer.num_row_groups)]
         longest = max(groups, key=lambda group: group.num_rows)
         fixed = {name: column for name, column in columns.items() if not column.varies}
         sizes = self._numeric_sizes(fixed, longest)
+        sampled = [longest] if longest is groups[-1] else [longest, groups[-1]]
         for name in columns.keys() - fixed:
             by_group = [
                 self._text_size(name, columns[name], group, is_thorough)
-                for group in (groups if is_thorough else [longest])
+                for group in (groups if is_thorough else sampled)
             ]
             widest = max(by_group, key=lambda size: size.value_bytes)
             sizes[name] = widest._replace(reader_bytes=max(size.reader_bytes for size in by_group))
