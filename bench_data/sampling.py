@@ -120,6 +120,8 @@ class Contest:
     def _train(self, store: str, rounds: int, options: str = "") -> tuple[dict[str, Any], float]:
         """Return the run's report, and its peak in MiB."""
         params = " ".join(f"-p {name}={value}" for name, value in self._table.params.items())
+        # XGBoost's sample would otherwise get rates that are fitted on all rows' labels.
+        params += " -p category_encoding=native"
         command = f"train {store} -o model.json --report run.json --rounds {rounds} {params}"
         outcome = run_command(f"{command} {options} {_COMMON}", self._folder)
         return json.loads((self._folder / "run.json").read_text()), outcome.peak_mib

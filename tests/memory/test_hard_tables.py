@@ -132,8 +132,9 @@ def test_a_footer_that_is_too_large_is_refused_unread(parquet_of, tmp_path):
 
 
 def test_a_build_that_plans_again_gives_the_same_model(store_of, parquet_of, saved, caplog):
-    text = pa.chunked_array([distinct_text(70_000, 6), distinct_text(60_000, 120)])
-    table = pa.table({"text": text, "y": np.arange(130_000) // 50_000})
+    # The estimate comes from the first row group and the last.
+    pieces = [distinct_text(70_000, 6), distinct_text(70_000, 120), distinct_text(100, 6)]
+    table = pa.table({"text": pa.chunked_array(pieces), "y": np.arange(140_100) // 50_000})
     source = parquet_of(table, row_group_size=70_000)
     stores = [store_of(source, threads=8, memory_limit=limit) for limit in ("300m", "8g")]
     assert caplog.text.count("starting again") == 1

@@ -46,7 +46,7 @@ class CalendarFitter(Fitter):
         times = times if len(times) else np.zeros(1)
         self._period_starts = times[len(times) * np.arange(1, PERIODS) // PERIODS]
         self._middle = float(times[len(times) // 2] // 1)
-        # From the middle half of the times, so that a placeholder such as 9999-12-31 does not count.
+        # From the middle half of the times, so that a stand-in such as 9999-12-31 is ignored.
         self._usual_days = 2 * float(np.ptp(np.quantile(times, [0.25, 0.75]))) / DAY_SECONDS
         self._sums = np.zeros((1 + len(residuals.priors), PERIODS * _WEEK_SLOTS))
         # The least time and hour, and the negatives of the greatest, so that one minimum does all.
