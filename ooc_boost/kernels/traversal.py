@@ -45,18 +45,41 @@ def _load_batch(flat: FlatTrees, matrix: Array, columns: Array, start: int, batc
 
 
 @kernel
-def _descend(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array) -> None:
-    """Write the leaf that each of the batch's `count` rows reaches in tree `index` to `nodes`."""
+def _descend_two_levels(steps: Array, root: int, batch: Array, count: int, nodes: Array) -> None:
+    """Send the rows from a numeric `root` through its children.
+
+    Every row tries all three splits. That needs no look-up by row, and so runs in vectors.
+    """
+    top_input, top_threshold = steps[root].input, steps[root].threshold
+    left = steps[steps[root].left]
+    right = steps[steps[root].left + _u(1)]
+    # Copied out, since the compiler cannot tell that writing `nodes` leaves `steps` alone.
+    left_input, left_threshold, left_child = left.input, left.threshold, left.left
+    right_input, right_threshold, right_child = right.input, right.threshold, right.left
+    for row in range(_u(count)):
+        by_left = left_child + np.uint32(batch[left_input + row] >= left_threshold)
+        by_right = right_child + np.uint32(batch[right_input + row] >= right_threshold)
+        nodes[row] = by_right if batch[top_input + row] >= top_threshold else by_left
+
+
+@kernel
+def _descend_numeric(steps: Array, levels: int, batch: Array, count: int, nodes: Array) -> None:
+    """Send the rows on from their `nodes`, by some levels of numeric splits."""
+    for _ in range(levels):
+        for row in range(_u(count)):
+            step = steps[nodes[row]]
+            nodes[row] = step.left + _u(batch[step.input + row] >= step.threshold)
+
+
+@kernel
+def _descend_any(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array) -> None:
+    """Send the rows from the root of tree `index` to their leaves, by splits of any kind."""
     tree = flat.trees[index]
     steps = flat.steps
     bounds = flat.category_bounds
-    nodes[:] = tree.root
+    for row in range(_u(count)):
+        nodes[row] = tree.root
     for _ in range(tree.depth):
-        if not tree.has_categories:
-            for row in range(_u(count)):
-                step = steps[nodes[row]]
-                nodes[row] = step.left + _u(batch[step.input + row] >= step.threshold)
-            continue
         for row in range(_u(count)):
             node = nodes[row]
             step = steps[node]
@@ -81,15 +104,21 @@ def add_tree_values(
         first_row: The index in `margins` of the matrix's first row.
         margins: (outputs, all rows), added to.
     """
+    steps = flat.steps
     batch = np.zeros((len(columns) + 1) * BATCH_ROWS, np.float32)
     nodes = np.empty(BATCH_ROWS, np.uint32)
     for start in range(0, matrix.shape[1], BATCH_ROWS):
         count = _load_batch(flat, matrix, columns, start, batch)
         for index in range(len(flat.trees)):
-            _descend(flat, index, batch, count, nodes)
-            out = margins[flat.trees[index].output, first_row + start :]
+            tree = flat.trees[index]
+            if tree.has_categories or tree.depth < 2:
+                _descend_any(flat, index, batch, count, nodes)
+            else:
+                _descend_two_levels(steps, tree.root, batch, count, nodes)
+                _descend_numeric(steps, tree.depth - 2, batch, count, nodes)
+            first = _u(first_row + start)
             for row in range(_u(count)):
-                out[row] += flat.steps[nodes[row]].value
+                margins[tree.output, first + row] += steps[nodes[row]].value
 
 
 @kernel
@@ -105,7 +134,7 @@ def find_leaves(
     for start in range(0, matrix.shape[1], BATCH_ROWS):
         count = _load_batch(flat, matrix, columns, start, batch)
         for index in range(len(flat.trees)):
-            _descend(flat, index, batch, count, nodes)
+            _descend_any(flat, index, batch, count, nodes)
             out = leaves[index, first_row + start :]
             for row in range(_u(count)):
                 out[row] = nodes[row] - flat.trees[index].root

@@ -6,12 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from ooc_storage import Roles, base_margin_from, is_sparse, keeps_cluster_alive, resources_with
+from ooc_storage import (
+    Roles,
+    are_few_rows,
+    base_margin_from,
+    is_sparse,
+    keeps_cluster_alive,
+    resources_with,
+)
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.fs.local import PathLike
 from ooc_storage.runtime.interrupts import careful_interrupts
-from ooc_storage.runtime.resources import Resources
+from ooc_storage.runtime.resources import Resources, check_threads
 
 from ..encoders.rates import Rates
 from ..encoders.times import Calendar
@@ -21,6 +28,7 @@ from ..predict import scoring, transforming
 from ..predict.batches import open_data
 from ..predict.evaluation import evaluate
 from ..predict.explainer import importances
+from ..predict.few_rows import FewRowReader, FewRows
 from ..predict.output import write_predictions
 from .loading import parse_model
 from .saving import announce_misreadings, json_pieces, write_model
@@ -48,6 +56,9 @@ class Model:
     >>> model.feature_names, model.classes
     (['price', 'age', 'city'], [False, True])
     """
+
+    # Laying the trees out takes far longer than predicting a row, so it is done once.
+    _last_reader: FewRowReader | None = None
 
     def __init__(self, content: ModelContent, /) -> None:
         if not isinstance(content, ModelContent):
@@ -102,13 +113,15 @@ class Model:
     ) -> Array:
         """Predict each row, and return an array as XGBoost's `Booster.predict` does.
 
-        The result is held in memory. If it would not fit, use `predict_to_parquet`.
+        The result is held in memory. If it would not fit, use `predict_to_parquet`. Any number of
+        threads may call this at once. A few rows in memory are scored at once in the calling
+        thread, unless `memory_limit` is given.
 
         Parameters
         ----------
         data : Store, path or source
-            The rows: a store, its path, or any source that `build_store` takes. Columns are matched
-            to the model's features by name.
+            The rows: a store, its path, or any source that `build_store` takes. A dict is one row,
+            and a list of dicts several. Columns are matched to the model's features by name.
         output_margin : bool, default False
             Return the raw margins, without turning them into probabilities or the like.
         pred_leaf : bool, default False
@@ -150,6 +163,8 @@ class Model:
         >>> model = ob.load_model("model.json")
         >>> model.predict("today.parquet").shape
         (200,)
+        >>> model.predict({"price": 9.5, "age": None, "city": "Oslo"}).shape
+        (1,)
         >>> model.predict("today.parquet", pred_contribs=True).shape
         (200, 4)
         >>> model.predict("today.parquet", pred_leaf=True, iteration_range=(0, 2)).shape
@@ -159,11 +174,16 @@ class Model:
             raise ParameterError("Features are always matched by name, and so always validated.")
         if pred_leaf and pred_contribs:
             raise ParameterError("pred_leaf and pred_contribs give different things. Ask for one.")
-        resources = Resources.resolve(memory_limit, threads)
         outputs = self._content.objective.outputs
         if pred_leaf and outputs == 1:
             base_margin = 0
-        scorer = self._scorer(data, base_margin, iteration_range, resources)
+        scorer: scoring.Scorer | FewRows
+        if memory_limit is None and are_few_rows(data):
+            check_threads(threads)
+            scorer = self._few_row_reader(iteration_range).read(data, base_margin)
+        else:
+            resources = Resources.resolve(memory_limit, threads)
+            scorer = self._scorer(data, base_margin, iteration_range, resources)
         if pred_contribs:
             contributions = scorer.contributions()
             return contributions if strict_shape or outputs > 1 else contributions[:, 0]
@@ -451,6 +471,18 @@ class Model:
     def _scorer(
         self, data: Any, base_margin: Any, iteration_range: tuple[int, int], resources: Resources
     ) -> scoring.Scorer:
+        rounds = self._rounds_in(iteration_range)
+        opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
+        return scoring.Scorer(self._content, opened, start, resources, rounds)
+
+    def _few_row_reader(self, iteration_range: tuple[int, int]) -> FewRowReader:
+        rounds = self._rounds_in(iteration_range)
+        reader = self._last_reader  # Read once, since another thread may replace it.
+        if reader is None or reader.rounds != rounds:
+            reader = self._last_reader = FewRowReader(self._content, rounds, Resources.resolve())
+        return reader
+
+    def _rounds_in(self, iteration_range: tuple[int, int]) -> range:
         try:
             first, end = map(operator.index, iteration_range or (0, 0))
         except (TypeError, ValueError):
@@ -460,8 +492,7 @@ class Model:
             raise ParameterError(
                 f"iteration_range {iteration_range!r} is not within the model's {rounds} rounds."
             )
-        opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
-        return scoring.Scorer(self._content, opened, start, resources, range(first, end or rounds))
+        return range(first, end or rounds)
 
 
 def _describe(column: Feature) -> dict[str, Any]:

@@ -29,9 +29,10 @@ from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ..features.base import Feature, announce_unknown
 from ..features.dense import DenseBlocks, Window
-from ..features.encoded import FeatureMap, check_zones, encoder_bytes, encoding_row_bytes
+from ..features.encoded import check_zones, encoder_bytes, encoding_row_bytes
 from ..features.vocabulary import count_unknown
 from ..store import blocks_of, is_stored
+from .feature_reader import FeatureReader
 from .memory_plan import BatchCost, SourcePlan, plan_source, plan_store
 
 log = logging.getLogger("ooc_boost")
@@ -160,10 +161,8 @@ def _map_source(
     source: Source, reading: Reading, resources: Resources, work: Callable[[Batch], Result]
 ) -> Iterator[Result]:
     """If a page of text is larger than planned, the job is planned again and goes on from there."""
-    features = FeatureMap(reading.columns)
-    wanted = features.trace(reading.wanted)
-    columns = [reading.columns[position] for position in wanted.columns]
-    names = list(dict.fromkeys([*(column.name for column in columns), *reading.other_columns]))
+    reader = FeatureReader(reading.columns, reading.wanted)
+    names = list(dict.fromkeys([*reader.names, *reading.other_columns]))
     names = names or [reading.columns[0].name]  # Without a column there would be no rows to count.
     unknown: Counter[str] = Counter()
     rows_read = 0
@@ -173,8 +172,7 @@ def _map_source(
 
     def run(numbered: tuple[int, Rows]) -> Result:
         number, rows = numbered
-        matrix, unknown_here = _plain_features(rows, columns)
-        features.encode(rows, wanted, matrix)
+        matrix, unknown_here = reader.read(rows)
         with lock:
             unknown.update(unknown_here)
         window = Window(0, matrix, np.arange(len(matrix)))
@@ -209,18 +207,3 @@ def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data:
         announce_unknown(unknown, rows, data.description)
     else:
         reading.part.unknown.update(unknown)
-
-
-def _plain_features(rows: Rows, columns: Sequence[Feature]) -> tuple[Array, dict[str, int]]:
-    """Return float32 of shape (columns, rows), with the values of those that have no encoder.
-
-    Categories are given as codes. Also returns, by column, how many rows have an unknown one.
-    """
-    matrix = np.empty((len(columns), rows.count), np.float32)
-    numeric = np.flatnonzero([each.encoder is None and not each.is_category for each in columns])
-    rows.fill([columns[index].name for index in numeric.tolist()], numeric, matrix)
-    unknown = {}
-    for index, column in enumerate(columns):
-        if column.has_codes:
-            matrix[index], unknown[column.name] = rows.codes(column.name, column.categories)
-    return matrix, unknown

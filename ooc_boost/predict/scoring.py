@@ -3,28 +3,23 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ooc_storage import BlockStore, ReadMeter, Roles, Rows, column_behind, formula_in, values_of
+from ooc_storage import BlockStore, ReadMeter, Roles, Rows, column_behind, formula_in
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
-from ooc_storage.sizes import MIB, format_size
 
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import with_targets
-from ..ensemble.predictor import LAYOUT_COPIES, Predictor
-from ..features.encoded import column_of_features
 from ..features.lists import refuse_longer_lists
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
-from .explainer import Explainer
+from .laid_out import LaidOutModel
 
 FLOAT_BYTES = 4  # float32
-_LARGE_MODEL_BYTES = 16 * MIB  # A smaller one takes less to lay out than the batches do.
 # What scoring holds for each row of a batch, and again for each of the row's outputs.
 _ROW_BYTES = 64
 _OUTPUT_BYTES = 16
@@ -88,6 +83,14 @@ def check_list_lengths(content: ModelContent, data: Data) -> None:
     refuse_longer_lists(content.list_lengths, columns, data.description)
 
 
+def check_base_margins(margins: Array, name: str, data: Data) -> None:
+    """Refuse margins that started from the column `name`, unless they are finite."""
+    if not np.isfinite(margins).all():
+        raise InputError(
+            f"The base margin {name!r} is null or not finite in some rows of {data.description}."
+        )
+
+
 class Scorer:
     """Runs a model's trees over some data, batch by batch.
 
@@ -117,18 +120,8 @@ class Scorer:
         if isinstance(base_margin, str) and not isinstance(data, BlockStore):
             self._formula = formula_in(data, base_margin, "base margin")
         self._outputs = content.objective.outputs
-        self._trees = content.trees
-        if rounds is not None:
-            self._trees = content.trees[rounds.start * self._outputs : rounds.stop * self._outputs]
-        model_bytes = sum(tree.nbytes for tree in self._trees)
-        if model_bytes > _LARGE_MODEL_BYTES:
-            layout = Need("laying its trees out", LAYOUT_COPIES * model_bytes)
-            resources.budget(f"A model of {format_size(model_bytes)}").check([layout])
-        self._predictor = Predictor(self._trees, self._outputs)
-
-    @cached_property
-    def _explainer(self) -> Explainer:
-        return Explainer(self._trees, self._outputs, column_of_features(self.content.columns))
+        self._model = LaidOutModel(content, rounds, resources)
+        self._predictor = self._model.predictor
 
     def map_margins(
         self,
@@ -150,7 +143,7 @@ class Scorer:
             explains: Whether to compute the contributions.
             part: One worker's share of the data. The default is all of it.
         """
-        explainer = self._explainer if explains else None
+        explainer = self._model.explainer if explains else None
         start_margins = self._start_margin_reader()
 
         def score(batch: Batch) -> Result:
@@ -179,19 +172,12 @@ class Scorer:
 
     def predict(self, output_margin: bool) -> Array:
         """Return every row's prediction or margin, as (rows,) or as (rows, classes)."""
-        objective = self.content.objective
-        label = self.content.label
 
         def from_margins(margins: Array) -> Array:
             self.check_margins(margins)
-            if output_margin:
-                return margins.T if objective.is_multiclass else margins[0]
-            predictions = objective.predictions(margins)
-            if objective.predicts_class and label.is_renumbered:
-                return values_of(label.classes)[predictions.astype(np.intp)]
-            return predictions
+            return self._model.predictions(margins, output_margin)
 
-        empty = from_margins(np.empty((objective.outputs, 0), np.float32))
+        empty = from_margins(np.empty((self._outputs, 0), np.float32))
         pieces = self.map_margins(lambda batch, margins, contributions: from_margins(margins))
         return _concatenate(empty, pieces)
 
@@ -207,7 +193,7 @@ class Scorer:
 
     def leaves(self) -> Array:
         """Return the leaf that every row reaches in each tree, as float32 (rows, trees)."""
-        tree_count = len(self._trees)
+        tree_count = len(self._model.trees)
         reading = Reading(
             title="Predicting",
             columns=self.content.columns,
@@ -223,11 +209,8 @@ class Scorer:
 
     def check_margins(self, margins: Array) -> None:
         """Refuse margins that are not finite, if they started from a column of the data."""
-        if isinstance(self._base_margin, str) and not np.isfinite(margins).all():
-            raise InputError(
-                f"The base margin {self._base_margin!r} is null or not finite in some rows of "
-                f"{self.data.description}."
-            )
+        if isinstance(self._base_margin, str):
+            check_base_margins(margins, self._base_margin, self.data)
 
     def _row_bytes(self, explains: bool) -> int:
         """Return the memory that `map_margins` takes for each row of a batch."""
@@ -242,10 +225,7 @@ class Scorer:
         """Return a function from a batch to its margins before any tree, as (outputs, rows)."""
         base_margin = self._base_margin
         if not isinstance(base_margin, str):
-            start = self.content.objective.start_margins(self.content.base_score)
-            if base_margin is not None:
-                start = np.full_like(start, base_margin)
-            return lambda batch: np.repeat(start[:, None], batch.rows, axis=1)
+            return lambda batch: self._model.start_margins(batch.rows, base_margin)
         targets = self.data.targets(ReadMeter()) if isinstance(self.data, BlockStore) else None
 
         def read_column(batch: Batch) -> Array:

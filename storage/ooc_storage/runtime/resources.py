@@ -44,8 +44,7 @@ class Resources:
         The memory limit is for the `whole_process`, or else for what is added to it from now on.
         """
         limit = available_memory() // 2 if memory_limit is None else parse_size(memory_limit)
-        if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
-            raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
+        check_threads(threads)
         folder = default_scratch() if scratch is None else user_path(scratch)
         if not folder.is_dir():
             raise InputError(f"The scratch folder {str(folder)!r} does not exist. Create it first.")
@@ -70,6 +69,12 @@ class Resources:
             with os_errors(f"write to the scratch folder {str(self.scratch)!r}"):
                 folder = stack.enter_context(temporary_folder(self.scratch))
             yield folder
+
+
+def check_threads(threads: int | None) -> None:
+    """Raise `ParameterError` unless it is a number of threads, or stands for all of them."""
+    if threads is not None and (not isinstance(threads, numbers.Integral) or threads < -1):
+        raise ParameterError(f"threads must be a positive whole number, not {threads!r}.")
 
 
 def count_threads(threads: int) -> str:

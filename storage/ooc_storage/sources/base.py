@@ -171,6 +171,18 @@ class Source:
             return equal_runs(batches, size)
         return runs_by_bytes(batches, size, varying, limits.run_text_bytes)
 
+    def whole(self, names: Sequence[str]) -> Rows:
+        """Read all the rows of a small source at once, without a look at their size.
+
+        A stream can be read only once.
+        """
+        columns = {name: self.columns[name] for name in names}
+        batches: list[pa.RecordBatch] = []
+        for fragment in self.fragments:
+            count = fragment.rows or UNLIMITED
+            batches += fragment.read(columns, count, range(count), UNLIMITED)
+        return Rows(batches)
+
     def measure(self, names: Sequence[str], run_rows: int, first_row: int, room: int) -> None:
         """Replace the estimates of the columns' sizes by the most that a run of rows really takes.
 

@@ -18,6 +18,7 @@ from .delimited.source import open_delimited
 from .in_memory.frames import column_name, frame_source
 from .in_memory.lazy_frames import is_lazy_frame, lazy_frame_source
 from .in_memory.matrix import MatrixSource
+from .in_memory.records import records_in, records_source
 from .in_memory.streams import stream_source
 from .lakehouse.finding import is_table_object, list_table_at, list_table_object
 from .listing import Listing, list_files
@@ -51,7 +52,7 @@ def table_or_matrix(data: Any) -> Any:
     if isinstance(data, np.matrix):
         return np.asarray(data)
     is_table = is_pandas(data) or hasattr(data, "__arrow_c_stream__") or isinstance(data, Listing)
-    is_nested = isinstance(data, list | tuple) and not _are_paths(data)
+    is_nested = isinstance(data, list | tuple) and not _are_paths(data) and not records_in(data)
     if is_nested and any(map(is_table_object, (data[0], data[-1]))):
         raise InputError("Give a Delta Lake or Iceberg table as the only source, and in no list.")
     if is_table or not (is_nested or hasattr(data, "__array__")):
@@ -145,11 +146,13 @@ def _open_table(data: Any, resources: Resources) -> Source:
         return ParquetSource(found, resources)
     if is_pandas(data):
         return frame_source(data)
+    if records := records_in(data):
+        return records_source(records)
     if is_lazy_frame(data):
         return lazy_frame_source(data, resources)
     if hasattr(data, "__arrow_c_stream__"):
         return stream_source(data)
     raise InputError(
         f"Cannot read rows from a {type(data).__name__}. Pass a path, a list of paths, "
-        "a NumPy or SciPy matrix, or a table with the Arrow stream protocol."
+        "a NumPy or SciPy matrix, a list of dicts, or a table with the Arrow stream protocol."
     )

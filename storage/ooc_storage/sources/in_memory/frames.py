@@ -24,7 +24,7 @@ from .streams import TableFragment
 Converter = Callable[[Any], pa.Array]  # Takes some rows of a series.
 
 _SAMPLE_ROWS = 1024
-_UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
+UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
 
 
@@ -53,7 +53,7 @@ class _FrameFragment(TableFragment):
             try:
                 self._converters[name] = _converter_for(series)
                 data_type = self._converters[name](series.iloc[:0]).type
-            except _UNCONVERTIBLE as error:
+            except UNCONVERTIBLE as error:
                 data_type = pa.null()
                 self.problems[name] = str(error)
             fields.append(pa.field(name, data_type))
@@ -83,7 +83,7 @@ class _FrameFragment(TableFragment):
         convert = self._converters.get(name, pa.array)
         try:
             return convert(self._series[name].iloc[rows])
-        except _UNCONVERTIBLE as error:
+        except UNCONVERTIBLE as error:
             raise InputError(f"Cannot read column {name!r}: {error}. Give it one type.") from error
 
 
@@ -106,7 +106,7 @@ def _converter_for(series: Any) -> Converter:
         return pa.array
     if dtype.kind != "O":
         return lambda rows: pa.array(rows.to_numpy(arrow_dtype(dtype)), from_pandas=True)
-    if _needs_floats(series.dropna().to_numpy()):
+    if needs_floats(series.dropna().to_numpy()):
         return lambda rows: pa.array(rows.to_numpy(np.float64, na_value=np.nan), from_pandas=True)
     return partial(pa.array, type=pa.infer_type(series.to_numpy(), from_pandas=True))
 
@@ -117,7 +117,7 @@ def _dense(rows: Any) -> pa.Array:
 
 def _are_plain(categories: Any) -> bool:
     """Return whether Arrow takes the categories. It does not take intervals, tuples or a mix."""
-    with suppress(*_UNCONVERTIBLE):
+    with suppress(*UNCONVERTIBLE):
         return column_type(pa.array(categories).type) is not None
     return False
 
@@ -133,7 +133,7 @@ def _spelled(spellings: pa.Array, rows: Any) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), spellings)
 
 
-def _needs_floats(objects: Any) -> bool:
+def needs_floats(objects: Any) -> bool:
     """Return whether the objects are numbers that no Arrow type but float64 holds."""
     kinds = set(map(type, objects))
     if not kinds or not all(issubclass(kind, _NUMBERS) for kind in kinds):
