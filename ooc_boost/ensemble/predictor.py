@@ -48,6 +48,9 @@ class Predictor:
         # A categorical split looks codes up in its bit set. With this threshold, the only other
         # value that goes right is a missing one whose default direction is right.
         steps["threshold"][np.diff(bounds) > 0] = np.inf
+        sets = np.zeros(len(nodes), traversal.CATEGORY_SET)
+        sets["first_word"] = bounds[:-1]
+        sets["bit_count"] = _WORD_BITS * np.diff(bounds)
 
         table = np.zeros(len(trees), traversal.TREE)
         table["root"] = roots
@@ -57,7 +60,7 @@ class Predictor:
         # A missing value is replaced by the infinity that goes in the default direction.
         fills = np.where(inputs % 2, -np.inf, np.inf).astype(np.float32)
         self._flat = traversal.FlatTrees(
-            trees=table, steps=steps, category_bounds=bounds, category_bits=bits, input_fills=fills
+            trees=table, steps=steps, category_sets=sets, category_bits=bits, input_fills=fills
         )
 
     def add_to(self, margins: Array, windows: Iterable[Window]) -> Array:
@@ -82,7 +85,7 @@ def bit_sets(trees: Sequence[Tree]) -> tuple[Array, Array]:
     Returns:
         Offsets of shape (nodes + 1,), and uint32 words. Node `n` has the words from `offsets[n]`
         to `offsets[n + 1]`, with a bit set for each category code that goes right. Leaves and
-        numeric splits have no words.
+        numeric splits have no words. A spare word at the end lets any node read at its offset.
     """
     *roots, node_count = offsets_of([len(tree.nodes) for tree in trees]).tolist()
     codes_of_node = {
@@ -95,7 +98,7 @@ def bit_sets(trees: Sequence[Tree]) -> tuple[Array, Array]:
     word_counts = np.zeros(node_count, np.int64)
     word_counts[splits] = [codes[-1] // _WORD_BITS + 1 for codes in code_sets]
     bounds = offsets_of(word_counts)
-    bits = np.zeros(bounds[-1], np.uint32)
+    bits = np.zeros(bounds[-1] + 1, np.uint32)
     if splits:
         all_codes = np.concatenate(code_sets)
         starts = np.repeat(bounds[splits], [len(codes) for codes in code_sets])

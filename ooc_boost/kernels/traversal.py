@@ -18,6 +18,7 @@ _u = np.uint64
 # A node. `input` is the offset of its input in a batch, and its right child is `left + 1`. A leaf
 # is its own left child and has a NaN threshold, so rows stay in it without a test for leaves.
 STEP = np.dtype([("input", "u4"), ("threshold", "f4"), ("left", "u4"), ("value", "f4")])
+CATEGORY_SET = np.dtype([("first_word", "u4"), ("bit_count", "f4")])  # In `category_bits`.
 TREE = np.dtype([("root", "u4"), ("depth", "u4"), ("output", "u4"), ("has_categories", "u4")])
 
 
@@ -26,8 +27,8 @@ class FlatTrees(NamedTuple):
 
     trees: Array  # (trees,) TREE records.
     steps: Array  # (nodes,) STEP records.
-    category_bounds: Array  # (nodes + 1,) offsets into `category_bits`. Numeric nodes have no bits.
-    category_bits: Array  # uint32 bit sets of the categories that go right.
+    category_sets: Array  # (nodes,) CATEGORY_SET records. Numeric nodes have no bits.
+    category_bits: Array  # uint32 bit sets of the categories that go right, and a spare word.
     input_fills: Array  # (inputs,) what replaces missing values: -inf goes left, and inf right.
 
 
@@ -76,7 +77,8 @@ def _descend_any(flat: FlatTrees, index: int, batch: Array, count: int, nodes: A
     """Send the rows from the root of tree `index` to their leaves, by splits of any kind."""
     tree = flat.trees[index]
     steps = flat.steps
-    bounds = flat.category_bounds
+    sets = flat.category_sets
+    bits = flat.category_bits
     for row in range(_u(count)):
         nodes[row] = tree.root
     for _ in range(tree.depth):
@@ -84,11 +86,12 @@ def _descend_any(flat: FlatTrees, index: int, batch: Array, count: int, nodes: A
             node = nodes[row]
             step = steps[node]
             value = batch[step.input + row]
-            goes_right = _u(value >= step.threshold)
-            if 0 <= value < 32 * (bounds[node + _u(1)] - bounds[node]):
-                code = np.uint32(value)
-                goes_right = _u(flat.category_bits[bounds[node] + (code >> 5)] >> (code & 31) & 1)
-            nodes[row] = step.left + goes_right
+            own = sets[node]
+            # A value outside the set reads some bit too, and ignores it. A branch would be slower.
+            is_inside = _u(value >= np.float32(0)) & _u(value < own.bit_count)
+            code = _u(np.int32(min(max(value, np.float32(0)), own.bit_count)))
+            bit = _u(bits[own.first_word + (code >> _u(5))]) >> (code & _u(31))
+            nodes[row] = step.left + (_u(value >= step.threshold) | (bit & is_inside))
 
 
 @kernel

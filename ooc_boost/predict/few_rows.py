@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc_storage import FeatureKind, Source, TakenNumbers, formula_in, take_numbers
+from ooc_storage import FeatureKind, Source, TakenNumbers, formula_in, take_numbers, vocabulary_of
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.resources import Resources
 
@@ -43,22 +43,22 @@ class FewRows(NamedTuple):
 class FewRowReader:
     """Reads rows for some `rounds` of a model. It is kept between calls, and threads may share it.
 
-    Plain numbers are copied straight from the data. Any other column is read through a source,
-    which checks and converts it as it would a table's.
+    Plain numbers and known categories are copied straight from the data. Any other column is read
+    through a source, which checks and converts it as it would a table's.
     """
 
     def __init__(self, content: ModelContent, rounds: range, resources: Resources) -> None:
         self.rounds = rounds
         self._model = LaidOutModel(content, rounds, resources)
         self._resources = resources  # Opening data in memory takes nothing from them.
-        self._numbers: dict[str, int] = {}  # The positions of the columns of plain numbers.
-        self._others = list(content.list_lengths)
-        for position, column in enumerate(content.columns):
-            if column.kind is FeatureKind.NUMBER and column.encoder is None:
-                self._numbers[column.name] = position
-            else:
-                self._others.append(column.name)
-        self._number_names = list(self._numbers)
+        self._positions = {own.name: position for position, own in enumerate(content.columns)}
+        self._plain = {
+            column.name: vocabulary_of(column.categories) if column.has_codes else None
+            for column in content.columns
+            if column.has_codes or (column.kind is FeatureKind.NUMBER and column.encoder is None)
+        }
+        self._others = [name for name in self._positions if name not in self._plain]
+        self._others += content.list_lengths
         self._wanted = self._model.predictor.features
         self._column_of_wanted = column_of_features(content.columns)[self._wanted]
 
@@ -67,7 +67,7 @@ class FewRowReader:
         content = self._model.content
         margin_name = base_margin if isinstance(base_margin, str) else content.label.base_margin
         others = self._others if margin_name is None else [*self._others, margin_name]
-        taken = take_numbers(data, self._number_names, others)
+        taken = take_numbers(data, self._plain, others)
         if taken.rest is None and base_margin is None:  # The features are the columns.
             window = Window(0, taken.values, self._wanted)
             return FewRows(self._model, window, self._model.start_margins(taken.rows, None))
@@ -81,7 +81,7 @@ class FewRowReader:
         """Add to the `taken` numbers what only the source can give."""
         columns = self._model.content.columns
         row_of_column = np.full(len(columns), -1)
-        row_of_column[[self._numbers[name] for name in taken.names]] = range(len(taken.names))
+        row_of_column[[self._positions[name] for name in taken.names]] = range(len(taken.names))
         check_list_lengths(self._model.content, source)
         if others := [own for own, row in zip(columns, row_of_column, strict=True) if row < 0]:
             match_features(source, others)

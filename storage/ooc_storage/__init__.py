@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from .retargeting import can_give, with_roles
     from .sources.base import ReadLimits, Source
     from .sources.columns import MAX_FEATURES
-    from .sources.few_rows import TakenNumbers, are_few_rows, take_numbers
+    from .sources.few_rows import TakenNumbers, are_few_rows, take_numbers, vocabulary_of
     from .sources.fragment import LargerThanPlannedError
     from .sources.lakehouse.finding import is_table_object
     from .sources.listing import Listing, holds_rows
@@ -125,7 +125,7 @@ _NAMES_BY_MODULE = {
     # Reading the user's data.
     ".sources.base": ["ReadLimits", "Source"],
     ".sources.columns": ["MAX_FEATURES"],
-    ".sources.few_rows": ["TakenNumbers", "are_few_rows", "take_numbers"],
+    ".sources.few_rows": ["TakenNumbers", "are_few_rows", "take_numbers", "vocabulary_of"],
     ".sources.fragment": ["LargerThanPlannedError"],
     ".sources.lakehouse.finding": ["is_table_object"],
     ".sources.listing": ["Listing", "holds_rows"],

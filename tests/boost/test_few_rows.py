@@ -90,6 +90,19 @@ def test_numbers_beyond_float32_are_not_missing(store_of):
             np.testing.assert_array_equal(model.predict(data, **options), expected)
 
 
+@pytest.mark.parametrize("dtype", ["category", "string", "object"])
+def test_known_and_unknown_categories_give_a_tables_results(dtype, frame, store_of, caplog):
+    model = ob.train({}, store_of(frame, features=["city", "x", "count"], categorical=["count"]), 4)
+    for city, count in (("é1", 3), ("new", "3"), (None, None)):
+        rows = frame[:9].assign(city=[city, *frame["city"][1:9]], count=count)
+        rows["city"] = rows["city"].astype(dtype)
+        expected = model.predict(rows, **PLANNED)
+        for data in (rows, rows.to_dict("records")):
+            caplog.clear()
+            np.testing.assert_array_equal(model.predict(data), expected)
+            assert ("unseen category" in caplog.text) == (city == "new")
+
+
 def test_a_key_may_be_absent_from_some_dicts_and_unused_ones_may_hold_anything(frame, store_of):
     model = ob.train({}, store_of(frame, features=["x", "city"]), 4)
     rows = [{"city": "é1", "extra": object()}, {"x": 1, "extra": 1}]

@@ -1,10 +1,9 @@
-"""Copying the plain numbers out of a few rows in memory, without the cost of opening a source.
+"""Copying numbers and known text out of a few rows in memory, without opening a source.
 
-The numbers come out as a source would give them. Whatever is in doubt is left to a source.
+The values come out as a source would give them. Whatever is in doubt is left to a source.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,11 +17,14 @@ from .opening import is_pandas
 _MOST_ROWS = 4096
 _MOST_VALUES = 1 << 20
 _PLAIN_KINDS = "biuf"
-_PLAIN_TYPES = frozenset({float, int, bool, type(None), np.float64, np.float32, np.int64})
+_PLAIN_TYPES = frozenset({float, bool, type(None), np.float64, np.float32, np.int64})
+
+Vocabulary = Mapping[Any, float]
+PlainColumns = Mapping[str, Vocabulary | None]  # A column of numbers has no vocabulary.
 
 
 class TakenNumbers(NamedTuple):
-    """Some of the data's columns as numbers, and the data that has the others."""
+    """Some of the data's columns as numbers or codes, and the data that has the others."""
 
     names: Sequence[str]
     values: Array  # float32 of shape (names, rows), with NaN for null.
@@ -45,58 +47,98 @@ def are_few_rows(data: Any) -> bool:
     return len(shape) == 2 and 0 < shape[0] <= _MOST_ROWS and shape[0] * shape[1] <= _MOST_VALUES
 
 
-def take_numbers(data: Any, numbers: list[str], others: list[str]) -> TakenNumbers:
-    """Take those of the columns `numbers` that hold plain numbers, in that order.
+def take_numbers(data: Any, columns: PlainColumns, others: list[str]) -> TakenNumbers:
+    """Take those of the `columns` that hold plain numbers or known text, in their order.
 
     `others` are the further columns that will be read.
     """
     if isinstance(data, np.ndarray):
         is_plain = data.dtype.kind in _PLAIN_KINDS
-        if is_plain and not others and numbers == _matrix_names(data.shape[1]):
-            return TakenNumbers(numbers, _as_features(data.T), None)
+        if is_plain and not others and [*columns.items()] == _matrix_columns(data.shape[1]):
+            return TakenNumbers([*columns], _as_features(data.T), None)
     elif is_pandas(data):
-        return _from_frame(data, numbers, others)
+        return _from_frame(data, columns, others)
     elif records := records_in(data):
-        with suppress(OverflowError):
-            return _from_records(records, numbers, others)
-    return TakenNumbers([], np.empty((0, len(records_in(data) or data)), np.float32), data)
+        return _from_records(records, columns, others)
+    return TakenNumbers([], np.empty((0, len(data)), np.float32), data)
 
 
-def _from_frame(frame: Any, numbers: list[str], others: list[str]) -> TakenNumbers:
-    positions = {str(name): position for position, name in enumerate(frame.columns.tolist())}
-    if len(positions) < frame.shape[1]:  # A source says which names are repeated.
+def vocabulary_of(categories: pa.Array) -> Vocabulary:
+    """Return the code of each category, and NaN for the ways in which Python spells a null."""
+    codes = {text: float(code) for code, text in enumerate(categories.to_pylist())}
+    return codes | {None: np.nan, np.nan: np.nan}
+
+
+def _from_frame(frame: Any, columns: PlainColumns, others: list[str]) -> TakenNumbers:
+    keys = frame.columns.tolist()
+    positions = {str(key): position for position, key in enumerate(keys)}
+    if len(positions) < len(keys):  # A source says which names are repeated.
         positions = {}
     is_plain = [isinstance(own, np.dtype) and own.kind in _PLAIN_KINDS for own in frame.dtypes]
-    names = [name for name in numbers if name in positions and is_plain[positions[name]]]
-    chosen = [positions[name] for name in names]
+    numbers = []
+    taken: dict[str, Any] = {}
+    for name, vocabulary in columns.items():
+        position = positions.get(name)
+        if position is None:
+            continue
+        if vocabulary is None and is_plain[position]:
+            numbers.append(name)
+            taken[name] = None  # Holds its place, until all the numbers are copied at once.
+        elif vocabulary and (codes := _codes(frame[keys[position]].tolist(), vocabulary)):
+            taken[name] = codes
+    chosen = [positions[name] for name in numbers]
     if all(is_plain):
-        values = frame.to_numpy(np.float64).T[chosen]
+        block = frame.to_numpy(np.float64).T[chosen]
     else:
-        values = frame.take(chosen, axis=1).to_numpy(np.float64).T
+        block = frame.take(chosen, axis=1).to_numpy(np.float64).T
+    taken.update(zip(numbers, block, strict=True))
 
-    wanted = _still_wanted(names, numbers, others)
+    wanted = _still_wanted(taken, columns, others)
     rest = frame if wanted else None
     if wanted and wanted <= positions.keys():
         rest = frame.take([positions[name] for name in wanted], axis=1)
-    return TakenNumbers(names, _as_features(values), rest)
+    return _stacked(taken, len(frame), rest)
 
 
-def _from_records(records: Records, numbers: list[str], others: list[str]) -> TakenNumbers:
+def _from_records(records: Records, columns: PlainColumns, others: list[str]) -> TakenNumbers:
     first = records[0]
-    columns = {name: [row.get(name) for row in records] for name in numbers if name in first}
-    plain = {name: own for name, own in columns.items() if _PLAIN_TYPES.issuperset(map(type, own))}
-    values = np.array([*plain.values()], np.float64).reshape(len(plain), len(records))
+    taken: dict[str, list[Any]] = {}
+    for name, vocabulary in columns.items():
+        if name not in first:
+            continue
+        values = [row.get(name) for row in records]
+        if vocabulary is None and all(map(_is_plain, values)):
+            taken[name] = values
+        elif vocabulary and (codes := _codes(values, vocabulary)):
+            taken[name] = codes
 
-    wanted = _still_wanted([*plain], numbers, others)
+    wanted = _still_wanted(taken, columns, others)
     rest = records if wanted else None
     if wanted and wanted <= first.keys():
         rest = [{name: row.get(name) for name in wanted} for row in records]
-    return TakenNumbers([*plain], _as_features(values), rest)
+    return _stacked(taken, len(records), rest)
 
 
-def _still_wanted(taken: list[str], numbers: list[str], others: list[str]) -> set[str]:
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN_TYPES or (type(value) is int and abs(value) < 2**63)
+
+
+def _codes(values: list[Any], vocabulary: Vocabulary) -> list[float] | None:
+    """Return None if some value is not in the vocabulary. A source spells it, or warns of it."""
+    try:
+        return [vocabulary[value] for value in values]
+    except (KeyError, TypeError):
+        return None
+
+
+def _still_wanted(taken: Iterable[str], columns: PlainColumns, others: list[str]) -> set[str]:
     """If any of these is no top-level column, a source needs them all, to find it or to refuse."""
-    return set(numbers).difference(taken).union(others)
+    return set(columns).difference(taken).union(others)
+
+
+def _stacked(taken: Mapping[str, Any], rows: int, rest: Any) -> TakenNumbers:
+    values = np.array([*taken.values()], np.float64).reshape(len(taken), rows)
+    return TakenNumbers([*taken], _as_features(values), rest)
 
 
 def _as_features(values: Array) -> Array:
@@ -108,5 +150,5 @@ def _as_features(values: Array) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _matrix_names(width: int) -> list[str]:
-    return [f"f{position}" for position in range(width)]
+def _matrix_columns(width: int) -> list[tuple[str, None]]:
+    return [(f"f{position}", None) for position in range(width)]
