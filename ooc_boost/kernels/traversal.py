@@ -137,7 +137,12 @@ def find_leaves(
     for start in range(0, matrix.shape[1], BATCH_ROWS):
         count = _load_batch(flat, matrix, columns, start, batch)
         for index in range(len(flat.trees)):
-            _descend_any(flat, index, batch, count, nodes)
+            tree = flat.trees[index]
+            if tree.has_categories:
+                _descend_any(flat, index, batch, count, nodes)
+            else:
+                nodes[:] = tree.root
+                _descend_numeric(flat.steps, tree.depth, batch, count, nodes)
             out = leaves[index, first_row + start :]
             for row in range(_u(count)):
-                out[row] = nodes[row] - flat.trees[index].root
+                out[row] = nodes[row] - tree.root
