@@ -103,13 +103,6 @@ def _column_or_number(text: str | None) -> str | float | None:
     return text
 
 
-def _base_margin(given: str | float | None, exposure: str | None) -> Any:
-    """Return what `--base-margin` and `--exposure` amount to."""
-    from ooc_storage import base_margin_from
-
-    return base_margin_from(given, exposure)
-
-
 def _output(metavar: str, text: str) -> Any:
     return typer.Option("-o", "--output", metavar=metavar, help=text)
 
@@ -155,7 +148,7 @@ def build(
 
     If it is killed, the same command resumes.
     """
-    from ooc_storage import ColumnOptions, Destination, Mode, Roles, at_version
+    from ooc_storage import ColumnOptions, Destination, Mode, Roles, at_version, base_margin_from
     from ooc_storage.sizes import format_size
 
     from ..store import build_with
@@ -166,9 +159,7 @@ def build(
         memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet, client=client
     )
     columns = ColumnOptions(
-        roles=Roles(
-            label=label, weight=weight, base_margin=_base_margin(base_margin, exposure), group=group
-        ),
+        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -283,7 +274,7 @@ def train(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a model on a store, or straight from a source through a temporary one."""
-    from ooc_storage import ColumnOptions, Roles, at_version, comparisons
+    from ooc_storage import ColumnOptions, Roles, at_version, base_margin_from, comparisons
 
     from ..params import parse_params
     from ..training.config import TrainingConfig
@@ -314,9 +305,7 @@ def train(
         client=client,
     )
     columns = ColumnOptions(
-        roles=Roles(
-            label=label, weight=weight, base_margin=_base_margin(base_margin, exposure), group=group
-        ),
+        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
         features=feature or None,
         exclude=exclude,
         categorical=categorical,
@@ -365,7 +354,7 @@ def predict(
     quiet: options.Quiet = False,
 ) -> None:
     """Write one prediction for each input row, in input order."""
-    from ooc_storage import at_version
+    from ooc_storage import at_version, base_margin_from
     from ooc_storage.fs.files import check_output
     from ooc_storage.fs.urls import is_url, shown
 
@@ -381,9 +370,8 @@ def predict(
         check_output(output, [model])
     content = read_model(model, resources)
     data = at_version(sources, table_version)
-    opened, _, start = open_to_score(
-        content, data, _base_margin(_column_or_number(base_margin), exposure), resources
-    )
+    given_margin = base_margin_from(_column_or_number(base_margin), exposure)
+    opened, _, start = open_to_score(content, data, given_margin, resources)
     scorer = Scorer(content, opened, start, resources)
     rows = write_predictions(scorer, output, keep, contributions)
     print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
@@ -409,7 +397,7 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model. The label and the like default to the columns it was trained with."""
-    from ooc_storage import Roles, at_version, comparisons
+    from ooc_storage import Roles, at_version, base_margin_from, comparisons
 
     from ..model.loading import read_model
     from ..predict import evaluation
@@ -419,7 +407,7 @@ def evaluate(
     roles = Roles(
         label=label,
         weight=weight,
-        base_margin=_base_margin(_column_or_number(base_margin), exposure),
+        base_margin=base_margin_from(_column_or_number(base_margin), exposure),
         group=group,
     )
     scores = evaluation.evaluate(

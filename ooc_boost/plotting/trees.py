@@ -202,9 +202,8 @@ def _describe_split(tree: Tree, node: int, feature: Feature, time_origin: float 
             shown += f" and {len(codes) - _SHOWN_CATEGORIES:,} more"
         return f"in {shown}" if len(codes) > 1 else f"is {shown}"
     threshold = tree.nodes["threshold"][node]
-    if (
-        time_origin is not None
-        and (seconds := int(time_origin + float(threshold))) in _DATETIME_SECONDS
-    ):
-        return f"< {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+    if time_origin is not None:
+        seconds = int(time_origin + float(threshold))
+        if seconds in _DATETIME_SECONDS:
+            return f"< {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
     return f"< {np.float32(threshold)!s}"

@@ -4,7 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc_storage import FeatureKind, Source, TakenNumbers, formula_in, take_numbers, vocabulary_of
+from ooc_storage import (
+    FeatureKind,
+    Source,
+    TakenNumbers,
+    column_behind,
+    formula_in,
+    take_numbers,
+    vocabulary_of,
+)
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.resources import Resources
 
@@ -93,15 +101,14 @@ class FewRowReader:
         reader = FeatureReader(columns, self._wanted[~is_taken])
         names = list(reader.names)
         if isinstance(start, str):
-            formula = formula_in(source, start, "base margin")
-            names.append(start if formula is None else formula.column)
+            names.append(column_behind(start, source.columns))
         if names:
             rows = source.whole(names)
             matrix[~is_taken], unknown = reader.read(rows)
             announce_unknown(unknown, taken.rows, source.description)
 
         if isinstance(start, str):
-            margins = rows.target(start, formula)[None]
+            margins = rows.target(start, formula_in(source, start, "base margin"))[None]
             check_base_margins(margins, start, source)
         else:
             margins = self._model.start_margins(taken.rows, start)

@@ -65,12 +65,12 @@ def open_to_score(
         stored = opened.manifest.base_margin
         if stored is not None:
             return opened, roles._replace(base_margin=None), stored
-    elif (
-        column := column_behind(name, opened.columns)
-    ) in opened.columns or base_margin is not None:
-        if not opened.schema.usable(column, "base margin").is_numeric:
-            raise InputError(f"The base margin {name!r} must be a column of numbers.")
-        return opened, roles._replace(base_margin=name), name
+    else:
+        column = column_behind(name, opened.columns)
+        if column in opened.columns or base_margin is not None:
+            if not opened.schema.usable(column, "base margin").is_numeric:
+                raise InputError(f"The base margin {name!r} must be a column of numbers.")
+            return opened, roles._replace(base_margin=name), name
     raise InputError(
         f"The model starts from the base margin {name!r}, which is not in {opened.description}. "
         "Give a column or a number, such as 0, as --base-margin (base_margin= in Python)."

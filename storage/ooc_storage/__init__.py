@@ -61,7 +61,7 @@ if TYPE_CHECKING:
     from .store.caches import DamagedCacheError, DerivedCaches
     from .store.conditions import Comparison, Condition, bind, comparisons
     from .store.fetching import fetch_stores
-    from .store.formulas import Formula, base_margin_from, column_behind, is_logarithm
+    from .store.formulas import base_margin_from, column_behind, is_logarithm
     from .store.joined import JoinedStore
     from .store.selection import Draw, Selection, Split, conditions_on
     from .store.views import (
@@ -81,7 +81,7 @@ _NAMES_BY_MODULE = {
     ".store.caches": ["DamagedCacheError", "DerivedCaches"],
     ".store.conditions": ["Comparison", "Condition", "bind", "comparisons"],
     ".store.fetching": ["fetch_stores"],
-    ".store.formulas": ["Formula", "base_margin_from", "column_behind", "is_logarithm"],
+    ".store.formulas": ["base_margin_from", "column_behind", "is_logarithm"],
     ".store.joined": ["JoinedStore"],
     ".store.selection": ["Draw", "Selection", "Split", "conditions_on"],
     ".store.views": [

@@ -178,6 +178,7 @@ def _checked_targets(
 ) -> TargetAccumulator:
     """Go through the targets of the rows that meet the conditions of `selection`."""
     manifest = whole.manifest
+    kept_kind = manifest.kept_classes.get(manifest.label.name)
     columns = TargetColumns(
         label=manifest.label.name,
         kind=manifest.label.kind,
@@ -186,8 +187,7 @@ def _checked_targets(
         group=None,
         filter_columns={},
         drop_missing_labels=drop_missing_labels,
-        is_categorical=manifest.kept_classes.get(manifest.label.name)
-        in (LabelKind.INTEGER, LabelKind.FLOAT),
+        is_categorical=kept_kind in (LabelKind.INTEGER, LabelKind.FLOAT),
     )
     checks = TargetAccumulator(columns, whole.description)
     chooser = RowChooser(whole, selection)

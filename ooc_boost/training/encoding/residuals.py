@@ -11,6 +11,7 @@ The terms are scaled and rounded to whole numbers, whose float64 sums are exact 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -55,11 +56,10 @@ class _Observer:
             return weights * targets.labels, weights * expected
         return weights * _less_base_margins(objective, targets), weights
 
-    def residuals(
-        self, targets: Targets, classes: tuple[int, ...], priors: Array
-    ) -> Iterator[Array]:
-        """Yield the rows' weighted residuals for each rate."""
+    def terms(self, targets: Targets, classes: tuple[int, ...], priors: Array) -> Iterator[Array]:
+        """Yield the rows' exposures, and then their weighted residuals for each rate."""
         observed, exposures = self.observed_and_exposures(targets)
+        yield exposures
         if not classes:
             yield observed - priors[0] * exposures
         for position, prior in zip(classes, priors, strict=False):
@@ -126,7 +126,7 @@ class Residuals:
         priors = priors[list(classes)] if classes else priors
 
         def second_sums(block: int) -> list[float]:
-            residuals = observer.residuals(passes.targets(block), classes, priors)
+            residuals = islice(observer.terms(passes.targets(block), classes, priors), 1, None)
             return [
                 total for own in residuals for total in (np.abs(own).sum(), np.square(own).sum())
             ]
@@ -145,9 +145,9 @@ class Residuals:
 
     def terms(self, targets: Targets) -> Iterator[Array]:
         """Yield the rows' exposures, and then their residuals for each rate, in their units."""
-        _, exposures = self.observer.observed_and_exposures(targets)
-        yield np.rint(exposures / self.exposure_unit)
-        for residuals in self.observer.residuals(targets, self.classes, self.priors):
+        terms = self.observer.terms(targets, self.classes, self.priors)
+        yield np.rint(next(terms) / self.exposure_unit)
+        for residuals in terms:
             yield np.rint(residuals / self.residual_unit)
 
     def in_label_units(self, sums: Array) -> tuple[Array, Array]:

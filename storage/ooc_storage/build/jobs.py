@@ -112,11 +112,8 @@ class Lanes:
         size = layout.block_size
         rows = self._rows_of(blocks)
         # A tile leaves out the rows without a label, and so needs the labels too.
-        label = (
-            [layout.targets.column_of(layout.targets.label)]
-            if layout.targets.drop_missing_labels
-            else []
-        )
+        targets = layout.targets
+        label = [targets.column_of(targets.label)] if targets.drop_missing_labels else []
         columns = {g: layout.group_names[g] + label for g in groups if g is not None}
         names = list(dict.fromkeys(chain(*columns.values()))) or layout.targets.names
         if len(groups) > 1:

@@ -1,4 +1,4 @@
-"""64-bit hashes of text and of rows. Models hold some, so the results must never change."""
+"""64-bit hashes of text and of rows. The folds of rates follow them, so they must never change."""
 
 import numpy as np
 import pyarrow as pa

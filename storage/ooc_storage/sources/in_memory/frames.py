@@ -4,7 +4,6 @@ import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -14,12 +13,11 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ..base import Source
-from ..columns import Column, describe_columns
+from ..columns import Column
 from ..convert import column_type
 from ..nested import piece_rows
-from ..schema import Schema
 from .matrix import arrow_dtype
-from .streams import TableFragment
+from .streams import TableFragment, table_source
 
 Converter = Callable[[Any], pa.Array]  # Takes some rows of a series.
 
@@ -31,10 +29,7 @@ _NUMBERS = (numbers.Real, Decimal, np.bool_)
 def frame_source(frame: Any) -> Source:
     """Open a data frame. Its own Arrow stream would copy all of it, unwanted columns included."""
     fragment = _FrameFragment(frame)
-    columns = describe_columns(fragment.arrow_schema, fragment.width_of)
-    for name, problem in fragment.problems.items():
-        columns[name] = replace(columns[name], problem=problem)
-    return Source(Schema(columns, fragment.description), [fragment])
+    return table_source(fragment, fragment.arrow_schema, fragment.problems)
 
 
 class _FrameFragment(TableFragment):

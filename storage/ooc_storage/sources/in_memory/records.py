@@ -1,7 +1,6 @@
 """A dict, or a list of dicts, as a source. Each dict is a row, and a key that it lacks is null."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,9 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ..base import Source
-from ..columns import Column, describe_columns
-from ..schema import Schema
+from ..columns import Column
 from .frames import UNCONVERTIBLE, needs_floats
-from .streams import TableFragment
+from .streams import TableFragment, table_source
 
 Records = Sequence[Mapping[Any, Any]]
 
@@ -40,10 +38,7 @@ def records_source(records: Records) -> Source:
             arrays[str(key)] = pa.nulls(len(records))
             problems[str(key)] = str(error)
     fragment = _RecordsFragment(pa.table(arrays), len(records))
-    columns = describe_columns(fragment.table.schema, fragment.width_of)
-    for name, problem in problems.items():
-        columns[name] = replace(columns[name], problem=problem)
-    return Source(Schema(columns, fragment.description), [fragment])
+    return table_source(fragment, fragment.table.schema, problems)
 
 
 def _array(values: list[Any]) -> pa.Array:

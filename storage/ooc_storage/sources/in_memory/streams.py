@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -59,11 +60,18 @@ class TableFragment(Fragment):
             yield flatten(batch.slice(start, size), columns, self.description)
 
 
+def table_source(fragment: TableFragment, schema: pa.Schema, problems: Mapping[str, str]) -> Source:
+    """Return the source of one table. `problems` says why some columns cannot be converted."""
+    columns = describe_columns(schema, fragment.width_of)
+    for name, problem in problems.items():
+        columns[name] = replace(columns[name], problem=problem)
+    return Source(Schema(columns, fragment.description), [fragment])
+
+
 def stream_source(stream: Any) -> Source:
     """Open anything that has the Arrow stream protocol. It can be read once, from start to end."""
     fragment = _StreamFragment(stream)
-    columns = describe_columns(fragment.arrow_schema, fragment.width_of)
-    return Source(Schema(columns, fragment.description), [fragment])
+    return table_source(fragment, fragment.arrow_schema, problems={})
 
 
 class _StreamFragment(TableFragment):
