@@ -158,7 +158,16 @@ def test_sigterm_saves_the_finished_rounds_and_says_where(store_of, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
-def test_an_interrupt_at_any_moment_ends_the_run_and_its_threads(store_of, streamed):
+@pytest.fixture
+def ctrl_c():
+    """Python's own handler, which a process that was started in the background lacks."""
+    earlier, hook = signal.signal(signal.SIGINT, signal.default_int_handler), sys.unraisablehook
+    yield
+    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    assert sys.unraisablehook is hook
+
+
+def test_an_interrupt_at_any_moment_ends_the_run_and_its_threads(store_of, ctrl_c):
     def interrupt(delay, thread):
         time.sleep(delay)
         signal.pthread_kill(thread, signal.SIGINT)
@@ -168,15 +177,24 @@ def test_an_interrupt_at_any_moment_ends_the_run_and_its_threads(store_of, strea
             _thread.start_new_thread(interrupt, (draws.random() / 100, threading.get_ident()))
 
     draws, matrix = random.Random(0), np.random.default_rng(0).random((300, 40))
-    store, earlier = store_of(matrix, label=matrix[:, 0]), signal.getsignal(signal.SIGINT)
+    store = store_of(matrix, label=matrix[:, 0])
     ob.train({}, store, 2)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        for _ in range(100):
-            with pytest.raises(KeyboardInterrupt):
-                ob.train({"verbosity": 0}, store, 10**6, callbacks=[Fuse()])
-    finally:
-        assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    for _ in range(100):
+        with pytest.raises(KeyboardInterrupt):
+            ob.train({"verbosity": 0}, store, 2000, callbacks=[Fuse()])
+
+
+def test_an_interrupt_inside_a_finalizer_ends_the_run(store_of, ctrl_c):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    class Litter(ob.TrainingCallback):
+        def before_training(self, model):
+            Garbage()
+
+    with pytest.raises(KeyboardInterrupt):
+        ob.train({}, store_of(TABLE), 2000, callbacks=[Litter()])
 
 
 def test_helpers_leave_long_work_when_the_caller_stops():

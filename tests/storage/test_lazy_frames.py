@@ -64,11 +64,16 @@ def test_scratch_and_settings_are_as_before_after_use_and_after_an_error(query, 
 
 def test_a_query_that_passes_the_limit_is_stopped(query, monkeypatch):
     resources = Resources.resolve(memory_limit="1GiB")
+    batches = []
 
     def grow(batch):
-        monkeypatch.setattr(lazy_frames, "resident_memory", lambda: resources.memory.ceiling + 1)
-        monkeypatch.setattr(budget, "memory_in_use", lambda: resources.memory.ceiling + 1)
+        batches.append(batch)
         return batch
 
+    def memory():
+        return resources.memory.ceiling + 1 if batches else 0
+
+    monkeypatch.setattr(lazy_frames, "resident_memory", memory)
+    monkeypatch.setattr(budget, "memory_in_use", memory)
     with pytest.raises(MemoryLimitError, match=r"The query of the LazyFrame needs.*sink_parquet"):
         open_source(query.map_batches(grow), resources)

@@ -1,7 +1,8 @@
 """Ctrl-C at a safe moment.
 
 Python raises `KeyboardInterrupt` between any two steps. Inside its own locks and queues, that can
-leave one held or a thread unwoken, and cleaning up then hangs.
+leave one held or a thread unwoken, and cleaning up then hangs. Inside a finalizer, or a callback
+from the compiler, Python only prints the error, and the job would run on.
 """
 
 import _thread
@@ -14,7 +15,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 # The modules in which an interrupt is put off.
-_FRAGILE = ("threading", "concurrent.futures", "contextlib", "llvmlite")
+_FRAGILE = ("threading", "concurrent.futures", "contextlib", "llvmlite", __name__)
 _RETRY_SECONDS = 0.01
 
 
@@ -44,29 +45,34 @@ def careful_interrupts() -> Iterator[None]:
     """
     is_main_thread = threading.current_thread() is threading.main_thread()
     is_ours = is_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    earlier_hook = sys.unraisablehook
     try:
         if is_ours:
-            signal.signal(signal.SIGINT, _Handler())
+            _handle(signal.SIGINT)
         yield
     finally:
         if is_ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            sys.unraisablehook = earlier_hook
 
 
 def interrupt_on_terminate() -> None:
-    """Make SIGTERM raise `KeyboardInterrupt`, for the rest of the process's life.
+    """Make SIGTERM raise `KeyboardInterrupt`, for the rest of the process's life."""
+    _handle(signal.SIGTERM)
 
-    An interrupt that Python would swallow is sent again.
-    """
+
+def _handle(number: int) -> None:
+    """Install a `_Handler` for the signal, and send the signal again if Python swallows one."""
+    earlier_hook = sys.unraisablehook
 
     def on_unraisable(lost: "sys.UnraisableHookArgs") -> None:
-        if lost.exc_type is KeyboardInterrupt:  # In a finalizer, or a callback from the compiler.
-            _send_again(signal.SIGTERM)
+        if lost.exc_type is KeyboardInterrupt:
+            _send_again(number)
         else:
-            sys.__unraisablehook__(lost)
+            earlier_hook(lost)
 
-    signal.signal(signal.SIGTERM, _Handler())
     sys.unraisablehook = on_unraisable
+    signal.signal(number, _Handler())
 
 
 def _send_again(number: int) -> None:
