@@ -15,7 +15,18 @@ from contextlib import contextmanager
 from types import FrameType
 
 # The modules in which an interrupt is put off.
-_FRAGILE = ("threading", "concurrent.futures", "contextlib", "llvmlite", __name__)
+_FRAGILE = (
+    "threading",
+    "concurrent.futures",
+    "contextlib",
+    "logging",
+    "llvmlite",
+    "numba.core.compiler_lock",
+    __name__,
+)
+# The functions of `threading` that may block for long, and that clean up if they are interrupted.
+# Others can seem to block while they wait for the GIL, just after they have taken a lock.
+_WAITS = ("wait", "join", "_wait_for_tstate_lock")
 _RETRY_SECONDS = 0.01
 
 
@@ -27,10 +38,10 @@ class _Handler:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if frame is not None and frame.f_globals.get("__name__", "").startswith(_FRAGILE):
-            # A step that has not moved since the last try is a wait, which is safe to leave.
+            # A wait that has not moved since the last try is blocked, and is safe to leave.
             previous = self._last_wait
             self._last_wait = (frame, frame.f_lasti)
-            if previous != self._last_wait:
+            if previous != self._last_wait or frame.f_code.co_name not in _WAITS:
                 _send_again(number)
                 return
         self._last_wait = None
