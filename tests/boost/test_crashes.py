@@ -1,7 +1,9 @@
 """Kills, interrupts, full disks and rival processes."""
 
 import _thread
+import io
 import itertools
+import logging
 import os
 import random
 import re
@@ -21,6 +23,7 @@ import ooc_boost as ob
 from bench_data.kills import STEPS, Trials
 from bench_data.tables import batches, write_table
 from ooc_boost.store import blocks_of
+from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.thread_pool import ThreadPool, end_if_stopped
 from tests.support import snapshot
 
@@ -195,6 +198,25 @@ def test_an_interrupt_inside_a_finalizer_ends_the_run(store_of, ctrl_c):
 
     with pytest.raises(KeyboardInterrupt):
         ob.train({}, store_of(TABLE), 2000, callbacks=[Litter()])
+
+
+def test_an_interrupt_ends_a_log_write_that_blocks(ctrl_c):
+    def interrupt(thread):
+        time.sleep(0.05)
+        signal.pthread_kill(thread, signal.SIGINT)
+
+    unread, pipe = os.pipe()
+    with io.TextIOWrapper(io.FileIO(pipe, "w"), write_through=True) as stream:
+        handler = logging.StreamHandler(stream)
+
+        def write_for_ever():
+            _thread.start_new_thread(interrupt, (threading.get_ident(),))
+            while True:
+                handler.handle(logging.makeLogRecord({"msg": "x" * 10_000}))
+
+        with pytest.raises(KeyboardInterrupt), careful_interrupts():
+            write_for_ever()
+    os.close(unread)
 
 
 def test_helpers_leave_long_work_when_the_caller_stops():

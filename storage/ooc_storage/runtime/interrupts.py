@@ -24,9 +24,9 @@ _FRAGILE = (
     "numba.core.compiler_lock",
     __name__,
 )
-# The functions of `threading` that may block for long, and that clean up if they are interrupted.
+# Their functions that may block for long, and that clean up if they are interrupted.
 # Others can seem to block while they wait for the GIL, just after they have taken a lock.
-_WAITS = ("wait", "join", "_wait_for_tstate_lock")
+_WAITS = ("wait", "join", "_wait_for_tstate_lock", "emit", "flush")
 _RETRY_SECONDS = 0.01
 
 
@@ -37,7 +37,7 @@ class _Handler:
         self._last_wait: tuple[FrameType, int] | None = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if frame is not None and frame.f_globals.get("__name__", "").startswith(_FRAGILE):
+        if frame is not None and _is_fragile(frame):
             # A wait that has not moved since the last try is blocked, and is safe to leave.
             previous = self._last_wait
             self._last_wait = (frame, frame.f_lasti)
@@ -46,6 +46,11 @@ class _Handler:
                 return
         self._last_wait = None
         raise KeyboardInterrupt
+
+
+def _is_fragile(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return any(f"{module}.".startswith(f"{fragile}.") for fragile in _FRAGILE)
 
 
 @contextmanager
