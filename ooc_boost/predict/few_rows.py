@@ -66,6 +66,7 @@ class FewRowReader:
             if column.has_codes or (column.kind is FeatureKind.NUMBER and column.encoder is None)
         }
         self._others = [name for name in self._positions if name not in self._plain]
+        self._announced: set[str] = set()  # The columns that have had an unknown category.
         self._others += content.list_lengths
         self._wanted = self._model.predictor.features
         self._column_of_wanted = column_of_features(content.columns)[self._wanted]
@@ -105,7 +106,10 @@ class FewRowReader:
         if names:
             rows = source.whole(names)
             matrix[~is_taken], unknown = reader.read(rows)
-            announce_unknown(unknown, taken.rows, source.description)
+            # A service would otherwise log the same warning for call after call.
+            news = {name: count for name, count in unknown.items() if name not in self._announced}
+            announce_unknown(news, taken.rows, source.description)
+            self._announced.update(name for name, count in news.items() if count)
 
         if isinstance(start, str):
             margins = rows.target(start, formula_in(source, start, "base margin"))[None]

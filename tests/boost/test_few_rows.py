@@ -2,6 +2,8 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -97,10 +99,10 @@ def test_known_and_unknown_categories_give_a_tables_results(dtype, frame, store_
         rows = frame[:9].assign(city=[city, *frame["city"][1:9]], count=count)
         rows["city"] = rows["city"].astype(dtype)
         expected = model.predict(rows, **PLANNED)
+        caplog.clear()
         for data in (rows, rows.to_dict("records")):
-            caplog.clear()
             np.testing.assert_array_equal(model.predict(data), expected)
-            assert ("unseen category" in caplog.text) == (city == "new")
+        assert caplog.text.count("unseen category") == (city == "new")
 
 
 def test_a_key_may_be_absent_from_some_dicts_and_unused_ones_may_hold_anything(frame, store_of):
@@ -110,6 +112,20 @@ def test_a_key_may_be_absent_from_some_dicts_and_unused_ones_may_hold_anything(f
     np.testing.assert_array_equal(model.predict(rows), expected)
 
 
+@pytest.mark.parametrize("form", [list, partial(pd.DataFrame, dtype=object)])
+def test_a_rows_time_does_not_depend_on_the_rows_before_it(form, store_of):
+    times = pd.date_range("2025-03-01", periods=2000, freq="h")
+    model = ob.train({}, store_of(pd.DataFrame({"t": times, "y": times.hour})), 4)
+    day, evening = date(2025, 3, 2), datetime(2025, 3, 2, 20)
+    expected = model.predict(pd.DataFrame({"t": [datetime(2025, 3, 2), evening, None]}))
+    assert expected[0] < expected[1]
+    rows = [{"t": day}, {"t": evening}, {"t": pd.NaT}]
+    np.testing.assert_array_equal(model.predict(form(rows)), expected)
+    np.testing.assert_array_equal(model.predict(form(rows[::-1])), expected[::-1])
+    with pytest.raises(ob.OocBoostError, match="some of its times have a time zone"):
+        model.predict(form([{"t": evening}, {"t": evening.replace(tzinfo=UTC)}]))
+
+
 @pytest.mark.parametrize("options", [{}, PLANNED])
 @pytest.mark.parametrize(
     ("rows", "message"),
@@ -117,7 +133,7 @@ def test_a_key_may_be_absent_from_some_dicts_and_unused_ones_may_hold_anything(f
         ({"x": 1, "cont": 2}, "'count' is not a column.*'cont'"),
         ({"x": "1", "count": 2}, "'x' is known as a number, but is text"),
         ({"x": [1, 2], "count": [2, 3]}, "the dict, which is one row"),
-        ([{"x": 1, "count": 2}, {"x": "a", "count": 2}], "'x' cannot be used"),
+        ([{"x": 1, "count": 2}, {"x": "a", "count": 2}], "'x' cannot be used.*of type int and str"),
         ([{"x": 1, "count": 2}, [1, 2]], "row 1 is a list"),
         (pd.DataFrame([[1, 2, 3]], columns=["x", "count", "x"]), "2 columns have that name"),
         (pd.DataFrame({"x": [1], "cont": [2]}), "'count' is not a column.*'cont'"),

@@ -97,7 +97,7 @@ def list_paths(data: Any) -> Listing | None:
     if paths is None:
         return None
     if not paths:
-        raise InputError("The list of paths is empty.")
+        raise InputError("The list of paths or rows is empty.")
     if store := next(filter(is_store, paths), None):
         raise InputError(
             f"{shown(os.fspath(store))!r} is a store, where the source's own files are expected."

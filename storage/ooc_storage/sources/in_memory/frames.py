@@ -1,10 +1,8 @@
 """A pandas data frame as a source, with the columns that Arrow has no type for."""
 
-import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -17,13 +15,12 @@ from ..columns import Column
 from ..convert import column_type
 from ..nested import piece_rows
 from .matrix import arrow_dtype
+from .objects import UNCONVERTIBLE, as_timestamp, needs_floats, needs_timestamps
 from .streams import TableFragment, table_source
 
 Converter = Callable[[Any], pa.Array]  # Takes some rows of a series.
 
 _SAMPLE_ROWS = 1024
-UNCONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
-_NUMBERS = (numbers.Real, Decimal, np.bool_)
 
 
 def frame_source(frame: Any) -> Source:
@@ -101,7 +98,10 @@ def _converter_for(series: Any) -> Converter:
         return pa.array
     if dtype.kind != "O":
         return lambda rows: pa.array(rows.to_numpy(arrow_dtype(dtype)), from_pandas=True)
-    if needs_floats(series.dropna().to_numpy()):
+    present = series.dropna().to_numpy()
+    if needs_timestamps(present):
+        return lambda rows: pa.array(map(as_timestamp, rows), pa.timestamp("us"), from_pandas=True)
+    if needs_floats(present):
         return lambda rows: pa.array(rows.to_numpy(np.float64, na_value=np.nan), from_pandas=True)
     return partial(pa.array, type=pa.infer_type(series.to_numpy(), from_pandas=True))
 
@@ -126,13 +126,3 @@ def _spelling(category: Any) -> str:
 def _spelled(spellings: pa.Array, rows: Any) -> pa.Array:
     codes = rows.cat.codes.to_numpy()
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), spellings)
-
-
-def needs_floats(objects: Any) -> bool:
-    """Return whether the objects are numbers that no Arrow type but float64 holds."""
-    kinds = set(map(type, objects))
-    if not kinds or not all(issubclass(kind, _NUMBERS) for kind in kinds):
-        return False
-    if kinds == {int}:
-        return max(map(abs, objects)) > np.iinfo(np.int64).max
-    return len(kinds) > 1

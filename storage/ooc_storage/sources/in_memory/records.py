@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...errors import InputError
 from ..base import Source
 from ..columns import Column
-from .frames import UNCONVERTIBLE, needs_floats
+from .objects import UNCONVERTIBLE, as_timestamp, needs_floats, needs_timestamps
 from .streams import TableFragment, table_source
 
 Records = Sequence[Mapping[Any, Any]]
@@ -32,17 +32,22 @@ def records_source(records: Records) -> Source:
     arrays = {}
     problems = {}
     for key in dict.fromkeys(key for row in records for key in row):
+        values = [row.get(key) for row in records]
         try:
-            arrays[str(key)] = _array([row.get(key) for row in records])
+            arrays[str(key)] = _array(values)
         except UNCONVERTIBLE as error:
             arrays[str(key)] = pa.nulls(len(records))
-            problems[str(key)] = str(error)
+            types = sorted({type(value).__name__ for value in values if value is not None})
+            problems[str(key)] = f"{error}. Its values are of type {' and '.join(types)}"
     fragment = _RecordsFragment(pa.table(arrays), len(records))
     return table_source(fragment, fragment.table.schema, problems)
 
 
 def _array(values: list[Any]) -> pa.Array:
-    if needs_floats([value for value in values if value is not None]):
+    present = [value for value in values if value is not None]
+    if needs_timestamps(present):
+        values = list(map(as_timestamp, values))
+    if needs_floats(present):
         return pa.array(np.array(values, np.float64), from_pandas=True)
     return pa.array(values, from_pandas=True)
 
