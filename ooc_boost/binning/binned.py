@@ -143,10 +143,6 @@ class GroupBins(ABC):
         return raw
 
 
-def columns_of(indices: Array, starts: Array, ends: Array) -> Columns:
-    """Tell the histogram kernels that bin column `indices[i]` sums into `starts[i]:ends[i]`."""
-    return Columns(
-        indices=indices.astype(np.uint64),
-        starts=starts.astype(np.uint64),
-        sizes=(ends - starts).astype(np.uint64),
-    )
+def columns_of(indices: Array, starts: Array) -> Columns:
+    """Tell the histogram kernels that bin column `indices[i]` sums into `starts[i]` and on."""
+    return Columns(indices.astype(np.uint64), starts.astype(np.uint64))

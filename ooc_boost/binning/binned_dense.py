@@ -87,6 +87,7 @@ class DenseBins(GroupBins):
         bin_matrices = self.split_tile(raw, rows).bin_matrices
         spans = np.column_stack([self.starts[:-1], self.starts[1:]])
         is_shared = self._feature_counts[self._fields["bin_column"]] > 1
+        bin_ends = np.empty(np.diff(self.starts).max(), np.uint64)
         if is_shared.any():
             bin_matrices[-1][:] = 0  # The kernel needs shared bin columns to start as zeros.
         for group, positions, members in self.origins:
@@ -103,6 +104,8 @@ class DenseBins(GroupBins):
                     fields=fields[in_matrix],
                     is_shared=is_shared[own],
                     bin_matrix=matrix,
+                    unshifted=np.empty(rows, matrix.dtype),
+                    bin_ends=bin_ends,
                 )
         return raw
 
@@ -112,9 +115,7 @@ class DenseBins(GroupBins):
         for index, (count, _) in enumerate(self.matrix_layouts):
             bin_columns = is_wanted[first : first + count].nonzero()[0]
             if len(bin_columns):
-                starts = self._code_starts[first + bin_columns]
-                ends = starts + self._code_counts[first + bin_columns]
-                yield index, columns_of(bin_columns, starts, ends)
+                yield index, columns_of(bin_columns, self._code_starts[first + bin_columns])
             first += count
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
@@ -123,7 +124,7 @@ class DenseBins(GroupBins):
     def by_bin(self, sums: Array) -> Array:
         if len(self._feature_counts) == len(self.features):
             return sums  # No bin column is shared, so the codes are the bins.
-        histograms = np.zeros((len(sums), len(self.edges), 2), np.int64)
+        histograms = np.empty((len(sums), len(self.edges), 2), np.int64)
         sum_by_field(
             sums=sums,
             fields=self._fields,

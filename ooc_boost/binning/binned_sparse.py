@@ -63,6 +63,8 @@ class SparseBins(GroupBins):
         )
         needs_two_bytes = np.diff(bundle_starts).max(initial=0) > BYTE_CODES
         self.matrix_layouts = [(bundle_count, TWO_BYTES if needs_two_bytes else ONE_BYTE)]
+        fits_one_byte = not needs_two_bytes and np.diff(self.starts).max() <= BYTE_CODES
+        self._decoded_type = ONE_BYTE if fits_one_byte else TWO_BYTES
         # The last code is for the node's total.
         self.code_count = int(codes_before[-1]) + bundle_count + 1
 
@@ -83,16 +85,15 @@ class SparseBins(GroupBins):
 
     def bin_columns_to_sum(self, is_used: Array) -> Iterator[tuple[int, Columns]]:
         starts = self._coding.bundle_starts
-        if len(starts) <= 1:  # There are no bundles.
-            return
         bundles = np.unique(self._coding.bundle_of_column[is_used])
-        if len(bundles):
-            yield 0, columns_of(bundles, starts[bundles], starts[bundles + 1])
+        bundles = bundles[bundles >= 0]
+        # Even without bundles, the pass must sum each node's total.
+        yield 0, columns_of(bundles, starts[bundles])
 
     def lookups(self, columns: Array) -> Iterator[Lookup]:
         for run in even_ranges(len(columns), ceil_div(len(columns), _DECODED_COLUMNS)):
             batch = columns[run.start : run.stop]
-            fields = whole_column_fields(len(batch), TWO_BYTES)
+            fields = whole_column_fields(len(batch), self._decoded_type)
             yield Lookup(batch, fields, partial(self._decode, batch))
 
     def by_bin(self, sums: Array) -> Array:
@@ -101,7 +102,7 @@ class SparseBins(GroupBins):
         return histograms
 
     def _decode(self, columns: Array, tile: Tile) -> Array:
-        """Expand some features to a dense uint16 bin matrix, (len(columns), rows)."""
-        bins = np.empty((len(columns), tile.bin_matrices[0].shape[1]), np.uint16)
+        """Expand some features to a dense bin matrix, (len(columns), rows)."""
+        bins = np.empty((len(columns), tile.bin_matrices[0].shape[1]), self._decoded_type)
         sparse.decode_bins(tile.bin_matrices[0], tile.entries, columns, self._coding, bins)
         return bins

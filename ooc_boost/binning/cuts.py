@@ -11,7 +11,7 @@ from ooc_storage.arrays import Array, offsets_of, runs_within
 from ooc_storage.runtime.progress import Task
 
 from ..features.training_set import TrainingSet
-from ..kernels.sketch import Summaries, write_edges
+from ..kernels.sketch import Summaries, scratch_for, write_edges
 from .sketch import Sketch, summary_size
 
 BYTE_CODES = 256  # How many codes fit one byte.
@@ -48,7 +48,8 @@ class Cuts(NamedTuple):
         distinct = np.append(np.diff(summaries.bounds), sizes.max())[picks]
         edges = np.empty(np.minimum(distinct, sizes).sum() + 2 * len(picks), np.float32)
         starts = np.zeros(len(picks) + 1, np.int64)
-        write_edges(summaries, picks, sizes, edges, starts)
+        longest = int(np.diff(summaries.bounds).max(initial=0))
+        write_edges(summaries, picks, sizes, scratch_for(longest), np.empty(longest), edges, starts)
         return cls(edges[: starts[-1]], starts)
 
     @classmethod

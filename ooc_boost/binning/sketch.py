@@ -14,7 +14,7 @@ from ooc_storage.arrays import Array, offsets_of
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 
 from ..kernels import sketch as kernels
-from ..kernels.sketch import Summaries
+from ..kernels.sketch import Scratch, Summaries, scratch_for
 from .sort_keys import sort_keys, split_keys
 
 ENTRY_BYTES = 12  # A float32 value and a float64 weight.
@@ -58,13 +58,15 @@ class Sketch:
         # The extra entry is for the zeros that the tile does not store.
         lengths = tile.present_ends[columns] - tile.starts[columns] + 1
         out = _allocate_summaries(lengths, self.size)
-        kernels.summarise_tile(tile, columns, row_weights, self.size, out)
+        scratch = scratch_for(tile.row_count)
+        kernels.summarise_tile(tile, columns, row_weights, self.size, scratch, out)
         self.add(block, out)
 
     def add_tile_summary(self, block: int, stored: TileSummary, columns: Array) -> None:
         """Do as `add_tile` for unweighted rows, from the summary that the tile's build stored."""
-        out = _allocate_summaries(np.diff(stored.bounds)[columns], self.size)
-        kernels.prune_tile_summary(stored, columns, self.size, out)
+        lengths = np.diff(stored.bounds)[columns]
+        out = _allocate_summaries(lengths, self.size)
+        kernels.prune_tile_summary(stored, columns, self.size, _scratch(lengths), out)
         self.add(block, out)
 
     def add_nodes(
@@ -125,8 +127,9 @@ class Sketch:
         return merged
 
     def _merge(self, first: Summaries, second: Summaries) -> Summaries:
-        out = _allocate_summaries(np.diff(first.bounds) + np.diff(second.bounds), self.size)
-        kernels.merge_summaries(first, second, self.size, out)
+        lengths = np.diff(first.bounds) + np.diff(second.bounds)
+        out = _allocate_summaries(lengths, self.size)
+        kernels.merge_summaries(first, second, self.size, _scratch(lengths), out)
         return out
 
 
@@ -148,6 +151,10 @@ def summarise_values(values: Array, weightings: Sequence[Array]) -> Summaries:
         weights=np.concatenate([weights[weights > 0] for weights in sums]),
         bounds=offsets_of([np.count_nonzero(weights > 0) for weights in sums]),
     )
+
+
+def _scratch(lengths: Array) -> Scratch:
+    return scratch_for(int(lengths.max(initial=0)))
 
 
 def _allocate_summaries(lengths: Array, size: int, summaries_each: int = 1) -> Summaries:

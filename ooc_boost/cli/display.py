@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ooc_storage.errors import printable
+from ooc_storage.runtime.clock import working_time
 from ooc_storage.runtime.progress import Progress, Task
 
 _SECONDS_BETWEEN_LINES = 5.0
+_SHORTEST_SECONDS = 1e-6  # The clock may stand still throughout, while another thread compiles.
 
 
 def say(message: str) -> None:
@@ -62,9 +64,10 @@ class _Meter(Task):
         self.status = ""
         self._unit = unit
         self._on_change = on_change
-        self._began = time.perf_counter()
+        self._began = working_time()
+        self._began_with_compiling = time.perf_counter()
         # The time and the count after the first step. The rate is measured from there, because
-        # that step may include compiling.
+        # that step may include loading, or on a cluster compiling.
         self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
@@ -73,11 +76,12 @@ class _Meter(Task):
             self.done += amount
             self.status = printable(status)
             if self._first is None:
-                self._first = (time.perf_counter(), self.done)
+                self._first = (working_time(), self.done)
             self._on_change(self)
 
     def backdate(self, seconds: float) -> None:
         self._began -= seconds
+        self._began_with_compiling -= seconds
 
     def describe(self) -> str:
         """Describe the running task: its count, rate, time left and status."""
@@ -86,8 +90,9 @@ class _Meter(Task):
             count += f"/{self.total:,}"
         parts = [f"{count} {self._unit}"]
         first_time, first_done = self._first or (0.0, 0.0)
-        if self.done > first_done:
-            rate = (self.done - first_done) / (time.perf_counter() - first_time)
+        seconds = working_time() - first_time
+        if self.done > first_done and seconds > 0:
+            rate = (self.done - first_done) / seconds
             parts.append(_format_rate(rate))
             if self.total:
                 seconds_left = max(0, self.total - self.done) / rate
@@ -98,12 +103,15 @@ class _Meter(Task):
 
     def summary(self) -> str:
         """Describe the finished task: its count, rate, duration and status."""
-        seconds = time.perf_counter() - self._began
+        seconds = max(working_time() - self._began, _SHORTEST_SECONDS)
+        compiling = time.perf_counter() - self._began_with_compiling - seconds
         parts = [
             f"{self.done:,.0f} {self._unit}",
             _format_rate(self.done / seconds),
             f"{seconds:.1f} s",
         ]
+        if compiling >= 0.1:
+            parts[-1] += f" and {compiling:.1f} s of compiling"
         if self.status:
             parts.append(self.status)
         return ", ".join(parts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 
 STRIP_ROWS = 1024
 _u = np.uint64
@@ -54,7 +54,7 @@ def copy_bins(bins: Array, fields: Array, columns: Array, first_row: int, codes:
                 codes[strip, column, row] = narrow(source[start + row] >> shift) & mask
 
 
-@kernel
+@inner_kernel
 def _sweep(steps: Array, start: int, stop: int, strip: Array, nodes: Array) -> None:
     """Move a strip's rows through a level of numeric splits, with a vectorised loop for each."""
     narrow = nodes.dtype.type
@@ -73,7 +73,7 @@ def _sweep(steps: Array, start: int, stop: int, strip: Array, nodes: Array) -> N
             nodes[row] = child if nodes[row] == node else nodes[row]
 
 
-@kernel
+@inner_kernel
 def _look_up(steps: Array, strip: Array, nodes: Array) -> None:
     """Move a strip's rows through a level of numeric splits, by looking up each row's split."""
     for row in range(_u(STRIP_ROWS)):
@@ -81,7 +81,7 @@ def _look_up(steps: Array, strip: Array, nodes: Array) -> None:
         nodes[row] = step.left + _u(_u(strip[step.offset + row]) - step.low < step.count)
 
 
-@kernel
+@inner_kernel
 def _look_up_bits(steps: Array, bits: Array, strip: Array, nodes: Array) -> None:
     """Do as `_look_up`, for a level whose splits have bit sets."""
     for row in range(_u(STRIP_ROWS)):
@@ -91,7 +91,7 @@ def _look_up_bits(steps: Array, bits: Array, strip: Array, nodes: Array) -> None
         nodes[row] = step.left + (word >> (code & _u(31)) & _u(1))
 
 
-@kernel
+@allocating_kernel
 def add_binned_tree_values(
     flat: FlatBinnedTrees, codes: Array, first_row: int, margins: Array
 ) -> None:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel
 
 
-@kernel
+@inner_kernel
 def _count_conflicts(rows: Array, taken: Array, most: int) -> int:
     """How many of `rows` have their bit set in `taken`. Counting stops just past `most`."""
     count = 0
@@ -17,7 +17,7 @@ def _count_conflicts(rows: Array, taken: Array, most: int) -> int:
     return count
 
 
-@kernel
+@allocating_kernel
 def bundle_greedily(
     order: Array,
     rows: Array,

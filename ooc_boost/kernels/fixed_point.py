@@ -9,10 +9,22 @@ import math
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import inner_kernel, kernel
 
 # Smaller values are not rounded, so rounding moves none by more than one part in this many.
 _FEWEST_UNITS = 32
+
+
+@inner_kernel
+def gradient_of(pair: np.uint64) -> np.float32:
+    """Return the gradient of a gradient pair, which is two float32 in a uint64."""
+    return np.uint32(pair).view(np.float32)
+
+
+@inner_kernel
+def hessian_of(pair: np.uint64) -> np.float32:
+    """Return the hessian of a gradient pair."""
+    return np.uint32(pair >> np.uint64(32)).view(np.float32)
 
 
 @kernel
@@ -21,10 +33,10 @@ def magnitude_bound(values: Array) -> float:
 
     `values` is contiguous float32. The sum is taken in integers, so it does not depend on order.
     """
-    bits = values.view(np.int32)
     largest = np.int32(0)
-    for index in range(len(bits)):
-        largest = max(largest, np.int32(bits[index] & 0x7FFFFFFF))
+    for index in range(len(values)):
+        bits = np.float32(values[index]).view(np.int32)
+        largest = max(largest, np.int32(bits & 0x7FFFFFFF))
     if largest == 0:
         return 0.0
     if largest >= 0x7F800000:
@@ -73,7 +85,7 @@ def pair_up_rounded(
     return int(small)
 
 
-@kernel
+@inner_kernel
 def _round(units: np.float32, dither: np.int32) -> np.float32:
     """Round up if the fraction exceeds `dither` / 65536, or else down. Keep small values as is."""
     whole = np.floor(units)

@@ -6,10 +6,10 @@
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import inner_kernel, kernel
 
+from .intrinsics import RUN_BINS, sum_run
 from .splits import (
-    SCAN,
     Best,
     Record,
     Scoring,
@@ -17,6 +17,7 @@ from .splits import (
     leaf_weight,
     offer,
     offer_sides,
+    run_may_win,
     split_gain,
     update_bound,
 )
@@ -24,7 +25,7 @@ from .splits import (
 _u = np.uint64
 
 
-@kernel
+@inner_kernel
 def _sum_bins(histogram: Array, start: int, end: int) -> tuple[int, int]:
     """Return the (g, h) of `histogram[start:end]`."""
     g = h = 0
@@ -45,6 +46,7 @@ def scan_histograms(
     scoring: Scoring,
     splits: Array,
     totals: Array,
+    spare: Array,
 ) -> None:
     """Search numeric features for each node's best split, trying the lower edge of every bin.
 
@@ -58,34 +60,45 @@ def scan_histograms(
         scoring: The regularisation and units.
         splits: (nodes,) SPLIT records, updated where a better split is found.
         totals: (nodes, 2) receives the sums of each node that has an allowed column.
+        spare: (1,) a SCAN record to work in.
     """
-    scans = np.empty(1, SCAN)
+    scan = spare[0]
     for node in range(len(histograms)):
         histogram = histograms[node]
         best = splits[node]
-        scan = scans[0]
+        has_totals = False
         for column in range(allowed.shape[1]):
             if not allowed[node, column]:
                 continue
             missing = starts[column + 1] - 1
-            scan.total_g, scan.total_h = _sum_bins(histogram, starts[column], missing + 1)
+            if not has_totals:  # They are the same in every column.
+                scan.total_g, scan.total_h = _sum_bins(histogram, starts[column], missing + 1)
+                totals[node, 0] = scan.total_g
+                totals[node, 1] = scan.total_h
+                update_bound(scan, best, scoring)
+                has_totals = True
             scan.missing_g = histogram[missing, 0]
             scan.missing_h = histogram[missing, 1]
-            totals[node, 0] = scan.total_g
-            totals[node, 1] = scan.total_h
             best.direction = directions[column]
-            update_bound(scan, best, scoring)
             g = h = 0
-            for at in range(_u(starts[column]), _u(missing)):
-                if boundary_may_win(scan, g, h):
-                    scan.seen_g = g
-                    scan.seen_h = h
-                    offer_sides(scan, best, features[column], edges[at], True, scoring)
-                g += histogram[at, 0]
-                h += histogram[at, 1]
+            for first in range(starts[column], missing, RUN_BINS):
+                end = min(first + RUN_BINS, missing)
+                if end - first == RUN_BINS:  # One test rules out most runs.
+                    run = sum_run(histogram, _u(first))
+                    if not run_may_win(scan, g, h, run):
+                        g += run[0]
+                        h += run[1]
+                        continue
+                for at in range(_u(first), _u(end)):
+                    if boundary_may_win(scan, g, h):
+                        scan.seen_g = g
+                        scan.seen_h = h
+                        offer_sides(scan, best, features[column], edges[at], True, scoring)
+                    g += histogram[at, 0]
+                    h += histogram[at, 1]
 
 
-@kernel
+@inner_kernel
 def _best_one_hot(
     bins: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[int, bool, int, int]:
@@ -108,7 +121,7 @@ def _best_one_hot(
     return choice
 
 
-@kernel
+@inner_kernel
 def _best_prefix(
     bins: Array, order: Array, total: tuple[int, int], node: Record, scoring: Scoring
 ) -> tuple[float, int, int, int]:
@@ -127,7 +140,7 @@ def _best_prefix(
     return choice
 
 
-@kernel
+@inner_kernel
 def _partial_argsort(keys: Array, backwards: bool, out: Array) -> None:
     """Fill `out` with the first `len(out)` indices of a stable argsort of `keys`.
 
@@ -158,6 +171,8 @@ def scan_categories(
     scoring: Scoring,
     best: Best,
     totals: Array,
+    weights: Array,
+    orders: Array,
 ) -> None:
     """Search one categorical feature for each node's best split.
 
@@ -173,10 +188,10 @@ def scan_categories(
         best: Updated where a better split is found. The width of `best.categories` limits how
             many categories go right.
         totals: (nodes, 2) receives the sums of each allowed node.
+        weights: (categories,) float32 scratch.
+        orders: (2, the most categories that may go right) int32 scratch.
     """
     count = bins_range[1] - bins_range[0] - 1
-    weights = np.empty(count, np.float32)
-    orders = np.empty((2, max(1, min(best.categories.shape[1], count - 1))), np.int32)
     for node in range(len(histograms)):
         if not allowed[node]:
             continue

@@ -4,18 +4,14 @@ import numpy as np
 
 from ooc_storage import SortedTile
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel
+
+from .intrinsics import add_pair
 
 _u = np.uint64
 
 
-@kernel
-def _add(sums: Array, bin_index: int, pairs: Array, row: int, scales: tuple[float, float]) -> None:
-    sums[_u(bin_index), 0] += np.int64(pairs[_u(row), 0] * scales[0])
-    sums[_u(bin_index), 1] += np.int64(pairs[_u(row), 1] * scales[1])
-
-
-@kernel
+@allocating_kernel
 def add_by_value(
     tile: SortedTile,
     columns: Array,
@@ -43,35 +39,59 @@ def add_by_value(
     """
     nodes = (len(starts) - 1) // len(columns)
     totals = np.zeros((nodes, 2), np.int64)
-    stored_sums = np.empty((nodes, 2), np.int64)
-    current_bins = np.empty(nodes, np.int64)
+    wide = np.empty((tile.row_count, 2), np.int64)
     for row in range(tile.row_count):
+        wide[row, 0] = np.int64(pairs[row, 0] * scales[0])
+        wide[row, 1] = np.int64(pairs[row, 1] * scales[1])
         if slots[row] < nodes:
-            _add(totals, slots[row], pairs, row, scales)
+            add_pair(totals, _u(slots[row]), wide[row, 0], wide[row, 1])
+    stored_sums = np.empty((nodes, 2), np.int64)
+    current_bins = np.empty(nodes, np.uint64)
     for index in range(len(columns)):
         column = columns[index]
         firsts = starts[index :: len(columns)]
         ends = starts[index + 1 :: len(columns)]
-        has_implicit_rows = tile.ends[column] - tile.starts[column] < tile.row_count
+        start = tile.starts[column]
+        present_end = tile.present_ends[column]
+        end = tile.ends[column]
         for node in range(nodes):
             current_bins[node] = firsts[node]
-            stored_sums[node, 0] = 0
-            stored_sums[node, 1] = 0
-        for at in range(_u(tile.starts[column]), _u(tile.ends[column])):
-            value = tile.values[at]
-            row = tile.rows[at]
-            slot = slots[row]
-            if slot < nodes:
-                bin_index = current_bins[slot] if value == value else ends[slot] - 1
-                while value == value and value >= edges[_u(bin_index + 1)]:
-                    bin_index += 1
-                current_bins[slot] = bin_index
-                _add(sums, bin_index, pairs, row, scales)
-                if has_implicit_rows:
-                    _add(stored_sums, slot, pairs, row, scales)
-        for node in range(nodes if has_implicit_rows else 0):
+        values = tile.values[start:present_end]
+        _add_ascending(values, tile.rows[start:present_end], slots, wide, edges, current_bins, sums)
+        for row in tile.rows[present_end:end]:
+            if slots[row] < nodes:
+                add_pair(sums, _u(ends[slots[row]] - 1), wide[row, 0], wide[row, 1])
+        if end - start == tile.row_count:
+            continue
+        stored_sums[:] = 0
+        for row in tile.rows[start:end]:
+            if slots[row] < nodes:
+                add_pair(stored_sums, _u(slots[row]), wide[row, 0], wide[row, 1])
+        for node in range(nodes):
             bin_index = firsts[node] if tile.zero_filled[column] else ends[node] - 1
             while tile.zero_filled[column] and edges[bin_index + 1] <= 0:
                 bin_index += 1
             for part in range(2):
                 sums[bin_index, part] += totals[node, part] - stored_sums[node, part]
+
+
+@inner_kernel
+def _add_ascending(
+    values: Array,
+    rows: Array,
+    slots: Array,
+    wide: Array,
+    edges: Array,
+    current_bins: Array,
+    sums: Array,
+) -> None:
+    """Add the `wide` pairs of `rows` to the bins of their `values`, from each node's current on."""
+    for at in range(_u(len(rows))):
+        row = rows[at]
+        slot = slots[row]
+        if slot < len(current_bins):
+            bin_index = current_bins[slot]
+            while values[at] >= edges[bin_index + _u(1)]:
+                bin_index += _u(1)
+                current_bins[slot] = bin_index
+            add_pair(sums, bin_index, wide[row, 0], wide[row, 1])

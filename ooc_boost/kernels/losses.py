@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 
 _ONE = np.float32(1)
 _MIN_HESSIAN = np.float32(1e-16)
@@ -21,7 +21,7 @@ _LN2 = math.log(2)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 
 
-@kernel
+@inner_kernel
 def _exp(exponent: np.float32) -> np.float32:
     """Return exp(exponent), with the exponent clamped so that the result is a finite float32.
 
@@ -103,7 +103,7 @@ def logistic_derivatives(margins: Array, labels: Array, gradients: Array, hessia
         hessians[row] = max(probability * (_ONE - probability), _MIN_HESSIAN)
 
 
-@kernel
+@allocating_kernel
 def softmax(margins: Array, out: Array) -> None:
     """Write each row's class probabilities to `out`. Both arrays are (classes, rows)."""
     classes, rows = margins.shape
@@ -123,7 +123,7 @@ def softmax(margins: Array, out: Array) -> None:
             probabilities[row] /= np.float32(total[row])
 
 
-@kernel
+@allocating_kernel
 def softmax_derivatives(margins: Array, labels: Array, gradients: Array, hessians: Array) -> None:
     """Write the gradients and hessians of the softmax loss. The hessian is XGBoost's 2 p (1 - p).
 
@@ -141,7 +141,7 @@ def softmax_derivatives(margins: Array, labels: Array, gradients: Array, hessian
             own_hessians[row] = max(hessian, _MIN_HESSIAN)
 
 
-@kernel
+@allocating_kernel
 def _contiguous(values: Array) -> Array:
     """Return a view of `values`, which must be contiguous, that is typed as such.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel
 
 _MIN_CURVATURE = 1e-16
 _SCORE_PADDING = 0.01  # Keeps the weight of a pair with tied scores finite.
@@ -27,13 +27,13 @@ class Pairing(NamedTuple):
     is_normalised: bool  # Rescale a group's total gradient magnitude S to log2(1 + S).
 
 
-@kernel
+@allocating_kernel
 def _rank_order(scores: Array) -> Array:
     """Return the row indices by descending score, with ties in input order."""
     return np.argsort(-scores, kind="mergesort")
 
 
-@kernel
+@allocating_kernel
 def _discounts(bounds: Array) -> Array:
     """Return the DCG discount of each rank, up to the size of the largest group."""
     longest = 0
@@ -45,7 +45,7 @@ def _discounts(bounds: Array) -> Array:
     return discounts
 
 
-@kernel
+@allocating_kernel
 def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
     order = _rank_order(gains.astype(np.float32))
     total = 0.0
@@ -54,7 +54,7 @@ def _ideal_dcg(gains: Array, discounts: Array, top: int) -> float:
     return total
 
 
-@kernel
+@inner_kernel
 def _add_pairs(
     ranked: Array, discounts: Array, scale: float, pairing: Pairing, sums: Array
 ) -> float:
@@ -89,7 +89,7 @@ def _add_pairs(
     return total_magnitude
 
 
-@kernel
+@allocating_kernel
 def lambdas(
     scores: Array, gains: Array, bounds: Array, pairing: Pairing, gradients: Array, hessians: Array
 ) -> None:
@@ -120,7 +120,7 @@ def lambdas(
             hessians[row] = factor * sums[1, rank]
 
 
-@kernel
+@inner_kernel
 def _tie(scores: Array, values: Array, order: Array, start: int) -> tuple[int, float]:
     """Return where the run of tied scores from rank `start` ends, and the sum of its `values`."""
     end = start + 1
@@ -131,7 +131,7 @@ def _tie(scores: Array, values: Array, order: Array, start: int) -> tuple[int, f
     return end, float(total)
 
 
-@kernel
+@allocating_kernel
 def _dcg(scores: Array, gains: Array, discounts: Array, top: int) -> float:
     """Return one group's DCG at `top`. Tied rows each count with their mean gain."""
     order = _rank_order(scores)
@@ -145,7 +145,7 @@ def _dcg(scores: Array, gains: Array, discounts: Array, top: int) -> float:
     return total
 
 
-@kernel
+@allocating_kernel
 def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> None:
     """Write each group's NDCG at `top` to `out` (groups,).
 
@@ -160,7 +160,7 @@ def ndcg(scores: Array, gains: Array, bounds: Array, top: int, out: Array) -> No
             out[group] = _dcg(scores[first:end], gains[first:end], discounts, top) / ideal
 
 
-@kernel
+@allocating_kernel
 def average_precision(scores: Array, relevance: Array, bounds: Array, top: int, out: Array) -> None:
     """Write each group's average precision at `top` to `out` (groups,).
 

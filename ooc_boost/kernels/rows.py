@@ -6,33 +6,28 @@ nodes whose histograms a pass builds.
 Indices are unsigned throughout, since numba checks every signed one for wrap-around.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import inner_kernel, kernel
 
-NO_SLOT = NO_BIN_COLUMN = np.uint32(0xFFFFFFFF)
+from .intrinsics import SET_BITS, VECTOR_BYTES, append_rows, prefetch, rows_within
+
+NO_SLOT = np.uint32(0xFFFFFFFF)
 _u = np.uint64
+# Routing asks for the bins of rows this far ahead, once in each stretch of rows.
+_ROWS_AHEAD = 256
+_STRETCH_ROWS = 64
 
-# A node's split, in terms of bins. A row's bin is `code >> shift & mask`, where `code` is its value
-# in `bin_column` (NO_BIN_COLUMN if the node's rows stay put). Bins from `low` to `high`
-# inclusive go to the right child, `left + 1`. So do those marked in a categorical split's lookup
-# table, which starts at `table` (0 for a numeric split).
+# A node's split, in terms of a row's code in `bin_column`. Its bits in `mask` are the feature's.
+# If those are from `low` to `low + span` inclusive, the row goes to the right child, `left + 1`.
+# So it does if they are marked in a categorical split's table, which starts at `table` (0 for a
+# numeric split).
 RULE = np.dtype(
-    [(name, "u4") for name in ("bin_column", "left", "table")]
-    + [(name, "u2") for name in ("low", "high", "shift", "mask")]
-)
-
-# Rows are compared this many at a time, so a buffer of selected rows needs this many spare items.
-STRIDE = 8
-# (256, STRIDE): for each eight-bit mask, the positions of its set bits, followed by the others.
-_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(STRIDE) & 1, kind="stable").astype(
-    "u2"
+    [("left", "u4"), ("table", "u4")]
+    + [(name, "u2") for name in ("bin_column", "mask", "low", "span")]
 )
 
 
@@ -47,53 +42,89 @@ class Selection(NamedTuple):
     slot_ends: Array  # (slots,) where each slot's rows end. The next slot's start there.
 
 
+@inner_kernel
+def _list_rows(positions: Array, low: int, high: int, rows: Array, count: np.uint64) -> np.uint64:
+    """Append the rows in the nodes from `low` to `high` to `rows[count:]`. Return the new count.
+
+    `rows` needs room for SPARE_ROWS more.
+    """
+    span = _u(high - low)
+    vectors = _u(len(positions) // VECTOR_BYTES)
+    for vector in range(vectors):
+        first = vector * _u(VECTOR_BYTES)
+        mask = rows_within(positions, first, _u(low), span)
+        count = append_rows(mask, first, SET_BITS, rows, count)
+    for row in range(vectors * _u(VECTOR_BYTES), _u(len(positions))):
+        rows[count] = row
+        count += _u(_u(positions[row]) - _u(low) <= span)
+    return count
+
+
 @kernel
 def route_rows(
-    bins: Array, first_bin_column: int, rules: Array, tables: Array, positions: Array
+    bins: Array,
+    nodes: Array,
+    rules: Array,
+    tables: Array,
+    scratch: tuple[Array, Array],
+    positions: Array,
 ) -> None:
-    """Move each row to a child of its node, if the node splits on a column of `bins`.
+    """Move the rows in each of `nodes` to its children.
 
     Args:
         bins: (bin columns, block rows) bin matrix.
-        first_bin_column: The number by which the rules refer to `bins[0]`.
-        rules: (nodes,) RULE records.
+        nodes: (splits,) ascending.
+        rules: (splits,) their RULE records.
         tables: The categorical splits' lookup tables, concatenated after one zero byte. A table
-            has a byte for each bin, which is 1 if the bin goes right.
+            has a byte for each masked code, which is 1 if the row goes right.
+        scratch: A RULE for every node from the first of `nodes` to the last, and uint16 for the
+            block's rows and SPARE_ROWS more.
         positions: Updated in place.
     """
-    for row in range(_u(len(positions))):
-        rule = rules[positions[row]]
-        column = _u(rule.bin_column) - _u(first_bin_column)
-        # `moves` is all ones or all zeros. Masking with it avoids unpredictable branches.
-        moves = _u(0) - _u(column < _u(len(bins)))
-        code = _u(bins[column & moves, row]) >> rule.shift & rule.mask
-        goes_right = _u((code >= rule.low) & (code <= rule.high))
-        if len(tables) > 1:
-            goes_right |= _u(tables[(rule.table + code) * _u(rule.table != 0) & moves])
-        positions[row] = (rule.left + goes_right) & moves | _u(positions[row]) & ~moves
+    every_rule, spare = scratch
+    first_node = nodes[0]
+    for step in range(len(every_rule)):
+        # A node that is not split leads to itself. With a mask of 0, no code reaches `low`.
+        rule = every_rule[step]
+        rule.left = first_node + step
+        rule.table = rule.bin_column = rule.mask = rule.span = 0
+        rule.low = 1
+    for split in range(len(nodes)):
+        every_rule[nodes[split] - first_node] = rules[split]
+    count = _list_rows(positions, first_node, nodes[-1], spare, _u(0))
+    for start in range(_u(0), count, _u(_STRETCH_ROWS)):
+        # The processor does not foresee reads that hop between so many columns.
+        ahead = _u(spare[min(start + _u(_ROWS_AHEAD), count - _u(1))])
+        for column in range(_u(len(bins))):
+            prefetch(bins, (column * _u(len(positions)) + ahead) * _u(bins.itemsize))
+        for at in range(start, min(start + _u(_STRETCH_ROWS), count)):
+            row = spare[at]
+            rule = every_rule[_u(positions[row]) - _u(first_node)]
+            code = _u(bins[rule.bin_column, row] & rule.mask)
+            goes_right = _u(code - rule.low <= rule.span)
+            if len(tables) > 1:
+                goes_right |= _u(tables[(rule.table + code) * _u(rule.table != 0)])
+            positions[row] = rule.left + goes_right
 
 
 @kernel
-def route_few(
-    bins: Array, first_bin_column: int, rules: Array, nodes: Array, positions: Array
-) -> None:
-    """Do as `route_rows` for the numeric splits at `nodes`, with one vectorised loop for each.
+def route_few(bins: Array, nodes: Array, rules: Array, positions: Array) -> None:
+    """Do as `route_rows` for numeric splits, with one vectorised loop for each.
 
-    This is faster when there are few splits. Each of them must be on a column of `bins`.
+    This is faster when there are few splits.
     """
-    for parent in nodes:
-        rule = rules[parent]
-        codes = bins[rule.bin_column - first_bin_column]
-        node = positions.dtype.type(parent)
+    for index in range(len(nodes)):
+        rule = rules[index]
+        codes = bins[rule.bin_column]
+        node = positions.dtype.type(nodes[index])
         left = positions.dtype.type(rule.left)
-        # The bounds are shifted, and not the codes, since bytes have no vector shift.
         narrow = codes.dtype.type
-        low = narrow(rule.low << rule.shift)
-        high = narrow(rule.high << rule.shift)
-        mask = narrow(rule.mask << rule.shift)
+        mask = narrow(rule.mask)
+        low = narrow(rule.low)
+        span = narrow(rule.span)
         for row in range(len(positions)):
-            code = narrow(codes[row] & mask)
-            child = positions.dtype.type(left + ((code >= low) & (code <= high)))
+            goes_right = narrow((codes[row] & mask) - low) <= span
+            child = positions.dtype.type(left + goes_right)
             positions[row] = child if positions[row] == node else positions[row]
 
 
@@ -114,88 +145,44 @@ def select_rows(
         positions: (block rows,) each row's node.
         slot_of_node: (nodes,) each node's slot, or NO_SLOT to skip its rows.
         pairs: (block rows,) uint64 gradient pairs.
-        spare: (at least block rows,) uint16 scratch.
+        spare: (at least block rows,) uint64 scratch.
         out: Overwritten with the result.
     """
     rows, picked, ends = out
     count = _u(0)
     for row in range(_u(len(positions))):
+        slot = slot_of_node[positions[row]]
         # Written whether wanted or not, because a branch here would be unpredictable.
-        spare[count] = row
-        count += _u(slot_of_node[positions[row]] != NO_SLOT)
+        spare[count] = _u(slot) << _u(16) | row
+        count += _u(slot != NO_SLOT)
+        prefetch(pairs, row * _u(pairs.itemsize))
     ends[:] = 0
     for at in range(count):
-        ends[slot_of_node[positions[spare[at]]]] += 1
+        ends[spare[at] >> _u(16)] += 1
     start = 0
     for slot in range(len(ends)):
         rows_in_slot = ends[slot]
         ends[slot] = start
         start += rows_in_slot
     for at in range(count):
-        row = spare[at]
-        slot = slot_of_node[positions[row]]
+        chosen = np.uint16(spare[at])
+        slot = spare[at] >> _u(16)
         index = ends[slot]
         ends[slot] = index + 1
-        rows[index] = row
-        picked[index] = pairs[row]
-
-
-@intrinsic
-def _append_matches(
-    context: Any, positions: Any, first: Any, node: Any, set_bits: Any, rows: Any, count: Any
-) -> Any:
-    """Append to `rows[count:]` those of the eight rows from `first` that are in `node`.
-
-    Returns the new count. It always stores eight items, so `rows` needs that much spare room.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def data(index: int) -> Any:
-            return context.make_array(signature.args[index])(
-                context, builder, arguments[index]
-            ).data
-
-        def vector_at(index: int, offset: Any) -> Any:
-            item = context.get_data_type(signature.args[index].dtype)
-            address = builder.gep(data(index), [offset])
-            return builder.bitcast(address, ir.VectorType(item, STRIDE).as_pointer())
-
-        def repeated(value: Any, kind: Any) -> Any:
-            one = builder.trunc(value, kind.element)
-            vector = builder.insert_element(ir.Constant(kind, None), one, ir.IntType(32)(0))
-            zeros = ir.Constant(ir.VectorType(ir.IntType(32), STRIDE), None)
-            return builder.shuffle_vector(vector, vector, zeros)
-
-        _, first, node, _, _, count = arguments
-        nodes = builder.load(vector_at(0, first), align=1)
-        matches = builder.icmp_unsigned("==", nodes, repeated(node, nodes.type))
-        pattern = builder.zext(builder.bitcast(matches, ir.IntType(STRIDE)), count.type)
-        found = builder.load(vector_at(3, builder.mul(pattern, count.type(STRIDE))), align=1)
-        builder.store(builder.add(found, repeated(first, found.type)), vector_at(4, count), align=1)
-        return builder.add(count, builder.ctpop(pattern))
-
-    return types.uint64(
-        positions, types.uint64, types.uint64, set_bits, rows, types.uint64
-    ), generate
+        rows[index] = chosen
+        picked[index] = pairs[chosen]
 
 
 @kernel
 def select_few(positions: Array, nodes: Array, pairs: Array, out: Selection) -> None:
     """Do as `select_rows` with one vectorised loop for each node, which is faster for a few nodes.
 
-    `nodes[i]` gets slot `i`. `out.rows` needs room for STRIDE more items than there are rows.
+    `nodes[i]` gets slot `i`. `out.rows` needs room for SPARE_ROWS more.
     """
     rows, picked, ends = out
-    append: Any = _append_matches
-    whole = _u(len(positions) // STRIDE * STRIDE)
     count = _u(0)
     for slot in range(len(nodes)):
-        node = _u(nodes[slot])
-        for step in range(whole // _u(STRIDE)):
-            count = append(positions, step * _u(STRIDE), node, _SET_BITS, rows, count)
-        for row in range(whole, _u(len(positions))):
-            rows[count] = row
-            count += _u(positions[row] == node)
+        count = _list_rows(positions, nodes[slot], nodes[slot], rows, count)
         ends[slot] = count
     for at in range(count):
         picked[at] = pairs[rows[at]]

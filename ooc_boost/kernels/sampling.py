@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 
 _u = np.uint64
 _f = np.float32
@@ -72,7 +72,7 @@ def one_side_rule(scores: Array, weights: Array, share: float, other_chance: flo
         above += tied
 
 
-@kernel
+@allocating_kernel
 def proportional_rule(scores: Array, weights: Array, share: float) -> Rule:
     """Return the rule that samples `share` of the rows in proportion to their scores.
 
@@ -89,7 +89,7 @@ def proportional_rule(scores: Array, weights: Array, share: float) -> Rule:
     return Rule(0.0, 0.0, 0.0, np.inf)  # There is room for every row that has a gradient.
 
 
-@kernel
+@inner_kernel
 def _chance(score: np.float32, rule: Rule) -> np.float32:
     below = _f(rule.base) + score / _f(rule.divisor)
     tied_or_below = _f(rule.tie_chance) if score == _f(rule.threshold) else below

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel
 
 BATCH_ROWS = 128
 _u = np.uint64
@@ -62,7 +62,7 @@ class _Walk(NamedTuple):
     sums: Array  # By depth and point: the sum of leaf value times product, over the leaves below.
 
 
-@kernel
+@inner_kernel
 def _decide(model: Explained, number: int, values: Array, first: int, out: Array, at: int) -> None:
     """Write 1 to `out[at:]` for each row that goes right at node `number`, and 0 for the rest.
 
@@ -86,7 +86,7 @@ def _decide(model: Explained, number: int, values: Array, first: int, out: Array
             out[_u(at) + row] = model.category_bits[start + (code >> 5)] >> (code & 31) & 1
 
 
-@kernel
+@inner_kernel
 def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) -> None:
     """Compute z, o and the products at `depth`, for the child on `side` (1 is right)."""
     edge = walk.path[depth]
@@ -113,7 +113,7 @@ def _go_down(walk: _Walk, depth: int, side: float, share: float, points: Array) 
             products[own + row] = products[parent + row] * (if_on if passes[here + row] else ratio)
 
 
-@kernel
+@inner_kernel
 def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, out: Array) -> None:
     """Credit the edge's feature in `out`, and add the subtree's sums to its parent's.
 
@@ -142,7 +142,7 @@ def _go_up(walk: _Walk, depth: int, below: Array, value: float, points: Array, o
             sums[parent + row] = keeps * sums[parent + row] + factor * below[own + row]
 
 
-@kernel
+@inner_kernel
 def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Array) -> None:
     """Add the contributions of tree `index` to `out`, which is laid out like `values`.
 
@@ -185,7 +185,7 @@ def _explain(model: Explained, index: int, values: Array, walk: _Walk, out: Arra
         _go_down(walk, depth, side, np.float64(model.nodes[child.node].share), points)
 
 
-@kernel
+@allocating_kernel
 def add_contributions(
     model: Explained, matrix: Array, columns: Array, features: Array, first_row: int, out: Array
 ) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ooc_storage import SortedTile, TileSummary
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 
 _u = np.uint64
 _BISECTIONS = 10
@@ -30,7 +30,21 @@ class Summaries(NamedTuple):
     bounds: Array  # (summaries + 1,) summary `i` has the entries `bounds[i]:bounds[i + 1]`.
 
 
-@kernel
+class Scratch(NamedTuple):
+    """Room to prune a list of values in."""
+
+    values: Array  # float32
+    ranks: Array  # float64, one longer. The first is always 0.
+
+
+def scratch_for(count: int) -> Scratch:
+    """Allocate the room for up to `count` values."""
+    ranks = np.empty(count + 1)
+    ranks[0] = 0.0
+    return Scratch(np.empty(count, np.float32), ranks)
+
+
+@inner_kernel
 def _prune(values: Array, ranks: Array, step: float, out_values: Array, out_weights: Array) -> int:
     """Prune ascending `values` into `out_values` and `out_weights`, and return how many are kept.
 
@@ -63,21 +77,13 @@ def _prune(values: Array, ranks: Array, step: float, out_values: Array, out_weig
     return int(kept)
 
 
-@kernel
-def _allocate_ranks(count: int) -> Array:
-    """Allocate the ranks of `count` values. Only the first, 0, is set."""
-    ranks = np.empty(count + 1, np.float64)
-    ranks[0] = 0.0
-    return ranks
-
-
-@kernel
+@inner_kernel
 def _step_for(total: float, size: int) -> float:
     """Return total / size, slightly raised so that rounding cannot keep more than `size` values."""
     return total / size * (1 + 1e-6)
 
 
-@kernel
+@inner_kernel
 def _append_summary(values: Array, ranks: Array, size: int, out: Summaries, column: int) -> None:
     """Prune ascending `values` to at most `size`, and write them as summary `column` of `out`.
 
@@ -92,7 +98,7 @@ def _append_summary(values: Array, ranks: Array, size: int, out: Summaries, colu
     out.bounds[column + 1] = start + count
 
 
-@kernel
+@inner_kernel
 def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
     """Write the cumulative weights of `rows` to `ranks[1:]`, and return their total.
 
@@ -110,7 +116,7 @@ def _rank_rows(rows: Array, row_weights: Array, ranks: Array) -> float:
     return total
 
 
-@kernel
+@inner_kernel
 def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None:
     """Copy `values` to `out` with a zero of this weight inserted in order, and update `ranks`."""
     at = len(values)
@@ -126,7 +132,12 @@ def _insert_zero(values: Array, ranks: Array, weight: float, out: Array) -> None
 
 @kernel
 def summarise_tile(
-    tile: SortedTile, columns: Array, row_weights: Array, size: int, out: Summaries
+    tile: SortedTile,
+    columns: Array,
+    row_weights: Array,
+    size: int,
+    scratch: Scratch,
+    out: Summaries,
 ) -> None:
     """Summarise some columns of a tile, with one linear scan of each.
 
@@ -137,10 +148,10 @@ def summarise_tile(
         columns: (columns,) indices into the tile.
         row_weights: (block rows,) each row's weight.
         size: The most entries that a summary may have.
+        scratch: For as many values as the block has rows.
         out: Receives one summary for each of `columns`.
     """
-    ranks = _allocate_ranks(tile.row_count)
-    with_zero = np.empty(tile.row_count, np.float32)
+    with_zero, ranks = scratch
     block_weight = 0.0
     for row in range(tile.row_count):
         block_weight += row_weights[row]
@@ -160,18 +171,20 @@ def summarise_tile(
 
 
 @kernel
-def prune_tile_summary(stored: TileSummary, columns: Array, size: int, out: Summaries) -> None:
+def prune_tile_summary(
+    stored: TileSummary, columns: Array, size: int, scratch: Scratch, out: Summaries
+) -> None:
     """Do as `summarise_tile` for rows of weight 1, from the tile's stored summary."""
+    ranks = scratch.ranks
     for index in range(len(columns)):
         start = stored.bounds[columns[index]]
         end = stored.bounds[columns[index] + 1]
-        ranks = _allocate_ranks(end - start)
         for at in range(end - start):
             ranks[at + 1] = ranks[at] + stored.counts[start + at]
         _append_summary(stored.values[start:end], ranks, size, out, index)
 
 
-@kernel
+@inner_kernel
 def _sum_by_slot(
     rows: Array, slots: Array, row_weights: Array, weights: Array, counts: Array
 ) -> None:
@@ -182,7 +195,7 @@ def _sum_by_slot(
             counts[slots[row]] += 1
 
 
-@kernel
+@allocating_kernel
 def summarise_nodes(
     tile: SortedTile, columns: Array, slots: Array, row_weights: Array, size: int, out: Summaries
 ) -> None:
@@ -199,13 +212,14 @@ def summarise_nodes(
     stored_weights = np.zeros(nodes)
     stored_counts = np.zeros(nodes, np.int64)
     rows = np.empty(tile.row_count, np.uint16)
-    ends = np.empty(nodes, np.int64)
+    ends = np.empty(nodes, np.uint64)
     for row in range(tile.row_count):
         rows[row] = row
     _sum_by_slot(rows, slots, row_weights, block_weights, block_counts)
-    partitioned = np.empty(tile.row_count, np.float32)
+    # Each node's run has two spare places: for the total after its ranks, and for a zero.
+    partitioned = np.empty(tile.row_count + 2 * nodes, np.float32)
+    all_ranks = np.empty(len(partitioned), np.float64)
     with_zero = np.empty(tile.row_count, np.float32)
-    ranks = _allocate_ranks(tile.row_count)
     for index in range(len(columns)):
         column = columns[index]
         start = tile.starts[column]
@@ -215,42 +229,61 @@ def summarise_nodes(
         for slot in range(nodes):
             stored_weights[slot] = 0.0
             stored_counts[slot] = block_counts[slot] * is_whole
+        present = tile.rows[start:present_end]
         if not is_whole:
-            present = tile.rows[start:present_end]
             _sum_by_slot(present, slots, row_weights, stored_weights, stored_counts)
         first = 0
         for slot in range(nodes):
             ends[slot] = first
-            first = first + stored_counts[slot]
-        for at in range(_u(start), _u(present_end)):
-            slot = slots[tile.rows[at]]
-            if slot < nodes:
-                position = _u(ends[slot])
-                partitioned[position] = tile.values[at]
-                rows[position] = tile.rows[at]
-                ends[slot] += 1
+            all_ranks[first] = 0.0
+            first += stored_counts[slot] + 2
+        values = tile.values[start:present_end]
+        _partition(values, present, slots, row_weights, ends, partitioned, all_ranks)
         _sum_by_slot(tile.rows[present_end:end], slots, row_weights, stored_weights, stored_counts)
         first = 0
         for slot in range(nodes):
-            values = partitioned[first : ends[slot]]
-            _rank_rows(rows[first : ends[slot]], row_weights, ranks)
+            last = int(np.int64(ends[slot]))
+            values = partitioned[first:last]
+            ranks = all_ranks[first:]
             if tile.zero_filled[column] and stored_counts[slot] < block_counts[slot]:
                 zeros = max(block_weights[slot] - stored_weights[slot], 0.0)
                 _insert_zero(values, ranks, zeros, with_zero)
                 values = with_zero[: len(values) + 1]
             _append_summary(values, ranks, size, out, index * nodes + slot)
-            first = ends[slot]
+            first = last + 2
+
+
+@inner_kernel
+def _partition(
+    values: Array,
+    rows: Array,
+    slots: Array,
+    row_weights: Array,
+    ends: Array,
+    out_values: Array,
+    out_ranks: Array,
+) -> None:
+    """Append each value to its slot's run, which ends at `ends[slot]`, and write the next rank."""
+    for at in range(_u(len(rows))):
+        row = rows[at]
+        slot = slots[row]
+        if slot < len(ends):
+            end = ends[slot]
+            ends[slot] = end + _u(1)
+            out_values[end] = values[at]
+            out_ranks[end + _u(1)] = out_ranks[end] + row_weights[row]
 
 
 @kernel
-def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summaries) -> None:
+def merge_summaries(
+    first: Summaries, second: Summaries, size: int, scratch: Scratch, out: Summaries
+) -> None:
     """Merge each summary of `first` with its counterpart in `second`, and write it to `out`.
 
-    The results are pruned to `size` entries. No input summary may be longer than that.
+    The results are pruned to `size` entries. No input summary may be longer than that. `scratch`
+    is for the values of any two counterparts.
     """
-    room = min(2 * size, len(first.values) + len(second.values))
-    values = np.empty(room, np.float32)
-    ranks = _allocate_ranks(room)
+    values, ranks = scratch
     for column in range(len(out.bounds) - 1):
         a = _u(first.bounds[column])
         a_end = _u(first.bounds[column + 1])
@@ -277,13 +310,13 @@ def merge_summaries(first: Summaries, second: Summaries, size: int, out: Summari
         _append_summary(values[:count], ranks, size, out, column)
 
 
-@kernel
-def _candidates(values: Array, weights: Array, size: int) -> Array:
-    """Return at most `size` of a summary's values, at even weighted ranks, from the lowest on."""
-    if len(values) <= size:
-        return values
-    ranks = _allocate_ranks(len(values))
-    out = np.empty(len(values), np.float32)
+@inner_kernel
+def _candidates(values: Array, weights: Array, size: int, scratch: Scratch, spare: Array) -> int:
+    """Choose at most `size` of a longer summary's values, at even weighted ranks, from the lowest.
+
+    They are written to `scratch.values`, and their number is returned.
+    """
+    out, ranks = scratch
     heaviest = 0.0
     for at in range(len(weights)):
         ranks[at + 1] = ranks[at] + weights[at]
@@ -299,24 +332,29 @@ def _candidates(values: Array, weights: Array, size: int) -> Array:
                 at += 1
             out[count] = values[at]
             count += values[at] > out[count - 1]
-        return out[:count]
+        return count
     # A heavy value would take several quantiles and waste bins. Instead, bisect for the shortest
     # step that keeps at most `size` values, so that the other values share the remaining bins.
-    spare_weights = np.empty(len(values), np.float64)
     too_short = 0.0
     enough = _step_for(ranks[len(values)], size)
     for _ in range(_BISECTIONS):
         middle = (too_short + enough) / 2
-        if _prune(values, ranks, middle, out, spare_weights) <= size:
+        if _prune(values, ranks, middle, out, spare) <= size:
             enough = middle
         else:
             too_short = middle
-    return out[: _prune(values, ranks, enough, out, spare_weights)]
+    return _prune(values, ranks, enough, out, spare)
 
 
 @kernel
 def write_edges(
-    summaries: Summaries, picks: Array, sizes: Array, edges: Array, starts: Array
+    summaries: Summaries,
+    picks: Array,
+    sizes: Array,
+    scratch: Scratch,
+    spare: Array,
+    edges: Array,
+    starts: Array,
 ) -> None:
     """Choose each column's bins, and write their lower edges.
 
@@ -326,6 +364,8 @@ def write_edges(
         summaries: The summaries to take quantiles from.
         picks: (columns,) the index of each column's summary, or -1 for a categorical column.
         sizes: (columns,) the most bins for present values, or the number of categories.
+        scratch: For the values of the longest summary.
+        spare: float64 scratch of that length.
         edges: Receives all the columns' edges, concatenated.
         starts: (columns + 1,) receives their offsets in `edges`. `starts[0]` must be set.
     """
@@ -336,8 +376,12 @@ def write_edges(
             for code in range(count):
                 out[code] = code
         else:
-            span = slice(summaries.bounds[picks[index]], summaries.bounds[picks[index] + 1])
-            values = _candidates(summaries.values[span], summaries.weights[span], count)
+            start = summaries.bounds[picks[index]]
+            end = summaries.bounds[picks[index] + 1]
+            values = summaries.values[start:end]
+            if len(values) > count:
+                chosen = _candidates(values, summaries.weights[start:end], count, scratch, spare)
+                values = scratch.values[:chosen]
             count = len(values)
             for at in range(count):
                 out[at] = values[at]

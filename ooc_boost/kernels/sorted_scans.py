@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 from ooc_storage.runtime.tuning import tuning
 
 from .splits import Record, Scoring, boundary_may_win, offer, offer_sides, update_bound
@@ -76,7 +76,7 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
-@kernel
+@inner_kernel
 def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
     """Copy the records of the next `_BATCH_ROWS` of `rows[start:]` to `batch`. Return the count.
 
@@ -89,14 +89,14 @@ def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
     return int(count)
 
 
-@kernel
+@inner_kernel
 def _fetch_ahead(table: Array, rows: Array, position: np.uint64) -> None:
     """Prefetch the record of the row that comes one batch after `rows[position]`."""
     prefetch: Any = _prefetch
     prefetch(table, rows[_u(min(int(np.int64(position)) + _BATCH_ROWS, len(rows) - 1))])
 
 
-@kernel
+@allocating_kernel
 def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Array) -> None:
     """Add each row's gradient, hessian and count to `sums[slot - first_slot, value]`.
 
@@ -123,7 +123,7 @@ def add_rows(values: Array, rows: Array, table: Array, first_slot: int, sums: Ar
                     sums[slot, column, 2] += 1
 
 
-@kernel
+@inner_kernel
 def _count_below(values: Array, limit: float) -> int:
     """Return how many of the sorted `values` are below `limit`. NaN sorts last and never counts."""
     low = 0
@@ -179,7 +179,7 @@ def begin_column(column: Record, allowed: Array, scoring: Scoring, sweep: Sweep)
     sweep.stored_sums[:] = 0
 
 
-@kernel
+@inner_kernel
 def _offer_boundary(
     scan: Record, best: Record, column: Record, value: float, scoring: Scoring
 ) -> None:
@@ -192,7 +192,7 @@ def _offer_boundary(
     offer_sides(scan, best, column.feature, threshold, column.has_missing, scoring)
 
 
-@kernel
+@allocating_kernel
 def _scan_values(
     values: Array, rows: Array, column: Record, scoring: Scoring, sweep: Sweep
 ) -> None:
@@ -222,7 +222,7 @@ def _scan_values(
         sweep.extremes[1] = values[-1]
 
 
-@kernel
+@inner_kernel
 def _scan_zeros(column: Record, scoring: Scoring, sweep: Sweep) -> None:
     """Scan all of a column's implicit zeros in one step, unless the scan is already past them."""
     zeros = sweep.zeros

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import inner_kernel, kernel
 
 from .tiles import StoredEntries
 
@@ -35,7 +35,7 @@ class Coding(NamedTuple):
     bundle_starts: Array  # (bundles + 1,) each bundle's first code, and the end of the last.
 
 
-@kernel
+@inner_kernel
 def _count_up_to(rising: Array, limit: float) -> int:
     """Return how many of the ascending values are at most `limit`."""
     low = 0
@@ -95,26 +95,26 @@ def code_entries(
 
 @kernel
 def decode_bins(bundles: Array, entries: Array, columns: Array, coding: Coding, out: Array) -> None:
-    """Write every row's bin for each of `columns` to the uint16 `out` (columns, block rows).
+    """Write every row's bin for each of `columns` to `out` (columns, block rows).
 
-    `entries` must be sorted by code.
+    `out` is at least as wide as `bundles`. `entries` must be sorted by code.
     """
-    half = np.uint16
+    narrow = out.dtype.type
     for index in range(len(columns)):
         column = columns[index]
         bins = out[index]
         first = coding.first_codes[column]
         count = coding.code_counts[column]
-        default_bin = half(coding.default_bins[column])
+        default_bin = narrow(coding.default_bins[column])
         bundle = coding.bundle_of_column[column]
         if len(bundles):
             codes = bundles[bundle]
-            offset = half(first - coding.bundle_starts[bundle])
+            offset = narrow(first - coding.bundle_starts[bundle])
             for row in range(len(bins)):
                 # Codes below this column's wrap around, so one comparison checks both ends.
-                step = half(codes[row] - offset)
-                own_bin = half(step + (step >= default_bin))
-                bins[row] = own_bin if step < half(count) else default_bin
+                step = narrow(codes[row] - offset)
+                own_bin = narrow(step + (step >= default_bin))
+                bins[row] = own_bin if step < narrow(count) else default_bin
         else:
             bins[:] = default_bin
         start = _count_up_to(entries, (first << 16) - 1)
@@ -132,25 +132,29 @@ def expand_codes(sums: Array, coding: Coding, out: Array) -> None:
     """
     for node in range(len(sums)):
         codes = sums[node]
-        bins = out[node]
-        total_g = codes[-1, 0]
-        total_h = codes[-1, 1]
         for column in range(len(coding.first_codes)):
-            start = coding.bin_starts[column]
+            bins = out[node, coding.bin_starts[column] : coding.bin_starts[column + 1]]
+            own = codes[coding.first_codes[column] :][: coding.code_counts[column]]
             default_bin = coding.default_bins[column]
-            last = coding.bin_starts[column + 1] - 1
-            bins[last, 0] = bins[last, 1] = 0  # The missing bin has no code if it is unused.
-            g = total_g
-            h = total_h
-            for step in range(coding.code_counts[column]):
-                code = _u(coding.first_codes[column] + step)
-                bin_index = _u(start + step + (step >= default_bin))
-                bins[bin_index, 0] = codes[code, 0]
-                bins[bin_index, 1] = codes[code, 1]
-                g = g - codes[code, 0]
-                h = h - codes[code, 1]
-            bins[start + default_bin, 0] = g
-            bins[start + default_bin, 1] = h
+            bins[-1, 0] = bins[-1, 1] = 0  # The missing bin has no code if it is unused.
+            below = _copy_sums(own[:default_bin], bins)
+            above = _copy_sums(own[default_bin:], bins[default_bin + 1 :])
+            bins[default_bin, 0] = codes[-1, 0] - below[0] - above[0]
+            bins[default_bin, 1] = codes[-1, 1] - below[1] - above[1]
+
+
+@inner_kernel
+def _copy_sums(sums: Array, out: Array) -> tuple[int, int]:
+    """Copy `sums` (bins, 2) to the start of `out`, and return their total."""
+    g = h = 0
+    for at in range(_u(len(sums))):
+        bin_g = sums[at, 0]
+        bin_h = sums[at, 1]
+        out[at, 0] = bin_g
+        out[at, 1] = bin_h
+        g += bin_g
+        h += bin_h
+    return g, h
 
 
 @kernel

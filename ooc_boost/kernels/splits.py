@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import inner_kernel, kernel
 
 Record = Any
 _u = np.uint64
@@ -62,7 +62,7 @@ class Best(NamedTuple):
     categories: Array  # (nodes, width) int32. A node's first `category_count` codes go right.
 
 
-@kernel
+@inner_kernel
 def leaf_weight(g: float, h: float, scoring: Scoring) -> float:
     """Return the optimal leaf weight for real-valued sums, before any monotone bounds."""
     if h <= 0:
@@ -80,7 +80,7 @@ def leaf_weights(sums: Array, scoring: Scoring, out: Array) -> None:
         out[node] = leaf_weight(sums[node, 0], sums[node, 1], scoring)
 
 
-@kernel
+@inner_kernel
 def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[float, float]:
     """Return twice the loss reduction of a leaf with these sums, and the leaf's weight.
 
@@ -92,7 +92,7 @@ def _score(g_units: int, h_units: int, node: Record, scoring: Scoring) -> tuple[
     return -(2 * g * w + (h + scoring.reg_lambda) * w * w + 2 * scoring.reg_alpha * abs(w)), w
 
 
-@kernel
+@inner_kernel
 def split_gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Scoring) -> float:
     """Return the gain of splitting a node with sums `total` so that the left child has `g`, `h`.
 
@@ -113,7 +113,7 @@ def split_gain(g: int, h: int, total: tuple[int, int], node: Record, scoring: Sc
     return np.float64(np.float32(gain)) if _FLOAT32_TINY < gain < _FLOAT32_MAX else gain
 
 
-@kernel
+@inner_kernel
 def update_bound(scan: Record, best: Record, scoring: Scoring) -> None:
     """Set the terms in `scan` that `may_win` uses, from the node's totals and best gain so far.
 
@@ -131,7 +131,7 @@ def update_bound(scan: Record, best: Record, scoring: Scoring) -> None:
     scan.reach = (scaled_bar - scan.total_g * scan.slope) / scan.mass
 
 
-@kernel
+@inner_kernel
 def may_win(scan: Record, left_g: int, left_h: int) -> bool:
     """Return False if a split with these left sums cannot match the best gain so far.
 
@@ -143,7 +143,7 @@ def may_win(scan: Record, left_g: int, left_h: int) -> bool:
     return deviation * deviation >= scan.reach * left_mass * (scan.mass - left_mass)
 
 
-@kernel
+@inner_kernel
 def boundary_may_win(scan: Record, g: int, h: int) -> bool:
     """Apply `may_win` to left sums `g`, `h`, with the missing values on either side."""
     if may_win(scan, g, h):
@@ -151,7 +151,25 @@ def boundary_may_win(scan: Record, g: int, h: int) -> bool:
     return scan.missing_h != 0 and may_win(scan, g + scan.missing_g, h + scan.missing_h)
 
 
-@kernel
+@inner_kernel
+def run_may_win(scan: Record, g: int, h: int, run: tuple[int, int, int, int]) -> bool:
+    """Return False if `boundary_may_win` rejects every boundary in a run of rows or bins.
+
+    `g` and `h` are the left sums before the run. `run` has its own two sums, and then those of only
+    its positive values, which bound every boundary's sums by a box. The sums that are rejected fill
+    an ellipse, and that holds the box if it holds the four corners.
+    """
+    if scan.reach < 0:  # Then they fill no ellipse.
+        return True
+    run_g, run_h, rising_g, rising_h = run
+    for corner_g in (g + run_g - rising_g, g + rising_g):
+        for corner_h in (h + run_h - rising_h, h + rising_h):
+            if boundary_may_win(scan, corner_g, corner_h):
+                return True
+    return False
+
+
+@inner_kernel
 def offer(
     best: Record,
     feature: int,
@@ -183,7 +201,7 @@ def offer(
     return True
 
 
-@kernel
+@inner_kernel
 def offer_sides(
     scan: Record, best: Record, feature: int, threshold: np.float32, right: bool, scoring: Scoring
 ) -> None:

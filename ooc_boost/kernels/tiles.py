@@ -10,7 +10,7 @@ import numpy as np
 
 from ooc_storage import SortedTile
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 
 _u = np.uint64
 
@@ -23,7 +23,7 @@ class StoredEntries(NamedTuple):
     bounds: Array  # (columns + 1,) column `i` has the entries `bounds[i]:bounds[i + 1]`.
 
 
-@kernel
+@inner_kernel
 def _count_below(values: Array, limits: Array, counts: Array) -> None:
     """Write how many of the sorted `values` are below each of `limits` to `counts`.
 
@@ -47,6 +47,8 @@ def write_bins(
     fields: Array,
     is_shared: Array,
     bin_matrix: Array,
+    unshifted: Array,
+    bin_ends: Array,
 ) -> None:
     """Write every row's bin, for some columns of a tile, into a bin matrix.
 
@@ -59,8 +61,9 @@ def write_bins(
         is_shared: (columns,) whether each shares its bin column with other features. Shared bin
             columns must start as zeros.
         bin_matrix: (bin columns, block rows), written to.
+        unshifted: (block rows,) scratch of the matrix's type.
+        bin_ends: uint64 scratch, with an item for each bin of any column.
     """
-    unshifted = np.empty(bin_matrix.shape[1], bin_matrix.dtype)
     for index in range(len(columns)):
         column = columns[index]
         bin_column = bin_matrix[fields[index].bin_column]
@@ -75,7 +78,7 @@ def write_bins(
             for cut in cuts:
                 zero_bin += cut <= 0
             out[:] = zero_bin if tile.zero_filled[column] else missing_bin
-        ends = np.empty(missing_bin + 1, np.uint64)
+        ends = bin_ends[: missing_bin + 1]
         _count_below(tile.values[start:present_end], cuts, ends)
         ends[-2] = present_end - start
         ends[-1] = len(rows)
@@ -109,7 +112,7 @@ def densify(
                 dense[row] = values[at]
 
 
-@kernel
+@inner_kernel
 def _copy_entries(tile: SortedTile, start: int, end: int, out: StoredEntries, count: int) -> int:
     """Append the tile's entries `start:end` to `out` at `count`, and return the new count."""
     for step in range(_u(end - start)):
@@ -118,7 +121,7 @@ def _copy_entries(tile: SortedTile, start: int, end: int, out: StoredEntries, co
     return count + end - start
 
 
-@kernel
+@allocating_kernel
 def _append_implicit_rows(
     tile: SortedTile, column: int, value: float, out: StoredEntries, count: int
 ) -> int:

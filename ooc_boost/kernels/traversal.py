@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc_storage.arrays import Array
-from ooc_storage.runtime.jit import kernel
+from ooc_storage.runtime.jit import allocating_kernel, inner_kernel
 
 BATCH_ROWS = 128
 _u = np.uint64
@@ -32,7 +32,7 @@ class FlatTrees(NamedTuple):
     input_fills: Array  # (inputs,) what replaces missing values: -inf goes left, and inf right.
 
 
-@kernel
+@inner_kernel
 def _load_batch(flat: FlatTrees, matrix: Array, columns: Array, start: int, batch: Array) -> int:
     """Copy the inputs of up to BATCH_ROWS rows from `start` to `batch`. Return the row count."""
     count = min(BATCH_ROWS, matrix.shape[1] - start)
@@ -45,7 +45,7 @@ def _load_batch(flat: FlatTrees, matrix: Array, columns: Array, start: int, batc
     return int(count)
 
 
-@kernel
+@inner_kernel
 def _descend_two_levels(steps: Array, root: int, batch: Array, count: int, nodes: Array) -> None:
     """Send the rows from a numeric `root` through its children.
 
@@ -63,7 +63,7 @@ def _descend_two_levels(steps: Array, root: int, batch: Array, count: int, nodes
         nodes[row] = by_right if batch[top_input + row] >= top_threshold else by_left
 
 
-@kernel
+@inner_kernel
 def _descend_numeric(steps: Array, levels: int, batch: Array, count: int, nodes: Array) -> None:
     """Send the rows on from their `nodes`, by some levels of numeric splits."""
     for _ in range(levels):
@@ -72,7 +72,7 @@ def _descend_numeric(steps: Array, levels: int, batch: Array, count: int, nodes:
             nodes[row] = step.left + _u(batch[step.input + row] >= step.threshold)
 
 
-@kernel
+@inner_kernel
 def _descend_any(flat: FlatTrees, index: int, batch: Array, count: int, nodes: Array) -> None:
     """Send the rows from the root of tree `index` to their leaves, by splits of any kind."""
     tree = flat.trees[index]
@@ -94,7 +94,7 @@ def _descend_any(flat: FlatTrees, index: int, batch: Array, count: int, nodes: A
             nodes[row] = step.left + (_u(value >= step.threshold) | (bit & is_inside))
 
 
-@kernel
+@allocating_kernel
 def add_tree_values(
     flat: FlatTrees, matrix: Array, columns: Array, first_row: int, margins: Array
 ) -> None:
@@ -124,7 +124,7 @@ def add_tree_values(
                 margins[tree.output, first + row] += steps[nodes[row]].value
 
 
-@kernel
+@allocating_kernel
 def find_leaves(
     flat: FlatTrees, matrix: Array, columns: Array, first_row: int, leaves: Array
 ) -> None:

@@ -24,7 +24,7 @@ from .sampling import BlockShares
 _HESSIAN_WEIGHT = 0.1
 # Each class's scores are scaled up to the commonest one's, as if it had at least this share.
 _LEAST_CLASS_SHARE = 1e-6
-# More frequent draws seldom pay for their passes. docs/benchmarks.md has the trials.
+# More frequent draws seldom pay for their passes. docs/figures/scale.md has the trials.
 _DEFAULT_INTERVAL = 25
 # How many blocks' worth of rows a run of blocks draws. That nearly always fits three.
 _JOINED_BLOCKS = 2.7

@@ -1,6 +1,5 @@
 """The booster, which takes the steps of each round."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ooc_storage.arrays import Array
+from ooc_storage.runtime.clock import working_time
 
 from ..ensemble.content import ModelContent
 from ..ensemble.predictor import Predictor
@@ -40,23 +40,23 @@ class LocalBooster:
         """Grow one tree for each output in each of the next rounds, and then score those rounds."""
         grown = []
         for number in range(first, first + min(most, self.rounds_together(first))):
-            began = time.perf_counter()
+            began = working_time()
             trees = self._grow_trees(number)
             for tree in trees:
                 tree.renumber_features(self.positions)
                 if len(self.bounded_times):
                     tree.send_missing_to_heavier_child(self.bounded_times)
             carried = self.method.rows.gradients.carried()
-            grown.append(GrownRound(trees, {}, carried, time.perf_counter() - began, 0.0))
+            grown.append(GrownRound(trees, {}, carried, working_time() - began, 0.0))
         if not self.validation:
             return grown
 
-        began = time.perf_counter()
+        began = working_time()
         predictors = [Predictor(each.trees, self.grower.outputs) for each in grown]
         for other in self.validation:
             for each, scores in zip(grown, other.add_rounds(predictors, self.metrics), strict=True):
                 each.scores[other.name] = scores
-        seconds = (time.perf_counter() - began) / len(grown)
+        seconds = (working_time() - began) / len(grown)
         return [each._replace(validation_seconds=seconds) for each in grown]
 
     def _grow_trees(self, number: int) -> list[Tree]:

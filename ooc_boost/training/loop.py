@@ -1,13 +1,13 @@
 """The boosting loop, with its callbacks, early stopping and checkpoints."""
 
 import logging
-import time
 from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ooc_storage.errors import OocBoostError, ParameterError
+from ooc_storage.runtime.clock import working_time
 from ooc_storage.runtime.progress import Progress
 
 from ..ensemble.content import with_intercepts_in_leaves
@@ -188,16 +188,16 @@ class Rounds:
 
     def _grow(self, booster: Booster, number: int) -> list[GrownRound]:
         """Have the booster grow its next rounds, whose times then add up to the time waited."""
-        began = time.perf_counter()
+        began = working_time()
         grown = booster.grow_rounds(self._first + number, most=self._total - number)
         counted = sum(each.growing_seconds + each.validation_seconds for each in grown)
-        overhead = (time.perf_counter() - began - counted) / len(grown)
+        overhead = (working_time() - began - counted) / len(grown)
         return [each._replace(growing_seconds=each.growing_seconds + overhead) for each in grown]
 
     def _add_round(self, booster: Booster, number: int, grown: GrownRound, may_save: bool) -> None:
         """Record a round's trees and scores, and save a checkpoint if one is due."""
         record = self.record
-        began = time.perf_counter()
+        began = working_time()
         trees, scores, carried, growing_seconds, validation_seconds = grown
         self._trees += trees
         for name, by_metric in scores.items():
@@ -209,7 +209,7 @@ class Rounds:
         if may_save and self.checkpoint is not None and self.checkpoint.is_due:
             self._save()
         booster.after_round(number, self._total, sum(tree.nbytes for tree in trees))
-        recording_seconds = time.perf_counter() - began
+        recording_seconds = working_time() - began
         record.round_seconds.append(growing_seconds + validation_seconds + recording_seconds)
 
     def _is_out_of_patience(self, number: int) -> bool:

@@ -21,6 +21,8 @@ from .by_value import ValueRows
 from .forest import Forest, Level
 from .splitter import BIN_BYTES, in_real_units, no_splits, part_of, scoring_for, search_bins
 
+_LARGEST_BYTE = 255
+
 
 class _Nodes(NamedTuple):
     """Consecutive open nodes of one tree."""
@@ -206,6 +208,8 @@ class LocalSplitter:
         for nodes in job.nodes:
             # Earlier slots wrap around, and so are out of range like the later ones.
             own = slots[nodes.tree] - np.uint32(nodes.first_slot)
+            if nodes.size <= _LARGEST_BYTE:  # Bytes leave more of the cache to the pairs.
+                own = np.minimum(own, _LARGEST_BYTE).astype(np.uint8)
             yield own, pairs[nodes.tree].view(np.float32).reshape(-1, 2)
 
     def _propose(self, job: _Job) -> list[Cuts]:

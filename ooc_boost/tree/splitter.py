@@ -10,7 +10,7 @@ from ooc_storage.arrays import Array
 from ..binning.cuts import Cuts
 from ..features.training_set import TrainingSet
 from ..kernels.histogram_scans import scan_categories, scan_histograms
-from ..kernels.splits import SPLIT, Best, Scoring
+from ..kernels.splits import SCAN, SPLIT, Best, Scoring
 from ..params import Params
 from .forest import Forest, Level
 
@@ -119,9 +119,17 @@ def search_bins(
     is_category = data.is_category[features]
     directions = data.directions[features]
     numeric = np.ascontiguousarray(allowed & ~is_category)
-    edges, starts = cuts
     scan_histograms(
-        histograms, features, directions, edges, starts, numeric, scoring, best.splits, totals
+        histograms=histograms,
+        features=features,
+        directions=directions,
+        edges=cuts.edges,
+        starts=cuts.starts,
+        allowed=numeric,
+        scoring=scoring,
+        splits=best.splits,
+        totals=totals,
+        spare=np.empty(1, SCAN),
     )
     for column in np.flatnonzero(is_category & allowed.any(axis=0)).tolist():
         feature = features.item(column)
@@ -147,6 +155,16 @@ def search_categories(
     missing values. `allowed` has shape (nodes,).
     """
     categories = bins[1] - bins[0] - 1
-    one_hot = categories < params.max_cat_to_onehot
-    allowed = np.ascontiguousarray(allowed)
-    scan_categories(histograms, feature, bins, allowed, one_hot, scoring, best, totals)
+    most_right = max(1, min(best.categories.shape[1], categories - 1))
+    scan_categories(
+        histograms=histograms,
+        feature=feature,
+        bins_range=bins,
+        allowed=np.ascontiguousarray(allowed),
+        one_hot=categories < params.max_cat_to_onehot,
+        scoring=scoring,
+        best=best,
+        totals=totals,
+        weights=np.empty(categories, np.float32),
+        orders=np.empty((2, most_right), np.int32),
+    )

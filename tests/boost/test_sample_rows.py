@@ -356,8 +356,8 @@ def test_a_long_run_is_told_what_it_will_read_and_of_a_sample(higgs, tune, caplo
 
     assert "will read" not in notices({}, 10**9)  # It is all resident.
     tune(resident_shares=[0])
-    # Six levels read 12 bytes of bins and 10 of state a row, and a round 8 of margins and labels.
-    assert re.search("will read about 27[345] MiB", notices({}, 100))
+    # Six levels read 12 bytes of bins and 9 of state a row, and a round 8 of margins and labels.
+    assert re.search("will read about 26[123] MiB", notices({}, 100))
     assert "--sample-rows" not in caplog.text
     assert " TB, which takes 3 days at 1 GB/s. With --sample-rows 2000 " in notices({}, 10**8)
     assert "and the tree method hist" in notices({"tree_method": "exact"}, 10**8)

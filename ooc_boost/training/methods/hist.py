@@ -13,18 +13,20 @@ from ...binning import bundles, groups, sketch
 from ...binning.binned_sparse import DECODED_ROW_BYTES
 from ...binning.bins import BinnedTiles, CachedBins, RoundBins, cache_settings
 from ...binning.cuts import run_entries, sketch_size
+from ...features.training_set import TrainingSet
 from ...objectives.base import Objective
 from ...params import Params
 from ...rows.gradients import Gradients
 from ...rows.sampling import warm_up_rounds
 from ...tree.forest import ForestSize
+from ...tree.hist.level_scan import SLICE_BYTES
 from ...tree.hist.passes import FEATURE_BATCH_GROUPS, BinnedRows
 from ...tree.hist.round_sample import RUN_BLOCKS, SAMPLE_OUTPUT_BYTES, RoundSample
 from ...tree.hist.routes import route_bytes
 from ...tree.hist.row_sets import AllBinnedRows, BinnedRowSet
 from ...tree.hist.sample_copy import SampleHeaps
-from ...tree.hist.splitter import HistogramSplitter, working_copies
-from ...tree.hist.summing import Adder, adder_bytes
+from ...tree.hist.splitter import HistogramSplitter, follows_levels, working_copies
+from ...tree.hist.workspace import Workspace, workspace_bytes
 from ...tree.splitter import BIN_BYTES
 from ..buffers import Buffers
 from ..demands import (
@@ -42,6 +44,8 @@ from .base import CacheNeed, MethodNeeds, Prepared, TreeMethod
 
 # With up to this share of the rows, copying them out is quicker than passing over the others.
 _COMPACT_SHARE = 0.5
+# On a smaller table, compiling the kernels for packed sums takes longer than they would save.
+_FEWEST_PACKED_CELLS = 1 << 20
 
 
 class Hist(TreeMethod):
@@ -95,7 +99,8 @@ class Hist(TreeMethod):
             tile._replace(size=(tiles + 1) * tile.size),  # One more is read to route the rows.
             Need("histograms", 2 * two_nodes, per_thread=True, advice=advice),
         ]
-        workspace = adder_bytes(table.block_rows) + table.block_rows * DECODED_ROW_BYTES
+        workspace = workspace_bytes(table.block_rows) + table.block_rows * DECODED_ROW_BYTES
+        workspace += SLICE_BYTES
         return MethodNeeds(
             lasting=[index, edges],
             workspace=[Need("summing a block", workspace, per_thread=True)],
@@ -112,9 +117,13 @@ class Hist(TreeMethod):
 
     def useful_histogram_bytes(self, work: Workload, open_nodes: int, threads: int) -> int:
         sizes = bin_sizes(work).group_bins * BIN_BYTES
-        building = np.sort(sizes)[-FEATURE_BATCH_GROUPS:].sum() * working_copies(threads)
-        # The last level is built beside its parents; the one above also keeps its own.
-        return int((open_nodes + 2) * (building + 0.75 * sizes.sum()))
+        copies = working_copies(threads, subtracts=not follows_levels(work.params))
+        building = np.sort(sizes)[-FEATURE_BATCH_GROUPS:].sum() * copies
+        # A level is built beside its parents, and keeps its own unless it is the last. The widest
+        # level is the last one only if nothing but the depth limits the trees.
+        is_full = (open_nodes // work.outputs).bit_length() >= work.params.depth_limit
+        kept = 0.75 if is_full else 2
+        return int((open_nodes + 2) * (building + kept * sizes.sum()))
 
     def demands(self, work: Workload, store: BlockStore) -> list[Demand]:
         params = work.params
@@ -192,7 +201,7 @@ class Hist(TreeMethod):
             pairs=gradients.pairs,
             positions=buffers.row_arrays("positions", position_type),
             gradients=gradients,
-            adder=Adder(min(data.store.rows, data.store.manifest.block_size)),
+            workspace=_workspace(data),
         )
         return rows, sizes
 
@@ -205,12 +214,23 @@ class Approx(Hist):
         return not loss.constant_hessian
 
 
+def _workspace(data: TrainingSet) -> Workspace:
+    """Make the buffers for summing. The model is the same whether or not they pack."""
+    rows = data.store.rows
+    block_size = data.store.manifest.block_size
+    is_small = rows <= block_size and rows * len(data.features) < _FEWEST_PACKED_CELLS
+    return Workspace(min(rows, block_size), packs=not is_small)
+
+
 def _position_type(params: Params, outputs: int) -> type[np.unsignedinteger]:
     """The narrowest type that can number all the nodes of a round's trees."""
     nodes = 2 ** min(params.depth_limit + 1, 32)
     if params.max_leaves:
         nodes = min(nodes, params.max_leaves * (params.depth_limit + 1))
-    return np.uint16 if outputs * nodes <= 1 << 16 else np.uint32
+    for kind in (np.uint8, np.uint16):
+        if outputs * nodes - 1 <= np.iinfo(kind).max:
+            return kind
+    return np.uint32
 
 
 def sample_heaps(buffers: Buffers, params: Params) -> SampleHeaps:

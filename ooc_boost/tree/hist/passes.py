@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from ooc_storage import BlockArrays, PartKey
-from ooc_storage.arrays import Array
+from ooc_storage.arrays import Array, even_ranges
 from ooc_storage.runtime.thread_pool import ThreadPool
 
 from ...binning.binned import Tile
@@ -15,11 +15,15 @@ from ...binning.bins import BinnedTiles
 from ...kernels.rows import add_leaves
 from ...rows.gradient_pairs import Exponents, Pairs
 from ...rows.gradients import Gradients
+from .request import Request
 from .routes import Route
-from .summing import Adder, BlockRows, Request
+from .summing import BlockRows, TreeAdder
+from .workspace import Workspace
 
 # The most feature groups whose histograms one visit to a block builds.
 FEATURE_BATCH_GROUPS = 4
+# Adding up smaller sums is quicker than handing them to another thread.
+_SHARED_MERGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class BinnedRows:
     pairs: Pairs
     positions: BlockArrays
     gradients: Gradients
-    adder: Adder
+    workspace: Workspace
 
     def schedule(self, groups: Sequence[int], features: Array, step: RowStep | None) -> None:
         """Have the readers prefetch for a pass that takes `step` and sums `groups`.
@@ -93,23 +97,26 @@ class BinnedRows:
         """Take any `step` and build the requested histograms, in one pass.
 
         Returns:
-            An int64 array of shape (nodes, bins, 2) for each group, summed over all workers.
+            An int64 array of shape (nodes, codes, 2) for each group, summed over all workers.
         """
 
         def add_blocks(blocks: Iterator[int]) -> list[Array]:
             sums = request.zeros()
+            adders = {
+                wanted.tree: TreeAdder(request, wanted, exponents, sums, self.workspace)
+                for wanted in request.trees
+            }
             for block in blocks:
-                self._visit(block, request, exponents, step, sums)
+                self._visit(block, request, step, adders)
+            for adder in adders.values():
+                adder.finish()
             return sums
 
         totals, *others = pool.share(self.blocks, add_blocks)
         while others:  # Popping frees each thread's sums once they are added.
             for total, part in zip(totals, others.pop(), strict=True):
-                total += part
-        return [
-            bins.by_bin(pool.communicator.sum_in_place(totals.pop(0)))
-            for bins in request.groups.values()
-        ]
+                _add_into(total, part, pool)
+        return [pool.communicator.sum_in_place(total) for total in totals]
 
     def finish_trees(self, block: int, step: RowStep, at_hand: dict[int, Tile]) -> Array:
         """Add any leaf values of `step` to the block's margins, and save and return the margins.
@@ -130,24 +137,16 @@ class BinnedRows:
         return positions
 
     def _visit(
-        self,
-        block: int,
-        request: Request,
-        exponents: Exponents,
-        step: RowStep | None,
-        sums: list[Array],
+        self, block: int, request: Request, step: RowStep | None, adders: dict[int, TreeAdder]
     ) -> None:
-        """Take any `step` on one block, and add its rows to `sums`."""
-        tiles = {group: self.tiles.get((block, group)) for group in request.groups}
-        positions, pairs = self._step(block, step, tiles)
+        """Take any `step` on one block, and give its rows to each tree's adder."""
+        at_hand = {group: self.tiles.get((block, group)) for group in request.groups}
+        positions, pairs = self._step(block, step, at_hand)
         if pairs is None:
             pairs = self.pairs.load(block)
-        for wanted in request.trees:
-            tree = wanted.tree
-            rows = BlockRows(
-                [*tiles.values()], positions[tree], pairs[tree], self.pairs.grid(block, tree)
-            )
-            self.adder.add(request, wanted, rows, exponents, sums)
+        tiles = list(at_hand.values())
+        for tree, adder in adders.items():
+            adder.add(BlockRows(tiles, positions[tree], pairs[tree], self.pairs.grid(block, tree)))
 
     def _step(
         self, block: int, step: RowStep | None, at_hand: dict[int, Tile]
@@ -173,3 +172,13 @@ class BinnedRows:
             for route in routes:
                 route.follow(tile, positions)
         return positions
+
+
+def _add_into(total: Array, part: Array, pool: ThreadPool) -> None:
+    """Add one thread's sums to `total`, with each thread of the pool taking some nodes."""
+
+    def add(nodes: range) -> None:
+        total[nodes.start : nodes.stop] += part[nodes.start : nodes.stop]
+
+    threads = min(pool.count, len(total), 1 + total.nbytes // _SHARED_MERGE_BYTES)
+    pool.map(add, even_ranges(len(total), threads))

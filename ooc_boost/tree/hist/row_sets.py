@@ -14,9 +14,9 @@ from ...features.training_set import TrainingSet
 from ...rows.gradient_pairs import Exponents
 from ..forest import Forest, Level
 from .passes import BinnedRows, RowStep
+from .request import Request
 from .round_sample import RoundSample
 from .routes import plan_routes
-from .summing import Request
 
 _NO_NODES = np.empty(0, np.intp)
 

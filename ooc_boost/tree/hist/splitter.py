@@ -10,10 +10,7 @@ import numpy as np
 from ooc_storage.arrays import Array, ceil_div, even_ranges
 from ooc_storage.runtime.thread_pool import ThreadPool
 
-from ...binning.binned import GroupBins
-from ...binning.cuts import Cuts
 from ...features.training_set import TrainingSet
-from ...kernels.histogram import add_siblings
 from ...kernels.splits import Best
 from ...params import Params
 from ..forest import Forest, Level
@@ -22,26 +19,32 @@ from ..splitter import (
     best_of,
     in_real_units,
     no_splits,
-    part_of,
     scoring_for,
-    search_bins,
 )
+from .level_scan import Built, LevelScan, Siblings
 from .passes import FEATURE_BATCH_GROUPS
+from .request import Request
 from .row_sets import BinnedRowSet
-from .summing import Request
 
-# Scanning fewer bins than this is quicker than handing them to another thread.
-_SHARED_SCAN_BINS = 50_000
 # Smaller histograms leave too little behind in the heap to be worth a measurement.
 _HOARDED_BYTES = 8 << 20
 
 
-def working_copies(threads: int) -> float:
-    """Return the memory that building histograms takes, as a multiple of their final size.
+def follows_levels(params: Params) -> bool:
+    """Return whether a level builds only its own features' histograms, and subtracts none.
 
-    Each thread sums one child of every pair, and then both children are laid out.
+    Subtraction needs a tree's features at every level, which pays only if most are used.
     """
-    return 1.5 * threads
+    return params.colsample_bylevel <= 0.5
+
+
+def working_copies(threads: int, subtracts: bool) -> float:
+    """Return the memory that building a level's histograms takes, as a multiple of their size.
+
+    Each thread has sums of its own, and packed ones of half the size. If it `subtracts`, it builds
+    only one child of each pair.
+    """
+    return (0.75 if subtracts else 1.5) * threads
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class _LevelSearch:
 
     forest: Forest
     level: Level
-    totals: Array  # Each node's fixed-point sums, of shape (nodes, 2).
+    scan: LevelScan
     parents: dict[int, Array]  # The histograms that the level above kept, by group.
     first_parent: int  # The node that the first of those histograms belongs to.
     keeps: set[int]  # The groups whose histograms are kept for the next level.
@@ -84,8 +87,7 @@ class HistogramSplitter:
         self._tree_features = tree_features
         self._one_thread = ThreadPool(1)
         self._is_distributed = data.pool.communicator.size > 1
-        # Subtraction needs a tree's features at every level, which pays only if most are used.
-        self._follows_levels = params.colsample_bylevel <= 0.5
+        self._follows_levels = follows_levels(params)
         # The histograms of the level above, by group, and the number of its first node.
         self._kept: dict[int, Array] = {}
         self._first_parent = 0
@@ -96,12 +98,14 @@ class HistogramSplitter:
             self._tree_features = level.tree_masks
         groups = np.unique(self._groups.group_of[self._used_features]).tolist()
         room -= sum(parent.nbytes for parent in self._kept.values())
-        keeps = self._groups_to_keep(groups, level, room)
+        subtracts = set(groups) <= self._kept.keys()
+        copies = working_copies(self._data.pool.most, subtracts)
+        keeps = self._groups_to_keep(groups, level, room, copies)
         room -= sum(map(self._node_bytes, keeps)) * len(level.nodes)
         search = _LevelSearch(
             forest=forest,
             level=level,
-            totals=np.zeros((len(level.nodes), 2), np.int64),
+            scan=LevelScan(self._data, self._params, level),
             parents=self._kept,
             first_parent=self._first_parent,
             keeps=keeps,
@@ -109,7 +113,7 @@ class HistogramSplitter:
         self._kept = {}
         self._first_parent = int(level.nodes[0])
 
-        feature_batches = self._feature_batches(groups, len(level.nodes), room)
+        feature_batches = self._feature_batches(groups, len(level.nodes), int(room / copies))
         pool = self._data.pool
         count = len(feature_batches)
         is_wide = count > 1 and count >= min(2 * pool.count, len(self._rows.blocks))
@@ -123,7 +127,9 @@ class HistogramSplitter:
         else:
             best = self._search(search, iter(feature_batches), is_one_of_many=False)
         self._rows.count_passes(max(len(batch.node_batches) for batch in feature_batches))
-        return best, in_real_units(search.totals, scoring_for(self._params, self._rows.exponents))
+        return best, in_real_units(
+            search.scan.totals, scoring_for(self._params, self._rows.exponents)
+        )
 
     @property
     def _used_features(self) -> Array:
@@ -132,21 +138,25 @@ class HistogramSplitter:
     def _node_bytes(self, group: int) -> int:
         return self._groups[group].histogram_bins * BIN_BYTES
 
-    def _groups_to_keep(self, groups: list[int], level: Level, room: int) -> set[int]:
-        """Choose the groups whose histograms are kept for subtraction, within `room` bytes."""
+    def _groups_to_keep(
+        self, groups: list[int], level: Level, room: int, copies: float
+    ) -> set[int]:
+        """Choose the groups whose histograms are kept for subtraction, within `room` bytes.
+
+        `copies` is what `working_copies` gives for this level.
+        """
         if level.depth + 1 == self._params.depth_limit or self._follows_levels:
             return set()
         sizes = [self._node_bytes(group) * len(level.nodes) for group in groups]
         # Building comes first, unless it would need more than half of the room.
-        building = max(sizes) * working_copies(self._data.pool.most)
+        building = max(sizes) * copies
         room_to_keep = room - min(building, room / 2)
         fitting = np.count_nonzero(np.cumsum(sizes) <= room_to_keep)
         return set(groups[:fitting])
 
     def _feature_batches(self, groups: list[int], nodes: int, room: int) -> list[_FeatureBatch]:
-        """Fit the level in memory: first with fewer groups at a time, then with fewer nodes."""
+        """Fit the histograms in `room` bytes: first with fewer groups, then with fewer nodes."""
         threads = self._data.pool.most
-        room = int(room / working_copies(threads))
         largest_group = nodes * max(map(self._node_bytes, groups))
         width = min(FEATURE_BATCH_GROUPS, max(1, room // largest_group))
         if len(self._rows.blocks) < threads and not self._is_distributed:
@@ -174,32 +184,36 @@ class HistogramSplitter:
         pool = self._one_thread if is_one_of_many else self._data.pool
         best = no_splits(search.level, self._data, self._params)
         for feature_batch in feature_batches:
-            parents = [search.parents.pop(group, None) for group in feature_batch.groups]
+            groups = feature_batch.groups
+            parents = [search.parents.pop(group, None) for group in groups]
             subtracts = all(parent is not None for parent in parents)
             for node_batch in feature_batch.node_batches:
                 nodes = search.level.nodes[node_batch]
-                self._make_room(len(nodes), feature_batch.groups)
+                self._make_room(len(nodes), groups, subtracts)
                 if subtracts:
                     # Build the sibling with the smaller hessian sum: side 0 is left, 1 is right.
                     hessians = search.forest.sums[nodes, 1]
                     sides = (hessians[1::2] < hessians[0::2]).astype(np.intp)
                     nodes = nodes[0::2] + sides
+                    parent_rows = search.forest.parent_of[nodes] - search.first_parent
                 if not is_one_of_many:
-                    self._rows.schedule(feature_batch.groups, self._used_features)
-                built = self._build(search.forest, nodes, feature_batch.groups, pool)
-                for group, parent in zip(feature_batch.groups, parents, strict=True):
-                    histograms = built.pop(0)
+                    self._rows.schedule(groups, self._used_features)
+                sums = self._build(search.forest, nodes, groups, pool)
+                scoring = scoring_for(self._params, self._rows.exponents)
+                for group, parent in zip(groups, parents, strict=True):
+                    built = Built(self._groups[group], node_batch.start, sums.pop(0))
                     if subtracts and parent is not None:
-                        rows = search.forest.parent_of[nodes] - search.first_parent
-                        histograms = _with_siblings(histograms, sides, parent, rows)
-                    self._keep(search, group, node_batch, histograms)
-                    self._scan(search, self._groups[group], node_batch, histograms, best, pool)
-                    del histograms  # Freed before the next batch is built.
+                        built = built._replace(siblings=Siblings(sides, parent, parent_rows))
+                    search.scan.search(
+                        built, self._place_to_keep(search, group), scoring, best, pool
+                    )
+                    del built  # Freed before the next batch is built.
         return best
 
-    def _make_room(self, nodes: int, groups: list[int]) -> None:
+    def _make_room(self, nodes: int, groups: list[int], subtracts: bool) -> None:
         """Have the allocator hand back freed histograms, which are too small to hold the next."""
-        size = nodes * sum(map(self._node_bytes, groups)) * working_copies(self._data.pool.count)
+        copies = working_copies(self._data.pool.count, subtracts)
+        size = nodes * sum(map(self._node_bytes, groups)) * copies
         if size > _HOARDED_BYTES:
             self._data.memory.make_room(int(size))
 
@@ -210,51 +224,9 @@ class HistogramSplitter:
         request = Request(forest, nodes, bins, self._tree_features, self._rows.has_idle_rows)
         return self._rows.histograms(request, pool)
 
-    def _keep(self, search: _LevelSearch, group: int, batch: slice, histograms: Array) -> None:
-        """Keep a batch's histograms for the next level, if the group is one of `search.keeps`."""
-        nodes = len(search.level.nodes)
-        if group not in search.keeps:
-            return
-        if len(histograms) == nodes:
-            self._kept[group] = histograms
-            return
-        if batch.start == 0:
-            self._kept[group] = np.empty((nodes, *histograms.shape[1:]), np.int64)
-        self._kept[group][batch] = histograms
-
-    def _scan(
-        self,
-        search: _LevelSearch,
-        bins: GroupBins,
-        batch: slice,
-        histograms: Array,
-        best: Best,
-        pool: ThreadPool,
-    ) -> None:
-        """Search one group's histograms for a batch of nodes, and update `best`."""
-        scoring = scoring_for(self._params, self._rows.exponents)
-        cuts = Cuts(bins.edges, bins.starts)
-
-        def scan(run: range) -> None:
-            nodes = slice(batch.start + run.start, batch.start + run.stop)
-            search_bins(
-                histograms=histograms[run.start : run.stop],
-                features=bins.features,
-                cuts=cuts,
-                allowed=search.level.allowed(nodes, bins.features),
-                data=self._data,
-                params=self._params,
-                scoring=scoring,
-                best=part_of(best, nodes),
-                totals=search.totals[nodes],
-            )
-
-        threads = min(pool.count, 1 + histograms.size // (2 * _SHARED_SCAN_BINS))
-        pool.map(scan, even_ranges(len(histograms), threads))
-
-
-def _with_siblings(built: Array, sides: Array, parents: Array, parent_rows: Array) -> Array:
-    """Return both children's histograms for each `built` one, the other by subtraction."""
-    both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
-    add_siblings(built, sides, parents, parent_rows, both)
-    return both
+    def _place_to_keep(self, search: _LevelSearch, group: int) -> Array | None:
+        """Return the array that keeps the group's histograms for the next level, if they are."""
+        if group in search.keeps and group not in self._kept:
+            shape = (len(search.level.nodes), len(self._groups[group].edges), 2)
+            self._kept[group] = np.empty(shape, np.int64)
+        return self._kept.get(group)

@@ -1,6 +1,5 @@
-"""Adding one block's rows into the histograms that a pass is asked for."""
+"""Adding blocks' rows into the histograms that a pass is asked for."""
 
-import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,85 +7,20 @@ import numpy as np
 
 from ooc_storage.arrays import MAX_BLOCK_ROWS, Array
 
-from ...binning.binned import GroupBins, Tile
-from ...kernels import histogram as kernels
-from ...kernels.histogram import LANE_BINS, Columns
-from ...kernels.rows import NO_SLOT, STRIDE, Selection, drop_zeros, select_few, select_rows
+from ...binning.binned import Tile
+from ...kernels import histogram, packed_sums
+from ...kernels.histogram import Columns, EntryRows
+from ...kernels.packed_sums import PackedSums
+from ...kernels.rows import Selection, drop_zeros, select_few, select_rows
 from ...rows.gradient_pairs import Exponents, scales
-from ..forest import Forest
+from .request import Request, TreeRequest
+from .workspace import Workspace
 
 # Up to this many nodes, a sweep for each is quicker than sorting the rows.
 _FEW_NODES = 8
-# One thread's buffers in `Adder`: the type of each, and how many items it has for each row.
-_BUFFERS = {
-    "spare_rows": (np.uint16, 1),
-    "selected_rows": (np.uint16, 1),
-    "selected_pairs": (np.uint64, 1),
-    "off_grid_rows": (np.uint16, 1),
-    "off_grid_pairs": (np.uint64, 1),
-    "packed": (np.int64, 1),
-    "wide": (np.int64, 2),
-    "words": (np.uint32, 1),
-}
+# With this share of a block's rows, it pays to interleave the bin columns.
+_MANY_ROWS_SHARE = 1 / 100
 _EVERY_ROW = np.arange(MAX_BLOCK_ROWS).astype(np.uint16)
-
-
-class TreeRequest(NamedTuple):
-    """One tree's part of a `Request`. A group's position is its index in `Request.groups`."""
-
-    tree: int
-    slots: slice  # The tree's histograms among the request's.
-    nodes: Array
-    # A group's position, the index of one of its bin matrices, and that one's columns to sum.
-    bin_matrices: list[tuple[int, int, Columns]]
-    sparse: list[int]  # The positions of the sparse groups.
-
-
-class Request:
-    """The histograms that one pass is to build: those of some nodes, over some feature groups.
-
-    Args:
-        forest: The growing trees.
-        nodes: The nodes, ordered by tree. Each gets a slot, which is its histogram's index.
-        groups: Each feature group's bins, by the group's number.
-        tree_features: Whether each tree uses each feature, of shape (trees, features).
-        has_idle_rows: Whether sampling has made some rows' gradient pairs zero.
-    """
-
-    def __init__(
-        self,
-        forest: Forest,
-        nodes: Array,
-        groups: dict[int, GroupBins],
-        tree_features: Array,
-        has_idle_rows: bool,
-    ) -> None:
-        self.groups = groups
-        self.slots = len(nodes)
-        self.has_idle_rows = has_idle_rows
-        is_at_roots = len(forest.nodes) == forest.tree_count
-        self.takes_every_row = is_at_roots and not has_idle_rows
-        self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
-        self.trees: list[TreeRequest] = []
-        for tree, span in enumerate(forest.tree_spans(nodes)):
-            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], bin_matrices=[], sparse=[])
-            if not len(wanted.nodes):
-                continue
-            for position, bins in enumerate(groups.values()):
-                is_used = tree_features[tree, bins.features]
-                if not is_used.any():
-                    continue
-                for matrix, columns in bins.bin_columns_to_sum(is_used):
-                    wanted.bin_matrices.append((position, matrix, columns))
-                if bins.is_sparse:
-                    wanted.sparse.append(position)
-            if wanted.bin_matrices or wanted.sparse:
-                self.slot_of_node[wanted.nodes] = np.arange(len(wanted.nodes))
-                self.trees.append(wanted)
-
-    def zeros(self) -> list[Array]:
-        """Return empty histograms for each group: int64 of shape (slots, codes, 2)."""
-        return [np.zeros((self.slots, b.code_count, 2), np.int64) for b in self.groups.values()]
 
 
 class BlockRows(NamedTuple):
@@ -98,112 +32,161 @@ class BlockRows(NamedTuple):
     grid: Exponents | None  # The scale that the pairs were rounded to, if they were.
 
 
-def adder_bytes(rows: int) -> int:
-    """Return the memory that each thread of an `Adder(rows)` takes."""
-    row_bytes = sum(np.dtype(dtype).itemsize * items for dtype, items in _BUFFERS.values())
-    return (rows + STRIDE) * row_bytes
+class _Target(NamedTuple):
+    """Some columns of a bin matrix, and the histograms that they are added to."""
+
+    group: int  # The position in the request.
+    matrix: int  # The index in the group's tile.
+    columns: Columns
+    histograms: Array
+    has_total: bool  # Whether the last code takes every row, as in a sparse group.
 
 
-class Adder(threading.local):
-    """Adds blocks to histograms. Threads may share one, since each gets buffers of its own."""
+class TreeAdder:
+    """Adds blocks to one tree's histograms, on one thread. Call `finish` after the last block.
 
-    def __init__(self, rows: int) -> None:
-        """Allocate for blocks of up to that many `rows`."""
-        # The kernels that select rows may write up to a stride past the last one.
-        buffers = {
-            name: np.empty((rows + STRIDE) * items, dtype)
-            for name, (dtype, items) in _BUFFERS.items()
-        }
-        self._spare = buffers["spare_rows"]
-        # Each of these is the rows and the gradient pairs of a `Selection`.
-        self._selected = (buffers["selected_rows"], buffers["selected_pairs"])
-        self._off_grid = (buffers["off_grid_rows"], buffers["off_grid_pairs"])
-        self._packed = buffers["packed"]
-        self._wide = buffers["wide"]
-        self._words = buffers["words"]
+    Args:
+        request: The pass's request.
+        wanted: The tree's part of it.
+        exponents: The scale of the histograms.
+        sums: The thread's histograms for each group of the request, added to.
+        workspace: The buffers.
+    """
 
-    def add(
+    def __init__(
         self,
         request: Request,
         wanted: TreeRequest,
-        rows: BlockRows,
         exponents: Exponents,
         sums: list[Array],
+        workspace: Workspace,
     ) -> None:
-        """Add one block's rows to the histograms of one tree, `wanted`, at the scale `exponents`.
+        self._request = request
+        self._wanted = wanted
+        self._exponents = exponents
+        self._workspace = workspace
+        self._sparse = [(group, sums[group][wanted.slots]) for group in wanted.sparse]
+        self._packable: list[_Target] = []
+        self._unpackable: list[_Target] = []
+        groups = list(request.groups.values())
+        for group, matrix, columns in wanted.bin_matrices:
+            _, dtype = groups[group].matrix_layouts[matrix]
+            target = _Target(
+                group, matrix, columns, sums[group][wanted.slots], groups[group].is_sparse
+            )
+            # Without columns, packed sums would be made and unpacked only for the total.
+            may_pack = workspace.packs and dtype.itemsize == 1 and len(columns.indices) > 0
+            (self._packable if may_pack else self._unpackable).append(target)
 
-        `sums` has the shapes of `request.zeros()`, and is updated in place.
-        """
-        selection = self._select(request, wanted, rows.positions, rows.pairs)
-        work = [
-            (rows.tiles[at].bin_matrices[matrix], columns, sums[at][wanted.slots])
-            for at, matrix, columns in wanted.bin_matrices
-        ]
-        self._add_bin_columns(work, selection, rows.grid, exponents)
-        if not wanted.sparse:
+        slots = len(wanted.nodes)
+        self._selection = Selection(*workspace.selected, np.empty(slots, np.uint32))
+        self._magnitudes = np.empty((slots, 2), np.int64)
+        # One for each packable target, once a block is packed, and the shifts that unpack them.
+        self._packed: list[PackedSums] = []
+        self._shifts = (0, 0)
+
+    def add(self, rows: BlockRows) -> None:
+        """Add the block's rows that are in the wanted nodes."""
+        selection = self._select(rows)
+        if not selection.slot_ends.item(-1):
             return
-        totals = np.zeros((len(wanted.nodes), 2), np.int64)
-        scale = scales(exponents)
-        kernels.add_totals(selection, scale, totals)
-        for at in wanted.sparse:
-            target = sums[at][wanted.slots]
-            target[:, -1] += totals
-            entries = rows.tiles[at].entries
-            if len(entries):
-                slots = request.slot_of_node
-                kernels.add_entries(entries, rows.positions, slots, rows.pairs, scale, target)
-
-    def _select(
-        self, request: Request, wanted: TreeRequest, positions: Array, pairs: Array
-    ) -> Selection:
-        """List the block's rows that are in the wanted nodes, node by node."""
-        if request.takes_every_row:
-            return Selection(_EVERY_ROW, pairs, np.array([len(pairs)], np.uint32))
-        selection = Selection(*self._selected, np.empty(len(wanted.nodes), np.uint32))
-        if len(wanted.nodes) <= _FEW_NODES:
-            select_few(positions, wanted.nodes, pairs, selection)
+        if rows.grid is not None and self._packable and min(self._shifts_from(rows.grid)) >= 0:
+            self._add_packed(rows.tiles, selection, rows.grid)
         else:
-            select_rows(positions, request.slot_of_node, pairs, self._spare, selection)
+            self._add_wide(rows.tiles, selection, self._packable)
+        self._add_wide(rows.tiles, selection, self._unpackable)
+        if self._sparse:
+            self._add_entries(rows, selection)
+
+    def finish(self) -> None:
+        """Move the packed sums into the histograms."""
+        if not self._packed:
+            return
+        for packed, target in zip(self._packed, self._packable, strict=True):
+            packed_sums.unpack_all(packed, self._shifts, target.histograms)
+
+    def _shifts_from(self, grid: Exponents) -> tuple[int, int]:
+        """Return the left shifts from a grid to the histograms' scale. They may be negative."""
+        return self._exponents[0] - grid[0], self._exponents[1] - grid[1]
+
+    def _select(self, rows: BlockRows) -> Selection:
+        """List the block's rows that are in the wanted nodes, node by node."""
+        request = self._request
+        selection = self._selection
+        if request.takes_every_row:
+            selection.slot_ends[0] = len(rows.pairs)
+            return Selection(_EVERY_ROW, rows.pairs, selection.slot_ends)
+        nodes = self._wanted.nodes
+        if len(nodes) <= _FEW_NODES:
+            select_few(rows.positions, nodes, rows.pairs, selection)
+        else:
+            spare = self._workspace.spare
+            select_rows(rows.positions, request.slot_of_node, rows.pairs, spare, selection)
         if request.has_idle_rows:
             drop_zeros(selection)
         return selection
 
-    def _add_bin_columns(
-        self,
-        work: list[tuple[Array, Columns, Array]],
-        selection: Selection,
-        grid: Exponents | None,
-        exponents: Exponents,
-    ) -> None:
-        """Add the selected rows for each bin matrix, its columns and its histograms in `work`.
-
-        Where it is both exact and quicker, a gradient and a hessian are packed into one int64.
-        """
+    def _add_packed(self, tiles: Sequence[Tile], selection: Selection, grid: Exponents) -> None:
+        """Add the selected rows of the one-byte columns, with one int64 for each pair."""
+        workspace = self._workspace
         ends = selection.slot_ends
-        # From the block's grid to the common scale. A negative shift rules packing out.
-        shifts = (-1, -1) if grid is None else (exponents[0] - grid[0], exponents[1] - grid[1])
-        # Each node's packed sums are unpacked bin by bin, which takes enough rows to pay.
-        may_pack = min(shifts) >= 0 and ends.item(-1) >= len(ends) * LANE_BINS
-        packable = [item for item in work if may_pack and item[0].itemsize == 1]
-        if grid and packable:
-            off_grid = Selection(*self._off_grid, np.empty_like(ends))
-            if kernels.pack_pairs(selection, scales(grid), self._packed, off_grid):
-                self._add_wide(packable, off_grid, exponents)
-            packed = Selection(selection.rows, self._packed, ends)
-            for bins, columns, target in packable:
-                kernels.add_packed(bins, columns, packed, shifts, self._words, target)
-            work = [item for item in work if item[0].itemsize != 1]
-        self._add_wide(work, selection, exponents)
+        pairs = workspace.packed
+        shifts = self._shifts_from(grid)
+        if shifts != self._shifts:
+            self.finish()  # Sums on different grids cannot be mixed.
+            self._shifts = shifts
+        if not self._packed:
+            self._packed = [_no_sums(target.histograms) for target in self._packable]
+        floats = selection.pairs.view(np.float32)
+        halves = workspace.packed_halves
+        if packed_sums.pack_pairs(floats, ends, scales(grid), halves, self._magnitudes):
+            off_grid = Selection(*workspace.off_grid, np.empty_like(ends))
+            packed_sums.select_off_grid(selection, pairs, off_grid)
+            self._add_wide(tiles, off_grid, self._packable)
+
+        selection = Selection(selection.rows, pairs, ends)
+        for packed, (group, matrix, columns, histograms, has_total) in zip(
+            self._packed, self._packable, strict=True
+        ):
+            bins = tiles[group].bin_matrices[matrix]
+            share = ends.item(-1) / bins.shape[1]
+            packed_sums.unpack_full(packed, self._magnitudes, shifts, histograms)
+            if has_total:
+                packed_sums.add_totals(selection, packed.sums)
+            if self._request.takes_every_row and bins.shape[1] % 4 == 0:
+                packed_sums.add_every_row(bins.view(np.uint32), columns, pairs, packed.sums[0])
+            elif share >= _MANY_ROWS_SHARE:
+                packed_sums.add_many_rows(bins, columns, selection, workspace.words, packed.sums)
+            else:
+                packed_sums.add_few_rows(bins, columns, selection, packed.sums)
 
     def _add_wide(
-        self, work: list[tuple[Array, Columns, Array]], selection: Selection, exponents: Exponents
+        self, tiles: Sequence[Tile], selection: Selection, targets: list[_Target]
     ) -> None:
         """Add the selected rows at full precision: an int64 each for the gradient and hessian."""
-        if not work:
+        if not targets:
             return
-        count = selection.slot_ends.item(-1)
-        if count:
-            wide = self._wide[: 2 * count]
-            kernels.widen_pairs(selection, scales(exponents), wide)
-            for bins, columns, target in work:
-                kernels.add_wide(bins, columns, selection, wide, target)
+        wide = self._workspace.wide[: 2 * selection.slot_ends.item(-1)]
+        histogram.widen_pairs(selection, scales(self._exponents), wide)
+        for group, matrix, columns, histograms, has_total in targets:
+            bins = tiles[group].bin_matrices[matrix]
+            histogram.add_wide(bins, columns, selection, wide, histograms)
+            if has_total:
+                histogram.add_totals(wide, selection.slot_ends, histograms)
+
+    def _add_entries(self, rows: BlockRows, selection: Selection) -> None:
+        """Add the selected rows' entries in the sparse groups."""
+        work = [(rows.tiles[group].entries, histograms) for group, histograms in self._sparse]
+        if not any(len(entries) for entries, _ in work):
+            return
+        is_selected = self._workspace.is_selected[: len(rows.pairs)]
+        histogram.mark_rows(selection, is_selected)
+        entry_rows = EntryRows(is_selected, rows.positions, self._request.slot_of_node, rows.pairs)
+        spare = self._workspace.entries
+        for entries, histograms in work:
+            histogram.add_entries(entries, entry_rows, scales(self._exponents), spare, histograms)
+
+
+def _no_sums(histograms: Array) -> PackedSums:
+    slots, codes, _ = histograms.shape
+    return PackedSums(np.zeros((slots, codes), np.int64), magnitudes=np.zeros((slots, 2), np.int64))

@@ -21,7 +21,7 @@ from ..format.tiles import (
     ZERO_FILLED,
     ZEROS,
 )
-from ..runtime.jit import kernel
+from ..runtime.jit import inner_kernel, kernel
 from ..sources.convert import to_coded_text
 from ..sources.rows import Rows
 from ..text import CodedText, pack_text
@@ -74,6 +74,8 @@ def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays
     values = np.empty(width * row_count, np.float32)
     rows = np.empty(width * row_count, np.uint16)
     keys = np.empty((2, row_count), np.uint64)
+    starts = np.empty((_DIGITS, _BUCKETS), np.uint32)
+    value_bits = values.view(np.int32)
     layout = np.zeros((width, LAYOUT_WIDTH), np.int32)
     counts = np.zeros((width, COUNTS_WIDTH), np.int32)
     dictionaries = []
@@ -94,7 +96,7 @@ def encode_tile(columns: Iterable[Column], width: int, row_count: int) -> Arrays
 
         # The more common of zero and missing is the default value, whose rows are not stored.
         zero_filled = zeros > missing
-        present = _sort_present(numbers, zero_filled, keys, values[end:], rows[end:])
+        present = _sort_present(numbers, zero_filled, keys, starts, value_bits[end:], rows[end:])
         if isinstance(column, ExactNumbers):
             entries = slice(end, end + present)
             rests[index] = _order_exactly(values[entries], rows[entries], column.rests)
@@ -189,12 +191,12 @@ def _count_missing_and_zeros(numbers: Array) -> tuple[int, int]:
 
 @kernel
 def _sort_present(
-    numbers: Array, skips_zeros: bool, keys: Array, values: Array, rows: Array
+    numbers: Array, skips_zeros: bool, keys: Array, starts: Array, value_bits: Array, rows: Array
 ) -> int:
-    """Write the numbers that are not NaN to `values` in rising order, and their rows to `rows`.
+    """Write the numbers that are not NaN to `value_bits` in rising order, and their `rows`.
 
     It is a stable radix sort. A key has a value's bits, changed so that they order as integers,
-    above its row. Returns how many numbers were written.
+    above its row. `keys` and `starts` are scratch. Returns how many numbers were written.
     """
     source = keys[0]
     target = keys[1]
@@ -204,7 +206,9 @@ def _sort_present(
         bits = number.view(np.int32)
         source[count] = _u(np.uint32(bits ^ (bits >> 31 | _SIGN))) << _u(_ROW_BITS) | row
         count += _u((number == number) & ((number != 0) | (not skips_zeros)))
-    starts = np.zeros((_DIGITS, _BUCKETS), np.uint32)
+    for digit in range(_DIGITS):
+        for bucket in range(_BUCKETS):
+            starts[digit, bucket] = 0
     for at in range(count):
         for digit in range(_DIGITS):
             starts[digit, _bucket(source[at], digit)] += 1
@@ -223,7 +227,6 @@ def _sort_present(
             next_index[_bucket(key, digit)] = index + 1
             target[index] = key
         source, target = target, source
-    value_bits = values.view(np.int32)
     for at in range(count):
         ordered = np.int32(source[at] >> _u(_ROW_BITS))
         value_bits[at] = ordered ^ (~ordered >> 31 | _SIGN)
@@ -231,6 +234,6 @@ def _sort_present(
     return int(count)
 
 
-@kernel
+@inner_kernel
 def _bucket(key: np.uint64, digit: int) -> np.uint64:
     return key >> _u(_ROW_BITS + digit * _DIGIT_BITS) & _u(_BUCKETS - 1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, offsets_of
-from ..runtime.jit import kernel
+from ..runtime.jit import inner_kernel, kernel
 from .chunks import Codec
 from .grids import Arrays
 from .tiles import (
@@ -125,18 +125,18 @@ def summary_of(stored: Arrays, row_count: int) -> TileSummary:
     return out
 
 
-@kernel
+@inner_kernel
 def _quantile_stride(present: int) -> int:
     return max(1, (present + _QUANTILES - 1) // _QUANTILES)
 
 
-@kernel
+@inner_kernel
 def _key_of(bits: np.int32) -> np.uint32:
     """Flip every bit of a negative float, and the sign of any other."""
     return np.uint32(bits ^ (bits >> 31 | _SIGN))
 
 
-@kernel
+@inner_kernel
 def _bits_of(key: np.uint32) -> np.int32:
     signed = np.int32(key)
     return np.int32(signed ^ (~signed >> 31 | _SIGN))
@@ -170,7 +170,7 @@ def _encode(bits: Array, rows: Array, bounds: Array, runs: _Runs, plain: _Plain)
     return leap
 
 
-@kernel
+@inner_kernel
 def _encode_runs(bits: Array, rows: Array, steps: Array, lengths: Array, gaps: Array) -> None:
     last_key = np.uint32(0)
     run = start = _u(0)
@@ -188,7 +188,7 @@ def _encode_runs(bits: Array, rows: Array, steps: Array, lengths: Array, gaps: A
         run += _u(1)
 
 
-@kernel
+@inner_kernel
 def _encode_plain(bits: Array, steps: Array, leaps: Array) -> int:
     """Write a column's steps, and return how many are leaps. The first always is one."""
     if len(bits):
@@ -205,7 +205,7 @@ def _encode_plain(bits: Array, steps: Array, leaps: Array) -> int:
     return count
 
 
-@kernel
+@inner_kernel
 def _copy(source: Array, out: Array) -> None:
     for at in range(len(source)):
         out[at] = source[at]
@@ -228,7 +228,7 @@ def _decode(runs: _Runs, plain: _Plain, bounds: Array, bits: Array, rows: Array)
             entry += len(own_rows)
 
 
-@kernel
+@inner_kernel
 def _decode_runs(steps: Array, lengths: Array, gaps: Array, bits: Array, rows: Array) -> None:
     key = np.uint32(0)
     start = _u(0)
@@ -244,7 +244,7 @@ def _decode_runs(steps: Array, lengths: Array, gaps: Array, bits: Array, rows: A
         start = end
 
 
-@kernel
+@inner_kernel
 def _decode_plain(steps: Array, leaps: Array, bits: Array) -> int:
     """Write a column's values to `bits`, and return how many leaps that took."""
     key = _u(0)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ..arrays import Array, offsets_of
 from ..text import CodedText, by_code, pack_text
-from .jit import kernel
+from .jit import inner_kernel, kernel
 
 _u = np.uint64
 _NAN_BITS = 0x7FF8000000000000
@@ -39,7 +39,7 @@ def add_words(hashes: Array, words: Array) -> None:
         hashes[row] = _mixed(hashes[row] ^ words[row])
 
 
-@kernel
+@inner_kernel
 def _mixed(word: np.uint64) -> np.uint64:
     """SplitMix64's output function."""
     word = (word + _u(1)) * _u(0x9E3779B97F4A7C15)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...arrays import FLOAT32_MAX, Array, wrap_numbers
 from ...errors import InputError
 from ...runtime.budget import ORDINARY_JOB_BYTES, Need
-from ...runtime.jit import kernel
+from ...runtime.jit import allocating_kernel, inner_kernel, kernel
 from ...runtime.resources import Resources
 from ..base import NO_LIMITS, ReadLimits
 from ..rows import Rows
@@ -160,7 +160,7 @@ def _rises(bounds: Array, indices: Array) -> bool:
     return True
 
 
-@kernel
+@inner_kernel
 def _first_from(matrix: _Compressed, major: int, minor: int) -> int:
     """Return the position of the first entry of slice `major` whose index is at least `minor`."""
     low = np.int64(matrix.bounds[major])
@@ -171,7 +171,7 @@ def _first_from(matrix: _Compressed, major: int, minor: int) -> int:
     return int(low)
 
 
-@kernel
+@allocating_kernel
 def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, out: Entries) -> int:
     """Count the columns' entries in these rows, and write as many as `out` has room for."""
     low = columns.min()
@@ -196,7 +196,7 @@ def _find_entries(matrix: _Compressed, start: int, stop: int, columns: Array, ou
     return count
 
 
-@kernel
+@allocating_kernel
 def _count_by_block(matrix: _Compressed, block_rows: int, most: Array) -> None:
     """Write to `most` the most entries that each column has in any block."""
     block_ends = np.zeros(len(most), np.int64)
