@@ -3,10 +3,10 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -23,13 +23,13 @@ _WARM_UP_ROUNDS = 12
 _DEFAULT = ["hist", "exact", "approx"]
 
 
-def measure(spec: Spec, kernels: Path) -> dict[str, float]:
+def measure(spec: Spec, kernels: Path) -> list[dict[str, float]]:
     # This setting is compiled in, so each value needs a kernel cache of its own.
     variant = spec.tuning.get("gather_rows", "")
     environment = os.environ | {"NUMBA_CACHE_DIR": f"{kernels}{variant}"}
     command = [sys.executable, "-m", "bench_data.contestants", json.dumps(asdict(spec))]
     done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment)
-    return dict(json.loads(done.stdout.splitlines()[-1]))
+    return list(json.loads(done.stdout.splitlines()[-1]))
 
 
 def _tables(work: Workload, rows: int, width: int, folder: Path) -> list[Path]:
@@ -55,38 +55,48 @@ def run_workload(
     widths = {who.width or width for who in work.contestants}
     tables = {each: _tables(work, rows, each, folder) for each in widths}
 
-    def run(who: Contestant, is_warm_up: bool = False) -> dict[str, float]:
+    def run(who: Contestant, is_warm_up: bool = False) -> list[dict[str, float]]:
         train, held_out = map(str, tables[who.width or width])
-        rounds = min(work.rounds, _WARM_UP_ROUNDS) if is_warm_up else work.rounds
-        spec = Spec(who.library, train, held_out, str(folder), rounds, work.depth, threads)
-        spec = replace(spec, params=who.params, tuning=who.tuning)
+        spec = Spec(
+            library=who.library,
+            train=train,
+            held_out=held_out,
+            scratch=str(folder),
+            rounds=work.rounds,
+            trees=list(work.trees),
+            threads=threads,
+            repeats=repeats,
+            params=who.params,
+            tuning=who.tuning,
+        )
         if is_warm_up:
-            return measure(replace(spec, train=held_out), kernels)
+            rounds = min(work.rounds, _WARM_UP_ROUNDS)
+            return measure(replace(spec, train=held_out, rounds=rounds, repeats=1), kernels)
         return measure(replace(spec, memory_limit=work.memory_limit, is_cold=work.is_cold), kernels)
 
     # Compiling is timed apart: the same small job with an empty kernel cache, then with a full one.
     if not kernels.exists():
-        cold, warm = (run(work.contestants[0], is_warm_up=True)["seconds"] for _ in range(2))
+        cold, warm = (run(work.contestants[0], is_warm_up=True)[0]["seconds"] for _ in range(2))
         print(f"ooc-boost compiles once, in {cold - warm:.0f} s.")
     for who in work.contestants:
         if who.library == "ooc-boost":
             run(who, is_warm_up=True)
-    runs = [[run(who) for who in work.contestants] for _ in range(repeats)]
-    medians = [
-        {key: statistics.median(each[key] for each in own) for key in own[0]}
-        for own in zip(*runs, strict=True)
-    ]
+    by_contestant = [run(who) for who in work.contestants]
+    for trees, figures in zip(work.trees, zip(*by_contestant, strict=True), strict=True):
+        print(f"\n{work.shape}, {rows:,} x {width:,}, {trees}, {work.rounds} rounds, ", end="")
+        print(f"{threads} threads, median of {repeats}.\n")
+        _print_table(work.contestants, figures)
 
-    print(f"\n{work.shape}, {rows:,} x {width:,}, {work.rounds} rounds, ", end="")
-    print(f"{threads} threads, median of {repeats}.\n")
-    print("| Contestant | Prepare, s | Ratio | Per tree, s | Ratio | Peak, MiB | Held-out AUC |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for who, figures in zip(work.contestants, medians, strict=True):
-        prepare, per_tree = (figures[key] / medians[0][key] for key in ("prepare", "per_tree"))
+
+def _print_table(contestants: list[Contestant], all_figures: Sequence[dict[str, float]]) -> None:
+    print("| Contestant | Prepare, s | Ratio | Per tree, s | Ratio | Peak, MiB | Log loss | AUC |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for who, figures in zip(contestants, all_figures, strict=True):
+        prepare, per_tree = (figures[key] / all_figures[0][key] for key in ("prepare", "per_tree"))
         print(
             f"| {who.library} {who.variant} | {figures['prepare']:.1f} | {prepare:.1f} "
-            f"| {figures['per_tree']:.3f} | {per_tree:.1f} "
-            f"| {figures['peak'] / MIB:,.0f} | {figures['auc']:.4f} |",
+            f"| {figures['per_tree']:.3f} | {per_tree:.2f} "
+            f"| {figures['peak'] / MIB:,.0f} | {figures['loss']:.4f} | {figures['auc']:.4f} |",
             flush=True,
         )
 

@@ -1,17 +1,19 @@
 """One contestant's run, in a process of its own: `python -m bench_data.contestants SPEC`.
 
-Each reads the same file and notes the time at the end of every round.
+Each reads and prepares the same file once. It then trains on it several times, and notes the time
+at the end of every round.
 """
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -24,8 +26,20 @@ from ooc_storage.runtime.tuning import TUNING_VARIABLE
 
 Scores = Callable[[str], Array]
 Tick = Callable[[], None]
+# Trains a new model on the prepared table, and calls the tick after each round.
+Train = Callable[["Trees", Tick], Scores]
 
 _LEARNING_RATE = 0.1
+
+
+class Trees(NamedTuple):
+    """The size of the trees: a depth, or else a number of leaves, which grow best first."""
+
+    depth: int = 0
+    leaves: int = 0
+
+    def __str__(self) -> str:
+        return f"depth {self.depth}" if self.depth else f"{self.leaves} leaves"
 
 
 @dataclass(frozen=True)
@@ -35,44 +49,53 @@ class Spec:
     held_out: str
     scratch: str
     rounds: int
-    depth: int
+    trees: list[Trees]
     threads: int
+    repeats: int
     params: dict[str, Any] = field(default_factory=dict)
     # For ooc-boost: internal settings, to see it without some feature.
     tuning: dict[str, Any] = field(default_factory=dict)
     memory_limit: str | None = None
     is_cold: bool = False  # Whether every chunk is evicted from the page cache once read.
 
-    def xgboost_params(self) -> dict[str, Any]:
-        return {
+    def xgboost_params(self, trees: Trees) -> dict[str, Any]:
+        params = {
             "objective": "binary:logistic",
             "tree_method": "hist",
-            "max_depth": self.depth,
+            "max_depth": trees.depth,
             "learning_rate": _LEARNING_RATE,
             "nthread": self.threads,
-        } | self.params
+        }
+        if trees.leaves:
+            params |= {"grow_policy": "lossguide", "max_leaves": trees.leaves}
+        return params | self.params
 
 
-def ooc_boost(spec: Spec, tick: Tick) -> Scores:
+def ooc_boost(spec: Spec) -> Train:
     os.environ[TUNING_VARIABLE] = json.dumps(spec.tuning)
     if spec.is_cold:
         _evict_after_reading()
     import ooc_boost as ob
-
-    class Clock(ob.TrainingCallback):
-        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            if spec.is_cold and not epoch:
-                _evict(Path(spec.scratch))
-            tick()
-            return False
 
     limits: dict[str, Any] = {"threads": spec.threads, "scratch": spec.scratch}
     limits["memory_limit"] = spec.memory_limit
     source, label = _source(spec.train)
     store = ob.build_store(source, f"{spec.scratch}/store", label=label, **limits)
     del source
-    model = ob.train(spec.xgboost_params(), store, spec.rounds, callbacks=[Clock()], **limits)
-    return lambda path: model.predict(_source(path)[0])
+
+    def train(trees: Trees, tick: Tick) -> Scores:
+        class Clock(ob.TrainingCallback):
+            def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+                if spec.is_cold and not epoch:
+                    _evict(Path(spec.scratch))
+                tick()
+                return False
+
+        params = spec.xgboost_params(trees)
+        model = ob.train(params, store, spec.rounds, callbacks=[Clock()], **limits)
+        return lambda path: model.predict(_source(path)[0])
+
+    return train
 
 
 def _source(path: str) -> tuple[Any, Any]:
@@ -126,66 +149,90 @@ def _matrix(table: pa.Table) -> Array:
     return matrix
 
 
-def xgboost(spec: Spec, tick: Tick) -> Scores:
+def xgboost(spec: Spec) -> Train:
     import xgboost as xgb
 
-    class Clock(xgb.callback.TrainingCallback):
-        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            tick()
-            return False
-
-    params = spec.xgboost_params()
-    kind = xgb.QuantileDMatrix if params["tree_method"] == "hist" else xgb.DMatrix
+    is_hist = spec.params.get("tree_method", "hist") == "hist"
+    kind = xgb.QuantileDMatrix if is_hist else xgb.DMatrix
     data = kind(*_read(spec.train), nthread=spec.threads, enable_categorical=True)
-    booster = xgb.train(params, data, spec.rounds, callbacks=[Clock()])
-    return lambda path: np.asarray(booster.inplace_predict(_read(path)[0]))
+
+    def train(trees: Trees, tick: Tick) -> Scores:
+        class Clock(xgb.callback.TrainingCallback):
+            def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+                tick()
+                return False
+
+        booster = xgb.train(spec.xgboost_params(trees), data, spec.rounds, callbacks=[Clock()])
+        return lambda path: np.asarray(booster.inplace_predict(_read(path)[0]))
+
+    return train
 
 
-def lightgbm(spec: Spec, tick: Tick) -> Scores:
+def lightgbm(spec: Spec) -> Train:
     import lightgbm as lgb
 
-    params = {
-        "objective": "binary",
-        "max_depth": spec.depth,
-        "num_leaves": 2**spec.depth,
-        "learning_rate": _LEARNING_RATE,
-        "lambda_l2": 1,
-        "min_sum_hessian_in_leaf": 1,
-        "min_data_in_leaf": 1,
-        "num_threads": spec.threads,
-        "verbosity": -1,
-    }
     data = lgb.Dataset(*_read(spec.train))
-    booster = lgb.train(params | spec.params, data, spec.rounds, callbacks=[lambda _: tick()])
-    return lambda path: np.asarray(booster.predict(_read(path)[0]))
+
+    def train(trees: Trees, tick: Tick) -> Scores:
+        params = {
+            "objective": "binary",
+            "max_depth": trees.depth or -1,
+            "num_leaves": trees.leaves or 2**trees.depth,
+            "learning_rate": _LEARNING_RATE,
+            "lambda_l2": 1,
+            "min_sum_hessian_in_leaf": 1,
+            "min_data_in_leaf": 1,
+            "num_threads": spec.threads,
+            "verbosity": -1,
+        }
+        booster = lgb.train(params | spec.params, data, spec.rounds, callbacks=[lambda _: tick()])
+        return lambda path: np.asarray(booster.predict(_read(path)[0]))
+
+    return train
 
 
-def catboost(spec: Spec, tick: Tick) -> Scores:
-    """Its default symmetric trees, on every row and with one Newton step."""
-    from catboost import CatBoostClassifier
+def catboost(spec: Spec) -> Train:
+    """Its default symmetric trees, on every row, with one Newton step and no combined categories.
 
-    class Clock:
-        def after_iteration(self, info: Any) -> bool:
-            tick()
-            return True
+    For a number of leaves, it grows the depth that has about as many.
+    """
+    from catboost import CatBoostClassifier, Pool
 
-    model = CatBoostClassifier(
-        iterations=spec.rounds,
-        depth=spec.depth,
-        learning_rate=_LEARNING_RATE,
-        l2_leaf_reg=1,
-        border_count=254,
-        boosting_type="Plain",
-        bootstrap_type="No",
-        random_strength=0,
-        leaf_estimation_iterations=1,
-        metric_period=spec.rounds,
-        thread_count=spec.threads,
-        allow_writing_files=False,
-        silent=True,
-    )
-    model.fit(*_read(spec.train), callbacks=[Clock()])
-    return lambda path: np.asarray(model.predict_proba(_read(path)[0])[:, 1])
+    def pool(path: str) -> Any:
+        features, labels = _read(path)
+        is_frame = hasattr(features, "select_dtypes")
+        categories = list(features.select_dtypes("category")) if is_frame else None
+        return Pool(features, labels, cat_features=categories, thread_count=spec.threads)
+
+    data = pool(spec.train)
+    data.quantize(border_count=254)
+
+    def train(trees: Trees, tick: Tick) -> Scores:
+        class Clock:
+            def after_iteration(self, info: Any) -> bool:
+                tick()
+                return True
+
+        model = CatBoostClassifier(
+            iterations=spec.rounds,
+            depth=trees.depth or trees.leaves.bit_length(),
+            learning_rate=_LEARNING_RATE,
+            l2_leaf_reg=1,
+            boosting_type="Plain",
+            boost_from_average=True,
+            bootstrap_type="No",
+            random_strength=0,
+            leaf_estimation_iterations=1,
+            max_ctr_complexity=1,
+            metric_period=spec.rounds,
+            thread_count=spec.threads,
+            allow_writing_files=False,
+            silent=True,
+        )
+        model.fit(data, callbacks=[Clock()])
+        return lambda path: np.asarray(model.predict_proba(pool(path))[:, 1])
+
+    return train
 
 
 _LIBRARIES = {
@@ -196,23 +243,45 @@ _LIBRARIES = {
 }
 
 
-def run(spec: Spec) -> dict[str, float]:
-    """Whatever the first round takes beyond the others' mean counts as preparation."""
+def _timed(train: Train, trees: Trees) -> tuple[Scores, float, float]:
+    """Return the model, when its first round ended, and the mean time of the later rounds."""
     ends: list[float] = []
-    began = time.perf_counter()
-    scores = _LIBRARIES[spec.library](spec, lambda: ends.append(time.perf_counter()))
-    per_tree = (ends[-1] - ends[0]) / (len(ends) - 1)
-    peak = peak_memory()
+    scores = train(trees, lambda: ends.append(time.perf_counter()))
+    return scores, ends[0], (ends[-1] - ends[0]) / (len(ends) - 1)
 
-    from sklearn.metrics import roc_auc_score
+
+def run(spec: Spec) -> list[dict[str, float]]:
+    """Return the figures for each size of tree.
+
+    Whatever the very first round takes beyond the others' mean counts as preparation.
+    """
+    began = time.perf_counter()
+    train = _LIBRARIES[spec.library](spec)
+    runs = [[_timed(train, trees) for trees in spec.trees] for _ in range(spec.repeats)]
+    _, first_end, first_per_tree = runs[0][0]
+    shared = {
+        "seconds": time.perf_counter() - began,
+        "prepare": first_end - began - first_per_tree,
+        "peak": peak_memory(),
+    }
+
+    from sklearn.metrics import log_loss, roc_auc_score
 
     labels = _read(spec.held_out)[1]
-    auc = float(roc_auc_score(labels, scores(spec.held_out)))
-    times = {"seconds": ends[-1] - began, "prepare": ends[0] - began - per_tree}
-    return times | {"per_tree": per_tree, "peak": peak, "auc": auc}
+    figures = []
+    for repeats in zip(*runs, strict=True):
+        scores = repeats[0][0](spec.held_out)
+        own = {
+            "per_tree": statistics.median(per_tree for *_, per_tree in repeats),
+            "loss": float(log_loss(labels, scores)),
+            "auc": float(roc_auc_score(labels, scores)),
+        }
+        figures.append(shared | own)
+    return figures
 
 
 if __name__ == "__main__":
     given = json.loads(sys.argv[1])
+    given["trees"] = [Trees(*trees) for trees in given["trees"]]
     with tempfile.TemporaryDirectory(dir=given["scratch"]) as own_scratch:
         print(json.dumps(run(Spec(**given | {"scratch": own_scratch}))))

@@ -27,8 +27,8 @@ from .page_cache import evicting
 
 _PARAMS = {"objective": "binary:logistic", "max_depth": 6, "learning_rate": 0.1, "nthread": 2}
 # Two rounds to settle, then the warm ones, one for the eviction to take hold, and the cold ones.
-_WARM = range(2, 6)
-_COLD = range(7, 9)
+_WARM = range(2, 5)
+_COLD = range(6, 9)
 _BATCH_ROWS = 1 << 20
 
 
@@ -94,7 +94,7 @@ def run_one(name: str, table: Path, folder: Path) -> list[float]:
         _CONTESTANTS[name](table, folder, clock)
 
     def each(counts: list[Any], rounds: range) -> float:
-        return float(counts[rounds[-1]] - counts[rounds[0] - 1]) / len(rounds)
+        return float(np.median([counts[number] - counts[number - 1] for number in rounds]))
 
     warm = each(ends, _WARM)
     cold = each(ends, _COLD)

@@ -5,7 +5,7 @@ Tables of one shape share their rule for the label, so another seed gives held-o
 
 import argparse
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +54,24 @@ def rare(random: Generator, rows: int, width: int) -> Columns:
     return higgs(random, rows, width, offset=-5.3)
 
 
-def clicks(random: Generator, rows: int, width: int, offset: Array | float = 0) -> Columns:
+# Each id column's number of values, and the strength of their effects.
+_IDS = {"site": (2000, 0.6), "ad": (50_000, 0.6), "user": (10**6, 0.4), "session": (10**7, 0)}
+_CATEGORIES = {"device": (12, 0.4), "country": (100, 0.4), "slot": (250, 0), "site": (2000, 0.6)}
+
+
+def clicks(
+    random: Generator,
+    rows: int,
+    width: int,
+    offset: Array | float = 0,
+    ids: Mapping[str, tuple[int, float]] = _IDS,
+) -> Columns:
     """A click log: four text ids with long tails, and then flags and counts in turn.
 
     The ids have Zipf's frequencies. All but the last have effects, and about 2% of rows are clicks.
     """
     columns: Columns = {}
     log_odds = np.full(rows, -4.6) + offset
-    ids = {"site": (2000, 0.6), "ad": (50_000, 0.6), "user": (10**6, 0.4), "session": (10**7, 0)}
     for name, (count, strength) in ids.items():
         codes = (count ** random.random(rows)).astype(np.int64) - 1
         columns[name] = pa.array(codes).cast(pa.string())
@@ -74,6 +84,11 @@ def clicks(random: Generator, rows: int, width: int, offset: Array | float = 0) 
         )
     linear = _effects(len(z)) @ z / np.sqrt(len(z))
     return _labelled(columns, log_odds + 0.6 * linear + 0.3 * z[1] * z[-1], random)
+
+
+def coarse_clicks(random: Generator, rows: int, width: int) -> Columns:
+    """The click log with categories in place of its ids, so that every library can split them."""
+    return clicks(random, rows, width, ids=_CATEGORIES)
 
 
 def dated_clicks(random: Generator, rows: int, width: int) -> Columns:
@@ -168,6 +183,7 @@ SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
     "rare": (rare, 28),
     "clicks": (clicks, 24),
+    "coarse-clicks": (coarse_clicks, 24),
     "dated-clicks": (dated_clicks, 13),
     "visitors": (visitors, 14),
     "onehot": (onehot, 1000),

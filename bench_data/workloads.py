@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .contestants import Trees
+
 
 @dataclass(frozen=True)
 class Contestant:
@@ -19,7 +21,7 @@ class Workload:
     rows: int
     rounds: int
     contestants: list[Contestant]  # The ratios are to the first.
-    depth: int = 6
+    trees: tuple[Trees, ...] = (Trees(depth=6),)
     sparse_width: int = 0  # If the table is a SciPy matrix, and not Parquet.
     memory_limit: str | None = None
     is_cold: bool = False
@@ -31,11 +33,6 @@ def _ours(variant: str, tuning: dict[str, Any] | None = None, **params: Any) -> 
 
 def _beside_xgboost(method: str) -> list[Contestant]:
     return [Contestant(name, method, {"tree_method": method}) for name in ("ooc-boost", "XGBoost")]
-
-
-def _lightgbm(**params: Any) -> list[Contestant]:
-    variants = {"plain": params, "quantized": params | {"use_quantized_grad": True}}
-    return [Contestant("LightGBM", name, given) for name, given in variants.items()]
 
 
 def _proposals(eps: float) -> list[Contestant]:
@@ -57,7 +54,11 @@ def _reading(method: str) -> list[Contestant]:
     return [_ours(method + name, tuning, tree_method=method) for name, tuning in variants.items()]
 
 
-_HIST = [*_beside_xgboost("hist"), *_lightgbm(), Contestant("CatBoost", "symmetric")]
+_LIGHTGBM = [
+    Contestant("LightGBM", "plain"),
+    Contestant("LightGBM", "quantized", {"use_quantized_grad": True}),
+]
+_HIST = [*_beside_xgboost("hist"), *_LIGHTGBM, Contestant("CatBoost", "symmetric")]
 _EXACT = _ours("exact", tree_method="exact")
 _METHODS = [_HIST[0], _ours("approx", tree_method="approx"), _EXACT]
 _DENSE = {"skips_zeros": False}
@@ -65,9 +66,9 @@ _SPARSE = [
     _HIST[0],
     _ours("hist, no bundling", enable_bundle=False),
     _ours("hist, dense scanning", _DENSE),
-    *_HIST[1:4],
+    *_HIST[1:],
 ]
-_LOSSGUIDE: dict[str, Any] = {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}
+_SIZES = (Trees(depth=6), Trees(depth=8), Trees(depth=10), Trees(leaves=255))
 _GOSS = [
     _ours("goss", sampling_method="goss"),
     _ours("gradient_based 0.3", sampling_method="gradient_based", subsample=0.3),
@@ -78,23 +79,17 @@ _GOSS = [
 _ONE_AT_A_TIME = {"gather_rows": 1}
 
 WORKLOADS = {
-    "hist": Workload("higgs", 10_000_000, 12, _HIST),
+    "hist": Workload("higgs", 10_000_000, 10, _HIST, _SIZES),
     "exact": Workload("higgs", 1_000_000, 5, _beside_xgboost("exact")),
     "approx": Workload("higgs", 1_000_000, 10, _beside_xgboost("approx")),
-    "hist-depth-8": Workload("higgs", 10_000_000, 10, _HIST, depth=8),
+    "clicks": Workload("coarse-clicks", 10_000_000, 10, _HIST, (Trees(depth=8),)),
     "exact-10M": Workload("higgs", 10_000_000, 2, _beside_xgboost("exact")),
     "approx-10M": Workload("higgs", 10_000_000, 4, _beside_xgboost("approx")),
     "mixed": Workload("mixed", 2_000_000, 20, _HIST[:3]),
     "wide": Workload("wide", 300_000, 10, _HIST),
     "goss": Workload("higgs", 10_000_000, 200, _GOSS),
-    "lossguide": Workload(
-        "higgs",
-        10_000_000,
-        12,
-        [_ours("lossguide", **_LOSSGUIDE), *_lightgbm(num_leaves=255, max_depth=-1)],
-    ),
     "onehot": Workload("onehot", 2_000_000, 10, _SPARSE, sparse_width=1000),
-    "onehot-parquet": Workload("onehot", 2_000_000, 10, [*_SPARSE[:3], *_lightgbm()]),
+    "onehot-parquet": Workload("onehot", 2_000_000, 10, [*_SPARSE[:3], *_LIGHTGBM]),
     "onehot-exact": Workload(
         "onehot",
         2_000_000,
@@ -102,10 +97,12 @@ WORKLOADS = {
         [_EXACT, replace(_EXACT, variant="exact, 10,000 columns", width=10_000)],
         sparse_width=1000,
     ),
-    "terms": Workload("terms", 1_000_000, 5, [*_SPARSE[:2], *_HIST[1:3]], sparse_width=10_000),
+    "terms": Workload("terms", 1_000_000, 5, _HIST, sparse_width=10_000),
     # The limit leaves room in 1 GiB for the interpreter and the matrix.
     **{
-        f"{shape}-100K": Workload(shape, 1_000_000, 3, _METHODS, 6, 100_000, memory_limit="700MiB")
+        f"{shape}-100K": Workload(
+            shape, 1_000_000, 3, _METHODS, sparse_width=100_000, memory_limit="700MiB"
+        )
         for shape in ("onehot", "terms")
     },
     "proposals": Workload("higgs", 300_000, 60, [_EXACT, *_proposals(0.3), *_proposals(0.05)]),
