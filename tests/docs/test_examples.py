@@ -9,7 +9,7 @@ import pytest
 from tests.examples import ROOT, commands, examples
 from tests.install.clicks import write_clicks
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = ["README.md", *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/**/*.md")))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
