@@ -243,26 +243,33 @@ _LIBRARIES = {
 }
 
 
-def _timed(train: Train, trees: Trees) -> tuple[Scores, float, float]:
-    """Return the model, when its first round ended, and the mean time of the later rounds."""
+class _Training(NamedTuple):
+    scores: Scores
+    first_end: float  # When its first round ended.
+    per_tree: float  # The mean time of the later rounds.
+    peak: int  # The process's, so far.
+
+
+def _timed(train: Train, trees: Trees) -> _Training:
     ends: list[float] = []
     scores = train(trees, lambda: ends.append(time.perf_counter()))
-    return scores, ends[0], (ends[-1] - ends[0]) / (len(ends) - 1)
+    return _Training(scores, ends[0], (ends[-1] - ends[0]) / (len(ends) - 1), peak_memory())
 
 
 def run(spec: Spec) -> list[dict[str, float]]:
     """Return the figures for each size of tree.
 
-    Whatever the very first round takes beyond the others' mean counts as preparation.
+    Whatever the very first round takes beyond the others' mean counts as preparation. The peak is
+    that of the first training, since a library may hold on to memory from one to the next.
     """
     began = time.perf_counter()
     train = _LIBRARIES[spec.library](spec)
     runs = [[_timed(train, trees) for trees in spec.trees] for _ in range(spec.repeats)]
-    _, first_end, first_per_tree = runs[0][0]
+    first = runs[0][0]
     shared = {
         "seconds": time.perf_counter() - began,
-        "prepare": first_end - began - first_per_tree,
-        "peak": peak_memory(),
+        "prepare": first.first_end - began - first.per_tree,
+        "peak": first.peak,
     }
 
     from sklearn.metrics import log_loss, roc_auc_score
@@ -270,9 +277,9 @@ def run(spec: Spec) -> list[dict[str, float]]:
     labels = _read(spec.held_out)[1]
     figures = []
     for repeats in zip(*runs, strict=True):
-        scores = repeats[0][0](spec.held_out)
+        scores = repeats[0].scores(spec.held_out)
         own = {
-            "per_tree": statistics.median(per_tree for *_, per_tree in repeats),
+            "per_tree": statistics.median(each.per_tree for each in repeats),
             "loss": float(log_loss(labels, scores)),
             "auc": float(roc_auc_score(labels, scores)),
         }

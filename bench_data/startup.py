@@ -22,7 +22,7 @@ def main() -> None:
         first, *later = (
             run_command(arguments, folder, environment).seconds for _ in range(1 + _REPEATS)
         )
-    print(f"A first run takes {first:.0f} s, and a later one {statistics.median(later):.1f} s.")
+    print(f"A first run takes {first:.1f} s, and a later one {statistics.median(later):.1f} s.")
 
 
 if __name__ == "__main__":
