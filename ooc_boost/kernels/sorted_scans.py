@@ -5,17 +5,15 @@ A numeric column goes through `sum_stored` (if it has implicit rows or missing v
 tree.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from ooc_storage.arrays import Array
 from ooc_storage.runtime.jit import allocating_kernel, inner_kernel, kernel
 from ooc_storage.runtime.tuning import tuning
 
+from .intrinsics import prefetch
 from .splits import Record, Scoring, boundary_may_win, offer, offer_sides, update_bound
 
 _u = np.uint64
@@ -51,31 +49,6 @@ class Sweep(NamedTuple):
     extremes: Array  # (2,) the lowest and highest values scanned so far in the column.
 
 
-@intrinsic
-def _prefetch(context: Any, array: Any, index: Any) -> Any:
-    """Start loading the ROW record `array[index]` into the L2 cache, without waiting for it.
-
-    Its first and last bytes are both requested, since one record in eight spans two cache lines.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = ir.IntType(8).as_pointer()
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        for_reading = word(0)
-        outer_levels = word(2)
-        as_data = word(1)
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        for offset in (0, ROW.itemsize - 1):
-            end = builder.gep(address, [word(offset)])
-            builder.call(function, [end, for_reading, outer_levels, as_data])
-        return context.get_dummy_value()
-
-    return types.void(array, types.uint64), generate
-
-
 @inner_kernel
 def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
     """Copy the records of the next `_BATCH_ROWS` of `rows[start:]` to `batch`. Return the count.
@@ -92,8 +65,10 @@ def _gather(table: Array, rows: Array, start: int, batch: Array) -> int:
 @inner_kernel
 def _fetch_ahead(table: Array, rows: Array, position: np.uint64) -> None:
     """Prefetch the record of the row that comes one batch after `rows[position]`."""
-    prefetch: Any = _prefetch
-    prefetch(table, rows[_u(min(int(np.int64(position)) + _BATCH_ROWS, len(rows) - 1))])
+    row = rows[_u(min(int(np.int64(position)) + _BATCH_ROWS, len(rows) - 1))]
+    first_byte = _u(row) * _u(table.itemsize)
+    prefetch(table, first_byte)
+    prefetch(table, first_byte + _u(table.itemsize - 1))  # One record in eight spans two lines.
 
 
 @allocating_kernel

@@ -20,7 +20,6 @@ class TreeRequest(NamedTuple):
     nodes: Array
     # A group's position, the index of one of its bin matrices, and that one's columns to sum.
     bin_matrices: list[tuple[int, int, Columns]]
-    sparse: list[int]  # The positions of the sparse groups.
 
 
 class Request:
@@ -50,7 +49,7 @@ class Request:
         self.slot_of_node = np.full(len(forest.nodes), NO_SLOT, np.uint32)
         self.trees: list[TreeRequest] = []
         for tree, span in enumerate(forest.tree_spans(nodes)):
-            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], bin_matrices=[], sparse=[])
+            wanted = TreeRequest(tree, slots=span, nodes=nodes[span], bin_matrices=[])
             if not len(wanted.nodes):
                 continue
             for position, bins in enumerate(groups.values()):
@@ -59,8 +58,6 @@ class Request:
                     continue
                 for matrix, columns in bins.bin_columns_to_sum(is_used):
                     wanted.bin_matrices.append((position, matrix, columns))
-                if bins.is_sparse:
-                    wanted.sparse.append(position)
             if wanted.bin_matrices:
                 self.slot_of_node[wanted.nodes] = np.arange(len(wanted.nodes))
                 self.trees.append(wanted)

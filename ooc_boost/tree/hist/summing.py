@@ -39,7 +39,7 @@ class _Target(NamedTuple):
     matrix: int  # The index in the group's tile.
     columns: Columns
     histograms: Array
-    has_total: bool  # Whether the last code takes every row, as in a sparse group.
+    is_sparse: bool  # If so, the group also has entries, and its last code takes every row.
 
 
 class TreeAdder:
@@ -65,7 +65,7 @@ class TreeAdder:
         self._wanted = wanted
         self._exponents = exponents
         self._workspace = workspace
-        self._sparse = [(group, sums[group][wanted.slots]) for group in wanted.sparse]
+        self._sparse: list[_Target] = []
         self._packable: list[_Target] = []
         self._unpackable: list[_Target] = []
         groups = list(request.groups.values())
@@ -77,6 +77,8 @@ class TreeAdder:
             # Without columns, packed sums would be made and unpacked only for the total.
             may_pack = workspace.packs and dtype.itemsize == 1 and len(columns.indices) > 0
             (self._packable if may_pack else self._unpackable).append(target)
+            if target.is_sparse:
+                self._sparse.append(target)
 
         slots = len(wanted.nodes)
         self._selection = Selection(*workspace.selected, np.empty(slots, np.uint32))
@@ -145,13 +147,13 @@ class TreeAdder:
             self._add_wide(tiles, off_grid, self._packable)
 
         selection = Selection(selection.rows, pairs, ends)
-        for packed, (group, matrix, columns, histograms, has_total) in zip(
+        for packed, (group, matrix, columns, histograms, is_sparse) in zip(
             self._packed, self._packable, strict=True
         ):
             bins = tiles[group].bin_matrices[matrix]
             share = ends.item(-1) / bins.shape[1]
             packed_sums.unpack_full(packed, self._magnitudes, shifts, histograms)
-            if has_total:
+            if is_sparse:
                 packed_sums.add_totals(selection, packed.sums)
             if self._request.takes_every_row and bins.shape[1] % 4 == 0:
                 packed_sums.add_every_row(bins.view(np.uint32), columns, pairs, packed.sums[0])
@@ -168,15 +170,15 @@ class TreeAdder:
             return
         wide = self._workspace.wide[: 2 * selection.slot_ends.item(-1)]
         histogram.widen_pairs(selection, scales(self._exponents), wide)
-        for group, matrix, columns, histograms, has_total in targets:
+        for group, matrix, columns, histograms, is_sparse in targets:
             bins = tiles[group].bin_matrices[matrix]
             histogram.add_wide(bins, columns, selection, wide, histograms)
-            if has_total:
+            if is_sparse:
                 histogram.add_totals(wide, selection.slot_ends, histograms)
 
     def _add_entries(self, rows: BlockRows, selection: Selection) -> None:
         """Add the selected rows' entries in the sparse groups."""
-        work = [(rows.tiles[group].entries, histograms) for group, histograms in self._sparse]
+        work = [(rows.tiles[target.group].entries, target.histograms) for target in self._sparse]
         if not any(len(entries) for entries, _ in work):
             return
         is_selected = self._workspace.is_selected[: len(rows.pairs)]
