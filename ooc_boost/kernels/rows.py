@@ -108,10 +108,12 @@ def route_rows(
 
 
 @kernel
-def route_few(bins: Array, nodes: Array, rules: Array, positions: Array) -> None:
-    """Do as `route_rows` for numeric splits, with one vectorised loop for each.
+def route_few(
+    bins: Array, nodes: Array, rules: Array, tables: Array, spare: Array, positions: Array
+) -> None:
+    """Do as `route_rows` with one vectorised loop for each split, which is faster for a few splits.
 
-    This is faster when there are few splits.
+    `spare` is uint16 scratch for the block's rows and SPARE_ROWS more.
     """
     for index in range(len(nodes)):
         rule = rules[index]
@@ -122,6 +124,12 @@ def route_few(bins: Array, nodes: Array, rules: Array, positions: Array) -> None
         mask = narrow(rule.mask)
         low = narrow(rule.low)
         span = narrow(rule.span)
+        if rule.table:  # A lookup is not vectorised, so only the node's own rows make one.
+            table = tables[rule.table :]
+            for row in spare[: _list_rows(positions, nodes[index], nodes[index], spare, _u(0))]:
+                code = narrow(codes[row] & mask)
+                positions[row] = left + (table[code] | (narrow(code - low) <= span))
+            continue
         for row in range(len(positions)):
             goes_right = narrow((codes[row] & mask) - low) <= span
             child = positions.dtype.type(left + goes_right)

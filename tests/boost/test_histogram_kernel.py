@@ -126,7 +126,7 @@ def test_both_ways_route_rows_by_their_rules(kind):
     expected[positions == 9] = 24 + (bins[1, positions == 9] == 0)
     few, many = positions.copy(), positions.copy()
     spare = np.empty(4, rows.RULE), np.empty(ROWS + SPARE_ROWS, np.uint16)
-    rows.route_few(bins, nodes, rules, few)
+    rows.route_few(bins, nodes, rules, np.zeros(1, np.uint8), spare[1], few)
     rows.route_rows(bins, nodes, rules, np.zeros(1, np.uint8), spare, many)
     np.testing.assert_array_equal(few, expected)
     np.testing.assert_array_equal(many, expected)
@@ -134,8 +134,11 @@ def test_both_ways_route_rows_by_their_rules(kind):
     tables = np.append(0, random.integers(0, 2, 256)).astype(np.uint8)
     rules["table"][2] = 1
     expected[positions == 9] |= tables[1:][bins[1, positions == 9]]
-    rows.route_rows(bins, nodes, rules, tables, spare, positions)
-    np.testing.assert_array_equal(positions, expected)
+    few, many = positions.copy(), positions.copy()
+    rows.route_few(bins, nodes, rules, tables, spare[1], few)
+    rows.route_rows(bins, nodes, rules, tables, spare, many)
+    np.testing.assert_array_equal(few, expected)
+    np.testing.assert_array_equal(many, expected)
 
 
 @pytest.mark.parametrize("missing_share", [0, 0.3])

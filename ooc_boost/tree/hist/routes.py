@@ -29,11 +29,11 @@ class _Splits(NamedTuple):
 
     def follow(self, bins: Array, positions: Array) -> None:
         nodes, rules, tables = self
-        if len(nodes) <= _FEW_SPLITS and len(tables) == 1:
-            route_few(bins, nodes, rules, positions)
+        rows = np.empty(len(positions) + SPARE_ROWS, np.uint16)
+        if len(nodes) <= _FEW_SPLITS:
+            route_few(bins, nodes, rules, tables, rows, positions)
             return
         every_rule = np.empty(nodes.item(-1) + 1 - nodes.item(0), RULE)
-        rows = np.empty(len(positions) + SPARE_ROWS, np.uint16)
         route_rows(bins, nodes, rules, tables, (every_rule, rows), positions)
 
 
