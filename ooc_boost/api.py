@@ -4,42 +4,42 @@ import logging
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from ooc_storage import (
-    BlockStore,
+    ColumnOptions,
     Roles,
+    at_version,
     base_margin_from,
     comparisons,
-    conditions_on,
     keeps_cluster_alive,
     names_in,
     resources_with,
-    with_roles,
 )
-from ooc_storage.errors import InputError, ParameterError
+from ooc_storage.errors import ParameterError
 from ooc_storage.fs.local import PathLike
-from ooc_storage.fs.urls import shown
 from ooc_storage.runtime.interrupts import careful_interrupts
 from ooc_storage.runtime.resources import Resources
 
-from .ensemble.labels import roles_in, with_targets
 from .model.loading import read_model
 from .model.model import Model
 from .objectives.custom import Function
 from .param_checks import whole_number
 from .params import SEED, Params, parse_params
-from .store import Store, blocks_of, is_stored
-from .training.callbacks import History, PrintScores, TrainingCallback
+from .training.callbacks import History, PrintScores, TrainingCallback, for_training
 from .training.checkpoint import open_checkpoint
 from .training.config import TrainingConfig
 from .training.cv import cross_validate
+from .training.data.opening import DataOptions, WithTargets
+from .training.data.stores import OpenData
 from .training.final_scores import announce_if_worse, describe_scores
-from .training.holdout import divide, fraction_draw, numbered
+from .training.folds import Folding
+from .training.holdout import fraction_draw, numbered, validation_names
 from .training.init_model import InitialModel
 from .training.loop import RunRecord
+from .training.schedule import following_scheduler, is_scheduler, with_rates_listed
 from .training.trainer import train_model
 
 log = logging.getLogger("ooc_boost")
@@ -49,19 +49,25 @@ log = logging.getLogger("ooc_boost")
 @keeps_cluster_alive
 def train(
     params: Mapping[str, Any] | Iterable[tuple[str, Any]],
-    store: Store | PathLike,
+    store: Any,
     num_boost_round: int = 10,
     *,
-    evals: Sequence[tuple[Store | PathLike, str]] | None = None,
+    evals: Sequence[tuple[Any, str]] | None = None,
+    where: Any = None,
     valid_where: Any = None,
     valid_fraction: float | None = None,
-    label: str | None = None,
-    weight: str | None = None,
-    base_margin: str | None = None,
-    exposure: str | None = None,
+    label: Any = None,
+    weight: Any = None,
+    group: Any = None,
+    base_margin: Any = None,
+    exposure: Any = None,
     drop_missing_labels: bool = False,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
+    categorical: Iterable[str] | None = None,
+    keep: Iterable[str] | None = None,
+    keep_features: Iterable[str] | None = None,
+    table_version: int | None = None,
     init_model: Any = None,
     obj: Function | None = None,
     custom_metric: Function | None = None,
@@ -76,39 +82,49 @@ def train(
     scratch: PathLike | None = None,
     client: Any = None,
 ) -> Model:
-    """Train boosted trees on a store.
+    """Train boosted trees on a store, or on any source through a temporary store.
 
     Parameters
     ----------
     params : dict or list of pairs
         The booster's parameters, under XGBoost's names. docs/parameters.md lists them. An unknown
-        name is an error. Without an `objective`, one is chosen from the label.
-    store : Store, str or path
-        The training rows: a store from `build_store`, or its path.
+        name is an error. Without an `objective`, one is chosen from the label. In a dict,
+        `learning_rate` may be a function from the round's number, counted from 0, to its rate.
+    store : Store, path or source
+        The training rows: a store, its path, or any source that `build_store` takes. A source needs
+        `label`, and is built anew in each call. To train on it several times, build a store.
     num_boost_round : int, default 10
         The number of rounds to train, on top of those of any `init_model`.
-    evals : list of (Store or path, str), optional
-        Stores to score after each round, each with a name.
+    evals : list of (data, str), optional
+        Stores or sources to score after each round, each with a name. A source has the columns of
+        the training rows. A matrix comes in a tuple `(X, y)`, which may go on with its weights,
+        base margins and groups.
+    where : condition or list of conditions, optional
+        Train on only the rows that meet every condition. Conditions are written as for
+        `Store.filter`. A source's columns that they name are kept, and so are not features.
     valid_where : condition or list of conditions, optional
-        Hold out the rows that meet every condition, as a validation set named "valid". Conditions
-        are written as for `Store.filter`.
+        Hold out the rows of `store` that meet every condition, whatever `where` says, as a
+        validation set named "valid".
     valid_fraction : float, optional
         Hold out about this share of the rows, or of the groups if the store has any. The draw
         follows `seed` in `params`. The set is named "valid", or "valid2" if `valid_where` is given
         too.
-    label : str, optional
-        Learn this in place of the store's label: a column that the store keeps, or a condition such
-        as "delay>15" on one of those or on the store's label. That column is then no feature.
-    weight, base_margin : str, optional
-        Kept columns to use in place of the store's own.
-    exposure : str, optional
-        A kept column whose logarithm is the base margin.
+    label : str, list of str or array, optional
+        What to learn, as for `build_store`. With a store, it takes the place of the store's label,
+        and comes from that or from a kept column. Its column is then no feature.
+    weight, group, base_margin, exposure : str or array, optional
+        The other targets, as for `build_store`. With a store they name kept columns, except that
+        its groups cannot change.
     drop_missing_labels : bool, default False
         Skip the rows in which `label` is null or not finite. Otherwise such a row is an error.
     features : list of str, optional
-        Train on only these features of the store.
+        Train on only these features.
     exclude : list of str, optional
-        Features of the store to leave out.
+        Columns that are not to be features.
+    categorical, keep, keep_features : list of str, optional
+        How to read a source's columns, as for `build_store`.
+    table_version : int, optional
+        The version of a Delta Lake or Iceberg table to train on, as for `build_store`.
     init_model : Model, estimator, xgboost.Booster, str or path, optional
         A model to add rounds to, or its JSON file. It may be XGBoost's. An ooc-boost model's
         parameters carry on, except those that `params` sets.
@@ -134,7 +150,8 @@ def train(
         Print the validation scores to standard error after each round or, given a number, once in
         that many rounds.
     callbacks : list of TrainingCallback, optional
-        Hooks to call before and after the training and each round.
+        Hooks to call before and after the training and each round. XGBoost's
+        `LearningRateScheduler` and Optuna's `XGBoostPruningCallback` work too.
     checkpoint : str or path, optional
         A folder to save finished rounds in. After an interruption, the same call resumes from it.
     memory_limit : int or str, optional
@@ -174,9 +191,15 @@ def train(
     >>> len(history["valid"]["auc"])
     5
     >>> model.save_model("model.json")
+
+    Or train straight from the files:
+
+    >>> params = {"objective": "binary:logistic"}
+    >>> ob.train(params, "events/", label="clicked", exclude=["id", "day"])
+    <ooc_boost.Model binary:logistic: 10 rounds, 3 features>
     """
-    parsed = parse_params(params)
-    hooks = _callbacks(callbacks)
+    parsed, hooks = _params_and_callbacks(params, callbacks, num_boost_round)
+    hooks = [for_training(hook) for hook in hooks]
     is_verbose = verbose_eval and parsed.verbosity
     if is_verbose:
         period = 1 if verbose_eval is True else whole_number(1)("verbose_eval", verbose_eval)
@@ -193,8 +216,6 @@ def train(
         num_boost_round,
         early_stopping_rounds,
         callbacks=hooks,
-        features=_as_list(features),
-        exclude=_as_list(exclude),
         initial=initial,
         custom_objective=obj,
         custom_metric=custom_metric,
@@ -202,17 +223,34 @@ def train(
     )
     record = RunRecord({} if evals_result is None else evals_result)
     record.history.clear()
-    roles = Roles(label, weight, base_margin_from(base_margin, exposure))
-    trained = Roles() if initial is None else initial.content.label.roles
-    blocks = with_targets(_training_blocks(store), roles, trained, drop_missing_labels)
-    blocks, held_out = _hold_out(blocks, valid_where, valid_fraction, parsed.seed)
-    if taken := held_out.keys() & (validation := _validation(evals)).keys():
+    columns = ColumnOptions(
+        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
+        features=_as_list(features),
+        exclude=_as_list(exclude),
+        categorical=_as_list(categorical),
+        keep=_as_list(keep),
+        keep_features=_as_list(keep_features),
+        drop_missing_labels=drop_missing_labels,
+    )
+    named = _validation(evals)
+    given = DataOptions(
+        data=at_version(store, table_version),
+        columns=columns,
+        valid=list(named.values()),
+        where=comparisons(where),
+        valid_where=comparisons(valid_where),
+        valid_draw=None if valid_fraction is None else fraction_draw(valid_fraction, parsed.seed),
+    )
+    held_out_names = validation_names(bool(given.valid_where) + (given.valid_draw is not None))
+    if taken := named.keys() & held_out_names:
         raise ParameterError(f"Held-out rows are named {min(taken)!r}. Rename that set in evals.")
-    for name, other in validation.items():
-        validation[name] = with_targets(other, Roles(), roles_in(blocks), drop_missing_labels)
-    validation |= held_out
-    with _notices(parsed.verbosity > 0), open_checkpoint(checkpoint, parsed, resources) as saved:
-        model = train_model(config, blocks, validation, resources, record, saved)
+    config.check(given.has_validation, resources)
+    with _notices(parsed.verbosity > 0), ExitStack() as stack:
+        data = OpenData(given, config, resources)
+        saved = stack.enter_context(open_checkpoint(checkpoint, parsed, resources))
+        rows, valid, held_out = data.stores(stack, saved)
+        validation = dict(zip(named, valid, strict=True)) | numbered(held_out)
+        model = train_model(data.config, rows, validation, resources, record, saved)
         if scores := describe_scores(record.final_scores, record.baselines.constant):
             log.info("%s", scores)
             if is_verbose:
@@ -225,53 +263,76 @@ def train(
 @keeps_cluster_alive
 def cv(
     params: Mapping[str, Any] | Iterable[tuple[str, Any]],
-    store: Store | PathLike,
+    store: Any,
     num_boost_round: int = 10,
     nfold: int = 3,
     *,
+    stratified: bool = False,
+    folds: Sequence[tuple[Any, Any]] | None = None,
     metrics: Iterable[str] | None = None,
-    label: str | None = None,
-    weight: str | None = None,
-    base_margin: str | None = None,
-    exposure: str | None = None,
+    where: Any = None,
+    valid_where: Any = None,
+    label: Any = None,
+    weight: Any = None,
+    group: Any = None,
+    base_margin: Any = None,
+    exposure: Any = None,
     drop_missing_labels: bool = False,
     features: Iterable[str] | None = None,
     exclude: Iterable[str] | None = None,
+    categorical: Iterable[str] | None = None,
+    keep: Iterable[str] | None = None,
+    keep_features: Iterable[str] | None = None,
+    table_version: int | None = None,
     obj: Function | None = None,
     custom_metric: Function | None = None,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
     seed: int | None = None,
     memory_limit: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
     client: Any = None,
 ) -> dict[str, list[float]]:
-    """Cross-validate parameters on one store, and return the scores of each round.
+    """Cross-validate parameters on a store or a source, and return the scores of each round.
 
-    The folds are random and not stratified. If the store has groups, each group stays in one fold.
+    By default the folds are random. If the rows have groups, each group stays in one fold.
     The folds train one after another, so each has the whole memory limit.
 
     Parameters
     ----------
     params : dict or list of pairs
         The booster's parameters, as for `train`.
-    store : Store, str or path
-        The rows to divide into folds: a store from `build_store`, or its path.
+    store : Store, path or source
+        The rows to divide into folds, as for `train`. A source is built once for all the folds.
     num_boost_round : int, default 10
         The number of rounds to train on each fold.
     nfold : int, default 3
         The number of folds, at least 2.
+    stratified : bool, default False
+        Give every fold the same share of each class.
+    folds : list of (conditions, conditions), optional
+        The folds, in place of `nfold` random ones. Each is the conditions of the rows to train on,
+        and those of the rows to test on, as for `Store.filter`. Use this for splits in time.
     metrics : list of str, optional
         The metrics to compute, in place of `eval_metric` in `params`.
-    label, weight, base_margin, exposure : str, optional
-        Kept columns to use in place of the store's own targets, as for `train`.
+    where : condition or list of conditions, optional
+        Divide only the rows that meet every condition.
+    valid_where : condition or list of conditions, optional
+        Hold these rows out of every fold, as for `train`. Each fold scores them as "valid".
+    label, weight, group, base_margin, exposure : str or array, optional
+        The targets, as for `train`.
     drop_missing_labels : bool, default False
         Skip the rows in which `label` is null or not finite.
     features : list of str, optional
-        Train on only these features of the store.
+        Train on only these features.
     exclude : list of str, optional
-        Features of the store to leave out.
+        Columns that are not to be features.
+    categorical, keep, keep_features : list of str, optional
+        How to read a source's columns, as for `build_store`.
+    table_version : int, optional
+        The version of a Delta Lake or Iceberg table to read, as for `build_store`.
     obj : callable, optional
         A custom objective, as for `train`.
     custom_metric : callable, optional
@@ -281,6 +342,9 @@ def cv(
     early_stopping_rounds : int, optional
         Stop after this many rounds in which the last metric's mean over the test folds has not
         improved. The returned lists then end at the best round.
+    callbacks : list of TrainingCallback, optional
+        Hooks that see each score as a pair of its mean and its deviation. The folds train ten or
+        more rounds at a time, and the hooks are then called for each of those.
     seed : int, optional
         Decides which rows go in which fold. The default is `seed` in `params`.
     memory_limit : int or str, optional
@@ -312,24 +376,43 @@ def cv(
     >>> len(scores["test-auc-mean"])
     4
     """
-    parsed = parse_params(params)
+    parsed, hooks = _params_and_callbacks(params, callbacks, num_boost_round)
     parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
     config = TrainingConfig(
         parsed,
         num_boost_round,
         early_stopping_rounds,
-        features=_as_list(features),
-        exclude=_as_list(exclude),
+        callbacks=hooks,
         custom_objective=obj,
         custom_metric=custom_metric,
         maximize=maximize,
     )
-    folds = whole_number(2)("nfold", nfold), parsed.seed if seed is None else SEED("seed", seed)
+    folding = Folding.of(
+        nfold, parsed.seed if seed is None else SEED("seed", seed), stratified, folds
+    )
     resources = _resources(parsed, memory_limit, threads, scratch, client)
-    roles = Roles(label, weight, base_margin_from(base_margin, exposure))
-    with _notices(parsed.verbosity > 0):
-        blocks = with_roles(_training_blocks(store), roles, drop_missing_labels)
-        return cross_validate(config, blocks, *folds, resources)
+    columns = ColumnOptions(
+        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
+        features=_as_list(features),
+        exclude=_as_list(exclude),
+        categorical=_as_list(categorical),
+        keep=_as_list(keep),
+        keep_features=_as_list(keep_features),
+        drop_missing_labels=drop_missing_labels,
+    )
+    given = DataOptions(
+        data=at_version(store, table_version),
+        columns=columns,
+        where=comparisons(where),
+        valid_where=comparisons(valid_where),
+        has_folds=True,
+        fold_conditions=folding.conditions,
+    )
+    config.check(has_validation=True, resources=resources)
+    with _notices(parsed.verbosity > 0), ExitStack() as stack:
+        data = OpenData(given, config, resources)
+        rows, _, held_out = data.stores(stack)
+        return cross_validate(data.config, rows, folding.cut(rows), numbered(held_out), resources)
 
 
 def load_model(path: PathLike) -> Model:
@@ -369,45 +452,32 @@ def _resources(
     return resources_with(client, memory_limit, threads or params.nthread, scratch)
 
 
-def _callbacks(given: Sequence[TrainingCallback] | None) -> list[TrainingCallback]:
-    if not isinstance(given, Iterable | None):
+def _params_and_callbacks(
+    params: Any, callbacks: Sequence[TrainingCallback] | None, rounds: int
+) -> tuple[Params, list[TrainingCallback]]:
+    """Parse both. A schedule of the learning rate, in either, ends up in the parameters."""
+    if not isinstance(callbacks, Iterable | None):
         raise ParameterError("callbacks must be a list, even of one.")
-    return list(given or ())
+    hooks = list(callbacks or ())
+    parsed = following_scheduler(parse_params(with_rates_listed(params, rounds)), hooks, rounds)
+    return parsed, [hook for hook in hooks if not is_scheduler(hook)]
 
 
 def _as_list(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else list(names_in(names))
 
 
-def _training_blocks(store: Store | PathLike) -> BlockStore:
-    if not is_stored(store):
-        given = repr(shown(store)) if isinstance(store, str) else f"a {type(store).__name__}"
-        raise InputError(f"Training reads stores, and {given} is not one. Call build_store first.")
-    return blocks_of(store)
-
-
-def _hold_out(
-    store: BlockStore, where: Any, fraction: float | None, seed: int
-) -> tuple[BlockStore, dict[str, BlockStore]]:
-    held_out: list[BlockStore] = []
-    if conditions := conditions_on(store, comparisons(where)):
-        store, met = divide(store, conditions, "valid_where")
-        held_out.append(met)
-    if fraction is not None:
-        store, drawn = divide(store, fraction_draw(fraction, seed), "valid_fraction")
-        held_out.append(drawn)
-    return store, numbered(held_out)
-
-
-def _validation(evals: Sequence[tuple[Store | PathLike, str]] | None) -> dict[str, BlockStore]:
-    stores = {}
+def _validation(evals: Sequence[tuple[Any, str]] | None) -> dict[str, Any]:
+    """Return the data of each of `evals`, by name."""
+    named = {}
     for entry in evals if isinstance(evals, Iterable) else [evals] if evals else []:
         if not isinstance(entry, tuple | list) or len(entry) != 2 or not isinstance(entry[1], str):
-            raise ParameterError('evals must be a list of pairs, such as [(store, "valid")].')
-        if entry[1] in stores:
-            raise ParameterError(f"Two validation sets are named {entry[1]!r}.")
-        stores[entry[1]] = _training_blocks(entry[0])
-    return stores
+            raise ParameterError('evals must be a list of pairs, such as [(data, "valid")].')
+        data, name = entry
+        if name in named:
+            raise ParameterError(f"Two validation sets are named {name!r}.")
+        named[name] = WithTargets.of(data)
+    return named
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 from ooc_storage.errors import ParameterError, listing
 
 MAX_BINS = 65_535  # With the code for missing values, a bin fits 16 bits.
+MAX_QUANTILES = 1000
 MIN_SAMPLE_ROWS = 100  # A smaller number is more likely meant as a share, or as millions.
 _ROW_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9}
 LARGEST = 3.4e38  # Just within float32.
@@ -125,11 +126,35 @@ category_limits = by_column(whole_number(1, MAX_BINS))
 category_encodings = by_column(one_of("auto", "native", "rates"))
 
 
-def one_quantile(name: str, value: Any) -> float:
-    alphas = several(number_from(0, 1))(name, value)
-    if len(alphas) != 1:
-        raise ParameterError(f"{name} must be one number. Train a model for each quantile.")
-    return float(alphas[0])
+def one_or_more(check: Check) -> Check:
+    """Make a check that returns a single value as it is, and several as a tuple."""
+
+    def check_some(name: str, value: Any) -> Any:
+        values = several(check)(name, value)
+        if not values:
+            raise ParameterError(f"{name} must have a value.")
+        return values[0] if len(values) == 1 else values
+
+    return check_some
+
+
+def quantiles(name: str, value: Any) -> float | tuple[float, ...]:
+    alphas = one_or_more(number_from(0, 1))(name, value)
+    if isinstance(alphas, tuple) and (
+        list(alphas) != sorted(set(alphas)) or len(alphas) > MAX_QUANTILES
+    ):
+        raise ParameterError(f"{name} must be up to {MAX_QUANTILES:,} numbers in rising order.")
+    return alphas
+
+
+def class_weights(name: str, value: Any) -> str | dict[str, float]:
+    """Check "balanced", or weights by class. The classes become text, as they are in JSON."""
+    if isinstance(value, Mapping):
+        check = number_from(0, above=True)
+        return {str(key): check(f"{name} of {key!r}", own) for key, own in value.items()}
+    if not isinstance(value, str) or value != "balanced":
+        raise ParameterError(f'{name} must be "balanced" or a dict by class, not {value!r}.')
+    return value
 
 
 def tweedie_power(name: str, value: Any) -> float:

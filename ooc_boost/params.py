@@ -9,6 +9,7 @@ from typing import Any
 from ooc_storage.errors import ParameterError, suggestion
 
 from . import param_checks as checks
+from .other_boosters import parameter_hint
 from .param_checks import MAX_BINS, Check
 
 MAX_DEPTH = 30
@@ -24,6 +25,7 @@ def _param(default: Any, check: Check, *aliases: str) -> Any:
 
 
 SEED = checks.whole_number(-(2**63), 2**64 - 1)
+_RATES = checks.one_or_more(checks.number_from(0))
 _SHARE = checks.number_from(0, 1, above=True)
 
 
@@ -41,16 +43,20 @@ class Params:
     # Settings of objectives and metrics. Their defaults come from `Settings` or an initial model.
     scale_pos_weight: float | None = _param(None, checks.number_from(0, above=True))
     huber_slope: float | None = _param(None, checks.number_from(0, above=True))
-    quantile_alpha: float | None = _param(None, checks.one_quantile)
+    quantile_alpha: float | tuple[float, ...] | None = _param(None, checks.quantiles)
     tweedie_variance_power: float | None = _param(None, checks.tweedie_power)
     lambdarank_num_pair_per_sample: int | None = _param(None, checks.whole_number(1, 1 << 16))
     lambdarank_normalization: bool | None = _param(None, checks.switch)
     lambdarank_score_normalization: bool | None = _param(None, checks.switch)
     ndcg_exp_gain: bool | None = _param(None, checks.switch)
+    aft_loss_distribution: str | None = _param(None, checks.one_of("normal", "logistic", "extreme"))
+    aft_loss_distribution_scale: float | None = _param(None, checks.number_from(0, above=True))
+    class_weight: str | dict[str, float] | None = _param(None, checks.class_weights)
     monotone_constraints: dict[str, int] | tuple[int, ...] = _param((), checks.directions)
     interaction_constraints: tuple[tuple[str | int, ...], ...] = _param((), checks.feature_sets)
     tree_method: str = _param("hist", checks.tree_method)
-    learning_rate: float = _param(0.3, checks.number_from(0), "eta")
+    # A schedule has a rate for each round of the model, and its last rate for any later rounds.
+    learning_rate: float | tuple[float, ...] = _param(0.3, _RATES, "eta")
     max_depth: int = _param(6, checks.whole_number(0, MAX_DEPTH))
     max_leaves: int = _param(0, checks.whole_number(0, MAX_LEAVES))
     grow_policy: str = _param("depthwise", checks.one_of("depthwise", "lossguide"))
@@ -89,6 +95,17 @@ class Params:
     def bins(self) -> int:
         """How many bins a numeric feature may have."""
         return self.max_bin if self.sketch_eps is None else math.ceil(1 / self.sketch_eps - 1e-9)
+
+    @property
+    def learning_rates(self) -> tuple[float, ...]:
+        """The learning rate as a schedule, even if it is one number."""
+        rates = self.learning_rate
+        return rates if isinstance(rates, tuple) else (rates,)
+
+    def rate_in(self, round_number: int) -> float:
+        """Return the learning rate of a round. The rounds of an initial model count."""
+        rates = self.learning_rates
+        return rates[min(round_number, len(rates) - 1)]
 
     @property
     def depth_limit(self) -> int:
@@ -141,7 +158,7 @@ _WITHOUT_EFFECT_ON_TREES = frozenset(
 _SAVED_WITH_OBJECTIVE = frozenset(
     """objective num_class scale_pos_weight huber_slope quantile_alpha tweedie_variance_power
     lambdarank_num_pair_per_sample lambdarank_normalization lambdarank_score_normalization
-    ndcg_exp_gain""".split()  # noqa: SIM905
+    ndcg_exp_gain aft_loss_distribution aft_loss_distribution_scale""".split()  # noqa: SIM905
 )
 # If continued training changes one of these keys, its dependants are not inherited.
 _DEPENDANTS = {
@@ -164,7 +181,7 @@ _ONLY = {
 }
 # XGBoost's parameters that are not supported at all.
 _NOT_BUILT = frozenset(
-    """aft_loss_distribution aft_loss_distribution_scale expectile_alpha extmem_single_page
+    """expectile_alpha extmem_single_page
     feature_selector gpu_id lambdarank_bias_norm max_cached_hist_node missing normalize_type
     num_target one_drop predictor rate_drop refresh_leaf sample_type seed_per_iteration
     skip_drop sparse_threshold top_k updater use_rmm""".split()  # noqa: SIM905
@@ -281,4 +298,5 @@ def _check_unbuilt(name: str, value: Any) -> None:
     elif name in _ARGUMENTS:
         raise ParameterError(f"{name!r} is not a parameter. Use the argument {_ARGUMENTS[name]}.")
     else:
-        raise ParameterError(f"Unknown parameter {name!r}.{suggestion(name, [*_FIELDS, *_ONLY])}")
+        hint = parameter_hint(name) or suggestion(name, [*_FIELDS, *_ONLY])
+        raise ParameterError(f"Unknown parameter {name!r}.{hint}")

@@ -202,6 +202,13 @@ def blocks_of(store: Store | PathLike) -> BlockStore:
     return store._blocks if isinstance(store, Store) else BlockStore(store)
 
 
+def only_store(data: Any) -> BlockStore | None:
+    """Return the store that `data` is, alone or as the one item of a list. A source gives None."""
+    if isinstance(data, list | tuple) and len(data) == 1:
+        data = data[0]
+    return blocks_of(data) if is_stored(data) else None
+
+
 @careful_interrupts()
 def build_with(
     data: Any, destination: Destination, columns: ColumnOptions, resources: Resources, dry_run: bool
@@ -213,11 +220,11 @@ def build_with(
     if not isinstance(result, BlockStore):
         return result._asdict()
     if is_sparse(data):
-        _announce_zeros_unlike_missing(result)
+        announce_zeros_unlike_missing(result)
     return Store(result)
 
 
-def _announce_zeros_unlike_missing(blocks: BlockStore) -> None:
+def announce_zeros_unlike_missing(blocks: BlockStore) -> None:
     """Warn of a sparse matrix's features in which XGBoost would misread an absent entry."""
     names = [
         feature.name
@@ -282,10 +289,11 @@ def build_store(
         An absent entry of a sparse matrix is zero, and not missing.
     path : str or path
         The folder to write the store to, or an `s3://` URL.
-    label : str or array
+    label : str, list of str or array
         The column to predict, which holds numbers, booleans or text. It may also be a condition on
-        a column, such as "delay>15", and that column is then no feature. If `source` is a matrix,
-        this and the next four are arrays with one value for each row.
+        a column, such as "delay>15", and that column is then no feature. A list names several
+        targets, or the two bounds of a survival time. If `source` is a matrix, this and the next
+        four are arrays with one value for each row, and several labels are a matrix too.
     weight : str or array, optional
         The column of row weights. Rows of weight 0 are stored, but not trained on.
     group : str or array, optional

@@ -33,6 +33,7 @@ os.environ.update(
     DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
     DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms",
 )
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true")
 _USUAL_PROCESS_MIB = 210
 _SLOW_FILES = {"test_accuracy.py", "test_limits.py", "test_hard_tables.py"}
 
@@ -79,6 +80,12 @@ def gateway():
 
     with Gateway() as gateway:
         yield gateway
+
+
+@pytest.fixture
+def mlflow_folder(tmp_path, monkeypatch):
+    """Has MLflow keep its runs in the test's own folder."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
 
 
 @pytest.fixture(autouse=True)

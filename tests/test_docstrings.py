@@ -10,7 +10,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import ooc_boost as ob
-from ooc_boost.sklearn import OOCBoostClassifier, OOCBoostRegressor
+import ooc_boost.mlflow as flavour
+from ooc_boost.sklearn import OOCBoostClassifier, OOCBoostRanker, OOCBoostRegressor
 from tests.install.clicks import write_clicks
 
 # Users do not call these constructors, or they have no parameters of their own.
@@ -26,9 +27,12 @@ def is_our_member(member):
 
 
 def public_names():
-    """A method that both estimators inherit is listed once."""
+    """A method that the estimators inherit is listed once."""
     found = {name: getattr(ob, name) for name in ob.__all__}
-    found |= {kind.__name__: kind for kind in (OOCBoostClassifier, OOCBoostRegressor)}
+    found |= {
+        kind.__name__: kind for kind in (OOCBoostClassifier, OOCBoostRanker, OOCBoostRegressor)
+    }
+    found |= {f"mlflow.{name}": getattr(flavour, name) for name in flavour.__all__}
     for kind in list(filter(inspect.isclass, found.values())):
         for name, member in inspect.getmembers_static(kind, is_our_member):
             if not name.startswith("_") and member not in found.values():
@@ -91,6 +95,7 @@ def test_there_is_an_example(name):
 
 
 @pytest.mark.parametrize("name", [name for name in CALLABLES if name not in FIRST_STEPS])
+@pytest.mark.usefixtures("mlflow_folder")
 def test_the_example_prints_what_it_shows(name, example_files, tmp_path, monkeypatch):
     shutil.copytree(example_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)

@@ -159,9 +159,9 @@ def build(
         memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet, client=client
     )
     columns = ColumnOptions(
-        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
+        roles=Roles(label or None, weight, base_margin_from(base_margin, exposure), group),
         features=feature or None,
-        exclude=exclude,
+        exclude=exclude or None,
         categorical=categorical,
         keep=keep,
         keep_features=keep_feature,
@@ -278,10 +278,10 @@ def train(
 
     from ..params import parse_params
     from ..training.config import TrainingConfig
+    from ..training.data.opening import DataOptions
     from ..training.holdout import fraction_draw
     from ..training.init_model import InitialModel
     from .training import Outputs, parse_assignment, run_training
-    from .training_data import DataOptions
 
     flags = {
         "objective": objective,
@@ -305,9 +305,9 @@ def train(
         client=client,
     )
     columns = ColumnOptions(
-        roles=Roles(label, weight, base_margin_from(base_margin, exposure), group),
+        roles=Roles(label or None, weight, base_margin_from(base_margin, exposure), group),
         features=feature or None,
-        exclude=exclude,
+        exclude=exclude or None,
         categorical=categorical,
         keep=keep,
         keep_features=keep_feature,
@@ -318,12 +318,13 @@ def train(
         params = initial.pass_on(params)
     draw = None if valid_fraction is None else fraction_draw(valid_fraction, params.seed)
     given = DataOptions(
-        paths=at_version(data, table_version),
+        data=at_version(data, table_version),
         columns=columns,
-        valid_paths=valid or [],
+        valid=valid or [],
         where=comparisons(where),
         valid_where=comparisons(valid_where),
         valid_draw=draw,
+        is_command=True,
     )
     config = TrainingConfig(params, rounds, early_stopping_rounds, initial=initial)
     written = Outputs(model=output, report=report, checkpoint=checkpoint, initial=init_model)
@@ -344,6 +345,7 @@ def predict(
     contributions: Annotated[
         bool, typer.Option("--contributions", help="Add each feature's exact SHAP value.")
     ] = False,
+    where: options.Where = None,
     base_margin: options.StartingMargin = None,
     exposure: options.Exposure = None,
     table_version: options.TableVersion = None,
@@ -353,8 +355,8 @@ def predict(
     scheduler: options.Scheduler = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Write one prediction for each input row, in input order."""
-    from ooc_storage import at_version, base_margin_from
+    """Write one prediction for each input row, or each that --where chooses, in input order."""
+    from ooc_storage import at_version, base_margin_from, comparisons
     from ooc_storage.fs.files import check_output
     from ooc_storage.fs.urls import is_url, shown
 
@@ -372,7 +374,7 @@ def predict(
     data = at_version(sources, table_version)
     given_margin = base_margin_from(_column_or_number(base_margin), exposure)
     opened, _, start = open_to_score(content, data, given_margin, resources)
-    scorer = Scorer(content, opened, start, resources)
+    scorer = Scorer(content, opened, start, resources, where=comparisons(where))
     rows = write_predictions(scorer, output, keep, contributions)
     print(printable(f"Wrote {shown(output)}: {rows:,} rows."))
 
@@ -397,7 +399,7 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model. The label and the like default to the columns it was trained with."""
-    from ooc_storage import Roles, at_version, base_margin_from, comparisons
+    from ooc_storage import Roles, as_one_name, at_version, base_margin_from, comparisons
 
     from ..model.loading import read_model
     from ..predict import evaluation
@@ -405,7 +407,7 @@ def evaluate(
     resources = _resources(memory_limit=memory_limit, threads=threads, scratch=scratch, quiet=quiet)
     content = read_model(model, resources)
     roles = Roles(
-        label=label,
+        label=as_one_name(label or None),
         weight=weight,
         base_margin=base_margin_from(_column_or_number(base_margin), exposure),
         group=group,
@@ -425,6 +427,23 @@ def evaluate(
         print(json.dumps(finite))
     else:
         print("\n".join(f"{name}: {score:.6g}" for name, score in scores.items()))
+
+
+@app.command()
+def export(
+    model: options.ModelFile,
+    output: Annotated[Path, _output("OUT.onnx", "The file to write.")],
+    missing_text: Annotated[
+        str,
+        typer.Option(metavar="TEXT", help="What stands for a missing text. Default: empty text."),
+    ] = "",
+) -> None:
+    """Write a model as an ONNX graph, with one input for each of its source columns."""
+    from ..model.loading import read_model
+    from ..model.onnx_export.writing import write_onnx
+
+    write_onnx(read_model(model), output, missing_text, inputs=[model])
+    print(printable(f"Wrote {output}."))
 
 
 @app.command()

@@ -29,9 +29,11 @@ StoreOrSources = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.json", help="A trained model.")]
 
-_LABEL = _column_option("--label", "The column to predict, or a condition such as 'delay>15'.")
-Label = Annotated[str, _LABEL]
-OptionalLabel = Annotated[str | None, _LABEL]
+_LABEL = _column_option(
+    "--label", "The column to predict, or a condition such as 'delay>15'. Repeat for several."
+)
+Label = Annotated[list[str], _LABEL]
+OptionalLabel = Annotated[list[str] | None, _LABEL]
 Weight = Annotated[str | None, _column_option("--weight", "A column of row weights.")]
 Group = Annotated[
     str | None, _column_option("--group", "A column of query ids. A query's rows must be together.")

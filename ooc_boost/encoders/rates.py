@@ -25,7 +25,8 @@ class Rates(Encoder):
 
     Attributes:
         categories: Those that have rates of their own. Any other gets the last ones.
-        classes: The positions of the classes that have rates. It is empty for a label with one.
+        classes: The positions of the classes, or of the several labels, that have rates. It is
+            empty if there is just one rate.
         table: float32 of shape (rates + 1, categories + 1). The counts come after the rates.
         rows: How many rows it was fitted on.
     """

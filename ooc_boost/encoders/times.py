@@ -15,7 +15,7 @@ from .base import Encoder
 from .entries import Entry
 
 DAY_SECONDS = 86_400
-_FIRST_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
+FIRST_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
 _UTC_NAMES = ("", "UTC", "Etc/UTC", "+00:00", "Z")
 # The years 1 and 9999. A time beyond them is taken to have their distance from UTC.
 _ZONED_SECONDS = (-62_135_510_400, 253_402_128_000)
@@ -102,15 +102,21 @@ def exact_seconds(rows: Rows, column: str) -> Array:
 
 def on_the_clock(seconds: Array, zone: str | None) -> tuple[Array, Array]:
     """Return the hour of the day, with its fraction, and the weekday of each time in a zone."""
-    if zone is not None and zone not in _UTC_NAMES:
-        seconds = seconds + _ahead_of_utc(seconds, zone)
+    if not is_utc(zone):
+        seconds = seconds + ahead_of_utc(seconds, str(zone))
     days = np.floor(seconds / DAY_SECONDS)
-    weekdays = days + _FIRST_WEEKDAY
+    weekdays = days + FIRST_WEEKDAY
     # Subtracting is several times as quick as a float's remainder.
     return (seconds - days * DAY_SECONDS) / 3600, weekdays - 7 * np.floor(weekdays / 7)
 
 
-def _ahead_of_utc(seconds: Array, zone: str) -> Array:
+def is_utc(zone: str | None) -> bool:
+    """Whether the zone's clocks show UTC. Those of times without a zone are taken to."""
+    return zone is None or zone in _UTC_NAMES
+
+
+def ahead_of_utc(seconds: Array, zone: str) -> Array:
+    """Return how many seconds the zone's clocks are ahead at each time."""
     whole = np.floor(np.nan_to_num(seconds).clip(*_ZONED_SECONDS)).astype(np.int64)
     try:
         local = pc.local_timestamp(wrap_numbers(whole).view(pa.timestamp("s", zone)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc_storage import label_names
 from ooc_storage.arrays import Array
 
 from ..encoders.entries import with_arrays_hashed
@@ -40,20 +41,32 @@ class ModelContent(NamedTuple):
         """What the trees split on, and XGBoost sees. Each use makes the list anew."""
         return features_of(self.columns)
 
+    @property
+    def output_names(self) -> list[str]:
+        """What each output is for: a class, a quantile or a label."""
+        objective = self.objective
+        if objective.is_multiclass:
+            return [str(name) for name in self.label.classes or range(objective.outputs)]
+        if objective.sorts_predictions:
+            return [str(objective.of_output(at).quantile) for at in range(objective.outputs)]
+        return label_names(self.label.name) if objective.outputs > 1 else [self.label.name]
+
 
 def with_intercepts_in_leaves(content: ModelContent) -> ModelContent:
     """Return an equivalent model whose `base_score` is one number, which every XGBoost reads.
 
-    A softmax has an intercept for each class. Each is added to the leaves of that class's first
-    tree, which is the first addition that a prediction makes anyway. A model without trees is
+    Each of several outputs has an intercept, which is added to the leaves of that output's first
+    tree. That is the first addition that a prediction makes anyway. A model without trees is
     returned as it is.
     """
     if has_one_intercept(content) or not content.trees:
         return content
     trees = list(content.trees)
-    for output, intercept in enumerate(content.base_score):
+    objective = content.objective
+    for output, intercept in enumerate(objective.start_margins(content.base_score)):
         trees[output] = trees[output].shifted(intercept)
-    return content._replace(base_score=np.zeros_like(content.base_score), trees=trees)
+    base_score = objective.as_base_score(np.zeros_like(content.base_score))
+    return content._replace(base_score=base_score, trees=trees)
 
 
 def has_one_intercept(content: ModelContent) -> bool:
@@ -121,9 +134,11 @@ def checksum(content: ModelContent, entry: dict[str, Any]) -> str:
     objective = content.objective
     categories = [feature.categories.to_pylist() for feature in content.features]
     settings = [getattr(objective.settings, name) for name in objective.setting_names]
+    words = [setting for setting in settings if isinstance(setting, str)]
+    values = [setting for setting in settings if not isinstance(setting, str)]
     # Adding 0 turns -0.0 into 0.0.
-    numbers = np.append(content.base_score, np.array(settings, np.float32)) + np.float32(0)
-    facts = [entry, categories, objective.name, numbers.tolist()]
+    numbers = np.hstack([content.base_score, *values], dtype=np.float32) + np.float32(0)
+    facts = [entry, categories, objective.name, numbers.tolist(), *words]
     digest = hashlib.sha256(with_arrays_hashed(facts).encode())
     for tree in content.trees:
         for array in _canonical_arrays(tree):

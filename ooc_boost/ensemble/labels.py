@@ -17,6 +17,7 @@ from ooc_storage import (
     Targets,
     can_give,
     class_positions,
+    label_names,
     roles_of,
     unseen_classes,
     with_roles,
@@ -54,7 +55,7 @@ class LabelSpec:
     def of(cls, label: LabelSummary, roles: Roles, objective: Objective) -> Self:
         """Describe the training `label`, as `with_classes` summarises it for `objective`."""
         kind = label.kind if objective.is_classifier else LabelKind.FLOAT
-        if kind is LabelKind.BOOLEAN and objective.outputs > 2:
+        if kind is LabelKind.BOOLEAN and objective.class_count > 2:
             kind = LabelKind.INTEGER
         return cls(
             name=label.name,
@@ -79,7 +80,7 @@ class LabelSpec:
         """Return a classifier's classes in order of position, as values of the label's type."""
         if self.classes:
             return text_array(self.classes).cast(_ARROW_TYPES[self.kind])
-        return wrap_numbers(np.arange(max(2, objective.outputs))).cast(_ARROW_TYPES[self.kind])
+        return wrap_numbers(np.arange(objective.class_count)).cast(_ARROW_TYPES[self.kind])
 
     def check(
         self, labels: Labels, objective: Objective, metrics: Sequence[Metric]
@@ -118,6 +119,8 @@ class LabelSpec:
         if name == self.name:
             return
         facts = f"The store {str(store.path)!r} has the label {name!r}"
+        if sorted(label_names(name)) == sorted(label_names(self.name)):
+            raise InputError(f"{facts}, but the model has those labels in the order {self.name}.")
         if self.name in store.manifest.column_names:
             raise InputError(
                 f"{facts}, but the model learns its column {self.name!r}. Build it with that label."

@@ -58,6 +58,11 @@ class Feature:
         return self.is_category and self.encoder is None
 
 
+def are_numbered(features: Sequence[Feature]) -> bool:
+    """Whether the features have the names of a matrix's columns: f0, f1, and so on."""
+    return all(feature.name == f"f{at}" for at, feature in enumerate(features))
+
+
 def group_and_position(store: BlockStore, column: int) -> tuple[int, int]:
     """Return the column group that holds a store's `column`, and its position in that group."""
     group = bisect_right(store.manifest.group_starts, column) - 1

@@ -23,6 +23,7 @@ class Pairing(NamedTuple):
 
     top: int  # A pair must include one of this many highest-scored rows.
     by_ndcg: bool  # Weight a pair by the change in NDCG from swapping its rows.
+    by_precision: bool  # Weight it by the change in average precision. The gains are 0 or 1.
     by_distance: bool  # Divide a pair's weight by the difference between its scores.
     is_normalised: bool  # Rescale a group's total gradient magnitude S to log2(1 + S).
 
@@ -67,13 +68,22 @@ def _add_pairs(
     odds = ranked[1]
     gains = ranked[2]
     total_magnitude = 0.0
+    hits_above = 0.0
     by_distance = pairing.by_distance and scores[0] != scores[-1]
     for upper in range(min(pairing.top, len(scores))):
+        # The relevant rows above `lower`, but for `upper`, and what a swap adds to the precisions
+        # of those between the two.
+        hits = hits_above
+        between = 0.0
         for lower in range(upper + 1, len(scores)):
             lead = gains[upper] - gains[lower]
+            weight = scale
+            if pairing.by_precision:
+                weight *= (hits_above + 1) / (upper + 1) - (hits + 1) / (lower + 1) + between
+                hits += gains[lower]
+                between += gains[lower] / (lower + 1)
             if lead == 0:
                 continue
-            weight = scale
             if pairing.by_ndcg:
                 weight *= abs(lead) * (discounts[upper] - discounts[lower])
             if by_distance:
@@ -86,6 +96,7 @@ def _add_pairs(
             sums[1, upper] += hessian
             sums[1, lower] += hessian
             total_magnitude += 2 * abs(gradient)
+        hits_above += gains[upper]
     return total_magnitude
 
 
@@ -106,7 +117,11 @@ def lambdas(
             ranked[0, rank] = scores[row]
             ranked[2, rank] = gains[row]
             ranked[1, rank] = math.exp(exponent)
-        ideal = _ideal_dcg(gains[first:end], discounts, pairing.top) if pairing.by_ndcg else 1.0
+        ideal = 1.0  # What the pairs' weights are divided by.
+        if pairing.by_ndcg:
+            ideal = _ideal_dcg(gains[first:end], discounts, pairing.top)
+        elif pairing.by_precision:
+            ideal = gains[first:end].sum()
         total_magnitude = (
             _add_pairs(ranked, discounts, 1 / ideal, pairing, sums) if ideal > 0 else 0.0
         )

@@ -46,7 +46,7 @@ class Accumulator(ABC):
 
 
 class Mean(Accumulator):
-    """The weighted mean of a loss over the rows, passed through `finish`, such as a square root."""
+    """The weighted mean of a loss over the rows and outputs, passed through `finish`."""
 
     def __init__(self, loss: RowLoss, name: str, finish: Callable[[float], float] = float) -> None:
         self._loss = loss
@@ -56,7 +56,8 @@ class Mean(Accumulator):
 
     def add(self, block: int, predictions: Array, targets: Targets) -> None:
         with np.errstate(all="ignore"):  # A loss that is undefined gives a score of NaN.
-            loss = weighted_sum(self._loss(predictions, targets.labels), targets.weights)
+            by_output = np.atleast_2d(self._loss(predictions, targets.labels.T))
+            loss = weighted_sum(by_output, targets.weights) / len(by_output)
         self._sums.append((float(loss), float(total_weight(targets))))
 
     def results(self, communicator: Communicator) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The metrics, under XGBoost's names and definitions.
 
-The row losses here take predictions of shape (outputs, rows) and labels of shape (rows,), and
-return each row's loss.
+The row losses here take predictions of shape (outputs, rows) and labels of shape (rows,), or
+(labels, rows) if there are several. They return each row's loss, or one for each of its outputs.
 """
 
 import math
@@ -18,8 +18,12 @@ from ooc_storage.errors import ParameterError, listing, suggestion
 
 from ..kernels import losses
 from ..kernels import ranking as ranking_kernels
+from ..kernels.survival import negative_log_likelihoods
 from ..objectives.base import EPSILON, UNIT_RANGE, LabelRange, Objective, Settings
 from ..objectives.ranking import gains_of, grade_range
+from ..objectives.regression import quantiles_in
+from ..objectives.survival import log_bounds, noise_of
+from ..other_boosters import metric_hint
 from .accumulators import Accumulator, Area, GroupMean, Mean, area_bytes
 
 _MIN_PROBABILITY = 1e-16
@@ -35,6 +39,8 @@ class Metric:
     make_accumulator: Callable[[str], Accumulator]  # Takes the name to report the score under.
     label_range: LabelRange = LabelRange()
     multiclass: bool = False
+    takes_bounds: bool = False  # Whether the labels are the two ends of an interval.
+    takes_one_output: bool = False
     higher_is_better: bool = False
     by_group: bool = False  # Whether its accumulator must be given whole query groups.
     takes_margins: bool = False  # Whether it scores margins, without the inverse link.
@@ -48,7 +54,7 @@ class Metric:
 
 
 def _residuals(predictions: Array, labels: Array) -> Array:
-    return np.subtract(predictions[0], labels, dtype=np.float64)
+    return np.subtract(predictions, labels, dtype=np.float64)
 
 
 def _squared_error(predictions: Array, labels: Array) -> Array:
@@ -65,7 +71,7 @@ def _relative_error(predictions: Array, labels: Array) -> Array:
 
 def _squared_log_error(predictions: Array, labels: Array) -> Array:
     """As in the objective, a prediction of -1 or less counts as just above that."""
-    floored = np.maximum(predictions[0], EPSILON - 1, dtype=np.float64)
+    floored = np.maximum(predictions, EPSILON - 1, dtype=np.float64)
     return np.square(np.log1p(floored) - np.log1p(labels, dtype=np.float64))
 
 
@@ -75,19 +81,20 @@ def _pseudo_huber(slope: float, predictions: Array, labels: Array) -> Array:
     return squares / (np.sqrt(1 + squares / slope**2) + 1)
 
 
-def _pinball(alpha: float, predictions: Array, labels: Array) -> Array:
+def _pinball(alphas: tuple[float, ...], predictions: Array, labels: Array) -> Array:
+    alpha = np.array(alphas)[:, None]
     residuals = _residuals(predictions, labels)
     return np.maximum((1 - alpha) * residuals, -alpha * residuals)
 
 
 def _positive_means(predictions: Array) -> Array:
-    return np.maximum(predictions[0], np.finfo(np.float32).tiny, dtype=np.float64)
+    return np.maximum(predictions, np.finfo(np.float32).tiny, dtype=np.float64)
 
 
 def _poisson(predictions: Array, labels: Array) -> Array:
     means = _positive_means(predictions)
-    log_factorials = np.empty(len(labels))
-    losses.log_factorials(labels, log_factorials)
+    log_factorials = np.empty(labels.shape)
+    losses.log_factorials(labels.ravel(), log_factorials.ravel())
     return log_factorials + means - labels * np.log(means)
 
 
@@ -102,7 +109,7 @@ def _gamma(predictions: Array, labels: Array) -> Array:
 
 
 def _tweedie(power: float, predictions: Array, labels: Array) -> Array:
-    means = predictions[0].astype(np.float64)
+    means = predictions.astype(np.float64)
     observed = np.log(means) if power == 1 else means ** (1 - power) / (1 - power)
     return means ** (2 - power) / (2 - power) - labels * observed
 
@@ -112,12 +119,12 @@ def _negative_log(probabilities: Array) -> Array:
 
 
 def _log_loss(predictions: Array, labels: Array) -> Array:
-    positive = predictions[0].astype(np.float64)
+    positive = predictions.astype(np.float64)
     return np.asarray(labels * _negative_log(positive) + (1 - labels) * _negative_log(1 - positive))
 
 
 def _error(threshold: float, predictions: Array, labels: Array) -> Array:
-    return np.where(predictions[0] > threshold, 1 - labels, labels)
+    return np.where(predictions > threshold, 1 - labels, labels)
 
 
 def _class_log_loss(predictions: Array, labels: Array) -> Array:
@@ -126,6 +133,18 @@ def _class_log_loss(predictions: Array, labels: Array) -> Array:
 
 def _class_error(predictions: Array, labels: Array) -> Array:
     return np.asarray(predictions.argmax(axis=0) != labels)
+
+
+def _survival_loss(settings: Settings, margins: Array, bounds: Array) -> Array:
+    row_losses = np.empty(margins.shape[1])
+    own_margins = np.ascontiguousarray(margins[0])
+    negative_log_likelihoods(own_margins, log_bounds(bounds), noise_of(settings), row_losses)
+    return row_losses
+
+
+def _is_within_bounds(predictions: Array, bounds: Array) -> Array:
+    lower, upper = bounds
+    return (lower <= predictions[0]) & (predictions[0] <= upper)
 
 
 def _roc_area(false: Array, true: Array) -> float:
@@ -169,7 +188,9 @@ def _ranking(name: str, parts: re.Match[str], settings: Settings) -> Metric:
             ranking_kernels.average_precision(predictions, relevance, bounds, top, scores)
         return scores
 
-    metric = Metric(name, partial(GroupMean, score), higher_is_better=True, by_group=True)
+    metric = Metric(
+        name, partial(GroupMean, score), higher_is_better=True, by_group=True, takes_one_output=True
+    )
     if is_ndcg:
         return replace(metric, label_range=grade_range(settings), setting="ndcg_exp_gain")
     return metric
@@ -181,13 +202,20 @@ def _plain_metrics(settings: Settings) -> dict[str, Metric]:
     def area(name: str, measure: Callable[[Array, Array], float]) -> Metric:
         accumulator = partial(Area, measure)
         return Metric(
-            name, accumulator, UNIT_RANGE, higher_is_better=True, summary_bytes=area_bytes
+            name,
+            accumulator,
+            UNIT_RANGE,
+            higher_is_better=True,
+            takes_one_output=True,
+            summary_bytes=area_bytes,
         )
 
     root = partial(Mean, finish=math.sqrt)
     positive = LabelRange(0, is_open=True)
     huber = partial(_pseudo_huber, settings.huber_slope)
-    pinball = partial(_pinball, settings.quantile_alpha or 0.0)
+    pinball = partial(_pinball, quantiles_in(settings))
+    survival = partial(Mean, partial(_survival_loss, settings))
+    within = partial(Mean, _is_within_bounds)
     metrics = (
         Metric("rmse", partial(root, _squared_error)),
         Metric("rmsle", partial(root, _squared_log_error), LabelRange(-1, is_open=True)),
@@ -204,6 +232,8 @@ def _plain_metrics(settings: Settings) -> dict[str, Metric]:
         area("aucpr", _precision_area),
         Metric("mlogloss", partial(Mean, _class_log_loss), multiclass=True),
         Metric("merror", partial(Mean, _class_error), multiclass=True),
+        Metric("aft-nloglik", survival, takes_bounds=True, takes_margins=True),
+        Metric("interval-regression-accuracy", within, takes_bounds=True, higher_is_better=True),
     )
     return {metric.name: metric for metric in metrics}
 
@@ -222,9 +252,9 @@ def metric_named(name: str, settings: Settings = Settings()) -> Metric:  # noqa:
         if 1 <= argument < 2:
             return Metric(name, partial(Mean, partial(_tweedie, argument)), LabelRange(0))
     known = [*plain, "error@0.7", "tweedie-nloglik@1.5", "ndcg", "ndcg@10", "map", "map@10"]
+    hint = metric_hint(name) or suggestion(name, known)
     raise ParameterError(
-        f"The metric {name!r} is not supported.{suggestion(name, known)} "
-        f"The metrics are {listing(known, 99)}."
+        f"The metric {name!r} is not supported.{hint} The metrics are {listing(known, 99)}."
     )
 
 
@@ -240,13 +270,34 @@ def choose_metrics(names: Iterable[str] | None, objective: Objective) -> list[Me
         distinct_names = [objective.default_metric]
     metrics = [metric_named(name, objective.settings) for name in distinct_names]
     for metric in metrics:
-        if metric.multiclass != objective.is_multiclass:
-            advice = (
-                "Choose 'mlogloss' or 'merror'" if objective.is_multiclass else "It is for softmax"
-            )
+        if advice := _misfit(metric, objective):
             raise ParameterError(
                 f"The metric {metric.name!r} does not go with {objective.name}. {advice}."
             )
         if metric.setting and getattr(objective.settings, metric.setting) is None:
             raise ParameterError(f"The metric {metric.name!r} needs {metric.setting}.")
     return metrics
+
+
+def _misfit(metric: Metric, objective: Objective) -> str:
+    """Return advice if the metric cannot score the objective's predictions, and otherwise ""."""
+    if objective.is_multiclass:
+        return "" if metric.multiclass else "Choose 'mlogloss' or 'merror'"
+    if objective.takes_bounds:
+        return (
+            "" if metric.takes_bounds else "Choose 'aft-nloglik' or 'interval-regression-accuracy'"
+        )
+    if metric.multiclass:
+        return "It is for softmax"
+    if metric.takes_bounds:
+        return "It is for survival:aft"
+    if metric.takes_one_output and objective.outputs > 1:
+        return f"It scores one output, and this model has {objective.outputs:,}"
+    has_several_quantiles = len(quantiles_in(objective.settings)) > 1
+    if (
+        metric.setting == "quantile_alpha"
+        and has_several_quantiles
+        and not objective.sorts_predictions
+    ):
+        return "Several quantiles need reg:quantileerror"
+    return ""

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage import MAX_CLASSES, MAX_FEATURES, FeatureKind, LabelKind
+from ooc_storage import MAX_FEATURES, FeatureKind, LabelKind
 from ooc_storage.errors import (
     InputError,
     OocBoostError,
@@ -43,8 +43,8 @@ from ..ensemble.labels import LabelSpec
 from ..ensemble.tree import NO_CHILD, NODE, Tree
 from ..features.base import NO_CATEGORIES, Feature
 from ..features.encoded import feature_starts, features_of
-from ..objectives.base import Objective, Settings
-from ..objectives.registry import OBJECTIVES
+from .refusals import UnsupportedError, require
+from .saved_objective import read_objective
 from .saving import NO_PARENT, categories_entry, feature_types
 
 # Reading a smaller file takes less memory than predicting, whose own refusal names the figure.
@@ -55,8 +55,6 @@ _UNICODE_FILE_COPIES = 6
 # What reading a document of the wrong structure can raise.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 _UBJSON_STARTS = (b"{L", b"{i", b"{U")
-_SQUARE_BRACKETS = str.maketrans("()", "[]")
-_NOT_SET = 2**32 - 1  # What XGBoost saves for an integer parameter that was left unset.
 _UNKNOWN_LABEL = LabelSpec("", LabelKind.FLOAT, ())
 # The fields of `NODE`, and the lists of a saved tree that they are read from.
 _NODE_KEYS = {
@@ -68,8 +66,6 @@ _NODE_KEYS = {
     "gain": "loss_changes",
     "cover": "sum_hessian",
 }
-# XGBoost's parameters of which only one value is supported.
-_FIXED_SETTINGS = {"lambdarank_pair_method": "topk", "lambdarank_unbiased": "0"}
 
 
 class ModelFile(NamedTuple):
@@ -91,10 +87,6 @@ class _SavedTree(NamedTuple):
     number: int
     feature_count: int
     node_count: int  # Without those that pruning has deleted.
-
-
-class _UnsupportedError(Exception):
-    """The model may be valid, but uses the feature of XGBoost that the message names."""
 
 
 def read_model(path: PathLike, resources: Resources | None = None) -> ModelContent:
@@ -121,8 +113,8 @@ def read_model_file(path: PathLike, resources: Resources | None) -> ModelFile:
         # Large data files given by mistake are refused without being read.
         start = file.peek(2)
         if start[:2] in _UBJSON_STARTS:
-            raise _UnsupportedError("UBJSON. Have XGBoost save it under a name that ends in .json")
-        _require(start.lstrip()[:1] == b"{", "it is not JSON")
+            raise UnsupportedError("UBJSON. Have XGBoost save it under a name that ends in .json")
+        require(start.lstrip()[:1] == b"{", "it is not JSON")
         if resources is not None:
             _require_room(file, shown, resources)
         return _parse(file, shown)
@@ -141,7 +133,7 @@ def _parsing(shown: str) -> Iterator[None]:
         yield
     except OocBoostError:
         raise
-    except _UnsupportedError as error:
+    except UnsupportedError as error:
         raise InputError(f"{shown} uses what ooc-boost does not support: {error}.") from None
     except _MALFORMED as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
@@ -155,7 +147,7 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
     attributes = dict(learner["attributes"])
     if ATTRIBUTE not in attributes:
         # A model whose `ATTRIBUTE` key is damaged must not pass for one of XGBoost's.
-        _require('"format_version"' not in "".join(attributes.values()), "an attribute is misnamed")
+        require('"format_version"' not in "".join(attributes.values()), "an attribute is misnamed")
         _refuse_garbled_categories(learner, document["version"])
         return ModelFile(_content(learner, None), attributes)
     extra = json.loads(attributes[ATTRIBUTE])
@@ -164,7 +156,7 @@ def _parse(file: BinaryIO, shown: str) -> ModelFile:
     saved = extra.pop("checksum")
     # XGBoost may have added trees since.
     own = content._replace(trees=content.trees[: extra["trees"]])
-    _require(
+    require(
         saved == checksum(own, extra | encoders_entry(own)),
         "it has changed since ooc-boost wrote it",
     )
@@ -175,7 +167,7 @@ def _refuse_garbled_categories(learner: dict[str, Any], version: list[int]) -> N
     """XGBoost 3.2 counts a pandas category's characters as its bytes, and so cuts the names."""
     encodings = learner["gradient_booster"].get("model", {}).get("cats", {}).get("enc", ())
     if version < [3, 4] and any(map(_has_non_ascii_names, encodings)):
-        raise _UnsupportedError(
+        raise UnsupportedError(
             "categories beyond ASCII from XGBoost before 3.4, which garbles them"
         )
 
@@ -198,12 +190,6 @@ def _require_room(file: BinaryIO, shown: str, resources: Resources) -> None:
     resources.budget(f"The model {shown}").check(parsing, at_most=using)
 
 
-def _require(holds: Any, reason: str) -> None:
-    """Unless `holds`, raise a `ValueError`, which `_parsing` reports as a damaged model."""
-    if not holds:
-        raise ValueError(reason)
-
-
 def _compact_tree(entry: dict[str, Any]) -> Any:
     """The JSON object hook: turn a tree's entry into a `_SavedTree`, and leave others as they are.
 
@@ -212,10 +198,10 @@ def _compact_tree(entry: dict[str, Any]) -> Any:
     if "left_children" not in entry:
         return entry
     if int(entry["tree_param"].get("size_leaf_vector", 1)) > 1:
-        raise _UnsupportedError("multi_strategy=multi_output_tree")
+        raise UnsupportedError("multi_strategy=multi_output_tree")
     nodes = np.zeros(len(entry["left_children"]), NODE)
     for field, key in _NODE_KEYS.items():
-        _require(len(entry[key]) == len(nodes), f"a tree's {key} has the wrong length")
+        require(len(entry[key]) == len(nodes), f"a tree's {key} has the wrong length")
         with np.errstate(over="raise"):
             nodes[field] = entry[key]
     _check_links(entry)
@@ -235,9 +221,9 @@ def _compact_tree(entry: dict[str, Any]) -> Any:
     categories = dict(zip(entry.get("categories_nodes", ()), code_sets, strict=True))
     is_categorical = np.isin(np.arange(len(nodes)), list(categories))
     split_types = np.array(entry.get("split_type", is_categorical))
-    _require(np.array_equal(split_types, is_categorical), "a split's type is wrong")
+    require(np.array_equal(split_types, is_categorical), "a split's type is wrong")
     sizes = [len(codes) for codes in categories.values()]
-    _require(sizes == entry.get("categories_sizes", []), "a split lacks some categories")
+    require(sizes == entry.get("categories_sizes", []), "a split lacks some categories")
 
     stated = entry["tree_param"]
     node_count = int(stated["num_nodes"]) - int(stated.get("num_deleted", 0))
@@ -258,13 +244,13 @@ def _check_links(entry: dict[str, Any]) -> None:
     splits = np.flatnonzero(left != NO_CHILD)
     right = np.where(left == NO_CHILD, NO_CHILD, left + 1)
     parents = np.array(entry["parents"])
-    _require(int(entry["tree_param"]["num_nodes"]) == len(left), "a tree's num_nodes is wrong")
-    _require(np.array_equal(entry["right_children"], right), "a tree's children are not in order")
-    _require(len(parents) == len(left), "a tree's parents has the wrong length")
-    _require(parents[0] in (NO_PARENT, -1), "a tree's root has a parent")
+    require(int(entry["tree_param"]["num_nodes"]) == len(left), "a tree's num_nodes is wrong")
+    require(np.array_equal(entry["right_children"], right), "a tree's children are not in order")
+    require(len(parents) == len(left), "a tree's parents has the wrong length")
+    require(parents[0] in (NO_PARENT, -1), "a tree's root has a parent")
     for children in (left[splits], right[splits]):
-        _require(np.array_equal(parents[children], splits), "a node's parent is wrong")
-    _require(set(entry["default_left"]) <= {0, 1}, "a default_left is not 0 or 1")
+        require(np.array_equal(parents[children], splits), "a node's parent is wrong")
+    require(set(entry["default_left"]) <= {0, 1}, "a default_left is not 0 or 1")
 
 
 def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelContent:
@@ -272,29 +258,26 @@ def _content(learner: dict[str, Any], extra: dict[str, Any] | None) -> ModelCont
     settings = learner["learner_model_param"]
     booster = learner["gradient_booster"]
     if booster["name"] != "gbtree":
-        raise _UnsupportedError(f"booster={booster['name']!r}")
+        raise UnsupportedError(f"booster={booster['name']!r}")
     if "weight_drop" in {*booster, *booster["model"]}:
-        raise _UnsupportedError("booster='dart'")
-    objective = _objective(learner["objective"], settings)
+        raise UnsupportedError("booster='dart'")
+    objective = read_objective(learner["objective"], settings)
     model = booster["model"]
-    for name, section in (
-        ("num_target", settings),
-        ("num_parallel_tree", model["gbtree_model_param"]),
-    ):
-        if int(section.get(name, 1)) != 1:
-            raise _UnsupportedError(f"{name}={int(section[name])}")
+    parallel_trees = int(model["gbtree_model_param"].get("num_parallel_tree", 1))
+    if parallel_trees != 1:
+        raise UnsupportedError(f"num_parallel_tree={parallel_trees}")
     columns = _columns(learner, extra)
 
     outputs = objective.outputs
     base_score = np.array(json.loads(settings["base_score"]), np.float32)
     if base_score.ndim == 0:
         base_score = base_score.repeat(outputs)
-    _require(base_score.shape == (outputs,), "base_score does not match num_class")
-    _require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
+    require(base_score.shape == (outputs,), "base_score does not match num_class")
+    require(np.isfinite(objective.start_margins(base_score)).all(), "base_score is not finite")
 
     trees = _checked_trees(model, extra, features_of(columns), outputs)
     label = _label(extra)
-    _require(len(label.classes) in (0, max(2, outputs)), "its classes do not match num_class")
+    require(len(label.classes) in (0, objective.class_count), "its classes do not match num_class")
     metadata = extra or {}
     return ModelContent(
         columns=columns,
@@ -318,18 +301,18 @@ def _checked_trees(
     trees: list[Any] = model["trees"]
     own_trees = 0 if extra is None else extra["trees"]
     order = list(range(outputs)) * (len(trees) // outputs)
-    _require(model["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
+    require(model["tree_info"] == order and len(order) == len(trees), "it lacks some trees")
     stated = int(model["gbtree_model_param"]["num_trees"])
-    _require(stated == len(trees), "num_trees is not the number of trees")
+    require(stated == len(trees), "num_trees is not the number of trees")
     starts = list(range(0, len(trees) + 1, outputs))
-    _require(model.get("iteration_indptr", starts) == starts, "iteration_indptr is wrong")
+    require(model.get("iteration_indptr", starts) == starts, "iteration_indptr is wrong")
     for number, entry in enumerate(trees):
-        _require(isinstance(entry, _SavedTree) and len(entry.tree.nodes), "a tree has no nodes")
-        _require(entry.number == number, "its trees are not in order")
-        _require(entry.feature_count <= len(features), "a tree's num_feature is wrong")
+        require(isinstance(entry, _SavedTree) and len(entry.tree.nodes), "a tree has no nodes")
+        require(entry.number == number, "its trees are not in order")
+        require(entry.feature_count <= len(features), "a tree's num_feature is wrong")
         tree = entry.tree if number < own_trees else entry.tree.tidied()
         trees[number] = tree
-        _require(entry.node_count == len(tree.nodes), "a tree's num_deleted is wrong")
+        require(entry.node_count == len(tree.nodes), "a tree's num_deleted is wrong")
         _check_tree(tree, features)
     return trees
 
@@ -348,64 +331,27 @@ def _label(extra: dict[str, Any] | None) -> LabelSpec:
     )
 
 
-def _objective(entry: dict[str, Any], model_settings: dict[str, str]) -> Objective:
-    """Build the objective from the learner's `objective` and `learner_model_param` entries."""
-    kind = OBJECTIVES.get(entry["name"])
-    if kind is None:
-        raise _UnsupportedError(f"the objective {entry['name']!r}")
-    saved = entry.get(kind.section, {})
-    settings = Settings()._asdict()
-    for name, supported in _FIXED_SETTINGS.items():
-        if saved.get(name, supported) != supported:
-            raise _UnsupportedError(f"{name}={saved[name]!r}")
-    for name in kind.setting_names:
-        if name not in saved:
-            continue
-        # A value is saved as text: a number, or a list in round or square brackets.
-        value, *others = np.ravel(json.loads(saved[name].translate(_SQUARE_BRACKETS))).tolist()
-        if others:
-            raise _UnsupportedError(f"several values of {name}")
-        if value == _NOT_SET:
-            continue
-        default = settings[name]
-        if isinstance(default, int):  # Booleans too.
-            settings[name] = type(default)(value)
-        else:
-            # The shortest decimal for this float32, so that 0.899999976 reads as 0.9.
-            settings[name] = float(str(np.float32(value)))
-    _require(all(settings[name] is not None for name in kind.setting_names), "it lacks a parameter")
-    classes = int(model_settings["num_class"])
-    if not kind.is_multiclass:
-        _require(classes in (0, 1), f"num_class does not go with {kind.name}")
-        return kind(1, Settings(**settings))
-    _require(classes == int(saved["num_class"]), "its two values of num_class disagree")
-    _require(classes > 0, "num_class is 0")
-    if classes > MAX_CLASSES:
-        raise _UnsupportedError(f"num_class={classes:,}, where the limit is {MAX_CLASSES:,}")
-    return kind(classes, Settings(**settings))
-
-
 def _columns(learner: dict[str, Any], extra: dict[str, Any] | None) -> list[Feature]:
     """Read the columns from `extra`, checked against XGBoost's entries, or from those alone."""
     names = learner.get("feature_names")
     booster = learner["gradient_booster"]["model"]
     count = int(learner["learner_model_param"]["num_feature"])
-    _require(0 < count <= MAX_FEATURES, "num_feature is out of range")
+    require(0 < count <= MAX_FEATURES, "num_feature is out of range")
     encodings = booster.get("cats", {}).get("enc") or [{"offsets": [], "values": []}] * count
     categories = [*map(_read_categories, encodings)]
     if extra is not None:
         columns = _own_columns(extra, categories)
         features = features_of(columns)
-        _require(names == xgboost_names(features), "its feature names disagree")
-        _require(count == len(features), "num_feature is not the number of features")
-        _require(learner["feature_types"] == feature_types(features), "a feature's type is wrong")
-        _require(_has_order(booster["cats"], features), "its categories' order is wrong")
+        require(names == xgboost_names(features), "its feature names disagree")
+        require(count == len(features), "num_feature is not the number of features")
+        require(learner["feature_types"] == feature_types(features), "a feature's type is wrong")
+        require(_has_order(booster["cats"], features), "its categories' order is wrong")
         return columns
     names = names or [f"f{position}" for position in range(count)]
     types = learner.get("feature_types") or ["float"] * count
     for name, kind, own in zip(names, types, categories, strict=True):
         if kind == "c" and not len(own):
-            raise _UnsupportedError(
+            raise UnsupportedError(
                 f"categories without names, in {name!r}. XGBoost saves those from version 3.1, "
                 "when it trains on a data frame"
             )
@@ -424,7 +370,7 @@ def _own_columns(extra: dict[str, Any], categories: Sequence[pa.Array]) -> list[
             Feature(name, FeatureKind(entry["kind"]), NO_CATEGORIES, entry["text"], encoder)
         )
     *starts, count = feature_starts(columns).tolist()
-    _require(count == len(categories), "some features lack their categories")
+    require(count == len(categories), "some features lack their categories")
     return [
         replace(column, categories=categories[start])
         for column, start in zip(columns, starts, strict=True)
@@ -459,10 +405,10 @@ def _check_tree(tree: Tree, features: Sequence[Feature]) -> None:
     used = nodes["feature"][splits]
     # Children come after their parent, in pairs, and each pair has exactly one parent.
     is_tree = (left > splits).all() and np.array_equal(np.sort(left), np.arange(1, len(nodes), 2))
-    _require(is_tree and len(nodes) % 2, "a tree's children are not in order")
-    _require(((used >= 0) & (used < len(features))).all(), "a split names no feature")
-    _require(np.isfinite(nodes["threshold"] + nodes["value"]).all(), "a value is not finite")
+    require(is_tree and len(nodes) % 2, "a tree's children are not in order")
+    require(((used >= 0) & (used < len(features))).all(), "a split names no feature")
+    require(np.isfinite(nodes["threshold"] + nodes["value"]).all(), "a value is not finite")
     for node, codes in tree.categories.items():
-        _require(isinstance(node, int) and node in splits, "a leaf has categories")
+        require(isinstance(node, int) and node in splits, "a leaf has categories")
         known = len(features[nodes["feature"][node]].categories)
-        _require(len(codes) and codes[0] >= 0 and codes[-1] < known, "a category is unknown")
+        require(len(codes) and codes[0] >= 0 and codes[-1] < known, "a category is unknown")

@@ -10,6 +10,7 @@ from ooc_storage import (
     Roles,
     are_few_rows,
     base_margin_from,
+    comparisons,
     is_sparse,
     keeps_cluster_alive,
     resources_with,
@@ -23,13 +24,16 @@ from ooc_storage.runtime.resources import Resources, check_threads
 from ..encoders.rates import Rates
 from ..encoders.times import Calendar
 from ..ensemble.content import FORMAT_VERSION, ModelContent
+from ..ensemble.node_table import node_table
 from ..features.base import Feature
 from ..predict import scoring, transforming
 from ..predict.batches import open_data
 from ..predict.evaluation import evaluate
 from ..predict.explainer import importances
+from ..predict.explanation import explanation
 from ..predict.few_rows import FewRowReader, FewRows
 from ..predict.output import write_predictions
+from . import conversions
 from .loading import parse_model
 from .saving import announce_misreadings, json_pieces, write_model
 
@@ -86,7 +90,7 @@ class Model:
         Returns
         -------
         int
-            The number of rounds. Each has one tree or, in a softmax model, one for each class.
+            The number of rounds. Each has one tree for each of the model's outputs.
 
         Examples
         --------
@@ -108,6 +112,7 @@ class Model:
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
         validate_features: bool = True,
+        where: Any = None,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> Array:
@@ -132,7 +137,7 @@ class Model:
         base_margin : str, float or array, optional
             The margin that each row starts from: a column's name, one number for all rows or, if
             `data` is a matrix, an array. The default is the column that the model was trained with,
-            if any. Softmax models take none.
+            if any. A model of several outputs takes none.
         iteration_range : (int, int), default (0, 0)
             Use the rounds from the first number up to, but not including, the second. An end of 0
             means all the remaining rounds.
@@ -141,6 +146,9 @@ class Model:
         validate_features : bool, default True
             Accepted so that calls written for XGBoost work. Features are always checked, so False
             is an error.
+        where : condition or list of conditions, optional
+            Score only the rows that meet every condition, as for `Store.filter`. Of a source, they
+            may name any column.
         memory_limit : int or str, optional
             The most memory that the call may add to the process, in bytes or as a size such as
             "2GiB". The default is half of the available memory. The result does not count towards
@@ -151,11 +159,11 @@ class Model:
         Returns
         -------
         numpy.ndarray
-            The rows' results, in the order of `data`. The shape is (rows,), or (rows, classes) for
-            the probabilities or margins of a softmax. With `pred_leaf` it is (rows, trees), or
-            (rows,) for one tree. With `pred_contribs` it is (rows, features + 1), or
-            (rows, classes, features + 1) for a softmax. The objective `multi:softmax` predicts a
-            numeric class itself, and a text class's position in `classes`.
+            The rows' results, in the order of `data`. The shape is (rows,), or (rows, outputs) if
+            the model has an output for each class, label or quantile. With `pred_leaf` it is
+            (rows, trees), or (rows,) for one tree. With `pred_contribs` it is (rows, features + 1),
+            or (rows, outputs, features + 1). The objective `multi:softmax` predicts a numeric class
+            itself, and a text class's position in `classes`.
 
         Examples
         --------
@@ -178,12 +186,12 @@ class Model:
         if pred_leaf and outputs == 1:
             base_margin = 0
         scorer: scoring.Scorer | FewRows
-        if memory_limit is None and are_few_rows(data):
+        if memory_limit is None and where is None and are_few_rows(data):
             check_threads(threads)
             scorer = self._few_row_reader(iteration_range).read(data, base_margin)
         else:
             resources = Resources.resolve(memory_limit, threads)
-            scorer = self._scorer(data, base_margin, iteration_range, resources)
+            scorer = self._scorer(data, base_margin, iteration_range, where, resources)
         if pred_contribs:
             contributions = scorer.contributions()
             return contributions if strict_shape or outputs > 1 else contributions[:, 0]
@@ -204,6 +212,7 @@ class Model:
         *,
         keep: Iterable[str] | None = None,
         contributions: bool = False,
+        where: Any = None,
         base_margin: Any = None,
         iteration_range: tuple[int, int] = (0, 0),
         memory_limit: int | str | None = None,
@@ -214,7 +223,8 @@ class Model:
 
         The file has the `keep` columns and then `prediction`. With two classes, that is the
         probability of the second. With more, there is a `probability_<class>` for each class
-        instead. A classifier also writes `predicted_class`.
+        instead. A classifier also writes `predicted_class`. A model of several labels or quantiles
+        writes only a `prediction_<label>` or `prediction_<quantile>` for each.
 
         Parameters
         ----------
@@ -228,11 +238,15 @@ class Model:
             Columns to copy from `data`, such as an id. They cannot be copied from a store.
         contributions : bool, default False
             Also write the TreeSHAP values, as `contribution_<feature>` and `bias`. A softmax model
-            writes `contribution_<class>_<feature>` and `bias_<class>`.
+            writes `contribution_<class>_<feature>` and `bias_<class>`, and likewise any other model
+            of several outputs.
+        where : condition or list of conditions, optional
+            Score only the rows that meet every condition, as for `Store.filter`. Of a source, they
+            may name any column.
         base_margin : str, float or array, optional
             The margin that each row starts from: a column's name, one number for all rows or, if
             `data` is a matrix, an array. The default is the column that the model was trained with,
-            if any. Softmax models take none.
+            if any. A model of several outputs takes none.
         iteration_range : (int, int), default (0, 0)
             Use the rounds from the first number up to, but not including, the second. An end of 0
             means all the remaining rounds.
@@ -261,7 +275,7 @@ class Model:
         ['id', 'prediction', 'predicted_class']
         """
         resources = resources_with(client, memory_limit, threads)
-        scorer = self._scorer(data, base_margin, iteration_range, resources)
+        scorer = self._scorer(data, base_margin, iteration_range, where, resources)
         return write_predictions(scorer, path, keep, bool(contributions))
 
     @careful_interrupts()
@@ -276,6 +290,7 @@ class Model:
         base_margin: Any = None,
         exposure: Any = None,
         drop_missing_labels: bool = False,
+        where: Any = None,
         memory_limit: int | str | None = None,
         threads: int | None = None,
     ) -> dict[str, float]:
@@ -307,6 +322,9 @@ class Model:
             A column whose logarithm is that margin.
         drop_missing_labels : bool, default False
             Skip the rows whose label is null or not finite. Otherwise such a row is an error.
+        where : condition or list of conditions, optional
+            Score only the rows that meet every condition, as for `Store.filter`. Of a source, they
+            may name any column.
         memory_limit : int or str, optional
             The most memory that the call may add to the process, in bytes or as a size such as
             "2GiB". The default is half of the available memory.
@@ -328,7 +346,70 @@ class Model:
         """
         resources = Resources.resolve(memory_limit, threads)
         roles = Roles(label, weight, base_margin_from(base_margin, exposure), group)
-        return evaluate(self._content, data, metrics, resources, roles, drop_missing_labels)
+        conditions = comparisons(where)
+        return evaluate(
+            self._content, data, metrics, resources, roles, drop_missing_labels, conditions
+        )
+
+    @careful_interrupts()
+    def explain(
+        self,
+        data: Any,
+        *,
+        where: Any = None,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] = (0, 0),
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Compute each row's exact SHAP values, for the plots of the shap package.
+
+        It needs the extra "shap". The result is held in memory, so give it a sample of a large
+        table, or use `predict_to_parquet` with `contributions`.
+
+        Parameters
+        ----------
+        data : Store, path or source
+            The rows, as for `predict`.
+        where, base_margin, iteration_range, memory_limit, threads : optional
+            As for `predict`.
+
+        Returns
+        -------
+        shap.Explanation
+            Its `values` have the shape (rows, columns), or (rows, columns, outputs). With
+            `base_values`, they add up to the margins. `data` has each column as numbers, and
+            `display_data` has categories and times as text.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> explanation = ob.load_model("model.json").explain("today.parquet")
+        >>> explanation.shape, explanation.feature_names
+        ((200, 3), ['price', 'age', 'city'])
+        """
+        resources = Resources.resolve(memory_limit, threads)
+        return explanation(self._scorer(data, base_margin, iteration_range, where, resources))
+
+    def trees_to_table(self) -> pa.Table:
+        """List the nodes of all the trees, as XGBoost's `trees_to_dataframe` does.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each node. Every node has its `tree`, `round`, `output`, `node`, `depth` and
+            `cover`. A leaf has a `value`. A split has a `feature`, a `gain`, and the nodes `left`,
+            `right` and `missing` that it leads to. Numbers below its `threshold` go left, and its
+            `categories` go right.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> nodes = ob.load_model("model.json").trees_to_table()
+        >>> nodes.select(["tree", "node", "left", "right"]).slice(0, 1).to_pylist()
+        [{'tree': 0, 'node': 0, 'left': 1, 'right': 2}]
+        """
+        return node_table(self._content)
 
     def get_score(self, importance_type: str = "weight") -> dict[str, float]:
         """Measure the importance of each feature, as XGBoost does.
@@ -356,8 +437,13 @@ class Model:
 
     @careful_interrupts()
     def transform(
-        self, data: Any, *, memory_limit: int | str | None = None, threads: int | None = None
-    ) -> pa.Table:
+        self,
+        data: Any,
+        *,
+        as_array: bool = False,
+        memory_limit: int | str | None = None,
+        threads: int | None = None,
+    ) -> pa.Table | Array:
         """Convert rows to the form in which XGBoost can score them with the saved model.
 
         Use this for a model that has encoders, and for data that XGBoost refuses, such as plain
@@ -368,6 +454,8 @@ class Model:
         data : Store, path or source
             The rows: a store, its path, or any source that `build_store` takes. Columns are matched
             to the model's features by name. A sparse matrix is refused.
+        as_array : bool, default False
+            Return a float32 matrix, as Treelite takes, in which a category is its code.
         memory_limit : int or str, optional
             The most memory that the call may add to the process, in bytes or as a size such as
             "2GiB". The default is half of the available memory. The result does not count towards
@@ -377,7 +465,7 @@ class Model:
 
         Returns
         -------
-        pyarrow.Table
+        pyarrow.Table or numpy.ndarray
             The model's features in order, for `xgboost.Booster.inplace_predict`. A column with an
             encoder gives way to its features, such as `site:rate`. Numbers are float32. Categories
             are dictionary columns, in which a value that the model does not know is null.
@@ -397,7 +485,8 @@ class Model:
             )
         resources = Resources.resolve(memory_limit, threads)
         opened, _ = open_data(data, resources, Roles())
-        return transforming.transform(self._content, opened, resources)
+        table = transforming.transform(self._content, opened, resources)
+        return transforming.as_matrix(table) if as_array else table
 
     def save_model(self, path: PathLike) -> None:
         """Save the model in XGBoost's JSON format, which `load_model` and XGBoost both read.
@@ -420,6 +509,68 @@ class Model:
         """
         write_model(self._content, path)
         announce_misreadings(self._content)
+
+    def export_onnx(self, path: PathLike, *, missing_text: str = "") -> None:
+        """Write an ONNX graph that takes the raw columns, and gives what `predict` does.
+
+        It needs the extra "onnx". The graph has an input of shape (rows,) for each column, under
+        its name. docs/serving.md gives their types. A model with a column of lists is refused.
+
+        Parameters
+        ----------
+        path : str or path
+            The local file to write. An existing one is replaced atomically.
+        missing_text : str, default ""
+            What stands for a missing value in a text input. It must not be one of the categories.
+
+        Examples
+        --------
+        >>> import onnxruntime
+        >>> import ooc_boost as ob
+        >>> ob.load_model("model.json").export_onnx("model.onnx")
+        >>> session = onnxruntime.InferenceSession("model.onnx")
+        >>> session.run(None, {"price": [9.5], "age": [31.0], "city": ["a"]})[0].shape
+        (1,)
+        """
+        from .onnx_export.writing import write_onnx  # Imports onnx, which is in an extra.
+
+        write_onnx(self._content, path, missing_text)
+
+    def to_xgboost(self) -> Any:
+        """Convert the trees to XGBoost's booster. It needs the extra "xgboost".
+
+        Returns
+        -------
+        xgboost.Booster
+            A booster for the rows that `transform` gives.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> model = ob.load_model("model.json")
+        >>> model.to_xgboost().inplace_predict(model.transform("today.parquet")).shape
+        (200,)
+        """
+        return conversions.to_xgboost(self._content)
+
+    def to_treelite(self) -> Any:
+        """Convert the trees to Treelite's model. It needs the extra "treelite".
+
+        Returns
+        -------
+        treelite.Model
+            A model for the rows that `transform` gives with `as_array=True`.
+
+        Examples
+        --------
+        >>> import ooc_boost as ob
+        >>> import treelite
+        >>> model = ob.load_model("model.json")
+        >>> rows = model.transform("today.parquet", as_array=True)
+        >>> treelite.gtil.predict(model.to_treelite(), rows).shape
+        (200, 1, 1)
+        """
+        return conversions.to_treelite(self._content)
 
     def info(self) -> dict[str, Any]:
         """Describe the model, as `ooc-boost info --json` does.
@@ -469,11 +620,16 @@ class Model:
         self.best_score = state["best_score"]
 
     def _scorer(
-        self, data: Any, base_margin: Any, iteration_range: tuple[int, int], resources: Resources
+        self,
+        data: Any,
+        base_margin: Any,
+        iteration_range: tuple[int, int],
+        where: Any,
+        resources: Resources,
     ) -> scoring.Scorer:
         rounds = self._rounds_in(iteration_range)
         opened, _, start = scoring.open_to_score(self._content, data, base_margin, resources)
-        return scoring.Scorer(self._content, opened, start, resources, rounds)
+        return scoring.Scorer(self._content, opened, start, resources, rounds, comparisons(where))
 
     def _few_row_reader(self, iteration_range: tuple[int, int]) -> FewRowReader:
         rounds = self._rounds_in(iteration_range)

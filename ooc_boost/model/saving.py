@@ -73,8 +73,10 @@ def announce_misreadings(content: ModelContent) -> None:
             "XGBoost gives a class as its position among %s, and not as that number.",
             listing(content.label.classes),
         )
+    if content.objective.sorts_predictions:
+        log.info("XGBoost may let the quantiles cross. Sort each row of its predictions.")
     if not content.trees and not has_one_intercept(content):
-        log.warning("XGBoost before 3.1 misreads a model of several classes that has no trees.")
+        log.warning("XGBoost before 3.1 misreads a model of several outputs that has no trees.")
 
 
 def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:
@@ -129,9 +131,15 @@ def as_list(values: Array) -> list[Any]:
     return list(values.tolist())
 
 
+def _setting_text(value: str | float | tuple[float, ...]) -> str:
+    if isinstance(value, tuple):
+        return f"[{','.join(map(_setting_text, value))}]"
+    return value if isinstance(value, str) else f"{value:.9g}"
+
+
 def _objective_entry(objective: Objective) -> dict[str, Any]:
     settings = {
-        name: f"{getattr(objective.settings, name):.9g}" for name in objective.setting_names
+        name: _setting_text(getattr(objective.settings, name)) for name in objective.setting_names
     }
     if objective.is_multiclass:
         settings["num_class"] = str(objective.outputs)
@@ -169,7 +177,7 @@ def _document(content: ModelContent, attributes: Mapping[str, str]) -> dict[str,
             "boost_from_average": "0",
             "num_class": str(outputs if objective.is_multiclass else 0),
             "num_feature": str(len(features)),
-            "num_target": "1",
+            "num_target": str(1 if objective.is_multiclass else outputs),
         },
         "objective": _objective_entry(objective),
     }

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage import LabelKind, LabelSummary, Targets
-from ooc_storage.arrays import Array
+from ooc_storage import LabelKind, LabelSummary, Targets, label_names
+from ooc_storage.arrays import FLOAT32_MAX, Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 
@@ -22,13 +22,15 @@ class Settings(NamedTuple):
 
     scale_pos_weight: float = 1.0
     huber_slope: float = 1.0
-    quantile_alpha: float | None = None
+    quantile_alpha: float | tuple[float, ...] | None = None
     tweedie_variance_power: float = 1.5
     max_delta_step: float = 0.7
     lambdarank_num_pair_per_sample: int = 32
     lambdarank_normalization: bool = True
     lambdarank_score_normalization: bool = True
     ndcg_exp_gain: bool = True
+    aft_loss_distribution: str = "normal"
+    aft_loss_distribution_scale: float = 1.0
 
 
 class LabelRange(NamedTuple):
@@ -94,20 +96,25 @@ class GradientSums(NamedTuple):
 class Objective(ABC):
     """A loss to minimise, with its derivatives, link function, intercept and range of labels.
 
-    Margins, gradients and hessians are float32 arrays of shape (outputs, rows). `outputs` is the
-    number of classes for a multiclass objective, and otherwise 1.
+    Margins, gradients and hessians are float32 arrays of shape (outputs, rows). There is an output
+    for each class of a softmax, each of several labels, or each of several quantiles.
     """
 
     outputs: int = 1
     settings: Settings = Settings()
-    # The typical size of the current round's residuals. An objective that has a `quantile`
-    # smooths its loss on this scale.
-    residual_scale: float = 1.0
+    # The typical size of each output's residuals in the current round. An objective that has a
+    # `quantile` smooths its loss on this scale.
+    residual_scales: tuple[float, ...] = ()
+    class_weights: tuple[float, ...] = ()  # The factor on the weight of each class's rows, if any.
 
     name: ClassVar[str]
     # Where XGBoost's model file has the settings that this objective uses, and their names.
     section: ClassVar[str] = "reg_loss_param"
     setting_names: ClassVar[tuple[str, ...]] = ("scale_pos_weight",)
+    link: ClassVar[Literal["identity", "log", "logit", "softmax"]] = "identity"
+    # Whether it takes all its outputs at once. Otherwise each is fitted by itself, by `of_output`.
+    is_joint: ClassVar[bool] = False
+    takes_bounds: ClassVar[bool] = False  # Whether its two labels are the ends of an interval.
     is_classifier: ClassVar[bool] = False
     is_multiclass: ClassVar[bool] = False
     predicts_class: ClassVar[bool] = False  # Whether `predictions` gives a class's position.
@@ -116,7 +123,6 @@ class Objective(ABC):
     takes_scale_pos_weight: ClassVar[bool] = False
     # The limit on the size of a leaf's value after shrinkage, unless `max_delta_step` is set.
     largest_leaf: ClassVar[float | None] = None
-    has_log_link: ClassVar[bool] = False  # Whether a margin is a logarithm, of a mean or of odds.
     is_minimised_by_mean: ClassVar[bool] = True  # Whether the best constant is the mean label.
     tolerates_outliers: ClassVar[bool] = False  # Whether it is meant for labels with a heavy tail.
 
@@ -132,14 +138,59 @@ class Objective(ABC):
 
     @property
     def quantile(self) -> float | None:
-        """The quantile of its rows' residuals that each leaf is refitted to, or None."""
+        """The quantile of its rows' residuals that the first output's leaves get, or None."""
         return None
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether a margin is a logarithm, of a mean or of odds."""
+        return self.link != "identity"
+
+    @property
+    def class_count(self) -> int:
+        """The number of classes that a label has, if this is a classifier."""
+        return self.outputs if self.is_multiclass else 2
+
+    @property
+    def label_count(self) -> int:
+        """The number of labels that a row must have."""
+        return self.outputs
+
+    @property
+    def sorts_predictions(self) -> bool:
+        """Whether `inverse_link` also puts each row's outputs in rising order."""
+        return False
+
+    @classmethod
+    def outputs_for(cls, labels: int, settings: Settings) -> int:
+        """Return the number of outputs for that many labels. A softmax goes by its classes."""
+        return labels
+
+    def of_output(self, output: int) -> Self:
+        """Return the objective of one output, if each is fitted by itself."""
+        return replace(self, outputs=1, residual_scales=self.residual_scales[output : output + 1])
+
+    def weighted_derivatives(self, margins: Array, targets: Targets, out: Array) -> None:
+        """Fill `out`, of shape (2, outputs, rows), with the weighted gradients and hessians."""
+        if self.outputs > 1 and not self.is_joint:
+            for output in range(self.outputs):
+                own = slice(output, output + 1)
+                single = self.of_output(output)
+                single.weighted_derivatives(margins[own], targets.of_label(output), out[:, own])
+            return
+        self.derivatives(margins, targets, out[0], out[1])
+        weights = self.row_weights(targets)
+        if weights is not None:
+            out *= weights
 
     @abstractmethod
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        """Fill `gradients` and `hessians` for one block of rows, without applying row weights."""
+        """Fill `gradients` and `hessians` for one block of rows, without applying row weights.
+
+        Unless it `is_joint`, the objective has one output here.
+        """
 
     def leaf_weights(self, newton_steps: Array) -> Array:
         """Turn the leaves' Newton steps into their weights. The mapping must be increasing."""
@@ -158,8 +209,9 @@ class Objective(ABC):
         return margins
 
     def predictions(self, margins: Array) -> Array:
-        """Return what XGBoost's `predict` does: shape (rows,), or (rows, classes) for softprob."""
-        return self.inverse_link(margins)[0]
+        """Return what XGBoost's `predict` does: shape (rows,), or (rows, outputs) for several."""
+        predictions = self.inverse_link(margins)
+        return predictions[0] if self.outputs == 1 else predictions.T
 
     def start_margins(self, base_score: Array) -> Array:
         """Convert `base_score`, as it is given and saved, to margins. Both are (outputs,)."""
@@ -178,14 +230,25 @@ class Objective(ABC):
         """Raise `InputError` if this objective cannot learn `label`."""
         if label.kind is LabelKind.TEXT and not self.is_classifier:
             raise InputError(f"{self.name} needs numbers, but the label {label.name!r} is text.")
+        count = len(label_names(label.name))
+        if count != self.label_count:
+            wanted = "one label" if self.label_count == 1 else f"{self.label_count} labels"
+            raise InputError(f"This {self.name} takes {wanted}, and {label.name} has {count}.")
+        if (
+            count > 1
+            and not self.takes_bounds
+            and max(-label.minimum, label.maximum) >= FLOAT32_MAX
+        ):
+            raise InputError(f"{label.name} has infinite values, which only survival:aft takes.")
         self.label_range.check(f"The objective {self.name}", label)
 
     def row_weights(self, targets: Targets) -> Array | None:
-        """Return the rows' weights with `scale_pos_weight` applied, or None if unweighted."""
+        """Return the rows' weights with those of their classes applied, or None if unweighted."""
         factor = self.settings.scale_pos_weight
-        if factor == 1:
+        if factor == 1 and not self.class_weights:
             return targets.weights
-        factors = np.where(targets.labels == 1, np.float32(factor), np.float32(1))
+        by_class = np.array(self.class_weights or (1, factor), np.float32)
+        factors = by_class[targets.labels.astype(np.intp)]
         return factors if targets.weights is None else factors * targets.weights
 
     def intercept_sums(self, targets: Targets) -> Array:

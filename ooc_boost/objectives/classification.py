@@ -24,7 +24,7 @@ class LogisticRegression(Objective):
     label_range = UNIT_RANGE
     takes_scale_pos_weight = True
     largest_leaf = _LARGEST_LEAF
-    has_log_link = True
+    link = "logit"
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
@@ -40,21 +40,21 @@ class LogisticRegression(Objective):
         return min(typical, label.maximum) if 0 < label.maximum < EPSILON else typical
 
     def inverse_link(self, margins: Array) -> Array:
-        probabilities = np.empty_like(margins)
-        losses.sigmoid(margins[0], probabilities[0])
+        probabilities = np.empty(margins.shape, margins.dtype)
+        losses.sigmoid(margins.ravel(), probabilities.ravel())
         return probabilities
 
     def start_margins(self, base_score: Array) -> Array:
         one = np.float32(1)
-        probability = np.clip(base_score[0], np.float32(EPSILON), one - np.float32(EPSILON))
-        return np.array([-math.log(one / probability - one)], np.float32)
+        probabilities = np.clip(base_score, np.float32(EPSILON), one - np.float32(EPSILON))
+        return np.array([-math.log(one / own - one) for own in probabilities], np.float32)
 
     def intercept(self, sums: Array) -> Array:
         return np.clip(super().intercept(sums), np.float32(EPSILON), np.float32(1 - EPSILON))
 
     def check_base_score(self, base_score: tuple[float, ...]) -> None:
         super().check_base_score(base_score)
-        if not 0 < np.float32(base_score[0]) < 1:
+        if not all(0 < np.float32(own) < 1 for own in base_score):
             raise ParameterError(f"With {self.name}, base_score must lie between 0 and 1.")
 
 
@@ -83,7 +83,9 @@ class SoftProb(Objective):
     is_classifier = True
     is_multiclass = True
     largest_leaf = _LARGEST_LEAF
-    has_log_link = True
+    link = "softmax"
+    is_joint = True
+    label_count = 1
     section = "softmax_multiclass_param"
     setting_names = ()
 
@@ -101,12 +103,13 @@ class SoftProb(Objective):
         losses.softmax(margins, probabilities)
         return probabilities
 
-    def predictions(self, margins: Array) -> Array:
-        return self.inverse_link(margins).T
+    def as_base_score(self, margins: Array) -> Array:
+        """Return the margins, since XGBoost saves a softmax's intercepts as those."""
+        return margins
 
     def intercept_sums(self, targets: Targets) -> Array:
         """Return the total weight of each class in one block, with shape (outputs,)."""
-        return np.bincount(targets.labels.astype(np.intp), targets.weights, self.outputs)
+        return np.bincount(targets.labels.astype(np.intp), self.row_weights(targets), self.outputs)
 
     def intercept(self, sums: Array) -> Array:
         """Return the logarithms of the classes' shares, centred on 0."""

@@ -31,7 +31,7 @@ class Block:
         return len(self._targets.labels)
 
     def get_label(self) -> Array:
-        """Return each row's label."""
+        """Return each row's label. Several labels have the shape (rows, labels)."""
         return _copy(self._targets.labels)
 
     def get_weight(self) -> Array:
@@ -63,6 +63,7 @@ class CustomObjective(Objective):
     name = "the custom objective"
     default_metric = "rmse"
     by_group = True
+    is_joint = True
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array

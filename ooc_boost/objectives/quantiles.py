@@ -25,11 +25,11 @@ _NO_WEIGHTS = np.empty(0, np.int64)
 
 
 class SetRows(NamedTuple):
-    """One block's float32 values, with their sets and weights. Each array has shape (rows,)."""
+    """One block's float32 values, with their sets and weights."""
 
-    values: Array
-    sets: Array  # The uint32 number of each row's set.
-    weights: Array | None
+    values: Array  # (outputs, rows)
+    sets: Array  # (outputs, rows) the uint32 number of each value's set.
+    weights: Array | None  # (rows,)
 
 
 def thread_bytes(sets: int) -> int:
@@ -39,18 +39,16 @@ def thread_bytes(sets: int) -> int:
 
 
 def weighted_quantiles(
-    alpha: float,
-    sets: int,
+    alphas: Array,
     total_weight: float,
     start_pass: Callable[[], Callable[[int], SetRows]],
     blocks: Sequence[int],
     pool: ThreadPool,
 ) -> Array:
-    """Find each set's lowest value at or below which a share `alpha` of its weight lies.
+    """Find each set's lowest value at or below which a given share of its weight lies.
 
     Args:
-        alpha: The quantile, from 0 to 1.
-        sets: The number of sets.
+        alphas: Each set's share, from 0 to 1.
         total_weight: The weight of all the rows, on all the workers.
         start_pass: Called before each pass. It returns a function from a block's number to its
             rows.
@@ -60,6 +58,7 @@ def weighted_quantiles(
     Returns:
         A float32 array of shape (sets,), with 0 for a set that has no weight.
     """
+    sets = len(alphas)
     # Sums of whole units do not depend on the order of the rows.
     unit = 2.0 ** (math.frexp(total_weight)[1] - _TOTAL_WEIGHT_BITS)
     prefixes = np.zeros(sets, np.uint64)  # The digits of each quantile's key that are known.
@@ -72,7 +71,9 @@ def weighted_quantiles(
         sums = np.zeros((sets, 1 << DIGIT_BITS), np.int64)
         for values, row_sets, weights in map(rows_of, own_blocks):
             units = _NO_WEIGHTS if weights is None else np.divide(weights, unit, dtype="f8")
-            weigh_digits(values, row_sets, units.astype(np.int64), prefixes, shift, sums)
+            units = units.astype(np.int64)
+            for own_values, own_sets in zip(values, row_sets, strict=True):
+                weigh_digits(own_values, own_sets, units, prefixes, shift, sums)
         return sums
 
     for shift in range(_FIRST_SHIFT, -1, -DIGIT_BITS):
@@ -80,7 +81,7 @@ def weighted_quantiles(
         cumulative = np.cumsum(pool.communicator.sum_in_place(own_sums), axis=1)
         if shift == _FIRST_SHIFT:
             totals = cumulative[:, -1].copy()
-            ranks = np.ceil(alpha * totals).astype(np.int64)
+            ranks = np.ceil(alphas * totals).astype(np.int64)
             ranks = np.minimum(ranks.clip(1), totals)
         # The next digit is the first whose cumulative weight reaches the rank.
         digits = (cumulative < ranks[:, None]).sum(axis=1)

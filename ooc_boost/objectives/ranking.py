@@ -54,7 +54,13 @@ class RankPairwise(Objective):
         "ndcg_exp_gain",
     )
     by_group = True
+    label_count = 1
     weighs_by_ndcg = False
+    weighs_by_precision = False
+
+    @classmethod
+    def outputs_for(cls, labels: int, settings: Settings) -> int:
+        return 1
 
     @property
     def default_metric(self) -> str:
@@ -68,6 +74,7 @@ class RankPairwise(Objective):
         pairing = kernels.Pairing(
             top=settings.lambdarank_num_pair_per_sample,
             by_ndcg=self.weighs_by_ndcg,
+            by_precision=self.weighs_by_precision,
             by_distance=settings.lambdarank_score_normalization,
             is_normalised=settings.lambdarank_normalization,
         )
@@ -92,3 +99,17 @@ class RankNdcg(RankPairwise):
     @property
     def label_range(self) -> LabelRange:
         return grade_range(self.settings)
+
+
+class RankMap(RankPairwise):
+    """The pairwise loss, with each pair weighted by its swap's change in average precision."""
+
+    name = "rank:map"
+    weighs_by_precision = True
+    label_range = LabelRange(
+        0, 1, is_whole=True, advice="Use rank:ndcg, or a condition such as 'grade>0' as the label."
+    )
+
+    @property
+    def default_metric(self) -> str:
+        return f"map@{self.settings.lambdarank_num_pair_per_sample}"

@@ -1,14 +1,24 @@
 """Choosing an objective by its name, or from the label."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ooc_storage import MAX_CLASS_VALUE, MAX_CLASSES, LabelKind, Labels, LabelSummary, spelled
+from ooc_storage import (
+    MAX_CLASS_VALUE,
+    MAX_CLASSES,
+    LabelKind,
+    Labels,
+    LabelSummary,
+    label_names,
+    spelled,
+)
 from ooc_storage.errors import InputError, ParameterError, listing, suggestion
 
+from ..other_boosters import objective_hint
 from ..params import Params
-from . import classification, ranking, regression
+from . import classification, ranking, regression, survival
 from .base import Objective, Settings
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -28,6 +38,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
         classification.SoftMax,
         ranking.RankPairwise,
         ranking.RankNdcg,
+        ranking.RankMap,
+        survival.AcceleratedFailureTime,
     )
 }
 
@@ -38,8 +50,9 @@ _MOST_FRACTIONAL_CLASSES = 32
 def objective_named(name: str) -> type[Objective]:
     """Return the class for one of XGBoost's objective names, or raise `ParameterError`."""
     if name not in OBJECTIVES:
+        hint = objective_hint(name) or suggestion(name, OBJECTIVES)
         raise ParameterError(
-            f"The objective {name!r} is not supported.{suggestion(name, OBJECTIVES)} "
+            f"The objective {name!r} is not supported.{hint} "
             f"The objectives are {listing(OBJECTIVES, 99)}."
         )
     return OBJECTIVES[name]
@@ -66,7 +79,7 @@ def with_classes(labels: Labels, kind: type[Objective], num_class: int | None) -
     if label.kind is LabelKind.TEXT:
         return label
     as_numbers = replace(label, classes=())
-    if not kind.is_classifier:
+    if not kind.is_classifier or len(label_names(label.name)) > 1:
         return as_numbers
     if kind.is_multiclass:
         if label.whole and _lies_in(label, (num_class or 2) - 1):
@@ -100,7 +113,7 @@ def _lies_in(label: LabelSummary, highest: int) -> bool:
     return label.minimum >= 0 and label.maximum <= highest
 
 
-def given_settings(params: Params) -> dict[str, float]:
+def given_settings(params: Params) -> dict[str, Any]:
     """Return the fields of `Settings` that have a value in `params`, by name."""
     given = {name: getattr(params, name) for name in Settings._fields}
     return {name: value for name, value in given.items() if value is not None}
@@ -112,8 +125,8 @@ def choose_objective(params: Params, label: LabelSummary) -> Objective:
     Raises `ParameterError` if the parameters do not suit that objective.
     """
     kind = objective_named(str(params.objective))
-    outputs = 1
-    settings = Settings()._replace(**given_settings(params))  # type: ignore[arg-type]
+    settings = Settings()._replace(**given_settings(params))
+    outputs = kind.outputs_for(len(label_names(label.name)), settings)
     if kind.is_multiclass:
         if params.num_class:
             outputs = params.num_class

@@ -1,6 +1,8 @@
 """Objectives for a numeric label."""
 
 import math
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from ooc_storage.arrays import Array
 from ooc_storage.errors import ParameterError
 
 from ..kernels import losses
-from .base import EPSILON, GradientSums, LabelRange, Objective
+from .base import EPSILON, GradientSums, LabelRange, Objective, Settings
 
 # The largest size of (y - mean) / (y + mean) that sums of rounded gradients can be trusted for.
 _MOST_CONTRAST = 1 - 1e-4
@@ -82,13 +84,14 @@ class AbsoluteError(Objective):
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        hessians[:] = _huber_shrinkage(margins, targets, self.residual_scale, gradients)
+        hessians[:] = _huber_shrinkage(margins, targets, _residual_scale(self), gradients)
 
 
 class QuantileError(Objective):
     """The pinball loss. Each leaf is refitted to the `quantile_alpha` quantile of its residuals.
 
-    Splits follow that loss with its corner rounded off, as in XGBoost 3.4.
+    Splits follow that loss with its corner rounded off, as in XGBoost 3.4. Each of several
+    quantiles has an output of its own.
     """
 
     name = "reg:quantileerror"
@@ -96,31 +99,58 @@ class QuantileError(Objective):
     tolerates_outliers = True
     section = "quantile_loss_param"
     setting_names = ("quantile_alpha",)
+    label_count = 1
 
     @property
-    def quantile(self) -> float | None:
-        return self.settings.quantile_alpha
+    def quantile(self) -> float:
+        return quantiles_in(self.settings)[0]
+
+    @property
+    def sorts_predictions(self) -> bool:
+        return self.outputs > 1
+
+    @classmethod
+    def outputs_for(cls, labels: int, settings: Settings) -> int:
+        return len(quantiles_in(settings))
+
+    def of_output(self, output: int) -> Self:
+        settings = self.settings._replace(quantile_alpha=quantiles_in(self.settings)[output])
+        return replace(super().of_output(output), settings=settings)
 
     def derivatives(
         self, margins: Array, targets: Targets, gradients: Array, hessians: Array
     ) -> None:
-        alpha = self.quantile or 0.0
+        scale = _residual_scale(self)
         losses.quantile_derivatives(
-            margins[0], targets.labels, alpha, self.residual_scale, gradients[0], hessians[0]
+            margins[0], targets.labels, self.quantile, scale, gradients[0], hessians[0]
         )
 
+    def inverse_link(self, margins: Array) -> Array:
+        """Sort each row's quantiles, so that they never cross. That never raises their loss."""
+        return np.sort(margins, axis=0) if self.sorts_predictions else margins
 
-class _LogLink(Objective):
+
+def quantiles_in(settings: Settings) -> tuple[float, ...]:
+    """Return the values of `quantile_alpha`, whether there is one or several."""
+    alphas = settings.quantile_alpha
+    return alphas if isinstance(alphas, tuple) else (alphas or 0.0,)
+
+
+def _residual_scale(objective: Objective) -> float:
+    return objective.residual_scales[0] if objective.residual_scales else 1.0
+
+
+class LogLink(Objective):
     """The base of the objectives whose margin is the logarithm of the predicted mean."""
 
     label_range = LabelRange(0)
-    has_log_link = True
+    link = "log"
 
     def inverse_link(self, margins: Array) -> Array:
         return _exp(margins)
 
     def start_margins(self, base_score: Array) -> Array:
-        return np.array([math.log(base_score[0])], np.float32)
+        return np.array([math.log(own) for own in base_score], np.float32)
 
     def intercept(self, sums: Array) -> Array:
         start = super().intercept(sums)
@@ -128,11 +158,11 @@ class _LogLink(Objective):
 
     def check_base_score(self, base_score: tuple[float, ...]) -> None:
         super().check_base_score(base_score)
-        if not np.float32(base_score[0]) > 0:
+        if not np.float32(min(base_score)) > 0:
             raise ParameterError(f"With {self.name}, base_score must be above 0.")
 
 
-class Poisson(_LogLink):
+class Poisson(LogLink):
     """Poisson regression for counts. As in XGBoost, `max_delta_step` inflates the hessian."""
 
     name = "count:poisson"
@@ -147,7 +177,7 @@ class Poisson(_LogLink):
         hessians[:] = _exp(margins + np.float32(self.settings.max_delta_step))
 
 
-class Gamma(_LogLink):
+class Gamma(LogLink):
     """Gamma regression with a log link, for positive labels."""
 
     name = "reg:gamma"
@@ -168,7 +198,7 @@ class Gamma(_LogLink):
         return 2 * np.arctanh(np.clip(newton_steps / 2, -_MOST_CONTRAST, _MOST_CONTRAST))
 
 
-class Tweedie(_LogLink):
+class Tweedie(LogLink):
     """Tweedie regression with a log link, for labels that are positive or exactly 0."""
 
     name = "reg:tweedie"
@@ -202,8 +232,8 @@ def _log_link_derivatives(
 
 
 def _exp(margins: Array) -> Array:
-    powers = np.empty_like(margins)
-    losses.exponential(margins[0], powers[0])
+    powers = np.empty(margins.shape, margins.dtype)
+    losses.exponential(margins.ravel(), powers.ravel())
     return powers
 
 

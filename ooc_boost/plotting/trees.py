@@ -81,8 +81,8 @@ def plot_tree(
         height = 1.2 + _ROW_INCHES * branches
         _, ax = plt.subplots(figsize=(width, height), layout="constrained")
 
-    class_name = _class_of_tree(content, number)
-    texts = [class_name]
+    output_name = _output_of_tree(content, number)
+    texts = [output_name]
     conditions = {}
     features = content.features
     time_origins = _time_origins(content)
@@ -104,20 +104,21 @@ def plot_tree(
     ax.set(xlim=(-0.5, len(levels) - 0.5), ylim=(branches - 0.4, -0.6))
     ax.set_axis_off()
     title = f"Tree {number} of {len(content.trees):,}"
-    if class_name:
-        title += f", for {lettering.fit(class_name, 40)}"
+    if output_name:
+        title += f", for {lettering.fit(output_name, 40)}"
     ax.set_title(title, **lettering.style)
     return ax
 
 
-def _class_of_tree(content: ModelContent, number: int) -> str:
-    """Name the class that a softmax model's tree is for. In other models, return ""."""
-    outputs = content.objective.outputs
-    if outputs == 1:
+def _output_of_tree(content: ModelContent, number: int) -> str:
+    """Name the class, quantile or label that a tree is for. With one output, return ""."""
+    objective = content.objective
+    if objective.outputs == 1:
         return ""
-    output = number % outputs
-    classes = content.label.classes
-    return f"class {classes[output] if classes else output}"
+    name = content.output_names[number % objective.outputs]
+    if objective.sorts_predictions:
+        return f"quantile {name}"
+    return f"class {name}" if objective.is_multiclass else name
 
 
 def _lay_out(tree: Tree, max_depth: int) -> tuple[_Positions, int]:

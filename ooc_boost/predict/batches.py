@@ -27,13 +27,14 @@ from ooc_storage.runtime.budget import Need
 from ooc_storage.runtime.resources import Resources
 from ooc_storage.runtime.thread_pool import ThreadPool
 
-from ..features.base import Feature, announce_unknown
+from ..features.base import Feature, announce_unknown, are_numbered
 from ..features.dense import DenseBlocks, Window
 from ..features.encoded import check_zones, encoder_bytes, encoding_row_bytes
 from ..features.vocabulary import count_unknown
-from ..store import blocks_of, is_stored
+from ..store import only_store
 from .feature_reader import FeatureReader
 from .memory_plan import BatchCost, SourcePlan, plan_source, plan_store
+from .row_filter import RowFilter
 
 log = logging.getLogger("ooc_boost")
 
@@ -75,6 +76,7 @@ class Reading(NamedTuple):
         other_columns: What else it reads from a source.
         held: What it holds from the first batch to the last.
         part: Its share of the data, if it is one worker's.
+        row_filter: Chooses among a source's rows. A batch may then have none.
     """
 
     title: str
@@ -84,6 +86,7 @@ class Reading(NamedTuple):
     other_columns: Sequence[str] = ()
     held: Sequence[Need] = ()
     part: Part | None = None
+    row_filter: RowFilter | None = None
 
     @property
     def cost(self) -> BatchCost:
@@ -95,11 +98,8 @@ class Reading(NamedTuple):
 
 def open_data(data: Any, resources: Resources, roles: Roles) -> tuple[Data, Roles]:
     """Do as `open_source`, but open a store too."""
-    if isinstance(data, list | tuple) and len(data) == 1 and is_stored(data[0]):
-        data = data[0]
-    if is_stored(data):
-        return blocks_of(data), roles
-    return open_source(data, resources, roles)
+    store = only_store(data)
+    return open_source(data, resources, roles) if store is None else (store, roles)
 
 
 def map_batches(
@@ -116,8 +116,7 @@ def map_batches(
 def match_features(source: Source, features: Sequence[Feature]) -> None:
     """Refuse a source that does not have a model's features."""
     names = [feature.name for feature in features]
-    is_numbered = names == [f"f{position}" for position in range(len(names))]
-    if is_numbered and source.matrix_width not in (None, len(names)):
+    if are_numbered(features) and source.matrix_width not in (None, len(names)):
         raise InputError(
             f"The matrix has {source.matrix_width} columns, but the model has {len(names)}. "
             "Pass only the columns that it was trained on."
@@ -162,22 +161,28 @@ def _map_source(
 ) -> Iterator[Result]:
     """If a page of text is larger than planned, the job is planned again and goes on from there."""
     reader = FeatureReader(reading.columns, reading.wanted)
-    names = list(dict.fromkeys([*reader.names, *reading.other_columns]))
+    row_filter = reading.row_filter
+    filter_columns = () if row_filter is None else row_filter.kinds
+    names = list(dict.fromkeys([*reader.names, *reading.other_columns, *filter_columns]))
     names = names or [reading.columns[0].name]  # Without a column there would be no rows to count.
     unknown: Counter[str] = Counter()
     rows_read = 0
+    rows_chosen = 0
     is_finished = False
     numbers = itertools.count()
     lock = threading.Lock()
 
     def run(numbered: tuple[int, Rows]) -> Result:
-        number, rows = numbered
+        nonlocal rows_chosen
+        number, read = numbered
+        rows = read if row_filter is None else row_filter.apply(read)
         matrix, unknown_here = reader.read(rows)
         with lock:
             unknown.update(unknown_here)
+            rows_chosen += rows.count
         window = Window(0, matrix, np.arange(len(matrix)))
         result = work(Batch(number=number, rows=rows.count, windows=[window], origin=rows))
-        task.advance(rows.count)
+        task.advance(read.count)
         return result
 
     def unread_batches(plan: SourcePlan) -> Iterator[tuple[int, Rows]]:
@@ -199,7 +204,7 @@ def _map_source(
             if not is_finished:
                 assert not source.sizes.is_surveyed, "A fragment has gone past its own sizes."
                 source.sizes.survey_all_fragments(source.schema.varying(names))
-    _note_unknown(reading, unknown, rows_read, source)
+    _note_unknown(reading, unknown, rows_chosen, source)
 
 
 def _note_unknown(reading: Reading, unknown: Mapping[str, int], rows: int, data: Data) -> None:

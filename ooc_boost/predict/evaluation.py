@@ -1,10 +1,7 @@
 """A model's metrics on a store or a source."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any
-
-import numpy as np
 
 from ooc_storage import (
     BlockStore,
@@ -19,7 +16,6 @@ from ooc_storage import (
     TargetAccumulator,
     TargetColumns,
     Targets,
-    bind,
     conditions_on,
     labels_of,
     select,
@@ -67,13 +63,13 @@ def evaluate(
         _add_store(scorer, store, metrics, evaluator)
     else:
         columns = _target_columns(content.label, opened, roles, metrics, drop_missing_labels)
-        scorer = Scorer(content, opened, base_margin, resources)
+        scorer = Scorer(content, opened, base_margin, resources, where=where)
         with GroupCheck(columns.group, resources.scratch) as groups:
             _add_source(
                 scorer,
                 opened,
                 columns=columns,
-                where=where,
+                is_filtered=bool(where),
                 metrics=metrics,
                 evaluator=evaluator,
                 groups=groups,
@@ -138,7 +134,7 @@ def _add_source(
     source: Source,
     *,
     columns: TargetColumns,
-    where: Sequence[Comparison],
+    is_filtered: bool,
     metrics: list[Metric],
     evaluator: Evaluator,
     groups: GroupCheck,
@@ -146,31 +142,16 @@ def _add_source(
     """Add a source's rows to `evaluator`, and check their targets as a build would."""
     content = scorer.content
     source.schema.expect_text({feature.name: feature.is_text for feature in content.columns})
-    kinds = {}
-    for comparison in where:
-        column = source.schema.usable(comparison.column, "condition's column")
-        kinds[comparison.column] = column.natural_kind
-    conditions = bind(where, kinds)
     described = source.description
-    if where:
+    if is_filtered:
         described = f"the chosen part of {described}"
     if columns.weight is not None:
         described += " that have a weight"
     checks = TargetAccumulator(columns, described)
 
-    def wanted_rows(rows: Rows) -> Array | None:
-        """Return a mask of the rows that meet the conditions and have a weight, or None for all."""
-        masks = []
-        for condition in conditions:
-            values = rows.filter_values(condition.column, kinds[condition.column])
-            masks.append(condition.holds(values))
-        if columns.weight is not None:
-            masks.append(rows.numbers(columns.weight) != 0)
-        return reduce(np.logical_and, masks) if masks else None
-
     def add(batch: Batch, margins: Array, _: object) -> None:
         assert isinstance(batch.origin, Rows)
-        wanted = wanted_rows(batch.origin)
+        wanted = None if columns.weight is None else batch.origin.numbers(columns.weight) != 0
         read = columns.read(batch.origin, wanted)
         checks.add(read, batch.rows if wanted is None else int(wanted.sum()))
         if checks.failed:  # The pass goes on only to count the bad rows for the message.
@@ -184,9 +165,8 @@ def _add_source(
             margins = margins[:, read.chosen]
         evaluator.add(batch.number, margins, content.label.recode(targets, classes))
 
-    other_columns = [*columns.names, *kinds]
     held = _metric_needs(metrics, source.rows)
-    list(scorer.map_margins(add, "Evaluating", other_columns=other_columns, held=held))
+    list(scorer.map_margins(add, "Evaluating", other_columns=columns.names, held=held))
     checks.summary()  # Raises if any target was bad.
     groups.finish()
     checks.announce_dropped()

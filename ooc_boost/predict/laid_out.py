@@ -50,7 +50,7 @@ class LaidOutModel:
         objective = self.content.objective
         label = self.content.label
         if output_margin:
-            return margins.T if objective.is_multiclass else margins[0]
+            return margins.T if self.outputs > 1 else margins[0]
         predictions = objective.predictions(margins)
         if objective.predicts_class and label.is_renumbered:
             return values_of(label.classes)[predictions.astype(np.intp)]

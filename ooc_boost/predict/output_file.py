@@ -132,7 +132,7 @@ class Columns(NamedTuple):
             if contributions is None:
                 contributions = np.empty((batch.rows, 0), np.float32)
             table = pa.Table.from_arrays(columns, schema=piece_schema)
-            return _Piece(table, contributions.reshape(batch.rows, -1))
+            return _Piece(table, contributions.reshape(batch.rows, len(self.contributions)))
 
         group_bytes, held = self._writer_memory(scorer.data, part)
         if not isinstance(file, Path):
@@ -151,7 +151,8 @@ class Columns(NamedTuple):
         with pq.ParquetWriter(file, schema, use_dictionary=coded) as writer:
             for row_group in _row_groups(pieces, group_bytes):
                 group_rows = sum(len(piece.table) for piece in row_group)
-                writer.write_table(_joined(row_group, schema), row_group_size=group_rows)
+                if group_rows:
+                    writer.write_table(_joined(row_group, schema), row_group_size=group_rows)
                 rows += group_rows
         return rows
 
@@ -243,15 +244,15 @@ def _copy_column(rows: Rows, field: pa.Field) -> pa.ChunkedArray:
         raise InputError(f"Column {field.name!r} cannot be kept: {error}") from error
 
 
+def _suffixes(content: ModelContent) -> list[str]:
+    """Return what tells each output's columns apart. A single output needs nothing."""
+    return [f"_{name}" for name in content.output_names] if content.objective.outputs > 1 else [""]
+
+
 def _contribution_names(content: ModelContent) -> list[str]:
     """Return the names of the contributions: for each output, the features and then the bias."""
-    objective = content.objective
-    suffixes = [""]
-    if objective.is_multiclass:
-        classes = content.label.classes or range(objective.outputs)
-        suffixes = [f"_{name}" for name in classes]
     names = []
-    for suffix in suffixes:
+    for suffix in _suffixes(content):
         names += [f"contribution{suffix}_{feature.name}" for feature in content.columns]
         names.append(f"bias{suffix}")
     return names
@@ -261,16 +262,14 @@ def _prediction_columns(content: ModelContent, margins: Array) -> dict[str, pa.A
     """Turn margins of shape (outputs, rows) into the output's columns, by name."""
     objective = content.objective
     scores = objective.inverse_link(margins)
-    if not objective.is_classifier:
-        return {"prediction": wrap_numbers(scores[0])}
+    by_suffix = dict(zip(_suffixes(content), map(wrap_numbers, scores), strict=True))
+    if not objective.is_classifier or objective.label_count > 1:
+        return {f"prediction{suffix}": column for suffix, column in by_suffix.items()}
     classes = content.label.class_values(objective)
-    columns = {}
     if len(classes) == 2:
-        columns["prediction"] = wrap_numbers(scores[-1])  # The second class's probability.
+        columns = {"prediction": wrap_numbers(scores[-1])}  # The second class's probability.
     else:
-        names = content.label.classes or range(len(classes))
-        for name, probabilities in zip(names, scores, strict=True):
-            columns[f"probability_{name}"] = wrap_numbers(probabilities)
+        columns = {f"probability{suffix}": column for suffix, column in by_suffix.items()}
     chosen = scores.argmax(axis=0) if objective.is_multiclass else (scores[0] > 0.5).astype(np.int8)
     columns["predicted_class"] = classes.take(wrap_numbers(chosen))
     return columns

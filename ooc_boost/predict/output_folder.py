@@ -106,10 +106,10 @@ def _prepare(
     worker: WorkerContext, recipe: tuple[Any, ...], columns: Columns, draft: AnyPath
 ) -> None:
     """On a worker: check that it sees the input and the draft, and make its scorer."""
-    content, data, base_margin, rounds = recipe
+    content, data, base_margin, rounds, where = recipe
     inputs = [data.data_folder] if isinstance(data, BlockStore) else data.local_files[:1]
     require_shared([*inputs, draft], worker.address)
-    scorer = Scorer(content, data, base_margin, worker.resources, rounds)
+    scorer = Scorer(content, data, base_margin, worker.resources, rounds, where)
     worker.state = scorer, columns
 
 

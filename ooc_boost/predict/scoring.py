@@ -7,7 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ooc_storage import BlockStore, ReadMeter, Roles, Rows, column_behind, formula_in
+from ooc_storage import (
+    BlockStore,
+    Comparison,
+    ReadMeter,
+    Roles,
+    Rows,
+    Selection,
+    column_behind,
+    conditions_on,
+    formula_in,
+    select,
+)
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need
@@ -18,6 +29,7 @@ from ..ensemble.labels import with_targets
 from ..features.lists import refuse_longer_lists
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .laid_out import LaidOutModel
+from .row_filter import RowFilter
 
 FLOAT_BYTES = 4  # float32
 # What scoring holds for each row of a batch, and again for each of the row's outputs.
@@ -49,7 +61,7 @@ def open_to_score(
     Returns:
         The open data, the names of its target columns, and the base margin for a `Scorer`.
     """
-    if base_margin is not None and content.objective.is_multiclass:
+    if base_margin is not None and content.objective.outputs > 1:
         raise InputError(f"A base margin is one column, and {content.objective.name} has several.")
     if isinstance(base_margin, numbers.Real):
         if not math.isfinite(base_margin):
@@ -100,6 +112,7 @@ class Scorer:
         base_margin: Where their margins start, from `open_to_score`.
         resources: The memory and threads to use.
         rounds: The rounds whose trees count. The default is all.
+        where: The conditions that a row must meet to be scored.
     """
 
     def __init__(
@@ -109,12 +122,21 @@ class Scorer:
         base_margin: BaseMargin,
         resources: Resources,
         rounds: range | None = None,
+        where: Sequence[Comparison] = (),
     ) -> None:
         check_list_lengths(content, data)
+        self._row_filter = None
+        if isinstance(data, BlockStore):
+            data = select(data, Selection(conditions_on(data, where)))
+            where = ()
+        elif where:
+            data.schema.expect_text({column.name: column.is_text for column in content.columns})
+            self._row_filter = RowFilter.of(data, where)
         self.content = content
         self.data = data
         self.resources = resources
-        self.recipe = (content, data, base_margin, rounds)  # For a worker to make the same scorer.
+        # For a worker to make the same scorer.
+        self.recipe = (content, data, base_margin, rounds, where)
         self._base_margin = base_margin
         self._formula = None
         if isinstance(base_margin, str) and not isinstance(data, BlockStore):
@@ -167,11 +189,12 @@ class Scorer:
             other_columns=columns,
             held=held,
             part=part,
+            row_filter=self._row_filter,
         )
         return map_batches(self.data, reading, self.resources, score)
 
     def predict(self, output_margin: bool) -> Array:
-        """Return every row's prediction or margin, as (rows,) or as (rows, classes)."""
+        """Return every row's prediction or margin, as (rows,) or as (rows, outputs)."""
 
         def from_margins(margins: Array) -> Array:
             self.check_margins(margins)
@@ -199,6 +222,7 @@ class Scorer:
             columns=self.content.columns,
             wanted=self._predictor.features,
             result_bytes=FLOAT_BYTES * tree_count,
+            row_filter=self._row_filter,
         )
 
         def find_leaves(batch: Batch) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage.arrays import Array, wrap_numbers
+from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
 from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import ModelContent, xgboost_names
@@ -40,6 +40,16 @@ def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Tab
     if not tables:
         return to_table(np.empty((len(features), 0), np.float32))
     return pa.concat_tables(tables)
+
+
+def as_matrix(table: pa.Table) -> Array:
+    """Return the result of `transform` as float32 (rows, features), with categories as codes."""
+    matrix = np.empty(table.shape, np.float32)
+    for at, chunks in enumerate(table.columns):
+        column = chunks.combine_chunks()
+        numbers = column.indices if pa.types.is_dictionary(column.type) else column
+        matrix[:, at] = unwrap_numbers(numbers.cast(pa.float32()))
+    return matrix
 
 
 def _xgboost_column(categories: pa.Array, values: Array) -> pa.Array:

@@ -24,6 +24,8 @@ _LEAST_SCALE = 1e-30  # Keeps the residual scale positive when every residual is
 # What a thread holds for one row of a block. For each output, that is a float32 margin and a pair.
 _OUTPUT_BYTES = 12
 _TARGET_BYTES = 28  # Its label, weight and base margin, and one output's derivatives in passing.
+_FURTHER_LABEL_BYTES = 40  # Each label after the first, as read, decoded and in float64.
+_REFIT_OUTPUT_BYTES = 12  # An output's residual, node and leaf, while the leaves are refitted.
 _WHOLE_GROUP_BYTES = 160  # The neighbouring blocks, and the copy that has its groups whole.
 _CUSTOM_OUTPUT_BYTES = 24  # A custom objective's copy of a margin, and its results in float64.
 
@@ -34,6 +36,9 @@ def row_bytes(objective: Objective, has_groups: bool) -> int:
     if isinstance(objective, CustomObjective):
         output_bytes += _CUSTOM_OUTPUT_BYTES
     total = objective.outputs * output_bytes + _TARGET_BYTES
+    total += (objective.label_count - 1) * _FURTHER_LABEL_BYTES
+    if objective.quantile is not None:
+        total += (objective.outputs - 1) * _REFIT_OUTPUT_BYTES
     return total + _WHOLE_GROUP_BYTES if has_groups else total
 
 
@@ -56,7 +61,7 @@ class Gradients:
         by_group: Whether a row's gradient depends on the other rows of its query group.
         pending_intercepts: For each output, what the gradients include of the first tree before
             it is in the margins. See `start_from`.
-        quantile: The quantile of the residuals that leaves are refitted to, or None.
+        refits_leaves: Whether each leaf gets a quantile of its rows' residuals.
         looks_across: Whether a block's gradients depend on other blocks' margins. If so, a round
             must update all the margins, then call `survey`, and only then compute gradients.
     """
@@ -87,8 +92,8 @@ class Gradients:
         self._has_base_margins = store.manifest.base_margin is not None
         self.by_group = objective.by_group and store.manifest.group is not None
         self._groups = WholeGroups(blocks, targets, self.margins)
-        self.quantile = objective.quantile
-        self.looks_across = self.by_group or self.quantile is not None
+        self.refits_leaves = objective.quantile is not None
+        self.looks_across = self.by_group or self.refits_leaves
 
     def start_from(self, intercepts: Array, are_in_first_trees: bool = False) -> None:
         """Set the margin of each output before any tree. It is added to any base margins.
@@ -148,26 +153,31 @@ class Gradients:
         def sums(block: int) -> Array:
             residuals, targets = self._residuals(block)
             targets = targets._replace(weights=self.spread_weights.raised(targets.weights))
-            roots = weighted_sum(np.sqrt(np.abs(residuals)), targets.weights)
-            return np.array([roots, total_weight(targets)])
+            roots = [weighted_sum(np.sqrt(np.abs(own)), targets.weights) for own in residuals]
+            return np.array([*roots, total_weight(targets)])
 
         if self.by_group:
             self._groups.exchange(pool.communicator)
-        if self.quantile is not None:
+        if self.refits_leaves:
             self.schedule(self._blocks)
-            roots, weight = total_over_blocks(sums, self._blocks, pool)
-            scale = max(float(roots / weight) ** 2, _LEAST_SCALE)
-            self.objective = replace(self.objective, residual_scale=scale)
+            *roots, weight = total_over_blocks(sums, self._blocks, pool)
+            scales = tuple(max(float(own / weight) ** 2, _LEAST_SCALE) for own in roots)
+            self.objective = replace(self.objective, residual_scales=scales)
 
     def residual_quantiles(
-        self, set_of_node: Array, start_pass: Callable[[], Callable[[int], Array]], pool: ThreadPool
+        self,
+        set_of_node: Array,
+        output_of_set: Array,
+        start_pass: Callable[[], Callable[[int], Array]],
+        pool: ThreadPool,
     ) -> Array:
         """Return the objective's quantile of the residuals in each set of nodes.
 
         Args:
             set_of_node: The number of the set that each node belongs to, of shape (nodes,).
-            start_pass: Called before each pass. It returns a function from a block to the node of
-                each of its rows.
+            output_of_set: The output whose tree has each set's nodes.
+            start_pass: Called before each pass. It returns a function from a block to its rows'
+                nodes, of shape (outputs, rows).
             pool: The threads that run the passes.
         """
 
@@ -180,10 +190,9 @@ class Gradients:
             self.schedule(self._blocks)
             return rows_of
 
-        sets = int(set_of_node.max()) + 1
-        alpha = self.quantile or 0.0
+        alphas = np.array([self.objective.of_output(at).quantile for at in range(self.outputs)])
         weight = self._total_weight
-        return weighted_quantiles(alpha, sets, weight, rows_by_set, self._blocks, pool)
+        return weighted_quantiles(alphas[output_of_set], weight, rows_by_set, self._blocks, pool)
 
     def pool_scores(self, communicator: Communicator) -> None:
         """Share the sampler's scores among workers, since the next sample depends on them all."""
@@ -262,16 +271,14 @@ class Gradients:
         if self.pending_intercepts.any():
             margins = margins + self.pending_intercepts[:, None]
         with np.errstate(over="ignore", invalid="ignore"):  # Reported by `common_exponents`.
-            self.objective.derivatives(margins, targets, out[0], out[1])
-            weights = self.objective.row_weights(targets)
-            if weights is not None:
-                out *= weights
+            self.objective.weighted_derivatives(margins, targets, out)
 
     def _residuals(self, block: int) -> tuple[Array, Targets]:
+        """Return a block's residuals, of shape (outputs, rows), and its targets."""
         targets = self.targets(block)
         with np.errstate(over="ignore"):
-            margins = self.margins(block)[0] + self.pending_intercepts[0]
-            return targets.labels - margins, targets
+            margins = self.margins(block) + self.pending_intercepts[:, None]
+            return np.subtract(targets.labels.T, margins, out=margins), targets
 
 
 def _sums(gradients: Array, hessians: Array, targets: Targets) -> GradientSums:

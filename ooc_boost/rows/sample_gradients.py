@@ -17,9 +17,13 @@ FACTOR_BYTES = 4  # A drawn row's float32 factor, which is one over its probabil
 
 
 def drawn_state(rows: Array, margins: Array, factors: Array, targets: Targets) -> dict[str, Array]:
-    """Return the margins, factors and targets of a block's drawn `rows`, by name."""
-    columns = {"margins": margins, "factors": factors, **targets._asdict()}
-    return {name: own.take(rows, axis=-1) for name, own in columns.items() if own is not None}
+    """Return the margins, factors and targets of a block's drawn `rows`, by name.
+
+    In each array, the last axis is that of the rows.
+    """
+    columns = {"factors": factors, **targets._asdict()}
+    state = {name: own.take(rows, axis=0).T for name, own in columns.items() if own is not None}
+    return {"margins": margins.take(rows, axis=-1), **state}
 
 
 class SampleTargets:
@@ -39,7 +43,7 @@ class SampleTargets:
         """Keep a block's part of `drawn_state`, without the margins."""
         for name, values in state.items():
             self._types[name] = values.dtype
-            self._heap.put((block, name), values.view(np.uint8))
+            self._heap.put((block, name), np.ascontiguousarray(values).view(np.uint8))
         self._weights[block] = weighted_sum(state["factors"], state.get("weights"))
 
     def schedule(self, keys: Iterable[PartKey]) -> None:
@@ -61,7 +65,7 @@ class SampleTargets:
         return exact_total(parts, communicator).item()
 
     def _load(self, block: int, name: str) -> Array:
-        return self._heap.load((block, name)).view(self._types[name])
+        return self._heap.load((block, name)).view(self._types[name]).T
 
 
 class SampleGradients(Gradients):

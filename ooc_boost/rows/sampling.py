@@ -41,7 +41,8 @@ def warm_up_rounds(params: Params) -> float:
     """
     if params.sampling_method != "goss":
         return 0
-    return math.floor(1 / params.learning_rate) if params.learning_rate > 1e-9 else math.inf
+    rate = params.rate_in(0)
+    return math.floor(1 / rate) if rate > 1e-9 else math.inf
 
 
 def drawn_rows(factors: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What both estimators do: turn their input into stores, train, and predict."""
+"""What all the estimators do: turn their input into stores, train, and predict."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from ooc_storage import FeatureKind, is_pandas, names_in
+from ooc_storage import FeatureKind, is_pandas, label_names, names_in
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError, ParameterError
 from ooc_storage.runtime.resources import Resources
@@ -18,6 +18,7 @@ from ..api import train
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import roles_in
 from ..model.model import Model, content_of
+from ..objectives.base import Objective
 from ..objectives.registry import objective_named
 from ..store import Store, blocks_of, build_store, is_stored, open_store
 from ..training.callbacks import History
@@ -36,14 +37,15 @@ from .inputs import (
     in_plain_form,
     is_path,
     is_table,
-    validation_dataset,
+    validation_datasets,
     with_column,
+    with_columns,
 )
 from .parameters import EstimatorParameters
 
 
 class BoostingEstimator(EstimatorParameters):
-    """The base of both estimators. A subclass checks the labels and chooses the objective."""
+    """The base of the estimators. A subclass checks the labels and chooses the objective."""
 
     def fit(
         self,
@@ -53,6 +55,8 @@ class BoostingEstimator(EstimatorParameters):
         *,
         base_margin: Any = None,
         eval_set: Sequence[Any] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
         init_model: Any = None,
         verbose: bool | int = False,
     ) -> Self:
@@ -64,7 +68,8 @@ class BoostingEstimator(EstimatorParameters):
             The training rows. A store may also be given by its path.
         y : array or str, optional
             The labels: an array if `X` is in memory, or a column's name if `X` is paths or
-            a data frame. A store has its own, so leave out this and the next two for one.
+            a data frame. A regressor also takes several, as a matrix or a list of names. A store
+            has its own, so leave out this and the next two for one.
         sample_weight : array or str, optional
             The row weights, given in the same way as `y`.
         base_margin : array or str, optional
@@ -72,6 +77,8 @@ class BoostingEstimator(EstimatorParameters):
         eval_set : list, optional
             Validation sets, which are named "validation_0", "validation_1" and so on. Each is a
             store, or a tuple `(X, y)` that may go on with weights and base margins.
+        sample_weight_eval_set, base_margin_eval_set : list, optional
+            The validation sets' weights and base margins, with an item for each set.
         init_model : Model, estimator, xgboost.Booster, str or path, optional
             A model to add `n_estimators` rounds to, as for `ooc_boost.train`.
         verbose : bool or int, default False
@@ -91,11 +98,24 @@ class BoostingEstimator(EstimatorParameters):
         >>> len(classifier.evals_result_["validation_0"]["logloss"])
         3
         """
+        validation_sets = validation_datasets(
+            eval_set,
+            sample_weight=("sample_weight_eval_set", sample_weight_eval_set),
+            base_margin=("base_margin_eval_set", base_margin_eval_set),
+        )
+        training_set = Dataset(X, y, sample_weight, base_margin)
+        return self._fit(training_set, validation_sets, init_model, verbose)
+
+    def _fit(
+        self,
+        training_set: Dataset,
+        validation_sets: list[Dataset],
+        init_model: Any,
+        verbose: bool | int,
+    ) -> Self:
         if init_model is self:
             init_model = copy(self)  # Its fitted attributes are about to be deleted.
         self._forget_fit()
-        training_set = Dataset(X, y, sample_weight, base_margin)
-        validation_sets = [validation_dataset(entry) for entry in eval_set or ()]
         resources = Resources.resolve(self.memory_limit, None, self.scratch)
         initial = None if init_model is None else InitialModel(init_model, resources)
         self._begin_fit(init_model, initial)
@@ -123,8 +143,8 @@ class BoostingEstimator(EstimatorParameters):
                 memory_limit=self.memory_limit,
                 scratch=self.scratch,
                 # A temporary store was built with only the chosen features.
-                features=self.features if is_stored(X) else None,
-                exclude=self.exclude if is_stored(X) else None,
+                features=self.features if is_stored(training_set.X) else None,
+                exclude=self.exclude if is_stored(training_set.X) else None,
             )
             content = self._finish_fit(content_of(model), store)
 
@@ -210,13 +230,21 @@ class BoostingEstimator(EstimatorParameters):
         """Run after training on `store`, and return the content of `model_`."""
         return content
 
-    def _check_labels(self, y: Array, is_training: bool) -> Array:
+    def _names_columns(self, target: Any) -> bool:
+        """Whether a target is given by name, and not as values."""
+        return isinstance(target, str)
+
+    def _check_labels(self, y: Any, is_training: bool) -> Array:
         """Check an array of labels, and return them as they are to be stored."""
         raise NotImplementedError
 
     def _default_objective(self, store: Store) -> str:
         """Name the objective to train `store` with, if none is given."""
         raise NotImplementedError
+
+    def _can_have(self, objective: type[Objective]) -> bool:
+        """Whether the objective suits this kind of estimator."""
+        return objective.is_classifier == isinstance(self, ClassifierMixin)
 
     def _forget_fit(self) -> None:
         """Delete the fitted attributes, whose names end in an underscore."""
@@ -240,7 +268,8 @@ class BoostingEstimator(EstimatorParameters):
 
         A base margin stays if it is also a feature of `store`, which was built from that table.
         """
-        targets = set(roles_in(blocks_of(store))) - set(store.feature_names)
+        label, *others = roles_in(blocks_of(store))
+        targets = {*label_names(label), *others} - set(store.feature_names)
         self._set_input_names([name for name in self._input_names if name not in targets])
 
     def _training_params(self, store: Store, initial: InitialModel | None) -> dict[str, Any]:
@@ -251,7 +280,7 @@ class BoostingEstimator(EstimatorParameters):
         else:
             params.setdefault("objective", initial.content.objective.name)
         objective = params["objective"]
-        if objective_named(objective).is_classifier != isinstance(self, ClassifierMixin):
+        if not self._can_have(objective_named(objective)):
             raise ParameterError(f"{type(self).__name__} cannot have the objective {objective}.")
         return params
 
@@ -274,6 +303,7 @@ class BoostingEstimator(EstimatorParameters):
             label=dataset.y,
             weight=dataset.sample_weight,
             base_margin=dataset.base_margin,
+            group=dataset.qid,
             features=self.features if training_store is None else training_store.feature_names,
             exclude=self.exclude if training_store is None else None,
             categorical=self.categorical,
@@ -287,7 +317,7 @@ class BoostingEstimator(EstimatorParameters):
         """Open a store, and refuse the arguments that could only apply to building one."""
         X, *targets = dataset
         if any(target is not None for target in targets):
-            raise InputError("A store has its own labels, weights and base margins.")
+            raise InputError("A store has its own labels, weights, base margins and groups.")
         store = X if isinstance(X, Store) else open_store(X)
         kinds = blocks_of(store).manifest.kinds
         for name in names_in(self.categorical):
@@ -306,19 +336,21 @@ class BoostingEstimator(EstimatorParameters):
         X = targets.pop("X")
         X = self._check_features(X, is_training)
         for name, values in targets.items():
-            if values is None or isinstance(values, str):
+            if values is None or self._names_columns(values):
                 continue
             if np.ma.is_masked(values):
                 raise InputError(f"{name} has masked values. Leave those rows out.")
             if name == "y":
-                values = self._check_labels(column_or_1d(values, warn=True), is_training)
+                values = self._check_labels(values, is_training)
+            elif name == "qid":
+                values = column_or_1d(values)
             else:
                 if np.isscalar(values):
                     values = np.full(X.shape[0], values)
                 values = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
             check_consistent_length(X, values)
             if is_table(X):
-                X, targets[name] = with_column(X, name, values)
+                X, targets[name] = with_columns(X, name, values)
             else:
                 targets[name] = values
         return Dataset(X, **targets)

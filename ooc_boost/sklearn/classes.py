@@ -3,12 +3,15 @@
 A store's numeric labels are float32. Classes that it cannot hold are trained as their positions.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ooc_storage import MAX_CLASS_VALUE, MAX_CLASSES, BlockStore, LabelKind, labels_of, spelled
 from ooc_storage.arrays import Array
+from ooc_storage.errors import ParameterError, listing
 
 from ..ensemble.content import ModelContent
 
@@ -26,6 +29,16 @@ def stored_labels(y: Array, classes: Array) -> Array:
     if is_plain and not are_large_numbers(classes):
         return y
     return classes.searchsorted(y)
+
+
+def stored_class_weights(weights: Mapping[Any, float], classes: Array) -> dict[Any, float]:
+    """Return `weights` with each class as `stored_labels` gives it."""
+    stored = dict(zip(classes.tolist(), stored_labels(classes, classes).tolist(), strict=True))
+    if unknown := [name for name in weights if name not in stored]:
+        raise ParameterError(
+            f"class_weight names {listing(unknown)}, but the classes are {listing(stored)}."
+        )
+    return {stored[name]: weight for name, weight in weights.items()}
 
 
 def has_other_classes(content: ModelContent, classes: Array) -> bool:

@@ -1,5 +1,6 @@
 """The classifier."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +18,19 @@ from .base import BoostingEstimator
 from .classes import (
     are_large_numbers,
     has_other_classes,
+    stored_class_weights,
     stored_labels,
     with_large_classes,
     with_weightless_classes,
 )
 from .docstrings import ATTRIBUTES, PARAMETERS
-from .extra import ClassifierMixin, check_array, check_classification_targets, check_is_fitted
+from .extra import (
+    ClassifierMixin,
+    check_array,
+    check_classification_targets,
+    check_is_fitted,
+    column_or_1d,
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,6 +44,9 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
     Parameters
     ----------
     {PARAMETERS}
+    class_weight : dict or "balanced", optional
+        A factor on the weight of each class's training rows. "balanced" gives every class the same
+        total weight. The validation scores do not take it into account.
 
     Attributes
     ----------
@@ -51,6 +62,8 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
     >>> classifier.predict([[5], [95]]).tolist()
     ['low', 'high']
     """
+
+    class_weight: Any = None
 
     @property
     def classes_(self) -> Array:
@@ -186,8 +199,15 @@ class OOCBoostClassifier(ClassifierMixin, BoostingEstimator):  # type: ignore[mi
             raise InputError("Only one class of y has any weight, and a classifier needs two.")
         return content
 
-    def _check_labels(self, y: Array, is_training: bool) -> Array:
-        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    def _booster_params(self) -> dict[str, Any]:
+        """Name the classes in `class_weight` as the store has them."""
+        params = super()._booster_params()
+        if isinstance(self.class_weight, Mapping) and self._classes is not None:
+            params["class_weight"] = stored_class_weights(self.class_weight, self._classes)
+        return params
+
+    def _check_labels(self, y: Any, is_training: bool) -> Array:
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
         if is_training and self._classes is None:
             self._classes = np.unique(y)

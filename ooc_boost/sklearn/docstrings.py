@@ -1,4 +1,4 @@
-"""The sections that both estimators' docstrings share, indented to fit into them."""
+"""The sections that the estimators' docstrings share, indented to fit into them."""
 
 PARAMETERS = """
     n_estimators : int, default 100
@@ -11,8 +11,9 @@ PARAMETERS = """
         The starting prediction. The default is the constant with the lowest loss.
     tree_method : str, optional
         "hist" (the default), "approx" or "exact".
-    learning_rate : float, optional
-        The factor that scales each leaf. The default is 0.3.
+    learning_rate : float, list of float or callable, optional
+        The factor that scales each leaf. The default is 0.3. A schedule is a list with a rate for
+        each round, or a function of the round's number.
     max_depth : int, optional
         The greatest depth of a tree. The default is 6. With `max_leaves`, 0 means no limit.
     max_leaves : int, optional

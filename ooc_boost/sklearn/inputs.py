@@ -12,6 +12,8 @@ from ooc_storage.errors import ParameterError
 
 from ..store import is_stored
 
+_MOST_IN_TUPLE = 4  # X, y, weights and base margins.
+
 
 class Dataset(NamedTuple):
     """A training or validation set. Each field after `X` is an array, a column's name or None."""
@@ -20,13 +22,34 @@ class Dataset(NamedTuple):
     y: Any = None
     sample_weight: Any = None
     base_margin: Any = None
+    qid: Any = None
 
 
-def validation_dataset(entry: Any) -> Dataset:
-    """Convert an entry of `eval_set`, which is a store or a tuple such as `(X, y)`."""
+def validation_datasets(eval_set: Any, **beside: tuple[str, Any]) -> list[Dataset]:
+    """Convert `eval_set`, whose entries are stores or tuples such as `(X, y)`.
+
+    By field of `Dataset`, `beside` has an argument's name and its value: None, or a list with an
+    item for each entry.
+    """
+    datasets = [_dataset(entry) for entry in eval_set or ()]
+    for field, (argument, items) in beside.items():
+        if items is None:
+            continue
+        if not isinstance(items, list | tuple) or len(items) != len(datasets):
+            raise ParameterError(f"{argument} must be a list with an item for each of eval_set.")
+        for at, item in enumerate(items):
+            if item is None:
+                continue
+            if getattr(datasets[at], field) is not None:
+                raise ParameterError(f"eval_set already has what {argument} gives. Give only one.")
+            datasets[at] = datasets[at]._replace(**{field: item})
+    return datasets
+
+
+def _dataset(entry: Any) -> Dataset:
     if is_stored(entry):
         return Dataset(entry)
-    if not isinstance(entry, tuple | list) or not 1 <= len(entry) <= len(Dataset._fields):
+    if not isinstance(entry, tuple | list) or not 1 <= len(entry) <= _MOST_IN_TUPLE:
         raise ParameterError("eval_set must be a list of stores or tuples, such as [(X, y)].")
     return Dataset(*entry)
 
@@ -57,6 +80,17 @@ def column_names(table: Any) -> list[str]:
     """Return the names of a pandas frame's or an Arrow table's columns, as text."""
     names = table.columns if is_pandas(table) else table.column_names
     return [str(name) for name in names]
+
+
+def with_columns(table: Any, name: str, values: Array) -> tuple[Any, str | list[str]]:
+    """Do as `with_column`, but for a matrix add each of its columns, and return their names."""
+    if values.ndim == 1:
+        return with_column(table, name, values)
+    names = []
+    for at, column in enumerate(values.T):
+        table, own_name = with_column(table, f"{name}_{at}", np.ascontiguousarray(column))
+        names.append(own_name)
+    return table, names
 
 
 def with_column(table: Any, name: str, values: Array) -> tuple[Any, str]:

@@ -1,10 +1,11 @@
-"""The parameters that both estimators take, and which of them go to the booster."""
+"""The parameters that all the estimators take, and which of them go to the booster."""
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
+from ..other_boosters import parameter_hint
 from .extra import BaseEstimator, check_random_state
 
 # These are arguments of `train` or `build_store`, or are used by the estimator itself.
@@ -36,7 +37,7 @@ class EstimatorParameters(BaseEstimator):  # type: ignore[misc]
     eval_metric: str | Sequence[str] | None = None
     base_score: float | None = None
     tree_method: str | None = None
-    learning_rate: float | None = None
+    learning_rate: Any = None
     max_depth: int | None = None
     max_leaves: int | None = None
     grow_policy: str | None = None
@@ -82,6 +83,14 @@ class EstimatorParameters(BaseEstimator):  # type: ignore[misc]
     importance_type: str = "gain"
     memory_limit: int | str | None = None
     scratch: Any = None
+
+    def __new__(cls, *_: Any, **params: Any) -> Self:
+        """Name our parameter for LightGBM's or CatBoost's, which `__init__` would only refuse."""
+        for name in params.keys() - {field.name for field in fields(cls)}:
+            if hint := parameter_hint(name):
+                hint = hint.replace("the argument num_boost_round (--rounds)", "n_estimators")
+                raise TypeError(f"{cls.__name__} has no parameter {name!r}.{hint}")
+        return super().__new__(cls)
 
     def _booster_params(self) -> dict[str, Any]:
         """Return the booster's parameters that are set, as `train` takes them."""

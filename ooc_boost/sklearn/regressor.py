@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ooc_storage import as_one_name
 from ooc_storage.arrays import Array
 
 from ..store import Store
@@ -26,10 +27,15 @@ class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc
     huber_slope : float, optional
         With "reg:pseudohubererror", the error at which the loss turns from squared to linear. The
         default is 1.
-    quantile_alpha : float, optional
-        The one quantile to predict. "reg:quantileerror" requires it.
+    quantile_alpha : float or list of float, optional
+        The quantile to predict, or several in rising order. "reg:quantileerror" requires it.
     tweedie_variance_power : float, optional
         With "reg:tweedie", the power, from 1 to below 2. The default is 1.5.
+    aft_loss_distribution : str, optional
+        With "survival:aft", the noise: "normal" (the default), "logistic" or "extreme". `y` is
+        then two columns, with the lower and the upper bound of each time.
+    aft_loss_distribution_scale : float, optional
+        The scale of that noise. The default is 1.
 
     Attributes
     ----------
@@ -47,8 +53,10 @@ class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc
     """
 
     huber_slope: float | None = None
-    quantile_alpha: float | None = None
+    quantile_alpha: Any = None
     tweedie_variance_power: float | None = None
+    aft_loss_distribution: str | None = None
+    aft_loss_distribution_scale: float | None = None
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Predict the target of each row.
@@ -64,7 +72,8 @@ class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc
         Returns
         -------
         numpy.ndarray
-            The predictions, in the shape (rows,).
+            The predictions, in the shape (rows,), or (rows, outputs) for several labels or
+            quantiles.
 
         Examples
         --------
@@ -75,8 +84,20 @@ class OOCBoostRegressor(RegressorMixin, BoostingEstimator):  # type: ignore[misc
         """
         return self._predict(X, base_margin).astype(np.float64)
 
-    def _check_labels(self, y: Array, is_training: bool) -> Array:
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _names_columns(self, target: Any) -> bool:
+        return isinstance(as_one_name(target), str)
+
+    def _check_labels(self, y: Any, is_training: bool) -> Array:
+        """An infinity among several labels may be a bound, which training decides."""
+        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
+        if y.ndim == 2 and y.shape[1] > 1:
+            return y
+        return check_array(y.ravel(), ensure_2d=False, input_name="y")
 
     def _default_objective(self, store: Store) -> str:
         return "reg:squarederror"

@@ -71,7 +71,7 @@ class LocalBooster:
         forest = grower.grow(rows, splitter, columns, self.plan.make_room_for)
         del splitter  # Frees its histograms.
 
-        grower.set_leaf_values(forest, all_rows)
+        grower.set_leaf_values(forest, all_rows, grower.params.rate_in(number))
         all_rows.add_leaves(forest)
         all_rows.gradients.pool_scores(grower.data.pool.communicator)
         return forest.trees()

@@ -1,7 +1,7 @@
 """Hooks into the boosting loop, with the same form as XGBoost's."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ooc_storage.errors import ParameterError
 
@@ -17,6 +17,9 @@ class TrainingCallback:
 
     Override any of the methods, and pass an instance in `callbacks`. Callbacks are called in the
     order of that list. On a cluster they run on the client.
+
+    In `cv`, `model` is a list of the folds' models, each score is a pair of its mean and its
+    deviation, and a model that a hook returns is ignored.
 
     Examples
     --------
@@ -145,7 +148,6 @@ class TrainingCallback:
 # These call what only XGBoost's own booster has.
 _INSTEAD_OF_XGBOOSTS = {
     "EarlyStopping": "Give early_stopping_rounds.",
-    "LearningRateScheduler": "Train in stages, each with the last one's model as init_model.",
     "TrainingCheckPoint": "Give checkpoint.",
 }
 
@@ -153,10 +155,52 @@ _INSTEAD_OF_XGBOOSTS = {
 def check_callback(callback: object) -> None:
     if not all(hasattr(callback, hook) for hook in vars(TrainingCallback) if hook[0] != "_"):
         raise ParameterError(f"A callback must be a TrainingCallback, not {callback!r}.")
-    for kind in type(callback).__mro__:
-        if kind.__module__ == "xgboost.callback" and kind.__name__ in _INSTEAD_OF_XGBOOSTS:
-            advice = _INSTEAD_OF_XGBOOSTS[kind.__name__]
-            raise ParameterError(f"XGBoost's {kind.__name__} is not supported. {advice}")
+    for name, advice in _INSTEAD_OF_XGBOOSTS.items():
+        if derives_from(callback, "xgboost", name):
+            raise ParameterError(f"XGBoost's {name} is not supported. {advice}")
+
+
+def derives_from(callback: object, package: str, name: str) -> bool:
+    """Whether it is an instance of a package's class, without importing that package."""
+    return any(
+        kind.__name__ == name and kind.__module__.startswith(package)
+        for kind in type(callback).__mro__
+    )
+
+
+def for_training(callback: TrainingCallback) -> TrainingCallback:
+    """Return a user's callback in the form that suits the scores of `train`."""
+    is_optunas = derives_from(callback, "optuna", "XGBoostPruningCallback")
+    return _AsOneFold(callback) if is_optunas else callback
+
+
+class _AsOneFold(TrainingCallback):
+    """Shows a callback each score as a mean and a deviation, as a cross-validation would.
+
+    Optuna's pruning callback expects those from any model that is not XGBoost's own booster.
+    """
+
+    def __init__(self, callback: TrainingCallback) -> None:
+        self._callback = callback
+
+    def before_training(self, model: "Model") -> "Model | None":
+        return self._callback.before_training(model)
+
+    def before_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        return self._callback.before_iteration(model, epoch, _as_pairs(evals_log))
+
+    def after_iteration(self, model: "Model", epoch: int, evals_log: History) -> bool:
+        return self._callback.after_iteration(model, epoch, _as_pairs(evals_log))
+
+    def after_training(self, model: "Model") -> "Model | None":
+        return self._callback.after_training(model)
+
+
+def _as_pairs(history: History) -> Any:
+    return {
+        name: {metric: [(score, 0.0) for score in scores] for metric, scores in by_metric.items()}
+        for name, by_metric in history.items()
+    }
 
 
 class PrintScores(TrainingCallback):

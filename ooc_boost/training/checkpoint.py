@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,6 +39,7 @@ _WITHOUT_EFFECT = ("nthread", "verbosity")
 # The next save waits this many times as long as the last one took, so that saving takes at most
 # 5% of a run.
 _PAUSE = 20
+_SHOWN_CHARACTERS = 200
 
 
 class Finished(NamedTuple):
@@ -179,7 +181,8 @@ class Checkpoint:
             params = replace(params, given=params.given.union(HESSIAN_PARAMS))
         for name, value in _settings(params).items():
             if saved[name] != value:
-                raise self._refusal(f"with {name}={saved[name]!r}, and this one has {value!r}")
+                before, now = (_shortened(own) for own in (saved[name], value))
+                raise self._refusal(f"with {name}={before}, and this one has {now}")
 
     def _refusal(self, difference: str) -> InputError:
         return InputError(
@@ -202,6 +205,11 @@ def open_checkpoint(
     with sole_writer(folder, "training"):
         remove_abandoned(folder)  # A run that has no rounds left saves nothing, which would do it.
         yield Checkpoint(folder, params, resources)
+
+
+def _shortened(value: Any) -> str:
+    """Spell a parameter's value, without the end of a long one such as a schedule."""
+    return textwrap.shorten(repr(value), _SHOWN_CHARACTERS, placeholder=" ...")
 
 
 def _settings(params: Params) -> dict[str, Any]:

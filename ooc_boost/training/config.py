@@ -112,7 +112,9 @@ class TrainingConfig:
         params = self._with_objective(labels, roles)
         objective, label = self._objective_and_label(params, labels, roles)
         _check_roles(objective, roles)
-        if self.resumed is None and not objective.is_classifier:
+        if self.initial is not None:
+            self.initial.check_outputs(objective)
+        if self.resumed is None and not (objective.is_classifier or objective.takes_bounds):
             _check_precision(labels.summary)
         loss = objective
         if self.custom_objective is not None:
@@ -135,8 +137,8 @@ class TrainingConfig:
 
         if "max_delta_step" in objective.setting_names:
             params = replace(params, max_delta_step=objective.settings.max_delta_step)
-        elif params.max_delta_step is None and loss.largest_leaf and params.learning_rate:
-            step = min(loss.largest_leaf / params.learning_rate, FLOAT32_MAX)
+        elif params.max_delta_step is None and loss.largest_leaf and any(params.learning_rates):
+            step = min(loss.largest_leaf / max(params.learning_rates), FLOAT32_MAX)
             params = replace(params, max_delta_step=step)
         return Learning(params, objective, loss, label, metrics)
 
@@ -244,7 +246,7 @@ class TrainingConfig:
 def _check_roles(objective: Objective, roles: Roles) -> None:
     """Refuse a training set that lacks needed groups, or has an unusable base margin."""
     require_groups([objective], roles, "the training set")
-    if roles.base_margin is not None and objective.is_multiclass:
+    if roles.base_margin is not None and objective.outputs > 1:
         raise InputError(f"A base margin is one column, and {objective.name} has several margins.")
 
 

@@ -19,11 +19,12 @@ from ooc_storage.text import look_up, pack_text, unpack_text
 
 from ..ensemble.content import fingerprint
 from ..ensemble.tree import Tree
-from ..features.base import Feature
+from ..features.base import Feature, are_numbered
 from ..features.encoded import feature_starts
 from ..features.lists import refuse_longer_lists
 from ..model.loading import parse_model, read_model_file
 from ..model.model import Model, content_of
+from ..objectives.base import Objective
 from ..param_checks import MAX_BINS
 from ..params import Params, inheriting
 
@@ -82,11 +83,16 @@ class InitialModel:
     @property
     def is_unnamed(self) -> bool:
         """Whether the features have only XGBoost's default names: f0, f1, and so on."""
-        features = self.content.columns
-        return self.is_foreign and all(f.name == f"f{at}" for at, f in enumerate(features))
+        return self.is_foreign and are_numbered(self.content.columns)
 
     def pass_on(self, params: Params) -> Params:
-        """Return `params`, with the parameters that grew this model in place of the defaults."""
+        """Return `params`, with the parameters that grew this model in place of the defaults.
+
+        A schedule that is given is for the new rounds, so it is made to start after this model's.
+        """
+        if isinstance(params.learning_rate, tuple):
+            rates = (params.rate_in(0),) * self.rounds + params.learning_rate
+            params = replace(params, learning_rate=rates)
         return inheriting(params, self.content.params or {})
 
     def fill_in(self, params: Params) -> Params:
@@ -127,6 +133,15 @@ class InitialModel:
                 )
             names = list(offered)
         return {name: f.kind for name, f in zip(names, self.content.columns, strict=True)}
+
+    def check_outputs(self, objective: Objective) -> None:
+        """Refuse an objective whose labels or quantiles do not match the model's outputs."""
+        outputs = self.content.objective.outputs
+        if objective.outputs != outputs:
+            raise InputError(
+                f"The initial model has {outputs:,} outputs, and this training would have "
+                f"{objective.outputs:,}. Give it as many labels or quantiles."
+            )
 
     def check_base_margin(self, roles: Roles) -> None:
         """Refuse a training set that has a base margin if the model had none, or the reverse."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,20 +41,23 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class InterceptFitter:
-    """Fits the constant model by passes over the training labels."""
+    """Fits the constant model by passes over the training labels.
+
+    Of outputs that are fitted one by one, its private methods take only `output`.
+    """
 
     data: TrainingSet
     targets: PrefetchingReader[Targets]
     gradients: Gradients
     objective: Objective
+    output: int = 0
 
     def base_score(self) -> Array:
         """Return the best constant prediction, for rows without base margins."""
-        objective = self.objective
-        if objective.quantile is not None:
-            return self._quantile(objective.quantile)
-        mean = self._mean()
-        return mean if objective.is_minimised_by_mean else self._search_from(mean)
+        if self.objective.is_joint:
+            return self._mean()
+        outputs = range(self.objective.outputs)
+        return np.concatenate([replace(self, output=at)._own_base_score() for at in outputs])
 
     def over_base_margins(self) -> Array:
         """Return the best constant to add to every row's base margin."""
@@ -70,14 +73,27 @@ class InterceptFitter:
     def for_custom_objective(self, start: Array) -> Array:
         """Return the best constant margins that a search from `start` finds.
 
-        The search uses only the custom objective's gradients. With several classes there is no
+        The search uses only the custom objective's gradients. With several outputs there is no
         search, and the built-in objective's intercept is returned.
         """
-        if self.objective.is_multiclass:
-            return self._mean()
+        if self.objective.outputs > 1:
+            return self.objective.start_margins(self.base_score())
         with suppress(InputError):  # The function need not be finite so far from its start.
             return self._search_from(start)
         return start
+
+    def _own_base_score(self) -> Array:
+        objective = self.objective.of_output(self.output)
+        if objective.quantile is not None:
+            return self._quantile(objective.quantile)
+        mean = self._mean()
+        if objective.is_minimised_by_mean:
+            return mean
+        return objective.as_base_score(self._search_from(objective.start_margins(mean)))
+
+    def _own_targets(self, block: int) -> Targets:
+        targets = self.targets.get((block, 0))
+        return targets.of_label(self.output) if self.objective.outputs > 1 else targets
 
     def _mean(self) -> Array:
         return self.objective.intercept(self._summed(self.objective.intercept_sums))
@@ -87,24 +103,26 @@ class InterceptFitter:
         blocks = self.data.store.blocks
         self.targets.schedule((block, 0) for block in blocks)
         return total_over_blocks(
-            lambda block: sums_of(self.targets.get((block, 0))), blocks, self.data.pool
+            lambda block: sums_of(self._own_targets(block)), blocks, self.data.pool
         )
 
     def _quantile(self, alpha: float) -> Array:
         """Return the weighted `alpha` quantile of the labels, less any base margins."""
 
         def residuals_of(block: int) -> SetRows:
-            labels, weights, base_margins, _ = self.targets.get((block, 0))
+            labels, weights, base_margins, _ = self._own_targets(block)
             residuals = labels if base_margins is None else labels - base_margins
-            return SetRows(residuals, np.zeros(len(labels), np.uint32), weights)
+            return SetRows(residuals[None], np.zeros((1, len(labels)), np.uint32), weights)
 
         weight = self._summed(lambda targets: np.array([total_weight(targets)])).item()
         blocks = self.data.store.blocks
-        return weighted_quantiles(alpha, 1, weight, lambda: residuals_of, blocks, self.data.pool)
+        alphas = np.array([alpha])
+        return weighted_quantiles(alphas, weight, lambda: residuals_of, blocks, self.data.pool)
 
     def _search_from(self, guess: Array) -> Array:
         def sums_at(margin: float) -> GradientSums:
-            return self.gradients.sums_at(np.array([margin], np.float32), self.data.pool)[0]
+            margins = np.full(self.objective.outputs, margin, np.float32)
+            return self.gradients.sums_at(margins, self.data.pool)[self.output]
 
         return np.array([_root(sums_at, guess.item())], np.float32)
 

@@ -103,7 +103,7 @@ class MemoryRequirements:
             rounds = self._method.most_rounds_together(work)
             steps.append(validation.scoring_needs(table, work, rounds))
         if work.loss.quantile is not None:
-            leaves = forest.nodes // 2 + 1
+            leaves = forest.nodes // 2 + work.outputs
             refit = Need("the leaves' quantiles", quantiles.thread_bytes(leaves), per_thread=True)
             steps.append([refit, work.block_state(0), *work.table.dense_values])
 

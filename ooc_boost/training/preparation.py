@@ -198,9 +198,10 @@ def _reset_margins(
     # Scoring the initial model has already left its margins in the validation sets.
     if inputs.finished is not None or inputs.initial is None:
         _restart(sets, margins, so_far.trees, [])
-    # A saved softmax has its intercepts in its first trees. Round 0's sample was drawn at them.
+    # A saved model of several outputs has its intercepts in its first trees. Round 0's sample was
+    # drawn at them.
     is_saved = bool((so_far if inputs.initial is None else inputs.initial.content).trees)
-    are_in_first_trees = is_saved and so_far.objective.is_multiclass and not margins.any()
+    are_in_first_trees = is_saved and so_far.objective.outputs > 1 and not margins.any()
     if are_in_first_trees or so_far.label.base_margin is not None:
         margins = first_margins
     gradients.start_from(margins, are_in_first_trees)

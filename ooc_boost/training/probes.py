@@ -100,7 +100,7 @@ def _fixed_margins(targets: Targets, outputs: int) -> Iterator[Array]:
     shares = (draws / 2**32).astype(np.float32).reshape(outputs, -1)
     yield 0.1 + 0.8 * shares
     yield 6 * shares - 3
-    yield targets.labels * (0.5 + shares)
+    yield targets.of_label(0).labels * (0.5 + shares)
 
 
 def _cut(targets: Targets) -> int:

@@ -28,6 +28,7 @@ from ..objectives.custom import Function
 from ..params import to_carry_on
 from ..rows.sampling import warm_up_rounds
 from .checkpoint import Checkpoint
+from .class_weights import with_class_weights
 from .config import Learning, TrainingConfig
 from .distributed import DistributedBooster
 from .inputs import Booster, TrainingInputs
@@ -66,6 +67,7 @@ def train_model(
     store = weighted_rows(store)
     validation = {name: weighted_rows(other) for name, other in validation.items()}
     learning = config.learning(labels_of(store), roles_in(store))
+    learning = with_class_weights(learning, store)
     _check_stores(config, learning, kinds, store, validation)
     _announce(config, learning, kinds, store)
     if checkpoint is not None:

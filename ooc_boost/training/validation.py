@@ -30,6 +30,8 @@ def scoring_needs(table: DatasetStatistics, work: Workload, rounds: int) -> list
     """Return what scoring `rounds` rounds at once takes, on the set that `table` describes."""
     summaries = sum(metric.summary_bytes(table.rows, work.is_shared) for metric in work.metrics)
     output_bytes = _OUTPUT_BYTES + (rounds - 1) * _MARGIN_BYTES
+    if not work.loss.is_joint and work.outputs > 1:
+        output_bytes += _ROW_BYTES  # Each output has losses of its own.
     block_bytes = table.block_rows * (work.outputs * output_bytes + _ROW_BYTES)
     return [
         Need("the metrics", summaries),

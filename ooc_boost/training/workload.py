@@ -106,7 +106,7 @@ class Workload:
         row_bytes += self.outputs * more_output_bytes
         name = "a block's gradients"
         if self.outputs > 1:
-            name += f" for {self.outputs:,} classes"
+            name += f" for {self.outputs:,} {'classes' if self.loss.is_joint else 'outputs'}"
         return Need(name, self.table.block_rows * row_bytes, per_thread=True)
 
     def sum_by_group(self, per_feature: Array) -> Array:

@@ -78,9 +78,8 @@ class ValueRows(ABC):
         return self._look_up(forest, slot_of_node)
 
     def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
-        """Start a pass, and return a function from a block to its rows' leaves in the one tree."""
-        nodes_of = self._look_up(forest, np.arange(len(forest.nodes)))
-        return lambda block: nodes_of(block)[0]
+        """Start a pass, and return a function from a block to its rows' leaves in each tree."""
+        return self._look_up(forest, np.arange(len(forest.nodes)))
 
     def _look_up(self, forest: Forest, by_node: Array) -> Callable[[int], Array]:
         """Start a pass, and return a function from a block to `by_node[leaf]`, as (trees, rows)."""

@@ -77,11 +77,10 @@ class Grower:
             forest.prune(gamma)
         return forest
 
-    def set_leaf_values(self, forest: Forest, rows: TrainingRows[RowSet]) -> None:
-        """Give every node its weight, its value after the learning rate, and its cover."""
+    def set_leaf_values(self, forest: Forest, rows: TrainingRows[RowSet], rate: float) -> None:
+        """Give every node its weight, its value after the learning `rate`, and its cover."""
         weights = self._weights(forest, np.arange(len(forest.nodes)))
-        rate = self.params.learning_rate
-        if rows.gradients.quantile is not None:
+        if rows.gradients.refits_leaves:
             self._refit(forest, rows, weights)
         weights = rows.gradients.leaf_weights(weights)
         max_step = self.params.max_delta_step
@@ -109,10 +108,10 @@ class Grower:
         leaves = np.unique(owners[forest.nodes["left"][owners] == NO_CHILD])
         sets = leaves.searchsorted(owners).astype(np.uint32)
         quantiles = rows.gradients.residual_quantiles(
-            sets, lambda: rows.row_nodes(forest), self.data.pool
+            sets, forest.tree_of[leaves], lambda: rows.row_nodes(forest), self.data.pool
         )
         low, high = forest.weight_bounds[leaves].T
-        weights[leaves] = np.clip(quantiles[: len(leaves)], low, high)
+        weights[leaves] = np.clip(quantiles, low, high)
 
 
 def shared_bytes(forest: ForestSize, params: Params, features: int, categories: int) -> int:

@@ -40,7 +40,7 @@ class TrainingRows(Protocol[RoundRows]):
     def row_nodes(self, forest: Forest) -> Callable[[int], Array]:
         """Start a pass, and return a function from a block to the last node of each of its rows.
 
-        The forest must have one tree.
+        Its result has the shape (trees, rows).
         """
 
     def add_leaves(self, forest: Forest) -> None:

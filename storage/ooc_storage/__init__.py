@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .format.metadata import sealed, unsealed
     from .format.part_writer import PartWriter
     from .format.parts import BIN_COLUMN_TABLE, PartReader, ReadMeter
+    from .format.several_labels import as_one_name, label_names
     from .format.tiles import (
         STORED_TILE_FIELDS,
         SortedTile,
@@ -60,10 +61,11 @@ if TYPE_CHECKING:
     from .store.block_store import BlockStore, Targets, is_store
     from .store.caches import DamagedCacheError, DerivedCaches
     from .store.conditions import Comparison, Condition, bind, comparisons
+    from .store.dealing import deal_folds
     from .store.fetching import fetch_stores
     from .store.formulas import base_margin_from, column_behind, is_logarithm
     from .store.joined import JoinedStore
-    from .store.selection import Draw, Selection, Split, conditions_on
+    from .store.selection import Deal, Draw, Selection, Split, conditions_on
     from .store.views import (
         StoreView,
         have_a_row_in_common,
@@ -83,7 +85,7 @@ _NAMES_BY_MODULE = {
     ".store.fetching": ["fetch_stores"],
     ".store.formulas": ["base_margin_from", "column_behind", "is_logarithm"],
     ".store.joined": ["JoinedStore"],
-    ".store.selection": ["Draw", "Selection", "Split", "conditions_on"],
+    ".store.selection": ["Deal", "Draw", "Selection", "Split", "conditions_on"],
     ".store.views": [
         "StoreView",
         "have_a_row_in_common",
@@ -107,6 +109,8 @@ _NAMES_BY_MODULE = {
     ],
     ".format.grouping": ["GroupCheck", "MAX_GROUP_ROWS", "group_bounds"],
     ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary", "StoredFeature"],
+    ".format.several_labels": ["as_one_name", "label_names"],
+    ".store.dealing": ["deal_folds"],
     ".format.grids": ["Arrays", "PartKey"],
     ".format.metadata": ["sealed", "unsealed"],
     ".format.part_writer": ["PartWriter"],

@@ -14,6 +14,13 @@ from .format.filter_columns import FilterValues, filter_fields, unpack_filter_co
 from .format.grids import Arrays
 from .format.manifest import LABEL_RESTS, TARGET_FIELDS, FeatureKind, LabelKind, Manifest
 from .format.parts import PartReader, ReadMeter
+from .format.several_labels import (
+    as_one_name,
+    is_labelled,
+    label_names,
+    shaped_labels,
+    side_by_side,
+)
 from .sources.filter_values import to_filter_values
 from .sources.targets import Roles, RowTargets, TargetAccumulator, TargetColumns, roles_of
 from .store.block_store import BlockStore
@@ -42,12 +49,20 @@ class RetargetedStore(BlockStore):
         self._kinds = _exact_columns(base.manifest)
         own = roles_of(base.manifest)._asdict()
         computed = {field: name for field, name in chosen.items() if name != own[field]}
-        self._formulas = {field: self._formula(field, name) for field, name in computed.items()}
-        self._columns = {
-            field: column_behind(name, self._kinds) for field, name in computed.items()
+        # What each of those is made of: one name, or those of several labels.
+        self._names = {
+            field: label_names(name) if field == "label" else [name]
+            for field, name in computed.items()
         }
+        self._formulas = {
+            name: self._formula(field, name)
+            for field, names in self._names.items()
+            for name in names
+        }
+        self._columns = {name: column_behind(name, self._kinds) for name in self._formulas}
         self.content_fingerprint = base.content_fingerprint
-        self.target_columns = {self._columns.get("label", ""), self._columns.get("weight", "")}
+        hidden = [*self._names.get("label", ()), *self._names.get("weight", ())]
+        self.target_columns = {self._columns[name] for name in hidden}
         # A label's caches have it in their settings. Those of bins and views depend on the weight.
         self.cache_variant = [f"weight {chosen['weight']}"] if "weight" in chosen else []
 
@@ -65,7 +80,7 @@ class RetargetedStore(BlockStore):
 
     def targets(self, meter: ReadMeter, only: Iterable[str] = TARGET_FIELDS) -> PartReader:
         names = set(only)
-        fields = [field for field in self._columns if field in names]
+        fields = [field for field in self._names if field in names]
         if not fields:
             return super().targets(meter, names)
         needed = names | {LABEL_RESTS, "label", "text", "text_lengths"}
@@ -78,7 +93,8 @@ class RetargetedStore(BlockStore):
                 changed |= self._field(field, arrays)
             return {name: array for name, array in (arrays | changed).items() if name in names}
 
-        more_bytes = np.array(self.block_rows)[:, None] * _TARGET_BYTES * len(fields)
+        row_bytes = _TARGET_BYTES * sum(len(self._names[field]) for field in fields)
+        more_bytes = np.array(self.block_rows)[:, None] * row_bytes
         decoded_bytes = super().targets(meter, names.difference(fields)).decoded_bytes + more_bytes
         return super().targets(meter, needed).converted(convert, decoded_bytes)
 
@@ -102,18 +118,32 @@ class RetargetedStore(BlockStore):
         return formula
 
     def _label_kind(self) -> LabelKind:
-        formula = self._formulas["label"]
+        kinds = {self._kind_of_label(name) for name in self._names["label"]}
+        if LabelKind.TEXT in kinds and len(self._names["label"]) > 1:
+            raise InputError(
+                f"Several labels must be numbers, and {self.chosen['label']} has text."
+            )
+        return kinds.pop() if len(kinds) == 1 else LabelKind.FLOAT
+
+    def _kind_of_label(self, name: str) -> LabelKind:
+        formula = self._formulas[name]
         if formula is not None:
             return LabelKind.FLOAT if formula.condition is None else LabelKind.BOOLEAN
-        name = self.chosen["label"]
         if self._kinds[name] is FeatureKind.CATEGORY:
             return LabelKind.TEXT
         return self._stored.kept_classes.get(name, LabelKind.FLOAT)
 
     def _field(self, field: str, arrays: Arrays) -> Arrays:
         """Return the arrays that stand for one of the chosen targets in a block."""
-        values = _exact_values(self._stored, self._columns[field], arrays)
-        formula = self._formulas[field]
+        parts = [self._part(field, name, arrays) for name in self._names[field]]
+        if len(parts) == 1:
+            return parts[0]
+        return {field: side_by_side([part[field] for part in parts]).ravel()}
+
+    def _part(self, field: str, name: str, arrays: Arrays) -> Arrays:
+        """Do as `_field`, for one of its names."""
+        values = _exact_values(self._stored, self._columns[name], arrays)
+        formula = self._formulas[name]
         if formula is not None:
             return {field: formula.evaluate(values)}
         if isinstance(values, CodedText):
@@ -130,7 +160,8 @@ def can_give(store: BlockStore, name: str | None) -> bool:
         return True
     columns = _exact_columns((whole.base if isinstance(whole, RetargetedStore) else whole).manifest)
     with suppress(ParameterError):  # A column's name may only look like a condition.
-        return name is not None and column_behind(name, columns) in columns
+        names = [] if name is None else label_names(name)
+        return bool(names) and all(column_behind(own, columns) in columns for own in names)
     return False
 
 
@@ -141,6 +172,7 @@ def with_roles(store: BlockStore, roles: Roles, drop_missing_labels: bool = Fals
     checks them, in the rows that the view's conditions choose.
     """
     own = roles_of(store.manifest)
+    roles = roles._replace(label=as_one_name(roles.label))
     if any(not isinstance(name, str | None) for name in roles):
         raise InputError("With a store, a label, weight or base margin is a kept column's name.")
     if roles.group not in (None, own.group):
@@ -159,8 +191,9 @@ def with_roles(store: BlockStore, roles: Roles, drop_missing_labels: bool = Fals
         chosen = base.chosen | chosen
         base = base.base
     whole = RetargetedStore(base, chosen)
-    if whole.manifest.label.name in (whole.manifest.weight, whole.manifest.base_margin):
-        raise InputError(f"Column {whole.manifest.label.name!r} cannot have two roles.")
+    for name in label_names(whole.manifest.label.name):
+        if name in (whole.manifest.weight, whole.manifest.base_margin):
+            raise InputError(f"Column {name!r} cannot have two roles.")
     selection = selection_of(store)
     checks = _checked_targets(whole, selection, drop_missing_labels)
     label = checks.summary()
@@ -201,8 +234,9 @@ def _checked_targets(
 
 def _labelled(manifest: Manifest, arrays: Arrays, is_met: Array) -> RowTargets:
     """Return the targets of a block's rows that are in the mask `is_met`, and have a label."""
-    chosen = np.flatnonzero(is_met & np.isfinite(arrays["label"]))
-    labels = arrays["label"][chosen]
+    labels = shaped_labels(arrays["label"], manifest.label.name)
+    chosen = np.flatnonzero(is_met & is_labelled(labels))
+    labels = labels[chosen]
     classes: pa.Array | None = None
     if manifest.label.kind is LabelKind.TEXT:
         dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
@@ -220,15 +254,16 @@ def _labelled(manifest: Manifest, arrays: Arrays, is_met: Array) -> RowTargets:
 def _exact_columns(manifest: Manifest) -> dict[str, FeatureKind]:
     """Return the kinds of the columns that a target can come from."""
     is_text = manifest.label.kind is LabelKind.TEXT
-    label = {manifest.label.name: FeatureKind.CATEGORY if is_text else FeatureKind.NUMBER}
-    return label | manifest.filter_columns
+    kind = FeatureKind.CATEGORY if is_text else FeatureKind.NUMBER
+    return dict.fromkeys(label_names(manifest.label.name), kind) | manifest.filter_columns
 
 
 def _exact_values(manifest: Manifest, name: str, arrays: Arrays) -> FilterValues:
     """Return one of the `_exact_columns` of a block, from its stored targets."""
     if name in manifest.filter_columns:
         return unpack_filter_column(manifest.filter_columns, name, arrays)
-    labels = arrays["label"]
+    names = label_names(manifest.label.name)
+    labels = np.ascontiguousarray(arrays["label"][names.index(name) :: len(names)])
     if manifest.label.kind is LabelKind.TEXT:
         return CodedText(labels, unpack_text(arrays["text"], arrays["text_lengths"]))
     rests = arrays.get(LABEL_RESTS, np.empty(0))

@@ -14,6 +14,7 @@ from ooc_boost.store import blocks_of
 from ooc_storage.runtime.tuning import TUNING_VARIABLE
 from tests.buckets import SECRET, Bucket
 from tests.clusters import BLOCK, REAL_BLOCK, running, store_in_small_blocks
+from tests.outputs import FEATURES, TASKS, labelled_rows
 from tests.support import sparse_matrix
 
 ENCODERS = ["calendar", "items", "offset", "rates"]
@@ -67,6 +68,34 @@ def test_training(count, workers, store, outcome):
         evals = [(short, "two blocks"), (store, "all")]
         alone = outcome(params, store, 2, evals=evals)
         assert outcome(params, store, 2, evals=evals, client=client, threads=count) == alone, name
+
+
+@pytest.mark.parametrize("task", ["targets", "quantiles", "survival logistic", "map"])
+def test_several_outputs_and_labels(task, workers, store_of, outcome):
+    params, columns = TASKS[task]
+    store = store_of(labelled_rows(9 * BLOCK, seed=0), features=FEATURES, **columns)
+    for more in {"max_depth": 2}, {"max_depth": 2, "sample_rows": 2 * BLOCK}:
+        alone = outcome(params | more, store, 2, valid_fraction=0.2)
+        assert outcome(params | more, store, 2, valid_fraction=0.2, client=workers(2)) == alone
+
+
+def test_a_source_with_stratified_folds_a_schedule_and_class_weights(workers, table, parquet_of):
+    source = parquet_of(table)
+    params = {"max_depth": 2, "eta": lambda epoch: 1 / (1 + epoch), "class_weight": "balanced"}
+    options = {"label": "label", "features": ["s0", "s1"], "stratified": True, "nfold": 2}
+    assert ob.cv(params, source, 2, client=workers(2), **options) == ob.cv(
+        params, source, 2, **options
+    )
+
+
+def test_predictions_of_chosen_rows(workers, table, store, parquet_of, new_path):
+    model = ob.train({"max_depth": 2}, store, 1)
+    where = [f"row >= {BLOCK - 5}", f"row < {BLOCK + 70}"]
+    for data in parquet_of(table), store:
+        output = new_path()
+        assert model.predict_to_parquet(data, output, where=where, client=workers(2)) == 75
+        expected = model.predict(table[BLOCK - 5 : BLOCK + 70])
+        np.testing.assert_array_equal(pq.read_table(output)["prediction"], expected)
 
 
 def test_rounded_gradients(workers, store_of, outcome, tune):

@@ -43,12 +43,18 @@ def show(command, words):
 
 show(typer.main.get_command(app), ["ooc-boost"])
 """
+_MODEL = "import ooc_boost; ooc_boost.load_model('model.json')"
 _NEEDING_AN_EXTRA = {
     "plot": ["ooc-boost", "plot", "importance", "model.json", "-o", "importance.png"],
     "dask": ["ooc-boost", "train", "events.store", "-o", "m", "--scheduler", "127.0.0.1:1"],
     "delta": ["ooc-boost", "predict", "model.json", "delta", "-o", "p.parquet"],
     "iceberg": ["ooc-boost", "predict", "model.json", "iceberg", "-o", "p.parquet"],
     "sklearn": ["python", "-c", "import ooc_boost.sklearn"],
+    "mlflow": ["python", "-c", "import ooc_boost.mlflow"],
+    "onnx": ["ooc-boost", "export", "model.json", "-o", "model.onnx"],
+    "shap": ["python", "-c", f"{_MODEL}.explain('today.parquet')"],
+    "treelite": ["python", "-c", f"{_MODEL}.to_treelite()"],
+    "xgboost": ["python", "-c", f"{_MODEL}.to_xgboost()"],
 }
 
 

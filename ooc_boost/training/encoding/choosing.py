@@ -25,7 +25,7 @@ from .fitter import Fitted, Fitter
 from .frequent import most_frequent
 from .passes import TrainingPasses
 from .rates import RateFitter
-from .residuals import MOST_RATED_CLASSES, Residuals
+from .residuals import MOST_RATED_CLASSES, Residuals, rates_for
 from .times import CalendarFitter, TimeColumn
 
 log = logging.getLogger("ooc_boost")
@@ -214,7 +214,7 @@ class FitterChoice:
     def _most_native(self) -> int:
         """Return the most categories of a column that native splits do better on than rates."""
         objective = self._task.objective
-        if objective.outputs > MOST_RATED_CLASSES:
+        if rates_for(objective) > MOST_RATED_CLASSES:
             return DEFAULT_MAX_CATEGORIES
         has_events = objective.is_classifier or isinstance(objective, Poisson | Tweedie)
         least = _NATIVE_FOR_EVENTS if has_events else _NATIVE_FOR_NUMBERS

@@ -9,7 +9,7 @@ from .choosing import LIST_ITEMS
 from .encoded_store import GROUP_FEATURES
 from .frequent import HELD_SHARE, MEAN_TEXT_BYTES
 from .passes import FOLDS
-from .residuals import MOST_RATED_CLASSES
+from .residuals import MOST_RATED_CLASSES, rates_for
 
 _ADVICE = "lower max_rates"
 _COUNT_BYTES = 8
@@ -56,7 +56,7 @@ def fitting_needs(work: Workload) -> list[Need]:
 
 
 def _rates(work: Workload) -> int:
-    return min(work.outputs, MOST_RATED_CLASSES)
+    return min(rates_for(work.loss), MOST_RATED_CLASSES)
 
 
 def _text_bytes(work: Workload) -> int:

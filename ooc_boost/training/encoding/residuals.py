@@ -28,26 +28,32 @@ _SUM_BITS = 51  # Rounding the terms adds less than one more.
 
 @dataclass(frozen=True)
 class _Observer:
-    """Reads what a rate is the mean of. With `ranked_among`, that is a label's rank among those."""
+    """Reads what a rate is the mean of. With `ranked_among`, that is a label's rank among those.
+
+    `ranked_among` has a sorted sample for each label.
+    """
 
     objective: Objective
-    ranked_among: Array | None
+    ranked_among: list[Array] | None
 
     @classmethod
     def of(cls, passes: TrainingPasses, objective: Objective) -> Self:
         """Return the observer that suits the objective."""
         if not objective.tolerates_outliers:
             return cls(objective, None)
-        return cls(objective, np.sort(_less_base_margins(objective, passes.sampled_targets())))
+        sample = passes.sampled_targets()
+        by_label = map(sample.of_label, range(objective.label_count))
+        return cls(objective, [np.sort(_less_base_margins(objective, own)) for own in by_label])
 
-    def observed_and_exposures(self, targets: Targets) -> tuple[Array, Array]:
-        """Return each row's weighted label and its exposure, as float64."""
+    def observed_and_exposures(self, targets: Targets, label: int = 0) -> tuple[Array, Array]:
+        """Return each row's weighted label and its exposure, as float64. `label` is a position."""
         objective = self.objective
+        targets = targets.of_label(label)
         weights = np.ones(len(targets.labels))
         if targets.weights is not None:
             weights *= targets.weights
-        sample = self.ranked_among
-        if sample is not None:
+        if self.ranked_among is not None:
+            sample = self.ranked_among[label]
             values = _less_base_margins(objective, targets)
             twice_ranks = sample.searchsorted(values) + sample.searchsorted(values, "right")
             return weights * twice_ranks / (2 * len(sample)), weights
@@ -63,7 +69,15 @@ class _Observer:
         if not classes:
             yield observed - priors[0] * exposures
         for position, prior in zip(classes, priors, strict=False):
-            yield exposures * ((targets.labels == position) - prior)
+            if self.objective.is_multiclass:
+                yield exposures * ((targets.labels == position) - prior)
+            else:
+                yield self.observed_and_exposures(targets, position)[0] - prior * exposures
+
+
+def rates_for(objective: Objective) -> int:
+    """Return how many rates a category could have: one for each class, or for each label."""
+    return objective.outputs if objective.is_joint else objective.label_count
 
 
 def _less_base_margins(objective: Objective, targets: Targets) -> Array:
@@ -82,7 +96,8 @@ class Residuals:
 
     Attributes:
         observer: Reads the labels.
-        classes: The positions of the classes that have rates. It is empty for a label with one.
+        classes: The positions of the classes, or of the several labels, that have rates. It is
+            empty if there is just one rate.
         priors: The rates over all the training rows.
         noise: The mean square of a row's residual, for each unit of exposure.
         row_exposure: The mean exposure of a row.
@@ -109,12 +124,15 @@ class Residuals:
 
         def first_sums(block: int) -> list[float]:
             targets = passes.targets(block)
-            observed, exposures = observer.observed_and_exposures(targets)
-            by_output = [observed.sum()]
+            by_output = []
+            for label in range(objective.label_count):
+                observed, exposures = observer.observed_and_exposures(targets, label)
+                by_output.append(observed.sum())
             if objective.is_multiclass:
                 labels = targets.labels.astype(np.intp)
                 by_output = np.bincount(labels, exposures, objective.outputs).tolist()
-            counts = [int(np.count_nonzero(targets.labels != value)) for value in (0, 1)]
+            first_labels = targets.of_label(0).labels
+            counts = [int(np.count_nonzero(first_labels != value)) for value in (0, 1)]
             return [*counts, exposures.sum(), *by_output]
 
         totals = exact_total(passes.pool.map(first_sums, passes.store.blocks), passes.communicator)
@@ -122,7 +140,7 @@ class Residuals:
         priors = totals[3:] / exposure
         if classes is None:
             commonest = np.argsort(-priors, kind="stable")[:MOST_RATED_CLASSES]
-            classes = tuple(sorted(commonest.tolist())) if objective.is_multiclass else ()
+            classes = tuple(sorted(commonest.tolist())) if len(priors) > 1 else ()
         priors = priors[list(classes)] if classes else priors
 
         def second_sums(block: int) -> list[float]:

@@ -153,7 +153,7 @@ class AllBinnedRows(BinnedRowSet):
         if self._missed_the_trees or len(self._open_nodes):
             self._advance(self._to_leaves(forest))
             self._note_at_leaves()
-        return lambda block: self._rows.positions.load(block)[0]
+        return self._rows.positions.load
 
     def add_leaves(self, forest: Forest) -> None:
         """Plan to add the leaves' values to the margins, which the next round's first pass does."""

@@ -98,7 +98,8 @@ class Carrier:
         parts = self._store.targets(ReadMeter())
         accumulator = TargetAccumulator(self._layout.targets, self._store.description)
         for old in self._inherited.values():
-            accumulator.add(unpack_targets(parts.read((old, 0))), self._store.block_rows[old])
+            targets = unpack_targets(parts.read((old, 0)), known.name)
+            accumulator.add(targets, self._store.block_rows[old])
             if replace(accumulator.summary_so_far(), kind=known.kind) == known:
                 break  # The other blocks can add nothing to that.
         return accumulator.summary_so_far()

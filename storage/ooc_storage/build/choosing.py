@@ -141,7 +141,7 @@ def _check_named_feature(
 ) -> None:
     """Refuse a column that the user named as a feature, if it cannot be one."""
     source.schema.usable(name, "feature")
-    if name in (targets.column_of(targets.label), targets.column_of(targets.weight)):
+    if name in (*targets.label_columns, targets.column_of(targets.weight)):
         raise InputError(f"Column {name!r} is the label or weight, so it cannot be a feature.")
     if name in excluded:
         raise InputError(f"Column {name!r} is both named as a feature and excluded.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ..errors import InputError, listing
 from ..format.manifest import FeatureKind, LabelKind, Manifest, SourceRecord
+from ..format.several_labels import as_one_name, label_names
 from ..sources.base import Source
 from ..sources.changes import USE_SYNC
 from ..sources.columns import NO_VALUES
@@ -41,6 +42,7 @@ class MisfitError(InputError):
 
 def require_same_options(manifest: Manifest, roles: Roles, options: ColumnOptions) -> None:
     """Refuse the options that contradict the store, as far as that shows without the source."""
+    roles = roles._replace(label=as_one_name(roles.label))
     if roles.label != manifest.label.name:
         raise OptionsError(f"its label is {manifest.label.name!r}, not {roles.label!r}")
     for role, given, stored in zip(Roles._fields, roles, roles_of(manifest), strict=True):
@@ -126,7 +128,9 @@ def fit_to_store(
         is_text[name] = kind is FeatureKind.CATEGORY
     source.schema.expect_text(is_text | {roles.label: manifest.label.kind is LabelKind.TEXT})
     if source.listing is not None and options.drop_missing_labels:
-        for name in filter(None, roles_of(manifest)):  # As in one build, such rows are left out.
+        label, *others = roles_of(manifest)
+        # As in one build, the rows of files that lack these are left out.
+        for name in filter(None, [*label_names(label), *others]):
             if column_behind(name, source.columns) not in source.columns:
                 source.columns[name] = NO_VALUES
     for name, kind in settled.items():
@@ -171,12 +175,12 @@ def _choose_targets(manifest: Manifest, source: Source, options: ColumnOptions) 
     label = manifest.label.name
     _require_same_filter_columns(manifest, source)
     kind = manifest.label.kind
-    column = column_behind(label, source.columns)
-    source.schema.usable(column, "label")
-    if column == label:
+    columns = [column_behind(name, source.columns) for name in label_names(label)]
+    types = {source.schema.usable(column, "label").type for column in columns}
+    if columns == [label]:
         _require_text_as_before(source, label, was_text=kind is LabelKind.TEXT)
     targets = TargetColumns.choose(source, roles_of(manifest), options.drop_missing_labels)
-    if targets.kind is not kind and source.columns[column].type is not ColumnType.NULL:
+    if targets.kind is not kind and types != {ColumnType.NULL}:
         kind = LabelKind.FLOAT  # It holds any mix of booleans, integers and floats.
     return replace(
         targets,

@@ -113,7 +113,7 @@ class Lanes:
         rows = self._rows_of(blocks)
         # A tile leaves out the rows without a label, and so needs the labels too.
         targets = layout.targets
-        label = [targets.column_of(targets.label)] if targets.drop_missing_labels else []
+        label = targets.label_columns if targets.drop_missing_labels else []
         columns = {g: layout.group_names[g] + label for g in groups if g is not None}
         names = list(dict.fromkeys(chain(*columns.values()))) or layout.targets.names
         if len(groups) > 1:

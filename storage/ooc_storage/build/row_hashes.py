@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..format.manifest import LabelKind
 from ..format.parts import ReadMeter
+from ..format.several_labels import label_names
 from ..runtime.hashing import add_numbers, add_text, add_words
 from ..sources.stored_rows import RowReader
 from ..store.block_store import BlockStore
@@ -54,7 +55,8 @@ def hash_block(store: BlockStore, block: int, features: Collection[str]) -> RowH
                 add_numbers(hashes, part)
     of_features = hashes.copy()
 
-    add_column(manifest.label.name, is_text=manifest.label.kind is LabelKind.TEXT)
+    for name in label_names(manifest.label.name):
+        add_column(name, is_text=manifest.label.kind is LabelKind.TEXT)
     for name in filter(None, (manifest.weight, manifest.base_margin)):
         add_numbers(hashes, rows.target(name, formula=None))
     if manifest.group is not None:

@@ -17,6 +17,7 @@ from ..format.manifest import LABEL_RESTS, TARGET_FIELDS, LabelKind, Manifest, S
 from ..format.part_writer import PartWriter, StoredPart
 from ..format.parts import ReadMeter
 from ..format.rests import REST_FIELDS
+from ..format.several_labels import shaped_labels
 from ..format.tile_coding import TILE_CODECS, pack_tile
 from ..format.tiles import STORED_TILE_FIELDS, TILE_FIELDS
 from ..fs.paths import AnyPath
@@ -146,7 +147,8 @@ class BlockWriter:
         if carryover is not None and carryover.inherits(block, group):
             return  # It is in the earlier store's counts.
         if group is None:
-            self._count_targets(block, unpack_targets(arrays), arrays[_UNLABELLED])
+            targets = unpack_targets(arrays, self._layout.targets.label)
+            self._count_targets(block, targets, arrays[_UNLABELLED])
         else:
             self.counts.add_columns(self._layout.groups[group], arrays["column_counts"])
 
@@ -262,7 +264,7 @@ class BlockWriter:
         arrays = _pack_targets(targets)
         arrays[_UNLABELLED] = self._unlabelled(block, targets.chosen, rows.count, kept_rows)
         self._count_targets(block, targets, arrays[_UNLABELLED])
-        if targets.classes is None and columns.label not in columns.formulas:
+        if targets.classes is None and columns.label_columns == [columns.label]:
             rests = rows.rests(columns.label, rows.numbers(columns.label, clip=False))
             if rests is not None:
                 arrays[LABEL_RESTS] = rests if targets.chosen is None else rests[targets.chosen]
@@ -288,7 +290,7 @@ class BlockWriter:
 
 def _pack_targets(targets: RowTargets) -> Arrays:
     """Return the arrays that store a block's targets, by their stored names."""
-    arrays = {"label": targets.labels}
+    arrays = {"label": targets.labels.ravel()}
     if targets.weights is not None:
         arrays["weight"] = targets.weights
     if targets.base_margins is not None:
@@ -300,14 +302,14 @@ def _pack_targets(targets: RowTargets) -> Arrays:
     return arrays
 
 
-def unpack_targets(arrays: Arrays) -> RowTargets:
+def unpack_targets(arrays: Arrays, label: str) -> RowTargets:
     """Return a block's targets from its stored arrays, in which an absent column is empty."""
 
     def optional(name: str) -> Array | None:
         return arrays[name] if arrays[name].size else None
 
     return RowTargets(
-        labels=arrays["label"],
+        labels=shaped_labels(arrays["label"], label),
         classes=unpack_text(arrays["text"], arrays["text_lengths"]),
         weights=optional("weight"),
         base_margins=optional("base_margin"),

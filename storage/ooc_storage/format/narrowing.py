@@ -27,7 +27,9 @@ def narrow_targets(arrays: Arrays, mask: Array) -> Arrays:
     A text label's dictionary and any filter columns are left whole.
     """
     by_row = (name for name in TARGET_FIELDS if not name.startswith("text"))
-    return arrays | {name: arrays[name][mask] for name in by_row if arrays[name].size}
+    # A row may have several labels.
+    present = {name: arrays[name].reshape(len(mask), -1) for name in by_row if arrays[name].size}
+    return arrays | {name: rows.compress(mask, axis=0).ravel() for name, rows in present.items()}
 
 
 def narrow_tile(arrays: Arrays, mask: Array) -> Arrays:

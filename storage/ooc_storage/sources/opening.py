@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, ParameterError
+from ..format.several_labels import as_one_name
 from ..fs.local import PathLike
 from ..fs.urls import shown
 from ..runtime.resources import Resources
@@ -35,14 +36,25 @@ def open_source(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tup
     data = table_or_matrix(data)
     if is_pandas(data):
         roles = Roles._make(column_name(data, role) for role in roles)
-    given = roles._asdict()
     if isinstance(data, np.ndarray) or is_sparse(data):
-        arrays = {role: values for role, values in given.items() if values is not None}
-        return _open_matrix(data, arrays, resources), Roles(**{role: role for role in arrays})
-    for role, name in given.items():
+        arrays = {role: values for role, values in roles._asdict().items() if values is not None}
+        names = Roles(**{role: role for role in arrays})
+        if labels := _several_labels(roles.label):
+            del arrays["label"]
+            names = names._replace(label=as_one_name(list(labels)))
+        return _open_matrix(data, labels | arrays, resources), names
+    roles = roles._replace(label=as_one_name(roles.label))
+    for role, name in roles._asdict().items():
         if name is not None and not isinstance(name, str):
             raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
     return _open_table(data, resources), roles
+
+
+def _several_labels(label: Any) -> dict[str, Any]:
+    """Return the columns of a label array that has several, by name. Otherwise return none."""
+    if np.ndim(label) != 2 or np.shape(label)[1] < 2:
+        return {}
+    return {f"label_{at}": column for at, column in enumerate(np.asanyarray(label).T)}
 
 
 def table_or_matrix(data: Any) -> Any:

@@ -12,6 +12,7 @@ from ..format.grids import Arrays
 from ..format.manifest import LABEL_RESTS, FeatureKind, LabelKind
 from ..format.parts import ReadMeter
 from ..format.rests import REST_FIELDS, tile_rests
+from ..format.several_labels import label_names
 from ..format.tiles import TILE_FIELDS, SortedTile, decode_tile, tile_dictionary
 from ..store.block_store import BlockStore, Targets
 from ..store.formulas import Formula
@@ -60,18 +61,19 @@ class StoredRows(Rows):
             return [wrap_numbers(self._values(name))]
         if name == manifest.label.name and manifest.label.kind is LabelKind.TEXT:
             return [CodedText(self._targets.labels, text_array(manifest.label.classes)).to_arrow()]
-        if name in (manifest.label.name, manifest.weight, manifest.base_margin):
+        if name in (*label_names(manifest.label.name), manifest.weight, manifest.base_margin):
             return [wrap_numbers(self.target(name, formula=None))]
         return [pa.nulls(self.count)]
 
     def target(self, name: str, formula: Formula | None) -> Array:
         manifest = self._manifest
         targets = self._targets
-        numbers = {
-            manifest.base_margin: targets.base_margins,
-            manifest.weight: targets.weights,
-            manifest.label.name: targets.labels,
-        }[name]
+        labels = label_names(manifest.label.name)
+        if name in labels:
+            return targets.of_label(labels.index(name)).labels
+        numbers = {manifest.base_margin: targets.base_margins, manifest.weight: targets.weights}[
+            name
+        ]
         assert numbers is not None
         return numbers
 

@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..errors import InputError
 from ..format.classes import MAX_CLASSES, Labels, spelled, values_of, with_values_of
 from ..format.manifest import FeatureKind, LabelKind, LabelSummary, Manifest
+from ..format.several_labels import is_labelled, label_names, side_by_side
 from ..store.formulas import Formula, formula_for, is_logarithm
 from ..text import CodedText
 from .base import Source
@@ -45,7 +46,7 @@ def roles_of(manifest: Manifest) -> Roles:
 class RowTargets(NamedTuple):
     """The targets of some of a batch's rows. A column that was not asked for is None."""
 
-    labels: Array  # Numbers, or codes into `classes`.
+    labels: Array  # Numbers, or codes into `classes`. Several have the shape (rows, labels).
     classes: pa.Array | None
     weights: Array | None
     base_margins: Array | None
@@ -77,22 +78,20 @@ class TargetColumns:
         named = {role: name for role, name in others.items() if name is not None}
         formulas = {}
         types = {}
-        for role, name in {"label": label, **named}.items():
+        labels = label_names(label)
+        for role, name in [*(("label", name) for name in labels), *named.items()]:
             formula = None if role == "group" else formula_in(source, name, role)
             if formula is None:
                 types[name] = source.schema.usable(name, role).type
             else:
                 formulas[name] = formula
                 types[name] = ColumnType.FLOAT if formula.condition is None else ColumnType.BOOLEAN
-        label_type = types[label]
-        if label_type is ColumnType.TIMESTAMP:
-            raise InputError(f"The label {label!r} is a timestamp. Convert it to a number.")
+        kind = _label_kind({name: types[name] for name in labels})
         for role, name in named.items():
-            if name == label:
-                raise InputError(f"Column {label!r} cannot be both the label and the {role}.")
+            if name in labels:
+                raise InputError(f"Column {name!r} cannot be both the label and the {role}.")
             if types[name] not in NUMERIC_TYPES and role != "group":
                 raise InputError(f"The {role} {name!r} must be a column of numbers.")
-        kind = LabelKind.FLOAT if label_type is ColumnType.NULL else LabelKind(label_type.value)
         filter_columns = {
             name: source.schema.usable(name, "kept column").natural_kind for name in keep
         }
@@ -104,19 +103,26 @@ class TargetColumns:
             group=roles.group,
             filter_columns=filter_columns,
             drop_missing_labels=drop_missing_labels,
-            is_categorical=label not in formulas and source.columns[label].is_categorical,
+            is_categorical=label in source.columns and source.columns[label].is_categorical,
             formulas=formulas,
         )
         if not drop_missing_labels:
             others = {role: columns.column_of(name) for role, name in named.items()}
-            _require_in_every_file(source, columns.column_of(label), others)
+            for name in columns.label_columns:
+                _require_in_every_file(source, name, others)
         return columns
 
     @property
     def names(self) -> list[str]:
         """The names of all these columns, each once."""
-        names = [self.label, self.weight, self.base_margin, self.group, *self.filter_columns]
-        return list(dict.fromkeys(self.column_of(name) for name in names if name is not None))
+        names = [self.weight, self.base_margin, self.group, *self.filter_columns]
+        others = (self.column_of(name) for name in names if name is not None)
+        return list(dict.fromkeys([*self.label_columns, *others]))
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The source's columns that the labels are read or computed from."""
+        return [self.column_of(name) for name in label_names(self.label)]
 
     def column_of(self, name: Any) -> Any:
         """Return the source's column that a target is read or computed from."""
@@ -125,12 +131,12 @@ class TargetColumns:
     def labelled(self, rows: Rows) -> Array | None:
         """Return the indices of the rows that have a label, or None if all have one."""
         labels, _ = self._labels(rows)
-        return _indices_unless_all(np.isfinite(labels))
+        return _indices_unless_all(is_labelled(labels))
 
     def read(self, rows: Rows, wanted: Array | None = None) -> RowTargets:
         """Read the targets of the rows that have a label and are in the mask `wanted`, if given."""
         labels, classes = self._labels(rows)
-        is_chosen = np.isfinite(labels)
+        is_chosen = is_labelled(labels)
         if wanted is not None:
             is_chosen = is_chosen & wanted
         chosen = _indices_unless_all(is_chosen)
@@ -158,10 +164,22 @@ class TargetColumns:
         """Return numeric labels and None, or a text label's codes and their classes."""
         if self.kind is LabelKind.TEXT:
             return to_coded_text(rows.column(self.label), self.label)
-        return rows.target(self.label, self.formulas.get(self.label)), None
+        columns = [rows.target(name, self.formulas.get(name)) for name in label_names(self.label)]
+        return columns[0] if len(columns) == 1 else side_by_side(columns), None
 
     def _numbers(self, rows: Rows, name: str | None) -> Array | None:
         return None if name is None else rows.target(name, self.formulas.get(name))
+
+
+def _label_kind(types: dict[str, ColumnType]) -> LabelKind:
+    """Return the kind of the labels that have these types, or refuse them."""
+    for name, label_type in types.items():
+        if label_type is ColumnType.TIMESTAMP:
+            raise InputError(f"The label {name!r} is a timestamp. Convert it to a number.")
+        if label_type is ColumnType.TEXT and len(types) > 1:
+            raise InputError(f"The label {name!r} is text, and several labels must be numbers.")
+    common, *others = set(types.values())
+    return LabelKind.FLOAT if others or common is ColumnType.NULL else LabelKind(common.value)
 
 
 def formula_in(source: Source, name: str, role: str) -> Formula | None:

@@ -29,6 +29,7 @@ from ..format.manifest import (
 from ..format.metadata import METADATA_FILE, read_attributes
 from ..format.parts import PartReader, ReadMeter
 from ..format.rests import columns_with_rests
+from ..format.several_labels import shaped_labels
 from ..format.tiles import (
     DICTIONARY_FIELDS,
     ENTRY_FIELDS,
@@ -53,7 +54,7 @@ GRIDS = ("tiles", "targets")
 class Targets(NamedTuple):
     """The labels, weights, base margins and group ids of some rows, each of shape (rows,).
 
-    A column that the store does not have is None.
+    Several labels have the shape (rows, labels). A column that the store does not have is None.
     """
 
     labels: Array  # A class is given by its position.
@@ -64,6 +65,12 @@ class Targets(NamedTuple):
     def part(self, rows: slice | Array) -> "Targets":
         """The targets of the rows that a slice, a mask or an array of positions selects."""
         return Targets._make(None if array is None else array[rows] for array in self)
+
+    def of_label(self, position: int) -> "Targets":
+        """The same with only one of several labels. A single label stands for every position."""
+        if self.labels.ndim == 1:
+            return self
+        return self._replace(labels=self.labels[:, position].copy())
 
     @staticmethod
     def join(parts: Sequence["Targets"]) -> "Targets":
@@ -368,7 +375,7 @@ class BlockStore:
         If `classes` are given, each label becomes its position in them. A text label always does,
         by default in the store's own classes, and becomes NaN if it is not among them.
         """
-        labels = arrays["label"]
+        labels = shaped_labels(arrays["label"], self.manifest.label.name)
         if self.manifest.label.kind is LabelKind.TEXT:
             dictionary = unpack_text(arrays["text"], arrays["text_lengths"])
             class_names = text_array(list(classes or self.manifest.label.classes))

@@ -1,7 +1,7 @@
 """Selecting a store's rows, by conditions on filter columns and by seeded random draws."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ..arrays import Array
 from ..errors import InputError, listing, suggestion
 from ..format.filter_columns import field_of, filter_dictionary, filter_fields, unpack_filter_column
 from ..format.parts import ReadMeter
+from ..format.several_labels import is_labelled, shaped_labels
 from .block_store import BlockStore
 from .conditions import Comparison, Condition, bind
 
@@ -32,10 +33,27 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Deal:
+    """Selects one fold of rows that are dealt out class by class, so that each has its share.
+
+    The rows that meet the conditions `among` are shuffled within each block and class, and go to
+    the folds in turn. By block, `first_folds` has the fold that each of its classes starts at, in
+    rising order of the labels. Those follow from the other fields.
+    """
+
+    seed: int
+    fold: int
+    folds: int
+    label: str
+    among: tuple["AnyCondition", ...]
+    first_folds: dict[int, Array] = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Split:
     """One side of a split. `by` selects the held-out rows, and the other side is the rest."""
 
-    by: tuple[Condition, ...] | Draw
+    by: tuple[Condition, ...] | Draw | Deal
     is_held_out: bool
 
 
@@ -83,6 +101,10 @@ def _condition_key(condition: AnyCondition) -> str:
 def _split_key(split: Split) -> str:
     if isinstance(split.by, Draw):
         by = f"Draw(seed={split.by.seed!r}, start={split.by.start!r}, end={split.by.end!r})"
+    elif isinstance(split.by, Deal):
+        deal = split.by
+        among = _tuple_key([_condition_key(condition) for condition in deal.among])
+        by = f"Deal({deal.seed!r}, {deal.fold!r}, {deal.folds!r}, {deal.label!r}, {among})"
     else:
         by = _tuple_key([_condition_key(condition) for condition in split.by])
     return f"Split(by={by}, is_held_out={split.is_held_out!r})"
@@ -124,7 +146,7 @@ class RowChooser:
         self._filter_columns = store.manifest.filter_columns
         meter = ReadMeter()
         filter_columns = self._filter_columns
-        splits = (split.by for split in selection.splits if not isinstance(split.by, Draw))
+        splits = (split.by for split in selection.splits if not isinstance(split.by, Draw | Deal))
         conditions = chain(selection.conditions, *splits)
         names = {condition.column for condition in conditions if isinstance(condition, Condition)}
         self._columns = {
@@ -139,6 +161,7 @@ class RowChooser:
         self._groups = store.targets(meter, ["group"])
         self._weights = store.targets(meter, ["weight"])
         self._labels = store.targets(meter, ["label"])
+        self._targets = store.targets(meter)
 
     def meets_conditions(self, block: int) -> Mask:
         """Which of the block's rows meet the conditions, whatever the splits say."""
@@ -147,16 +170,33 @@ class RowChooser:
     def mask(self, block: int, met: Mask | None = None) -> Mask:
         """Which of the block's rows are selected. `met` is `meets_conditions(block)`, if known."""
         mask = self.meets_conditions(block) if met is None else met
-        if mask is False:
+        if not np.any(mask):
             return False
         for split in self._selection.splits:
             is_held_out: Mask
             if isinstance(split.by, Draw):
                 is_held_out = self._drawn(split.by, block)
+            elif isinstance(split.by, Deal):
+                is_held_out = self._dealt(split.by, block)
             else:
                 is_held_out = self._all_hold(split.by, block)
             mask = mask & (is_held_out == split.is_held_out)
         return mask
+
+    def labels_among(self, conditions: Sequence[AnyCondition], block: int) -> tuple[Array, Array]:
+        """Return the offsets of a block's rows that meet `conditions`, and those rows' labels."""
+        is_met = np.broadcast_to(self._all_hold(conditions, block), self._store.block_rows[block])
+        rows = np.flatnonzero(is_met)
+        return rows, self._store.unpack_targets(self._targets.read((block, 0))).labels[rows]
+
+    def _dealt(self, deal: Deal, block: int) -> Array:
+        rows, labels = self.labels_among(deal.among, block)
+        order = np.lexsort((self._random_numbers(deal.seed, block)[rows], labels))
+        _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+        turns = np.arange(len(rows)) + np.repeat(deal.first_folds[block] - starts, counts)
+        is_dealt = np.zeros(self._store.block_rows[block], bool)
+        is_dealt[rows[order]] = turns % deal.folds == deal.fold
+        return is_dealt
 
     def _all_hold(self, conditions: Sequence[AnyCondition], block: int) -> Mask:
         verdicts = [self._by_range(condition, block) for condition in conditions]
@@ -182,23 +222,31 @@ class RowChooser:
         if isinstance(condition, HasWeight):
             return self._weights.read((block, 0))["weight"] != 0
         if isinstance(condition, HasLabel):
-            return np.asarray(np.isfinite(self._labels.read((block, 0))["label"]))
+            return is_labelled(self._labels_of(block))
         name = condition.column
         return condition.holds(
             unpack_filter_column(self._filter_columns, name, self._columns[name].read((block, 0)))
         )
 
+    def _labels_of(self, block: int) -> Array:
+        return shaped_labels(
+            self._labels.read((block, 0))["label"], self._store.manifest.label.name
+        )
+
     def _drawn(self, draw: Draw, block: int) -> Array:
+        numbers = self._random_numbers(draw.seed, block)
+        return (draw.start <= numbers) & (numbers < draw.end)
+
+    def _random_numbers(self, seed: int, block: int) -> Array:
         if self._store.manifest.group is None:
             manifest = self._store.manifest
             first_row = manifest.block_ids[block] * manifest.block_size
             keys = first_row + np.arange(self._store.block_rows[block], dtype=np.uint64)
         else:
             keys = self._groups.read((block, 0))["group"]
-        salt = _mixed(np.array([draw.seed % 2**64], np.uint64))
+        salt = _mixed(np.array([seed % 2**64], np.uint64))
         # The top 53 bits of the hash make a float64 in [0, 1).
-        numbers = (_mixed(keys ^ salt) >> np.uint64(11)) * 2.0**-53
-        return (draw.start <= numbers) & (numbers < draw.end)
+        return (_mixed(keys ^ salt) >> np.uint64(11)) * 2.0**-53
 
 
 def _mixed(keys: Array) -> Array:

@@ -17,6 +17,7 @@ from ..format.manifest import TARGET_FIELDS, LabelKind, LabelSummary, Manifest
 from ..format.narrowing import count_missing_and_zeros, narrow_targets, narrow_tile
 from ..format.part_writer import PartWriter
 from ..format.parts import PartReader, ReadMeter
+from ..format.several_labels import shaped_labels
 from ..format.tiles import COUNTS_WIDTH
 from ..runtime.progress import Progress
 from ..runtime.thread_pool import ThreadPool
@@ -261,7 +262,7 @@ def labels_of(store: BlockStore) -> Labels:
                 break
             met = chooser.meets_conditions(block)
             if np.any(met):
-                labels = parts.read((block, 0))["label"]
+                labels = shaped_labels(parts.read((block, 0))["label"], store.manifest.label.name)
                 values = with_values_of(values, labels[_for_each(met, labels)])
         return values
 

@@ -1,10 +1,10 @@
-"""The data of `ooc-boost train`: stores as they are, and sources that are yet to be built."""
+"""A training's data: stores as they are, and sources that are yet to be built."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ooc_storage import (
     BlockStore,
@@ -14,7 +14,6 @@ from ooc_storage import (
     FeatureKind,
     LabelKind,
     Layout,
-    Listing,
     Roles,
     Selection,
     Source,
@@ -22,7 +21,6 @@ from ooc_storage import (
     TargetColumns,
     bind,
     conditions_on,
-    is_store,
     names_in,
     open_source,
     select,
@@ -30,31 +28,43 @@ from ooc_storage import (
 from ooc_storage.errors import InputError, ParameterError, listing
 from ooc_storage.runtime.resources import Resources
 
-from ..ensemble.labels import roles_in, with_targets
-from ..features.base import find_columns
-from ..features.lists import list_lengths, refuse_longer_lists
-from ..training.config import TrainingConfig
-from ..training.dataset_statistics import DatasetStatistics
-from ..training.holdout import divide
-from ..training.init_model import InitialModel
+from ...ensemble.labels import roles_in, with_targets
+from ...features.base import find_columns
+from ...features.lists import list_lengths, refuse_longer_lists
+from ...store import only_store
+from ..config import TrainingConfig
+from ..dataset_statistics import DatasetStatistics
+from ..holdout import divide
+from ..init_model import InitialModel
 
 log = logging.getLogger("ooc_boost")
 
 
 class DataOptions(NamedTuple):
-    """The options of `train` that choose its data, columns and rows."""
+    """The options of `train` and `cv` that choose their data, columns and rows.
 
-    paths: list[str] | Listing  # A listing if --table-version has chosen the files.
+    Data is a store, or anything that `open_source` takes. A validation set may also be a
+    `WithTargets`.
+    """
+
+    data: Any
     columns: ColumnOptions
-    valid_paths: list[str]
-    where: list[Comparison]
-    valid_where: list[Comparison]
-    valid_draw: Draw | None  # From --valid-fraction.
+    valid: Sequence[Any] = ()
+    where: Sequence[Comparison] = ()
+    valid_where: Sequence[Comparison] = ()
+    valid_draw: Draw | None = None  # For a validation fraction.
+    has_folds: bool = False
+    fold_conditions: Sequence[Comparison] = ()
+    is_command: bool = False  # Whether messages spell the options as flags.
 
     @property
     def has_validation(self) -> bool:
         """Whether any option asks for a validation set."""
-        return bool(self.valid_paths or self.valid_where or self.valid_draw)
+        return bool(self.valid or self.valid_where or self.valid_draw)
+
+    def spelled(self, option: str) -> str:
+        """Return a keyword of `train` as the user would have written it."""
+        return f"--{option.replace('_', '-')}" if self.is_command else option
 
     def choose_rows(self, store: BlockStore) -> tuple[BlockStore, list[BlockStore]]:
         """Return a view of the rows to train on, and views of any that are held out."""
@@ -64,16 +74,31 @@ class DataOptions(NamedTuple):
         splits: tuple[Split, ...] = ()
         flags = []  # To blame if no row is left.
         if where:
-            flags.append("--where")
+            flags.append(self.spelled("where"))
         if valid_where:
-            flags.append("--valid-where")
-            held_out.append(select(store, Selection(valid_where), "--valid-where"))
+            flags.append(self.spelled("valid_where"))
+            held_out.append(select(store, Selection(valid_where), flags[-1]))
             splits = (Split(valid_where, is_held_out=False),)
         store = select(store, Selection(where, splits), " and ".join(flags))
         if self.valid_draw is not None:
-            store, drawn = divide(store, self.valid_draw, "--valid-fraction")
+            store, drawn = divide(store, self.valid_draw, self.spelled("valid_fraction"))
             held_out.append(drawn)
         return store, held_out
+
+
+class WithTargets(NamedTuple):
+    """A validation set whose targets are given with it, as they must be with a matrix."""
+
+    data: Any
+    roles: Roles
+
+    @classmethod
+    def of(cls, given: Any) -> Any:
+        """Convert a tuple such as `(X, y)`. Any other data, such as paths, is returned as it is."""
+        is_tuple = isinstance(given, tuple) and 1 < len(given) <= 1 + len(Roles._fields)
+        if not is_tuple or not hasattr(given[0], "shape"):
+            return given
+        return cls(given[0], Roles(*given[1:]))
 
 
 @dataclass(frozen=True)
@@ -98,19 +123,19 @@ def training_data(
     given: DataOptions, config: TrainingConfig, resources: Resources
 ) -> tuple[Entry, TrainingConfig]:
     """Open the training data, and return it with `config` set to the chosen features."""
-    paths = given.paths
     columns = given.columns
-    if isinstance(paths, Listing) or len(paths) > 1 or not is_store(paths[0]):
+    store = only_store(given.data)
+    if store is None:
         return _training_source(given, config, resources)
-    store = BlockStore(paths[0])
     if _needs_another_store(columns, store):
         raise ParameterError(
             f"{str(store.path)!r} is a store, whose columns were chosen when it was built. "
-            "--categorical, --keep and --keep-feature need another build."
+            "--categorical, --keep and --keep-feature (categorical=, keep= and keep_features= in "
+            "Python) need another build."
         )
     trained = Roles() if config.initial is None else config.initial.content.label.roles
     store = with_targets(store, columns.roles, trained, columns.drop_missing_labels)
-    return store, replace(config, features=columns.features, exclude=columns.exclude or None)
+    return store, replace(config, features=columns.features, exclude=columns.exclude)
 
 
 def _needs_another_store(columns: ColumnOptions, store: BlockStore) -> bool:
@@ -132,22 +157,24 @@ def _training_source(
         columns = _with_roles_of(initial, columns)
     if columns.roles.label is None:
         # A wrong path is the likelier mistake, so it is reported first.
-        open_source(given.paths, resources)
-        raise ParameterError("Training from a source needs --label.")
+        open_source(given.data, resources)
+        raise ParameterError("Training from a source needs --label (label= in Python).")
     if initial is not None and not initial.is_unnamed:
         columns = _with_features_of(initial, columns)
 
-    conditions = given.where + given.valid_where
+    conditions = [*given.where, *given.valid_where, *given.fold_conditions]
     keep = names_in(columns.keep) | dict.fromkeys(condition.column for condition in conditions)
-    source, layout = replace(columns, keep=keep).apply(given.paths, resources)
+    source, layout = replace(columns, keep=keep).apply(given.data, resources)
     bind(conditions, layout.targets.filter_columns)  # Refuses a bad condition before the build.
 
     named = {*names_in(columns.keep), *names_in(columns.exclude), *layout.features}
-    named.update(map(layout.targets.column_of, columns.roles))
+    named.update(replace(layout.targets, filter_columns={}).names)
     implied = [name for name in keep if name not in named]
     if columns.features is None and implied:
-        message = "%s is kept for the conditions, and so is no feature. --keep-feature gives both."
-        log.warning(message, listing(implied))
+        message = "%s is kept for the conditions, and so is no feature. %s gives both."
+        log.warning(
+            message, listing(implied), "--keep-feature" if given.is_command else "keep_features"
+        )
     # The layout has a struct's or a list's parts in place of its name.
     features = list(layout.features) if columns.features else columns.features
     return Unbuilt(source, layout), replace(config, features=features)
@@ -173,17 +200,18 @@ def _with_features_of(initial: InitialModel, columns: ColumnOptions) -> ColumnOp
 
 
 def validation_data(
-    path: str, data: Entry, features: dict[str, FeatureKind], drop: bool, resources: Resources
+    given: Any, data: Entry, features: dict[str, FeatureKind], drop: bool, resources: Resources
 ) -> Entry:
-    """Open the validation set at `path`, and check that it has the model's `features`.
+    """Open a validation set, and check that it has the model's `features`.
 
     A source gets the label, weight, base margin and group of the training `data`. With `drop`, its
     rows that have no label are left out.
     """
-    if is_store(path):
-        store = BlockStore(path)
+    given, own_roles = given if isinstance(given, WithTargets) else (given, Roles())
+    store = only_store(given)
+    if store is not None:
         find_columns(store, features)
-        return with_targets(store, Roles(), roles_of(data), drop)
+        return with_targets(store, own_roles, roles_of(data), drop)
     column_names: Iterable[str]
     if isinstance(data, BlockStore):
         label_kind = data.manifest.label.kind
@@ -194,17 +222,41 @@ def validation_data(
         texts = data.layout.texts
         column_names = data.source.columns
 
-    source, _ = open_source(path, resources)
-    if not source.rows:
+    source, own_roles = open_source(given, resources, own_roles)
+    if source.rows == 0:
         raise InputError(f"There are no rows in {source.description}.")
     refuse_longer_lists(list_lengths(features, column_names), source.columns, source.description)
-    roles = roles_of(data)
-    source.schema.expect_text({roles.label: label_kind is LabelKind.TEXT})
+    if isinstance(data, Unbuilt):
+        _require_same_width(source, data.source)
+    trained = roles_of(data)
+    source.schema.expect_text({own_roles.label or trained.label: label_kind is LabelKind.TEXT})
     source.schema.match(features, texts)
-    group = roles.group if roles.group in source.columns else None
-    roles = roles._replace(weight=source.schema.optional_weight(roles.weight), group=group)
+    roles = _validation_roles(source, own_roles, trained)
     targets = TargetColumns.choose(source, roles, drop)
     return Unbuilt(source, Layout.of(source, features, targets))
+
+
+def _require_same_width(validation: Source, training: Source) -> None:
+    """Refuse a matrix of another width, whose columns cannot be the same by position."""
+    widths = validation.matrix_width, training.matrix_width
+    if None not in widths and widths[0] != widths[1]:
+        raise InputError(
+            f"A validation matrix has {widths[0]} columns, but the training one has {widths[1]}."
+        )
+
+
+def _validation_roles(source: Source, own: Roles, trained: Roles) -> Roles:
+    """Return a validation source's targets: its `own`, and else the columns of training's."""
+    if source.matrix_width is not None:
+        if own.label is None:
+            raise InputError('A matrix in evals needs its labels, as in [((X, y), "valid")].')
+        return own
+    return Roles(
+        label=own.label or trained.label,
+        weight=own.weight or source.schema.optional_weight(trained.weight),
+        base_margin=own.base_margin or trained.base_margin,
+        group=own.group or (trained.group if trained.group in source.columns else None),
+    )
 
 
 def roles_of(entry: Entry) -> Roles:

@@ -1,4 +1,4 @@
-"""Refusing `ooc-boost train` before it builds anything, with a limit that holds the whole job."""
+"""Refusing a training before it builds anything, with a limit that holds the whole job."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,12 +9,12 @@ from ooc_storage.errors import InputError
 from ooc_storage.runtime.budget import Need, largest_step
 from ooc_storage.runtime.resources import Resources
 
-from ..objectives.registry import objective_named
-from ..objectives.regression import SquaredError
-from ..training.config import Learning, TrainingConfig
-from ..training.memory_requirements import MemoryRequirements
-from ..training.workload import Workload
-from .training_data import DataOptions, Entry, Unbuilt, roles_of, statistics_of
+from ...objectives.registry import objective_named
+from ...objectives.regression import SquaredError
+from ..config import Learning, TrainingConfig
+from ..memory_requirements import MemoryRequirements
+from ..workload import Workload
+from .opening import DataOptions, Entry, Unbuilt, roles_of, statistics_of
 
 
 class MemoryCheck:
@@ -36,7 +36,7 @@ class MemoryCheck:
         self._builds = BuildPreview(unbuilt, resources)
 
         table, *validation = map(statistics_of, entries)
-        holds_rows_out = bool(given.valid_where or given.valid_draw)
+        holds_rows_out = bool(given.valid_where or given.valid_draw or given.has_folds)
         if holds_rows_out:
             validation.append(table)
         if holds_rows_out or given.where:
