@@ -53,6 +53,22 @@ CASES = {
         "quantile",
         "--keep day --exclude query",
     ),
+    "9-quantiles": Case(
+        "lifetimes 5000000",
+        "--objective reg:quantileerror -p quantile_alpha=[0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,0.9]",
+        "quantile",
+        "--exclude upper",
+    ),
+    "20-labels": Case(
+        "wide 3000000 --width=48",
+        "--sample-rows 1M --valid-fraction 0.1",
+        "rmse",
+        " ".join(f"--label x{number}" for number in range(19)),
+    ),
+    "survival": Case(
+        "lifetimes 10000000", "--objective survival:aft", "aft-nloglik", "--label upper"
+    ),
+    "map": Case("searches 10000000", "--objective rank:map", "map@10", "--group query"),
     "contributions": Case("wide 200000", predicting="--contributions"),
 }
 

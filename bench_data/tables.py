@@ -179,8 +179,16 @@ def searches(random: Generator, rows: int, width: int) -> Columns:
     return {"query": ids, "day": ids % 100} | higgs(random, rows, width - 2)
 
 
+def lifetimes(random: Generator, rows: int, width: int) -> Columns:
+    """Higgs-shaped, with the bounds of a time in `label` and `upper`. A third have yet to end."""
+    columns = higgs(random, rows, width - 1)
+    times = random.lognormal(columns["label"], 1)
+    return columns | {"label": times, "upper": np.where(random.random(rows) < 1 / 3, np.inf, times)}
+
+
 SHAPES: dict[str, tuple[Callable[[Generator, int, int], Columns], int]] = {
     "higgs": (higgs, 28),
+    "lifetimes": (lifetimes, 28),
     "rare": (rare, 28),
     "clicks": (clicks, 24),
     "coarse-clicks": (coarse_clicks, 24),

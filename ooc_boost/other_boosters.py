@@ -81,7 +81,7 @@ def parameter_hint(name: object) -> str:
 
 def objective_hint(name: str) -> str:
     """Do the same for an objective. CatBoost's options after a colon are ignored."""
-    return _hint(name.partition(":")[0], _OBJECTIVES)
+    return _hint(name.partition(":")[0] if "=" in name else name, _OBJECTIVES)
 
 
 def metric_hint(name: str) -> str:

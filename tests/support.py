@@ -181,6 +181,8 @@ def sparse_matrix(random, rows):
 def labels_for(objective, signal):
     if objective.startswith("multi"):
         return np.digitize(signal, np.quantile(signal, [0.3, 0.6]))
+    if objective == "rank:map":
+        return (signal > np.quantile(signal, 0.8)).astype(int)
     if objective.startswith("rank"):
         return np.digitize(signal, np.quantile(signal, [0.4, 0.7, 0.85, 0.95]))
     if objective in ("count:poisson", "reg:tweedie"):

@@ -247,8 +247,10 @@ class Objective(ABC):
         factor = self.settings.scale_pos_weight
         if factor == 1 and not self.class_weights:
             return targets.weights
-        by_class = np.array(self.class_weights or (1, factor), np.float32)
-        factors = by_class[targets.labels.astype(np.intp)]
+        if self.class_weights:
+            factors = np.array(self.class_weights, np.float32)[targets.labels.astype(np.intp)]
+        else:
+            factors = np.where(targets.labels == 1, np.float32(factor), np.float32(1))
         return factors if targets.weights is None else factors * targets.weights
 
     def intercept_sums(self, targets: Targets) -> Array:

@@ -109,11 +109,6 @@ def test_categories_pass_between_the_two_libraries(store_of, saved):
         ({"num_parallel_tree": 2}, ".json", "num_parallel_tree=2"),
         ({"objective": "binary:hinge"}, ".json", "the objective 'binary:hinge'"),
         (
-            {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]},
-            ".json",
-            "quantile_alpha",
-        ),
-        (
             {"objective": "multi:softprob", "num_class": 2, "multi_strategy": "multi_output_tree"},
             ".json",
             "multi_output_tree",

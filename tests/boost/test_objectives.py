@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 import xgboost as xgb
 from sklearn import metrics
+from sklearn.metrics import average_precision_score
 
 import ooc_boost as ob
 from ooc_boost.metrics.accumulators import AUC_SUMMARY_SIZE
@@ -67,6 +68,10 @@ LOSSES = {
 }
 
 
+# test_several_outputs.py has the checks of survival:aft, which takes two.
+OF_ONE_LABEL = [name for name, kind in OBJECTIVES.items() if not kind.takes_bounds]
+
+
 def pair_loss(name, margins, labels):
     """One query's loss, as a function of the margins, with the pairs' weights held fixed."""
     ranks = np.argsort(np.argsort(-margins[0], kind="stable"))
@@ -76,15 +81,21 @@ def pair_loss(name, margins, labels):
         gains, discounts = 2.0**labels - 1, 1 / np.log2(ranks + 2)
         ideal = (np.sort(gains)[::-1][:32] / np.log2(np.arange(32) + 2)).sum()
         weights *= np.abs((gains[:, None] - gains) * (discounts[:, None] - discounts)) / ideal
+    if name == "rank:map":
+        for pair in zip(*np.nonzero(weights), strict=True):
+            swapped = margins[0].copy()
+            swapped[[*pair]] = swapped[[*pair[::-1]]]
+            before, after = (average_precision_score(labels, own) for own in (margins[0], swapped))
+            weights[pair] *= abs(after - before)
     pull = 2 * (weights / (1 + np.exp(margins[0][:, None] - margins[0]))).sum()
     weights *= np.log2(1 + pull) / pull
     return lambda m: (weights * np.logaddexp(0, m[0] - m[0][:, None])).sum()
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", OF_ONE_LABEL)
 def test_derivatives_match_numerical_ones(name):
     random, outputs = np.random.default_rng(0), 4 if name.startswith("multi") else 1
-    objective = OBJECTIVES[name](outputs, Settings(**SETTINGS.get(name, {})), SCALE)
+    objective = OBJECTIVES[name](outputs, Settings(**SETTINGS.get(name, {})), (SCALE,))
     margins = np.float32(random.uniform(-0.9, 3, (outputs, ROWS)))
     labels = np.float32(labels_for(name, random.normal(size=ROWS)))
     gradients, hessians = np.empty((2, outputs, ROWS), np.float32)
@@ -115,7 +126,7 @@ def problem(name, rows=3000, seed=0):
     return matrix, np.float32(labels_for(name, signal)), groups, params
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", OF_ONE_LABEL)
 def test_xgboost_trains_the_same_and_scores_the_saved_model_the_same(name, store_of, saved):
     matrix, labels, groups, params = problem(name)
     store, params = store_of(matrix, label=labels, group=groups), params | {"tree_method": "exact"}
@@ -329,7 +340,7 @@ def test_custom_functions_see_blocks_and_match_the_built_in_ones(name, method, s
         ({"objective": "reg:gamma"}, {}, "needs labels above 0"),
         ({"objective": "reg:logistic"}, {}, "needs labels from 0 to 1"),
         ({"objective": "reg:quantileerror"}, {}, "needs quantile_alpha"),
-        ({"quantile_alpha": [0.1, 0.9]}, {}, "a model for each quantile"),
+        ({"quantile_alpha": [0.1, 0.9], "eval_metric": "quantile"}, {}, "need reg:quantileerror"),
         ({"huber_slope": 2}, {}, "huber_slope has no effect"),
         ({"objective": "count:poisson", "scale_pos_weight": 2}, {}, "scale_pos_weight weighs"),
         ({"objective": "rank:ndcg"}, {}, "needs groups.*--group"),

@@ -11,7 +11,6 @@ from scipy import stats
 
 import ooc_boost as ob
 from ooc_boost.objectives.base import Settings
-from ooc_boost.objectives.ranking import RankMap
 from ooc_boost.objectives.survival import AcceleratedFailureTime
 from ooc_storage import Targets
 from ooc_storage.arrays import FLOAT32_MAX
@@ -59,13 +58,11 @@ def score_by_xgboost(booster, matrix):
 def test_the_held_out_loss_is_xgboosts_and_xgboost_loads_the_model(task, table, held_out, saved):
     params, _ = TASKS[task]
     model = trained(task, table, ROUNDS)
-    # XGBoost fits no intercept to survival times, and would still be catching up.
-    start = {"base_score": 10} if task.startswith("survival") else {}
-    booster = xgb.train(params | TREES | start, dmatrix(table, task), ROUNDS)
+    booster = xgb.train(params | TREES, dmatrix(table, task), ROUNDS)
     matrix = dmatrix(held_out, task)
     loaded = xgb.Booster(model_file=saved(model))
-    # A metric does not see the settings in a model's file.
-    loaded.set_param({name: own for name, own in params.items() if name != "objective"})
+    for each in booster, loaded:  # Otherwise a metric does not see the objective's settings.
+        each.set_param({name: own for name, own in params.items() if name != "objective"})
 
     ours = score_by_xgboost(loaded, matrix)
     theirs = score_by_xgboost(booster, matrix)
@@ -166,27 +163,6 @@ def test_survival_derivatives_are_those_of_scipys_likelihood(noise):
         objective.weighted_derivatives(np.full_like(margins, far), targets, found)
         assert np.isfinite(found).all()
         assert (found[0] * far > -1e-9).all()
-
-
-def test_map_weighs_each_pair_by_what_swapping_it_changes():
-    labels = np.array([0, 1, 1, 0, 0, 1, 0], np.float32)
-    scores = np.linspace(1, -1, len(labels), dtype=np.float32)
-
-    def average_precision(ranked):
-        return (ranked * ranked.cumsum() / np.arange(1, len(ranked) + 1)).sum() / ranked.sum()
-
-    expected = np.zeros(len(labels))
-    for pair in itertools.product(np.flatnonzero(labels), np.flatnonzero(labels == 0)):
-        swapped = labels.copy()
-        swapped[[*pair]] = 0, 1
-        change = abs(average_precision(swapped) - average_precision(labels))
-        pull = change / (1 + np.exp(scores[pair[0]] - scores[pair[1]]))
-        expected[[*pair]] += -pull, pull
-    settings = Settings(lambdarank_normalization=False, lambdarank_score_normalization=False)
-    found = np.empty((2, 1, len(labels)), np.float32)
-    targets = Targets(labels, groups=np.zeros(len(labels), np.uint64))
-    RankMap(1, settings).weighted_derivatives(scores[None], targets, found)
-    np.testing.assert_allclose(found[0, 0], expected, rtol=1e-5)
 
 
 def test_several_labels_come_alike_from_files_stores_kept_columns_and_matrices(

@@ -216,7 +216,10 @@ def test_exact_names_approx_when_its_rows_do_not_fit(store_of):
 
 def test_what_only_looks_right_is_refused(store_of, tmp_path):
     store = store_of({"x": [1, 2], "y": [3, 4]})
-    for callback in (xgb.callback.EarlyStopping(rounds=2), xgb.callback.LearningRateScheduler([1])):
+    for callback in (
+        xgb.callback.EarlyStopping(rounds=2),
+        xgb.callback.TrainingCheckPoint(tmp_path),
+    ):
         with pytest.raises(ob.OocBoostError, match=f"{type(callback).__name__} is not supported"):
             ob.train({}, store, 1, callbacks=[callback])
     with pytest.raises(ob.OocBoostError, match="Predictions are Parquet"):

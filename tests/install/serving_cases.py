@@ -22,6 +22,7 @@ _SETTINGS = {
     "multi:softprob": {"num_class": 3},
     "reg:pseudohubererror": {"huber_slope": 5},
     "reg:quantileerror": {"quantile_alpha": 0.8},
+    "quantiles": {"quantile_alpha": [0.1, 0.9]},
 }
 _CITIES = np.array(["Quito", "Lima", "Oslo", "Accra", "Hanoi", "Perth", "Bern"])
 
@@ -29,15 +30,18 @@ _CITIES = np.array(["Quito", "Lima", "Oslo", "Accra", "Hanoi", "Perth", "Bern"])
 CASES = {objective.replace(":", "-"): (objective, None) for objective in OBJECTIVES} | {
     "base-margin-binary": ("binary:logistic", "margin"),
     "categories-regression": ("reg:squarederror", "city"),
+    "two-targets": ("reg:squarederror", "second"),
+    "two-flags": ("binary:logistic", "second"),
+    "quantiles": ("reg:quantileerror", None),
     "categories-classes": ("multi:softprob", "city"),
 }
 
 
 def _labels(objective, signal):
     """Uneven classes, a base rate of a tenth, or numbers around 100."""
-    if objective.startswith(("multi:", "rank:")):
+    if objective.startswith(("multi:", "rank:")) and objective != "rank:map":
         return np.digitize(signal, np.quantile(signal, [0.7, 0.92]))
-    if objective.endswith(":logistic"):
+    if objective.endswith((":logistic", ":map")):
         return signal > np.quantile(signal, 0.9)
     return np.round(100 + 5 * signal)
 
@@ -57,17 +61,21 @@ def _table(objective, extra_column):
     if objective.startswith("rank:"):
         columns["query"] = np.arange(_ROWS) // 20
     columns["label"] = _labels(objective, signal)
+    if extra_column == "second":
+        columns["second"] = _labels(objective, -signal / 2) * (age > 0)
+    if objective == "survival:aft":
+        columns["second"] = np.where(age > 0, np.inf, columns["label"])
     return pa.table(columns)
 
 
-def _train(objective, table):
+def _train(name, objective, table):
     params = {"objective": objective, "max_depth": 3, "verbosity": 0}
-    params |= _SETTINGS.get(objective, {})
+    params |= _SETTINGS.get(name) or _SETTINGS.get(objective, {})
     with tempfile.TemporaryDirectory() as scratch:
         store = ob.build_store(
             table,
             Path(scratch, "store"),
-            label="label",
+            label=["label", "second"] if "second" in table.column_names else "label",
             group="query" if "query" in table.column_names else None,
             base_margin="margin" if "margin" in table.column_names else None,
         )
@@ -77,7 +85,7 @@ def _train(objective, table):
 def write_case(name, folder):
     objective, extra_column = CASES[name]
     table = _table(objective, extra_column)
-    model = _train(objective, table)
+    model = _train(name, objective, table)
     folder.mkdir(parents=True, exist_ok=True)
     model.save_model(folder / "model.json")
     feather.write_feather(model.transform(table), folder / "rows.arrow")

@@ -43,6 +43,12 @@ SMALL_CASES = {
     "wide": Case("wide 2000 --width=5000", "--max-depth 8"),
     "deep": Case("higgs 300000", "--max-depth 12"),
     "26 classes": Case("letters 700000 --width=8", "--max-depth 4", "mlogloss"),
+    "12 labels": Case(
+        "wide 400000 --width=16",
+        "--objective reg:absoluteerror --max-depth 3 --valid-fraction 0.1",
+        "mae",
+        " ".join(f"--label x{number}" for number in range(11)),
+    ),
     "one row group": Case("higgs 3000000 --group-rows=3000000"),
     "unique text": Case("unique 2000000 --width=4"),
 }

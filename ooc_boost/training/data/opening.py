@@ -77,7 +77,11 @@ class DataOptions(NamedTuple):
             flags.append(self.spelled("where"))
         if valid_where:
             flags.append(self.spelled("valid_where"))
-            held_out.append(select(store, Selection(valid_where), flags[-1]))
+            # Both choose the same rows. Checkpoints know each as its caller has always spelled it.
+            met = Selection(valid_where)
+            if not (self.is_command or where):
+                met = Selection(splits=(Split(valid_where, is_held_out=True),))
+            held_out.append(select(store, met, flags[-1]))
             splits = (Split(valid_where, is_held_out=False),)
         store = select(store, Selection(where, splits), " and ".join(flags))
         if self.valid_draw is not None:

@@ -29,7 +29,7 @@ def append(
     found = list_paths(data)
     changes = None
     if found is not None:
-        require_same_options(store.manifest, options.roles, options)
+        require_same_options(store.manifest, options.named_roles, options)
         changes = FileChanges.between(sources, found)
         changes.refuse_changed()
         sources = changes.sources

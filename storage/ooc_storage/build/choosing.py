@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import InputError, listing, suggestion
 from ..format.manifest import FeatureKind
+from ..format.several_labels import as_one_name
 from ..runtime.resources import Resources
 from ..sources.base import Source
 from ..sources.convert import ColumnType
@@ -36,6 +37,11 @@ class ColumnOptions:
     def filter_columns(self) -> Names:
         """The names of the filter columns, whether or not they are features too."""
         return names_in(self.keep) | names_in(self.keep_features)
+
+    @property
+    def named_roles(self) -> Roles:
+        """The roles for a source of files, in which a list of labels has become one name."""
+        return self.roles._replace(label=as_one_name(self.roles.label))
 
     def open(self, data: Any, resources: Resources) -> tuple[Source, Roles]:
         """Open `data`, and return it with the names of its target columns."""

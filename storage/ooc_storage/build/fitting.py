@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..errors import InputError, listing
 from ..format.manifest import FeatureKind, LabelKind, Manifest, SourceRecord
-from ..format.several_labels import as_one_name, label_names
+from ..format.several_labels import label_names
 from ..sources.base import Source
 from ..sources.changes import USE_SYNC
 from ..sources.columns import NO_VALUES
@@ -42,7 +42,6 @@ class MisfitError(InputError):
 
 def require_same_options(manifest: Manifest, roles: Roles, options: ColumnOptions) -> None:
     """Refuse the options that contradict the store, as far as that shows without the source."""
-    roles = roles._replace(label=as_one_name(roles.label))
     if roles.label != manifest.label.name:
         raise OptionsError(f"its label is {manifest.label.name!r}, not {roles.label!r}")
     for role, given, stored in zip(Roles._fields, roles, roles_of(manifest), strict=True):

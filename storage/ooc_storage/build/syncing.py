@@ -44,7 +44,7 @@ def sync(
         result = _rebuild(store, data, options, build)
         _announce(store, result, kept=[], changes=None)
         return result
-    require_same_options(store.manifest, options.roles, options)
+    require_same_options(store.manifest, options.named_roles, options)
     changes = FileChanges.between(store.manifest.sources, found)
     kept = [record for record, stays in zip(changes.sources, changes.is_kept, strict=True) if stays]
     if any(record.rows for record in kept):
@@ -105,7 +105,7 @@ def _layout_of_sync(carryover: Carryover, source: Source, options: ColumnOptions
         if source.columns[name].type is ColumnType.TEXT:
             raise _MustReadAllError(f"The new files have no plain numbers in {name!r}.")
     try:
-        return fit_to_store(carryover, source, options.roles, options)
+        return fit_to_store(carryover, source, options.named_roles, options)
     except OptionsError:
         raise
     except MisfitError as error:
@@ -133,7 +133,7 @@ def _rebuild(
     source, roles = options.open(data, build.resources)
     require_same_options(manifest, roles, options)
     options = options_of(manifest, source, options)
-    layout = options.layout(source, options.roles)
+    layout = options.layout(source, options.named_roles)
     if added := [name for name in layout.features if name not in manifest.kinds]:
         log.warning("New columns become features: %s.", listing(added))
     if lost := [name for name in manifest.kinds if name not in layout.features]:
