@@ -447,6 +447,19 @@ def export(
 
 
 @app.command()
+def example(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write the table.")],
+    days: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="Days from 1 June 2025 on.")
+    ] = 30,
+) -> None:
+    """Write the tutorial's table of made-up deliveries. Days that are there already stay."""
+    from .example import write_deliveries
+
+    print(printable(f"Wrote {write_deliveries(folder, days):,} new days to {folder}."))
+
+
+@app.command()
 def verify(
     path: Annotated[str, typer.Argument(metavar="STORE", help="The store to check.")],
     memory_limit: options.MemoryLimit = None,

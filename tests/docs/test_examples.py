@@ -6,13 +6,35 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+from tests.docs import tutorial
 from tests.examples import ROOT, commands, examples
 from tests.install.clicks import write_clicks
 
 PAGES = ["README.md", *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/**/*.md")))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+
+
+def test_the_tutorial_prints_and_draws_what_it_shows(cli, tmp_path, monkeypatch):
+    def run_command(*arguments):
+        done = cli(*arguments)
+        assert done.status == 0, done.err
+        return done.out
+
+    monkeypatch.chdir(tmp_path)
+    page = tutorial.PAGE.read_text()
+    fresh = tutorial.with_fresh_output(page, run_command)
+    plt.close("all")
+    assert NUMBER.sub("0", fresh) == NUMBER.sub("0", page)
+    found, shown = ([*map(float, NUMBER.findall(text))] for text in (fresh, page))
+    assert found == pytest.approx(shown, rel=0.02)
+    drawn = {picture.name for picture in tmp_path.glob("*.png")}
+    assert drawn == set(re.findall(r"\]\(tutorial/(.+)\)", page))
+
+
+@pytest.mark.usefixtures("mlflow_folder")
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and ROOT / p != tutorial.PAGE])
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_clicks()
@@ -34,7 +56,8 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (ROOT / page).read_text()):
-        text = ((ROOT / page).parent / target if target else ROOT / page).read_text()
+        path = (ROOT / page).parent / target if target else ROOT / page
+        text = path.read_text(errors="replace")  # It may be a picture.
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings
