@@ -198,8 +198,9 @@ def train(
     >>> ob.train(params, "events/", label="clicked", exclude=["id", "day"])
     <ooc_boost.Model binary:logistic: 10 rounds, 3 features>
     """
-    parsed, hooks = _params_and_callbacks(params, callbacks, num_boost_round)
-    hooks = [for_training(hook) for hook in hooks]
+    parsed = parse_params(with_rates_listed(params, num_boost_round))
+    callbacks = _callbacks(callbacks)
+    hooks = [for_training(hook) for hook in callbacks if not is_scheduler(hook)]
     is_verbose = verbose_eval and parsed.verbosity
     if is_verbose:
         period = 1 if verbose_eval is True else whole_number(1)("verbose_eval", verbose_eval)
@@ -211,6 +212,8 @@ def train(
     initial = init_model if is_ready else InitialModel(init_model, resources)
     if initial is not None:
         parsed = initial.pass_on(parsed)
+    first_round = 0 if initial is None else initial.rounds
+    parsed = following_scheduler(parsed, callbacks, num_boost_round, first_round)
     config = TrainingConfig(
         parsed,
         num_boost_round,
@@ -376,7 +379,10 @@ def cv(
     >>> len(scores["test-auc-mean"])
     4
     """
-    parsed, hooks = _params_and_callbacks(params, callbacks, num_boost_round)
+    parsed = parse_params(with_rates_listed(params, num_boost_round))
+    callbacks = _callbacks(callbacks)
+    parsed = following_scheduler(parsed, callbacks, num_boost_round)
+    hooks = [hook for hook in callbacks if not is_scheduler(hook)]
     parsed = replace(parsed, eval_metric=tuple(names_in(metrics)) or parsed.eval_metric)
     config = TrainingConfig(
         parsed,
@@ -452,15 +458,10 @@ def _resources(
     return resources_with(client, memory_limit, threads or params.nthread, scratch)
 
 
-def _params_and_callbacks(
-    params: Any, callbacks: Sequence[TrainingCallback] | None, rounds: int
-) -> tuple[Params, list[TrainingCallback]]:
-    """Parse both. A schedule of the learning rate, in either, ends up in the parameters."""
-    if not isinstance(callbacks, Iterable | None):
+def _callbacks(given: Sequence[TrainingCallback] | None) -> list[TrainingCallback]:
+    if not isinstance(given, Iterable | None):
         raise ParameterError("callbacks must be a list, even of one.")
-    hooks = list(callbacks or ())
-    parsed = following_scheduler(parse_params(with_rates_listed(params, rounds)), hooks, rounds)
-    return parsed, [hook for hook in hooks if not is_scheduler(hook)]
+    return list(given or ())
 
 
 def _as_list(names: Iterable[str] | None) -> list[str] | None:

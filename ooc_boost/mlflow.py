@@ -16,7 +16,7 @@ from ooc_storage.fs.local import PathLike
 
 from . import __version__, api
 from .ensemble.content import ModelContent
-from .features.base import Feature, are_numbered
+from .features.base import are_numbered
 from .model.model import Model, content_of
 from .model.saving import write_model
 
@@ -150,21 +150,38 @@ class _Pyfunc:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        columns = content_of(model).columns
-        self._times = [own.name for own in columns if own.kind is FeatureKind.TIMESTAMP]
+        self._columns = content_of(model).columns
 
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> Array:
         """Predict the rows. `params` are the keywords of `Model.predict` that a signature has."""
-        if is_pandas(data) and list(data.columns) == list(range(data.shape[1])):
-            data = data.to_numpy()  # MLflow has made a frame of a matrix.
-        elif is_pandas(data):
-            texts = [name for name in self._times if name in data and data[name].dtype.kind == "O"]
-            data = data.assign(**{name: _parsed_times(data[name]) for name in texts})
-        return self._model.predict(data, **(params or {}))
+        rows = self._restored(data) if is_pandas(data) else data
+        return self._model.predict(rows, **(params or {}))
+
+    def _restored(self, frame: Any) -> Any:
+        """Undo what MLflow and a request's format have done to the rows."""
+        if are_numbered(self._columns) and list(frame.columns) == list(range(frame.shape[1])):
+            return frame.to_numpy()
+        times = {}
+        for column in self._columns:
+            if column.name not in frame:
+                continue
+            values = frame[column.name]
+            if column.kind is FeatureKind.TIMESTAMP and values.dtype.kind == "O":
+                times[column.name] = _parsed_times(values)
+            elif column.is_category and column.is_text and _has_numbers(values):
+                raise InputError(
+                    f"The column {column.name!r} is text in training, and numbers here. Those may "
+                    "have lost leading zeros, as in a CSV request. Send it as text."
+                )
+        return frame.assign(**times)
 
     def get_raw_model(self) -> Model:
         """Return the `Model`, for MLflow's method of this name."""
         return self._model
+
+
+def _has_numbers(column: Any) -> bool:
+    return bool(column.dtype.kind in "iuf" and column.notna().any())
 
 
 def _parsed_times(column: Any) -> Any:
@@ -201,22 +218,19 @@ def _signature(model: Model) -> ModelSignature:
 
 
 def _inputs(content: ModelContent) -> list[ColSpec]:
-    """Return the model's columns. Those of a matrix have no names, and so go by position."""
-    if are_numbered(content.columns) and content.label.base_margin is None:
-        return [ColSpec(_column_type(column)) for column in content.columns]
-    types = {column.name: _column_type(column) for column in content.columns}
-    if content.label.base_margin is not None:
-        types.setdefault(column_behind(content.label.base_margin, types), AnyType())
-    # A name with a dot may be a column of its own, or a part of a struct or list.
-    parents = {name[:at] for name in types for at, sign in enumerate(name) if sign == "." and at}
-    inputs = [ColSpec(kind, name, required="." not in name) for name, kind in types.items()]
-    others = sorted(parents - types.keys())
-    return [*inputs, *(ColSpec(AnyType(), name, required=False) for name in others)]
+    """Return the model's columns. If they are only numbered, as a matrix's, they go by position.
 
-
-def _column_type(column: Feature) -> Any:
-    """Return a column's type in MLflow, which refuses a value of any other.
-
-    It has no type for both integers and floats, or for times that have a zone.
+    They take any type, which `predict` checks. MLflow's own types would refuse integers for floats,
+    a categorical for text, and times that have a zone.
     """
-    return "string" if column.is_category and column.is_text else AnyType()
+    names = [column.name for column in content.columns]
+    is_numbered = are_numbered(content.columns) or names == [*map(str, range(len(names)))]
+    if is_numbered and content.label.base_margin is None:
+        return [ColSpec(AnyType()) for _ in names]
+    if content.label.base_margin is not None:
+        names = list(dict.fromkeys([*names, column_behind(content.label.base_margin, names)]))
+    # A name with a dot may be a column of its own, or a part of a struct or list.
+    parents = {name[:at] for name in names for at, sign in enumerate(name) if sign == "." and at}
+    inputs = [ColSpec(AnyType(), name, required="." not in name) for name in names]
+    others = sorted(parents.difference(names))
+    return [*inputs, *(ColSpec(AnyType(), name, required=False) for name in others)]

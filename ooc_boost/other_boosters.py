@@ -8,7 +8,8 @@ _PARAMETERS = {
     "max_leaves, with grow_policy=lossguide and max_depth=0": "num_leaves num_leaf max_leaf",
     "max_depth": "depth",
     "learning_rate": "shrinkage_rate",
-    "the argument num_boost_round (--rounds)": "iterations num_iterations num_trees num_rounds",
+    "the argument num_boost_round (--rounds, or an estimator's n_estimators)": "iterations "
+    "num_iterations num_trees num_rounds",
     "the argument early_stopping_rounds": "early_stopping_round early_stopping od_wait od_type "
     "use_best_model first_metric_only",
     "min_child_weight": "min_sum_hessian_in_leaf min_sum_hessian min_hessian",

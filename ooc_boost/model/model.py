@@ -539,6 +539,9 @@ class Model:
     def to_xgboost(self) -> Any:
         """Convert the trees to XGBoost's booster. It needs the extra "xgboost".
 
+        Its predictions leave out any base margin, give a class as its position, and do not sort
+        several quantiles. A warning is logged if that matters for this model.
+
         Returns
         -------
         xgboost.Booster
@@ -555,6 +558,9 @@ class Model:
 
     def to_treelite(self) -> Any:
         """Convert the trees to Treelite's model. It needs the extra "treelite".
+
+        Its predictions leave out any base margin, give a class as its position, and do not sort
+        several quantiles. A warning is logged if that matters for this model.
 
         Returns
         -------

@@ -68,15 +68,19 @@ def announce_misreadings(content: ModelContent) -> None:
     if encoded:
         message = "The model encodes %s, so XGBoost serves it only on `model.transform(rows)`."
         log.info(message, listing(encoded, 3))
-    if content.objective.predicts_class and content.label.is_renumbered:
-        log.warning(
-            "XGBoost gives a class as its position among %s, and not as that number.",
-            listing(content.label.classes),
-        )
-    if content.objective.sorts_predictions:
-        log.info("XGBoost may let the quantiles cross. Sort each row of its predictions.")
     if not content.trees and not has_one_intercept(content):
         log.warning("XGBoost before 3.1 misreads a model of several outputs that has no trees.")
+    announce_other_predictions(content, "XGBoost")
+
+
+def announce_other_predictions(content: ModelContent, library: str) -> None:
+    """Log a warning for each way in which a library's predictions differ from `Model.predict`."""
+    label = content.label
+    if content.objective.predicts_class and label.is_renumbered:
+        message = "%s gives a class as its position among %s, and not as that number."
+        log.warning(message, library, listing(label.classes))
+    if content.objective.sorts_predictions:
+        log.warning("%s may let the quantiles cross. Sort each row of its predictions.", library)
 
 
 def json_pieces(content: ModelContent, attributes: Mapping[str, str]) -> Iterator[str]:

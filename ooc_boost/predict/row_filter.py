@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ooc_storage import Comparison, Condition, FeatureKind, Rows, Source, bind
+from ooc_storage import ChosenRows, Comparison, Condition, FeatureKind, Rows, Source, bind
 
 
 class RowFilter(NamedTuple):
@@ -29,4 +29,4 @@ class RowFilter(NamedTuple):
         for condition in self.conditions:
             name = condition.column
             is_met &= condition.holds(rows.filter_values(name, self.kinds[name]))
-        return rows.taken(is_met)
+        return ChosenRows(rows, is_met)

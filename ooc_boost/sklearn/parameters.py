@@ -88,7 +88,6 @@ class EstimatorParameters(BaseEstimator):  # type: ignore[misc]
         """Name our parameter for LightGBM's or CatBoost's, which `__init__` would only refuse."""
         for name in params.keys() - {field.name for field in fields(cls)}:
             if hint := parameter_hint(name):
-                hint = hint.replace("the argument num_boost_round (--rounds)", "n_estimators")
                 raise TypeError(f"{cls.__name__} has no parameter {name!r}.{hint}")
         return super().__new__(cls)
 

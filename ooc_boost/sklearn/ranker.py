@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from ooc_storage import group_bounds
+from ooc_storage import group_bounds, is_pandas
 from ooc_storage.arrays import Array
 from ooc_storage.errors import InputError
 
@@ -220,6 +221,9 @@ def _with_queries(dataset: Dataset, column: str | None) -> Dataset:
         qid = column or (_QID if _QID in names else None)
     if qid is None:
         raise InputError("A ranker needs qid or group, and eval_qid or eval_group for eval_set.")
+
+    if _QID in names and not isinstance(qid, str):  # Otherwise the ids would be a feature.
+        X = X.drop(columns=_QID) if is_pandas(X) else pa.table(X).drop_columns(_QID)
 
     weights = dataset.sample_weight
     if np.ndim(weights) == 1 and not is_path(X):

@@ -24,7 +24,7 @@ from ..ensemble.content import ModelContent
 from ..ensemble.tree import Tree
 from ..model.loading import read_model_file
 from ..model.saving import write_model
-from ..params import HESSIAN_PARAMS, Params, as_json
+from ..params import HESSIAN_PARAMS, Params, as_json, parse_params
 from ..rows.gradients import Carried
 from .callbacks import History
 from .config import TrainingConfig
@@ -179,10 +179,22 @@ class Checkpoint:
         saved = _settings(Params()) | self._saved_run["params"]
         if self._version == 1:  # Format 1 does not say whether these were given.
             params = replace(params, given=params.given.union(HESSIAN_PARAMS))
+        if self._have_the_same_rates(
+            parse_params({"learning_rate": saved["learning_rate"]}), params
+        ):
+            saved["learning_rate"] = as_json(params)["learning_rate"]
         for name, value in _settings(params).items():
             if saved[name] != value:
                 before, now = (_shortened(own) for own in (saved[name], value))
                 raise self._refusal(f"with {name}={before}, and this one has {now}")
+
+    def _have_the_same_rates(self, saved: Params, params: Params) -> bool:
+        """Whether two schedules give the finished rounds the same trees. One may go on longer."""
+        assert self.content is not None
+        finished = range(len(self.content.trees) // self.content.objective.outputs)
+        # The default of `max_delta_step` follows the largest rate.
+        has_same_largest = max(saved.learning_rates) == max(params.learning_rates)
+        return has_same_largest and all(saved.rate_in(at) == params.rate_in(at) for at in finished)
 
     def _refusal(self, difference: str) -> InputError:
         return InputError(

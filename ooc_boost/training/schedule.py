@@ -4,10 +4,9 @@ A list can go to a cluster's workers and into a checkpoint, and a function canno
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-
-from ooc_storage.errors import ParameterError
 
 from ..param_checks import whole_number
 from ..params import Params, parse_params
@@ -30,15 +29,19 @@ def is_scheduler(callback: object) -> bool:
     return derives_from(callback, "xgboost", "LearningRateScheduler")
 
 
-def following_scheduler(params: Params, callbacks: Sequence[Any], rounds: int) -> Params:
+def following_scheduler(
+    params: Params, callbacks: Sequence[Any], rounds: int, first: int = 0
+) -> Params:
     """Return `params` with the rates of any XGBoost scheduler among the `callbacks`.
 
-    XGBoost calls it after each round, so the first round has the rate of `params`.
+    XGBoost calls it after each round, so the first round has the rate of `params`. That round's
+    number is `first`, since those of an initial model count.
     """
     for scheduler in filter(is_scheduler, callbacks):
-        if isinstance(params.learning_rate, tuple):
-            raise ParameterError("There are two schedules of the learning rate. Give only one.")
-        rates = [params.learning_rate, *map(scheduler.learning_rates, _numbers(rounds)[:-1])]
+        rates = [params.rate_in(first)] * (first + 1)
+        with suppress(IndexError):  # Its list has ended, and the last rate serves from there on.
+            for number in _numbers(rounds)[:-1]:
+                rates.append(scheduler.learning_rates(number))
         checked = parse_params({"learning_rate": rates})
         given = params.given | checked.given
         params = replace(params, learning_rate=checked.learning_rate, given=given)

@@ -35,9 +35,12 @@ def choose_start(
     if inputs.finished is None:
         require_learnable(params, sums_by_output)
     summary = data.store.manifest.label
-    typical_hessian = max(
+    typical_hessians = [
         sums.typical_weight * objective.typical_hessian(sums, summary) for sums in sums_by_output
-    )
+    ]
+    # Several labels may differ in their units, and the defaults must let the smallest be learned.
+    smallest = min((own for own in typical_hessians if own > 0), default=0.0)
+    typical_hessian = smallest if objective.label_count > 1 else max(typical_hessians)
 
     constant_margins = default_margins
     if loss is not objective and inputs.validation:

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     )
     from .retargeting import can_give, with_roles
     from .sources.base import ReadLimits, Source
+    from .sources.chosen_rows import ChosenRows
     from .sources.columns import MAX_FEATURES
     from .sources.few_rows import TakenNumbers, are_few_rows, take_numbers, vocabulary_of
     from .sources.fragment import LargerThanPlannedError
@@ -111,6 +112,7 @@ _NAMES_BY_MODULE = {
     ".format.manifest": ["FeatureKind", "LabelKind", "LabelSummary", "StoredFeature"],
     ".format.several_labels": ["as_one_name", "label_names"],
     ".store.dealing": ["deal_folds"],
+    ".sources.chosen_rows": ["ChosenRows"],
     ".format.grids": ["Arrays", "PartKey"],
     ".format.metadata": ["sealed", "unsealed"],
     ".format.part_writer": ["PartWriter"],

@@ -1,6 +1,7 @@
 """`train` and `cv` on sources, against the same on stores and against the command."""
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -116,6 +117,23 @@ def test_conditions_that_choose_nothing_of_a_source_give_no_predictions(table, n
     assert model.predict_to_parquet(views, output, **options) == 0
     assert not len(pq.read_table(output))
     assert model.predict(views, where="day>9", pred_leaf=True).shape == (0,)
+
+
+def test_conditions_choose_rows_of_sparse_matrices_and_of_nested_text(new_path):
+    X = np.random.default_rng(0).normal(size=(300, 3)).clip(0)
+    model = ob.train({}, X, 2, label=X.sum(axis=1))
+    found = model.predict(sparse.csr_matrix(X), where="f0>0")
+    np.testing.assert_array_equal(found, model.predict(X[X[:, 0] > 0]))
+
+    y = np.arange(300) % 3
+    users = [{"name": f"user {own}"} for own in y]
+    frame = pl.DataFrame({"tags": [["a", "b"][:own] for own in y], "user": users, "y": y})
+    model = ob.train({}, frame, 2, label="y")
+    output = new_path(".parquet")
+    model.predict_to_parquet(frame, output, where="y>0", keep=["user"])
+    chosen = frame.filter(pl.col("y") > 0)
+    assert pq.read_table(output)["user"].to_pylist() == chosen["user"].to_list()
+    np.testing.assert_array_equal(pq.read_table(output)["prediction"], model.predict(chosen))
 
 
 def test_a_source_needs_its_label_and_a_store_has_its_columns(table, store_of):

@@ -120,6 +120,22 @@ def test_each_label_gets_the_model_that_it_would_alone(objective, labels, method
         np.testing.assert_allclose(predictions, alone, atol=1e-4 * alone.std())
 
 
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie", "reg:squarederror"])
+def test_at_the_defaults_a_small_label_is_learned_beside_a_large_one(objective, table):
+    X = as_matrix(table, FEATURES)
+    small = 1e-5 * np.exp(X[:, 0])
+    labels = np.column_stack([small, table["lower"]])
+    together = ob.train({"objective": objective}, X, 20, label=labels).predict(X)[:, 0]
+    alone = ob.train({"objective": objective}, X, 20, label=small).predict(X)
+    assert np.std(together - small) < 1.2 * np.std(alone - small)
+
+
+def test_a_null_bound_is_not_mistaken_for_an_open_one():
+    table = pa.table({"x": [1, 2], "lower": [1, 2], "upper": [1, None]})
+    with pytest.raises(ob.OocBoostError, match="write an open one as infinity"):
+        ob.train({"objective": "survival:aft"}, table, 1, label=["lower", "upper"])
+
+
 def test_quantiles_are_the_separate_models_sorted_and_never_cross(table, held_out):
     alphas = [0.4, 0.5, 0.6]
     model = trained("quantiles", table, 12, {"quantile_alpha": alphas})

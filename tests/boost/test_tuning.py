@@ -131,8 +131,26 @@ def test_a_schedule_gives_xgboosts_model_in_any_form(table, store, saved, new_pa
     staged = ob.cv(scheduled, store, 5, early_stopping_rounds=1)
     assert staged == ob.cv(scheduled, store, 5)
     assert staged == ob.cv(PARAMS | {"eta": [*rates, rates[-1]]}, store, 5)
-    with pytest.raises(ob.OocBoostError, match="two schedules"):
-        ob.train(scheduled, store, 5, callbacks=[scheduler])
+
+
+def test_a_schedule_may_outgrow_its_checkpoint_but_not_change_finished_rounds(
+    store, saved, new_path
+):
+    params = PARAMS | {"eta": lambda epoch: 0.5 * 0.7**epoch}
+    checkpoint = new_path()
+    ob.train(params, store, 2, checkpoint=checkpoint)
+    with pytest.raises(ob.OocBoostError, match="learning_rate"):
+        ob.train(PARAMS | {"eta": [0.5, 0.1]}, store, 4, checkpoint=checkpoint)
+    resumed = ob.train(params, store, 4, checkpoint=checkpoint)
+    assert saved(resumed).read_bytes() == saved(ob.train(params, store, 4)).read_bytes()
+
+
+def test_a_scheduler_starts_from_the_initial_models_rate_and_may_be_short(table, store):
+    first = ob.train(PARAMS | {"eta": 0.01}, store, 2)
+    scheduler = xgb.callback.LearningRateScheduler([0.2])
+    found = ob.train({}, store, 3, init_model=first, callbacks=[scheduler])
+    expected = ob.train(PARAMS | {"eta": [0.01, 0.01, 0.01, 0.2]}, store, 5)
+    np.testing.assert_array_equal(found.predict(table), expected.predict(table))
 
 
 @pytest.mark.parametrize(
@@ -188,5 +206,5 @@ def test_every_hint_leads_from_a_name_that_we_lack_to_one_that_we_have():
             parse_params({advice.split(",")[0].split("=")[0]: None})
     assert {advice.split(",")[0] for advice in other_boosters._OBJECTIVES} <= OBJECTIVES.keys()
     assert all(map(metric_named, other_boosters._METRICS))
-    with pytest.raises(TypeError, match="Use n_estimators"):
+    with pytest.raises(TypeError, match="n_estimators"):
         OOCBoostClassifier(iterations=5)

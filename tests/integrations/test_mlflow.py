@@ -65,10 +65,16 @@ def test_a_request_in_json_is_scored_alike(raw_model, new_rows, pyfunc):
         np.testing.assert_allclose(found, raw_model.predict(rows), atol=1e-6)
 
 
-def test_numbers_may_have_any_type(raw_model, new_rows, pyfunc):
+def test_columns_may_have_any_type_that_predict_takes(raw_model, new_rows, pyfunc):
     served = pyfunc(raw_model, input_example=new_rows[2:5])
-    rows = new_rows.astype({"plan": "float64", "items": "float32", "site": object})
+    rows = new_rows.astype(
+        {"city": "category", "plan": "float64", "items": "float32", "site": object}
+    )
     np.testing.assert_array_equal(served.predict(rows), raw_model.predict(new_rows))
+    blank = new_rows[:1].assign(site=np.nan)
+    np.testing.assert_array_equal(served.predict(blank), raw_model.predict(blank))
+    with pytest.raises(ob.OocBoostError, match="leading zeros"):
+        served.predict(new_rows.assign(site=7))
     with pytest.raises(mlflow.MlflowException, match="price"):
         served.predict(new_rows.drop(columns="price"))
 
@@ -78,7 +84,7 @@ def test_structs_lists_matrices_and_estimators_are_served(pyfunc):
     frame = pd.DataFrame(
         {"user": [{"age": own} for own in y], "tags": [["a"] * int(own) for own in y]}
     )
-    for X in (frame, np.column_stack([y, -y])):
+    for X in (frame, np.column_stack([y, -y]), pd.DataFrame({0: y, 1: -y})):
         estimator = OOCBoostRegressor(n_estimators=2).fit(X, np.column_stack([y, y * y]))
         np.testing.assert_array_equal(pyfunc(estimator).predict(X), estimator.predict(X))
 

@@ -131,6 +131,17 @@ def test_xgboost_and_treelite_score_the_transformed_rows(raw_model, new_rows):
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("convert", [ob.Model.to_xgboost, ob.Model.to_treelite])
+def test_a_conversion_says_where_its_predictions_differ(convert, table, caplog):
+    cases = {
+        "quantiles cross": (TASKS["quantiles"][0], {"label": "y"}),
+        "base margin 'a'": ({}, {"label": "y", "base_margin": "a"}),
+    }
+    for message, (params, columns) in cases.items():
+        convert(ob.train(params, table, 1, features=FEATURES, **columns))
+        assert message in caplog.text
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_treelite_takes_every_objective(task, table):
     params, columns = TASKS[task]
@@ -168,6 +179,9 @@ def test_the_ranker_is_xgboosts_however_the_queries_are_given(table, parquet_of)
     by_query = y.reshape(-1, 16)
     without_relevant = (~by_query.any(axis=1)).mean()  # scikit-learn scores those 0, and not 1.
     assert score == pytest.approx(ndcg_score(by_query, theirs.reshape(-1, 16)) + without_relevant)
+
+    twice = OOCBoostRanker(**options).fit(frame.assign(qid=qid), y, qid=qid)
+    assert twice.model_.feature_names == FEATURES
 
     weights = 1 + np.arange(len(sizes)) % 3
     by_row, by_group = (

@@ -3,6 +3,7 @@
 A feature is float64 of shape (rows,), with NaN for missing. The caller rounds it to float32.
 """
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from ...encoders.rates import Rates
 from ...encoders.times import DAY_SECONDS, FIRST_WEEKDAY, Calendar, ahead_of_utc, is_utc
 from ...features.base import Feature
 from .graph import Graph
+
+log = logging.getLogger("ooc_boost")
 
 _MISSING_ID = np.iinfo(np.int64).min
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,18}")
@@ -82,6 +85,9 @@ def _looked_up(
                 "(missing_text= in Python)."
             )
         values = graph.input(column.name, np.object_)
+        for name in sorted(set(names).intersection(_NULL_SPELLINGS)):
+            message = "Column %r has the category %r, so give ONNX %r and never a null for missing."
+            log.warning(message, column.name, name, missing_text)
         spellings = sorted({missing_text, *_NULL_SPELLINGS}.difference(names))
         keys = {"keys_strings": [*names, *spellings]}
         nulls = len(spellings)

@@ -46,7 +46,11 @@ def open_source(data: Any, resources: Resources, roles: Roles = NO_ROLES) -> tup
     roles = roles._replace(label=as_one_name(roles.label))
     for role, name in roles._asdict().items():
         if name is not None and not isinstance(name, str):
-            raise InputError(f"{role} must be the name of a column, unless the data is a matrix.")
+            several = ", or a list of names" if role == "label" else ""
+            raise InputError(
+                f"{role} must be the name of a column{several}, unless the data is a matrix. "
+                f"Add an array to a data frame as a column, as in frame.assign({role}=values)."
+            )
     return _open_table(data, resources), roles
 
 

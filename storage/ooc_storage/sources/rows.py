@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Array, unwrap_numbers, wrap_numbers
+from ..arrays import Array, unwrap_numbers
 from ..format.filter_columns import FilterValues
 from ..format.manifest import FeatureKind
 from ..store.formulas import Formula
@@ -87,12 +87,6 @@ class Rows:
         for name, position in zip(names, positions, strict=True):
             to_numbers(self.column(name), out=out[position])
 
-    def taken(self, mask: Array) -> "Rows":
-        """Return the rows at which `mask` is true."""
-        masks = np.split(mask, np.cumsum([batch.num_rows for batch in self.batches])[:-1])
-        pairs = zip(self.batches, masks, strict=True)
-        return Rows([_filtered(batch, own) for batch, own in pairs])
-
     def split(self, count: int) -> tuple["Rows", "Rows"]:
         """Return the first `count` rows, and the others."""
         head = []
@@ -104,14 +98,6 @@ class Rows:
                 tail.append(batch.slice(max(count, 0)))
             count -= batch.num_rows
         return Rows(head), Rows(tail)
-
-
-def _filtered(batch: pa.RecordBatch, mask: Array) -> pa.RecordBatch:
-    """Return the batch's rows at which `mask` is true. Arrow cannot filter views of text."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    columns = [column.cast(plain.get(column.type, column.type)) for column in batch.columns]
-    chosen = wrap_numbers(np.flatnonzero(mask))
-    return pa.RecordBatch.from_arrays(columns, batch.schema.names).take(chosen)
 
 
 def numbered_pieces(

@@ -24,6 +24,7 @@ from .rows import Rows
 log = logging.getLogger("ooc_boost")
 
 _HOW_TO_DROP = "pass --drop-missing-labels (drop_missing_labels=True in Python)"
+_OPEN_BOUND = "If these are the bounds of survival times, write an open one as infinity. "
 
 
 class Roles(NamedTuple):
@@ -312,10 +313,11 @@ class TargetAccumulator:
         if self.rows == 0 and not self._is_continued:
             raise InputError(f"The label {label!r} is null or not finite in all {total:,} rows.")
         if self.unlabelled and not self._columns.drop_missing_labels:
+            open_bound = _OPEN_BOUND if len(label_names(label)) == 2 else ""
             raise InputError(
                 f"The label {label!r} is null, or not finite as float32, "
                 f"in {self.unlabelled:,} of {total:,} rows "
-                f"of {self._where}. To leave those rows out, {_HOW_TO_DROP}."
+                f"of {self._where}. {open_bound}To leave those rows out, {_HOW_TO_DROP}."
             )
         if self._bad_weights:
             raise InputError(
