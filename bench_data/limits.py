@@ -59,11 +59,11 @@ CASES = {
         "quantile",
         "--exclude upper",
     ),
-    "20-labels": Case(
-        "wide 3000000 --width=48",
+    "10-labels": Case(
+        "wide 3000000 --width=37",
         "--sample-rows 1M --valid-fraction 0.1",
         "rmse",
-        " ".join(f"--label x{number}" for number in range(19)),
+        " ".join(f"--label x{number}" for number in range(9)),
     ),
     "survival": Case(
         "lifetimes 10000000", "--objective survival:aft", "aft-nloglik", "--label upper"

@@ -15,6 +15,13 @@ from ooc_storage.runtime.communicator import SINGLE_PROCESS, Communicator
 from ..objectives.base import Objective
 from .definitions import Metric
 
+_OUTPUT_LOSS_BYTES = 44  # An output's label, and the float64 terms of its loss.
+
+
+def further_loss_bytes(objective: Objective) -> int:
+    """Return what scoring a row takes for the outputs after the first, if each has its own loss."""
+    return 0 if objective.is_joint else (objective.outputs - 1) * _OUTPUT_LOSS_BYTES
+
 
 class _Rows(NamedTuple):
     """Consecutive rows' margins, of shape (outputs, rows), and their targets."""

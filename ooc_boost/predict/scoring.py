@@ -27,6 +27,7 @@ from ooc_storage.runtime.resources import Resources
 from ..ensemble.content import ModelContent
 from ..ensemble.labels import with_targets
 from ..features.lists import refuse_longer_lists
+from ..metrics.evaluator import further_loss_bytes
 from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
 from .laid_out import LaidOutModel
 from .row_filter import RowFilter
@@ -239,6 +240,7 @@ class Scorer:
     def _row_bytes(self, explains: bool) -> int:
         """Return the memory that `map_margins` takes for each row of a batch."""
         row_bytes = _ROW_BYTES + _OUTPUT_BYTES * self._outputs
+        row_bytes += further_loss_bytes(self.content.objective)
         if explains:
             # The one more is for the features' values, which are all held at once.
             copies = _CONTRIBUTION_COPIES * self._outputs + 1

@@ -15,7 +15,7 @@ from ..ensemble.tree import Tree
 from ..features.base import announce_unknown
 from ..features.vocabulary import count_unknown
 from ..metrics.definitions import Metric
-from ..metrics.evaluator import Evaluator
+from ..metrics.evaluator import Evaluator, further_loss_bytes
 from .buffers import Buffers
 from .dataset_statistics import DatasetStatistics
 from .workload import Workload
@@ -30,9 +30,8 @@ def scoring_needs(table: DatasetStatistics, work: Workload, rounds: int) -> list
     """Return what scoring `rounds` rounds at once takes, on the set that `table` describes."""
     summaries = sum(metric.summary_bytes(table.rows, work.is_shared) for metric in work.metrics)
     output_bytes = _OUTPUT_BYTES + (rounds - 1) * _MARGIN_BYTES
-    if not work.loss.is_joint and work.outputs > 1:
-        output_bytes += _ROW_BYTES  # Each output has losses of its own.
-    block_bytes = table.block_rows * (work.outputs * output_bytes + _ROW_BYTES)
+    row_bytes = work.outputs * output_bytes + _ROW_BYTES + further_loss_bytes(work.loss)
+    block_bytes = table.block_rows * row_bytes
     return [
         Need("the metrics", summaries),
         Need("the metrics", block_bytes, per_thread=True),
