@@ -73,17 +73,25 @@ class OpenData:
         return [self._data, *(entry for entry in self._valid if entry is not None)]
 
     def stores(self, stack: ExitStack, checkpoint: Checkpoint | None = None) -> Stores:
-        """Check the labels, and return the stores. A temporary one lasts as long as `stack`."""
+        """Return the stores. A temporary one lasts as long as `stack`."""
+        built = [entry for entry in self._entries if isinstance(entry, BlockStore)]
+        for store in built:
+            stack.enter_context(store.in_use())
+        if len(built) < len(self._entries):
+            return self._with_sources_built(stack, checkpoint)
+        whole, *others = built
+        training, held_out = self._given.choose_rows(whole)
+        valid = [whole if entry is None else others.pop(0) for entry in self._valid]
+        return Stores(training, valid, held_out)
+
+    def _with_sources_built(self, stack: ExitStack, checkpoint: Checkpoint | None) -> Stores:
+        """Build the sources. Training checks the labels too, but a build is too slow to waste."""
         given = self._given
         config = replace(self.config, resumed=None if checkpoint is None else checkpoint.content)
-        entries = self._entries
-        for entry in entries:
-            if isinstance(entry, BlockStore):
-                stack.enter_context(entry.in_use())
         roles = roles_of(self._data)
         memory = None
-        if self._resources.cluster is None and any(isinstance(own, Unbuilt) for own in entries):
-            memory = MemoryCheck(entries, config, given, self._resources)
+        if self._resources.cluster is None:
+            memory = MemoryCheck(self._entries, config, given, self._resources)
             memory.before_labels()
 
         def check_training_labels(labels: Labels) -> None:
