@@ -211,9 +211,7 @@ def _trained(model: Any) -> Model:
 def _signature(model: Model) -> ModelSignature:
     """Return a signature with the model's columns and the shape of its predictions."""
     content = content_of(model)
-    objective = content.objective
-    is_flat = objective.outputs == 1 or objective.predicts_class
-    output = TensorSpec(np.dtype(np.float32), (-1,) if is_flat else (-1, objective.outputs))
+    output = TensorSpec(np.dtype(np.float32), (-1, *content.objective.prediction_shape))
     return ModelSignature(Schema(_inputs(content)), Schema([output]))
 
 

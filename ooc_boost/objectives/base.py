@@ -157,6 +157,11 @@ class Objective(ABC):
         return self.outputs
 
     @property
+    def prediction_shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction. It is empty if that is a single number."""
+        return () if self.outputs == 1 or self.predicts_class else (self.outputs,)
+
+    @property
     def sorts_predictions(self) -> bool:
         """Whether `inverse_link` also puts each row's outputs in rising order."""
         return False

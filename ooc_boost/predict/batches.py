@@ -38,7 +38,7 @@ from .row_filter import RowFilter
 
 log = logging.getLogger("ooc_boost")
 
-_FLOAT_BYTES = 4
+FLOAT_BYTES = 4  # float32
 Result = TypeVar("Result")
 Data = Source | BlockStore
 
@@ -94,7 +94,7 @@ class Reading(NamedTuple):
         """What the memory plan needs to know of it."""
         result_bytes = self.result_bytes + encoding_row_bytes(self.columns)
         if self.row_filter is not None:  # The features are read for all rows, and then cut down.
-            result_bytes += _FLOAT_BYTES * len(self.wanted)
+            result_bytes += FLOAT_BYTES * len(self.wanted)
         held = [*self.held, Need("looking up rates", encoder_bytes(self.columns))]
         return BatchCost(self.title, len(self.wanted), result_bytes, held)
 

@@ -22,8 +22,8 @@ from ooc_storage.runtime.budget import Need
 from ooc_storage.sizes import MIB
 
 from ..ensemble.content import ModelContent
-from .batches import Batch, Data, Part
-from .scoring import FLOAT_BYTES, Scorer
+from .batches import FLOAT_BYTES, Batch, Data, Part
+from .scoring import Scorer
 
 _OTHER_FORMATS = {".arrow", ".csv", ".feather", ".json", ".jsonl", ".npy", ".tsv", ".txt", ".xlsx"}
 _GROUP_BYTES = 8 * MIB  # The least size of a row group.

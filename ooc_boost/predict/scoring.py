@@ -28,11 +28,10 @@ from ..ensemble.content import ModelContent
 from ..ensemble.labels import with_targets
 from ..features.lists import refuse_longer_lists
 from ..metrics.evaluator import further_loss_bytes
-from .batches import Batch, Data, Part, Reading, Result, map_batches, open_data
+from .batches import FLOAT_BYTES, Batch, Data, Part, Reading, Result, map_batches, open_data
 from .laid_out import LaidOutModel
 from .row_filter import RowFilter
 
-FLOAT_BYTES = 4  # float32
 # What scoring holds for each row of a batch, and again for each of the row's outputs.
 _ROW_BYTES = 64
 _OUTPUT_BYTES = 16

@@ -7,8 +7,8 @@ from ooc_storage.arrays import Array, unwrap_numbers, wrap_numbers
 from ooc_storage.runtime.resources import Resources
 
 from ..ensemble.content import ModelContent, xgboost_names
-from .batches import Batch, Data, Reading, map_batches
-from .scoring import FLOAT_BYTES, check_list_lengths
+from .batches import FLOAT_BYTES, Batch, Data, Reading, map_batches
+from .scoring import check_list_lengths
 
 
 def transform(content: ModelContent, data: Data, resources: Resources) -> pa.Table:

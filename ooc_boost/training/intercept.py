@@ -43,7 +43,7 @@ class Start(NamedTuple):
 class InterceptFitter:
     """Fits the constant model by passes over the training labels.
 
-    Of outputs that are fitted one by one, its private methods take only `output`.
+    Several labels or quantiles are fitted one at a time. `output` is the one being fitted.
     """
 
     data: TrainingSet

@@ -75,11 +75,11 @@ class Graph:
         """Round a float64 value to the nearest float32, and leave it as float64."""
         return self.cast(self.cast(value, np.float32), np.float64)
 
-    def serialised(self, result: str, name: str, width: int | None) -> bytes:
-        """Return the file of a graph whose float32 output, `result`, has that name and width."""
+    def serialised(self, result: str, name: str, row_shape: tuple[int, ...]) -> bytes:
+        """Return the file of a graph whose float32 output, `result`, has that name and shape."""
         name = self._free_name(name)
         nodes = [*self._nodes, helper.make_node("Identity", [result], [name])]
-        shape = [_ROWS] if width is None else [_ROWS, width]
+        shape = [_ROWS, *row_shape]
         output = helper.make_tensor_value_info(name, _element_type(np.float32), shape)
         inputs = list(self._inputs.values())
         graph = helper.make_graph(nodes, "ooc-boost", inputs, [output], self._constants)

@@ -32,9 +32,10 @@ def write_onnx(
     sums = add_trees(graph, _matrix(graph, content, missing_text), content.trees, objective.outputs)
     margins = graph.apply("Add", sums, _start_margins(graph, content))
     predictions = _predictions(graph, graph.cast(margins, np.float32), content)
-    width = None if objective.outputs == 1 or objective.predicts_class else objective.outputs
     with replacing(path) as temporary:
-        temporary.write_bytes(graph.serialised(predictions, "prediction", width))
+        temporary.write_bytes(
+            graph.serialised(predictions, "prediction", objective.prediction_shape)
+        )
 
 
 def _as_column(graph: Graph, values: str) -> str:

@@ -77,7 +77,8 @@ class DataOptions(NamedTuple):
             flags.append(self.spelled("where"))
         if valid_where:
             flags.append(self.spelled("valid_where"))
-            # Both choose the same rows. Checkpoints know each as its caller has always spelled it.
+            # These two forms choose the same rows, but have different fingerprints. Released
+            # checkpoints have the first from the command, and the second from Python.
             met = Selection(valid_where)
             if not (self.is_command or where):
                 met = Selection(splits=(Split(valid_where, is_held_out=True),))
